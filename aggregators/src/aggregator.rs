@@ -1,0 +1,232 @@
+use alloc::{boxed::Box, format, sync::Arc, vec, vec::Vec};
+use core::any::Any;
+
+use crate::{
+    Buffer, DType, Error, ErrorKind, Intrinsic, Result, StateReader, StateWriter, Tensor,
+    TensorSpec, Tile, Unrounded,
+    error::{invalid, require},
+};
+
+/// The arithmetic of one kind of aggregator. [`Aggregator`] wraps it, and has checked whatever
+/// reaches it against the intrinsic.
+///
+/// `inputs` has one tile for each input spec, all with the same number of rows. The result must
+/// depend on the rows and their order alone, never on how they were cut into tiles.
+pub trait Accumulator: Any + Send {
+    /// Refuses values that [`fold`](Self::fold) cannot take, such as a negative weight.
+    fn validate(&self, _inputs: &[Tile<'_>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes in rows. It cannot fail, so a contribution is applied entirely or not at all.
+    fn fold(&mut self, inputs: &[Tile<'_>]);
+
+    /// Takes in the rows of `later`, which was made from the same intrinsic.
+    fn merge(&mut self, later: &dyn Accumulator) -> Result<()>;
+
+    /// Writes the result into `outputs`, one for each output spec and all empty.
+    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()>;
+
+    /// Forgets every row.
+    fn reset(&mut self);
+
+    /// Saves the state.
+    fn save(&self, state: &mut StateWriter);
+
+    /// Restores into a new accumulator what [`save`](Self::save) wrote.
+    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()>;
+
+    /// Announces how many rows will come, for an accumulator that keeps them.
+    fn expect_rows(&mut self, _rows: usize) {}
+
+    /// The result for these rows alone, on an empty accumulator. Override it to avoid a copy.
+    fn finish_tile(&mut self, inputs: &[Tile<'_>], outputs: &mut [Unrounded]) -> Result<()> {
+        self.expect_rows(inputs.first().map_or(0, Tile::rows));
+        self.fold(inputs);
+        let finished = self.finish(outputs);
+        self.reset();
+        finished
+    }
+}
+
+impl dyn Accumulator {
+    /// This accumulator as its own type, for [`Accumulator::merge`].
+    pub fn downcast<T: Accumulator>(&self) -> Result<&T> {
+        let any: &dyn Any = self;
+        any.downcast_ref().ok_or_else(|| invalid!("the aggregators are of different kinds"))
+    }
+}
+
+/// One running aggregation, made by a [`Registry`](crate::Registry).
+///
+/// A call that fails changes nothing. Merging and reporting take an aggregator by value, so one
+/// that is consumed cannot be used again.
+pub struct Aggregator {
+    intrinsic: Arc<Intrinsic>,
+    /// The dtype and, if it is known, the width of each input.
+    expected: Vec<(DType, Option<usize>)>,
+    output_count: usize,
+    input_count: u64,
+    accumulator: Box<dyn Accumulator>,
+}
+
+impl Aggregator {
+    pub(crate) fn new(intrinsic: Arc<Intrinsic>, accumulator: Box<dyn Accumulator>) -> Self {
+        let inputs = intrinsic.flatten(|intrinsic| &intrinsic.inputs);
+        let expected = inputs.iter().map(|spec| (spec.dtype, spec.element_count())).collect();
+        let output_count = intrinsic.flatten(|intrinsic| &intrinsic.outputs).len();
+        Self { intrinsic, expected, output_count, input_count: 0, accumulator }
+    }
+
+    /// What this aggregates.
+    pub fn intrinsic(&self) -> &Intrinsic {
+        &self.intrinsic
+    }
+
+    /// The number of contributions accumulated or merged.
+    pub fn input_count(&self) -> u64 {
+        self.input_count
+    }
+
+    /// Checks one contribution: the intrinsic's own inputs, then those of each nested one.
+    pub fn validate(&self, tensors: &[Tensor]) -> Result<()> {
+        self.validate_tiles(&self.as_tiles(tensors)?).map(drop)
+    }
+
+    /// Checks one contribution and takes it in.
+    pub fn accumulate(&mut self, tensors: &[Tensor]) -> Result<()> {
+        self.accumulate_tiles(&self.as_tiles(tensors)?)
+    }
+
+    /// Takes in many contributions: one tile for each input, with one row for each contribution.
+    pub fn accumulate_tiles(&mut self, inputs: &[Tile<'_>]) -> Result<()> {
+        let input_count = self.count_with(self.validate_tiles(inputs)? as u64)?;
+        self.accumulator.fold(inputs);
+        self.input_count = input_count;
+        Ok(())
+    }
+
+    /// Announces how many contributions will come, so that one that keeps them allocates once.
+    pub fn expect_inputs(&mut self, count: usize) {
+        self.accumulator.expect_rows(count);
+    }
+
+    /// Takes in the contributions of `later`, which must have the same intrinsic.
+    pub fn merge(&mut self, later: Aggregator) -> Result<()> {
+        require!(
+            Arc::ptr_eq(&self.intrinsic, &later.intrinsic) || self.intrinsic == later.intrinsic,
+            "cannot merge `{}` into `{}`: their configurations differ",
+            later.intrinsic.uri,
+            self.intrinsic.uri
+        );
+        let input_count = self.count_with(later.input_count)?;
+        self.accumulator.merge(&*later.accumulator)?;
+        self.input_count = input_count;
+        Ok(())
+    }
+
+    /// Forgets every contribution.
+    pub fn reset(&mut self) {
+        self.accumulator.reset();
+        self.input_count = 0;
+    }
+
+    /// The state as bytes, for [`Registry::deserialize`](crate::Registry::deserialize).
+    pub fn serialize(&self) -> Vec<u8> {
+        let mut state = StateWriter::begin(&self.intrinsic);
+        state.count(self.input_count);
+        self.accumulator.save(&mut state);
+        state.end()
+    }
+
+    pub(crate) fn restored(mut self, bytes: &[u8]) -> Result<Self> {
+        let mut state = StateReader::begin(&self.intrinsic, bytes)?;
+        self.input_count = state.count()?;
+        self.accumulator.load(&mut state)?;
+        state.end()?;
+        Ok(self)
+    }
+
+    /// Whether there is a result. A mean of nothing, for one, has none.
+    pub fn can_report(&self) -> bool {
+        self.unrounded(&mut vec![Unrounded::default(); self.output_count]).is_ok()
+    }
+
+    /// The result, rounded to the output specs.
+    pub fn report(self) -> Result<Vec<Tensor>> {
+        let mut results = vec![Unrounded::default(); self.output_count];
+        self.unrounded(&mut results)?;
+        let specs = self.intrinsic.flatten(|intrinsic| &intrinsic.outputs);
+        specs.into_iter().zip(&results).map(|(spec, result)| rounded(spec, result)).collect()
+    }
+
+    /// Writes the result before rounding, one for each output spec.
+    pub fn unrounded(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        self.clear(outputs)?;
+        self.accumulator.finish(outputs)
+    }
+
+    /// Like [`unrounded`](Self::unrounded) for `inputs` alone. The aggregator is empty afterwards.
+    pub fn unrounded_of(&mut self, inputs: &[Tile<'_>], outputs: &mut [Unrounded]) -> Result<()> {
+        self.validate_tiles(inputs)?;
+        self.clear(outputs)?;
+        self.reset();
+        self.accumulator.finish_tile(inputs, outputs)
+    }
+
+    fn clear(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        require!(outputs.len() == self.output_count, "there are {} outputs", self.output_count);
+        outputs.iter_mut().for_each(Unrounded::clear);
+        Ok(())
+    }
+
+    fn count_with(&self, more: u64) -> Result<u64> {
+        let count = self.input_count.checked_add(more).filter(|&count| count < 1 << 62);
+        count.ok_or_else(|| Error::new(ErrorKind::Overflow, "too many contributions"))
+    }
+
+    fn as_tiles<'t>(&self, tensors: &'t [Tensor]) -> Result<Vec<Tile<'t>>> {
+        let specs = self.intrinsic.flatten(|intrinsic| &intrinsic.inputs);
+        for (spec, tensor) in specs.iter().zip(tensors) {
+            let (dtype, shape) = (tensor.dtype(), tensor.shape());
+            require!(spec.matches(tensor), "`{}` cannot be {dtype} {shape:?}", spec.name);
+        }
+        Ok(tensors.iter().map(Tensor::as_tile).collect())
+    }
+
+    /// Returns the number of rows.
+    fn validate_tiles(&self, inputs: &[Tile<'_>]) -> Result<usize> {
+        let (uri, count) = (&self.intrinsic.uri, self.expected.len());
+        require!(inputs.len() == count, "`{uri}` takes {count} inputs, not {}", inputs.len());
+        let rows = inputs.first().map_or(1, Tile::rows);
+        for (tile, &(dtype, width)) in inputs.iter().zip(&self.expected) {
+            require!(
+                tile.dtype() == dtype
+                    && tile.rows() == rows
+                    && width.is_none_or(|width| width == tile.columns()),
+                "`{uri}` cannot take {} rows of {} {} values",
+                tile.rows(),
+                tile.columns(),
+                tile.dtype()
+            );
+        }
+        self.accumulator.validate(inputs)?;
+        Ok(rows)
+    }
+}
+
+fn rounded(spec: &TensorSpec, result: &Unrounded) -> Result<Tensor> {
+    let mut data = Buffer::zeroed(result.floats.len() * spec.dtype.size());
+    let overflow = |unfit| Error::new(ErrorKind::Overflow, format!("`{}`: {unfit}", spec.name));
+    result.round(spec.dtype, &mut data).map_err(overflow)?;
+    let known: usize = spec.shape.iter().flatten().product();
+    let unknown = result.floats.len() / known.max(1);
+    let shape: Vec<_> = spec.shape.iter().map(|length| length.unwrap_or(unknown)).collect();
+    Ok(Tensor::from_buffer(spec.dtype, &shape, data)?.named(&spec.name))
+}
+
+impl core::fmt::Debug for Aggregator {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "Aggregator({}, {} inputs)", self.intrinsic.uri, self.input_count)
+    }
+}

@@ -1,0 +1,181 @@
+//! The accumulator behind every aggregator that keeps a few f64 for each column.
+
+use alloc::{vec, vec::Vec};
+use core::marker::PhantomData;
+
+use super::no_contributions;
+use crate::{
+    Accumulator, Description, Error, ErrorKind, Level, Result, Size, StateReader, StateWriter,
+    Tile, Unrounded,
+    error::require,
+    kernels::{LANES, Lanes, Step, fold_columns},
+};
+
+/// An aggregate of floats with `K` running values for each column. `total` is the sum of the
+/// weights so far, which without weights is the number of rows.
+pub(super) trait Rule<const K: usize>: Step<K> + Send + 'static {
+    const START: [f64; K];
+    /// The result of no rows, if there is one.
+    const OF_NOTHING: Option<f64> = None;
+
+    /// The number that the step is given for a row, which `total` includes.
+    fn factor(weight: f64, _total: f64) -> f64 {
+        weight
+    }
+
+    /// Combines two states, neither of them empty.
+    fn merge(cells: [f64; K], total: f64, later: [f64; K], later_total: f64) -> [f64; K];
+
+    fn finish(cells: [f64; K], total: f64) -> f64;
+
+    /// Whether these cells may come from a NaN or an infinity.
+    fn is_suspect(_cells: [f64; K], result: f64) -> bool {
+        !result.is_finite()
+    }
+}
+
+pub(super) struct Columns<R, const K: usize> {
+    level: Level,
+    width: usize,
+    total: f64,
+    cells: Vec<[Lanes; K]>,
+    rule: PhantomData<R>,
+}
+
+impl<R: Rule<K>, const K: usize> Columns<R, K> {
+    const EMPTY: [Lanes; K] = {
+        let (mut cells, mut k) = ([Lanes([0.0; LANES]); K], 0);
+        while k < K {
+            cells[k] = Lanes([R::START[k]; LANES]);
+            k += 1;
+        }
+        cells
+    };
+
+    pub fn new(level: Level, width: usize) -> Self {
+        let cells = vec![Self::EMPTY; width.div_ceil(LANES)];
+        Self { level, width, total: 0.0, cells, rule: PhantomData }
+    }
+
+    pub fn describe(operations: f64) -> Description {
+        let state = Size::new((size_of::<Self>() + size_of::<[Lanes; K]>()) as u64, 8 * K as u64);
+        Description { notices_non_finite: true, ..Description::new(state, operations) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.total == 0.0
+    }
+
+    #[inline(always)]
+    fn get(&self, column: usize) -> [f64; K] {
+        core::array::from_fn(|k| self.cells[column / LANES][k].0[column % LANES])
+    }
+
+    #[inline(always)]
+    fn set(&mut self, column: usize, cells: [f64; K]) {
+        (0..K).for_each(|k| self.cells[column / LANES][k].0[column % LANES] = cells[k]);
+    }
+
+    /// Merges `later`, after `adjust` has changed the cells of each of its columns.
+    pub fn merge_adjusted(&mut self, later: &Self, adjust: impl Fn(usize, [f64; K]) -> [f64; K]) {
+        if later.is_empty() {
+            return;
+        }
+        for column in 0..self.width {
+            let mut cells = adjust(column, later.get(column));
+            if !self.is_empty() {
+                cells = R::merge(self.get(column), self.total, cells, later.total);
+            }
+            self.set(column, cells);
+        }
+        self.total += later.total;
+    }
+}
+
+impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
+    fn validate(&self, inputs: &[Tile<'_>]) -> Result<()> {
+        inputs.get(1).map_or(Ok(()), validate_weights)
+    }
+
+    fn fold(&mut self, inputs: &[Tile<'_>]) {
+        let (weights, total) = (inputs.get(1), &mut self.total);
+        fold_columns::<R, K>(self.level, &inputs[0], &mut self.cells, |row| {
+            let weight = weights.map_or(1.0, |weights| weights.float(row, 0));
+            *total += weight;
+            (weight != 0.0).then(|| R::factor(weight, *total))
+        });
+    }
+
+    fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
+        self.merge_adjusted(later.downcast()?, |_, cells| cells);
+        Ok(())
+    }
+
+    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        let output = &mut outputs[0];
+        output.reserve(self.width, false);
+        if let Some(value) = R::OF_NOTHING.filter(|_| self.is_empty()) {
+            output.floats.resize(self.width, value);
+            return Ok(());
+        }
+        check_total(self.total)?;
+        for (index, cells) in self.cells.iter().enumerate() {
+            let cells_of = |lane: usize| core::array::from_fn(|k| cells[k].0[lane]);
+            let results: [f64; LANES] =
+                core::array::from_fn(|lane| R::finish(cells_of(lane), self.total));
+            let results = &results[..LANES.min(self.width - index * LANES)];
+            for (lane, &result) in results.iter().enumerate() {
+                output.suspect |= R::is_suspect(cells_of(lane), result);
+            }
+            output.floats.extend_from_slice(results);
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.total = 0.0;
+        self.cells.fill(Self::EMPTY);
+    }
+
+    fn save(&self, state: &mut StateWriter) {
+        state.float(self.total);
+        (0..self.width).flat_map(|column| self.get(column)).for_each(|cell| state.float(cell));
+    }
+
+    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        self.total = state.float()?;
+        require!(self.total >= 0.0, "the state has a weight of {}", self.total);
+        for column in 0..self.width {
+            let mut cells = R::START;
+            for cell in &mut cells {
+                *cell = state.float()?;
+            }
+            self.set(column, cells);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn validate_weights(weights: &Tile<'_>) -> Result<()> {
+    for row in 0..weights.rows() {
+        let weight = weights.float(row, 0);
+        require!(
+            weight.is_finite() && weight >= 0.0,
+            "weights must be finite and not negative, but one is {weight}"
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a sum of weights by which nothing can be divided, or whose products left the range of f64.
+pub(super) fn check_total(total: f64) -> Result<()> {
+    if total == 0.0 {
+        let message = alloc::format!("{}, or their weights are all zero", no_contributions());
+        return Err(Error::new(ErrorKind::FailedPrecondition, message));
+    }
+    require!(
+        (1e-250..1e250).contains(&total),
+        "the weights add up to {total:e}; scale them to a sum between 1e-250 and 1e250"
+    );
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The number of values in each column.
+
+use alloc::boxed::Box;
+
+use super::signature::Signature;
+use crate::{
+    Accumulator, Description, Factory, Intrinsic, Registry, Result, ResultKind, Size, StateReader,
+    StateWriter, Tile, Unrounded,
+};
+
+const SIGNATURE: Signature =
+    Signature { is_weighted: false, has_any_output_dtype: true, parameter: None };
+
+pub(super) struct Count;
+
+impl Factory for Count {
+    fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
+        SIGNATURE.check(intrinsic)?;
+        let state = Size::new(size_of::<Counter>() as u64, 0);
+        Ok(Description { result: ResultKind::Count, ..Description::new(state, 0.0) })
+    }
+
+    fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Counter { width: SIGNATURE.check(intrinsic)?.1, rows: 0 }))
+    }
+}
+
+struct Counter {
+    width: usize,
+    rows: u64,
+}
+
+impl Accumulator for Counter {
+    fn fold(&mut self, inputs: &[Tile<'_>]) {
+        self.rows = self.rows.saturating_add(inputs[0].rows() as u64);
+    }
+
+    fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
+        self.rows = self.rows.saturating_add(later.downcast::<Self>()?.rows);
+        Ok(())
+    }
+
+    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        outputs[0].reserve(self.width, true);
+        (0..self.width).for_each(|_| outputs[0].push_integer(self.rows.into()));
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        self.rows = 0;
+    }
+
+    fn save(&self, state: &mut StateWriter) {
+        state.count(self.rows);
+    }
+
+    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        self.rows = state.count()?;
+        Ok(())
+    }
+}

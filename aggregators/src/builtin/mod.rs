@@ -1,0 +1,34 @@
+//! The built-in aggregators. Each is a file with a factory, and a line in [`factories`].
+
+mod columns;
+mod count;
+mod double_double;
+mod extreme;
+mod mean;
+mod order;
+mod signature;
+mod sum;
+mod variance;
+
+use alloc::sync::Arc;
+
+use crate::{Error, ErrorKind, Factory};
+
+pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 10] {
+    [
+        ("federated_sum", Arc::new(sum::Sum)),
+        ("federated_mean", Arc::new(mean::Mean { is_weighted: false })),
+        ("federated_weighted_mean", Arc::new(mean::Mean { is_weighted: true })),
+        ("federated_min", Arc::new(extreme::Extreme::<false>)),
+        ("federated_max", Arc::new(extreme::Extreme::<true>)),
+        ("federated_count", Arc::new(count::Count)),
+        ("federated_variance", Arc::new(variance::Variance)),
+        ("federated_median", Arc::new(order::Order::Median)),
+        ("federated_quantile", Arc::new(order::Order::Quantile)),
+        ("federated_trimmed_mean", Arc::new(order::Order::TrimmedMean)),
+    ]
+}
+
+fn no_contributions() -> Error {
+    Error::new(ErrorKind::FailedPrecondition, "there are no contributions")
+}

@@ -1,0 +1,279 @@
+//! Order statistics: the median, a quantile and the trimmed mean. One NaN makes them NaN.
+
+use alloc::{boxed::Box, format, vec::Vec};
+use core::ops::Range;
+
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+
+use super::{double_double::DoubleDouble, no_contributions, signature::Signature};
+use crate::{
+    Accumulator, DType, Description, Error, ErrorKind, Factory, Intrinsic, Level, Registry, Result,
+    Size, StateReader, StateWriter, Tile, Unrounded,
+    dtype::by_dtype,
+    error::require,
+    kernels::{Float, Key, Keyed, LANES, Lanes, Network, Sorted},
+};
+
+pub(super) enum Order {
+    Median,
+    Quantile,
+    TrimmedMean,
+}
+
+impl Order {
+    fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize, Statistic)> {
+        let parameter = match self {
+            Self::Median => None,
+            Self::Quantile => Some("q"),
+            Self::TrimmedMean => Some("trim_count"),
+        };
+        let (dtype, width) = Signature { parameter, ..Signature::default() }.check(intrinsic)?;
+        let number = parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5);
+        if let Self::TrimmedMean = self {
+            let is_count = number >= 0.0 && libm::floor(number) == number;
+            require!(is_count, "trim_count must be a whole number, 0 or more, not {number}");
+            return Ok((dtype, width, Statistic::TrimmedMean(number as usize)));
+        }
+        require!((0.0..=1.0).contains(&number), "q must be between 0 and 1, not {number}");
+        Ok((dtype, width, Statistic::Quantile(number)))
+    }
+}
+
+impl Factory for Order {
+    fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
+        let (dtype, _, statistic) = self.check(intrinsic)?;
+        let (size, column) = (dtype.size() as f64, rows.saturating_mul(dtype.size() as u64));
+        let kept = statistic.ranks(rows as usize)?.len() as f64 / rows as f64;
+        let (scratch_bytes, ordering) = if rows as usize <= Network::MAX_ROWS {
+            let comparisons = Network::comparisons(rows as usize);
+            (Network::bytes(rows as usize) as u64, (2.0 + comparisons / 2.0) * size / 4.0)
+        } else {
+            (column, 60.0 + 200.0 * kept)
+        };
+        let state = Size::new(size_of::<Rows<u8>>() as u64, column);
+        Ok(Description {
+            mergeable: false,
+            scratch_bytes,
+            reads_tiles_in_place: true,
+            notices_non_finite: true,
+            ..Description::new(state, ordering + 2.0 * kept)
+        })
+    }
+
+    fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
+        fn rows<T: Keyed + Send>(level: Level, of: (DType, usize, Statistic)) -> Box<Rows<T>> {
+            let (dtype, width, statistic) = of;
+            Box::new(Rows { level, dtype, width, statistic, count: 0, values: Vec::new() })
+        }
+        let (level, checked) = (registry.level(), self.check(intrinsic)?);
+        Ok(by_dtype!(checked.0, T,
+            float => rows::<T>(level, checked),
+            integer => rows::<T>(level, checked)))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Statistic {
+    /// Interpolated linearly between the two nearest ranks.
+    Quantile(f64),
+    TrimmedMean(usize),
+}
+
+impl Statistic {
+    /// The ranks that the result is made of.
+    fn ranks(self, rows: usize) -> Result<Range<usize>> {
+        match self {
+            _ if rows == 0 => Err(no_contributions()),
+            Self::Quantile(q) => {
+                let position = q * (rows - 1) as f64;
+                Ok(position as usize..libm::ceil(position) as usize + 1)
+            }
+            Self::TrimmedMean(count) if count < rows.div_ceil(2) => Ok(count..rows - count),
+            Self::TrimmedMean(count) => {
+                let message = format!("a trim_count of {count} leaves none of the {rows} rows");
+                Err(Error::new(ErrorKind::FailedPrecondition, message))
+            }
+        }
+    }
+
+    /// Appends the result of each column, from its wanted ranks out of `rows`.
+    fn push(self, level: Level, rows: usize, ranks: &Tile<'_>, result: &mut Unrounded) {
+        let fraction = match self {
+            Self::Quantile(q) => Some(q * (rows - 1) as f64 % 1.0).filter(|&f| f != 0.0 && f != 0.5),
+            Self::TrimmedMean(_) => None,
+        };
+        by_dtype!(ranks.dtype(), T,
+            float => match fraction {
+                None => dispatch!(level, simd => push_means::<_, T>(simd, ranks, &mut result.floats)),
+                Some(fraction) => result.floats.extend((0..ranks.columns()).map(|column| {
+                    interpolate(ranks.float(0, column), ranks.float(1, column), fraction)
+                })),
+            },
+            integer => for column in 0..ranks.columns() {
+                let at = |rank| i128::from(ranks.row::<T>(rank)[column]);
+                match fraction {
+                    None => result.push_ratio((0..ranks.rows()).map(at).sum(), ranks.rows() as i128),
+                    Some(fraction) => {
+                        let step = DoubleDouble::from_integer(at(1) - at(0)) * fraction;
+                        (DoubleDouble::from_integer(at(0)) + step).push_quotient(1.0.into(), result);
+                    }
+                }
+            })
+    }
+}
+
+fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
+    match high - low {
+        _ if low == high => low,
+        gap if gap.is_finite() => low + gap * fraction,
+        _ => low * (1.0 - fraction) + high * fraction,
+    }
+}
+
+/// Appends the mean of each sorted column, held to the column's range.
+#[simd]
+fn push_means<S: Simd, T: Float>(simd: S, ranks: &Tile<'_>, means: &mut Vec<f64>) {
+    use fearless_simd::prelude::*;
+    let count = ranks.rows() as f64;
+    for start in (0..ranks.columns()).step_by(LANES) {
+        let first = T::load(simd, ranks.row_onward(0), start);
+        let (mut sums, mut last) = (first, first);
+        for rank in 1..ranks.rows() {
+            last = T::load(simd, ranks.row_onward(rank), start);
+            sums = [sums[0] + last[0], sums[1] + last[1]];
+        }
+        let mut are_finite = true;
+        for half in 0..2 {
+            let mean = sums[half] / count;
+            are_finite &= mean.is_finite().all_true();
+            let raised = mean.simd_lt(first[half]).select(first[half], mean);
+            let clamped = mean.simd_gt(last[half]).select(last[half], raised);
+            sums[half] = mean.is_finite().select(clamped, mean);
+        }
+        let mut lanes = Lanes([0.0; LANES]);
+        lanes.store(sums);
+        let lanes = &mut lanes.0[..LANES.min(ranks.columns() - start)];
+        if !are_finite {
+            redo_overflowed(&ranks.part(0..ranks.rows(), start..start + lanes.len()), lanes);
+        }
+        means.extend_from_slice(lanes);
+    }
+}
+
+/// Dividing first cannot overflow, but rounds more, so it is only for sums that did overflow.
+#[cold]
+fn redo_overflowed(ranks: &Tile<'_>, means: &mut [f64]) {
+    for (column, mean) in means.iter_mut().enumerate().filter(|(_, mean)| !mean.is_finite()) {
+        let (count, at) = (ranks.rows(), |rank| ranks.float(rank, column));
+        let redone: f64 = (0..count).map(|rank| at(rank) / count as f64).sum();
+        *mean = if redone.is_nan() { redone } else { redone.max(at(0)).min(at(count - 1)) };
+    }
+}
+
+/// Keeps every row, since any of them may turn out to matter.
+struct Rows<T> {
+    level: Level,
+    dtype: DType,
+    width: usize,
+    statistic: Statistic,
+    count: usize,
+    values: Vec<T>,
+}
+
+impl<T: Keyed> Rows<T> {
+    fn compute(&self, tile: &Tile<'_>, result: &mut Unrounded) -> Result<()> {
+        let (rows, ranks) = (tile.rows(), self.statistic.ranks(tile.rows())?);
+        result.reserve(self.width, !self.dtype.is_float());
+        let mut take = |sorted: Sorted<'_>| {
+            let first = result.floats.len();
+            self.statistic.push(self.level, rows, &sorted.ranks, result);
+            result.suspect |= sorted.suspect;
+            for column in (first..result.floats.len()).take_while(|_| sorted.suspect) {
+                if (0..rows).any(|row| tile.float(row, column).is_nan()) {
+                    result.floats[column] = f64::NAN;
+                }
+            }
+        };
+        if rows <= Network::MAX_ROWS {
+            Network::new(rows, ranks).sort::<T>(self.level, tile, &mut take);
+            return Ok(());
+        }
+        let mut keys = Vec::with_capacity(rows);
+        for column in 0..self.width {
+            keys.clear();
+            keys.extend((0..rows).map(|row| T::toggle(tile.row_onward(row)[column])));
+            take(self.select(&mut keys, ranks.clone())?);
+        }
+        Ok(())
+    }
+
+    fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
+        let bound = |key: Option<&T::Key>| key.zip(T::INFINITY).map(|(&key, inf)| (key, inf));
+        let is_outside = |(key, infinity)| T::toggle(key) & T::Key::LARGEST >= infinity;
+        let suspect = bound(keys.iter().min()).is_some_and(is_outside)
+            || bound(keys.iter().max()).is_some_and(is_outside);
+        keys.select_nth_unstable(ranks.start);
+        let wanted = &mut keys[ranks.start..];
+        if ranks.len() > 1 {
+            wanted[1..].select_nth_unstable(ranks.len() - 2);
+        }
+        let wanted = &mut wanted[..ranks.len()];
+        // Sorted, so that their sum does not depend on the order of the rows.
+        wanted.sort_unstable();
+        wanted.iter_mut().for_each(|key| *key = T::toggle(*key));
+        let ranks = Tile::strided(self.dtype, bytemuck::cast_slice(wanted), ranks.len(), 1, 1)?;
+        Ok(Sorted { ranks, suspect })
+    }
+}
+
+impl<T: Keyed + Send> Accumulator for Rows<T> {
+    fn fold(&mut self, inputs: &[Tile<'_>]) {
+        self.count += inputs[0].rows();
+        (0..inputs[0].rows()).for_each(|row| self.values.extend_from_slice(inputs[0].row(row)));
+    }
+
+    fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
+        let later = later.downcast::<Self>()?;
+        self.count += later.count;
+        self.values.extend_from_slice(&later.values);
+        Ok(())
+    }
+
+    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        let bytes = bytemuck::cast_slice(&self.values);
+        let tile = Tile::strided(self.dtype, bytes, self.count, self.width, self.width)?;
+        self.compute(&tile, &mut outputs[0])
+    }
+
+    fn reset(&mut self) {
+        self.count = 0;
+        self.values.clear();
+    }
+
+    fn save(&self, state: &mut StateWriter) {
+        state.count(self.count as u64);
+        state.bytes(bytemuck::cast_slice(&self.values));
+    }
+
+    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        let (count, bytes) = (state.count()?, state.bytes()?);
+        let expected = count.checked_mul((self.width * size_of::<T>()) as u64);
+        require!(
+            count < 1 << 62 && expected == Some(bytes.len() as u64),
+            "the state does not hold {count} rows"
+        );
+        self.count = count as usize;
+        self.values.extend(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>));
+        Ok(())
+    }
+
+    fn expect_rows(&mut self, rows: usize) {
+        // Only a hint: if it cannot be met, folding grows the vector as rows really come.
+        let _ = self.values.try_reserve_exact(rows.saturating_mul(self.width));
+    }
+
+    fn finish_tile(&mut self, inputs: &[Tile<'_>], outputs: &mut [Unrounded]) -> Result<()> {
+        self.compute(&inputs[0], &mut outputs[0])
+    }
+}

@@ -1,0 +1,48 @@
+use crate::{
+    DType, Intrinsic, Result,
+    error::{invalid, require},
+};
+
+/// The form of an intrinsic that aggregates one tensor of a known shape, element by element.
+#[derive(Default)]
+pub(super) struct Signature {
+    pub is_weighted: bool,
+    pub has_any_output_dtype: bool,
+    pub parameter: Option<&'static str>,
+}
+
+impl Signature {
+    /// Returns the dtype and the number of the values.
+    pub fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize)> {
+        let Intrinsic { uri, inputs, outputs, parameters, nested, .. } = intrinsic;
+        require!(
+            inputs.len() == 1 + usize::from(self.is_weighted),
+            "`{uri}` takes one value and {} weights",
+            if self.is_weighted { "needs" } else { "no" }
+        );
+        require!(outputs.len() == 1, "`{uri}` has one output");
+        require!(nested.is_empty(), "`{uri}` takes no nested intrinsics");
+        let (input, output) = (&inputs[0], &outputs[0]);
+        require!(input.shape == output.shape, "the input and output of `{uri}` differ in shape");
+        require!(
+            self.has_any_output_dtype || input.dtype == output.dtype,
+            "the input and output of `{uri}` differ in dtype"
+        );
+        require!(
+            inputs[1..].iter().all(|weight| weight.element_count() == Some(1)),
+            "the weight of `{uri}` must be one number"
+        );
+        match self.parameter {
+            None => {
+                require!(parameters.is_empty(), "`{uri}` takes no parameters");
+            }
+            Some(name) => {
+                let is_given = parameters.len() == 1 && intrinsic.number(name).is_some();
+                require!(is_given, "`{uri}` takes one number, `{name}`");
+            }
+        }
+        // The limit keeps the size of any state within what can be addressed.
+        let width = input.element_count().filter(|&width| width < isize::MAX as usize / 128);
+        Ok((input.dtype, width.ok_or_else(|| invalid!("`{uri}` needs a known, possible shape"))?))
+    }
+}

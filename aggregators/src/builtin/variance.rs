@@ -1,0 +1,124 @@
+//! The sample variance, by Welford's update and Chan's merge. That of one row is NaN.
+
+use alloc::{boxed::Box, vec, vec::Vec};
+
+use fearless_simd::{Simd, f64x8};
+
+use super::{
+    columns::{Columns, Rule},
+    signature::Signature,
+};
+use crate::{
+    Accumulator, Description, Factory, Intrinsic, Registry, Result, Size, StateReader, StateWriter,
+    Tile, Unrounded, error::require, kernels::Step,
+};
+
+const SIGNATURE: Signature =
+    Signature { is_weighted: false, has_any_output_dtype: true, parameter: None };
+
+pub(super) struct Variance;
+
+impl Factory for Variance {
+    fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
+        let floats = Columns::<Self, 2>::describe(3.0);
+        if SIGNATURE.check(intrinsic)?.0.is_float() {
+            return Ok(floats);
+        }
+        let fixed = floats.state.fixed + size_of::<IntegerVariance>() as u64;
+        Ok(Description::new(Size::new(fixed, floats.state.per_column + 16 + 8), 60.0))
+    }
+
+    fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
+        let (dtype, width) = SIGNATURE.check(intrinsic)?;
+        let moments = Columns::new(registry.level(), width);
+        Ok(if dtype.is_float() {
+            Box::new(moments)
+        } else {
+            Box::new(IntegerVariance { origins: vec![0; width], row: vec![0.0; width], moments })
+        })
+    }
+}
+
+impl Step<2> for Variance {
+    #[inline(always)]
+    fn step<S: Simd>([mean, squares]: &mut [f64x8<S>; 2], value: f64x8<S>, share: f64x8<S>) {
+        let deviation = value - *mean;
+        *mean += deviation * share;
+        *squares += deviation * (value - *mean);
+    }
+}
+
+impl Rule<2> for Variance {
+    const START: [f64; 2] = [0.0, 0.0];
+
+    fn factor(_: f64, total: f64) -> f64 {
+        1.0 / total
+    }
+
+    fn merge([mean, squares]: [f64; 2], total: f64, later: [f64; 2], later_total: f64) -> [f64; 2] {
+        let (gap, share) = (later[0] - mean, later_total / (total + later_total));
+        [mean + gap * share, squares + later[1] + gap * gap * (total * share)]
+    }
+
+    fn finish([_, squares]: [f64; 2], total: f64) -> f64 {
+        squares / (total - 1.0)
+    }
+
+    fn is_suspect([_, squares]: [f64; 2], _: f64) -> bool {
+        !squares.is_finite()
+    }
+}
+
+/// Takes exact differences from the first row, since large integers do not survive as f64.
+struct IntegerVariance {
+    origins: Vec<i128>,
+    row: Vec<f64>,
+    moments: Columns<Variance, 2>,
+}
+
+impl Accumulator for IntegerVariance {
+    fn fold(&mut self, inputs: &[Tile<'_>]) {
+        for row in 0..inputs[0].rows() {
+            let values = (0..self.row.len()).filter_map(|column| inputs[0].integer(row, column));
+            for ((offset, origin), value) in self.row.iter_mut().zip(&mut self.origins).zip(values) {
+                if self.moments.is_empty() {
+                    *origin = value;
+                }
+                *offset = (value - *origin) as f64;
+            }
+            self.moments.fold(&[Tile::of_row(&self.row)]);
+        }
+    }
+
+    fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
+        let later = later.downcast::<Self>()?;
+        if self.moments.is_empty() {
+            self.origins.copy_from_slice(&later.origins);
+        }
+        self.moments.merge_adjusted(&later.moments, |column, [mean, squares]| {
+            [mean + (later.origins[column] - self.origins[column]) as f64, squares]
+        });
+        Ok(())
+    }
+
+    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
+        self.moments.finish(outputs)
+    }
+
+    fn reset(&mut self) {
+        self.moments.reset();
+    }
+
+    fn save(&self, state: &mut StateWriter) {
+        self.origins.iter().for_each(|&origin| state.integer(origin));
+        self.moments.save(state);
+    }
+
+    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        for origin in &mut self.origins {
+            *origin = state.integer()?;
+            require!(origin.unsigned_abs() >> 64 == 0, "the state holds an impossible value");
+        }
+        self.moments.load(state)
+    }
+}

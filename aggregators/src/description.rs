@@ -1,0 +1,67 @@
+/// What a planner must know of an aggregator, for a given intrinsic and number of rows.
+///
+/// The sizes are promises: a memory budget holds only if the aggregator keeps to them.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Description {
+    /// Whether a state summarizes its rows. If not, it needs whole columns, and a runtime gives all
+    /// the rows to one aggregator.
+    pub mergeable: bool,
+    /// The heap that one accumulator holds.
+    pub state: Size,
+    /// The bytes that it allocates for the length of one call.
+    pub scratch_bytes: u64,
+    /// Whether [`Accumulator::finish_tile`](crate::Accumulator::finish_tile) works without state.
+    pub reads_tiles_in_place: bool,
+    /// The cost of each input value, where a vectorized addition costs 1.
+    pub operations: f64,
+    /// Which numbers it reports.
+    pub result: ResultKind,
+    /// Whether it sets [`Unrounded::suspect`](crate::Unrounded::suspect) whenever an input was NaN
+    /// or infinite, so that a runtime need not look at the inputs itself.
+    pub notices_non_finite: bool,
+}
+
+impl Description {
+    /// Describes a mergeable aggregator that reports floats.
+    pub fn new(state: Size, operations: f64) -> Self {
+        Self {
+            mergeable: true,
+            state,
+            scratch_bytes: 0,
+            reads_tiles_in_place: false,
+            operations,
+            result: ResultKind::Fraction,
+            notices_non_finite: false,
+        }
+    }
+}
+
+/// A number of bytes, as a formula of the number of columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Size {
+    /// The bytes at any width.
+    pub fixed: u64,
+    /// The bytes for each column.
+    pub per_column: u64,
+}
+
+impl Size {
+    /// Makes the formula `fixed + per_column * columns`.
+    pub fn new(fixed: u64, per_column: u64) -> Self {
+        Self { fixed, per_column }
+    }
+}
+
+/// Which numbers an aggregator reports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResultKind {
+    /// Any number, such as a mean.
+    Fraction,
+    /// Exact integers, such as the sum of integers.
+    Integer,
+    /// A number of rows, which is an integer whatever the dtype of the values.
+    Count,
+}

@@ -1,0 +1,50 @@
+//! Kernels that look at each value of a tile once.
+
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
+
+use super::{Float, Key, Keyed, LANES, Lanes};
+use crate::{Tile, dtype::by_dtype};
+
+pub(crate) fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
+    let rows = out.chunks_exact_mut(tile.columns().max(1)).enumerate();
+    by_dtype!(tile.dtype(), T,
+        float => dispatch!(level, simd => widen_floats::<_, T>(simd, tile, out)),
+        integer => for (row, out) in rows {
+            out.iter_mut().zip(tile.row::<T>(row)).for_each(|(out, &value)| *out = value as f64);
+        })
+}
+
+#[simd]
+fn widen_floats<S: Simd, T: Float>(simd: S, tile: &Tile<'_>, out: &mut [f64]) {
+    let mut lanes = Lanes([0.0; LANES]);
+    for row in 0..tile.rows() {
+        let values = tile.row_onward::<T>(row);
+        for start in (0..tile.columns()).step_by(LANES) {
+            lanes.store(T::load(simd, values, start));
+            // What spills past this row's end is overwritten by the next row.
+            let out = &mut out[row * tile.columns() + start..];
+            match out.first_chunk_mut() {
+                Some(out) => *out = lanes.0,
+                None => out.copy_from_slice(&lanes.0[..out.len()]),
+            }
+        }
+    }
+}
+
+pub(crate) fn is_finite(level: Level, tile: &Tile<'_>) -> bool {
+    by_dtype!(tile.dtype(), T,
+        float => dispatch!(level, simd => has_finite_exponents::<_, T>(simd, tile)),
+        integer => true)
+}
+
+#[simd]
+fn has_finite_exponents<S: Simd, T: Keyed>(_: S, tile: &Tile<'_>) -> bool {
+    let mut largest = T::Key::ZERO;
+    for row in 0..tile.rows() {
+        for &bits in tile.row::<T::Key>(row) {
+            largest = largest.max(bits & T::Key::LARGEST);
+        }
+    }
+    T::INFINITY.is_none_or(|infinity| largest < infinity)
+}

@@ -1,0 +1,51 @@
+//! Tensors, the aggregator contract, the registry and the SIMD kernels behind them.
+//!
+//! This crate needs a heap and nothing else. It knows nothing of programs, plans, files or threads.
+//!
+//! An [`Intrinsic`] says what to aggregate. The [`Registry`] finds the [`Factory`] for its URI and
+//! makes an [`Aggregator`], which takes contributions one by one or a [`Tile`] at a time.
+//!
+//! ```
+//! use aggplan_aggregators::{DType, Intrinsic, Level, Registry, Tensor, TensorSpec};
+//!
+//! let spec = TensorSpec::new("update", DType::F32, &[2]);
+//! let intrinsic = Intrinsic::new("federated_mean").input(spec.clone()).output(spec);
+//! let mut mean = Registry::with_builtins(Level::baseline()).create(intrinsic)?;
+//! mean.accumulate(&[Tensor::new(&[2], &[1.0f32, 10.0])?])?;
+//! mean.accumulate(&[Tensor::new(&[2], &[3.0f32, 20.0])?])?;
+//! assert_eq!(mean.report()?[0].values::<f32>()?, [2.0, 15.0]);
+//! # Ok::<(), aggplan_aggregators::Error>(())
+//! ```
+#![no_std]
+
+extern crate alloc;
+
+mod aggregator;
+mod buffer;
+mod builtin;
+mod description;
+mod dtype;
+mod error;
+mod intrinsic;
+mod kernels;
+mod registry;
+mod rounding;
+mod row_reducer;
+mod state;
+mod tensor;
+mod tile;
+
+pub use aggregator::{Accumulator, Aggregator};
+pub use buffer::Buffer;
+pub use description::{Description, ResultKind, Size};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use fearless_simd::Level;
+pub use half::{bf16, f16};
+pub use intrinsic::Intrinsic;
+pub use registry::{Factory, Registry};
+pub use rounding::{Unrepresentable, Unrounded, round_floats, round_integers};
+pub use row_reducer::{RowPartial, RowReducer, RowReduction, RowTerms};
+pub use state::{StateReader, StateWriter};
+pub use tensor::{Tensor, TensorSpec};
+pub use tile::Tile;

@@ -1,0 +1,91 @@
+use alloc::{boxed::Box, collections::BTreeMap, format, string::String, sync::Arc};
+
+use crate::{Accumulator, Aggregator, Description, Error, ErrorKind, Intrinsic, Level, Result};
+
+/// Makes the accumulators of one URI. Both methods refuse a malformed intrinsic.
+pub trait Factory: Send + Sync {
+    /// Describes the accumulator that would take `rows` contributions.
+    fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description>;
+
+    /// Makes an empty accumulator. `registry` has the SIMD level, and makes nested intrinsics.
+    fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>>;
+}
+
+/// A map from URI to [`Factory`]. It is a plain value, and cheap to clone.
+#[derive(Clone)]
+pub struct Registry {
+    level: Level,
+    factories: BTreeMap<String, Arc<dyn Factory>>,
+}
+
+impl Registry {
+    /// Makes a registry with no factories.
+    pub fn empty(level: Level) -> Self {
+        Self { level, factories: BTreeMap::new() }
+    }
+
+    /// Makes a registry of the built-in aggregators, whose kernels run at `level`.
+    pub fn with_builtins(level: Level) -> Self {
+        let factories = crate::builtin::factories().map(|(uri, factory)| (uri.into(), factory));
+        Self { level, factories: factories.into() }
+    }
+
+    /// The SIMD level for kernels.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// Adds a factory under a URI that is not taken.
+    pub fn register(&mut self, uri: &str, factory: impl Factory + 'static) -> Result<()> {
+        if self.factories.contains_key(uri) {
+            return Err(Error::new(ErrorKind::AlreadyExists, format!("`{uri}` is registered")));
+        }
+        self.factories.insert(uri.into(), Arc::new(factory));
+        Ok(())
+    }
+
+    /// The registered URIs, sorted.
+    pub fn uris(&self) -> impl Iterator<Item = &str> {
+        self.factories.keys().map(String::as_str)
+    }
+
+    /// Describes the aggregator that would take `rows` contributions.
+    pub fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
+        self.factory(&intrinsic.uri)?.describe(intrinsic, rows)
+    }
+
+    /// Makes an empty aggregator.
+    pub fn create(&self, intrinsic: impl Into<Arc<Intrinsic>>) -> Result<Aggregator> {
+        let intrinsic = intrinsic.into();
+        let accumulator = self.factory(&intrinsic.uri)?.create(&intrinsic, self)?;
+        Ok(Aggregator::new(intrinsic, accumulator))
+    }
+
+    /// Restores an aggregator of this intrinsic from [`Aggregator::serialize`].
+    pub fn deserialize(
+        &self,
+        intrinsic: impl Into<Arc<Intrinsic>>,
+        state: &[u8],
+    ) -> Result<Aggregator> {
+        self.create(intrinsic)?.restored(state)
+    }
+
+    fn factory(&self, uri: &str) -> Result<&dyn Factory> {
+        let unknown = || Error::new(ErrorKind::NotFound, format!("no aggregator is named `{uri}`"));
+        self.factories.get(uri).map(Arc::as_ref).ok_or_else(unknown)
+    }
+}
+
+/// The built-in aggregators, at the best SIMD level of this processor.
+#[cfg(feature = "std")]
+impl Default for Registry {
+    fn default() -> Self {
+        Self::with_builtins(Level::new())
+    }
+}
+
+impl core::fmt::Debug for Registry {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_set().entries(self.uris()).finish()
+    }
+}

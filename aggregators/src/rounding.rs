@@ -1,0 +1,142 @@
+//! Results are computed wide and rounded once, here.
+
+use alloc::vec::Vec;
+
+use crate::{DType, dtype::by_dtype, kernels::Float};
+
+/// An aggregator's result before it is rounded to a dtype.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Unrounded {
+    /// The values.
+    pub floats: Vec<f64>,
+    /// For integer inputs, the nearest integer to each exact value (ties to even), which an f64
+    /// cannot tell past 2^53. Otherwise empty.
+    pub integers: Vec<i128>,
+    /// Whether an input may have been NaN or infinite. An overflow looks the same.
+    pub suspect: bool,
+}
+
+impl Unrounded {
+    /// Empties the result, and keeps its allocations.
+    pub fn clear(&mut self) {
+        self.floats.clear();
+        self.integers.clear();
+        self.suspect = false;
+    }
+
+    /// Makes room for exactly `len` values in all, so that pushing them does not allocate more.
+    pub fn reserve(&mut self, len: usize, integers: bool) {
+        self.floats.reserve_exact(len.saturating_sub(self.floats.len()));
+        if integers {
+            self.integers.reserve_exact(len.saturating_sub(self.integers.len()));
+        }
+    }
+
+    /// Appends an exact integer.
+    pub fn push_integer(&mut self, value: i128) {
+        self.floats.push(value as f64);
+        self.integers.push(value);
+    }
+
+    /// Appends `numerator / denominator`, for a positive denominator.
+    pub(crate) fn push_ratio(&mut self, numerator: i128, denominator: i128) {
+        let (whole, rest) = (numerator / denominator, numerator % denominator);
+        let is_away = (2 * rest.abs(), whole & 1) > (denominator, 0);
+        self.floats.push(whole as f64 + rest as f64 / denominator as f64);
+        self.integers.push(whole + if is_away { rest.signum() } else { 0 });
+    }
+
+    /// Rounds the values into `out`, which must be aligned for `dtype` and hold as many.
+    pub fn round(&self, dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
+        if dtype.is_float() || self.integers.is_empty() {
+            round_floats(&self.floats, dtype, out)
+        } else {
+            round_integers(self.integers.iter().copied(), dtype, out)
+        }
+    }
+}
+
+/// The first value that is outside the range of a dtype.
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+#[error("{} {dtype}", Problem(*value))]
+#[non_exhaustive]
+pub struct Unrepresentable {
+    /// Its position.
+    pub index: usize,
+    /// Its value.
+    pub value: f64,
+    /// The dtype that cannot hold it.
+    pub dtype: DType,
+}
+
+struct Problem(f64);
+
+impl core::fmt::Display for Problem {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        match self.0 {
+            value if value.is_nan() => write!(f, "NaN cannot be stored as"),
+            value if value.abs() < 1e15 => write!(f, "{value} overflows"),
+            value => write!(f, "{value:e} overflows"),
+        }
+    }
+}
+
+/// Rounds `values` to the nearest of `dtype`, ties to even. `out` must be aligned and hold as many.
+///
+/// For a float dtype all of `out` is written even on an error, with infinities where it overflowed.
+pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
+    let unfit = |index: usize| Unrepresentable { index, value: values[index], dtype };
+    by_dtype!(dtype, T,
+        float => narrow::<T>(values, bytemuck::cast_slice_mut(out)).map_err(unfit),
+        integer => {
+            // The cast saturates, far outside every dtype, but turns NaN into 0.
+            let nearest = |&x: &f64| if x.is_nan() { i128::MAX } else { libm::rint(x) as i128 };
+            round_integers(values.iter().map(nearest), dtype, out).map_err(|e| unfit(e.index))
+        })
+}
+
+fn narrow<T: Float>(values: &[f64], out: &mut [T]) -> Result<(), usize> {
+    let mut is_any_past_limit = false;
+    for (out, &value) in out.iter_mut().zip(values) {
+        *out = T::nearest(value);
+        is_any_past_limit |= value.abs() > T::LARGEST;
+    }
+    if !is_any_past_limit {
+        return Ok(());
+    }
+    let overflowed = |(out, value): (&T, &f64)| value.is_finite() && !(*out).into().is_finite();
+    out.iter().zip(values).position(overflowed).map_or(Ok(()), Err)
+}
+
+/// Like [`round_floats`], for integers.
+pub fn round_integers(
+    values: impl Iterator<Item = i128>,
+    dtype: DType,
+    out: &mut [u8],
+) -> Result<(), Unrepresentable> {
+    let mut first_unfit = None;
+    let mut note = |index, value: i128| {
+        first_unfit.get_or_insert(Unrepresentable { index, value: value as f64, dtype });
+    };
+    by_dtype!(dtype, T,
+        float => {
+            let out = bytemuck::cast_slice_mut::<_, T>(out);
+            for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
+                *out = T::nearest(value as f64);
+                if !out.is_finite() {
+                    note(index, value);
+                }
+            }
+        },
+        integer => {
+            let out = bytemuck::cast_slice_mut::<_, T>(out);
+            for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
+                match T::try_from(value) {
+                    Ok(fitted) if dtype != DType::Bool || value <= 1 => *out = fitted,
+                    _ => note(index, value),
+                }
+            }
+        });
+    first_unfit.map_or(Ok(()), Err)
+}

@@ -1,0 +1,131 @@
+//! The bytes of a serialized aggregator.
+//!
+//! All numbers are little-endian: the text `AGGS`, the version (u32), the CRC-32 of the intrinsic
+//! (u32), the number of inputs (u64), what the accumulator saved, and the CRC-32 of all that (u32).
+
+use alloc::vec::Vec;
+
+use crate::{
+    Intrinsic, Result,
+    error::{invalid, require},
+};
+
+const MAGIC: &[u8; 4] = b"AGGS";
+const VERSION: u32 = 1;
+
+/// Where an accumulator saves its state.
+#[derive(Debug)]
+pub struct StateWriter(Vec<u8>);
+
+impl StateWriter {
+    pub(crate) fn begin(intrinsic: &Intrinsic) -> Self {
+        Self([*MAGIC, VERSION.to_le_bytes(), fingerprint(intrinsic).to_le_bytes()].concat())
+    }
+
+    pub(crate) fn end(mut self) -> Vec<u8> {
+        self.0.extend(crc32fast::hash(&self.0).to_le_bytes());
+        self.0
+    }
+
+    /// Appends a count.
+    pub fn count(&mut self, value: u64) {
+        self.0.extend(value.to_le_bytes());
+    }
+
+    /// Appends a float.
+    pub fn float(&mut self, value: f64) {
+        self.count(value.to_bits());
+    }
+
+    /// Appends an integer.
+    pub fn integer(&mut self, value: i128) {
+        self.0.extend(value.to_le_bytes());
+    }
+
+    /// Appends bytes and their length.
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.count(bytes.len() as u64);
+        self.0.extend(bytes);
+    }
+}
+
+/// Reads back what a [`StateWriter`] took, in the same order.
+#[derive(Debug)]
+pub struct StateReader<'a>(&'a [u8]);
+
+impl<'a> StateReader<'a> {
+    pub(crate) fn begin(intrinsic: &Intrinsic, bytes: &'a [u8]) -> Result<Self> {
+        let Some((body, checksum)) = bytes.split_last_chunk().filter(|_| bytes.starts_with(MAGIC))
+        else {
+            return Err(invalid!("the bytes are not an aggregator's state"));
+        };
+        let mut reader = Self(body);
+        reader.take::<4>()?;
+        let version = u32::from_le_bytes(reader.take()?);
+        require!(version == VERSION, "the state has version {version}; this reads {VERSION}");
+        require!(crc32fast::hash(body) == u32::from_le_bytes(*checksum), "the state is damaged");
+        require!(
+            u32::from_le_bytes(reader.take()?) == fingerprint(intrinsic),
+            "the state was saved under another intrinsic than this `{}`",
+            intrinsic.uri
+        );
+        Ok(reader)
+    }
+
+    pub(crate) fn end(self) -> Result<()> {
+        require!(self.0.is_empty(), "the state has {} bytes too many", self.0.len());
+        Ok(())
+    }
+
+    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (head, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        self.0 = rest;
+        Ok(*head)
+    }
+
+    /// Reads a count.
+    pub fn count(&mut self) -> Result<u64> {
+        self.take().map(u64::from_le_bytes)
+    }
+
+    /// Reads a float.
+    pub fn float(&mut self) -> Result<f64> {
+        self.count().map(f64::from_bits)
+    }
+
+    /// Reads an integer.
+    pub fn integer(&mut self) -> Result<i128> {
+        self.take().map(i128::from_le_bytes)
+    }
+
+    /// Reads bytes.
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        let len = usize::try_from(self.count()?).map_err(|_| cut_short())?;
+        self.0.split_off(..len).ok_or_else(cut_short)
+    }
+}
+
+fn cut_short() -> crate::Error {
+    invalid!("the state is cut short")
+}
+
+fn fingerprint(intrinsic: &Intrinsic) -> u32 {
+    let mut writer = StateWriter(Vec::new());
+    writer.bytes(intrinsic.uri.as_bytes());
+    for specs in [&intrinsic.inputs, &intrinsic.outputs] {
+        writer.count(specs.len() as u64);
+        for spec in specs {
+            writer.bytes(spec.name.as_bytes());
+            writer.bytes(spec.dtype.name().as_bytes());
+            writer.count(spec.shape.len() as u64);
+            spec.shape.iter().for_each(|length| writer.count(length.map_or(u64::MAX, |n| n as u64)));
+        }
+    }
+    for parameter in &intrinsic.parameters {
+        writer.bytes(parameter.name().as_bytes());
+        writer.bytes(parameter.dtype().name().as_bytes());
+        writer.bytes(parameter.bytes());
+    }
+    intrinsic.nested.iter().for_each(|nested| writer.count(fingerprint(nested).into()));
+    crc32fast::hash(&writer.0)
+}
