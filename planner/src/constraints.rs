@@ -1,0 +1,116 @@
+//! Ways to narrow the search.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Exec, Format, Sweep};
+
+/// One limit on the passes of a plan. It parses from `KEY=VALUE`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Constraint {
+    /// `sweep=rows` or `sweep=columns`.
+    Sweep(Sweep),
+    /// `format=dense`.
+    Format(Format),
+    /// `exec=serial` or `exec=threads`.
+    Exec(Exec),
+    /// `block=ELEMENTS`: the nearest valid size.
+    Block(u64),
+    /// `cache=none`: no copy of an input is kept between passes.
+    NoCache,
+    /// `share=off`: a pass computes at most one aggregate of a stack.
+    NoSharing,
+    /// `rewrite=off`: no algebraic rewrite.
+    NoRewrite,
+}
+
+/// Why a text is not a [`Constraint`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConstraintError {
+    /// It is misspelled.
+    #[error(
+        "`{0}` is not a constraint; use sweep=rows|columns, exec=serial|threads, format=dense, \
+         block=ELEMENTS, cache=none, share=off or rewrite=off"
+    )]
+    Unknown(String),
+    /// It asks for something that no plan has.
+    #[error("no valid plan is left by the constraint {0}: this version has no {1}")]
+    Unavailable(String, &'static str),
+}
+
+impl FromStr for Constraint {
+    type Err = ConstraintError;
+
+    fn from_str(text: &str) -> Result<Self, ConstraintError> {
+        let unknown = || ConstraintError::Unknown(text.into());
+        let unavailable = |what| Err(ConstraintError::Unavailable(text.into(), what));
+        let lowercase = text.to_lowercase();
+        let (key, value) = lowercase.split_once('=').ok_or_else(unknown)?;
+        match (key.trim(), value.trim()) {
+            ("sweep", "rows") => Ok(Self::Sweep(Sweep::Rows)),
+            ("sweep", "columns") => Ok(Self::Sweep(Sweep::Columns)),
+            ("sweep", "panels") => unavailable("panel sweep"),
+            ("format", "dense") => Ok(Self::Format(Format::Dense)),
+            ("format", "sparse") => unavailable("sparse format"),
+            ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
+            ("exec", "threads") => Ok(Self::Exec(Exec::Threads)),
+            ("exec", "cluster") => unavailable("cluster exec type"),
+            ("block", size) => size.parse().ok().filter(|&n| n > 0).map(Self::Block).ok_or_else(unknown),
+            ("cache", "none") => Ok(Self::NoCache),
+            ("share", "off") => Ok(Self::NoSharing),
+            ("rewrite", "off") => Ok(Self::NoRewrite),
+            _ => Err(unknown()),
+        }
+    }
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sweep(sweep) => write!(f, "sweep={sweep}"),
+            Self::Format(format) => write!(f, "format={format}"),
+            Self::Exec(exec) => write!(f, "exec={exec}"),
+            Self::Block(size) => write!(f, "block={size}"),
+            Self::NoCache => write!(f, "cache=none"),
+            Self::NoSharing => write!(f, "share=off"),
+            Self::NoRewrite => write!(f, "rewrite=off"),
+        }
+    }
+}
+
+/// A set of constraints, at most one for each key.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Constraints(Vec<Constraint>);
+
+impl Constraints {
+    /// Adds a constraint, in place of any with the same key.
+    pub fn set(&mut self, constraint: Constraint) {
+        self.0.retain(|old| std::mem::discriminant(old) != std::mem::discriminant(&constraint));
+        self.0.push(constraint);
+    }
+
+    /// The constraints, in the order in which they were set.
+    pub fn iter(&self) -> impl Iterator<Item = Constraint> {
+        self.0.iter().copied()
+    }
+
+    pub(crate) fn has(&self, constraint: Constraint) -> bool {
+        self.0.contains(&constraint)
+    }
+
+    pub(crate) fn allow_sweep(&self, sweep: Sweep) -> bool {
+        self.iter().all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
+    }
+
+    pub(crate) fn allow_exec(&self, exec: Exec) -> bool {
+        self.iter().all(|constraint| !matches!(constraint, Constraint::Exec(only) if only != exec))
+    }
+
+    pub(crate) fn block(&self) -> Option<u64> {
+        self.iter().find_map(|c| if let Constraint::Block(size) = c { Some(size) } else { None })
+    }
+}

@@ -1,0 +1,44 @@
+use std::{collections::BTreeSet, fmt};
+
+use super::title;
+use crate::{Bytes, Op, Plan, words::Seconds};
+
+/// Written here because petgraph's writer has no clusters.
+pub(super) struct Dot<'p>(pub &'p Plan);
+
+impl fmt::Display for Dot<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Plan { graph, nodes, .. } = self.0;
+        let is_drawn = |id| !matches!(graph[id].op, Op::Constant(_));
+        writeln!(f, "digraph plan {{\n  node [shape=box, style=rounded];")?;
+        for id in graph.ids().filter(|&id| is_drawn(id)) {
+            let style = match graph[id].op {
+                Op::Input(_) => ", shape=cylinder",
+                Op::Output(_) => ", shape=note",
+                Op::AcrossRows { .. } | Op::WithinRow(_) => ", style=bold",
+                _ => "",
+            };
+            writeln!(f, "  n{id} [label=\"{}\\n{}\"{style}];", quoted(&graph.definition(id)), graph[id].kind)?;
+        }
+        let mut placed = BTreeSet::new();
+        for node in nodes {
+            let (seconds, peak) = (Seconds(node.cost.seconds), Bytes(node.cost.peak_bytes));
+            writeln!(f, "  subgraph cluster_{} {{", node.id)?;
+            writeln!(f, "    label=\"{}: {seconds}, {peak}\\n{}\";", title(self.0, node.id), node.configuration)?;
+            // A value that is recomputed is drawn where it is first made.
+            for id in node.computes.iter().copied().chain(node.outputs()).filter(|&id| placed.insert(id)) {
+                writeln!(f, "    n{id};")?;
+            }
+            writeln!(f, "  }}")?;
+        }
+        for (from, to) in graph.edges().filter(|&(from, _)| is_drawn(from)) {
+            writeln!(f, "  n{from} -> n{to};")?;
+        }
+        writeln!(f, "}}")
+    }
+}
+
+/// Graphviz reads escapes and HTML entities inside a quoted label.
+fn quoted(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+}

@@ -1,0 +1,81 @@
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::why::RunnerUp;
+use crate::{Domain, Plan, PlanNode, Stored};
+
+pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
+    let Plan { graph, search, cost, .. } = plan;
+    let inputs = plan.statistics.inputs.iter().map(|(&id, input)| {
+        json!({ "name": graph.label(id), "kind": graph[id].kind, "summary": input.summary })
+    });
+    let steps = plan.nodes.iter().filter(|node| !node.schedule.scans_stack());
+    let mut object = json!({
+        "optimal": search.optimal,
+        "estimated_seconds": cost.seconds,
+        "lower_bound_seconds": search.lower_bound,
+        "peak_bytes": cost.peak_bytes,
+        "budget_bytes": plan.budget,
+        "estimated_bytes_read": cost.bytes_read,
+        "constraints": plan.constraints.iter().map(|constraint| constraint.to_string()).collect_vec(),
+        "search": {
+            "enumerated": search.enumerated,
+            "invalid": search.invalid,
+            "dominated": search.dominated,
+            "seconds": search.seconds,
+        },
+        "inputs": inputs.collect_vec(),
+        "passes": passes(plan),
+        "steps": steps.map(|step| node(plan, step)).collect_vec(),
+    });
+    if let Some(runners_up) = runners_up {
+        let runner_up = |RunnerUp { constraint, plan }: &RunnerUp| {
+            json!({
+                "constraint": constraint.to_string(),
+                "estimated_seconds": plan.as_ref().map(|plan| plan.cost.seconds),
+                "peak_bytes": plan.as_ref().map(|plan| plan.cost.peak_bytes),
+                "passes": plan.as_ref().map(passes),
+            })
+        };
+        let rejected = search.rejections.iter().map(|it| {
+            json!({ "check": it.check, "sweep": it.example.sweep, "count": it.count, "reason": it.reason })
+        });
+        object["runners_up"] = runners_up.iter().map(runner_up).collect();
+        object["rejected"] = rejected.collect();
+    }
+    object
+}
+
+fn passes(plan: &Plan) -> Value {
+    plan.passes().map(|pass| node(plan, pass)).collect()
+}
+
+fn node(plan: &Plan, node: &PlanNode) -> Value {
+    let (graph, configuration) = (&plan.graph, &node.configuration);
+    let stored = |Stored { node, bytes, properties }: &Stored| {
+        json!({
+            "value": graph.label(*node),
+            "bytes": bytes,
+            "block": properties.block,
+            "format": properties.format,
+            "location": properties.location,
+        })
+    };
+    json!({
+        "id": node.id,
+        "children": node.children,
+        "sweep": configuration.sweep,
+        "block": configuration.block(),
+        "block_shape": [configuration.block_rows, configuration.block_columns],
+        "format": configuration.format,
+        "exec": configuration.exec,
+        "threads": configuration.threads,
+        "carried": node.domain == Domain::Carried,
+        "reads": node.reads.iter().map(stored).collect_vec(),
+        "computes": node.definitions(graph),
+        "keeps": node.keeps.iter().map(stored).collect_vec(),
+        "writes": node.outputs().into_iter().map(|id| graph.label(id)).collect_vec(),
+        "estimated_seconds": node.cost.seconds,
+        "peak_bytes": node.cost.peak_bytes,
+    })
+}

@@ -1,0 +1,130 @@
+use std::fmt::{self, Formatter};
+
+use itertools::Itertools;
+
+use super::{title, why::RunnerUp};
+use crate::{
+    Bytes, Configuration, Count, Domain, Exec, Kind, Location, Plan, PlanNode, Stored,
+    words::Seconds,
+};
+
+/// The lines of one list, past which the rest are counted.
+const MOST_LINES: usize = 12;
+
+pub(super) struct Text<'p> {
+    pub plan: &'p Plan,
+    pub runners_up: Option<Vec<RunnerUp>>,
+}
+
+impl fmt::Display for Text<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Plan { cost, budget, search, graph, statistics, constraints, .. } = self.plan;
+        writeln!(
+            f,
+            "Plan: {}, about {}, at most {} of the {} budget",
+            Count(self.plan.passes().count() as u64).of("pass"),
+            Seconds(cost.seconds),
+            Bytes(cost.peak_bytes),
+            Bytes(*budget)
+        )?;
+        writeln!(f, "\nInputs")?;
+        for (&id, input) in &statistics.inputs {
+            let carried = if graph[id].domain == Domain::Carried { ", carried" } else { "" };
+            writeln!(f, "  {:9} {}{carried}, {}", graph.label(id), graph[id].kind, input.summary)?;
+        }
+        self.plan.nodes.iter().try_for_each(|node| self.node(f, node))?;
+        let is_scalar_goal = |&id: &usize| graph[id].op.is_goal() && graph[id].kind == Kind::Scalar;
+        if graph.ids().any(|id| is_scalar_goal(&id)) {
+            writeln!(f, "\nScalars")?;
+            list(f, "computes", graph.ids().filter(is_scalar_goal).map(|id| graph.definition(id)))?;
+        }
+        write!(f, "\nSearch: ")?;
+        if search.optimal {
+            write!(f, "optimal")?;
+        } else {
+            let gap = 100.0 * (cost.seconds / search.lower_bound - 1.0);
+            write!(f, "stopped at its limit of effort, within {gap:.0}% of a lower bound")?;
+        }
+        if constraints.iter().next().is_some() {
+            write!(f, " under {}", constraints.iter().format(", "))?;
+        }
+        let [enumerated, invalid, dominated] = [search.enumerated, search.invalid, search.dominated].map(Count);
+        writeln!(f, "; of {enumerated} candidates, {invalid} invalid and {dominated} dominated")?;
+        self.runners_up.as_ref().map_or(Ok(()), |runners_up| self.why(f, runners_up))
+    }
+}
+
+impl Text<'_> {
+    fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
+        let Plan { graph, statistics, .. } = self.plan;
+        let carried = if node.domain == Domain::Carried { " (carried integers)" } else { "" };
+        writeln!(f, "\n{}{carried}: {}", title(self.plan, node.id), node.configuration)?;
+        let stored = |Stored { node, bytes, properties }: &Stored| {
+            let place = if properties.location == Location::Disk { "on disk" } else { "in memory" };
+            let blocks = match graph[*node].kind {
+                Kind::Stack => format!(", {}, in runs of {}", properties.format, Count(properties.block)),
+                _ => String::new(),
+            };
+            format!("{} ({} {place}{blocks})", graph.label(*node), Bytes(*bytes))
+        };
+        let written = node.outputs().into_iter().map(|id| {
+            let output = &statistics.outputs[&id];
+            format!("{} ({} to {})", graph.definition(id), Bytes(output.bytes), output.summary)
+        });
+        list(f, "reads", node.reads.iter().map(stored))?;
+        list(f, "computes", node.definitions(graph).into_iter())?;
+        list(f, "keeps", node.keeps.iter().map(stored))?;
+        list(f, "writes", written)?;
+        writeln!(f, "  {:9} {}, {}", "takes", Seconds(node.cost.seconds), Bytes(node.cost.peak_bytes))
+    }
+
+    fn why(&self, f: &mut Formatter<'_>, runners_up: &[RunnerUp]) -> fmt::Result {
+        writeln!(f, "\nRunners-up, each the best plan under one more constraint")?;
+        for RunnerUp { constraint, plan } in runners_up {
+            let Some(plan) = plan else {
+                writeln!(f, "  {:15} no valid plan", constraint.to_string())?;
+                continue;
+            };
+            let (seconds, peak) = (Seconds(plan.cost.seconds), Bytes(plan.cost.peak_bytes));
+            let more = 100.0 * (plan.cost.seconds / self.plan.cost.seconds - 1.0);
+            writeln!(f, "  {:15} {seconds} ({more:+.1}%), {peak}", constraint.to_string())?;
+            let passes = plan.passes().map(|pass| pass.configuration).dedup_with_count();
+            list(f, "", passes.map(|(count, it)| format!("      {} {it}", Count(count as u64).of("pass"))))?;
+        }
+        writeln!(f, "\nRejected by the validity checks")?;
+        for rejection in &self.plan.search.rejections {
+            let (count, sweep) = (Count(rejection.count).of("candidate"), rejection.example.sweep);
+            let aggregates = rejection.aggregates.iter().map(|&id| self.plan.graph.label(id));
+            let more = if rejection.aggregates.len() > 3 { ", ..." } else { "" };
+            let work = match aggregates.take(3).join(", ") {
+                none if none.is_empty() => none,
+                some => format!("{some}{more} "),
+            };
+            writeln!(f, "  {:15} {count} by {sweep}", rejection.check)?;
+            writeln!(f, "{:18}such as {work}{}:", "", rejection.example)?;
+            writeln!(f, "{:18}{}", "", rejection.reason)?;
+        }
+        if self.plan.search.rejections.is_empty() { writeln!(f, "  nothing") } else { Ok(()) }
+    }
+}
+
+fn list(f: &mut Formatter<'_>, mut heading: &str, mut lines: impl Iterator<Item = String>) -> fmt::Result {
+    for line in lines.by_ref().take(MOST_LINES) {
+        writeln!(f, "  {:9} {line}", std::mem::take(&mut heading))?;
+    }
+    match lines.count() {
+        0 => Ok(()),
+        more => writeln!(f, "  {:9} and {more} more", ""),
+    }
+}
+
+impl fmt::Display for Configuration {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (rows, columns) = (Count(self.block_rows), Count(self.block_columns));
+        write!(f, "by {}, in {} blocks of {rows} x {columns}, ", self.sweep, self.format)?;
+        match self.exec {
+            Exec::Serial => write!(f, "serial"),
+            Exec::Threads => write!(f, "on {}", Count(self.threads as u64).of("thread")),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Declarations, and the one place where axes are checked.
+
+use std::cell::RefCell;
+
+use super::{
+    Axes, Dynamic, Expr, Input, Operand, Output, Parameter, PerColumn, PerRow, Program,
+    ProgramError, Question, Scalar, Stack, Term, error::abridged,
+};
+use crate::{Kind, Op};
+
+const DTYPES: [&str; 13] =
+    ["f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"];
+
+/// Builds a [`Program`] from [`Expr`]s. The first mistake is returned by [`build`](Self::build).
+#[derive(Debug, Default)]
+pub struct ProgramBuilder {
+    program: RefCell<Program>,
+    mistake: RefCell<Option<ProgramError>>,
+    aggregates: std::cell::Cell<usize>,
+}
+
+impl ProgramBuilder {
+    /// Starts an empty program.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Declares an input of rows by columns.
+    pub fn stack(&self, name: &str) -> Expr<'_, Stack> {
+        self.input(name, Kind::Stack).cast()
+    }
+
+    /// Declares an input with a number for each row.
+    pub fn per_row(&self, name: &str) -> Expr<'_, PerRow> {
+        self.input(name, Kind::PerRow).cast()
+    }
+
+    /// Declares an input shaped like one row.
+    pub fn per_column(&self, name: &str) -> Expr<'_, PerColumn> {
+        self.input(name, Kind::PerColumn).cast()
+    }
+
+    /// Declares an input of any kind.
+    pub fn input(&self, name: &str, kind: Kind) -> Expr<'_, Dynamic> {
+        self.declare(name);
+        let position = self.program.borrow().inputs.len();
+        let input = Input { name: name.into(), kind, default: None, carries_integers: false };
+        self.program.borrow_mut().inputs.push(input);
+        self.term(Ok(Op::Input(position)), &[], kind).named(name)
+    }
+
+    /// Declares a parameter. Unless it gets a default, it must be given wherever it is needed.
+    pub fn param(&self, name: &str) -> Expr<'_, Scalar> {
+        self.declare(name);
+        let position = self.program.borrow().parameters.len();
+        self.program.borrow_mut().parameters.push(Parameter { name: name.into(), default: None });
+        self.term(Err(Question::Parameter(position)), &[], Kind::Scalar).named(name).cast()
+    }
+
+    /// A number.
+    pub fn constant(&self, value: f64) -> Expr<'_, Scalar> {
+        self.term(Ok(Op::Constant(value.into())), &[], Kind::Scalar).cast()
+    }
+
+    /// Declares an output.
+    pub fn output<'b>(&'b self, name: &str, value: impl Operand<'b>) {
+        self.declare_output(name, None, value.into_expr(self).dynamic());
+    }
+
+    /// Declares an output that is written in a dtype, such as `"f32"`.
+    pub fn output_as<'b>(&'b self, name: &str, dtype: &str, value: impl Operand<'b>) {
+        if !DTYPES.contains(&dtype) {
+            let mistake = ProgramError::new(format!("`{}` is not a dtype", abridged(dtype)));
+            self.refuse(mistake.help(format!("use one of {}", DTYPES.join(", "))));
+        }
+        self.declare_output(name, Some(dtype.into()), value.into_expr(self).dynamic());
+    }
+
+    /// Fails the job with `message` unless a scalar condition holds. `{name}` in the message stands
+    /// for the scalar that was last given that name.
+    pub fn require<K: Axes>(&self, condition: Expr<'_, K>, message: &str) {
+        self.check(true, condition.dynamic(), message, &|name| self.last_named(name));
+    }
+
+    /// Like [`require`](Self::require), but only warns, and does so if the condition holds.
+    pub fn warn<K: Axes>(&self, condition: Expr<'_, K>, message: &str) {
+        self.check(false, condition.dynamic(), message, &|name| self.last_named(name));
+    }
+
+    /// The program, or its first mistake.
+    pub fn build(&self) -> Result<Program, ProgramError> {
+        self.mistake()?;
+        let program = self.program.borrow();
+        if !program.inputs.iter().any(|input| input.kind == Kind::Stack) {
+            let mistake = ProgramError::new("the program has no stack to work on");
+            return Err(mistake.help("declare one with `input X: stack`"));
+        }
+        if program.outputs.is_empty() {
+            let mistake = ProgramError::new("the program has no output");
+            return Err(mistake.help("add one with `output result = ...`"));
+        }
+        Ok(program.clone())
+    }
+
+    pub(super) fn mistake(&self) -> Result<(), ProgramError> {
+        self.mistake.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn refuse(&self, mistake: ProgramError) {
+        self.mistake.borrow_mut().get_or_insert(mistake);
+    }
+
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Program) -> T) -> T {
+        change(&mut self.program.borrow_mut())
+    }
+
+    pub(super) fn term<'b>(
+        &'b self,
+        what: Result<Op, Question>,
+        operands: &[Expr<'_, Dynamic>],
+        kind: Kind,
+    ) -> Expr<'b, Dynamic> {
+        if operands.iter().any(|operand| !std::ptr::eq(operand.builder, self)) {
+            self.refuse(ProgramError::new("an expression belongs to another builder"));
+        }
+        let is_aggregate = what.as_ref().is_ok_and(Op::is_aggregate);
+        self.aggregates.update(|count| count + usize::from(is_aggregate));
+        let id = self.program.borrow().terms.len();
+        for (count, limit, noun) in [
+            (id + 1, Program::MAX_OPERATIONS, "operations"),
+            (self.aggregates.get(), Program::MAX_AGGREGATES, "aggregates"),
+        ] {
+            if count > limit {
+                self.refuse(ProgramError::new(format!("a program has a limit of {limit} {noun}")));
+            }
+        }
+        let operands = operands.iter().map(|operand| operand.id).collect();
+        self.program.borrow_mut().terms.push(Term { what, operands, kind, name: None });
+        Expr::new(self, id, kind)
+    }
+
+    pub(super) fn element_wise(&self, op: Op, operands: &[Expr<'_, Dynamic>]) -> Expr<'_, Dynamic> {
+        let kind = operands.iter().fold(Kind::Scalar, |kind, operand| kind.join(operand.kind()));
+        self.term(Ok(op), operands, kind)
+    }
+
+    /// Refuses a value that lacks the rows which `function` needs.
+    pub(super) fn need_rows(&self, function: &str, kind: Kind) {
+        if !kind.has_rows() {
+            let mistake = format!("`{function}` works across rows, and a {kind} value has none");
+            self.refuse(ProgramError::new(mistake).help(match function {
+                "sum" | "min" | "max" if kind.has_columns() => format!("use `row_{function}`"),
+                "mean" if kind.has_columns() => "use `row_sum(v) / size(v)`".into(),
+                _ => "give it a stack or a per_row value".into(),
+            }));
+        }
+    }
+
+    /// Refuses a value that lacks the columns which `function` needs.
+    pub(super) fn need_columns(&self, function: &str, kind: Kind) {
+        if !kind.has_columns() {
+            let mistake = format!("`{function}` works within a row, and a {kind} value has no columns");
+            self.refuse(ProgramError::new(mistake).help(match function {
+                "row_sum" | "row_min" | "row_max" if kind.has_rows() => {
+                    format!("use `{}`", &function[4..])
+                }
+                "row_norm" if kind.has_rows() => "use `sqrt(sum(v * v))`".into(),
+                "dot" if kind.has_rows() => "use `sum(a * b)`".into(),
+                _ => "give it a stack or a per_column value".into(),
+            }));
+        }
+    }
+
+    pub(super) fn need_weights(&self, kind: Kind) {
+        if kind.has_columns() {
+            let mistake = ProgramError::new(format!("weights cannot be a {kind} value"));
+            self.refuse(mistake.help("give one weight for each row, or write `sum(X * w) / sum(w)`"));
+        }
+    }
+
+    pub(super) fn need_scalar(&self, what: &str, kind: Kind) {
+        if kind != Kind::Scalar {
+            let reducer = if kind.has_rows() { "min" } else { "row_min" };
+            let mistake = ProgramError::new(format!("{what} must be a scalar, not a {kind} value"));
+            self.refuse(mistake.help(format!("reduce it first, as with `{reducer}`")));
+        }
+    }
+
+    pub(super) fn check<'b>(
+        &'b self,
+        is_required: bool,
+        condition: Expr<'b, Dynamic>,
+        mut text: &str,
+        find: &dyn Fn(&str) -> Option<Expr<'b, Dynamic>>,
+    ) {
+        self.need_scalar("the condition", condition.kind());
+        let (mut operands, mut message) = (vec![condition], Vec::new());
+        while let Some((before, (name, after))) =
+            text.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        {
+            let quoted = format!("`{{{}}}` in the message", abridged(name));
+            let Some(value) = find(name) else {
+                return self.refuse(ProgramError::new(format!("{quoted} names no value")));
+            };
+            self.need_scalar(&quoted, value.kind());
+            operands.push(value);
+            message.push(before.into());
+            text = after;
+        }
+        message.push(text.into());
+        self.term(Ok(Op::Check { is_required, message }), &operands, Kind::Scalar);
+    }
+
+    fn last_named(&self, name: &str) -> Option<Expr<'_, Dynamic>> {
+        let terms = &self.program.borrow().terms;
+        let id = terms.iter().rposition(|term| term.name.as_deref() == Some(name))?;
+        Some(Expr::new(self, id, terms[id].kind))
+    }
+
+    fn declare(&self, name: &str) {
+        let program = self.program.borrow();
+        let inputs = program.inputs.iter().map(|input| &input.name);
+        if inputs.chain(program.parameters.iter().map(|p| &p.name)).any(|taken| taken == name) {
+            self.refuse(ProgramError::new(format!("`{}` is declared twice", abridged(name))));
+        }
+    }
+
+    fn declare_output(&self, name: &str, dtype: Option<String>, value: Expr<'_, Dynamic>) {
+        let position = self.program.borrow().outputs.len();
+        if self.program.borrow().outputs.iter().any(|output| output.name == name) {
+            self.refuse(ProgramError::new(format!("there are two outputs `{}`", abridged(name))));
+        }
+        let kind = value.kind();
+        self.program.borrow_mut().outputs.push(Output { name: name.into(), kind, dtype });
+        self.term(Ok(Op::Output(position)), &[value], kind);
+    }
+}

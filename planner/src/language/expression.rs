@@ -1,0 +1,341 @@
+//! The functions of the language, as methods and operators.
+
+use std::{marker::PhantomData, ops};
+
+use super::{
+    Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, ProgramBuilder, ProgramError, Question,
+    Scalar, uri,
+};
+use crate::{Binary, Kind, Op, Unary, WithinRow};
+
+/// A value of kind `K` in a program that is being built.
+#[derive(Debug, Clone, Copy)]
+pub struct Expr<'b, K> {
+    pub(super) builder: &'b ProgramBuilder,
+    pub(super) id: usize,
+    kind: Kind,
+    axes: PhantomData<K>,
+}
+
+/// An [`Expr`] or an `f64`.
+pub trait Operand<'b> {
+    /// Its kind.
+    type Axes: Axes;
+
+    /// It as an expression of `builder`.
+    fn into_expr(self, builder: &'b ProgramBuilder) -> Expr<'b, Self::Axes>;
+}
+
+impl<'b, K: Axes> Operand<'b> for Expr<'b, K> {
+    type Axes = K;
+
+    fn into_expr(self, _: &'b ProgramBuilder) -> Self {
+        self
+    }
+}
+
+impl<'b> Operand<'b> for f64 {
+    type Axes = Scalar;
+
+    fn into_expr(self, builder: &'b ProgramBuilder) -> Expr<'b, Scalar> {
+        builder.constant(self)
+    }
+}
+
+type Joined<'b, K, O> = <K as Join<<O as Operand<'b>>::Axes>>::Joined;
+
+macro_rules! unary_methods {
+    ($($method:ident $op:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $method(self) -> Self {
+            self.unary(Unary::$op)
+        }
+    )*};
+}
+
+macro_rules! binary_methods {
+    ($($method:ident $op:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $method<O: Operand<'b>>(self, other: O) -> Expr<'b, Joined<'b, K, O>>
+        where
+            K: Join<O::Axes>,
+        {
+            self.binary(Binary::$op, other).cast()
+        }
+    )*};
+}
+
+impl<'b, K: Axes> Expr<'b, K> {
+    pub(super) fn new(builder: &'b ProgramBuilder, id: usize, kind: Kind) -> Self {
+        Self { builder, id, kind, axes: PhantomData }
+    }
+
+    pub(super) fn cast<L: Axes>(self) -> Expr<'b, L> {
+        Expr::new(self.builder, self.id, self.kind)
+    }
+
+    pub(super) fn unary(self, op: Unary) -> Self {
+        self.builder.element_wise(Op::Unary(op), &[self.dynamic()]).cast()
+    }
+
+    pub(super) fn binary(self, op: Binary, other: impl Operand<'b>) -> Expr<'b, Dynamic> {
+        self.builder.element_wise(Op::Binary(op), &[self.dynamic(), self.operand(other)])
+    }
+
+    fn operand(self, other: impl Operand<'b>) -> Expr<'b, Dynamic> {
+        other.into_expr(self.builder).dynamic()
+    }
+
+    fn ask(self, question: Question) -> Expr<'b, Scalar> {
+        self.builder.term(Err(question), &[], Kind::Scalar).cast()
+    }
+
+    fn refused(self, mistake: &str) -> Self {
+        self.builder.refuse(ProgramError::new(mistake));
+        self
+    }
+
+    fn what(self) -> Result<Op, Question> {
+        self.builder.edit(|program| program.terms[self.id].what.clone())
+    }
+
+    /// Its axes.
+    pub fn kind(self) -> Kind {
+        self.kind
+    }
+
+    /// The same value, with its axes checked only when the program is built.
+    pub fn dynamic(self) -> Expr<'b, Dynamic> {
+        self.cast()
+    }
+
+    /// Names the value for explain and for messages, unless it has a name.
+    pub fn named(self, name: &str) -> Self {
+        self.builder.edit(|program| _ = program.terms[self.id].name.get_or_insert(name.into()));
+        self
+    }
+
+    /// Gives an input or a parameter the value that it has when a job leaves it out.
+    pub fn with_default(self, value: f64) -> Self {
+        let default = Some(value);
+        match self.what() {
+            Ok(Op::Input(_)) if self.kind == Kind::Stack => return self.refused("a stack has no default"),
+            Ok(Op::Input(at)) => self.builder.edit(|p| p.inputs[at].default = default),
+            Err(Question::Parameter(at)) => self.builder.edit(|p| p.parameters[at].default = default),
+            _ => return self.refused("only an input or a parameter has a default"),
+        }
+        self
+    }
+
+    /// Keeps the integer tensors of an input stack out of the computation. Results hold their median.
+    pub fn carrying_integers(self) -> Self {
+        let (Ok(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
+            return self.refused("only an input stack carries integers");
+        };
+        self.builder.edit(|program| program.inputs[at].carries_integers = true);
+        self
+    }
+
+    /// 1 if the job gives this input or parameter, and 0 if not.
+    pub fn given(self) -> Expr<'b, Scalar> {
+        match self.what() {
+            Ok(Op::Input(at)) => self.ask(Question::IsInputGiven(at)),
+            Err(Question::Parameter(at)) => self.ask(Question::IsParameterGiven(at)),
+            _ => self.refused("`given` takes an input or a parameter").ask(Question::Rows),
+        }
+    }
+
+    unary_methods! {
+        abs Abs "The magnitude.",
+        sqrt Sqrt "The square root.",
+        exp Exp "e to this power.",
+        log Log "The natural logarithm.",
+        log1p Log1p "The natural logarithm of 1 more than this.",
+        floor Floor "The greatest integer that is not greater.",
+        sign Sign "-1, 0 or 1.",
+        sigmoid Sigmoid "1 / (1 + exp(-x)).",
+    }
+
+    binary_methods! {
+        pow Power "This to a power.",
+        lt Less "1 where this is less, and 0 elsewhere.",
+        le LessOrEqual "1 where this is less or equal, and 0 elsewhere.",
+        gt Greater "1 where this is greater, and 0 elsewhere.",
+        ge GreaterOrEqual "1 where this is greater or equal, and 0 elsewhere.",
+        eq Equal "1 where the two are equal, and 0 elsewhere.",
+        ne NotEqual "1 where the two differ, and 0 elsewhere.",
+        and And "1 where neither is 0, and 0 elsewhere.",
+        or Or "1 where either is not 0, and 0 elsewhere.",
+        minimum Minimum "The lesser of the two.",
+        maximum Maximum "The greater of the two.",
+    }
+
+    /// The language's `where`: `yes` where this is not 0, and `no` elsewhere.
+    pub fn select<Y: Operand<'b>, N: Operand<'b>>(
+        self,
+        yes: Y,
+        no: N,
+    ) -> Expr<'b, Joined<'b, Joined<'b, K, Y>, N>>
+    where
+        K: Join<Y::Axes, Joined: Join<N::Axes>>,
+    {
+        let operands = [self.dynamic(), self.operand(yes), self.operand(no)];
+        self.builder.element_wise(Op::Where, &operands).cast()
+    }
+}
+
+macro_rules! across_methods {
+    ($($method:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $method(self) -> Expr<'b, K::Reduced> {
+            self.built_in(stringify!($method), &[])
+        }
+    )*};
+}
+
+impl<'b, K: HasRows> Expr<'b, K> {
+    across_methods! {
+        sum "The sum across rows.",
+        mean "The mean across rows.",
+        min "The least value across rows.",
+        max "The greatest value across rows.",
+        count "The number of values across rows.",
+        variance "The sample variance across rows.",
+        median "The middle value across rows, or the mean of the middle two.",
+    }
+
+    /// The quantile `q`, from 0 to 1, interpolated linearly.
+    pub fn quantile(self, q: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.built_in("quantile", &[("q", self.operand(q))])
+    }
+
+    /// The mean without the `trim_count` least and the `trim_count` greatest values.
+    pub fn trimmed_mean(self, trim_count: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.built_in("trimmed_mean", &[("trim_count", self.operand(trim_count))])
+    }
+
+    /// The sum of each row times its weight, which may be negative.
+    pub fn weighted_sum(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        let weights = self.operand(weights);
+        self.builder.need_rows("sum", self.kind);
+        self.builder.need_weights(weights.kind);
+        self.binary(Binary::Multiply, weights).sum().cast()
+    }
+
+    /// The mean with weights, which are finite, not negative and not all zero.
+    pub fn weighted_mean(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.builder.need_rows("mean", self.kind);
+        self.aggregate(uri::WEIGHTED_MEAN, Some(self.operand(weights)), &[])
+    }
+
+    /// Any registered aggregator. Its parameters must be known before any data is read.
+    pub fn aggregate(
+        self,
+        uri: &str,
+        weights: Option<Expr<'b, Dynamic>>,
+        parameters: &[(&str, Expr<'b, Dynamic>)],
+    ) -> Expr<'b, K::Reduced> {
+        self.builder.need_rows("aggregate", self.kind);
+        let mut operands = vec![self.dynamic()];
+        operands.extend(weights.inspect(|weights| self.builder.need_weights(weights.kind)));
+        for &(name, value) in parameters {
+            self.builder.need_scalar(&format!("`{name}`"), value.kind);
+            operands.push(value);
+        }
+        let parameters = parameters.iter().map(|&(name, _)| name.into()).collect();
+        let op = Op::AcrossRows { uri: uri.into(), is_weighted: weights.is_some(), parameters };
+        self.builder.term(Ok(op), &operands, Kind::with_axes(false, self.kind.has_columns())).cast()
+    }
+
+    /// The number of rows.
+    pub fn rows(self) -> Expr<'b, Scalar> {
+        self.builder.need_rows("rows", self.kind);
+        self.ask(Question::Rows)
+    }
+
+    fn built_in(self, name: &str, parameters: &[(&str, Expr<'b, Dynamic>)]) -> Expr<'b, K::Reduced> {
+        self.builder.need_rows(name, self.kind);
+        self.aggregate(&format!("{}{name}", uri::PREFIX), None, parameters)
+    }
+}
+
+macro_rules! within_methods {
+    ($($method:ident $op:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $method(self) -> Expr<'b, K::Reduced> {
+            self.builder.need_columns(WithinRow::$op.name(), self.kind);
+            let kind = Kind::with_axes(self.kind.has_rows(), false);
+            self.builder.term(Ok(Op::WithinRow(WithinRow::$op)), &[self.dynamic()], kind).cast()
+        }
+    )*};
+}
+
+impl<'b, K: HasColumns> Expr<'b, K> {
+    within_methods! {
+        row_sum Sum "The sum of each row.",
+        row_norm Norm "The Euclidean norm of each row.",
+        row_min Min "The least value of each row.",
+        row_max Max "The greatest value of each row.",
+        row_argmin ArgMin "The index of the first least value of each row.",
+    }
+
+    /// The sum of the products within each row.
+    pub fn dot<L: HasColumns>(self, other: Expr<'b, L>) -> Expr<'b, <K::Joined as HasColumns>::Reduced>
+    where
+        K: Join<L, Joined: HasColumns>,
+    {
+        self.builder.need_columns("dot", self.kind);
+        self.builder.need_columns("dot", other.kind);
+        self.binary(Binary::Multiply, other).row_sum().cast()
+    }
+
+    /// The number of values in a row.
+    pub fn size(self) -> Expr<'b, Scalar> {
+        self.builder.need_columns("size", self.kind);
+        self.ask(Question::Size)
+    }
+
+    /// One row of zeros.
+    pub fn zeros(self) -> Expr<'b, PerColumn> {
+        self.builder.need_columns("zeros", self.kind);
+        self.builder.term(Ok(Op::Spread), &[self.operand(0.0)], Kind::PerColumn).cast()
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident $method:ident $op:ident,)*) => {$(
+        impl<'b, K: Join<O::Axes>, O: Operand<'b>> ops::$trait<O> for Expr<'b, K> {
+            type Output = Expr<'b, K::Joined>;
+
+            fn $method(self, other: O) -> Self::Output {
+                self.binary(Binary::$op, other).cast()
+            }
+        }
+
+        impl<'b, K: Axes> ops::$trait<Expr<'b, K>> for f64 {
+            type Output = Expr<'b, K>;
+
+            fn $method(self, other: Expr<'b, K>) -> Self::Output {
+                other.builder.constant(self).binary(Binary::$op, other).cast()
+            }
+        }
+    )*};
+}
+
+arithmetic! { Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, }
+
+impl<K: Axes> ops::Neg for Expr<'_, K> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Unary::Negate)
+    }
+}
+
+impl<K: Axes> ops::Not for Expr<'_, K> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.unary(Unary::Not)
+    }
+}

@@ -1,0 +1,47 @@
+//! Programs: built from typed expressions, or parsed from text that calls the same builder.
+//!
+//! ```
+//! use aggplan_planner::language::{Program, ProgramBuilder};
+//!
+//! let builder = ProgramBuilder::new();
+//! let x = builder.stack("X");
+//! builder.output("result", (x / x.row_norm()).mean());
+//! let built = builder.build()?;
+//!
+//! let parsed = Program::parse("input X: stack\noutput result = mean(X / row_norm(X))")?;
+//! assert_eq!(built.outputs(), parsed.outputs());
+//! # Ok::<(), aggplan_planner::language::ProgramError>(())
+//! ```
+//!
+//! Reducing an axis that a value does not have is a compile error:
+//!
+//! ```compile_fail
+//! let builder = aggplan_planner::language::ProgramBuilder::new();
+//! builder.stack("X").mean().mean();
+//! ```
+
+mod builder;
+mod error;
+mod expression;
+mod functions;
+mod kinds;
+mod lexer;
+mod parser;
+mod program;
+
+pub use builder::ProgramBuilder;
+pub use error::ProgramError;
+pub use expression::{Expr, Operand};
+pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
+pub use program::{Input, Output, Parameter, Program};
+pub(crate) use program::{Question, Term};
+
+pub use crate::Kind;
+
+/// The registry's names for the language's own aggregates across rows.
+pub(crate) mod uri {
+    pub const PREFIX: &str = "federated_";
+    pub const MEAN: &str = "federated_mean";
+    pub const WEIGHTED_MEAN: &str = "federated_weighted_mean";
+    pub const MEDIAN: &str = "federated_median";
+}

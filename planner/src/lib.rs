@@ -1,0 +1,57 @@
+//! The language, the data-flow graph and the optimizer of aggplan.
+//!
+//! This crate does no I/O, sees no data and knows no aggregator. Most users want `aggplan`, which
+//! re-exports the language and supplies the rest.
+//!
+//! ```text
+//! text --parse--> ProgramBuilder --build--> Program
+//!                                              | + Bindings (parameters, wanted outputs)
+//!                                          normalize      always pays, so it is not costed
+//!                                              v
+//!                                            Graph
+//!                                              | + Statistics + Machine + Constraints = Problem
+//!                                           search        enumerate, check, price, memoize
+//!                                              v
+//!                                            Plan --explain--> text, JSON, DOT
+//! ```
+//!
+//! Take `mean(X / row_norm(X))`. The search starts in the state where nothing is done.
+//!
+//! - A sweep by rows finishes `row_norm(X)` for each block, so the mean can follow in the same
+//!   pass. It holds a whole row and a whole accumulator, which the memory check may reject.
+//! - A sweep by columns finishes `row_norm(X)` only at its end. It leads to the state where the
+//!   norms are kept, from which a second pass streams the mean to its sink.
+//!
+//! Each is priced at every block size and exec type, and the cheapest valid way to the final state
+//! is the plan.
+
+mod constraints;
+mod explain;
+pub mod geometry;
+mod graph;
+pub mod language;
+mod machine;
+mod normalize;
+mod operators;
+mod plan;
+mod problem;
+mod schedule;
+mod search;
+mod words;
+
+pub use constraints::{Constraint, ConstraintError, Constraints};
+pub use explain::Format as ExplainFormat;
+pub use graph::{Domain, Graph, Kind, Node, NodeId, Number, Op};
+pub use machine::{Machine, MachineError};
+pub use normalize::{BindError, Binding, Bindings};
+pub use operators::{Binary, Unary, WithinRow};
+pub use plan::{
+    Configuration, Cost, Exec, Format, Location, Plan, PlanNode, Properties, Rejection, Search,
+    Stored, Sweep,
+};
+pub use problem::{
+    AggregateInfo, Extent, InputStatistics, Order, OutputStatistics, Problem, Statistics,
+};
+pub use schedule::{Action, Instruction, Place, Schedule, Stage};
+pub use search::Refusal;
+pub use words::{Bytes, Count, suggestion};

@@ -1,0 +1,101 @@
+//! The numbers that the cost model knows a machine by.
+
+use serde::{Deserialize, Serialize};
+
+const VERSION: u32 = 1;
+
+macro_rules! machine {
+    ($($(#[$doc:meta])* $field:ident: $default:expr,)*) => {
+        /// A machine profile. Rates are for one thread, in bytes a second, unless they say otherwise.
+        ///
+        /// As JSON it is an object with any of these fields; the others keep their defaults.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct Machine {
+            version: u32,
+            $($(#[$doc])* pub $field: f64,)*
+        }
+
+        impl Default for Machine {
+            fn default() -> Self {
+                Self { version: VERSION, $($field: $default,)* }
+            }
+        }
+
+        impl Machine {
+            /// Refuses a profile of another version, or with a number that is not positive.
+            pub fn validate(&self) -> Result<(), MachineError> {
+                if self.version != VERSION {
+                    return Err(MachineError(format!("it has version {}, not {VERSION}", self.version)));
+                }
+                $(if !(1e-30..1e30).contains(&self.$field) {
+                    let (name, value) = (stringify!($field), self.$field);
+                    return Err(MachineError(format!("`{name}` must be a positive number, not {value}")));
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+
+machine! {
+    /// Additions of f64 a second, in vectorized code on values in the nearest cache.
+    operations_per_second: 16e9,
+    /// The cache that a thread has to itself.
+    cache_bytes: 1048576.0,
+    /// The cache that all threads share.
+    shared_cache_bytes: 16777216.0,
+    /// The rate from a thread's own cache.
+    cache_bandwidth: 100e9,
+    /// The rate from the shared cache.
+    shared_cache_bandwidth: 40e9,
+    /// The rate from memory.
+    memory_bandwidth: 16e9,
+    /// The rate from memory, for all threads together.
+    total_memory_bandwidth: 60e9,
+    /// The rate at which newly allocated memory can be touched.
+    allocation_bandwidth: 2e9,
+    /// The rate at which reads copy a file's bytes.
+    read_bandwidth: 10e9,
+    /// The rate at which files arrive, for all threads together. The default is for cached files.
+    disk_bandwidth: 40e9,
+    /// The rate at which files are written and synced.
+    write_bandwidth: 1e9,
+    /// The fixed cost of a read or a write.
+    read_seconds: 1e-6,
+    /// The cost of opening a file again, when there are more files than descriptors.
+    reopen_seconds: 4e-6,
+    /// The cost of going on at another place in memory, before the prefetcher follows.
+    jump_seconds: 40e-9,
+    /// The fixed cost of a kernel call.
+    call_seconds: 50e-9,
+    /// The fixed cost of a task.
+    task_seconds: 1e-6,
+    /// The cost of waking a thread for a pass and waiting for it.
+    thread_seconds: 40e-6,
+}
+
+/// Why a machine profile cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the machine profile is not valid: {0}")]
+pub struct MachineError(String);
+
+impl Machine {
+    /// Reads a profile from JSON.
+    pub fn from_json(text: &str) -> Result<Self, MachineError> {
+        let machine: Self = serde_json::from_str(text).map_err(|e| MachineError(e.to_string()))?;
+        machine.validate().map(|()| machine)
+    }
+
+    /// The seconds to move a byte of a working set that each of `threads` threads has.
+    pub(crate) fn seconds_per_byte(&self, working_set: f64, threads: usize) -> f64 {
+        // A cache holds part of a larger set, and only about half of it can be counted on.
+        let within = |bytes: f64| (0.5 * bytes / working_set.max(1.0)).min(1.0);
+        let own = within(self.cache_bytes);
+        let shared = within(self.shared_cache_bytes / threads as f64).max(own);
+        own / self.cache_bandwidth
+            + (shared - own) / self.shared_cache_bandwidth
+            + (1.0 - shared) / self.memory_bandwidth
+    }
+}

@@ -1,0 +1,16 @@
+//! A mean whose rows all have the same valid weight is the plain mean, which has less state.
+
+use super::Simpler;
+use crate::{Graph, NodeId, Op, language::uri};
+
+pub(super) fn drop(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simpler> {
+    let (Op::AcrossRows { uri, is_weighted: true, .. }, &[values, weights]) = (op, operands) else {
+        return None;
+    };
+    let weight = graph.constant(graph.operands(weights).next()?)?;
+    let is_uniform = graph[weights].op == Op::Spread && weight > 0.0 && weight.is_finite();
+    (uri == uri::WEIGHTED_MEAN && is_uniform).then(|| {
+        let mean = Op::AcrossRows { uri: uri::MEAN.into(), is_weighted: false, parameters: vec![] };
+        Simpler::New(mean, vec![values])
+    })
+}

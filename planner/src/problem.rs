@@ -1,0 +1,130 @@
+//! Everything that the search is told. All of it comes from headers, never from values.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Constraints, Domain, Graph, Location, Machine, NodeId};
+
+/// A graph to plan, and the world that it will run in.
+#[derive(Debug, Clone)]
+pub struct Problem {
+    /// The normalized program.
+    pub graph: Graph,
+    /// The sizes and places of its data.
+    pub statistics: Statistics,
+    /// For each aggregate across rows, its description in each band.
+    pub catalog: BTreeMap<NodeId, Vec<AggregateInfo>>,
+    /// The costs of the machine.
+    pub machine: Machine,
+    /// The most bytes that a plan may hold at once.
+    pub budget: u64,
+    /// The most threads that a pass may use.
+    pub threads: usize,
+    /// Limits on the search.
+    pub constraints: Constraints,
+}
+
+/// The sizes and places of a job's data.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Statistics {
+    /// The part of the stack that the program works on.
+    pub computed: Extent,
+    /// The part that is carried.
+    pub carried: Extent,
+    /// For each input node, how it is stored.
+    pub inputs: BTreeMap<NodeId, InputStatistics>,
+    /// For each output node, where it goes.
+    pub outputs: BTreeMap<NodeId, OutputStatistics>,
+    /// What is held for the whole run: headers, and outputs that stay in memory.
+    pub resident_bytes: u64,
+}
+
+impl Statistics {
+    /// The rows and columns of a domain.
+    pub fn extent(&self, domain: Domain) -> &Extent {
+        match domain {
+            Domain::Computed => &self.computed,
+            Domain::Carried => &self.carried,
+        }
+    }
+}
+
+/// The size of a stack.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// The number of rows.
+    pub rows: u64,
+    /// The width of each band: the tensors of one dtype, side by side. None is 0.
+    pub bands: Vec<u64>,
+}
+
+impl Extent {
+    /// The number of columns.
+    pub fn columns(&self) -> u64 {
+        self.bands.iter().sum()
+    }
+}
+
+/// How an input is stored.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InputStatistics {
+    /// Its shape, dtypes and files in a few words, for explain.
+    pub summary: String,
+    /// Where it is.
+    pub location: Location,
+    /// Which values lie side by side.
+    pub order: Order,
+    /// The bytes of one value, in each band. A `per_row` input has one band.
+    pub value_bytes: Vec<u64>,
+    /// The places within its bands at which a row goes on somewhere else.
+    pub breaks: u64,
+    /// Whether values change dtype or order as they are read.
+    pub is_converted: bool,
+    /// The share of its files that cannot stay open.
+    pub reopened: f64,
+}
+
+/// Which values of an input lie side by side.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Those of a row, with each row in a place of its own.
+    SeparateRows,
+    /// Those of a row, and then the next row.
+    AdjacentRows,
+    /// Those of a column.
+    Columns,
+    /// Each row is stored transposed, so a stretch of it lies in up to this many places.
+    TransposedRows(u64),
+}
+
+/// Where an output goes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OutputStatistics {
+    /// Its destinations in a few words, for explain.
+    pub summary: String,
+    /// Its size.
+    pub bytes: u64,
+    /// The number of files that it is written to.
+    pub files: u64,
+}
+
+/// What an aggregator says of itself, for one dtype and the job's number of rows.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AggregateInfo {
+    /// Whether partial states can be combined. If not, one aggregator takes every row.
+    pub mergeable: bool,
+    /// The bytes of one aggregator, at any width.
+    pub fixed_bytes: u64,
+    /// Its further bytes for each column.
+    pub column_bytes: u64,
+    /// What it allocates for the length of one call.
+    pub scratch_bytes: u64,
+    /// The bytes of each value of its result, before rounding.
+    pub result_bytes: u64,
+    /// Whether it needs no state when it is given all its rows in one tile.
+    pub reads_tiles_in_place: bool,
+    /// The cost of each input value, where a vectorized addition costs 1.
+    pub operations: f64,
+}
