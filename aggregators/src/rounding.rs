@@ -33,6 +33,13 @@ impl Unrounded {
         }
     }
 
+    /// Appends the values of `later`.
+    pub fn append(&mut self, later: &Self) {
+        self.floats.extend_from_slice(&later.floats);
+        self.integers.extend_from_slice(&later.integers);
+        self.suspect |= later.suspect;
+    }
+
     /// Appends an exact integer.
     pub fn push_integer(&mut self, value: i128) {
         self.floats.push(value as f64);
@@ -88,12 +95,12 @@ impl core::fmt::Display for Problem {
 pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
     let unfit = |index: usize| Unrepresentable { index, value: values[index], dtype };
     by_dtype!(dtype, T,
-        float => narrow::<T>(values, bytemuck::cast_slice_mut(out)).map_err(unfit),
-        integer => {
-            // The cast saturates, far outside every dtype, but turns NaN into 0.
-            let nearest = |&x: &f64| if x.is_nan() { i128::MAX } else { libm::rint(x) as i128 };
-            round_integers(values.iter().map(nearest), dtype, out).map_err(|e| unfit(e.index))
-        })
+    float => narrow::<T>(values, bytemuck::cast_slice_mut(out)).map_err(unfit),
+    integer => {
+        // The cast saturates, far outside every dtype, but turns NaN into 0.
+        let nearest = |&x: &f64| if x.is_nan() { i128::MAX } else { libm::rint(x) as i128 };
+        round_integers(values.iter().map(nearest), dtype, out).map_err(|e| unfit(e.index))
+    })
 }
 
 fn narrow<T: Float>(values: &[f64], out: &mut [T]) -> Result<(), usize> {
@@ -120,23 +127,23 @@ pub fn round_integers(
         first_unfit.get_or_insert(Unrepresentable { index, value: value as f64, dtype });
     };
     by_dtype!(dtype, T,
-        float => {
-            let out = bytemuck::cast_slice_mut::<_, T>(out);
-            for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
-                *out = T::nearest(value as f64);
-                if !out.is_finite() {
-                    note(index, value);
-                }
+    float => {
+        let out = bytemuck::cast_slice_mut::<_, T>(out);
+        for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
+            *out = T::nearest(value as f64);
+            if !out.is_finite() {
+                note(index, value);
             }
-        },
-        integer => {
-            let out = bytemuck::cast_slice_mut::<_, T>(out);
-            for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
-                match T::try_from(value) {
-                    Ok(fitted) if dtype != DType::Bool || value <= 1 => *out = fitted,
-                    _ => note(index, value),
-                }
+        }
+    },
+    integer => {
+        let out = bytemuck::cast_slice_mut::<_, T>(out);
+        for (index, (out, value)) in out.iter_mut().zip(values).enumerate() {
+            match T::try_from(value) {
+                Ok(fitted) if dtype != DType::Bool || value <= 1 => *out = fitted,
+                _ => note(index, value),
             }
-        });
+        }
+    });
     first_unfit.map_or(Ok(()), Err)
 }

@@ -166,7 +166,9 @@ impl RowReducer {
             match terms {
                 RowTerms::Values(_) if tile.dtype().is_float() => self.add(row, tile, None),
                 RowTerms::Values(_) => self.add(row, self.widened(tile, scratch), None),
-                RowTerms::Paired(_, other) => self.add(row, tile, Some(self.widened(other, scratch))),
+                RowTerms::Paired(_, other) => {
+                    self.add(row, tile, Some(self.widened(other, scratch)))
+                }
             }
         } else {
             self.compare_or_add_exactly(row, column, tile);
@@ -215,13 +217,15 @@ impl RowReducer {
             reduce_rows(self.level, kernel, &part, &partner.unwrap_or(part), lanes);
             for (row, lanes) in lanes.iter_mut().enumerate() {
                 let is_shrunk = &mut self.is_shrunk[first_row + start + row];
-                let is_enormous = lanes.0.iter().fold(false, |any, &sum| any | (sum > SQUARES_LIMIT));
+                let is_enormous =
+                    lanes.0.iter().fold(false, |any, &sum| any | (sum > SQUARES_LIMIT));
                 if *is_shrunk || is_enormous {
                     let factor = if *is_shrunk { 1.0 } else { SHRINK };
                     *lanes = Lanes(before[row].0.map(|sum| sum * factor * factor));
                     *is_shrunk = true;
                     for column in 0..part.columns() {
-                        let center = partner.map_or(0.0, |p| p.float(row.min(p.rows() - 1), column));
+                        let center =
+                            partner.map_or(0.0, |p| p.float(row.min(p.rows() - 1), column));
                         let term = (part.float(row, column) - center) * SHRINK;
                         lanes.0[column % LANES] += term * term;
                     }

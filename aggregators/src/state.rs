@@ -118,7 +118,9 @@ fn fingerprint(intrinsic: &Intrinsic) -> u32 {
             writer.bytes(spec.name.as_bytes());
             writer.bytes(spec.dtype.name().as_bytes());
             writer.count(spec.shape.len() as u64);
-            spec.shape.iter().for_each(|length| writer.count(length.map_or(u64::MAX, |n| n as u64)));
+            spec.shape
+                .iter()
+                .for_each(|length| writer.count(length.map_or(u64::MAX, |n| n as u64)));
         }
     }
     for parameter in &intrinsic.parameters {

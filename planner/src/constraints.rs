@@ -59,7 +59,9 @@ impl FromStr for Constraint {
             ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
             ("exec", "threads") => Ok(Self::Exec(Exec::Threads)),
             ("exec", "cluster") => unavailable("cluster exec type"),
-            ("block", size) => size.parse().ok().filter(|&n| n > 0).map(Self::Block).ok_or_else(unknown),
+            ("block", size) => {
+                size.parse().ok().filter(|&n| n > 0).map(Self::Block).ok_or_else(unknown)
+            }
             ("cache", "none") => Ok(Self::NoCache),
             ("share", "off") => Ok(Self::NoSharing),
             ("rewrite", "off") => Ok(Self::NoRewrite),
@@ -103,7 +105,8 @@ impl Constraints {
     }
 
     pub(crate) fn allow_sweep(&self, sweep: Sweep) -> bool {
-        self.iter().all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
+        self.iter()
+            .all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
     }
 
     pub(crate) fn allow_exec(&self, exec: Exec) -> bool {

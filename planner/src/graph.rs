@@ -52,7 +52,10 @@ impl Kind {
 
     /// The kind with the axes of both.
     pub(crate) fn join(self, other: Self) -> Self {
-        Self::with_axes(self.has_rows() | other.has_rows(), self.has_columns() | other.has_columns())
+        Self::with_axes(
+            self.has_rows() | other.has_rows(),
+            self.has_columns() | other.has_columns(),
+        )
     }
 }
 
@@ -238,7 +241,10 @@ impl Graph {
         search.stack.extend(self.0.node_indices().filter(|&index| self.0[index].op.is_goal()));
         while search.next(upstream).is_some() {}
         let is_live = |index: NodeIndex| search.discovered[index.index()];
-        Self(self.0.filter_map(|index, node| is_live(index).then(|| node.clone()), |_, &at| Some(at)))
+        Self(
+            self.0
+                .filter_map(|index, node| is_live(index).then(|| node.clone()), |_, &at| Some(at)),
+        )
     }
 
     pub(crate) fn edges(&self) -> impl Iterator<Item = (NodeId, NodeId)> {

@@ -130,7 +130,9 @@ impl Binary {
         match self {
             Self::Or => Some(1),
             Self::And => Some(2),
-            Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual => Some(COMPARISON),
+            Self::Less | Self::LessOrEqual | Self::Greater | Self::GreaterOrEqual => {
+                Some(COMPARISON)
+            }
             Self::Equal | Self::NotEqual => Some(COMPARISON),
             Self::Add | Self::Subtract => Some(5),
             Self::Multiply | Self::Divide => Some(6),

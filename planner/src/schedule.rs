@@ -171,11 +171,14 @@ impl Registers {
             }
         }
         let makes_value = matches!(instruction.action, Action::Compute | Action::Aggregate { .. });
-        if let Some(&last) = self.last_use.get(&instruction.node).filter(|_| has_result && makes_value) {
-            let register = self.busy_until.iter().position(|&until| until < time).unwrap_or_else(|| {
-                self.busy_until.push(0);
-                self.busy_until.len() - 1
-            });
+        if let Some(&last) =
+            self.last_use.get(&instruction.node).filter(|_| has_result && makes_value)
+        {
+            let register =
+                self.busy_until.iter().position(|&until| until < time).unwrap_or_else(|| {
+                    self.busy_until.push(0);
+                    self.busy_until.len() - 1
+                });
             self.busy_until[register] = last;
             self.assigned.insert(instruction.node, register);
             instruction.result = Some(register);

@@ -34,13 +34,13 @@ impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
         let ((dtype, width), level) = (Signature::default().check(intrinsic)?, registry.level());
         Ok(by_dtype!(dtype, T,
-            float => Box::new(Columns::<Self, 1>::new(level, width)),
-            integer => {
-                let start = if IS_MAXIMUM { T::MIN } else { T::MAX };
-                let extremes = vec![start; width];
-                let is_maximum = IS_MAXIMUM;
-                Box::new(IntegerExtremes { level, is_maximum, is_empty: true, start, extremes })
-            }))
+        float => Box::new(Columns::<Self, 1>::new(level, width)),
+        integer => {
+            let start = if IS_MAXIMUM { T::MIN } else { T::MAX };
+            let extremes = vec![start; width];
+            let is_maximum = IS_MAXIMUM;
+            Box::new(IntegerExtremes { level, is_maximum, is_empty: true, start, extremes })
+        }))
     }
 }
 

@@ -116,10 +116,10 @@ impl Accumulator for WeightedIntegers {
             let weight = inputs[1].float(row, 0);
             self.total = self.total + weight.into();
             by_dtype!(inputs[0].dtype(), T,
-                float => unreachable!("floats have an accumulator of their own"),
-                integer => for (sum, &value) in self.sums.iter_mut().zip(inputs[0].row::<T>(row)) {
-                    *sum = *sum + DoubleDouble::from_integer(value.into()) * weight;
-                });
+            float => unreachable!("floats have an accumulator of their own"),
+            integer => for (sum, &value) in self.sums.iter_mut().zip(inputs[0].row::<T>(row)) {
+                *sum = *sum + DoubleDouble::from_integer(value.into()) * weight;
+            });
         }
     }
 

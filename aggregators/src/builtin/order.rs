@@ -100,26 +100,28 @@ impl Statistic {
     /// Appends the result of each column, from its wanted ranks out of `rows`.
     fn push(self, level: Level, rows: usize, ranks: &Tile<'_>, result: &mut Unrounded) {
         let fraction = match self {
-            Self::Quantile(q) => Some(q * (rows - 1) as f64 % 1.0).filter(|&f| f != 0.0 && f != 0.5),
+            Self::Quantile(q) => {
+                Some(q * (rows - 1) as f64 % 1.0).filter(|&f| f != 0.0 && f != 0.5)
+            }
             Self::TrimmedMean(_) => None,
         };
         by_dtype!(ranks.dtype(), T,
-            float => match fraction {
-                None => dispatch!(level, simd => push_means::<_, T>(simd, ranks, &mut result.floats)),
-                Some(fraction) => result.floats.extend((0..ranks.columns()).map(|column| {
-                    interpolate(ranks.float(0, column), ranks.float(1, column), fraction)
-                })),
-            },
-            integer => for column in 0..ranks.columns() {
-                let at = |rank| i128::from(ranks.row::<T>(rank)[column]);
-                match fraction {
-                    None => result.push_ratio((0..ranks.rows()).map(at).sum(), ranks.rows() as i128),
-                    Some(fraction) => {
-                        let step = DoubleDouble::from_integer(at(1) - at(0)) * fraction;
-                        (DoubleDouble::from_integer(at(0)) + step).push_quotient(1.0.into(), result);
-                    }
+        float => match fraction {
+            None => dispatch!(level, simd => push_means::<_, T>(simd, ranks, &mut result.floats)),
+            Some(fraction) => result.floats.extend((0..ranks.columns()).map(|column| {
+                interpolate(ranks.float(0, column), ranks.float(1, column), fraction)
+            })),
+        },
+        integer => for column in 0..ranks.columns() {
+            let at = |rank| i128::from(ranks.row::<T>(rank)[column]);
+            match fraction {
+                None => result.push_ratio((0..ranks.rows()).map(at).sum(), ranks.rows() as i128),
+                Some(fraction) => {
+                    let step = DoubleDouble::from_integer(at(1) - at(0)) * fraction;
+                    (DoubleDouble::from_integer(at(0)) + step).push_quotient(1.0.into(), result);
                 }
-            })
+            }
+        })
     }
 }
 
@@ -264,7 +266,8 @@ impl<T: Keyed + Send> Accumulator for Rows<T> {
             "the state does not hold {count} rows"
         );
         self.count = count as usize;
-        self.values.extend(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>));
+        self.values
+            .extend(bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>));
         Ok(())
     }
 

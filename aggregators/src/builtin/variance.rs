@@ -80,7 +80,8 @@ impl Accumulator for IntegerVariance {
     fn fold(&mut self, inputs: &[Tile<'_>]) {
         for row in 0..inputs[0].rows() {
             let values = (0..self.row.len()).filter_map(|column| inputs[0].integer(row, column));
-            for ((offset, origin), value) in self.row.iter_mut().zip(&mut self.origins).zip(values) {
+            for ((offset, origin), value) in self.row.iter_mut().zip(&mut self.origins).zip(values)
+            {
                 if self.moments.is_empty() {
                     *origin = value;
                 }

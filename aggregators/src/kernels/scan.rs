@@ -9,10 +9,10 @@ use crate::{Tile, dtype::by_dtype};
 pub(crate) fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
     let rows = out.chunks_exact_mut(tile.columns().max(1)).enumerate();
     by_dtype!(tile.dtype(), T,
-        float => dispatch!(level, simd => widen_floats::<_, T>(simd, tile, out)),
-        integer => for (row, out) in rows {
-            out.iter_mut().zip(tile.row::<T>(row)).for_each(|(out, &value)| *out = value as f64);
-        })
+    float => dispatch!(level, simd => widen_floats::<_, T>(simd, tile, out)),
+    integer => for (row, out) in rows {
+        out.iter_mut().zip(tile.row::<T>(row)).for_each(|(out, &value)| *out = value as f64);
+    })
 }
 
 #[simd]

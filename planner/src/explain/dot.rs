@@ -18,15 +18,27 @@ impl fmt::Display for Dot<'_> {
                 Op::AcrossRows { .. } | Op::WithinRow(_) => ", style=bold",
                 _ => "",
             };
-            writeln!(f, "  n{id} [label=\"{}\\n{}\"{style}];", quoted(&graph.definition(id)), graph[id].kind)?;
+            writeln!(
+                f,
+                "  n{id} [label=\"{}\\n{}\"{style}];",
+                quoted(&graph.definition(id)),
+                graph[id].kind
+            )?;
         }
         let mut placed = BTreeSet::new();
         for node in nodes {
             let (seconds, peak) = (Seconds(node.cost.seconds), Bytes(node.cost.peak_bytes));
             writeln!(f, "  subgraph cluster_{} {{", node.id)?;
-            writeln!(f, "    label=\"{}: {seconds}, {peak}\\n{}\";", title(self.0, node.id), node.configuration)?;
+            writeln!(
+                f,
+                "    label=\"{}: {seconds}, {peak}\\n{}\";",
+                title(self.0, node.id),
+                node.configuration
+            )?;
             // A value that is recomputed is drawn where it is first made.
-            for id in node.computes.iter().copied().chain(node.outputs()).filter(|&id| placed.insert(id)) {
+            for id in
+                node.computes.iter().copied().chain(node.outputs()).filter(|&id| placed.insert(id))
+            {
                 writeln!(f, "    n{id};")?;
             }
             writeln!(f, "  }}")?;

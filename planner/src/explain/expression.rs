@@ -68,10 +68,16 @@ impl Speller<'_> {
         }
         self.operations_left -= usize::from(!operands.is_empty());
         match (&node.op, &operands[..]) {
-            (Op::Constant(number), _) => (number.to_string(), if number.get() < 0.0 { NEGATION } else { ATOM }),
-            (Op::Spread | Op::Output(_), &[value]) if self.graph[value].name.is_none() => self.expression(value),
+            (Op::Constant(number), _) => {
+                (number.to_string(), if number.get() < 0.0 { NEGATION } else { ATOM })
+            }
+            (Op::Spread | Op::Output(_), &[value]) if self.graph[value].name.is_none() => {
+                self.expression(value)
+            }
             (Op::Spread | Op::Output(_), &[value]) => (self.operand(value, 0), ATOM),
-            (Op::Unary(Unary::Negate), &[x]) => (format!("-{}", self.operand(x, NEGATION)), NEGATION),
+            (Op::Unary(Unary::Negate), &[x]) => {
+                (format!("-{}", self.operand(x, NEGATION)), NEGATION)
+            }
             (Op::Unary(Unary::Not), &[x]) => (format!("not {}", self.operand(x, NOT)), NOT),
             (Op::Unary(op), _) => self.call(op.name(), &operands, &[]),
             (&Op::Binary(op), &[left, right]) => self.binary(op, left, right),
@@ -105,7 +111,9 @@ impl Speller<'_> {
     }
 
     fn binary(&mut self, op: Binary, left: NodeId, right: NodeId) -> (String, u8) {
-        let Some(precedence) = op.precedence() else { return self.call(op.name(), &[left, right], &[]) };
+        let Some(precedence) = op.precedence() else {
+            return self.call(op.name(), &[left, right], &[]);
+        };
         let binds_left = op != Binary::Power && precedence != COMPARISON;
         let left = self.operand(left, precedence + u8::from(!binds_left));
         (format!("{left} {} {}", op.name(), self.operand(right, precedence + 1)), precedence)
@@ -114,10 +122,11 @@ impl Speller<'_> {
     /// The last operands get `names`.
     fn call(&mut self, function: &str, operands: &[NodeId], names: &[&str]) -> (String, u8) {
         let unnamed = operands.len() - names.len();
-        let mut arguments = operands.iter().enumerate().map(|(at, &id)| match at.checked_sub(unnamed) {
-            None => self.operand(id, 0),
-            Some(at) => format!("{} = {}", names[at], self.operand(id, 0)),
-        });
+        let mut arguments =
+            operands.iter().enumerate().map(|(at, &id)| match at.checked_sub(unnamed) {
+                None => self.operand(id, 0),
+                Some(at) => format!("{} = {}", names[at], self.operand(id, 0)),
+            });
         (format!("{function}({})", arguments.join(", ")), ATOM)
     }
 }

@@ -36,6 +36,7 @@ impl Plan {
 /// What a plan node is called: passes and steps are numbered apart.
 fn title(plan: &Plan, id: usize) -> String {
     let is_pass = plan.nodes[id].schedule.scans_stack();
-    let number = plan.nodes[..=id].iter().filter(|node| node.schedule.scans_stack() == is_pass).count();
+    let number =
+        plan.nodes[..=id].iter().filter(|node| node.schedule.scans_stack() == is_pass).count();
     format!("{} {number}", if is_pass { "Pass" } else { "Step" })
 }

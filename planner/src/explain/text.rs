@@ -48,7 +48,8 @@ impl fmt::Display for Text<'_> {
         if constraints.iter().next().is_some() {
             write!(f, " under {}", constraints.iter().format(", "))?;
         }
-        let [enumerated, invalid, dominated] = [search.enumerated, search.invalid, search.dominated].map(Count);
+        let [enumerated, invalid, dominated] =
+            [search.enumerated, search.invalid, search.dominated].map(Count);
         writeln!(f, "; of {enumerated} candidates, {invalid} invalid and {dominated} dominated")?;
         self.runners_up.as_ref().map_or(Ok(()), |runners_up| self.why(f, runners_up))
     }
@@ -62,7 +63,9 @@ impl Text<'_> {
         let stored = |Stored { node, bytes, properties }: &Stored| {
             let place = if properties.location == Location::Disk { "on disk" } else { "in memory" };
             let blocks = match graph[*node].kind {
-                Kind::Stack => format!(", {}, in runs of {}", properties.format, Count(properties.block)),
+                Kind::Stack => {
+                    format!(", {}, in runs of {}", properties.format, Count(properties.block))
+                }
                 _ => String::new(),
             };
             format!("{} ({} {place}{blocks})", graph.label(*node), Bytes(*bytes))
@@ -75,7 +78,13 @@ impl Text<'_> {
         list(f, "computes", node.definitions(graph).into_iter())?;
         list(f, "keeps", node.keeps.iter().map(stored))?;
         list(f, "writes", written)?;
-        writeln!(f, "  {:9} {}, {}", "takes", Seconds(node.cost.seconds), Bytes(node.cost.peak_bytes))
+        writeln!(
+            f,
+            "  {:9} {}, {}",
+            "takes",
+            Seconds(node.cost.seconds),
+            Bytes(node.cost.peak_bytes)
+        )
     }
 
     fn why(&self, f: &mut Formatter<'_>, runners_up: &[RunnerUp]) -> fmt::Result {
@@ -89,7 +98,11 @@ impl Text<'_> {
             let more = 100.0 * (plan.cost.seconds / self.plan.cost.seconds - 1.0);
             writeln!(f, "  {:15} {seconds} ({more:+.1}%), {peak}", constraint.to_string())?;
             let passes = plan.passes().map(|pass| pass.configuration).dedup_with_count();
-            list(f, "", passes.map(|(count, it)| format!("      {} {it}", Count(count as u64).of("pass"))))?;
+            list(
+                f,
+                "",
+                passes.map(|(count, it)| format!("      {} {it}", Count(count as u64).of("pass"))),
+            )?;
         }
         writeln!(f, "\nRejected by the validity checks")?;
         for rejection in &self.plan.search.rejections {
@@ -108,7 +121,11 @@ impl Text<'_> {
     }
 }
 
-fn list(f: &mut Formatter<'_>, mut heading: &str, mut lines: impl Iterator<Item = String>) -> fmt::Result {
+fn list(
+    f: &mut Formatter<'_>,
+    mut heading: &str,
+    mut lines: impl Iterator<Item = String>,
+) -> fmt::Result {
     for line in lines.by_ref().take(MOST_LINES) {
         writeln!(f, "  {:9} {line}", std::mem::take(&mut heading))?;
     }

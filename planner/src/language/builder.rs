@@ -159,7 +159,8 @@ impl ProgramBuilder {
     /// Refuses a value that lacks the columns which `function` needs.
     pub(super) fn need_columns(&self, function: &str, kind: Kind) {
         if !kind.has_columns() {
-            let mistake = format!("`{function}` works within a row, and a {kind} value has no columns");
+            let mistake =
+                format!("`{function}` works within a row, and a {kind} value has no columns");
             self.refuse(ProgramError::new(mistake).help(match function {
                 "row_sum" | "row_min" | "row_max" if kind.has_rows() => {
                     format!("use `{}`", &function[4..])
@@ -174,7 +175,9 @@ impl ProgramBuilder {
     pub(super) fn need_weights(&self, kind: Kind) {
         if kind.has_columns() {
             let mistake = ProgramError::new(format!("weights cannot be a {kind} value"));
-            self.refuse(mistake.help("give one weight for each row, or write `sum(X * w) / sum(w)`"));
+            self.refuse(
+                mistake.help("give one weight for each row, or write `sum(X * w) / sum(w)`"),
+            );
         }
     }
 

@@ -78,7 +78,11 @@ impl fmt::Display for ProgramError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { message, help, place } = &*self.0;
         let Some(Place { file, line, column, quote, marked }) = place else {
-            return write!(f, "{message}{}", help.as_ref().map_or(String::new(), |h| format!("; {h}")));
+            return write!(
+                f,
+                "{message}{}",
+                help.as_ref().map_or(String::new(), |h| format!("; {h}"))
+            );
         };
         // The place goes in the title: the renderer would count columns in the abridged quote.
         let title = format!("{file}:{line}:{column}: {message}");

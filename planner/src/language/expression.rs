@@ -119,9 +119,13 @@ impl<'b, K: Axes> Expr<'b, K> {
     pub fn with_default(self, value: f64) -> Self {
         let default = Some(value);
         match self.what() {
-            Ok(Op::Input(_)) if self.kind == Kind::Stack => return self.refused("a stack has no default"),
+            Ok(Op::Input(_)) if self.kind == Kind::Stack => {
+                return self.refused("a stack has no default");
+            }
             Ok(Op::Input(at)) => self.builder.edit(|p| p.inputs[at].default = default),
-            Err(Question::Parameter(at)) => self.builder.edit(|p| p.parameters[at].default = default),
+            Err(Question::Parameter(at)) => {
+                self.builder.edit(|p| p.parameters[at].default = default)
+            }
             _ => return self.refused("only an input or a parameter has a default"),
         }
         self
@@ -253,7 +257,11 @@ impl<'b, K: HasRows> Expr<'b, K> {
         self.ask(Question::Rows)
     }
 
-    fn built_in(self, name: &str, parameters: &[(&str, Expr<'b, Dynamic>)]) -> Expr<'b, K::Reduced> {
+    fn built_in(
+        self,
+        name: &str,
+        parameters: &[(&str, Expr<'b, Dynamic>)],
+    ) -> Expr<'b, K::Reduced> {
         self.builder.need_rows(name, self.kind);
         self.aggregate(&format!("{}{name}", uri::PREFIX), None, parameters)
     }
@@ -280,7 +288,10 @@ impl<'b, K: HasColumns> Expr<'b, K> {
     }
 
     /// The sum of the products within each row.
-    pub fn dot<L: HasColumns>(self, other: Expr<'b, L>) -> Expr<'b, <K::Joined as HasColumns>::Reduced>
+    pub fn dot<L: HasColumns>(
+        self,
+        other: Expr<'b, L>,
+    ) -> Expr<'b, <K::Joined as HasColumns>::Reduced>
     where
         K: Join<L, Joined: HasColumns>,
     {

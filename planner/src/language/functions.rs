@@ -96,7 +96,10 @@ pub(super) fn unknown(name: &str) -> ProgramError {
     }
 }
 
-pub(super) fn call<'b>(name: &str, arguments: &[Argument<'_, 'b>]) -> Result<Value<'b>, ProgramError> {
+pub(super) fn call<'b>(
+    name: &str,
+    arguments: &[Argument<'_, 'b>],
+) -> Result<Value<'b>, ProgramError> {
     let function = FUNCTIONS.iter().find(|f| f.name == name).ok_or_else(|| unknown(name))?;
     let weights = if function.takes_weights { ", weights = w" } else { "" };
     let usage = format!("write `{name}({}{weights})`", function.required.join(", "));
@@ -142,6 +145,7 @@ pub(super) fn aggregate<'b>(
     let [Argument { name: None, value }, named @ ..] = arguments else { return Err(mistake()) };
     let named: Option<Vec<_>> = named.iter().map(|a| Some((a.name?, a.value))).collect();
     let mut named = named.filter(|n| n.iter().map(|n| n.0).all_unique()).ok_or_else(mistake)?;
-    let weights = named.iter().position(|(name, _)| *name == "weights").map(|at| named.remove(at).1);
+    let weights =
+        named.iter().position(|(name, _)| *name == "weights").map(|at| named.remove(at).1);
     Ok(value.aggregate(uri, weights, &named))
 }

@@ -76,7 +76,9 @@ pub(super) fn tokens(source: &str) -> Vec<(Token, Range<usize>)> {
 pub(super) fn fix_for_stray(text: &str) -> Option<&'static str> {
     Some(match text.chars().next()? {
         _ if text == "**" => "a power is written `^`",
-        _ if text == "//" => "a comment starts with `#`, and `floor(a / b)` divides and rounds down",
+        _ if text == "//" => {
+            "a comment starts with `#`, and `floor(a / b)` divides and rounds down"
+        }
         '+' | '-' | '*' | '/' => "write it out, as in `a = a + b`",
         '&' => "write `and`",
         '|' => "write `or`",

@@ -30,11 +30,14 @@ impl Program {
     /// Parses the text of a program, and places its mistakes in `file`.
     pub fn parse_named(file: &str, source: &str) -> Result<Self, ProgramError> {
         if source.len() > Self::MAX_BYTES {
-            return Err(ProgramError::new(format!("{file} is over the limit of 1 MiB for a program")));
+            return Err(ProgramError::new(format!(
+                "{file} is over the limit of 1 MiB for a program"
+            )));
         }
         let builder = ProgramBuilder::new();
         let (tokens, scope) = (tokens(source), BTreeMap::new());
-        let mut parser = Parser { file, source, tokens, next: 0, depth: 0, builder: &builder, scope };
+        let mut parser =
+            Parser { file, source, tokens, next: 0, depth: 0, builder: &builder, scope };
         while parser.peek() != Token::End {
             if !parser.eat(Token::LineEnd) {
                 parser.statement()?;
@@ -60,7 +63,8 @@ impl<'s, 'b> Parser<'s, 'b> {
         let word = self.expect(Token::Name, "a statement, such as `name = value`")?;
         match word {
             _ if RESERVED.contains(&word) => {
-                let mistake = format!("`{word}` is reserved, and starts no statement in this version");
+                let mistake =
+                    format!("`{word}` is reserved, and starts no statement in this version");
                 return Err(self.place(ProgramError::new(mistake), start));
             }
             _ if self.eat(Token::Assign) => {
@@ -75,7 +79,8 @@ impl<'s, 'b> Parser<'s, 'b> {
             "output" => self.output()?,
             "require" | "warn" => self.check(word == "require")?,
             _ => {
-                let mistake = ProgramError::new(format!("`{}` starts no statement", abridged(word)));
+                let mistake =
+                    ProgramError::new(format!("`{}` starts no statement", abridged(word)));
                 let help = match suggestion(word, STATEMENTS) {
                     Some(likely) => format!("did you mean `{likely}`?"),
                     None => "write `name = value`, or `output name = value`".into(),
@@ -132,7 +137,8 @@ impl<'s, 'b> Parser<'s, 'b> {
 
     fn output(&mut self) -> Parsed<()> {
         let name = self.expect(Token::Name, "the output's name, as in `output result = ...`")?;
-        let dtype = self.eat(Token::Colon).then(|| self.expect(Token::Name, "a dtype")).transpose()?;
+        let dtype =
+            self.eat(Token::Colon).then(|| self.expect(Token::Name, "a dtype")).transpose()?;
         self.expect(Token::Assign, "`=` and the output's value")?;
         let value = self.expression(0)?;
         match dtype {
@@ -169,7 +175,8 @@ impl<'s, 'b> Parser<'s, 'b> {
                 let mistake = ProgramError::new("comparisons do not chain");
                 return Err(self.place(mistake.help("write `a < b and b < c`"), span));
             }
-            let right = self.expression(if op == Binary::Power { NEGATION } else { precedence + 1 })?;
+            let right =
+                self.expression(if op == Binary::Power { NEGATION } else { precedence + 1 })?;
             left = self.checked(left.binary(op, right), span)?;
         }
         self.depth -= 1;
@@ -178,8 +185,9 @@ impl<'s, 'b> Parser<'s, 'b> {
 
     fn operand(&mut self) -> Parsed<Value<'b>> {
         let (token, word, span) = (self.peek(), self.text(), self.span());
-        let starts_value = matches!(token, Token::Number(_) | Token::Name | Token::Open | Token::Not)
-            || matches!(token, Token::Operator(Binary::Add | Binary::Subtract));
+        let starts_value =
+            matches!(token, Token::Number(_) | Token::Name | Token::Open | Token::Not)
+                || matches!(token, Token::Operator(Binary::Add | Binary::Subtract));
         if !starts_value {
             return Err(self.unexpected("a value"));
         }
@@ -223,7 +231,8 @@ impl<'s, 'b> Parser<'s, 'b> {
         }
         let mut arguments = Vec::new();
         while self.peek() != Token::Close {
-            let is_named = self.peek() == Token::Name && self.tokens[self.next + 1].0 == Token::Assign;
+            let is_named =
+                self.peek() == Token::Name && self.tokens[self.next + 1].0 == Token::Assign;
             let name = is_named.then(|| self.text());
             self.next += 2 * usize::from(is_named);
             arguments.push(Argument { name, value: self.expression(0)? });
@@ -245,7 +254,9 @@ impl<'s, 'b> Parser<'s, 'b> {
         }
         let gap = self.source.get(self.tokens[self.next - 1].1.end..self.span().start);
         if self.peek() == Token::End || gap.is_some_and(|gap| gap.contains('\n')) {
-            return Err(self.place(ProgramError::new("this `(` is never closed").help("add `)`"), open));
+            return Err(
+                self.place(ProgramError::new("this `(` is never closed").help("add `)`"), open)
+            );
         }
         Err(self.unexpected("an operator, `,` or `)`"))
     }

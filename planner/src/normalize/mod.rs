@@ -80,16 +80,20 @@ impl Program {
         // Something missing is an error only if a goal turns out to need it.
         let mut nodes: Vec<Result<NodeId, BindError>> = Vec::with_capacity(self.terms.len());
         for term in &self.terms {
-            let operands = term.operands.iter().map(|&operand| nodes[operand].clone()).collect_vec();
+            let operands =
+                term.operands.iter().map(|&operand| nodes[operand].clone()).collect_vec();
             let node = match &term.what {
                 Err(question) => self.answer(*question, bindings).map(|n| normalizer.constant(n)),
                 Ok(Op::Input(input)) => self.input(*input, bindings, &mut normalizer),
-                Ok(Op::Output(output)) if !bindings.outputs[*output] => Ok(normalizer.constant(0.0)),
+                Ok(Op::Output(output)) if !bindings.outputs[*output] => {
+                    Ok(normalizer.constant(0.0))
+                }
                 Ok(Op::Output(output)) => {
                     let name = &self.outputs[*output].name;
                     let node = normalizer.output(*output, name, term.kind, operands[0].clone()?);
                     if let Some(stack) = bindings.carried.filter(|_| term.kind.has_columns()) {
-                        let carried = normalizer.carried(stack, &self.inputs[stack].name, term.kind);
+                        let carried =
+                            normalizer.carried(stack, &self.inputs[stack].name, term.kind);
                         normalizer.output(*output, name, term.kind, carried);
                     }
                     Ok(node)
@@ -118,10 +122,17 @@ impl Program {
         })
     }
 
-    fn input(&self, at: usize, bindings: &Bindings, to: &mut Normalizer) -> Result<NodeId, BindError> {
+    fn input(
+        &self,
+        at: usize,
+        bindings: &Bindings,
+        to: &mut Normalizer,
+    ) -> Result<NodeId, BindError> {
         let input = &self.inputs[at];
         match (bindings.inputs[at], input.default) {
-            (Binding::Data, _) => Ok(to.intern(Op::Input(at), vec![], input.kind, Domain::Computed)),
+            (Binding::Data, _) => {
+                Ok(to.intern(Op::Input(at), vec![], input.kind, Domain::Computed))
+            }
             (Binding::Number(number), _) | (_, Some(number)) => Ok(to.constant(number)),
             (Binding::Absent, None) => Err(BindError::MissingInput(input.name.clone())),
         }
@@ -216,7 +227,8 @@ impl Normalizer {
         if kind == Kind::Stack {
             return stack;
         }
-        let median = Op::AcrossRows { uri: uri::MEDIAN.into(), is_weighted: false, parameters: vec![] };
+        let median =
+            Op::AcrossRows { uri: uri::MEDIAN.into(), is_weighted: false, parameters: vec![] };
         self.add(median, vec![stack])
     }
 

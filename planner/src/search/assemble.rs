@@ -19,12 +19,14 @@ pub(super) fn plan(space: &Space<'_>, rounds: Vec<Round>) -> Plan {
         let mut next = 0;
         while let Some(&node) = needed.get(next) {
             if space.graph[node].kind == Kind::Scalar && !makers.contains_key(&node) {
-                let unseen = space.operands[node].iter().filter(|id| !needed.contains(id)).collect_vec();
+                let unseen =
+                    space.operands[node].iter().filter(|id| !needed.contains(id)).collect_vec();
                 needed.extend(unseen);
             }
             next += 1;
         }
-        let children = needed.iter().filter_map(|node| makers.get(node)).copied().sorted().dedup().collect();
+        let children =
+            needed.iter().filter_map(|node| makers.get(node)).copied().sorted().dedup().collect();
         makers.extend(draft.keeps.iter().map(|&node| (node, id)));
         makers.retain(|node, _| !draft.releases.contains(node));
         nodes.push(PlanNode {
@@ -48,5 +50,13 @@ pub(super) fn plan(space: &Space<'_>, rounds: Vec<Round>) -> Plan {
         bytes_read: total.bytes_read.saturating_add(cost.bytes_read),
     });
     let (graph, constraints) = (space.graph.clone(), space.constraints.clone());
-    Plan { graph, statistics, budget: space.budget, constraints, nodes, cost, search: Search::default() }
+    Plan {
+        graph,
+        statistics,
+        budget: space.budget,
+        constraints,
+        nodes,
+        cost,
+        search: Search::default(),
+    }
 }

@@ -26,7 +26,8 @@ pub(super) const CHECKS: [Check; 3] = [
 
 /// A single task goes to the pool only if a constraint leaves it no other place.
 fn has_nothing_to_share(Candidate { space, configuration, .. }: &Candidate<'_>) -> bool {
-    let is_demanded = space.constraints.has(Constraint::Exec(Exec::Threads)) && space.problem.threads > 1;
+    let is_demanded =
+        space.constraints.has(Constraint::Exec(Exec::Threads)) && space.problem.threads > 1;
     configuration.exec == Exec::Threads && configuration.threads == 1 && !is_demanded
 }
 
@@ -43,7 +44,9 @@ fn why_one_thread(Candidate { space, load, .. }: &Candidate<'_>) -> String {
 
 fn splits_lanes(Candidate { load, configuration, .. }: &Candidate<'_>) -> bool {
     let columns = configuration.block_columns;
-    load.reducers != [0, 0] && columns < LANES as u64 && load.bands.iter().any(|band| band.width > columns)
+    load.reducers != [0, 0]
+        && columns < LANES as u64
+        && load.bands.iter().any(|band| band.width > columns)
 }
 
 fn why_lanes(_: &Candidate<'_>) -> String {

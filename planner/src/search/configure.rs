@@ -83,7 +83,8 @@ impl Tally {
     }
 
     pub fn into_search(self, plan: &Plan, unexplored_bound: f64) -> Search {
-        let rejections = self.rejections.into_values().map(|(_, rejection)| rejection).collect_vec();
+        let rejections =
+            self.rejections.into_values().map(|(_, rejection)| rejection).collect_vec();
         let invalid = rejections.iter().map(|rejection| rejection.count).sum();
         Search {
             optimal: unexplored_bound >= plan.cost.seconds,
@@ -122,7 +123,8 @@ impl Space<'_> {
                     valid.push(Priced { configuration, cost, mismatch });
                 }
                 Some(check) if is_pass => {
-                    let aggregates = draft.computes.iter().filter(|&&id| self.graph[id].op.is_aggregate());
+                    let aggregates =
+                        draft.computes.iter().filter(|&&id| self.graph[id].op.is_aggregate());
                     let promise = (Reverse(draft.computes.len()), cost.seconds.into());
                     let rejection = |count| Rejection {
                         check: check.name.into(),
@@ -142,7 +144,8 @@ impl Space<'_> {
             }
         }
         let Some(wanted) = self.constraints.block().filter(|_| is_pass) else { return valid };
-        let distance = |priced: &Priced| (priced.configuration.block() as f64 / wanted as f64).log2().abs();
+        let distance =
+            |priced: &Priced| (priced.configuration.block() as f64 / wanted as f64).log2().abs();
         valid.into_iter().min_set_by_key(|priced| OrderedFloat(distance(priced)))
     }
 
@@ -150,9 +153,13 @@ impl Space<'_> {
         let longest = load.lengths().max().unwrap_or(1).min(LONGEST_BLOCK);
         let lengths = successors(Some(1u64), |&length| (length < longest).then_some(2 * length));
         // With many threads and little memory, fewer threads may fit where all do not.
-        let pools = successors(Some(self.problem.threads), |&threads| (threads > 2).then(|| threads.div_ceil(2)));
+        let pools = successors(Some(self.problem.threads), |&threads| {
+            (threads > 2).then(|| threads.div_ceil(2))
+        });
         let execs = pools.map(|threads| (Exec::Threads, threads)).chain([(Exec::Serial, 1)]);
-        let execs = execs.filter(|&(exec, _)| self.constraints.allow_exec(exec) || !is_pass && exec == Exec::Serial);
+        let execs = execs.filter(|&(exec, _)| {
+            self.constraints.allow_exec(exec) || !is_pass && exec == Exec::Serial
+        });
         let configure = |(length, (exec, threads)): (u64, (Exec, usize))| {
             let (block_rows, block_columns) = match load.sweep {
                 Sweep::Rows => (length, load.columns.max(1)),
@@ -182,7 +189,8 @@ impl Space<'_> {
         let reads = draft.schedule.reads.iter().zip(&draft.reads_copy);
         let stacks = reads.filter(|&(&id, _)| self.graph[id].kind == Kind::Stack);
         let distances = stacks.map(|(&id, &is_copy)| {
-            let by_columns = !is_copy && self.input(id).is_some_and(|input| input.order == Order::Columns);
+            let by_columns =
+                !is_copy && self.input(id).is_some_and(|input| input.order == Order::Columns);
             let is_across = by_columns != (configuration.sweep == Sweep::Columns);
             let block = self.stored(id, is_copy).properties.block;
             64 * u32::from(is_across) + block.ilog2().abs_diff(configuration.block().ilog2())
@@ -205,7 +213,9 @@ fn task_length(load: &Load<'_>, block_length: u64, threads: u64) -> u64 {
         }
     };
     let mut length = block_length.max(least);
-    while length.saturating_mul(breadth) < TASK_VALUES && load.tasks(2 * length) >= TASKS_PER_THREAD * threads {
+    while length.saturating_mul(breadth) < TASK_VALUES
+        && load.tasks(2 * length) >= TASKS_PER_THREAD * threads
+    {
         length *= 2;
     }
     length

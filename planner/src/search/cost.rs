@@ -63,13 +63,15 @@ pub(super) fn price(
     work.thread_seconds += compute(machine, load, configuration, per_byte);
     let allocated = footprint.per_thread() * footprint.threads + footprint.partials;
     let tasks = load.tasks(configuration.task_length).max(1);
-    work.thread_seconds += allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
+    work.thread_seconds +=
+        allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
     let parallelism = tasks as f64 / tasks.div_ceil(configuration.threads as u64) as f64;
     let waking = match configuration.exec {
         crate::Exec::Serial => 0.0,
         crate::Exec::Threads => machine.thread_seconds * configuration.threads as f64,
     };
-    let alone = load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth;
+    let alone =
+        load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth;
     Cost {
         seconds: work.seconds(machine, parallelism) + waking + alone,
         peak_bytes: footprint.peak(),
@@ -78,7 +80,10 @@ pub(super) fn price(
 }
 
 fn block_bytes(read: &Read<'_>, configuration: &Configuration) -> f64 {
-    let row = read.bands.iter().map(|&(width, size)| width.min(configuration.block_columns) as f64 * size as f64);
+    let row = read
+        .bands
+        .iter()
+        .map(|&(width, size)| width.min(configuration.block_columns) as f64 * size as f64);
     row.sum::<f64>() * read.rows.min(configuration.block_rows) as f64
 }
 
@@ -92,7 +97,8 @@ fn fetch(
 ) -> f64 {
     let order = read.input.map_or(Order::AdjacentRows, |input| input.order);
     let location = read.input.map_or(Location::Memory, |input| input.location);
-    let (rows, row_blocks) = (read.rows as f64, read.rows.div_ceil(configuration.block_rows) as f64);
+    let (rows, row_blocks) =
+        (read.rows as f64, read.rows.div_ceil(configuration.block_rows) as f64);
     let (mut pieces, mut values, mut moved, mut fetched) = (0.0, 0.0, 0.0, 0.0);
     for &(width, value_bytes) in &read.bands {
         let stripes = width.div_ceil(configuration.block_columns) as f64;
@@ -106,7 +112,8 @@ fn fetch(
             Order::Columns => row_blocks * width as f64 + bytes / STAGING_BYTES as f64,
             Order::TransposedRows(places) => rows * (stripes * places as f64).min(width as f64),
         };
-        (values, moved, fetched) = (values + rows * width as f64, moved + bytes, fetched + bytes * rereads);
+        (values, moved, fetched) =
+            (values + rows * width as f64, moved + bytes, fetched + bytes * rereads);
     }
     work.fetch(machine, location, fetched);
     let Some(input) = read.input else {
@@ -114,7 +121,9 @@ fn fetch(
         return moved;
     };
     // Where a row goes on elsewhere, only the blocks that lie across the break are copied.
-    let crossing = (input.breaks as f64 * configuration.block_columns as f64 / load.columns.max(1) as f64).min(1.0);
+    let crossing = (input.breaks as f64 * configuration.block_columns as f64
+        / load.columns.max(1) as f64)
+        .min(1.0);
     let piece_seconds = match location {
         Location::Disk => machine.read_seconds + input.reopened * machine.reopen_seconds,
         Location::Memory => machine.jump_seconds,
@@ -123,15 +132,25 @@ fn fetch(
     if input.is_converted {
         work.thread_seconds += values * CONVERT_OPERATIONS / machine.operations_per_second;
     }
-    if location == Location::Memory && !input.is_converted && input.breaks > 0 { moved * crossing } else { moved }
+    if location == Location::Memory && !input.is_converted && input.breaks > 0 {
+        moved * crossing
+    } else {
+        moved
+    }
 }
 
-fn compute(machine: &Machine, load: &Load<'_>, configuration: &Configuration, per_byte: f64) -> f64 {
+fn compute(
+    machine: &Machine,
+    load: &Load<'_>,
+    configuration: &Configuration,
+    per_byte: f64,
+) -> f64 {
     let rows = load.rows as f64;
     let length: u64 = load.lengths().sum();
     let block_length = load.block_length(configuration);
     let blocks = load.lengths().map(|length| length.div_ceil(block_length)).sum::<u64>() as f64;
-    let mut operations = length as f64 * load.vector_operations + rows * load.per_row.operations * LANES as f64;
+    let mut operations =
+        length as f64 * load.vector_operations + rows * load.per_row.operations * LANES as f64;
     let (mut calls, mut state_bytes) = (blocks * (4 + load.vector_calls) as f64, 0.0);
     let mut writes = blocks * load.file_outputs[1] as f64;
     for (band, leaf) in load.leaves().take(load.bands.len()) {
@@ -140,12 +159,17 @@ fn compute(machine: &Machine, load: &Load<'_>, configuration: &Configuration, pe
         let rows_of_tile = (tile_rows(columns as usize) as u64).min(configuration.block_rows);
         let tiles = strips * load.rows.div_ceil(rows_of_tile) as f64;
         let folds = load.rows.div_ceil(rows_of_tile.min(ROWS_AT_ONCE)) as f64;
-        let results = band.mergeable.count * load.rows.div_ceil(leaf) as f64 + band.whole.count + band.in_place.count;
+        let results = band.mergeable.count * load.rows.div_ceil(leaf) as f64
+            + band.whole.count
+            + band.in_place.count;
         // A kernel takes whole vectors, however narrow the tile.
         let padding = columns.next_multiple_of(LANES as u64) as f64 / columns as f64;
-        operations += band.width as f64 * (rows * band.operations * padding + results * FINISH_OPERATIONS);
+        operations +=
+            band.width as f64 * (rows * band.operations * padding + results * FINISH_OPERATIONS);
         calls += tiles * load.tile_calls as f64 + strips * results;
-        state_bytes += 2.0 * band.width as f64 * (folds * band.mergeable.column_bytes + band.whole.column_bytes);
+        state_bytes += 2.0
+            * band.width as f64
+            * (folds * band.mergeable.column_bytes + band.whole.column_bytes);
         writes += load.file_outputs[0] as f64 * if strips == 1.0 { tiles } else { strips * rows };
         if load.sweep == Sweep::Columns {
             state_bytes += 2.0 * strips * rows * (load.reducers[0] * 8 * LANES) as f64;
@@ -165,7 +189,9 @@ pub(super) fn lower_bound(space: &Space<'_>, state: &State) -> f64 {
     for id in space.frontier(state).needed.ones() {
         let node = &space.graph[id];
         let swept = if node.op.is_aggregate() { space.operands[id][0] } else { id };
-        if let (Some(output), true) = (problem.statistics.outputs.get(&id), node.kind != Kind::Scalar) {
+        if let (Some(output), true) =
+            (problem.statistics.outputs.get(&id), node.kind != Kind::Scalar)
+        {
             written += output.bytes as f64 * output.files as f64;
         }
         if space.graph[swept].kind != Kind::Stack {
@@ -176,8 +202,10 @@ pub(super) fn lower_bound(space: &Space<'_>, state: &State) -> f64 {
         } else if !state[id] {
             let (rows, bands) = space.extent(swept);
             let infos = problem.catalog.get(&id);
-            let each = |band: usize| infos.map_or(operations(&node.op), |infos| infos[band].operations);
-            let row: f64 = bands.iter().enumerate().map(|(band, &width)| width as f64 * each(band)).sum();
+            let each =
+                |band: usize| infos.map_or(operations(&node.op), |infos| infos[band].operations);
+            let row: f64 =
+                bands.iter().enumerate().map(|(band, &width)| width as f64 * each(band)).sum();
             work.thread_seconds += rows as f64 * row / machine.operations_per_second;
         }
     }

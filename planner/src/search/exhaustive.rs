@@ -41,7 +41,9 @@ fn extend(
             plans.push(assemble::plan(space, path.iter().map(round).collect()));
         }
     }
-    for (sweep, domain) in space.sweeps().flat_map(|s| [(s, Domain::Computed), (s, Domain::Carried)]) {
+    for (sweep, domain) in
+        space.sweeps().flat_map(|s| [(s, Domain::Computed), (s, Domain::Carried)])
+    {
         for targets in space.targets(&step.next, sweep, domain).into_iter().powerset().skip(1) {
             if plans.len() == limit {
                 return;

@@ -16,7 +16,14 @@ pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Optio
         let (mut state, mut rounds) = (start.clone(), Vec::new());
         while let Some(domain) = space.open_domain(&state) {
             let passes = space.sweeps().filter_map(|sweep| {
-                fullest_pass(space, &state, sweep, space.targets(&state, sweep, domain), keeps, tally)
+                fullest_pass(
+                    space,
+                    &state,
+                    sweep,
+                    space.targets(&state, sweep, domain),
+                    keeps,
+                    tally,
+                )
             });
             let (more, next) = passes.min_by_key(|(rounds, next)| {
                 Rank::default().then(rounds).seconds + lower_bound(space, next)
@@ -45,7 +52,8 @@ fn fullest_pass(
         let leaves = |id: NodeId| if graph[id].op.is_goal() { 0.0 } else { space.kept_bytes(id) };
         targets.sort_by_key(|&id| (is_optional(id), OrderedFloat(leaves(id))));
     }
-    let required = targets.iter().filter(|&&id| !is_optional(id) || graph[id].kind == Kind::Scalar).count();
+    let required =
+        targets.iter().filter(|&&id| !is_optional(id) || graph[id].kind == Kind::Scalar).count();
     let mut attempt = |targets: &[NodeId]| {
         let mut step = space.advance(state, sweep, targets)?;
         Some((space.configured(&mut step, tally)?, step.next))

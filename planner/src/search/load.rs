@@ -72,7 +72,8 @@ impl<'p> Load<'p> {
         let widths = if is_pass || draft.sweep == Sweep::Columns { &extent.bands[..] } else { &[] };
         let read = |(&id, &is_copy): (&NodeId, &bool)| {
             let (rows, widths) = space.extent(id);
-            let bands = widths.iter().enumerate().map(|(b, &width)| (width, space.value_bytes(id, b)));
+            let bands =
+                widths.iter().enumerate().map(|(b, &width)| (width, space.value_bytes(id, b)));
             Read { rows, bands: bands.collect(), input: space.input(id).filter(|_| !is_copy) }
         };
         let mut load = Self {
@@ -99,7 +100,10 @@ impl<'p> Load<'p> {
             resident_bytes: draft.resident_bytes,
         };
         for stage in &schedule.stages {
-            stage.on_vectors.iter().for_each(|step| load.add(space, step.node, &step.action, false));
+            stage
+                .on_vectors
+                .iter()
+                .for_each(|step| load.add(space, step.node, &step.action, false));
             stage.on_tiles.iter().for_each(|step| load.add(space, step.node, &step.action, true));
         }
         load
@@ -118,14 +122,19 @@ impl<'p> Load<'p> {
         for id in written {
             let output = &space.problem.statistics.outputs[id];
             self.file_bytes += output.bytes as f64 * output.files as f64;
-            self.file_outputs[usize::from(space.graph[*id].kind != Kind::Stack)] += output.files as usize;
+            self.file_outputs[usize::from(space.graph[*id].kind != Kind::Stack)] +=
+                output.files as usize;
             self.result_bytes = self.result_bytes.max(8);
         }
         self.holds_block |= is_in_place;
         self.tile_calls += usize::from(is_on_tiles && !is_in_place);
         self.vector_calls += usize::from(!is_on_tiles || is_in_place);
         if let Some(infos) = space.problem.catalog.get(&id) {
-            let bands = if is_on_tiles { &mut self.bands[..] } else { std::slice::from_mut(&mut self.per_row) };
+            let bands = if is_on_tiles {
+                &mut self.bands[..]
+            } else {
+                std::slice::from_mut(&mut self.per_row)
+            };
             for (band, info) in bands.iter_mut().zip(infos) {
                 band.operations += info.operations;
                 let states = match (is_in_place, info.mergeable) {

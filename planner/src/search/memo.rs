@@ -43,14 +43,16 @@ struct Entry {
 pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<Found> {
     let mut start = space.start();
     let rounds = space.configured(&mut start, tally)?;
-    let start = Entry { state: start.next, rank: Rank::default().then(&rounds), parent: None, rounds };
+    let start =
+        Entry { state: start.next, rank: Rank::default().then(&rounds), parent: None, rounds };
     // A quick plan bounds the search, and is the answer if the effort runs out.
     let mut best = first_fit::plan(space, &start.state, tally)
         .map(|rounds| (start.rank.then(&rounds), [start.rounds.clone(), rounds].concat()));
     let mut queue = BinaryHeap::from([Reverse((promise(space, &start), 0))]);
     let mut memo = HashMap::from([(start.state.clone(), 0)]);
     let mut entries = vec![start];
-    let (mut passes_left, mut unexplored_bound) = (EFFORT / (100 + space.graph.ids().len()), f64::INFINITY);
+    let (mut passes_left, mut unexplored_bound) =
+        (EFFORT / (100 + space.graph.ids().len()), f64::INFINITY);
     while let Some(Reverse((bound, index))) = queue.pop() {
         let to_beat = best.as_ref().map_or(OrderedFloat(f64::INFINITY), |(rank, _)| rank.seconds);
         if bound > to_beat || aim == Aim::Any && best.is_some() {
@@ -77,8 +79,14 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
                 let step = space.advance(&state, sweep, &subset).filter(|step| !step.is_wasteful);
                 let Some(mut step) = step else { continue };
                 let Some(rounds) = space.configured(&mut step, tally) else { continue };
-                let entry = Entry { state: step.next, rank: rank.then(&rounds), parent: Some(index), rounds };
-                let is_better = memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank);
+                let entry = Entry {
+                    state: step.next,
+                    rank: rank.then(&rounds),
+                    parent: Some(index),
+                    rounds,
+                };
+                let is_better =
+                    memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank);
                 let promise = promise(space, &entry);
                 if is_better && promise <= to_beat {
                     memo.insert(entry.state.clone(), entries.len());

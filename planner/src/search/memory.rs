@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// For the bookkeeping of one aggregator, one instruction or one buffer.
-const OBJECT_BYTES: f64 = 512.0;
+const OBJECT_BYTES: f64 = 1024.0;
 /// For the bookkeeping of a round, and of each of its threads.
 const ROUND_BYTES: f64 = 8192.0;
 
@@ -38,12 +38,14 @@ impl Footprint {
             Sweep::Rows => states_by_rows(load, configuration),
             Sweep::Columns => states_by_columns(load, configuration),
         };
-        let converts = load.reads.iter().any(|read| read.input.is_some_and(|input| input.is_converted));
+        let converts =
+            load.reads.iter().any(|read| read.input.is_some_and(|input| input.is_converted));
         Self {
             resident: load.resident_bytes + ROUND_BYTES,
             buffers: load.reads.iter().map(|read| buffer(load, read, configuration)).sum(),
             accumulators,
-            scratch: scratch(load, configuration) + if converts { STAGING_BYTES as f64 } else { 0.0 },
+            scratch: scratch(load, configuration)
+                + if converts { STAGING_BYTES as f64 } else { 0.0 },
             partials,
             threads: configuration.threads as f64,
         }
@@ -82,7 +84,8 @@ fn scratch(load: &Load<'_>, configuration: &Configuration) -> f64 {
     let registers = load.tile_registers as f64 * tile + load.vector_registers as f64 * length;
     let operands = if load.needs_scratch { 3.0 * tile } else { 0.0 };
     // A result before rounding, and its bytes on their way to a sink.
-    let results = length.max(tile) * if load.result_bytes > 0 { load.result_bytes as f64 + 8.0 } else { 0.0 };
+    let results =
+        length.max(tile) * if load.result_bytes > 0 { load.result_bytes as f64 + 8.0 } else { 0.0 };
     let objects = (load.tile_calls + load.vector_calls) as f64 * OBJECT_BYTES + ROUND_BYTES;
     8.0 * (registers + operands) + results + load.scratch_bytes as f64 + objects
 }
@@ -94,7 +97,8 @@ fn depth(count: u64) -> f64 {
 
 fn aggregators(states: States, columns: u64) -> f64 {
     let instances = columns.div_ceil(TILE_COLUMNS as u64) as f64;
-    instances * (states.fixed_bytes + states.count * OBJECT_BYTES) + columns as f64 * states.column_bytes
+    instances * (states.fixed_bytes + states.count * OBJECT_BYTES)
+        + columns as f64 * states.column_bytes
 }
 
 fn reducer(rows: u64, columns: u64) -> f64 {
@@ -105,7 +109,8 @@ fn reducer(rows: u64, columns: u64) -> f64 {
 /// The states of whole tasks that are being made, waiting their turn or in the master's tree.
 fn task_states(load: &Load<'_>, configuration: &Configuration) -> f64 {
     let tasks = load.tasks(configuration.task_length);
-    let in_flight = if configuration.threads > 1 { TASKS_IN_FLIGHT * configuration.threads } else { 1 };
+    let in_flight =
+        if configuration.threads > 1 { TASKS_IN_FLIGHT * configuration.threads } else { 1 };
     (in_flight as f64 + depth(tasks)).min(tasks as f64)
 }
 
@@ -114,12 +119,14 @@ fn states_by_columns(load: &Load<'_>, configuration: &Configuration) -> (f64, f6
     for (band, leaf) in load.leaves() {
         let columns = band.width.min(configuration.block_columns);
         let mergeable = aggregators(band.mergeable, columns);
-        open = open.max(mergeable + aggregators(band.whole, columns) + aggregators(band.in_place, 1));
+        open =
+            open.max(mergeable + aggregators(band.whole, columns) + aggregators(band.in_place, 1));
         closed = closed.max(mergeable * (depth(load.rows.div_ceil(leaf)) - 1.0));
     }
     let [of_stacks, of_vectors] = load.reducers.map(|count| count as f64);
     let task_columns = configuration.task_length.min(load.columns);
-    let reducers = of_stacks * reducer(load.rows, task_columns) + of_vectors * reducer(1, task_columns);
+    let reducers =
+        of_stacks * reducer(load.rows, task_columns) + of_vectors * reducer(1, task_columns);
     let state = (of_stacks * load.rows as f64 + of_vectors) * ROW_PARTIAL_BYTES as f64
         + (of_stacks + of_vectors) * OBJECT_BYTES;
     // One more state holds the bands that are done.
@@ -135,7 +142,8 @@ fn states_by_rows(load: &Load<'_>, configuration: &Configuration) -> (f64, f64) 
         closed += aggregators(mergeable, width) * (depth(leaves) - 1.0);
     }
     let rows = configuration.block_rows;
-    let reducers = load.reducers[0] as f64 * (reducer(rows, load.columns) + (rows as f64) * ROW_PARTIAL_BYTES as f64);
+    let reducers = load.reducers[0] as f64
+        * (reducer(rows, load.columns) + (rows as f64) * ROW_PARTIAL_BYTES as f64);
     let threads = configuration.threads as f64;
     let waiting = (task_states(load, configuration) - threads).max(0.0);
     (open + reducers, closed * threads + open * waiting)

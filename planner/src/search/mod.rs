@@ -65,7 +65,8 @@ impl Problem {
     /// Bisects for the least budget, so the one that it names is one at which a search succeeded.
     fn refusal(&self) -> Refusal {
         let attempt = |budget, tally: &mut Tally| {
-            let found = memo::search(&Space::new(self, budget, &self.constraints), Aim::Any, tally)?;
+            let found =
+                memo::search(&Space::new(self, budget, &self.constraints), Aim::Any, tally)?;
             found.rounds.iter().map(|round| round.priced.cost.peak_bytes).max().or(Some(0))
         };
         let mut tally = Tally::default();
@@ -75,7 +76,8 @@ impl Problem {
             return Refusal::Invalid(format!("no valid plan is left by {constraints}: {reason}"));
         };
         let fits = |kib: u64| attempt(kib.saturating_mul(1024), &mut Tally::default()).is_some();
-        let (mut too_few, mut enough) = (self.budget / 1024, peak.max(self.budget + 1).div_ceil(1024));
+        let (mut too_few, mut enough) =
+            (self.budget / 1024, peak.max(self.budget + 1).div_ceil(1024));
         while !fits(enough) {
             (too_few, enough) = (enough, enough.saturating_mul(2));
         }

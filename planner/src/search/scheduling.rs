@@ -33,11 +33,19 @@ impl Space<'_> {
         releases.retain(|&id| state[id] && self.graph[id].kind != Kind::Scalar);
         let keeps = targets.iter().copied().filter(|&id| after[id] && !self.graph[id].op.is_goal());
         let domain = self.graph[targets[0]].domain;
-        Draft { releases, ..self.scheduled(state, (sweep, domain), &computed, keeps.collect(), after) }
+        Draft {
+            releases,
+            ..self.scheduled(state, (sweep, domain), &computed, keeps.collect(), after)
+        }
     }
 
     /// The step that makes whole the vectors which a pass needs across its sweep.
-    pub(super) fn draft_preparation(&self, state: &State, sweep: Sweep, values: &[NodeId]) -> Draft {
+    pub(super) fn draft_preparation(
+        &self,
+        state: &State,
+        sweep: Sweep,
+        values: &[NodeId],
+    ) -> Draft {
         let computed = self.computed(state, sweep, values);
         self.scheduled(state, (sweep, Domain::Computed), &computed, values.into(), state.clone())
     }
@@ -51,7 +59,9 @@ impl Space<'_> {
             if !computed.put(id) {
                 pending.extend(self.operands[id].iter().filter(|&&operand| {
                     let kind = self.graph[operand].kind;
-                    (kind == sweep.along() || kind == Kind::Stack) && !state[operand] && !is_input(operand)
+                    (kind == sweep.along() || kind == Kind::Stack)
+                        && !state[operand]
+                        && !is_input(operand)
                 }));
             }
         }
@@ -117,7 +127,8 @@ impl Writer<'_> {
             Op::Output(_) if space.direct_outputs[operands[0]].contains(&id) => {}
             Op::Output(_) => self.push(id, Action::Write, operands),
             op if op.is_aggregate() => {
-                let parameters = if let Op::AcrossRows { parameters, .. } = op { parameters.len() } else { 0 };
+                let parameters =
+                    if let Op::AcrossRows { parameters, .. } = op { parameters.len() } else { 0 };
                 let is_along = node.kind == self.sweep.along();
                 let in_place = |bands: &Vec<_>| {
                     bands.iter().all(|info: &crate::AggregateInfo| info.reads_tiles_in_place)
@@ -151,7 +162,10 @@ impl Writer<'_> {
         }
         let (mut pending, mut tiles) = (operands.to_vec(), Vec::new());
         while let Some(id) = pending.pop() {
-            if self.computed[id] && self.space.graph[id].kind == Kind::Stack && !self.in_stage[stage].put(id) {
+            if self.computed[id]
+                && self.space.graph[id].kind == Kind::Stack
+                && !self.in_stage[stage].put(id)
+            {
                 tiles.push(id);
                 pending.extend(&self.space.operands[id]);
             }

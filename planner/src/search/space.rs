@@ -49,7 +49,14 @@ impl<'p> Space<'p> {
             let is_direct = |&other: &NodeId| is_vector && matches!(graph[other].op, Op::Output(_));
             graph.consumers(id).filter(is_direct).sorted().collect()
         });
-        Self { problem, graph, budget, constraints, operands, direct_outputs: direct_outputs.collect() }
+        Self {
+            problem,
+            graph,
+            budget,
+            constraints,
+            operands,
+            direct_outputs: direct_outputs.collect(),
+        }
     }
 
     pub fn frontier(&self, state: &State) -> Frontier {
@@ -110,9 +117,11 @@ impl<'p> Space<'p> {
                 Op::Input(_) => node.kind == Kind::Stack && self.may_cache(id),
                 Op::Output(_) => is_in_block,
                 // Its output is a target, and it is one itself only if something else needs it.
-                _ if node.op.is_aggregate() && is_in_block => self.graph.consumers(id).any(|other| {
-                    needed[other] && !state[other] && !self.direct_outputs[id].contains(&other)
-                }),
+                _ if node.op.is_aggregate() && is_in_block => {
+                    self.graph.consumers(id).any(|other| {
+                        needed[other] && !state[other] && !self.direct_outputs[id].contains(&other)
+                    })
+                }
                 _ => node.op.is_aggregate(),
             };
             targets.extend(is_target.then_some(id));
@@ -162,8 +171,10 @@ impl<'p> Space<'p> {
         loop {
             let state = &mut settled.next;
             let Frontier { needed, is_whole } = self.frontier(state);
-            let is_task = |id: NodeId| self.graph[id].op.is_goal() || self.graph[id].op.is_aggregate();
-            let ready = needed.ones().filter(|&id| !state[id] && is_task(id) && self.all(id, &is_whole));
+            let is_task =
+                |id: NodeId| self.graph[id].op.is_goal() || self.graph[id].op.is_aggregate();
+            let ready =
+                needed.ones().filter(|&id| !state[id] && is_task(id) && self.all(id, &is_whole));
             let ready = ready.into_group_map_by(|&id| self.graph[self.operands[id][0]].kind);
             // The runtime works out scalars as soon as it can, so their goals need no step.
             if let Some(goals) = ready.get(&Kind::Scalar) {
@@ -171,7 +182,8 @@ impl<'p> Space<'p> {
                 let needed = self.frontier(state).needed;
                 self.drop_unneeded(state, &needed);
             }
-            let mut steps = SWEEPS.iter().filter_map(|sweep| Some((*sweep, ready.get(&sweep.along())?)));
+            let mut steps =
+                SWEEPS.iter().filter_map(|sweep| Some((*sweep, ready.get(&sweep.along())?)));
             let Some((sweep, targets)) = steps.next() else { return };
             let step = self.draft(state, sweep, targets);
             state.clone_from(&step.after);

@@ -1,0 +1,152 @@
+//! The command line. What does not parse here ends with status 2.
+
+use std::path::PathBuf;
+
+use aggplan::{Constraint, ConstraintError, DType, ExplainFormat, NonFinite};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Combines many tensors into one, within a memory budget.
+#[derive(Parser)]
+#[command(name = "aggplan", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  aggplan run median updates/*.safetensors -o model.safetensors --memory 256MiB
+  aggplan run mean updates/*.safetensors -i weights=samples.csv -o model.safetensors
+  aggplan explain clipped_mean updates/*.safetensors -i base=global.safetensors -p bound=1 --why";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Plans a job and runs it
+    Run(JobArguments),
+    /// Shows the plan for a job, without running it
+    Explain {
+        #[command(flatten)]
+        job: JobArguments,
+        /// The form of the explanation
+        #[arg(long, value_enum, default_value = "text", help_heading = "Explain")]
+        format: Format,
+        /// Adds the runners-up, and what each validity check rejected
+        #[arg(long, help_heading = "Explain")]
+        why: bool,
+    },
+    /// Lists the recipes, or prints one with its help
+    Recipes {
+        /// The recipe to print
+        name: Option<String>,
+    },
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct JobArguments {
+    /// A recipe's name, or an .agg file
+    pub program: PathBuf,
+    /// The program's first stack: .safetensors or .npy files, in order
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+
+    /// Another input: a file, or numbers such as 0 or 10,20,30
+    #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
+    pub inputs: Vec<(String, String)>,
+    /// A parameter: a number, true or false
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
+    pub params: Vec<(String, String)>,
+    /// Writes an output, by default the first, as .safetensors or .npy
+    #[arg(short, long = "output", value_name = "[NAME=]FILE")]
+    pub outputs: Vec<String>,
+    /// Prints all outputs as one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// The float type of results: f16, bf16, f32 or f64
+    #[arg(long, value_name = "TYPE", value_parser = float_type)]
+    pub dtype: Option<DType>,
+    /// Writes what happened, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// What to do about a NaN or an infinity in an input
+    #[arg(long, value_enum, default_value = "error", value_name = "RULE")]
+    pub non_finite: Rule,
+    /// Each .npy file is one row
+    #[arg(long, conflicts_with = "concat")]
+    pub stack: bool,
+    /// Each .npy file holds many rows
+    #[arg(long)]
+    pub concat: bool,
+
+    /// The memory budget, such as 256MiB [default: half of what the process may use]
+    #[arg(long, value_name = "SIZE", help_heading = "Resources")]
+    pub memory: Option<bytesize::ByteSize>,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N", help_heading = "Resources", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// A machine profile, as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Resources")]
+    pub machine: Option<PathBuf>,
+
+    /// Narrows the search: sweep=rows|columns, exec=serial|threads, format=dense, block=ELEMENTS,
+    /// cache=none, share=off or rewrite=off
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',', value_parser = constraint)]
+    pub constrain: Vec<Result<Constraint, ConstraintError>>,
+    /// Forbids whatever could let resources change a bit of the result
+    #[arg(long, help_heading = "Plans")]
+    pub reproducible: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Dot,
+}
+
+impl From<Format> for ExplainFormat {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Text => Self::Text,
+            Format::Json => Self::Json,
+            Format::Dot => Self::Dot,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Rule {
+    /// Fail, naming the file and the tensor
+    Error,
+    /// Leave that row out, and say so
+    Drop,
+    /// Compute by the rules of IEEE 754
+    Keep,
+}
+
+impl From<Rule> for NonFinite {
+    fn from(rule: Rule) -> Self {
+        match rule {
+            Rule::Error => Self::Error,
+            Rule::Drop => Self::Drop,
+            Rule::Keep => Self::Keep,
+        }
+    }
+}
+
+fn named(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.trim().into(), value.into()))
+}
+
+fn float_type(text: &str) -> Result<DType, &'static str> {
+    let name = text.to_lowercase().replace("float", "f");
+    name.parse().ok().filter(|dtype: &DType| dtype.is_float()).ok_or("use f16, bf16, f32 or f64")
+}
+
+/// A constraint that is well formed but leaves no plan is the job's error, not the command line's.
+fn constraint(text: &str) -> Result<Result<Constraint, ConstraintError>, ConstraintError> {
+    match text.parse() {
+        Err(error @ ConstraintError::Unknown(_)) => Err(error),
+        parsed => Ok(parsed),
+    }
+}

@@ -1,0 +1,121 @@
+//! Turns a command line into a runtime and a job.
+
+use std::{fs::File, io::Read, path::Path};
+
+use aggplan::{Arrangement, Job, Machine, Program, Recipe, Runtime, Sink, Source, language::Kind};
+use itertools::Itertools;
+
+use crate::{Result, arguments::JobArguments, printing::PREVIEW_VALUES};
+
+pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
+    let mut builder = Runtime::builder();
+    if let Some(memory) = arguments.memory {
+        builder = builder.memory(memory.as_u64());
+    }
+    if let Some(threads) = arguments.threads {
+        builder = builder.threads(threads.into());
+    }
+    if let Some(path) = &arguments.machine {
+        let machine = Machine::from_json(&read_text(path)?);
+        builder = builder.machine(machine.map_err(|cause| format!("{}: {cause}", path.display()))?);
+    }
+    Ok(builder.build()?)
+}
+
+pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
+    let mut job = with_outputs(Job::new(program(&arguments.program)?), arguments);
+    let arrangement = arguments
+        .stack
+        .then_some(Arrangement::Stack)
+        .or(arguments.concat.then_some(Arrangement::Concat));
+    let arranged = |source: Source<'static>| arrangement.into_iter().fold(source, Source::arranged);
+    let stacks = job.program().inputs().iter().filter(|input| input.kind == Kind::Stack);
+    let stack = stacks
+        .map(|input| input.name.clone())
+        .take(1)
+        .filter(|_| !arguments.files.is_empty())
+        .next();
+    let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
+    if let Some(name) = names.chain(&stack).duplicates().next() {
+        return Err(format!("`{name}` is given twice").into());
+    }
+    if let Some(stack) = stack {
+        job = job.input(&stack, arranged(Source::files(&arguments.files)?));
+    }
+    for (name, value) in &arguments.inputs {
+        job = job
+            .input(name, arranged(source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
+    }
+    for (name, value) in &arguments.params {
+        let number = value.trim().parse().ok().or(value
+            .trim()
+            .to_lowercase()
+            .parse::<bool>()
+            .ok()
+            .map(f64::from));
+        job = job.param(
+            name,
+            number.ok_or(format!("-p {name}: {value:?} is not a number, true or false"))?,
+        );
+    }
+    for constraint in &arguments.constrain {
+        job = job.constrain(constraint.clone()?);
+    }
+    job = arguments.dtype.into_iter().fold(job, Job::dtype);
+    job = arguments.report.iter().fold(job, Job::report);
+    Ok(if arguments.reproducible { job.reproducible() } else { job }
+        .non_finite(arguments.non_finite.into()))
+}
+
+/// A bare word is a recipe, so a stray file of that name cannot take its place.
+fn program(path: &Path) -> Result<Program> {
+    let name = path.to_string_lossy();
+    if path.extension().is_some_and(|extension| extension == "safetensors" || extension == "npy") {
+        return Err(format!("{name} is data; name a recipe or an .agg file before it").into());
+    }
+    if !name.contains(['.', '/']) {
+        return Ok(Recipe::named(&name)?.program()?);
+    }
+    Ok(Program::parse_named(&name, &read_text(path)?)?)
+}
+
+/// Reads a little more than a program may have, and leaves refusing it to the parser.
+fn read_text(path: &Path) -> Result<String> {
+    let text = File::open(path)
+        .and_then(|file| std::io::read_to_string(file.take(2 * Program::MAX_BYTES as u64)));
+    Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)
+}
+
+fn source(value: &str) -> Result<Source<'static>> {
+    let numbers: Vec<Option<f64>> =
+        value.split(',').map(|number| number.trim().parse().ok()).collect();
+    match numbers.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
+        Some(&[number]) => Ok(Source::number(number)),
+        Some(numbers) => Ok(Source::numbers(numbers)),
+        None if (value.is_empty() || numbers.iter().any(Option::is_some))
+            && !Path::new(value).exists() =>
+        {
+            Err(format!("{value:?} is neither a file nor numbers such as 10,20,30").into())
+        }
+        None => Ok(Source::file(value)?),
+    }
+}
+
+fn with_outputs(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static> {
+    let names = job.program().outputs().iter().map(|output| output.name.clone()).collect_vec();
+    for output in &arguments.outputs {
+        // A folder such as `lr=0.1/` is told from a name by writing `./` before it.
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || it == '_')
+        };
+        let (name, path) =
+            output.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or((&names[0], output));
+        job = job.output(name, Sink::file(path));
+    }
+    let printed = match arguments {
+        JobArguments { json: true, .. } => Sink::memory(),
+        JobArguments { outputs, .. } if outputs.is_empty() => Sink::head(PREVIEW_VALUES),
+        _ => return job,
+    };
+    names.iter().fold(job, |job, name| job.output(name, printed.clone()))
+}

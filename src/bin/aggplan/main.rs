@@ -1,0 +1,78 @@
+//! The `aggplan` command. It uses nothing but the library's public API.
+
+mod arguments;
+mod job;
+mod printing;
+mod progress;
+
+use std::{
+    io::{self, BufWriter, Write},
+    process::ExitCode,
+};
+
+use aggplan::Recipe;
+use arguments::{Arguments, Command, JobArguments};
+use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // The more files stay open, the fewer are reopened. A refusal only costs time.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let mut out = BufWriter::new(io::stdout().lock());
+    match execute(arguments.command, &mut out).and_then(|()| Ok(out.flush()?)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // A reader that has seen enough, such as `head`, needs no message.
+            if error
+                .downcast_ref::<io::Error>()
+                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+            {
+                tell("error", &error);
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Unlike `eprintln!`, this does not panic when standard error is closed.
+fn tell(label: &str, message: &dyn std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{label}: {message}");
+}
+
+fn execute(command: Command, out: &mut impl Write) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run(&arguments, out),
+        Command::Explain { job: arguments, format, why } => {
+            let (runtime, job) = (job::runtime(&arguments)?, job::job(&arguments)?);
+            let plan = runtime.optimize(&job)?;
+            plan.warnings().iter().for_each(|warning| tell("warning", warning));
+            let text =
+                if why { plan.explain_why(format.into()) } else { plan.explain_as(format.into()) };
+            Ok(out.write_all(text.as_bytes())?)
+        }
+        Command::Recipes { name: Some(name) } => {
+            Ok(out.write_all(Recipe::named(&name)?.source().as_bytes())?)
+        }
+        Command::Recipes { name: None } => {
+            let width = Recipe::all().iter().map(|recipe| recipe.name().len()).max().unwrap_or(0);
+            Ok(Recipe::all()
+                .iter()
+                .try_for_each(|it| writeln!(out, "{:width$}  {}", it.name(), it.summary()))?)
+        }
+    }
+}
+
+fn run(arguments: &JobArguments, out: &mut impl Write) -> Result<()> {
+    let (runtime, job) = (job::runtime(arguments)?, job::job(arguments)?);
+    let plan = runtime.optimize(&job)?;
+    plan.warnings().iter().for_each(|warning| tell("warning", warning));
+    let outputs = progress::run(&plan)?;
+    let later =
+        outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
+    later.for_each(|warning| tell("warning", warning));
+    Ok(if arguments.json { printing::json(&outputs, out) } else { printing::text(&outputs, out) }?)
+}

@@ -1,0 +1,244 @@
+//! Element-wise kernels. The planner's operators define one value, and each loop here is compiled
+//! for every SIMD level.
+//!
+//! An operand has the rows of the result or one, and its columns or one.
+
+use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded, round_integers};
+use aggplan_planner::{Binary, Op, Unary, geometry::TILE_VALUES};
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+
+use crate::DType;
+
+/// What a thread needs only for the length of one instruction.
+#[derive(Default)]
+pub(super) struct Scratch {
+    /// Operands as f64, a tile each.
+    pub operands: [Buffer; 3],
+    pub result: [Unrounded; 1],
+    /// Values on their way to a sink.
+    pub rounded: Buffer,
+}
+
+/// Computes `rows` by `columns` values of `dtype`, which is f64 or i64, into `out`.
+pub(super) fn compute(
+    level: Level,
+    op: &Op,
+    dtype: DType,
+    operands: &[Tile<'_>],
+    (rows, columns): (usize, usize),
+    scratch: &mut [Buffer],
+    out: &mut Buffer,
+) -> Result<(), Unrepresentable> {
+    let out = out.reuse(rows * columns * size_of::<f64>());
+    if !dtype.is_float() {
+        let cells = (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)));
+        return round_integers(
+            cells.map(|cell| exactly(op, |at| integer(&operands[at], cell))),
+            dtype,
+            out,
+        );
+    }
+    let out: &mut [f64] = bytemuck::cast_slice_mut(out);
+    // A vector can be longer than a tile, and scratch space is not.
+    let (height, width) = ((TILE_VALUES / columns).clamp(1, rows), columns.min(TILE_VALUES));
+    for row in (0..rows).step_by(height) {
+        for column in (0..columns).step_by(width) {
+            let (height, width) = (height.min(rows - row), width.min(columns - column));
+            let cut = |len: usize, start: usize, count: usize| {
+                if len == 1 { 0..1 } else { start..start + count }
+            };
+            let mut parts = [operands[0]; 3];
+            for (part, tile) in parts.iter_mut().zip(operands) {
+                *part =
+                    tile.part(cut(tile.rows(), row, height), cut(tile.columns(), column, width));
+            }
+            let out = &mut out[row * columns + column..][..height * width];
+            compute_floats(level, op, &parts[..operands.len()], width, scratch, out);
+        }
+    }
+    Ok(())
+}
+
+fn integer(tile: &Tile<'_>, (row, column): (usize, usize)) -> i128 {
+    let (row, column) = (row.min(tile.rows() - 1), column.min(tile.columns() - 1));
+    // A float among integers is a whole constant.
+    tile.integer(row, column).unwrap_or_else(|| tile.float(row, column) as i128)
+}
+
+#[inline(always)]
+fn exactly(op: &Op, operand: impl Fn(usize) -> i128) -> i128 {
+    let result = match op {
+        Op::Unary(op) => op.apply_exactly(operand(0)),
+        Op::Binary(op) => op.apply_exactly(operand(0), operand(1)),
+        Op::Where => Some(operand(if operand(0) != 0 { 1 } else { 2 })),
+        Op::ShiftScale => Some((operand(0) - operand(1)).saturating_mul(operand(2))),
+        _ => Some(operand(0)),
+    };
+    result.expect("only operators that keep integers whole have an integer dtype")
+}
+
+fn compute_floats(
+    level: Level,
+    op: &Op,
+    operands: &[Tile<'_>],
+    columns: usize,
+    scratch: &mut [Buffer],
+    out: &mut [f64],
+) {
+    let rows = out.len() / columns;
+    let mut scratch = scratch.iter_mut();
+    let mut next = || scratch.next().expect("a buffer for each operand");
+    match (op, operands) {
+        (&Op::Unary(op), [x]) => {
+            x.widen(level, out);
+            dispatch!(level, simd => unary(simd, op, out));
+        }
+        (&Op::Binary(op), [x, y]) => {
+            let (x, y) = (widened(level, x, next()), widened(level, y, next()));
+            let flat = |tile: Tile<'_>| {
+                if tile.rows() * tile.columns() == 1 {
+                    Some(1)
+                } else {
+                    tile.reshaped(1, out.len()).map(|_| out.len())
+                }
+            };
+            // As one long row, narrow tiles use whole vectors too.
+            let (x, y, columns) = match flat(x).zip(flat(y)) {
+                Some((a, b)) => {
+                    (x.reshaped(1, a).unwrap_or(x), y.reshaped(1, b).unwrap_or(y), out.len())
+                }
+                None => (x, y, columns),
+            };
+            dispatch!(level, simd => binary(simd, op, &x, &y, columns, out));
+        }
+        (Op::ShiftScale, [x, shift, scale]) => {
+            let scale = widened(level, scale, next());
+            if !x.dtype().is_float() && !shift.dtype().is_float() {
+                for (at, out) in out.iter_mut().enumerate() {
+                    let cell = (at / columns, at % columns);
+                    *out = (integer(x, cell) - integer(shift, cell)) as f64
+                        * row_of(&scale, cell.0)[0];
+                }
+                return;
+            }
+            let shift = widened(level, shift, next()).row(0);
+            if x.dtype() == DType::F32 {
+                return dispatch!(level, simd => shift_scale::<_, f32>(simd, x, shift, &scale, out));
+            }
+            let x = widened(level, x, next());
+            dispatch!(level, simd => shift_scale::<_, f64>(simd, &x, shift, &scale, out));
+        }
+        (Op::Where, [condition, yes, no]) => {
+            let (condition_values, yes_values) =
+                (next().reuse_as(out.len()), next().reuse_as(out.len()));
+            spread(level, condition, rows, condition_values);
+            spread(level, yes, rows, yes_values);
+            spread(level, no, rows, out);
+            dispatch!(level, simd => select(simd, condition_values, yes_values, out));
+        }
+        _ => spread(level, &operands[0], rows, out),
+    }
+}
+
+fn widened<'t>(level: Level, tile: &Tile<'t>, buffer: &'t mut Buffer) -> Tile<'t> {
+    if tile.dtype() == DType::F64 {
+        return *tile;
+    }
+    let values = buffer.reuse_as(tile.rows() * tile.columns());
+    tile.widen(level, values);
+    Tile::new(values, tile.rows(), tile.columns()).expect("as many values as the tile")
+}
+
+fn spread(level: Level, tile: &Tile<'_>, rows: usize, out: &mut [f64]) {
+    let columns = out.len() / rows;
+    if (tile.rows(), tile.columns()) == (rows, columns) {
+        return tile.widen(level, out);
+    }
+    for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+        let row = row.min(tile.rows() - 1);
+        match tile.columns() {
+            1 => out.fill(tile.float(row, 0)),
+            _ => tile.part(row..row + 1, 0..columns).widen(level, out),
+        }
+    }
+}
+
+#[inline(always)]
+fn row_of<'t>(tile: &Tile<'t>, row: usize) -> &'t [f64] {
+    tile.row(row.min(tile.rows() - 1))
+}
+
+/// Runs `$body` with `$op` a constant for the listed operators, so that each gets its own loop.
+macro_rules! specialized {
+    ($op:ident: $enum:ident { $($variant:ident)* } => $body:expr) => {
+        match $op {
+            $($enum::$variant => {
+                let $op = $enum::$variant;
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+
+#[simd]
+fn unary<S: Simd>(_: S, op: Unary, values: &mut [f64]) {
+    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign } => for value in values {
+        *value = op.apply(*value);
+    })
+}
+
+#[simd]
+fn binary<S: Simd>(_: S, op: Binary, x: &Tile<'_>, y: &Tile<'_>, columns: usize, out: &mut [f64]) {
+    specialized!(op: Binary {
+        Add Subtract Multiply Divide Less LessOrEqual Greater GreaterOrEqual Equal NotEqual And Or
+        Minimum Maximum
+    } => binary_rows(op, x, y, columns, out))
+}
+
+#[inline(always)]
+fn binary_rows(op: Binary, x: &Tile<'_>, y: &Tile<'_>, columns: usize, out: &mut [f64]) {
+    for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+        match (row_of(x, row), row_of(y, row)) {
+            (xs, &[y]) => {
+                for (out, &x) in out.iter_mut().zip(xs) {
+                    *out = op.apply(x, y);
+                }
+            }
+            (&[x], ys) => {
+                for (out, &y) in out.iter_mut().zip(ys) {
+                    *out = op.apply(x, y);
+                }
+            }
+            (xs, ys) => {
+                for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys) {
+                    *out = op.apply(x, y);
+                }
+            }
+        }
+    }
+}
+
+#[simd]
+fn shift_scale<S: Simd, T: bytemuck::Pod + Into<f64>>(
+    _: S,
+    x: &Tile<'_>,
+    shift: &[f64],
+    scale: &Tile<'_>,
+    out: &mut [f64],
+) {
+    for (row, out) in out.chunks_exact_mut(shift.len()).enumerate() {
+        let scale = row_of(scale, row)[0];
+        for ((out, &x), &shift) in out.iter_mut().zip(x.row::<T>(row)).zip(shift) {
+            *out = (x.into() - shift) * scale;
+        }
+    }
+}
+
+#[simd]
+fn select<S: Simd>(_: S, conditions: &[f64], yes: &[f64], out: &mut [f64]) {
+    for ((out, &condition), &yes) in out.iter_mut().zip(conditions).zip(yes) {
+        *out = if condition != 0.0 { yes } else { *out };
+    }
+}

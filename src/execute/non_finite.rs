@@ -1,0 +1,148 @@
+//! Finds NaNs and infinities in inputs, mostly for free.
+//!
+//! A sum or a sort notices one by itself. So a round looks at an input only if some use of it could
+//! hide one, and the culprit is searched for only once there is a suspicion.
+
+use std::collections::BTreeSet;
+
+use aggplan_planner::{Action, Binary, Kind, NodeId, Op, Schedule, Unary, WithinRow};
+
+use super::{Run, Stop};
+use crate::{Error, NonFinite, Result, error::require, source::Selection};
+
+/// Few enough that the search fits beside any plan's own memory.
+const VALUES_AT_ONCE: u64 = 1 << 13;
+
+impl Run<'_> {
+    pub(super) fn is_watching(&self) -> bool {
+        self.prepared.job.non_finite != NonFinite::Keep && !self.is_verified
+    }
+
+    /// For each of a schedule's reads, whether its values in this band must be looked at.
+    pub(super) fn unguarded_reads(&self, schedule: &Schedule, band: usize) -> Vec<bool> {
+        let graph = self.prepared.graph();
+        let mut may_hide = BTreeSet::new();
+        let stages = schedule.stages.iter().rev();
+        for step in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev()) {
+            let passes_on = match (&step.action, &graph[step.node].op) {
+                (Action::Aggregate { .. }, _) => self.notices(step.node, band),
+                (Action::Compute, op) => keeps_non_finite(op) && !may_hide.contains(&step.node),
+                _ => false,
+            };
+            may_hide.extend(step.operands.iter().map(|&(id, _)| id).filter(|_| !passes_on));
+        }
+        let is_unguarded = |&id: &NodeId| {
+            let is_exposed = may_hide.contains(&id) || graph[id].kind == Kind::PerRow;
+            self.is_watching() && is_exposed && self.prepared.input(id).is_some()
+        };
+        schedule.reads.iter().map(is_unguarded).collect()
+    }
+
+    fn notices(&self, id: NodeId, band: usize) -> bool {
+        match self.prepared.types.description(id, band) {
+            Some(description) => description.notices_non_finite,
+            None => matches!(
+                self.prepared.graph()[id].op,
+                Op::WithinRow(WithinRow::Sum | WithinRow::Norm)
+            ),
+        }
+    }
+
+    /// Decides what to do when an aggregate has seen something that is not finite near `place`.
+    pub(super) fn suspect(
+        &self,
+        id: NodeId,
+        band: usize,
+        place: impl FnOnce() -> String,
+    ) -> Result<(), Stop> {
+        let graph = self.prepared.graph();
+        if self.prepared.job.non_finite == NonFinite::Keep || !self.notices(id, band) {
+            return Ok(());
+        }
+        // Of an expression it may be meant, as `inf` is; of the inputs themselves it is an overflow.
+        let mut values = graph.operands(id).filter(|&id| graph[id].kind != Kind::Scalar);
+        let overflow = values.all(|id| self.prepared.input(id).is_some());
+        let overflow = overflow
+            .then(|| Error::Overflow(format!("{} overflows f64{}", graph.label(id), place())));
+        match overflow {
+            _ if !self.is_verified => Err(Stop::Suspect(overflow)),
+            overflow => overflow.map_or(Ok(()), |error| Err(error.into())),
+        }
+    }
+}
+
+/// Whether a result is finite only if every operand is.
+fn keeps_non_finite(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Spread
+            | Op::ShiftScale
+            | Op::Unary(Unary::Negate | Unary::Abs)
+            | Op::Binary(Binary::Add | Binary::Subtract | Binary::Multiply)
+    )
+}
+
+/// Scans the inputs after an attempt has stopped. Returns the rows to go on with if any were
+/// dropped, and nothing if the suspicion was false.
+pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>> {
+    let otherwise = match stop {
+        // A row that has yet to be dropped may be what overflowed, or what broke a requirement.
+        Stop::Failed(error @ (Error::Invalid(_) | Error::Overflow(_)))
+            if run.is_watching() && run.prepared.job.non_finite == NonFinite::Drop =>
+        {
+            Some(error)
+        }
+        Stop::Failed(error) => return Err(error),
+        Stop::Suspect(otherwise) => otherwise,
+    };
+    let (prepared, graph) = (run.prepared, run.prepared.graph());
+    let finite = prepared.rows.finite.without(|drop_row| {
+        for (id, reader) in graph.ids().filter_map(|id| Some((id, run.reader(id)?))) {
+            let may_drop = prepared.job.non_finite == NonFinite::Drop && graph[id].kind.has_rows();
+            for band in
+                prepared.bands(id).into_iter().filter(|&band| reader.view.dtypes[band].is_float())
+            {
+                reader.scan(band, VALUES_AT_ONCE, |first_row, first_column, tile| {
+                    run.monitor.go_on()?;
+                    if tile.is_finite(run.level) {
+                        return Ok(());
+                    }
+                    for row in 0..tile.rows() {
+                        let Some(column) =
+                            (0..tile.columns()).find(|&at| !tile.float(row, at).is_finite())
+                        else {
+                            continue;
+                        };
+                        let original = reader.selection.original(first_row + row as u64);
+                        if may_drop {
+                            drop_row(original);
+                            continue;
+                        }
+                        let file = reader.view.row_name(original);
+                        let value =
+                            if tile.float(row, column).is_nan() { "a NaN" } else { "an infinity" };
+                        let place = reader.view.layout.place(band, first_column + column as u64);
+                        let advice = match graph[id].kind.has_rows() {
+                            true => "--non-finite drop leaves such rows out".into(),
+                            false => format!("`{}` must be finite", graph.label(id)),
+                        };
+                        return Err(Error::NonFinite(format!(
+                            "{file}: there is {value}{place}; {advice}"
+                        )));
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    })?;
+    require!(
+        finite.len() > 0,
+        "every row holds a NaN or an infinity, so --non-finite drop leaves none"
+    );
+    if finite.len() < prepared.rows.finite.len() {
+        Ok(Some(finite))
+    } else {
+        otherwise.map_or(Ok(None), Err)
+    }
+}

@@ -1,0 +1,128 @@
+use std::{collections::BTreeMap, path::PathBuf};
+
+use aggplan_planner::Constraints;
+
+use crate::{Constraint, DType, Program, Recipe, Result, Sink, Source};
+
+/// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
+///
+/// Names are checked when the job is optimized.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Job<'a> {
+    pub(crate) program: Program,
+    pub(crate) inputs: BTreeMap<String, Source<'a>>,
+    pub(crate) parameters: BTreeMap<String, Param>,
+    pub(crate) outputs: Vec<(String, Sink)>,
+    pub(crate) report: Option<PathBuf>,
+    pub(crate) dtype: Option<DType>,
+    pub(crate) non_finite: NonFinite,
+    pub(crate) constraints: Constraints,
+}
+
+/// What to do about a NaN or an infinity in an input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NonFinite {
+    /// Fail, naming the file and the tensor.
+    #[default]
+    Error,
+    /// Run as if its row had not been given, and say so in the [`Report`](crate::Report).
+    Drop,
+    /// Compute by the rules of IEEE 754.
+    Keep,
+}
+
+/// The value of a parameter: a number, or a `bool` as 0 or 1.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Param(pub(crate) f64);
+
+macro_rules! param_from {
+    ($($type:ty),*) => {$(
+        impl From<$type> for Param {
+            fn from(value: $type) -> Self {
+                Self(value.into())
+            }
+        }
+    )*};
+}
+
+param_from!(f64, f32, i32, u32, bool);
+
+impl From<usize> for Param {
+    fn from(value: usize) -> Self {
+        Self(value as f64)
+    }
+}
+
+impl<'a> Job<'a> {
+    /// Starts a job of a program.
+    pub fn new(program: Program) -> Self {
+        Self {
+            program,
+            inputs: BTreeMap::new(),
+            parameters: BTreeMap::new(),
+            outputs: Vec::new(),
+            report: None,
+            dtype: None,
+            non_finite: NonFinite::default(),
+            constraints: Constraints::default(),
+        }
+    }
+
+    /// Starts a job of a [`Recipe`].
+    pub fn recipe(name: &str) -> Result<Self> {
+        Recipe::named(name)?.program().map(Self::new)
+    }
+
+    /// Its program.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Gives an input.
+    pub fn input(mut self, name: &str, source: Source<'a>) -> Self {
+        self.inputs.insert(name.into(), source);
+        self
+    }
+
+    /// Gives a parameter.
+    pub fn param(mut self, name: &str, value: impl Into<Param>) -> Self {
+        self.parameters.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sends an output to a sink. Once this is called, only the named outputs are computed; until
+    /// then, all are, into memory.
+    pub fn output(mut self, name: &str, sink: Sink) -> Self {
+        self.outputs.push((name.into(), sink));
+        self
+    }
+
+    /// Writes the [`Report`](crate::Report) as JSON, together with the outputs.
+    pub fn report(self, path: impl Into<PathBuf>) -> Self {
+        Self { report: Some(path.into()), ..self }
+    }
+
+    /// Sets the dtype of the float results that do not ask for one.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// Says what to do about a NaN or an infinity in an input.
+    pub fn non_finite(self, non_finite: NonFinite) -> Self {
+        Self { non_finite, ..self }
+    }
+
+    /// Narrows the search.
+    pub fn constrain(mut self, constraint: Constraint) -> Self {
+        self.constraints.set(constraint);
+        self
+    }
+
+    /// Forbids whatever could let resources change a bit of the result: a change of format, and
+    /// an algebraic rewrite.
+    pub fn reproducible(self) -> Self {
+        self.constrain(Constraint::Format(crate::Format::Dense)).constrain(Constraint::NoRewrite)
+    }
+}

@@ -1,0 +1,47 @@
+//! Combines many tensors into one, within a memory budget.
+//!
+//! A [`Job`] says what to compute: a recipe or a [`Program`], with its [`Source`]s and [`Sink`]s.
+//! A [`Runtime`] optimizes it into a [`Plan`], which explains itself and runs.
+//!
+//! ```
+//! use aggplan::{Job, Runtime, Source};
+//!
+//! let updates = [[1.0f32, 10.0], [2.0, 20.0], [900.0, -900.0]];
+//! let runtime = Runtime::builder().memory(64 << 20).build()?;
+//! let job = Job::recipe("median")?.input("X", Source::rows(&updates));
+//! let plan = runtime.optimize(&job)?;
+//! println!("{}", plan.explain());
+//! assert_eq!(plan.run()?.values::<f32>("result")?, [2.0, 10.0]);
+//! # Ok::<(), aggplan::Error>(())
+//! ```
+//!
+//! The library changes nothing in its process: no signal handler, global pool or limit.
+
+mod coordinator;
+mod error;
+mod execute;
+mod job;
+mod monitor;
+mod outputs;
+mod plan;
+mod prepare;
+mod recipes;
+mod runtime;
+mod sink;
+mod source;
+
+pub use aggplan_aggregators as aggregators;
+pub use aggplan_aggregators::{DType, Element, Tensor, bf16, f16};
+pub use aggplan_planner::{
+    Constraint, ConstraintError, Exec, ExplainFormat, Format, Machine, Sweep, language,
+    language::{Program, ProgramBuilder},
+};
+pub use error::{Error, Result};
+pub use job::{Job, NonFinite, Param};
+pub use monitor::Monitor;
+pub use outputs::{Output, Outputs, Report};
+pub use plan::Plan;
+pub use recipes::Recipe;
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use sink::Sink;
+pub use source::{Arrangement, Source, TensorRef};

@@ -1,0 +1,119 @@
+use serde_json::{Value, json};
+
+use crate::{
+    Element, Result, Tensor,
+    error::{invalid, position},
+};
+
+/// What a run returns: the outputs that went to memory, and a report.
+#[derive(Debug, Clone)]
+pub struct Outputs {
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) report: Report,
+}
+
+impl Outputs {
+    /// The output of this name.
+    pub fn get(&self, name: &str) -> Result<&Output> {
+        Ok(&self.outputs[position("output in memory", name, self.iter().map(Output::name))?])
+    }
+
+    /// The values of an output that is one tensor of type `T`.
+    pub fn values<T: Element>(&self, name: &str) -> Result<&[T]> {
+        match self.get(name)?.tensors() {
+            [tensor] => Ok(tensor.values()?),
+            tensors => Err(invalid!("the output `{name}` has {} tensors, not one", tensors.len())),
+        }
+    }
+
+    /// Each output, in the program's order.
+    pub fn iter(&self) -> impl Iterator<Item = &Output> + Clone {
+        self.outputs.iter()
+    }
+
+    /// What happened.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+}
+
+/// One output in memory. It has the tensors of a checkpoint, or else one tensor without a name.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output {
+    pub(crate) name: String,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) shapes: Vec<Vec<usize>>,
+}
+
+impl Output {
+    /// Its name in the program.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its tensors, in the order of the first input.
+    pub fn tensors(&self) -> &[Tensor] {
+        &self.tensors
+    }
+
+    /// Its tensors, without a copy.
+    pub fn into_tensors(self) -> Vec<Tensor> {
+        self.tensors
+    }
+
+    /// The tensor of this name.
+    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
+        Ok(&self.tensors[position("tensor", name, self.tensors.iter().map(Tensor::name))?])
+    }
+
+    /// The whole shape of each tensor, even of one that [`Sink::head`](crate::Sink::head) cut.
+    pub fn shapes(&self) -> impl Iterator<Item = &[usize]> {
+        self.shapes.iter().map(Vec::as_slice)
+    }
+}
+
+impl IntoIterator for Outputs {
+    type Item = Output;
+    type IntoIter = std::vec::IntoIter<Output>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.outputs.into_iter()
+    }
+}
+
+/// What happened in a run.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The time that it took.
+    pub seconds: f64,
+    /// The bytes of tensors that it read from files.
+    pub bytes_read: u64,
+    /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop), by file name. Only the
+    /// first 10,000 are named.
+    pub dropped: Vec<String>,
+    /// The number of rows that were left out.
+    pub dropped_count: u64,
+    /// What the user should know, the plan's warnings included.
+    pub warnings: Vec<String>,
+    /// The plan that ran, as JSON. Dropping rows makes a new one.
+    pub(crate) plan: String,
+}
+
+impl Report {
+    /// This report and the plan that ran, as a JSON object.
+    pub fn to_json(&self) -> String {
+        let object = json!({
+            "plan": serde_json::from_str::<Value>(&self.plan).unwrap_or_default(),
+            "seconds": self.seconds,
+            "bytes_read": self.bytes_read,
+            // A program without a loop has no iterations to count or resume.
+            "iterations": 0,
+            "resumed_from": 0,
+            "dropped": self.dropped,
+            "dropped_count": self.dropped_count,
+            "warnings": self.warnings,
+        });
+        format!("{object:#}\n")
+    }
+}

@@ -1,0 +1,149 @@
+//! The columns of a job: its tensors, sorted into bands.
+//!
+//! A band is all the tensors that have the same dtype in every input. It is swept as one long row,
+//! so a model of 300 tensors plans and runs like one tensor. The order depends on names and dtypes
+//! alone, never on how a file stores them.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use aggplan_planner::Domain;
+use itertools::Itertools;
+
+use crate::DType;
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    pub segments: Vec<Segment>,
+    pub bands: Vec<Band>,
+    /// Whether each row is a thing of its own, whose dtypes the results keep.
+    pub is_checkpoint: bool,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// One tensor of a row.
+#[derive(Debug, Clone)]
+pub(crate) struct Segment {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub len: u64,
+    pub band: usize,
+    /// Its first column within its band.
+    pub start: u64,
+    /// Its place in the first input.
+    pub position: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Band {
+    pub segments: Range<usize>,
+    pub width: u64,
+    /// Its first column among all.
+    pub start: u64,
+    pub domain: Domain,
+}
+
+/// The part of a segment that some columns of its band cover.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Piece {
+    pub segment: usize,
+    /// Where it starts within the segment.
+    pub start: u64,
+    pub len: usize,
+    /// Where it starts among those columns.
+    pub column: usize,
+}
+
+/// A tensor with what decides its band: whether it is carried, and its dtype in each input.
+pub(super) struct Unsorted {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub class: (bool, Vec<DType>),
+}
+
+impl Layout {
+    pub(super) fn new(
+        tensors: &[Unsorted],
+        is_checkpoint: bool,
+        metadata: BTreeMap<String, String>,
+    ) -> Self {
+        let (mut segments, mut bands) = (Vec::new(), Vec::<Band>::new());
+        let sorted =
+            tensors.iter().enumerate().sorted_by_key(|(_, tensor)| (&tensor.class, &tensor.name));
+        for ((is_carried, _), members) in &sorted.chunk_by(|(_, tensor)| &tensor.class) {
+            let (first, mut width) = (segments.len(), 0u64);
+            for (position, Unsorted { name, shape, .. }) in members {
+                let (name, len) = (name.clone(), shape.iter().product::<usize>() as u64);
+                segments.push(Segment {
+                    name,
+                    shape: shape.clone(),
+                    len,
+                    band: bands.len(),
+                    start: width,
+                    position,
+                });
+                width = width.saturating_add(len);
+            }
+            let start = bands.last().map_or(0, |band| band.start.saturating_add(band.width));
+            let domain = if *is_carried { Domain::Carried } else { Domain::Computed };
+            bands.push(Band { segments: first..segments.len(), width, start, domain });
+        }
+        Self { segments, bands, is_checkpoint, metadata }
+    }
+
+    /// The one column of a value that has no axis of columns.
+    pub fn single() -> Self {
+        let column =
+            Unsorted { name: String::new(), shape: Vec::new(), class: (false, Vec::new()) };
+        Self::new(&[column], false, BTreeMap::new())
+    }
+
+    /// The bands that a sweep of a domain goes through.
+    pub fn swept(&self, domain: Domain) -> Vec<usize> {
+        self.bands.iter().positions(|band| band.domain == domain && band.width > 0).collect()
+    }
+
+    pub fn pieces(
+        &self,
+        band: usize,
+        columns: Range<u64>,
+    ) -> impl Iterator<Item = Piece> + Clone + '_ {
+        let all = self.bands[band].segments.clone();
+        let skipped =
+            self.segments[all.clone()].partition_point(|it| it.start + it.len <= columns.start);
+        let Range { start: from, end: to } = columns;
+        let overlapping = (all.start + skipped..all.end)
+            .take_while(move |&segment| self.segments[segment].start < to);
+        overlapping.filter(|&segment| self.segments[segment].len > 0).map(move |segment| {
+            let Segment { start, len, .. } = self.segments[segment];
+            let (first, end) = (start.max(from), (start + len).min(to));
+            Piece {
+                segment,
+                start: first - start,
+                len: (end - first) as usize,
+                column: (first - from) as usize,
+            }
+        })
+    }
+
+    /// A column as people know it, such as ` in tensor "bias" at [3]`.
+    pub fn place(&self, band: usize, column: u64) -> String {
+        let Some(piece) = self.pieces(band, column..column + 1).next() else {
+            return String::new();
+        };
+        let Segment { name, shape, .. } = &self.segments[piece.segment];
+        let mut rest = piece.start as usize;
+        let index = shape.iter().rev().map(|&length| {
+            let index = rest % length;
+            rest /= length;
+            index
+        });
+        let index = index.collect_vec().into_iter().rev().collect_vec();
+        let tensor = if name.is_empty() { String::new() } else { format!(" in tensor {name:?}") };
+        if index.is_empty() { tensor } else { format!("{tensor} at {index:?}") }
+    }
+
+    /// About what it holds on the heap.
+    pub fn heap_bytes(&self) -> u64 {
+        self.segments.iter().map(|it| (128 + it.name.len() + 8 * it.shape.len()) as u64).sum()
+    }
+}

@@ -1,0 +1,105 @@
+mod budget;
+mod system;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use aggplan_aggregators::Registry;
+pub(crate) use budget::Budget;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+pub(crate) use system::descriptor_quota;
+
+use crate::{Error, Job, Machine, Plan, Result, error::require, prepare::Prepared};
+
+const MAX_THREADS: usize = 1024;
+
+/// Threads, a memory budget, a machine profile and a registry. Clones share all of them.
+///
+/// Jobs that run at once take turns on the threads, and each waits until its plan's memory is free.
+#[derive(Debug, Clone)]
+pub struct Runtime(pub(crate) Arc<Shared>);
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub budget: Budget,
+    pub threads: usize,
+    pub machine: Machine,
+    pub registry: Registry,
+    pool: Mutex<Option<Arc<ThreadPool>>>,
+}
+
+/// The settings of a [`Runtime`].
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct RuntimeBuilder {
+    memory: Option<u64>,
+    threads: Option<usize>,
+    machine: Machine,
+    registry: Registry,
+}
+
+impl RuntimeBuilder {
+    /// The budget in bytes. The default is half of what the process may use.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// The number of threads, from 1 to 1,024. The default is one for each available core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The profile by which plans are priced.
+    pub fn machine(self, machine: Machine) -> Self {
+        Self { machine, ..self }
+    }
+
+    /// The aggregators that programs can use. The default has the built-in ones.
+    pub fn registry(self, registry: Registry) -> Self {
+        Self { registry, ..self }
+    }
+
+    /// Checks the settings. No thread starts until a plan needs one.
+    pub fn build(self) -> Result<Runtime> {
+        let threads = self.threads.unwrap_or_else(|| system::cores().min(MAX_THREADS));
+        require!(
+            (1..=MAX_THREADS).contains(&threads),
+            "threads must be from 1 to {MAX_THREADS}, not {threads}"
+        );
+        self.machine.validate()?;
+        let memory = self.memory.or_else(|| Some(system::usable_memory()? / 2));
+        let unknown =
+            || Error::System("cannot tell how much memory there is; give --memory".into());
+        let budget = Budget::new(memory.ok_or_else(unknown)?);
+        let Self { machine, registry, .. } = self;
+        Ok(Runtime(Arc::new(Shared { budget, threads, machine, registry, pool: Mutex::default() })))
+    }
+}
+
+impl Runtime {
+    /// Starts from the default settings.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// Finds the fastest plan that fits the budget. Of the data it reads only weights and scalars.
+    pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
+        Plan::best(self, Prepared::new(self, job, None)?)
+    }
+
+    pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {
+        let mut pool = lock(&self.0.pool);
+        if let Some(pool) = &*pool {
+            return Ok(pool.clone());
+        }
+        let builder = ThreadPoolBuilder::new().num_threads(self.0.threads);
+        let built = builder.thread_name(|index| format!("aggplan-{index}")).build();
+        let built =
+            built.map_err(|cause| Error::System(format!("cannot start threads: {cause}")))?;
+        Ok(pool.insert(Arc::new(built)).clone())
+    }
+}
+
+/// A panic under one of our locks fails its own job, and must not fail the next.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

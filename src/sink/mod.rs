@@ -1,0 +1,125 @@
+//! Where outputs go. Every sink is written by position, so any sweep can stream into it.
+
+mod headers;
+mod pending;
+mod writer;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use aggplan_planner::OutputStatistics;
+use itertools::Itertools;
+pub(crate) use pending::{PendingFile, check_distinct};
+pub(crate) use writer::Writer;
+
+use crate::{DType, Result, error::require, prepare::Layout};
+
+/// Where an output goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sink(Target);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Target {
+    File(PathBuf),
+    /// The first so many values of each tensor.
+    Memory(u64),
+}
+
+impl Sink {
+    /// A `.safetensors` or `.npy` file. It replaces an existing one only when the run succeeds.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self(Target::File(path.into()))
+    }
+
+    /// The run's [`Outputs`](crate::Outputs). The output counts against the budget.
+    pub fn memory() -> Self {
+        Self(Target::Memory(u64::MAX))
+    }
+
+    /// Like [`memory`](Self::memory), but a tensor with more values is cut to a vector of its first
+    /// `values`. It shows a result that is larger than the budget.
+    pub fn head(values: usize) -> Self {
+        Self(Target::Memory(values as u64))
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        if let Target::File(path) = &self.0 { Some(path) } else { None }
+    }
+}
+
+/// The tensors of one output, and its sinks.
+pub(crate) struct OutputLayout {
+    pub name: String,
+    pub layout: Arc<Layout>,
+    /// The length of a first axis that each tensor gets, if the output has rows.
+    rows: Option<u64>,
+    /// For each band.
+    pub dtypes: Vec<DType>,
+    sinks: Vec<Sink>,
+}
+
+impl OutputLayout {
+    /// Refuses a sink whose format cannot hold the output.
+    pub fn new(
+        name: &str,
+        layout: Arc<Layout>,
+        rows: Option<u64>,
+        dtypes: Vec<DType>,
+        sinks: Vec<Sink>,
+    ) -> Result<Self> {
+        let output = Self { name: name.into(), layout, rows, dtypes, sinks };
+        let in_memory = output.sinks.iter().filter(|sink| sink.path().is_none()).count();
+        require!(in_memory <= 1, "the output `{name}` is sent to memory twice");
+        for path in output.sinks.iter().filter_map(Sink::path) {
+            headers::header(path, &output)?;
+        }
+        Ok(output)
+    }
+
+    fn dtype(&self, segment: usize) -> DType {
+        self.dtypes[self.layout.segments[segment].band]
+    }
+
+    fn shape(&self, segment: usize) -> Vec<usize> {
+        let rows = self.rows.map(|rows| rows as usize);
+        rows.into_iter().chain(self.layout.segments[segment].shape.iter().copied()).collect()
+    }
+
+    fn len(&self, segment: usize) -> u64 {
+        self.rows.unwrap_or(1) * self.layout.segments[segment].len
+    }
+
+    /// The bytes of a tensor's first `most` values.
+    fn bytes(&self, segment: usize, most: u64) -> u64 {
+        self.len(segment).min(most) * self.dtype(segment).size() as u64
+    }
+
+    /// What its sinks hold while the job runs, headers included.
+    pub fn resident_bytes(&self) -> u64 {
+        let each = self.sinks.iter().cartesian_product(self.layout.segments.iter().enumerate());
+        let bytes = each.map(|(sink, (index, segment))| {
+            let values =
+                if let Target::Memory(most) = sink.0 { self.bytes(index, most) } else { 0 };
+            values + (384 + 2 * segment.name.len() + 32 * segment.shape.len()) as u64
+        });
+        let metadata =
+            self.layout.metadata.iter().map(|(key, value)| 4 * (key.len() + value.len()) as u64);
+        bytes.chain(metadata).fold(0, u64::saturating_add)
+    }
+
+    pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {
+        let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
+        let mut places = self.sinks.iter().map(|sink| match &sink.0 {
+            Target::File(path) => path.display().to_string(),
+            Target::Memory(u64::MAX) => "memory".into(),
+            Target::Memory(_) => "a preview".into(),
+        });
+        OutputStatistics {
+            summary: places.join(" and "),
+            bytes: segments.map(|segment| self.bytes(segment, u64::MAX)).sum(),
+            files: self.sinks.iter().filter_map(Sink::path).count() as u64,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Input files: read by position, within the limit on open files, and only while unchanged.
+
+use std::{
+    fs::{self, File, Metadata},
+    io::ErrorKind,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use super::{Backing, Part};
+use crate::{
+    Error, Result,
+    error::{invalid, require},
+    runtime::descriptor_quota,
+};
+
+/// The limit is the process's, so the count is too.
+static HELD_OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// A file as it was when its header was read.
+#[derive(Debug, Clone)]
+pub(crate) struct InputFile {
+    pub path: PathBuf,
+    pub len: u64,
+    stamp: [i64; 3],
+}
+
+fn stamp(metadata: &Metadata) -> [i64; 3] {
+    [metadata.ino() as i64, metadata.mtime(), metadata.mtime_nsec()]
+}
+
+impl InputFile {
+    pub fn open(path: &Path) -> Result<(Self, File)> {
+        // Before opening, which would wait for ever on a pipe.
+        let is_file = fs::metadata(path).map_err(Error::io(path))?.is_file();
+        require!(is_file, "{}: this is not a regular file", path.display());
+        let handle = File::open(path).map_err(Error::io(path))?;
+        let metadata = handle.metadata().map_err(Error::io(path))?;
+        Ok((Self { path: path.into(), len: metadata.len(), stamp: stamp(&metadata) }, handle))
+    }
+
+    pub fn read(&self, handle: &File, offset: u64, into: &mut [u8]) -> Result<()> {
+        handle.read_exact_at(into, offset).map_err(|cause| match cause.kind() {
+            ErrorKind::UnexpectedEof => self.problem("the file is truncated"),
+            _ => Error::io(&self.path)(cause),
+        })
+    }
+
+    pub fn problem(&self, what: impl std::fmt::Display) -> Error {
+        invalid!("{}: {what}", self.path.display())
+    }
+
+    fn reopen(&self) -> Result<File> {
+        let handle = File::open(&self.path).map_err(Error::io(&self.path))?;
+        self.verify(&handle).map(|()| handle)
+    }
+
+    fn verify(&self, handle: &File) -> Result<()> {
+        let now = handle.metadata().map_err(Error::io(&self.path))?;
+        let is_same = now.len() == self.len && stamp(&now) == self.stamp;
+        if is_same {
+            Ok(())
+        } else {
+            Err(self.problem("the file changed after its header was read"))
+        }
+    }
+}
+
+/// The files of one input during one run. The first to be read stay open, as far as the quota goes,
+/// and the others are opened for each block: on a repeated scan, replacing any would never pay.
+pub(crate) struct OpenFiles {
+    quota: usize,
+    handles: Vec<OnceLock<Option<Held>>>,
+    pub bytes_read: AtomicU64,
+}
+
+struct Held(File);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HELD_OPEN.fetch_sub(1, Relaxed);
+    }
+}
+
+impl OpenFiles {
+    pub fn new(parts: usize) -> Self {
+        let handles = (0..parts).map(|_| OnceLock::new()).collect();
+        Self { quota: descriptor_quota(), handles, bytes_read: AtomicU64::new(0) }
+    }
+
+    pub(super) fn with<T>(
+        &self,
+        index: usize,
+        file: &InputFile,
+        work: impl FnOnce(&File) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(Some(Held(handle))) = self.handles[index].get() {
+            return work(handle);
+        }
+        let handle = file.reopen()?;
+        let result = work(&handle)?;
+        file.verify(&handle)?;
+        self.handles[index].get_or_init(|| {
+            let claim = |held| (held < self.quota).then_some(held + 1);
+            HELD_OPEN.fetch_update(Relaxed, Relaxed, claim).ok().map(|_| Held(handle))
+        });
+        Ok(result)
+    }
+
+    /// Fails if a file that stayed open was written to during the run.
+    pub fn verify(&self, parts: &[Part<'_>]) -> Result<()> {
+        parts.iter().zip(&self.handles).try_for_each(|(part, held)| {
+            match (&part.backing, held.get()) {
+                (Backing::File(file, _), Some(Some(Held(handle)))) => file.verify(handle),
+                _ => Ok(()),
+            }
+        })
+    }
+}

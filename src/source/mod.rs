@@ -1,0 +1,274 @@
+//! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
+
+mod file;
+mod npy;
+mod part;
+mod reader;
+mod safetensors;
+mod selection;
+mod transpose;
+pub(crate) mod value_table;
+mod view;
+
+use std::{collections::BTreeMap, collections::HashSet, path::Path, sync::Arc};
+
+pub(crate) use file::OpenFiles;
+use itertools::Itertools;
+pub(crate) use part::{Backing, Entry, MAX_VALUES, Part};
+pub(crate) use reader::{Block, Reader};
+pub(crate) use selection::Selection;
+pub(crate) use view::View;
+
+pub(crate) use self::{
+    npy::dtype_code as npy_dtype_code, safetensors::dtype_code as safetensors_dtype_code,
+};
+use crate::{
+    DType, Element, Result, Tensor,
+    error::{invalid, require},
+};
+
+/// The data of one input: files, borrowed slices, numbers, or only a description.
+#[derive(Debug, Clone)]
+pub struct Source<'a>(pub(crate) Content<'a>);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Content<'a> {
+    Number(f64),
+    /// A CSV with a value for each row, to be matched to the stack's files.
+    ValueTable {
+        name: String,
+        text: String,
+    },
+    Tensors(Tensors<'a>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Tensors<'a> {
+    pub parts: Arc<[Part<'a>]>,
+    /// Whether tensors are matched by name. If not, each part is one array.
+    pub are_named: bool,
+    pub arrangement: Option<Arrangement>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// What the rows of several arrays are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arrangement {
+    /// Each array is one row.
+    Stack,
+    /// Each array holds many rows, along its first axis.
+    Concat,
+}
+
+/// A borrowed tensor of a checkpoint in memory.
+#[derive(Debug, Clone)]
+pub struct TensorRef<'a> {
+    entry: Entry,
+    bytes: &'a [u8],
+}
+
+impl<'a> TensorRef<'a> {
+    /// Borrows `values` in row-major order.
+    pub fn new<T: Element>(name: &str, shape: &[usize], values: &'a [T]) -> Result<Self> {
+        let entry = Entry::new(name, T::DTYPE, shape)?;
+        require!(
+            entry.len() == values.len() as u64,
+            "{} values do not have the shape {shape:?}",
+            values.len()
+        );
+        Ok(Self { entry, bytes: bytemuck::cast_slice(values) })
+    }
+
+    fn vector<T: Element>(values: &'a [T]) -> Self {
+        Self {
+            entry: Entry::unchecked("", T::DTYPE, &[values.len()]),
+            bytes: bytemuck::cast_slice(values),
+        }
+    }
+}
+
+impl<'a> From<&'a Tensor> for TensorRef<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self {
+            entry: Entry::unchecked(tensor.name(), tensor.dtype(), tensor.shape()),
+            bytes: tensor.bytes(),
+        }
+    }
+}
+
+impl<'a> Source<'a> {
+    /// Reads the headers of `.safetensors` files, each one row, or of `.npy` files. Several `.npy`
+    /// files also need [`arranged`](Self::arranged). One `.csv` can give a value for each row.
+    pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let (mut parts, mut tables) = (Vec::new(), HashSet::new());
+        let mut first = None;
+        let mut paths = paths.into_iter().peekable();
+        while let Some(path) = paths.next() {
+            let path = path.as_ref();
+            let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+            let (file, handle) = file::InputFile::open(path)?;
+            let (header, are_named) = match extension.as_str() {
+                "safetensors" => (safetensors::read_header(&file, &handle)?, true),
+                "npy" => (npy::read_header(&file, &handle)?, false),
+                "csv" | "tsv" | "txt" if parts.is_empty() && paths.peek().is_none() => {
+                    let (name, text) =
+                        (path.display().to_string(), value_table::read(&file, &handle)?);
+                    return Ok(Self(Content::ValueTable { name, text }));
+                }
+                _ => {
+                    return Err(invalid!(
+                        "{}: only .safetensors and .npy files hold tensors",
+                        path.display()
+                    ));
+                }
+            };
+            let (first_are_named, _) = first.get_or_insert((are_named, header.metadata));
+            require!(
+                *first_are_named == are_named,
+                "{}: .safetensors and .npy files cannot be mixed",
+                path.display()
+            );
+            let entries = shared(&mut tables, header.entries);
+            parts.push(Part::new(
+                path.display().to_string(),
+                Backing::File(file, header.data_start),
+                entries,
+            ));
+        }
+        let (are_named, metadata) = first.ok_or_else(|| invalid!("no files were given"))?;
+        let arrangement = are_named.then_some(Arrangement::Stack);
+        Ok(Self(Content::Tensors(Tensors {
+            parts: parts.into(),
+            are_named,
+            arrangement,
+            metadata,
+        })))
+    }
+
+    /// Reads the header of one file.
+    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::files([path])
+    }
+
+    /// Says what the rows of `.npy` files are.
+    pub fn arranged(mut self, arrangement: Arrangement) -> Self {
+        if let Content::Tensors(tensors) = &mut self.0 {
+            tensors.arrangement = Some(arrangement);
+        }
+        self
+    }
+
+    /// One number for every row and column.
+    pub fn number(value: f64) -> Self {
+        Self(Content::Number(value))
+    }
+
+    /// A copy of some numbers, one for each row or column.
+    pub fn numbers(values: &[f64]) -> Self {
+        Self::of_parts(vec![Part::of_numbers("the list", values)], false, None)
+    }
+
+    /// Borrows a row-major array. As a stack, its rows lie along the first axis.
+    pub fn array<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self> {
+        let TensorRef { entry, bytes } = TensorRef::new("", shape, values)?;
+        let part = Part::new("the array".into(), Backing::Borrowed(vec![bytes]), [entry].into());
+        Ok(Self::of_parts(vec![part], false, None))
+    }
+
+    /// Borrows a slice for each row. Results keep their dtype, as those of checkpoints do.
+    pub fn rows<T: Element, R: AsRef<[T]> + ?Sized + 'a>(
+        rows: impl IntoIterator<Item = &'a R>,
+    ) -> Self {
+        let rows = rows.into_iter().map(|row| [TensorRef::vector(row.as_ref())]);
+        Self::in_memory(rows, false, Some(Arrangement::Stack))
+    }
+
+    /// Borrows the named tensors of each row.
+    pub fn checkpoints<T: Into<TensorRef<'a>>>(
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = T>>,
+    ) -> Self {
+        let rows = rows.into_iter().map(|row| row.into_iter().map(Into::into));
+        Self::in_memory(rows, true, Some(Arrangement::Stack))
+    }
+
+    /// Describes `count` checkpoint files with these tensors. Its plans explain, but cannot run.
+    pub fn described_checkpoints(
+        count: usize,
+        tensors: &[(&str, DType, &[usize])],
+    ) -> Result<Self> {
+        let entries = tensors.iter().map(|&(name, dtype, shape)| Entry::new(name, dtype, shape));
+        Ok(Self::described(count, entries.try_collect()?, true, Some(Arrangement::Stack)))
+    }
+
+    /// Describes one `.npy` file. Its plans explain, but cannot run.
+    pub fn described_array(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Ok(Self::described(1, vec![Entry::new("", dtype, shape)?], false, None))
+    }
+
+    /// Makes a described source one that is in memory.
+    pub fn described_in_memory(mut self) -> Self {
+        if let Content::Tensors(Tensors { parts, .. }) = &mut self.0
+            && let [Part { backing: Backing::Described { is_in_memory, .. }, .. }] =
+                Arc::make_mut(parts)
+        {
+            *is_in_memory = true;
+        }
+        self
+    }
+
+    fn described(
+        copies: usize,
+        entries: Vec<Entry>,
+        are_named: bool,
+        arrangement: Option<Arrangement>,
+    ) -> Self {
+        let backing = Backing::Described { copies, is_in_memory: false };
+        Self::of_parts(
+            vec![Part::new("the described source".into(), backing, entries.into())],
+            are_named,
+            arrangement,
+        )
+    }
+
+    fn in_memory(
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = TensorRef<'a>>>,
+        are_named: bool,
+        arrangement: Option<Arrangement>,
+    ) -> Self {
+        let mut tables = HashSet::new();
+        let parts = rows.into_iter().enumerate().map(|(index, row)| {
+            let (entries, slices) =
+                row.into_iter().map(|tensor| (tensor.entry, tensor.bytes)).unzip();
+            Part::new(
+                format!("row {index}"),
+                Backing::Borrowed(slices),
+                shared(&mut tables, entries),
+            )
+        });
+        Self::of_parts(parts.collect(), are_named, arrangement)
+    }
+
+    fn of_parts(parts: Vec<Part<'a>>, are_named: bool, arrangement: Option<Arrangement>) -> Self {
+        Self(Content::Tensors(Tensors {
+            parts: parts.into(),
+            are_named,
+            arrangement,
+            metadata: BTreeMap::new(),
+        }))
+    }
+}
+
+/// Checkpoints of one model have the same table of tensors, so a thousand of them share one.
+fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Vec<Entry>) -> Arc<[Entry]> {
+    let table = tables.get(&entries[..]).cloned().unwrap_or_else(|| entries.into());
+    tables.insert(table.clone());
+    table
+}
+
+/// What a format's reader finds before the data.
+struct Header {
+    entries: Vec<Entry>,
+    data_start: u64,
+    metadata: BTreeMap<String, String>,
+}

@@ -1,0 +1,85 @@
+//! The header of a NumPy file.
+
+use std::fs::File;
+
+use itertools::Itertools;
+use npyz::{Endianness, NpyHeader, Order};
+
+use super::{Entry, Header, file::InputFile};
+use crate::{DType, Result};
+
+/// NumPy's own limit. A header of 64 dimensions takes under 1,500.
+const MAX_HEADER_BYTES: u32 = 10_000;
+
+/// The kind and size in a `descr`, such as `f4`.
+pub(crate) fn dtype_code(dtype: DType) -> Option<String> {
+    let kind = match dtype {
+        DType::BF16 => return None,
+        _ => &dtype.name()[..1],
+    };
+    Some(format!("{kind}{}", dtype.size()))
+}
+
+pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+    let mut start = [0; 12];
+    file.read(handle, 0, &mut start)?;
+    let (prefix, length) = match start {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => {
+            (10, u16::from_le_bytes([a, b]).into())
+        }
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, _, length @ ..] => {
+            (12, u32::from_le_bytes(length))
+        }
+        _ => return Err(file.problem("this is not an npy file of version 1, 2 or 3")),
+    };
+    if length > MAX_HEADER_BYTES {
+        return Err(
+            file.problem(format_args!("the header is over the limit of {MAX_HEADER_BYTES} bytes"))
+        );
+    }
+    let mut bytes = vec![0; prefix + length as usize];
+    file.read(handle, 0, &mut bytes)?;
+    screen(&bytes[prefix..]).map_err(|what| file.problem(what))?;
+    let header = NpyHeader::from_reader(&bytes[..])
+        .map_err(|cause| file.problem(format_args!("the npy header is damaged: {cause}")))?;
+    let unsupported =
+        || file.problem(format_args!("the dtype {} is not a real number", header.dtype().descr()));
+    let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
+    let wanted = Some(format!("{}{}", code.type_char().to_str(), code.size_field()));
+    let &dtype =
+        DType::ALL.iter().find(|&&dtype| dtype_code(dtype) == wanted).ok_or_else(unsupported)?;
+    let shape = header.shape().iter().map(|&length| length as usize).collect_vec();
+    let entry = Entry {
+        is_big_endian: code.endianness() == Endianness::Big && dtype.size() > 1,
+        is_column_major: header.order() == Order::Fortran
+            && shape.iter().filter(|&&n| n > 1).count() > 1,
+        ..Entry::new("", dtype, &shape).map_err(|cause| file.problem(cause))?
+    };
+    let data_start = bytes.len() as u64;
+    match (data_start + entry.bytes(), file.len) {
+        (needed, len) if needed > len => {
+            Err(file
+                .problem(format_args!("the file is truncated, and lacks {} bytes", needed - len)))
+        }
+        (needed, len) if needed < len => Err(file
+            .problem(format_args!("{} bytes follow the array, perhaps more arrays", len - needed))),
+        _ => Ok(Header { entries: vec![entry], data_start, metadata: Default::default() }),
+    }
+}
+
+/// npyz parses nested literals by recursion and multiplies the shape unchecked, so a header that
+/// could hurt it is refused first.
+fn screen(header: &[u8]) -> Result<(), &'static str> {
+    let text = String::from_utf8_lossy(header);
+    if text.contains('[') {
+        return Err("a structured array has no single dtype; save one of its fields");
+    }
+    if text.matches(['(', '{']).count() != 2 {
+        return Err("the npy header is damaged");
+    }
+    let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
+    let mut lengths = shape.split(',').map(str::trim).filter(|length| !length.is_empty());
+    let product = lengths
+        .try_fold(1u64, |product, length| product.checked_mul(length.parse::<u64>().ok()?.max(1)));
+    product.map(drop).ok_or("the npy header has an impossible shape")
+}

@@ -1,0 +1,101 @@
+//! Reads an array that is stored in Fortran order as if it were in C order.
+
+use std::ops::Range;
+
+use aggplan_planner::geometry::SHORT_COLUMN_BYTES;
+
+use super::Entry;
+use crate::Result;
+
+/// An array as a matrix: its first axis is the rows, and the rest, in C order, are the columns.
+/// Each column is stored in one piece.
+pub(super) struct ColumnMajor<'c> {
+    pub entry: &'c Entry,
+    /// Copies stored values, from the one at this index on.
+    pub fetch: &'c mut dyn FnMut(u64, &mut [u8]) -> Result<()>,
+    pub staging: &'c mut [u8],
+}
+
+impl ColumnMajor<'_> {
+    /// Copies a rectangle into rows that are `stride` bytes apart.
+    pub fn copy(
+        &mut self,
+        rows: Range<u64>,
+        columns: Range<u64>,
+        into: &mut [u8],
+        stride: usize,
+    ) -> Result<()> {
+        let (size, height) = (self.entry.dtype.size(), self.entry.shape[0]);
+        let (first, len) = (rows.start as usize, (rows.end - rows.start) as usize);
+        let offset = |column: u64| (column - columns.start) as usize * size;
+        if height * size <= SHORT_COLUMN_BYTES && self.entry.shape.len() == 2 {
+            let at_once = self.staging.len() / (height * size);
+            for start in columns.clone().step_by(at_once) {
+                let stored = &mut self.staging
+                    [..at_once.min((columns.end - start) as usize) * height * size];
+                (self.fetch)(start * height as u64, stored)?;
+                for (column, values) in (start..).zip(stored.chunks_exact(height * size)) {
+                    scatter(
+                        &values[first * size..][..len * size],
+                        size,
+                        &mut into[offset(column)..],
+                        stride,
+                    );
+                }
+            }
+            return Ok(());
+        }
+        let at_once = self.staging.len() / size;
+        for column in columns.clone() {
+            let top = self.stored_column(column) * height as u64 + rows.start;
+            for done in (0..len).step_by(at_once) {
+                let values = &mut self.staging[..at_once.min(len - done) * size];
+                (self.fetch)(top + done as u64, values)?;
+                scatter(values, size, &mut into[done * stride + offset(column)..], stride);
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a range of all the values: the end of a row, some whole rows, and the start of one.
+    pub fn copy_flat(&mut self, mut values: Range<u64>, mut into: &mut [u8]) -> Result<()> {
+        let (size, width) =
+            (self.entry.dtype.size(), self.entry.len() / self.entry.shape[0] as u64);
+        while !values.is_empty() {
+            let (row, column, left) =
+                (values.start / width, values.start % width, values.end - values.start);
+            let (rows, columns) = if column == 0 && left >= width {
+                (left / width, width)
+            } else {
+                (1, left.min(width - column))
+            };
+            self.copy(row..row + rows, column..column + columns, into, width as usize * size)?;
+            values.start += rows * columns;
+            into = &mut into[(rows * columns) as usize * size..];
+        }
+        Ok(())
+    }
+
+    /// The last axis runs fastest in `column`, and slowest in storage.
+    fn stored_column(&self, mut column: u64) -> u64 {
+        self.entry.shape[1..].iter().rev().fold(0, |stored, &length| {
+            let index = column % length as u64;
+            column /= length as u64;
+            stored * length as u64 + index
+        })
+    }
+}
+
+fn scatter(values: &[u8], size: usize, into: &mut [u8], stride: usize) {
+    fn sized<const SIZE: usize>(values: &[u8], into: &mut [u8], stride: usize) {
+        for (row, value) in values.as_chunks::<SIZE>().0.iter().enumerate() {
+            into[row * stride..][..SIZE].copy_from_slice(value);
+        }
+    }
+    match size {
+        1 => sized::<1>(values, into, stride),
+        2 => sized::<2>(values, into, stride),
+        4 => sized::<4>(values, into, stride),
+        _ => sized::<8>(values, into, stride),
+    }
+}

@@ -1,0 +1,188 @@
+//! A source seen as rows and columns of a job's layout.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order};
+use itertools::Itertools;
+
+use super::{Backing, Entry, Part, Selection};
+use crate::{
+    DType,
+    prepare::{Band, Layout},
+};
+
+pub(crate) struct View<'j> {
+    pub parts: Arc<[Part<'j>]>,
+    /// The first row of each part, and then the number of rows.
+    pub starts: Vec<u64>,
+    /// Whether a part's first axis is rows. If not, a part is one row.
+    pub has_many_rows: bool,
+    pub layout: Arc<Layout>,
+    /// For each part, the entry of each of the layout's segments.
+    pub positions: Vec<Arc<[usize]>>,
+    /// The dtype in which each band is read.
+    pub dtypes: Vec<DType>,
+}
+
+impl<'j> View<'j> {
+    /// Every part must have the layout's tensors.
+    pub fn new(
+        parts: Arc<[Part<'j>]>,
+        has_many_rows: bool,
+        layout: Arc<Layout>,
+        dtypes: Vec<DType>,
+    ) -> Self {
+        let mut known = HashMap::new();
+        let positions = parts.iter().map(|part| {
+            let find = || {
+                let by_name: HashMap<_, _> =
+                    part.entries.iter().map(|entry| &entry.name).zip(0..).collect();
+                // A lone array stands for a lone tensor of any name.
+                layout
+                    .segments
+                    .iter()
+                    .map(|segment| by_name.get(&segment.name).copied().unwrap_or(0))
+                    .collect()
+            };
+            Arc::clone(known.entry(Arc::as_ptr(&part.entries)).or_insert_with(find))
+        });
+        let positions = positions.collect();
+        let rows = parts.iter().map(|part| {
+            if has_many_rows { part.entries[0].shape[0] as u64 } else { part.copies() }
+        });
+        let ends = rows.scan(0u64, |end, rows| {
+            *end = end.saturating_add(rows);
+            Some(*end)
+        });
+        Self {
+            starts: [0].into_iter().chain(ends).collect(),
+            parts,
+            has_many_rows,
+            layout,
+            positions,
+            dtypes,
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.starts[self.parts.len()]
+    }
+
+    pub fn entry(&self, part: usize, segment: usize) -> &Entry {
+        &self.parts[part].entries[self.positions[part][segment]]
+    }
+
+    fn part_of(&self, row: u64) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
+    }
+
+    /// Each part that holds some of these selected rows, with their numbers within it.
+    pub fn stretches(
+        &self,
+        selection: &Selection,
+        rows: Range<u64>,
+    ) -> impl Iterator<Item = (usize, Range<u64>)> {
+        selection.stretches(rows).flat_map(move |rows| {
+            let parts = self.part_of(rows.start)..=self.part_of(rows.end - 1);
+            let within = move |part: usize| {
+                let (start, end) = (self.starts[part], self.starts[part + 1]);
+                (part, rows.start.max(start) - start..rows.end.min(end) - start)
+            };
+            parts.map(within).filter(|(_, rows)| !rows.is_empty())
+        })
+    }
+
+    /// A row by its file.
+    pub fn row_name(&self, row: u64) -> String {
+        let part = self.part_of(row);
+        let name = &self.parts[part].name;
+        if self.has_many_rows {
+            format!("{name} row {}", row - self.starts[part])
+        } else {
+            name.clone()
+        }
+    }
+
+    pub fn is_described(&self) -> bool {
+        matches!(self.parts[0].backing, Backing::Described { .. })
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.parts.iter().filter(|part| matches!(part.backing, Backing::File(..))).count()
+    }
+
+    /// One part for each different table of entries.
+    fn distinct_parts(&self) -> impl Iterator<Item = usize> {
+        (0..self.parts.len()).unique_by(|&part| Arc::as_ptr(&self.parts[part].entries))
+    }
+
+    /// About what the headers take, and the handles that a run adds.
+    pub fn heap_bytes(&self) -> u64 {
+        let entries = self.distinct_parts().flat_map(|part| self.parts[part].entries.iter());
+        let entries = entries.map(|entry| (128 + entry.name.len() + 8 * entry.shape.len()) as u64);
+        entries.chain(self.parts.iter().map(Part::heap_bytes)).fold(0, u64::saturating_add)
+    }
+
+    /// The places in a band where a part's values do not go on in the next byte.
+    fn breaks(&self, part: usize, band: &Band) -> u64 {
+        let segments =
+            band.segments.clone().filter(|&segment| self.layout.segments[segment].len > 0);
+        let is_adjacent = |(left, right): &(&Entry, &Entry)| match self.parts[part].backing {
+            Backing::File(..) => left.offset + left.bytes() == right.offset,
+            _ => self.parts[part].location() == Location::Disk,
+        };
+        let pairs = segments.map(|segment| self.entry(part, segment)).tuple_windows();
+        pairs.filter(|pair| !is_adjacent(pair)).count() as u64
+    }
+
+    /// What the planner must know of these bands, of which `rows` rows are read.
+    pub fn statistics(&self, bands: &[usize], rows: u64, reopened: f64) -> InputStatistics {
+        let layout = &*self.layout;
+        let segments = || {
+            bands
+                .iter()
+                .flat_map(|&band| layout.bands[band].segments.clone().map(move |s| (band, s)))
+        };
+        let entries = self
+            .distinct_parts()
+            .flat_map(|part| segments().map(move |(band, s)| (band, self.entry(part, s))));
+        let entries = entries.collect_vec();
+        let order = match entries.iter().find(|(_, entry)| entry.is_column_major) {
+            Some(_) if self.has_many_rows => Order::Columns,
+            Some((_, entry)) => {
+                Order::TransposedRows(entry.shape[1..].iter().product::<usize>() as u64)
+            }
+            None if self.has_many_rows => Order::AdjacentRows,
+            None => Order::SeparateRows,
+        };
+        let breaks = |part| bands.iter().map(|&band| self.breaks(part, &layout.bands[band])).sum();
+        let location = self.parts[0].location();
+        let widths =
+            bands.iter().map(|&band| (layout.bands[band].width, self.dtypes[band].size() as u64));
+        let (columns, row_bytes) =
+            widths.fold((0, 0), |sum, (width, size)| (sum.0 + width, sum.1 + width * size));
+        let dtypes = bands.iter().map(|&band| self.dtypes[band]).unique().join(" and ");
+        let tensors = match segments().count() {
+            1 => String::new(),
+            count => format!(" in {}", Count(count as u64).of("tensor")),
+        };
+        let place = match location {
+            Location::Disk => Count(self.parts.iter().map(Part::copies).sum()).of("file"),
+            _ => "memory".into(),
+        };
+        let bytes = Bytes(rows.saturating_mul(row_bytes));
+        InputStatistics {
+            summary: format!(
+                "{} x {} {dtypes}{tensors}, {bytes} in {place}",
+                Count(rows),
+                Count(columns)
+            ),
+            location,
+            order,
+            value_bytes: bands.iter().map(|&band| self.dtypes[band].size() as u64).collect(),
+            breaks: self.distinct_parts().map(breaks).max().unwrap_or(0),
+            is_converted: entries.iter().any(|&(band, entry)| !entry.is_plain(self.dtypes[band])),
+            reopened: if self.file_count() > 0 { reopened } else { 0.0 },
+        }
+    }
+}
