@@ -2,7 +2,8 @@
 
 use std::{
     fs::{self, File, Permissions},
-    os::unix::fs::{FileExt, PermissionsExt},
+    ops::Range,
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -10,6 +11,9 @@ use itertools::Itertools;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result, error::require};
+
+/// The disk gets a file in pieces of this size while the job goes on, so the last sync is short.
+const WINDOW_BYTES: u64 = 1 << 20;
 
 /// Dropping it removes the temporary file, and leaves the target as it was.
 pub(crate) struct PendingFile {
@@ -51,7 +55,6 @@ impl PendingFile {
         let permissions =
             old.as_ref().map_or(Permissions::from_mode(0o666), fs::Metadata::permissions);
         let create = |temporary: &Path| {
-            use std::os::unix::fs::OpenOptionsExt;
             File::options()
                 .write(true)
                 .create_new(true)
@@ -68,10 +71,15 @@ impl PendingFile {
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.temporary
-            .as_file()
-            .write_all_at(bytes, offset)
-            .map_err(|cause| Error::io(&self.path)(cause))
+        let file = self.temporary.as_file();
+        file.write_all_at(bytes, offset).map_err(|cause| Error::io(&self.path)(cause))?;
+        // One window behind, where the other threads are done too.
+        let (from, to) = (offset / WINDOW_BYTES, (offset + bytes.len() as u64) / WINDOW_BYTES);
+        start_writeback(
+            file,
+            from.saturating_sub(1) * WINDOW_BYTES..to.saturating_sub(1) * WINDOW_BYTES,
+        );
+        Ok(())
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -88,3 +96,14 @@ impl PendingFile {
         Ok(())
     }
 }
+
+/// On Linux this advice starts writing dirty pages without waiting, and leaves them cached.
+#[cfg(target_os = "linux")]
+fn start_writeback(file: &File, bytes: Range<u64>) {
+    if let Some(len) = std::num::NonZeroU64::new(bytes.end - bytes.start) {
+        let _ = rustix::fs::fadvise(file, bytes.start, Some(len), rustix::fs::Advice::DontNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_writeback(_: &File, _: Range<u64>) {}

@@ -12,7 +12,7 @@ use crate::{
     Size, StateReader, StateWriter, Tile, Unrounded,
     dtype::by_dtype,
     error::require,
-    kernels::{Float, Key, Keyed, LANES, Lanes, Network, Sorted},
+    kernels::{Float, Keyed, LANES, Lanes, Network, Sorted},
 };
 
 pub(super) enum Order {
@@ -44,9 +44,10 @@ impl Factory for Order {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
         let (dtype, _, statistic) = self.check(intrinsic)?;
         let (size, column) = (dtype.size() as f64, rows.saturating_mul(dtype.size() as u64));
-        let kept = statistic.ranks(rows as usize)?.len() as f64 / rows as f64;
+        let ranks = statistic.ranks(rows as usize)?;
+        let kept = ranks.len() as f64 / rows as f64;
         let (scratch_bytes, ordering) = if rows as usize <= Network::MAX_ROWS {
-            let comparisons = Network::comparisons(rows as usize);
+            let comparisons = Network::new(rows as usize, ranks).comparisons();
             (Network::bytes(rows as usize) as u64, (2.0 + comparisons / 2.0) * size / 4.0)
         } else {
             (column, 60.0 + 200.0 * kept)
@@ -198,23 +199,20 @@ impl<T: Keyed> Rows<T> {
             }
         };
         if rows <= Network::MAX_ROWS {
-            Network::new(rows, ranks).sort::<T>(self.level, tile, &mut take);
+            Network::new(rows, ranks).sort(self.level, tile, T::ENCODING, &mut take);
             return Ok(());
         }
         let mut keys = Vec::with_capacity(rows);
         for column in 0..self.width {
             keys.clear();
-            keys.extend((0..rows).map(|row| T::toggle(tile.row_onward(row)[column])));
+            keys.extend((0..rows).map(|row| T::ENCODING.toggle(tile.row_onward(row)[column])));
             take(self.select(&mut keys, ranks.clone())?);
         }
         Ok(())
     }
 
     fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
-        let bound = |key: Option<&T::Key>| key.zip(T::INFINITY).map(|(&key, inf)| (key, inf));
-        let is_outside = |(key, infinity)| T::toggle(key) & T::Key::LARGEST >= infinity;
-        let suspect = bound(keys.iter().min()).is_some_and(is_outside)
-            || bound(keys.iter().max()).is_some_and(is_outside);
+        let suspect = keys.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
         keys.select_nth_unstable(ranks.start);
         let wanted = &mut keys[ranks.start..];
         if ranks.len() > 1 {
@@ -223,7 +221,7 @@ impl<T: Keyed> Rows<T> {
         let wanted = &mut wanted[..ranks.len()];
         // Sorted, so that their sum does not depend on the order of the rows.
         wanted.sort_unstable();
-        wanted.iter_mut().for_each(|key| *key = T::toggle(*key));
+        wanted.iter_mut().for_each(|key| *key = T::ENCODING.toggle(*key));
         let ranks = Tile::strided(self.dtype, bytemuck::cast_slice(wanted), ranks.len(), 1, 1)?;
         Ok(Sorted { ranks, suspect })
     }

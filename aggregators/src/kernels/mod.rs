@@ -4,6 +4,7 @@
 mod float;
 mod fold;
 mod integer;
+mod key;
 mod network;
 mod rows;
 mod scan;
@@ -11,6 +12,20 @@ mod scan;
 pub(crate) use float::{Float, LANES, Lanes};
 pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
-pub(crate) use network::{Key, Keyed, Network, Sorted};
+pub(crate) use key::{Encoding, Key, Keyed};
+pub(crate) use network::{Network, Sorted};
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::{is_finite, widen};
+
+/// Asks for the cache line of a value that will be needed soon. It may lie past the end.
+#[inline(always)]
+fn prefetch<T>(values: &[T], index: usize) {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+    #[expect(unsafe_code, reason = "there is no portable prefetch")]
+    // SAFETY: SSE is enabled, and a prefetch neither reads nor faults, whatever its address.
+    unsafe {
+        use core::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(values.as_ptr().wrapping_add(index).cast());
+    }
+    let _ = (values, index);
+}

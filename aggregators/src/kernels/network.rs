@@ -2,93 +2,27 @@
 //!
 //! Rows are sorted in registers in blocks of eight. Batcher's merge exchange then runs on the
 //! blocks, with a merge of two blocks in place of each comparison. That serves any number of rows
-//! with two small kernels, and merges that cannot affect a wanted rank are left out.
+//! with two small kernels, and whatever cannot affect a wanted rank is left out.
+//!
+//! For one or two ranks, as of a median, each half of the blocks is sorted by itself, and the ranks
+//! are picked from the two halves without merging them.
 
 use alloc::{vec, vec::Vec};
-use core::ops::{BitAnd, Range};
+use core::ops::Range;
 
-use bytemuck::Pod;
 use fearless_simd::{Level, dispatch, prelude::*};
 use fearless_simd_macros::simd;
-use half::{bf16, f16};
 
+use super::{Encoding, Key, prefetch};
 use crate::{Buffer, Tile};
 
 const BLOCK: usize = 8;
-/// A group is the columns whose keys fill one cache line.
-const GROUP_BYTES: usize = 64;
-/// Keys gathered before any is sorted. Taking only a line from each of many rows defeats the
-/// prefetcher, and taking much more than this leaves the second-level cache.
-const GATHER_BYTES: usize = 128 << 10;
-
-/// A signed integer that is compared in place of a value.
-pub(crate) trait Key: Pod + Ord + BitAnd<Output = Self> {
-    const ZERO: Self;
-    const LARGEST: Self;
-
-    fn sort(level: Level, group: &mut [Self], merges: &[(u16, u16)]);
-}
-
-macro_rules! keys {
-    ($($type:ident $vector:ident),*) => {$(
-        impl Key for $type {
-            const ZERO: Self = 0;
-            const LARGEST: Self = $type::MAX;
-
-            fn sort(level: Level, group: &mut [Self], merges: &[(u16, u16)]) {
-                #[simd]
-                fn sort<S: Simd>(simd: S, group: &mut [$type], merges: &[(u16, u16)]) {
-                    const LINE: usize = GROUP_BYTES / size_of::<$type>();
-                    let blocks = group.as_chunks_mut::<LINE>().0.as_chunks_mut().0;
-                    sort_group::<S, S::$vector, LINE>(simd, blocks, merges);
-                }
-                dispatch!(level, simd => sort(simd, group, merges));
-            }
-        }
-    )*};
-}
-
-keys!(i8 i8s, i16 i16s, i32 i32s, i64 i64s);
-
-/// A type whose values map to keys of the same size and in the same order.
-pub(crate) trait Keyed: Pod {
-    type Key: Key;
-    /// The bits of infinity. Any larger magnitude is NaN.
-    const INFINITY: Option<Self::Key>;
-
-    /// Turns a value's bits into its key, and a key back into the bits.
-    fn toggle(bits: Self::Key) -> Self::Key;
-}
-
-macro_rules! keyed {
-    ($($type:ident as $key:ident, $infinity:expr, $toggle:expr;)*) => {$(
-        impl Keyed for $type {
-            type Key = $key;
-            const INFINITY: Option<$key> = $infinity;
-
-            #[inline(always)]
-            fn toggle(bits: $key) -> $key {
-                let mask: fn($key) -> $key = $toggle;
-                bits ^ mask(bits)
-            }
-        }
-    )*};
-}
-
-keyed! {
-    f16 as i16, Some(0x7c00), |bits| (bits >> 15) & i16::MAX;
-    bf16 as i16, Some(0x7f80), |bits| (bits >> 15) & i16::MAX;
-    f32 as i32, Some(0xff << 23), |bits| (bits >> 31) & i32::MAX;
-    f64 as i64, Some(0x7ff << 52), |bits| (bits >> 63) & i64::MAX;
-    i8 as i8, None, |_| 0;
-    i16 as i16, None, |_| 0;
-    i32 as i32, None, |_| 0;
-    i64 as i64, None, |_| 0;
-    u8 as i8, None, |_| i8::MIN;
-    u16 as i16, None, |_| i16::MIN;
-    u32 as i32, None, |_| i32::MIN;
-    u64 as i64, None, |_| i64::MIN;
-}
+/// The bytes of a cache line, and of the widest vector.
+const LINE: usize = 64;
+/// The wanted ranks that are handed on at once, unless one line of columns has more.
+const SORTED_BYTES: usize = 8 << 10;
+/// How far ahead each row is requested. There are more rows than a hardware prefetcher follows.
+const AHEAD_BYTES: usize = 6 * LINE;
 
 /// The wanted ranks of some columns: a tile whose row `r` holds the `r`-th of those ranks.
 pub(crate) struct Sorted<'a> {
@@ -97,11 +31,22 @@ pub(crate) struct Sorted<'a> {
     pub suspect: bool,
 }
 
+/// Two sorted blocks become the lower and the higher half of their rows.
+#[derive(Clone, Copy)]
+struct Merge {
+    low: u16,
+    high: u16,
+    needs_low: bool,
+    needs_high: bool,
+}
+
 /// The merges that put some ranks of a number of rows in their places.
 pub(crate) struct Network {
     blocks: usize,
     ranks: Range<usize>,
-    merges: Vec<(u16, u16)>,
+    /// The first row of the second half, if the halves are sorted apart.
+    split: Option<usize>,
+    merges: Vec<Merge>,
 }
 
 impl Network {
@@ -111,58 +56,73 @@ impl Network {
 
     pub fn new(rows: usize, ranks: Range<usize>) -> Self {
         let blocks = rows.div_ceil(BLOCK);
+        let mut merges = Vec::with_capacity(most_merges(blocks));
+        if ranks.len() <= 2 && blocks > 1 {
+            merge_exchange(0..blocks / 2, &mut merges);
+            merge_exchange(blocks / 2..blocks, &mut merges);
+            return Self { blocks, ranks, split: Some(blocks / 2 * BLOCK), merges };
+        }
+        merge_exchange(0..blocks, &mut merges);
         let mut is_needed = vec![false; blocks];
         is_needed[ranks.start / BLOCK..ranks.end.div_ceil(BLOCK)].fill(true);
-        let mut merges = merge_exchange(blocks);
-        merges.reverse();
-        merges.retain(|&(low, high)| {
-            let (low, high) = (usize::from(low), usize::from(high));
-            let matters = is_needed[low] || is_needed[high];
-            (is_needed[low], is_needed[high]) = (matters, matters);
-            matters
-        });
-        merges.reverse();
-        Self { blocks, ranks, merges }
+        for merge in merges.iter_mut().rev() {
+            let (low, high) = (usize::from(merge.low), usize::from(merge.high));
+            (merge.needs_low, merge.needs_high) = (is_needed[low], is_needed[high]);
+            is_needed[low] |= is_needed[high];
+            is_needed[high] = is_needed[low];
+        }
+        merges.retain(|merge| merge.needs_low || merge.needs_high);
+        Self { blocks, ranks, split: None, merges }
     }
 
     /// An upper bound on what a network for this many rows allocates.
     pub fn bytes(rows: usize) -> usize {
         let blocks = rows.div_ceil(BLOCK);
-        GATHER_BYTES.max(Self::group_stride(blocks)) + blocks + 4 * most_merges(blocks)
+        let (keys, list) = (blocks * BLOCK * LINE, rows * size_of::<&[u8]>());
+        keys + SORTED_BYTES.max(keys) + list + blocks + size_of::<Merge>() * most_merges(blocks)
     }
 
-    /// The comparisons for each value, at most.
-    pub fn comparisons(rows: usize) -> f64 {
-        let blocks = rows.div_ceil(BLOCK);
-        (19 * blocks + 25 * merge_exchange(blocks).len()) as f64 / rows.max(1) as f64
-    }
-
-    /// One spare line keeps the groups from falling into the same cache sets.
-    fn group_stride(blocks: usize) -> usize {
-        (blocks * BLOCK + 1) * GROUP_BYTES
+    /// The comparisons for each row.
+    pub fn comparisons(&self) -> f64 {
+        (19 * self.blocks + 25 * self.merges.len()) as f64 / (self.blocks * BLOCK) as f64
     }
 
     /// Sorts each column of `tile`, and hands on the wanted ranks from left to right.
-    pub fn sort<T: Keyed>(&self, level: Level, tile: &Tile<'_>, take: &mut dyn FnMut(Sorted<'_>)) {
-        let line = GROUP_BYTES / size_of::<T>();
-        let stride = Self::group_stride(self.blocks) / size_of::<T>();
-        let groups = (GATHER_BYTES / Self::group_stride(self.blocks)).max(1);
-        let groups = groups.min(tile.columns().div_ceil(line)).max(1);
-        let mut buffer = Buffer::default();
-        let keys = buffer.reuse_as::<T::Key>(groups * stride);
-        for start in (0..tile.columns()).step_by(groups * line) {
-            let part = tile.part(0..tile.rows(), start..tile.columns().min(start + groups * line));
-            let suspect = dispatch!(level, simd => gather::<_, T>(simd, &part, stride, keys));
-            let widths = (0..part.columns()).step_by(line).map(|at| line.min(part.columns() - at));
-            for (group, width) in keys.chunks_exact_mut(stride).zip(widths) {
-                group[tile.rows() * line..].fill(T::Key::LARGEST);
-                T::Key::sort(level, group, &self.merges);
-                let wanted = &mut group[self.ranks.start * line..self.ranks.end * line];
-                dispatch!(level, simd => toggle::<_, T>(simd, wanted));
-                let bytes = bytemuck::cast_slice(wanted);
-                let ranks = Tile::strided(tile.dtype(), bytes, self.ranks.len(), width, line);
-                take(Sorted { ranks: ranks.expect("a line for each rank"), suspect });
-            }
+    pub fn sort<K: Key>(
+        &self,
+        level: Level,
+        tile: &Tile<'_>,
+        encoding: Encoding<K>,
+        take: &mut dyn FnMut(Sorted<'_>),
+    ) {
+        let line = LINE / size_of::<K>();
+        let stride = (SORTED_BYTES / LINE / self.ranks.len()).max(1) * line;
+        let (mut keys, mut sorted) = (Buffer::default(), Buffer::default());
+        let (keys, sorted) =
+            (keys.reuse_as(self.blocks * BLOCK * line), sorted.reuse_as(self.ranks.len() * stride));
+        let rows: Vec<&[K]> = (0..tile.rows()).map(|row| tile.row(row)).collect();
+        for start in (0..tile.columns()).step_by(stride) {
+            let columns = start..tile.columns().min(start + stride);
+            let (width, columns) = (columns.len(), Columns { rows: &rows, columns, encoding });
+            let ends = match encoding.infinity {
+                Some(_) => {
+                    dispatch!(level, simd => sort_columns::<_, K, true>(simd, self, &columns, keys, sorted))
+                }
+                None => {
+                    dispatch!(level, simd => sort_columns::<_, K, false>(simd, self, &columns, keys, sorted))
+                }
+            };
+            let ranks = Tile::strided(
+                tile.dtype(),
+                bytemuck::cast_slice(sorted),
+                self.ranks.len(),
+                width,
+                stride,
+            );
+            take(Sorted {
+                ranks: ranks.expect("a row for each rank"),
+                suspect: ends.iter().any(|&key| encoding.is_non_finite(encoding.toggle(key))),
+            });
         }
     }
 }
@@ -172,16 +132,18 @@ fn most_merges(blocks: usize) -> usize {
     blocks / 2 * (depth * (depth + 1) / 2)
 }
 
-/// The comparisons of Batcher's merge exchange (Knuth, algorithm 5.2.2M).
-fn merge_exchange(len: usize) -> Vec<(u16, u16)> {
-    let mut pairs = Vec::with_capacity(most_merges(len));
-    let top = len.next_power_of_two() / 2;
+/// Appends the comparisons of Batcher's merge exchange (Knuth, algorithm 5.2.2M).
+fn merge_exchange(blocks: Range<usize>, merges: &mut Vec<Merge>) {
+    let top = blocks.len().next_power_of_two() / 2;
     let mut bit = top;
     while bit > 0 {
         let (mut span, mut side, mut distance) = (top, 0, bit);
         loop {
-            let lows = (0..len - distance).filter(|low| low & bit == side);
-            pairs.extend(lows.map(|low| (low as u16, (low + distance) as u16)));
+            for low in (0..blocks.len() - distance).filter(|low| low & bit == side) {
+                let (low, high) =
+                    ((blocks.start + low) as u16, (blocks.start + low + distance) as u16);
+                merges.push(Merge { low, high, needs_low: true, needs_high: true });
+            }
             if span == bit {
                 break;
             }
@@ -189,42 +151,12 @@ fn merge_exchange(len: usize) -> Vec<(u16, u16)> {
         }
         bit /= 2;
     }
-    pairs
 }
 
-/// Writes the keys of each group of columns row after row. Returns whether any is not finite.
-#[simd]
-fn gather<S: Simd, T: Keyed>(_: S, tile: &Tile<'_>, stride: usize, keys: &mut [T::Key]) -> bool {
-    let line = GROUP_BYTES / size_of::<T>();
-    let mut largest = [T::Key::ZERO; GROUP_BYTES];
-    let mut convert = |bits: &[T::Key], keys: &mut [T::Key]| {
-        // The copy tells the compiler that reading and writing do not overlap.
-        let mut converted = [T::Key::ZERO; GROUP_BYTES];
-        for ((key, largest), &bits) in converted.iter_mut().zip(&mut largest).zip(&bits[..line]) {
-            *key = T::toggle(bits);
-            *largest = (bits & T::Key::LARGEST).max(*largest);
-        }
-        keys[..line].copy_from_slice(&converted[..line]);
-    };
-    for row in 0..tile.rows() {
-        let lines = tile.row::<T::Key>(row).chunks_exact(line);
-        let (rest, mut at) = (lines.remainder(), row * line);
-        for bits in lines {
-            convert(bits, &mut keys[at..]);
-            at += stride;
-        }
-        if !rest.is_empty() {
-            let mut padded = [T::Key::ZERO; GROUP_BYTES];
-            padded[..rest.len()].copy_from_slice(rest);
-            convert(&padded, &mut keys[at..]);
-        }
-    }
-    T::INFINITY.is_some_and(|infinity| largest[..line].iter().any(|&bits| bits >= infinity))
-}
-
-#[simd]
-fn toggle<S: Simd, T: Keyed>(_: S, keys: &mut [T::Key]) {
-    keys.iter_mut().for_each(|key| *key = T::toggle(*key));
+struct Columns<'c, K> {
+    rows: &'c [&'c [K]],
+    columns: Range<usize>,
+    encoding: Encoding<K>,
 }
 
 macro_rules! exchange {
@@ -233,38 +165,139 @@ macro_rules! exchange {
     )*};
 }
 
-#[inline(always)]
-fn sort_group<S: Simd, V: SimdBase<S>, const LINE: usize>(
+/// Writes the values at the wanted ranks into `sorted`, and returns the least and the greatest key.
+#[simd]
+fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
     simd: S,
-    blocks: &mut [[[V::Element; LINE]; BLOCK]],
-    merges: &[(u16, u16)],
+    network: &Network,
+    of: &Columns<'_, K>,
+    keys: &mut [K],
+    sorted: &mut [K],
+) -> [K; 2] {
+    let (lanes, encoding) = (K::Vector::<S>::LEN, of.encoding);
+    let stride = sorted.len() / network.ranks.len();
+    let mut least = K::Vector::<S>::splat(simd, K::ZERO);
+    let mut greatest = least;
+    let padding = K::Vector::<S>::splat(simd, K::LARGEST);
+    for column in of.columns.clone().step_by(lanes) {
+        let end = column + lanes;
+        for (rows, block) in of.rows.chunks(BLOCK).zip(keys.chunks_exact_mut(BLOCK * lanes)) {
+            // Rows that are missing from the last block sort after all the others.
+            let mut keys = [padding; BLOCK];
+            match rows.as_array::<BLOCK>() {
+                Some(rows) if end <= of.columns.end => {
+                    for (key, row) in keys.iter_mut().zip(rows) {
+                        prefetch(row, column + AHEAD_BYTES / size_of::<K>());
+                        let bits = K::Vector::<S>::from_slice(simd, &row[column..end]);
+                        *key = encoding.toggle_all::<S, IS_FLOAT>(bits);
+                    }
+                }
+                _ => {
+                    block.fill(K::LARGEST);
+                    for (row, keys) in rows.iter().zip(block.chunks_exact_mut(lanes)) {
+                        prefetch(row, column + AHEAD_BYTES / size_of::<K>());
+                        encoding
+                            .toggle_all::<S, IS_FLOAT>(load(simd, row, column))
+                            .store_slice(keys);
+                    }
+                    for (row, key) in keys.iter_mut().enumerate() {
+                        *key = K::Vector::<S>::from_slice(simd, &block[row * lanes..][..lanes]);
+                    }
+                }
+            }
+            exchange!(keys: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
+            exchange!(keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
+            store::<S, K>(&keys, block);
+            least = least.min(keys[0]);
+            greatest = greatest
+                .max(K::Vector::<S>::from_slice(simd, &block[(rows.len() - 1) * lanes..][..lanes]));
+        }
+        for &Merge { low, high, needs_low, needs_high } in &network.merges {
+            let (before, after) = keys.split_at_mut(usize::from(high) * BLOCK * lanes);
+            let low = &mut before[usize::from(low) * BLOCK * lanes..][..BLOCK * lanes];
+            let high = &mut after[..BLOCK * lanes];
+            match (needs_low, needs_high) {
+                (true, true) => merge::<S, K, true, true>(simd, low, high),
+                (true, false) => merge::<S, K, true, false>(simd, low, high),
+                (false, _) => merge::<S, K, false, true>(simd, low, high),
+            }
+        }
+        for (rank, row) in network.ranks.clone().zip(0..) {
+            let key = match network.split {
+                Some(split) => pick(simd, keys.split_at(split * lanes), rank),
+                None => K::Vector::<S>::from_slice(simd, &keys[rank * lanes..][..lanes]),
+            };
+            encoding
+                .toggle_all::<S, IS_FLOAT>(key)
+                .store_slice(&mut sorted[row * stride + column - of.columns.start..][..lanes]);
+        }
+    }
+    [least.reduce_min(), greatest.reduce_max()]
+}
+
+/// The key at `rank` in the union of two sorted runs: the greatest min(a[i], b[rank - i]), where a
+/// run goes on past its end with infinities.
+#[inline(always)]
+fn pick<S: Simd, K: Key>(simd: S, (a, b): (&[K], &[K]), rank: usize) -> K::Vector<S> {
+    let lanes = K::Vector::<S>::LEN;
+    let (a_len, b_len) = (a.len() / lanes, b.len() / lanes);
+    let (first, last) = ((rank + 1).saturating_sub(b_len), rank.min(a_len - 1));
+    let mut picked = !K::Vector::<S>::splat(simd, K::LARGEST);
+    let b_rows = b[(rank - last) * lanes..(rank + 1 - first) * lanes].chunks_exact(lanes).rev();
+    for (a, b) in a[first * lanes..].chunks_exact(lanes).zip(b_rows) {
+        picked = picked
+            .max(K::Vector::<S>::from_slice(simd, a).min(K::Vector::<S>::from_slice(simd, b)));
+    }
+    for (run, other_len) in [(a, b_len), (b, a_len)] {
+        if let Some(row) = rank.checked_sub(other_len) {
+            picked = picked.max(K::Vector::<S>::from_slice(simd, &run[row * lanes..][..lanes]));
+        }
+    }
+    picked
+}
+
+/// Loads from `start` on, with zeros past the end of `row`.
+#[inline(always)]
+fn load<S: Simd, K: Key>(simd: S, row: &[K], start: usize) -> K::Vector<S> {
+    match row.get(start..start + K::Vector::<S>::LEN) {
+        Some(bits) => K::Vector::<S>::from_slice(simd, bits),
+        None => {
+            core::hint::cold_path();
+            let mut padded = K::Vector::<S>::splat(simd, K::ZERO);
+            padded.as_mut_slice()[..row.len() - start].copy_from_slice(&row[start..]);
+            padded
+        }
+    }
+}
+
+#[inline(always)]
+fn store<S: Simd, K: Key>(keys: &[K::Vector<S>], block: &mut [K]) {
+    let lanes = K::Vector::<S>::LEN;
+    for row in 0..BLOCK {
+        keys[row].store_slice(&mut block[row * lanes..][..lanes]);
+    }
+}
+
+/// The compiler drops the comparisons that lead only to a half that is not stored.
+#[inline(always)]
+fn merge<S: Simd, K: Key, const LOW: bool, const HIGH: bool>(
+    simd: S,
+    low: &mut [K],
+    high: &mut [K],
 ) {
-    for lane in (0..LINE).step_by(V::LEN) {
-        let lanes = lane..lane + V::LEN;
-        let mut rows = [V::splat(simd, V::Element::default()); 2 * BLOCK];
-        for block in blocks.iter_mut() {
-            for row in 0..BLOCK {
-                rows[row] = V::from_slice(simd, &block[row][lanes.clone()]);
-            }
-            exchange!(rows: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
-            exchange!(rows: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
-            for row in 0..BLOCK {
-                rows[row].store_slice(&mut block[row][lanes.clone()]);
-            }
-        }
-        for &(low, high) in merges {
-            let (low, high) = (usize::from(low), usize::from(high));
-            for row in 0..BLOCK {
-                rows[row] = V::from_slice(simd, &blocks[low][row][lanes.clone()]);
-                rows[BLOCK + row] = V::from_slice(simd, &blocks[high][row][lanes.clone()]);
-            }
-            exchange!(rows: 0 8, 4 12, 4 8, 2 10, 6 14, 6 10, 2 4, 6 8, 10 12);
-            exchange!(rows: 1 9, 5 13, 5 9, 3 11, 7 15, 7 11, 3 5, 7 9, 11 13);
-            exchange!(rows: 1 2, 3 4, 5 6, 7 8, 9 10, 11 12, 13 14);
-            for row in 0..BLOCK {
-                rows[row].store_slice(&mut blocks[low][row][lanes.clone()]);
-                rows[BLOCK + row].store_slice(&mut blocks[high][row][lanes.clone()]);
-            }
-        }
+    let lanes = K::Vector::<S>::LEN;
+    let mut keys = [K::Vector::<S>::splat(simd, K::ZERO); 2 * BLOCK];
+    for row in 0..BLOCK {
+        keys[row] = K::Vector::<S>::from_slice(simd, &low[row * lanes..][..lanes]);
+        keys[BLOCK + row] = K::Vector::<S>::from_slice(simd, &high[row * lanes..][..lanes]);
+    }
+    exchange!(keys: 0 8, 4 12, 4 8, 2 10, 6 14, 6 10, 2 4, 6 8, 10 12);
+    exchange!(keys: 1 9, 5 13, 5 9, 3 11, 7 15, 7 11, 3 5, 7 9, 11 13);
+    exchange!(keys: 1 2, 3 4, 5 6, 7 8, 9 10, 11 12, 13 14);
+    if LOW {
+        store::<S, K>(&keys[..BLOCK], low);
+    }
+    if HIGH {
+        store::<S, K>(&keys[BLOCK..], high);
     }
 }

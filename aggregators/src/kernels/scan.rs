@@ -46,5 +46,5 @@ fn has_finite_exponents<S: Simd, T: Keyed>(_: S, tile: &Tile<'_>) -> bool {
             largest = largest.max(bits & T::Key::LARGEST);
         }
     }
-    T::INFINITY.is_none_or(|infinity| largest < infinity)
+    !T::ENCODING.is_non_finite(largest)
 }

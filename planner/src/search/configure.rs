@@ -15,13 +15,16 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Exec, Format, Kind, Order, Plan, Rejection, Search, Sweep,
-    geometry::{LEAF_COLUMNS, tile_rows},
+    geometry::LEAF_COLUMNS,
 };
 
 /// No block is longer than this along its sweep. The fixed cost of a read is long gone by then.
 const LONGEST_BLOCK: u64 = 1 << 22;
-/// Values that are read at once where a block by columns need not hold every row.
+/// Where a block by columns need not hold every row, it has about this many values. The narrowest
+/// have fewer, for the tightest budgets.
 const STREAMED_VALUES: u64 = 1 << 15;
+/// With fewer, the accumulators move more bytes than the rows do.
+const LEAST_STREAMED_ROWS: u64 = 4;
 /// Tasks grow to this many values, as long as each thread still gets [`TASKS_PER_THREAD`].
 const TASK_VALUES: u64 = 1 << 18;
 const TASKS_PER_THREAD: u64 = 8;
@@ -165,8 +168,8 @@ impl Space<'_> {
                 Sweep::Rows => (length, load.columns.max(1)),
                 Sweep::Columns if load.holds_block => (load.rows, length.min(longest)),
                 Sweep::Columns => {
-                    let rows = (STREAMED_VALUES / length).max(tile_rows(length as usize) as u64);
-                    (rows.min(length.saturating_mul(length)).max(8), length.min(longest))
+                    let rows = (STREAMED_VALUES / length).min(length * length);
+                    (rows.max(LEAST_STREAMED_ROWS), length.min(longest))
                 }
             };
             let task_length = task_length(load, length, threads as u64);

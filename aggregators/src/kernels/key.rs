@@ -1,0 +1,97 @@
+//! Signed integers that sort as the values of each dtype do, with NaNs at the two ends.
+
+use core::ops::{BitAnd, BitXor};
+
+use bytemuck::Pod;
+use fearless_simd::prelude::*;
+use half::{bf16, f16};
+
+/// A signed integer that is compared in place of a value.
+pub(crate) trait Key:
+    Pod + Ord + BitAnd<Output = Self> + BitXor<Output = Self> + SimdIntElement
+{
+    const ZERO: Self;
+    const LARGEST: Self;
+    type Vector<S: Simd>: SimdInt<S, Element = Self>;
+
+    /// All ones if it is negative, and otherwise zero.
+    fn sign(self) -> Self;
+}
+
+macro_rules! keys {
+    ($($type:ident $vector:ident),*) => {$(
+        impl Key for $type {
+            const ZERO: Self = 0;
+            const LARGEST: Self = $type::MAX;
+            type Vector<S: Simd> = S::$vector;
+
+            #[inline(always)]
+            fn sign(self) -> Self {
+                self >> ($type::BITS - 1)
+            }
+        }
+    )*};
+}
+
+keys!(i8 i8s, i16 i16s, i32 i32s, i64 i64s);
+
+/// How the bits of a dtype turn into a key of the same size, and back.
+#[derive(Clone, Copy)]
+pub(crate) struct Encoding<K> {
+    /// The bits to flip in a negative float.
+    pub if_negative: K,
+    /// The bits to flip in an unsigned integer.
+    pub always: K,
+    /// The bits of infinity. Any larger magnitude is NaN.
+    pub infinity: Option<K>,
+}
+
+impl<K: Key> Encoding<K> {
+    /// Turns a value's bits into its key, and a key back into the bits.
+    #[inline(always)]
+    pub fn toggle(&self, bits: K) -> K {
+        bits ^ (bits.sign() & self.if_negative) ^ self.always
+    }
+
+    #[inline(always)]
+    pub fn toggle_all<S: Simd, const IS_FLOAT: bool>(&self, bits: K::Vector<S>) -> K::Vector<S> {
+        let signs = bits >> (K::BITS as u32 - 1);
+        // One of the two masks is 0, so this is a shift and one three-way logical operation.
+        if IS_FLOAT { bits ^ (signs & self.if_negative) } else { bits ^ self.always }
+    }
+
+    /// Whether these are the bits of a NaN or an infinity.
+    pub fn is_non_finite(&self, bits: K) -> bool {
+        self.infinity.is_some_and(|infinity| bits & K::LARGEST >= infinity)
+    }
+}
+
+/// A type that stores a dtype.
+pub(crate) trait Keyed: Pod {
+    type Key: Key;
+    const ENCODING: Encoding<Self::Key>;
+}
+
+macro_rules! keyed {
+    ($($type:ident as $key:ident: $if_negative:expr, $always:expr, $infinity:expr;)*) => {$(
+        impl Keyed for $type {
+            type Key = $key;
+            const ENCODING: Encoding<$key> = Encoding { if_negative: $if_negative, always: $always, infinity: $infinity };
+        }
+    )*};
+}
+
+keyed! {
+    f16 as i16: i16::MAX, 0, Some(0x7c00);
+    bf16 as i16: i16::MAX, 0, Some(0x7f80);
+    f32 as i32: i32::MAX, 0, Some(0xff << 23);
+    f64 as i64: i64::MAX, 0, Some(0x7ff << 52);
+    i8 as i8: 0, 0, None;
+    i16 as i16: 0, 0, None;
+    i32 as i32: 0, 0, None;
+    i64 as i64: 0, 0, None;
+    u8 as i8: 0, i8::MIN, None;
+    u16 as i16: 0, i16::MIN, None;
+    u32 as i32: 0, i32::MIN, None;
+    u64 as i64: 0, i64::MIN, None;
+}

@@ -1,0 +1,33 @@
+"""Times a command and takes its peak resident memory."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+AGGPLAN = Path(__file__).resolve().parent.parent / "target/release/aggplan"
+MIB = 1 << 20
+
+# A child starts with its parent's peak memory, so a fresh, small Python starts the command.
+STARTER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_mib: float
+
+
+def aggplan(arguments: Sequence[str | Path]) -> Measurement:
+    """Runs `aggplan run`. The time includes starting the process and syncing the output."""
+    command: list[str | Path] = [sys.executable, "-S", "-c", STARTER, AGGPLAN, "run", *arguments]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    seconds, peak = printed.split()[-2:]
+    unit = 1 if sys.platform == "darwin" else 1024
+    return Measurement(float(seconds), int(peak) * unit / MIB)
