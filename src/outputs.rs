@@ -1,4 +1,6 @@
-use serde_json::{Value, json};
+use std::sync::Arc;
+
+use serde_json::json;
 
 use crate::{
     Element, Result, Tensor,
@@ -82,7 +84,7 @@ impl IntoIterator for Outputs {
 }
 
 /// What happened in a run.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Report {
     /// The time that it took.
@@ -96,15 +98,15 @@ pub struct Report {
     pub dropped_count: u64,
     /// What the user should know, the plan's warnings included.
     pub warnings: Vec<String>,
-    /// The plan that ran, as JSON. Dropping rows makes a new one.
-    pub(crate) plan: String,
+    /// The plan that ran. Dropping rows makes a new one.
+    pub(crate) plan: Arc<aggplan_planner::Plan>,
 }
 
 impl Report {
     /// This report and the plan that ran, as a JSON object.
     pub fn to_json(&self) -> String {
         let object = json!({
-            "plan": serde_json::from_str::<Value>(&self.plan).unwrap_or_default(),
+            "plan": self.plan.to_json(),
             "seconds": self.seconds,
             "bytes_read": self.bytes_read,
             // A program without a loop has no iterations to count or resume.

@@ -9,7 +9,7 @@ use crate::{Error, ExplainFormat, Monitor, Outputs, Result, Runtime, execute, pr
 pub struct Plan<'j> {
     pub(crate) runtime: Runtime,
     pub(crate) prepared: Arc<Prepared<'j>>,
-    pub(crate) chosen: aggplan_planner::Plan,
+    pub(crate) chosen: Arc<aggplan_planner::Plan>,
 }
 
 impl<'j> Plan<'j> {
@@ -18,7 +18,11 @@ impl<'j> Plan<'j> {
             Refusal::Budget { least } => Error::Budget { least_bytes: least },
             Refusal::Invalid(reason) => Error::Invalid(reason),
         })?;
-        Ok(Self { runtime: runtime.clone(), prepared: Arc::new(prepared), chosen })
+        Ok(Self {
+            runtime: runtime.clone(),
+            prepared: Arc::new(prepared),
+            chosen: Arc::new(chosen),
+        })
     }
 
     /// Each pass with what it reads, computes and keeps, its properties, time and memory.
@@ -69,7 +73,7 @@ impl<'j> Plan<'j> {
             prepared: self.prepared.clone(),
             chosen,
         };
-        self.prepared.problem.alternatives(limit).into_iter().map(plan).collect()
+        self.prepared.problem.alternatives(limit).into_iter().map(Arc::new).map(plan).collect()
     }
 
     /// Runs the plan, first waiting for its share of the runtime's budget.

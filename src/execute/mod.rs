@@ -28,7 +28,7 @@ use scalars::Scalars;
 use store::Kept;
 
 use crate::{
-    Error, ExplainFormat, Monitor, Outputs, Plan, Report, Result,
+    Error, Monitor, Outputs, Plan, Report, Result,
     error::require,
     prepare::Prepared,
     runtime::lock,
@@ -158,8 +158,7 @@ impl<'r> Run<'r> {
         for (view, files) in self.prepared.views.iter().zip(&self.files) {
             view.as_ref().map_or(Ok(()), |view| files.verify(&view.parts))?;
         }
-        let mut report =
-            Report { plan: plan.explain_as(ExplainFormat::Json), ..self.report(bytes_read) };
+        let mut report = self.report(plan, bytes_read);
         let (mut files, mut outputs) = (Vec::new(), Vec::new());
         for writer in self.writers.into_values() {
             let (written, in_memory) = writer.finish()?;
@@ -178,7 +177,7 @@ impl<'r> Run<'r> {
         Ok(Outputs { outputs, report })
     }
 
-    fn report(&self, earlier_bytes: u64) -> Report {
+    fn report(&self, plan: &Plan<'_>, earlier_bytes: u64) -> Report {
         let (prepared, finite) = (self.prepared, &self.prepared.rows.finite);
         let dropped = finite
             .left_out()
@@ -202,7 +201,14 @@ impl<'r> Run<'r> {
         }
         let (bytes_read, dropped_count) =
             (earlier_bytes + self.bytes_read(), finite.left_out_count());
-        Report { bytes_read, dropped, dropped_count, warnings, ..Report::default() }
+        Report {
+            seconds: 0.0,
+            bytes_read,
+            dropped,
+            dropped_count,
+            warnings,
+            plan: plan.chosen.clone(),
+        }
     }
 }
 

@@ -176,6 +176,7 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
 ) -> [K; 2] {
     let (lanes, encoding) = (K::Vector::<S>::LEN, of.encoding);
     let stride = sorted.len() / network.ranks.len();
+    let keys = &mut keys[..network.blocks * BLOCK * lanes];
     let mut least = K::Vector::<S>::splat(simd, K::ZERO);
     let mut greatest = least;
     let padding = K::Vector::<S>::splat(simd, K::LARGEST);

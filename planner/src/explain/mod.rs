@@ -21,6 +21,11 @@ pub enum Format {
 }
 
 impl Plan {
+    /// The object of [`Format::Json`].
+    pub fn to_json(&self) -> serde_json::Value {
+        json::object(self, None)
+    }
+
     /// Explains this plan. With the `problem` that it solves, text and JSON also say why it won:
     /// the runners-up, which takes a few more searches, and what each validity check rejected.
     pub fn explain(&self, format: Format, problem: Option<&Problem>) -> String {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{title, why::RunnerUp};
 use crate::{
-    Bytes, Configuration, Count, Domain, Exec, Kind, Location, Plan, PlanNode, Stored,
+    Bytes, Configuration, Count, Domain, Exec, Kind, Location, Plan, PlanNode, Search, Stored,
     words::Seconds,
 };
 
@@ -39,7 +39,9 @@ impl fmt::Display for Text<'_> {
             list(f, "computes", graph.ids().filter(is_scalar_goal).map(|id| graph.definition(id)))?;
         }
         write!(f, "\nSearch: ")?;
-        if search.optimal {
+        if *search == Search::default() {
+            return writeln!(f, "none; this is one of the alternatives");
+        } else if search.optimal {
             write!(f, "optimal")?;
         } else {
             let gap = 100.0 * (cost.seconds / search.lower_bound - 1.0);

@@ -1,0 +1,88 @@
+//! A CSV of weights, as people and spreadsheets save it.
+
+use std::fs;
+
+use aggplan::{DType, Job, Outputs, Program, Result, Source};
+use tempfile::TempDir;
+
+use crate::{
+    assert_refused, run,
+    support::{floats, safetensors, tensor},
+};
+
+fn read(files: [&str; 2], text: impl AsRef<[u8]>) -> Result<Outputs> {
+    let folder = TempDir::new().unwrap();
+    let paths = files.map(|file| {
+        fs::create_dir_all(folder.path().join(file).parent().unwrap()).unwrap();
+        safetensors(folder.path(), file, &[tensor("w", DType::F32, &[], &[1.0])])
+    });
+    fs::write(folder.path().join("samples.csv"), text).unwrap();
+    let job = Job::new(Program::parse(
+        "input X: stack\ninput weights: per_row\noutput weights = weights",
+    )?);
+    run(&job
+        .input("X", Source::files(paths)?)
+        .input("weights", Source::file(folder.path().join("samples.csv"))?))
+}
+
+fn values(outputs: &Outputs) -> Vec<f64> {
+    floats(&outputs.get("weights").unwrap().tensors()[0])
+}
+
+#[test]
+fn every_way_to_save_it_gives_the_same_weights() {
+    for text in [
+        "file,samples\nb.safetensors,1200\na.safetensors,2.5\n",
+        "a.safetensors,2.5\nb.safetensors,1.2e3",
+        "\u{feff}File,Samples\r\n\r\n A.SAFETENSORS , 2.5 \r\n,\r\n\"b\",\"1,200\"\r\n",
+        "sep=;\nfile;samples\na.safetensors;2,5\nb.safetensors;1.200\n",
+        "Round 7, exported\n\nsamples\tfile\n2.5\t./a.safetensors\n1 200\tC:\\runs\\b.safetensors\n",
+        ",file,samples\n0,a,2.5\n1,b,1200\n",
+        "file,site,loss,Weight\na,Oslo,0.1,2.5\nb,Lyon,0.2,1200\n",
+        "samples\n2.5\n1200\n",
+    ] {
+        let outputs = read(["a", "b"], text).unwrap_or_else(|error| panic!("{text}: {error}"));
+        assert_eq!(
+            (values(&outputs), &outputs.report().warnings[..]),
+            (vec![2.5, 1200.0], &[][..]),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn folders_tell_files_of_one_name_apart() {
+    let files = ["one/model", "two/model"];
+    assert_eq!(
+        values(&read(files, "two/model.safetensors,2\none/model.safetensors,1").unwrap()),
+        [1.0, 2.0]
+    );
+    assert_refused(read(files, "model.safetensors,2"), &["line 1", "with its folder"]);
+}
+
+#[test]
+fn a_line_for_a_file_that_was_not_given_is_a_warning() {
+    let outputs =
+        read(["1", "2"], "file,n\n1.safetensors,2\n3.safetensors,9\n2.safetensors,1").unwrap();
+    assert_eq!(values(&outputs), [2.0, 1.0]);
+    assert!(outputs.report().warnings[0].contains("3.safetensors"));
+}
+
+#[test]
+fn what_is_wrong_or_ambiguous_is_named() {
+    for (text, words) in [
+        ("a,1\n", ["b.safetensors", "not listed"]),
+        ("a,1\nb,2\n\na,3", ["lines 1 and 4", "a.safetensors"]),
+        ("file,n\na,1\nb,2o", ["line 3", "\"2o\""]),
+        ("file,n\na,1\nb,", ["line 3", "no value"]),
+        ("file,weights\na,1,200\nb,2", ["line 2", "more cells"]),
+        ("a;1.200\nb;2", ["line 1", "1.2 or 1200"]),
+        ("a,\"1,200\"\nb,2", ["line 1", "1200 or 1.2"]),
+        ("file,loss,n\na,1,2\nb,3,4", ["\"loss\", \"n\"", "header `weights`"]),
+        ("x,1\ny,2", ["samples.csv", "names no input file"]),
+        ("", ["samples.csv", "names no input file"]),
+    ] {
+        assert_refused(read(["a", "b"], text), &words);
+    }
+    assert_refused(read(["a", "b"], b"\xff\xfea\0"), &["samples.csv", "UTF-8"]);
+}

@@ -1,0 +1,5 @@
+//! What the product's tests share. Nothing here calls a kernel of the runtime.
+
+pub mod files;
+pub mod interpreter;
+pub mod random_job;
