@@ -12,22 +12,16 @@ import peers
 from safetensors.numpy import load_file, save_file
 
 TENSORS = 16
-# A width just off a power of two keeps NumPy's transposition from thrashing the cache.
-MEDIAN = peers.by_tiles(peers.median_of_tile, 8208)
-
-
-def median_on_one_thread(paths: list[Path], output: Path, _threads: int) -> None:
-    MEDIAN(paths, output, 1)
-
-
-PEERS = {
+PEERS: dict[str, dict[str, peers.Peer]] = {
     "mean": {
-        "NumPy, tensor by tensor": peers.mean_by_tensor,
-        "NumPy, tiles on all threads": peers.by_tiles(peers.mean_of_tile, 65552),
+        "NumPy and safetensors, by tensor": peers.mean_by_tensor,
+        "NumPy, raw reads on all threads": peers.by_tiles(peers.mean_of_tile, 65552),
     },
     "median": {
-        "NumPy, sorted tiles": median_on_one_thread,
-        "NumPy, sorted tiles on all threads": MEDIAN,
+        "NumPy and safetensors, sorted tiles": peers.median_by_slices,
+        "NumPy, raw reads on all threads": peers.by_tiles(
+            peers.median_of_tile, peers.SORTED_COLUMNS
+        ),
     },
 }
 

@@ -15,6 +15,9 @@ from safetensors.numpy import save_file
 Values = NDArray[np.float32]
 Peer = Callable[[Sequence[Path], Path, int], None]
 
+# A width just off a power of two keeps NumPy's transposition from thrashing the cache.
+SORTED_COLUMNS = 8208
+
 
 def mean_by_tensor(paths: Sequence[Path], output: Path, _threads: int) -> None:
     """The usual script: one tensor of one file at a time, added in f64."""
@@ -26,6 +29,21 @@ def mean_by_tensor(paths: Sequence[Path], output: Path, _threads: int) -> None:
             for file in files[1:]:
                 total += file.get_tensor(name)
             result[name] = (total / len(files)).astype(np.float32)
+    save_file(result, output)
+
+
+def median_by_slices(paths: Sequence[Path], output: Path, _threads: int) -> None:
+    """The usual script: a slice of one tensor from every file at a time, sorted."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(safe_open(path, "np")) for path in paths]
+        names, result = files[0].keys(), {}
+        for name in names:
+            slices = [file.get_slice(name) for file in files]
+            (size,) = slices[0].get_shape()
+            result[name] = np.empty(size, np.float32)
+            for start in range(0, size, SORTED_COLUMNS):
+                columns = slice(start, min(size, start + SORTED_COLUMNS))
+                result[name][columns] = median_of_tile(np.stack([it[columns] for it in slices]))
     save_file(result, output)
 
 

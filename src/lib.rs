@@ -45,3 +45,8 @@ pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
 pub use source::{Arrangement, Source, TensorRef};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;

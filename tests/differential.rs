@@ -13,8 +13,9 @@ use support::{files::floats, interpreter::Interpreter, random_job::RandomJob};
 #[global_allocator]
 static ALLOCATOR: PeakAlloc = PeakAlloc;
 
-/// Of a program whose plans are estimated to take longer in all, a random sample runs.
-const SECONDS_FOR_EACH: f64 = 0.1;
+/// A program runs all its plans if their estimates add up to less, and otherwise a random tenth of
+/// this much.
+const SECONDS_FOR_ALL: f64 = 0.5;
 const MOST_PLANS: usize = 5000;
 
 #[test]
@@ -75,11 +76,12 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
         let mut plans = best.alternatives(MOST_PLANS);
         fastrand::Rng::with_seed(seed).shuffle(&mut plans);
         let seconds: f64 = plans.iter().map(|plan| plan.estimated_seconds()).sum();
-        exhausted += usize::from(plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_EACH);
-        for plan in plans
-            .iter()
-            .take(4 + (plans.len() as f64 * SECONDS_FOR_EACH / seconds).min(1e9) as usize)
-        {
+        if plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_ALL {
+            exhausted += 1;
+        } else {
+            plans.truncate(4 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
+        }
+        for plan in &plans {
             ALLOCATOR.reset_peak_usage();
             let before = ALLOCATOR.current_usage();
             let other = plan.run().unwrap_or_else(|error| panic!("{error}\n{context}\n{plan:?}"));
@@ -99,5 +101,5 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
     println!(
         "{plans_run} plans, all those of {exhausted} programs; {checked} values checked, {unsure} not"
     );
-    assert!(exhausted > 0 && checked > 5 * unsure);
+    assert!(exhausted > 10 && checked > 5 * unsure);
 }

@@ -61,7 +61,7 @@ impl Intrinsic {
     }
 
     /// Its own specs and then those of each nested intrinsic, depth first.
-    pub(crate) fn flatten<'a>(&'a self, specs: fn(&Self) -> &[TensorSpec]) -> Vec<&'a TensorSpec> {
+    pub(crate) fn flatten(&self, specs: fn(&Self) -> &[TensorSpec]) -> Vec<&TensorSpec> {
         let nested = self.nested.iter().flat_map(|nested| nested.flatten(specs));
         specs(self).iter().chain(nested).collect()
     }

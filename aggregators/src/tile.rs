@@ -145,6 +145,7 @@ impl<'a> Tile<'a> {
 
     /// One value, rounded to f64 if it is a large integer.
     #[inline]
+    #[allow(clippy::useless_conversion, reason = "f64 is one of the four floats")]
     pub fn float(&self, row: usize, column: usize) -> f64 {
         by_dtype!(self.dtype, T,
             float => self.row::<T>(row)[column].into(),

@@ -161,7 +161,8 @@ impl Op {
     pub fn complaint(&self, operands: &[f64]) -> Option<String> {
         let Self::Check { is_required, message } = self else { return None };
         let numbers = operands[1..].iter().map(|&value| Number::from(value).to_string());
-        let complains = if *is_required { !(operands[0].abs() > 0.0) } else { operands[0] != 0.0 };
+        // A condition that is NaN has not been shown to be harmless.
+        let complains = operands[0].is_nan() || (operands[0] == 0.0) == *is_required;
         complains.then(|| message.iter().cloned().interleave(numbers).collect())
     }
 }

@@ -107,10 +107,8 @@ impl Schedule {
     pub(crate) fn allocate_registers(&mut self) {
         let mut vectors = Registers::default();
         for (index, stage) in self.stages.iter().enumerate() {
-            let mut time = 2 * index * STAGE_LENGTH;
-            for instruction in &stage.on_vectors {
-                vectors.note_uses(instruction, time, vector);
-                time += 1;
+            for (step, instruction) in stage.on_vectors.iter().enumerate() {
+                vectors.note_uses(instruction, 2 * index * STAGE_LENGTH + step, vector);
             }
             // A scan repeats, so its vectors stay until its end.
             let end = (2 * index + 2) * STAGE_LENGTH - 1;

@@ -199,7 +199,7 @@ fn at_equal_cost_the_plan_that_follows_its_input_wins() {
         problem.statistics.outputs.values_mut().for_each(|output| output.files = 0);
         problem.constraints.set("exec=serial".parse().unwrap());
         // So slow a disk that it alone sets the time of every plan.
-        problem.machine.disk_bandwidth = 1.0;
+        problem.machine.disk_bandwidth = 1e-20;
         let plan = problem.optimize().unwrap();
         assert!(
             problem

@@ -6,6 +6,7 @@
 mod accumulate;
 mod call;
 mod combiner;
+mod delivery;
 mod elementwise;
 mod non_finite;
 mod pairwise;

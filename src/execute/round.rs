@@ -1,22 +1,23 @@
-//! One plan node as a round: what its master and its workers share, and where results go.
+//! One plan node as a round: what its master and its workers share.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
-use aggplan_aggregators::{Buffer, Tile, Unrepresentable, Unrounded, round_floats, round_integers};
-use aggplan_planner::{Action, Exec, Instruction, Kind, NodeId, Op, PlanNode, Sweep};
+use aggplan_planner::{Exec, Kind, NodeId, PlanNode, Sweep};
 use itertools::Itertools;
 
 use super::{
     Run, Stop,
     combiner::Combiner,
-    elementwise::Scratch,
     store::{Filling, Kept},
     sweeper::Sweeper,
 };
 use crate::{
-    DType, Error, NonFinite, Result, Runtime, Tensor,
-    coordinator::{Crew, run_round},
-    runtime::lock,
+    Runtime, Tensor,
+    coordinator::{Crew, panicked, run_round},
 };
 
 pub(super) struct Round<'r> {
@@ -89,8 +90,8 @@ pub(super) fn run(run: &Run<'_>, node: &PlanNode, runtime: &Runtime) -> Result<L
         pool.as_deref().map_or(Crew::Caller, |pool| Crew::Pool(pool, node.configuration.threads));
     let mut combiner = Combiner::new(&round);
     run_round(crew, &mut combiner, || Sweeper::new(&round))?;
-    let finished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| combiner.finish()));
-    let scalars = finished.map_err(|panic| crate::coordinator::panicked(&*panic))??;
+    let finished = catch_unwind(AssertUnwindSafe(|| combiner.finish()));
+    let scalars = finished.map_err(|panic| panicked(&*panic))??;
     Ok((round.filling.into_iter().map(|(id, filling)| (id, filling.finish())).collect(), scalars))
 }
 
@@ -104,169 +105,5 @@ impl Round<'_> {
         self.bands
             .iter()
             .map(|&band| Window { band, columns: 0..self.run.prepared.layout.bands[band].width })
-    }
-
-    /// Hands part of an aggregate's result to its outputs and its kept copy, and leaves it in
-    /// `register` if that is given. A `per_row` result is a column, and any other a row.
-    pub fn deliver(
-        &self,
-        step: &Instruction,
-        spot: Spot,
-        scratch: &mut Scratch,
-        register: Option<&mut [u8]>,
-    ) -> Result<(), Stop> {
-        let Action::Aggregate { outputs, .. } = &step.action else {
-            unreachable!("only aggregates have results")
-        };
-        let (run, kind, Scratch { result: [result], rounded, .. }) =
-            (self.run, self.kind(step.node), scratch);
-        let (spot, len) = (spot.within(kind), result.floats.len());
-        let (rows, columns) = if kind == Kind::PerRow { (len, 1) } else { (1, len) };
-        if result.suspect {
-            let at = result.floats.iter().position(|value| !value.is_finite()).unwrap_or(0);
-            run.suspect(step.node, spot.band, || run.place(kind, spot, columns, at))?;
-        }
-        for &output in outputs {
-            run.write(output, spot, (rows, columns), rounded, |dtype, out| {
-                result.round(dtype, out)
-            })?;
-        }
-        let (dtype, filling) =
-            (run.prepared.types.of(step.node, spot.band), self.filling.get(&step.node));
-        if register.is_some() || filling.is_some() {
-            let values = register.unwrap_or_else(|| rounded.reuse(len * dtype.size()));
-            result
-                .round(dtype, values)
-                .map_err(|unfit| run.overflow(step.node, spot, columns, unfit))?;
-            if let Some(filling) = filling {
-                filling.write(
-                    spot.band,
-                    spot.row,
-                    spot.column,
-                    &Tile::strided(dtype, values, rows, columns, columns)?,
-                );
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses a result of another size than an aggregator was made for.
-    pub fn finished(
-        &self,
-        id: NodeId,
-        outcome: aggplan_aggregators::Result<()>,
-        result: &Unrounded,
-        width: usize,
-    ) -> Result<()> {
-        outcome.map_err(|cause| self.run.failure(id, &cause))?;
-        let is_whole = result.floats.len() == width && [0, width].contains(&result.integers.len());
-        if is_whole {
-            Ok(())
-        } else {
-            Err(self.run.failure(id, &format!("the aggregator did not report {width} values")))
-        }
-    }
-}
-
-impl Run<'_> {
-    /// Writes computed values to an output node.
-    pub(super) fn write_tile(
-        &self,
-        id: NodeId,
-        spot: Spot,
-        tile: &Tile<'_>,
-        scratch: &mut Scratch,
-    ) -> Result<()> {
-        let (rows, columns, Scratch { result: [wide], rounded, .. }) =
-            (tile.rows(), tile.columns(), scratch);
-        self.write(id, spot, (rows, columns), rounded, |dtype, out| {
-            if !tile.dtype().is_float() {
-                let cells = (0..rows).cartesian_product(0..columns);
-                return round_integers(
-                    cells.filter_map(|(row, column)| tile.integer(row, column)),
-                    dtype,
-                    out,
-                );
-            }
-            if let Some(flat) =
-                tile.reshaped(1, rows * columns).filter(|flat| flat.dtype() == DType::F64)
-            {
-                return round_floats(flat.row(0), dtype, out);
-            }
-            wide.clear();
-            wide.reserve(rows * columns, false);
-            wide.floats.resize(rows * columns, 0.0);
-            tile.widen(self.level, &mut wide.floats);
-            wide.round(dtype, out)
-        })
-    }
-
-    fn write(
-        &self,
-        id: NodeId,
-        spot: Spot,
-        (rows, columns): (usize, usize),
-        buffer: &mut Buffer,
-        round: impl FnOnce(DType, &mut [u8]) -> Result<(), Unrepresentable>,
-    ) -> Result<()> {
-        let node = &self.prepared.graph()[id];
-        let Op::Output(position) = node.op else { unreachable!("only outputs are written") };
-        let (writer, spot) = (&self.writers[&position], spot.within(node.kind));
-        let (dtype, is_ieee) =
-            (writer.output.dtypes[spot.band], self.prepared.job.non_finite == NonFinite::Keep);
-        let values = buffer.reuse(rows * columns * dtype.size());
-        if let Err(unfit) = round(dtype, values)
-            && !(is_ieee && dtype.is_float())
-        {
-            return Err(self.overflow(id, spot, columns, unfit));
-        }
-        let written = Tile::strided(dtype, values, rows, columns, columns)?;
-        if !is_ieee && !written.is_finite(self.level) {
-            let odd = (0..columns)
-                .find(|&column| (0..rows).any(|row| !written.float(row, column).is_finite()));
-            let place = (spot.band, spot.column + odd.unwrap_or(0) as u64);
-            lock(&self.odd_results)
-                .entry(position)
-                .and_modify(|first| *first = place.min(*first))
-                .or_insert(place);
-        }
-        writer.write(spot.band, spot.row, spot.column..spot.column + columns as u64, values)
-    }
-
-    /// Where the value at `index` of a tile is, as people know it.
-    fn place(&self, kind: Kind, spot: Spot, columns: usize, index: usize) -> String {
-        let (prepared, row, column) =
-            (self.prepared, (index / columns) as u64, (index % columns) as u64);
-        let tensor =
-            kind.has_columns().then(|| prepared.layout.place(spot.band, spot.column + column));
-        let rows = prepared.rows.of(prepared.layout.bands[spot.band].domain);
-        let file = kind
-            .has_rows()
-            .then(|| format!(" for {}", prepared.stack().row_name(rows.original(spot.row + row))));
-        tensor.into_iter().chain(file).collect()
-    }
-
-    pub(super) fn overflow(
-        &self,
-        id: NodeId,
-        spot: Spot,
-        columns: usize,
-        unfit: Unrepresentable,
-    ) -> Error {
-        let (graph, kind) = (self.prepared.graph(), self.prepared.graph()[id].kind);
-        let (label, place) =
-            (graph.label(id), self.place(kind, spot.within(kind), columns, unfit.index));
-        let advice = match graph[id].op {
-            Op::Output(_) if unfit.dtype.is_float() => "; choose a wider --dtype".into(),
-            Op::Output(_) => {
-                format!("; a program can ask for floats with `output {label}: f64 = ...`")
-            }
-            _ => "; divide an operand by 1 to compute in floats".to_owned(),
-        };
-        Error::Overflow(format!("`{label}`{place}: {unfit}{advice}"))
-    }
-
-    pub(super) fn failure(&self, id: NodeId, cause: &dyn std::fmt::Display) -> Error {
-        Error::Invalid(format!("{}: {cause}", self.prepared.graph().label(id)))
     }
 }

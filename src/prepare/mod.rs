@@ -2,25 +2,28 @@
 
 mod inputs;
 mod layout;
+mod outputs;
+mod rows;
 mod types;
-mod weights;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_aggregators::{Level, ResultKind};
+use aggplan_aggregators::Level;
 use aggplan_planner::{
     Binding, Bindings, Domain, Extent, Graph, Kind, NodeId, Op, Problem, Statistics,
+    language::Input,
 };
 use inputs::{Given, Inputs};
 use itertools::Itertools;
 pub(crate) use layout::{Band, Layout, Piece};
+use rows::Rows;
 use types::Types;
 
 use crate::{
-    DType, Error, Job, NonFinite, Result, Runtime, Sink,
+    DType, Error, Job, NonFinite, Result, Runtime,
     error::{position, require},
     runtime::descriptor_quota,
-    sink::{self, OutputLayout},
+    sink::OutputLayout,
     source::{Selection, View},
 };
 
@@ -37,51 +40,6 @@ pub(crate) struct Prepared<'j> {
     pub warnings: Vec<String>,
 }
 
-/// The rows that take part.
-pub(crate) struct Rows {
-    /// All but those that were dropped for a NaN or an infinity.
-    pub finite: Selection,
-    computed: Selection,
-    carried: Selection,
-}
-
-impl Rows {
-    pub fn of(&self, domain: Domain) -> &Selection {
-        match domain {
-            Domain::Computed => &self.computed,
-            Domain::Carried => &self.carried,
-        }
-    }
-
-    /// Checks every input that is used as weights, and leaves out the rows that cannot matter.
-    fn weighed(
-        job: &Job<'_>,
-        graph: &Graph,
-        views: &[Option<View<'_>>],
-        finite: Selection,
-        level: Level,
-    ) -> Result<Self> {
-        let mut rows = Self { computed: finite.clone(), carried: finite.clone(), finite };
-        let has_output = |kind| {
-            graph.ids().any(|id| matches!(graph[id].op, Op::Output(_)) && graph[id].kind == kind)
-        };
-        for weights in graph.ids().filter_map(|id| graph.weights(id)).unique() {
-            let Op::Input(input) = graph[weights].op else { continue };
-            let (name, view) =
-                (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
-            let weighed =
-                weights::weighed_rows(name, view, first_stack(job, views), &rows.finite, level)?;
-            if graph.common_weights() == Some(input) && !has_output(Kind::Stack) {
-                if !has_output(Kind::PerRow) {
-                    rows.computed = weighed.clone();
-                }
-                rows.carried = weighed;
-            }
-        }
-        Ok(rows)
-    }
-}
-
 fn first_stack<'v, 'j>(job: &Job<'_>, views: &'v [Option<View<'j>>]) -> &'v View<'j> {
     let stacks =
         job.program.inputs().iter().zip(views).filter(|(input, _)| input.kind == Kind::Stack);
@@ -94,7 +52,7 @@ impl<'j> Prepared<'j> {
         let (runtime, mut warnings) = (&*runtime.0, Vec::new());
         let level = runtime.registry.level();
         check_options(job)?;
-        let sinks = sinks(job)?;
+        let sinks = outputs::sinks(job)?;
         let Inputs { layout, rows, given, carrier } = inputs::align(job, &mut warnings)?;
         let finite = finite.unwrap_or(Selection::all(rows));
         let extent = |domain, rows: &Selection| Extent {
@@ -124,8 +82,8 @@ impl<'j> Prepared<'j> {
         })?;
         let problem = Problem {
             statistics: Statistics {
-                computed: extent(Domain::Computed, &rows.computed),
-                carried: extent(Domain::Carried, &rows.carried),
+                computed: extent(Domain::Computed, rows.of(Domain::Computed)),
+                carried: extent(Domain::Carried, rows.of(Domain::Carried)),
                 ..Statistics::default()
             },
             catalog: types.catalog(&graph, &layout),
@@ -171,72 +129,13 @@ impl<'j> Prepared<'j> {
             Some((id, self.input(id)?.1.statistics(&self.bands(id), rows, reopened)))
         });
         self.problem.statistics.inputs = inputs.collect();
-        let selections =
-            [&self.rows.finite, &self.rows.computed, &self.rows.carried].map(Selection::heap_bytes);
+
         let headers =
             self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);
         // A run holds a few words for each node, scalars among them.
         let nodes = 256 * self.graph().ids().len() as u64;
         self.problem.statistics.resident_bytes =
-            headers.chain(selections).fold(nodes, u64::saturating_add);
-    }
-
-    fn describe_outputs(&mut self, sinks: &[Vec<Sink>]) -> Result<()> {
-        for id in self.graph().ids() {
-            let Op::Output(position) = self.graph()[id].op else { continue };
-            if !self.outputs.contains_key(&position) {
-                let output = self.output_layout(id, position, sinks[position].clone())?;
-                let resident = &mut self.problem.statistics.resident_bytes;
-                *resident = resident.saturating_add(output.resident_bytes());
-                self.outputs.insert(position, output);
-            }
-            let statistics = self.outputs[&position].statistics(&self.bands(id));
-            self.problem.statistics.outputs.insert(id, statistics);
-        }
-        Ok(())
-    }
-
-    fn output_layout(&self, id: NodeId, position: usize, sinks: Vec<Sink>) -> Result<OutputLayout> {
-        let (graph, declared) = (self.graph(), &self.job.program.outputs()[position]);
-        let layout = if declared.kind.has_columns() {
-            self.layout.clone()
-        } else {
-            Arc::new(Layout::single())
-        };
-        let asked = declared.dtype.as_deref().map(str::parse::<DType>).transpose()?;
-        let value = graph.operands(id).next().expect("an output has a value");
-        let checkpoints = self
-            .views
-            .iter()
-            .flatten()
-            .filter(|view| !view.has_many_rows && Arc::ptr_eq(&view.layout, &layout));
-        let named = checkpoints.filter(|view| {
-            !view.parts[0].entries[0].name.is_empty() || layout.segments[0].name.is_empty()
-        });
-        let dtype = |band: usize| {
-            let is_count = self
-                .types
-                .description(value, band)
-                .is_some_and(|it| it.result == ResultKind::Count);
-            let natural = match self.types.of(id, band) {
-                _ if layout.bands[band].domain == Domain::Carried => {
-                    return self.stack().dtypes[band];
-                }
-                _ if layout.is_checkpoint && !is_count => {
-                    (named.clone().map(|view| view.dtypes[band]))
-                        .fold(self.stack().dtypes[band], |widest, dtype| {
-                            widest.widest(dtype).unwrap_or(widest)
-                        })
-                }
-                DType::U64 => DType::U64,
-                dtype if dtype.is_float() => DType::F64,
-                _ => DType::I64,
-            };
-            asked.or(self.job.dtype.filter(|_| natural.is_float())).unwrap_or(natural)
-        };
-        let dtypes = (0..layout.bands.len()).map(dtype).collect();
-        let rows = declared.kind.has_rows().then(|| self.rows.computed.len());
-        OutputLayout::new(&declared.name, layout.clone(), rows, dtypes, sinks)
+            headers.fold(nodes + self.rows.heap_bytes(), u64::saturating_add);
     }
 }
 
@@ -262,24 +161,9 @@ fn check_options(job: &Job<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The sinks of each of the program's outputs.
-fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
-    let outputs = job.program.outputs();
-    let default = if job.outputs.is_empty() { vec![Sink::memory()] } else { Vec::new() };
-    let mut sinks = vec![default; outputs.len()];
-    for (name, sink) in &job.outputs {
-        sinks[position("output", name, outputs.iter().map(|output| &*output.name))?]
-            .push(sink.clone());
-    }
-    sink::check_distinct(
-        sinks.iter().flatten().filter_map(Sink::path).chain(job.report.as_deref()),
-    )?;
-    Ok(sinks)
-}
-
 fn bind_input<'j>(
     job: &Job<'_>,
-    input: &aggplan_planner::language::Input,
+    input: &Input,
     given: Given<'j>,
     level: Level,
 ) -> Result<(Binding, Option<View<'j>>)> {
@@ -288,12 +172,10 @@ fn bind_input<'j>(
         Given::Absent => return Ok((Binding::Absent, None)),
         Given::Data(view) if input.kind != Kind::Scalar => return Ok((Binding::Data, Some(view))),
         Given::Number(given) => number = given,
-        Given::Data(view) => {
-            weights::for_each_value(&view, &Selection::all(1), level, |_, value| {
-                number = value;
-                Ok(())
-            })?
-        }
+        Given::Data(view) => rows::for_each_value(&view, &Selection::all(1), level, |_, value| {
+            number = value;
+            Ok(())
+        })?,
     }
     if !number.is_finite() && job.non_finite != NonFinite::Keep {
         return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name)));

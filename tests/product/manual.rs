@@ -42,6 +42,16 @@ fn each_command_prints_what_is_shown() {
 }
 
 #[test]
+fn each_plan_is_a_snapshot() {
+    let snapshots = Path::new(ROOT).join("snapshots").read_dir().unwrap();
+    let snapshots: String =
+        snapshots.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap()).collect();
+    for block in blocks("plan") {
+        assert!(snapshots.contains(block.trim_end()), "{block}");
+    }
+}
+
+#[test]
 fn each_program_runs() {
     for block in blocks("agg") {
         let job = Job::new(Program::parse(&block).unwrap())

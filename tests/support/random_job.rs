@@ -25,8 +25,10 @@ pub struct RandomJob {
 impl RandomJob {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let shapes: [(usize, &[usize]); 8] = [
+        let shapes: [(usize, &[usize]); 10] = [
             (2, &[1]),
+            (4, &[4]),
+            (7, &[18, 2]),
             (5, &[3, 1, 20]),
             (17, &[600]),
             (40, &[33, 33]),
@@ -70,7 +72,8 @@ impl RandomJob {
         let b = x.split_off(rows);
         let inputs =
             vec![("X", x), ("b", b), ("w", weights.iter().map(|&weight| vec![weight]).collect())];
-        let mut generator = Generator { random, rows, aggregates_left: 4, made: Vec::new() };
+        let aggregates_left = [1, 2, 2, 3, 4][random.usize(..5)];
+        let mut generator = Generator { random, rows, aggregates_left, made: Vec::new() };
         let outputs = (0..generator.random.usize(1..=2)).map(|_| {
             let axes = [
                 (false, true),

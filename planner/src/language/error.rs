@@ -49,7 +49,7 @@ impl ProgramError {
             file: file.into(),
             line: source[..span.start].matches('\n').count() + 1,
             column: column + 1,
-            quote: format!("{before}{marked}{} ", abridged(after)),
+            quote: format!("{before}{marked}{}", abridged(after)),
             marked: before.len()..before.len() + marked.len(),
         });
         self

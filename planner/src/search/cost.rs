@@ -1,6 +1,6 @@
 //! Estimated seconds, from bytes moved at each level, operations and fixed costs.
 //!
-//! Work is spread evenly over threads, in whole tasks. A pass takes as long as the slowest of its
+//! Work is spread evenly over threads, in whole tasks. A pass takes about as long as the slowest of its
 //! threads, the disk and the memory bus.
 
 use super::{
@@ -20,6 +20,10 @@ const FINISH_OPERATIONS: f64 = 16.0;
 /// To move one value that is stored in another order or dtype.
 const CONVERT_OPERATIONS: f64 = 16.0;
 
+/// The share of the shorter of working and waiting that the longer does not hide. Without it, on a
+/// slow disk every block size would cost the same.
+const UNHIDDEN: f64 = 0.1;
+
 #[derive(Default)]
 struct Work {
     thread_seconds: f64,
@@ -29,9 +33,10 @@ struct Work {
 
 impl Work {
     fn seconds(&self, machine: &Machine, parallelism: f64) -> f64 {
-        (self.thread_seconds / parallelism)
-            .max(self.disk_bytes / machine.disk_bandwidth)
-            .max(self.memory_bytes / machine.total_memory_bandwidth)
+        let working = self.thread_seconds / parallelism;
+        let waiting = (self.disk_bytes / machine.disk_bandwidth)
+            .max(self.memory_bytes / machine.total_memory_bandwidth);
+        working.max(waiting) + UNHIDDEN * working.min(waiting)
     }
 
     fn fetch(&mut self, machine: &Machine, location: Location, bytes: f64) {

@@ -29,12 +29,8 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         .then_some(Arrangement::Stack)
         .or(arguments.concat.then_some(Arrangement::Concat));
     let arranged = |source: Source<'static>| arrangement.into_iter().fold(source, Source::arranged);
-    let stacks = job.program().inputs().iter().filter(|input| input.kind == Kind::Stack);
-    let stack = stacks
-        .map(|input| input.name.clone())
-        .take(1)
-        .filter(|_| !arguments.files.is_empty())
-        .next();
+    let stack = job.program().inputs().iter().find(|input| input.kind == Kind::Stack);
+    let stack = stack.filter(|_| !arguments.files.is_empty()).map(|input| input.name.clone());
     let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
     if let Some(name) = names.chain(&stack).duplicates().next() {
         return Err(format!("`{name}` is given twice").into());

@@ -1,0 +1,69 @@
+//! Planning, and the recipes on data in memory. A plain read of the same data is the yardstick:
+//! only a ratio within one run means anything.
+
+use std::{hint::black_box, thread, time::Duration};
+
+use aggplan::{DType, Job, Program, Runtime, Source};
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+
+fn jobs<'a>(stack: &Source<'a>, rows: usize) -> Vec<(&'static str, Job<'a>)> {
+    let recipe = |name| Job::recipe(name).unwrap().input("X", stack.clone());
+    let weights: Vec<f64> = (1..=rows).map(|row| row as f64).collect();
+    let moments = "input X: stack\noutput result = (max(X) - min(X)) * mean(X) / variance(X)";
+    vec![
+        ("mean", recipe("mean")),
+        ("weighted_mean", recipe("mean").input("weights", Source::numbers(&weights))),
+        (
+            "clipped_mean",
+            recipe("clipped_mean").input("base", Source::number(0.5)).param("bound", 1),
+        ),
+        ("four_aggregates", Job::new(Program::parse(moments).unwrap()).input("X", stack.clone())),
+        ("median", recipe("median")),
+        ("trimmed_mean", recipe("trimmed_mean").param("trim_fraction", 0.1)),
+    ]
+}
+
+fn plain_read(values: &[f32]) {
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for part in values.chunks(values.len().div_ceil(threads)) {
+            scope.spawn(|| black_box(part.iter().fold(0, |all, value| all ^ value.to_bits())));
+        }
+    });
+}
+
+fn in_memory(criterion: &mut Criterion) {
+    let runtime = Runtime::builder().memory(1 << 30).build().unwrap();
+    let mut random = fastrand::Rng::with_seed(0);
+    let values: Vec<f32> = (0..256_000_000).map(|_| random.f32()).collect();
+    for (shape, rows, columns) in [("wide", 64, 4_000_000), ("tall", 1_000_000, 100)] {
+        let values = &values[..rows * columns];
+        let stack = match shape {
+            "wide" => Source::rows(values.chunks(columns)),
+            _ => Source::array(values, &[rows, columns]).unwrap(),
+        };
+        let mut group = criterion.benchmark_group(shape);
+        group.throughput(Throughput::Bytes(size_of_val(values) as u64));
+        group.bench_function("plain_read", |bencher| bencher.iter(|| plain_read(values)));
+        for (name, job) in jobs(&stack, rows) {
+            let plan = runtime.optimize(&job).unwrap();
+            group.bench_function(name, |bencher| bencher.iter(|| plan.run().unwrap()));
+        }
+    }
+}
+
+fn planning(criterion: &mut Criterion) {
+    let runtime = Runtime::builder().memory(64 << 20).build().unwrap();
+    let stack = Source::described_checkpoints(64, &[("w", DType::F32, &[4_000_000])]).unwrap();
+    let mut group = criterion.benchmark_group("planning");
+    for (name, job) in jobs(&stack, 64) {
+        group.bench_function(name, |bencher| bencher.iter(|| runtime.optimize(&job).unwrap()));
+    }
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2));
+    targets = in_memory, planning
+}
+criterion_main!(benches);

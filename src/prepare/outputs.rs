@@ -1,0 +1,88 @@
+//! The sinks, shapes and dtypes of a job's outputs.
+
+use std::sync::Arc;
+
+use aggplan_aggregators::ResultKind;
+use aggplan_planner::{Domain, NodeId, Op};
+
+use super::{Layout, Prepared};
+use crate::{
+    DType, Job, Result, Sink,
+    error::position,
+    sink::{self, OutputLayout},
+};
+
+/// The sinks of each of the program's outputs.
+pub(super) fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
+    let outputs = job.program.outputs();
+    let default = if job.outputs.is_empty() { vec![Sink::memory()] } else { Vec::new() };
+    let mut sinks = vec![default; outputs.len()];
+    for (name, sink) in &job.outputs {
+        sinks[position("output", name, outputs.iter().map(|output| &*output.name))?]
+            .push(sink.clone());
+    }
+    sink::check_distinct(
+        sinks.iter().flatten().filter_map(Sink::path).chain(job.report.as_deref()),
+    )?;
+    Ok(sinks)
+}
+
+impl Prepared<'_> {
+    pub(super) fn describe_outputs(&mut self, sinks: &[Vec<Sink>]) -> Result<()> {
+        for id in self.graph().ids() {
+            let Op::Output(position) = self.graph()[id].op else { continue };
+            if !self.outputs.contains_key(&position) {
+                let output = self.output_layout(id, position, sinks[position].clone())?;
+                let resident = &mut self.problem.statistics.resident_bytes;
+                *resident = resident.saturating_add(output.resident_bytes());
+                self.outputs.insert(position, output);
+            }
+            let statistics = self.outputs[&position].statistics(&self.bands(id));
+            self.problem.statistics.outputs.insert(id, statistics);
+        }
+        Ok(())
+    }
+
+    fn output_layout(&self, id: NodeId, position: usize, sinks: Vec<Sink>) -> Result<OutputLayout> {
+        let (graph, declared) = (self.graph(), &self.job.program.outputs()[position]);
+        let layout = if declared.kind.has_columns() {
+            self.layout.clone()
+        } else {
+            Arc::new(Layout::single())
+        };
+        let asked = declared.dtype.as_deref().map(str::parse::<DType>).transpose()?;
+        let value = graph.operands(id).next().expect("an output has a value");
+        let checkpoints = self
+            .views
+            .iter()
+            .flatten()
+            .filter(|view| !view.has_many_rows && Arc::ptr_eq(&view.layout, &layout));
+        let named = checkpoints.filter(|view| {
+            !view.parts[0].entries[0].name.is_empty() || layout.segments[0].name.is_empty()
+        });
+        let dtype = |band: usize| {
+            let is_count = self
+                .types
+                .description(value, band)
+                .is_some_and(|it| it.result == ResultKind::Count);
+            let natural = match self.types.of(id, band) {
+                _ if layout.bands[band].domain == Domain::Carried => {
+                    return self.stack().dtypes[band];
+                }
+                _ if layout.is_checkpoint && !is_count => {
+                    (named.clone().map(|view| view.dtypes[band]))
+                        .fold(self.stack().dtypes[band], |widest, dtype| {
+                            widest.widest(dtype).unwrap_or(widest)
+                        })
+                }
+                DType::U64 => DType::U64,
+                dtype if dtype.is_float() => DType::F64,
+                _ => DType::I64,
+            };
+            asked.or(self.job.dtype.filter(|_| natural.is_float())).unwrap_or(natural)
+        };
+        let dtypes = (0..layout.bands.len()).map(dtype).collect();
+        let rows = declared.kind.has_rows().then(|| self.rows.of(Domain::Computed).len());
+        OutputLayout::new(&declared.name, layout.clone(), rows, dtypes, sinks)
+    }
+}
