@@ -74,9 +74,23 @@ pub(crate) fn run_round<M: Master, W: Worker<M>>(
     };
     match crew {
         Crew::Caller => work(1),
-        Crew::Pool(pool, workers) => pool.in_place_scope(|scope| {
-            (0..workers).for_each(|_| scope.spawn(|_| work(TASKS_IN_FLIGHT * workers)));
-        }),
+        Crew::Pool(pool, workers) => {
+            let on_pool = || {
+                pool.in_place_scope(|scope| {
+                    (0..workers).for_each(|_| scope.spawn(|_| work(TASKS_IN_FLIGHT * workers)));
+                })
+            };
+            // A thread of the caller's own rayon pool would run other jobs while it waits here. One
+            // of those could wait for the very memory that this job holds.
+            if rayon::current_thread_index().is_none() {
+                on_pool();
+            } else {
+                std::thread::scope(|scope| {
+                    std::thread::Builder::new().spawn_scoped(scope, on_pool).map(drop)
+                })
+                .map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
+            }
+        }
     }
     let failure = lock(&board).failure.take();
     failure.map_or(Ok(()), |(_, error)| Err(error))

@@ -46,12 +46,24 @@ impl Unrounded {
         self.integers.push(value);
     }
 
-    /// Appends `numerator / denominator`, for a positive denominator.
+    /// Appends `numerator / denominator`, for a denominator that is a count of rows.
     pub(crate) fn push_ratio(&mut self, numerator: i128, denominator: i128) {
-        let (whole, rest) = (numerator / denominator, numerator % denominator);
-        let is_away = (2 * rest.abs(), whole & 1) > (denominator, 0);
-        self.floats.push(whole as f64 + rest as f64 / denominator as f64);
-        self.integers.push(whole + if is_away { rest.signum() } else { 0 });
+        // Dividing and converting 128 bits is several times slower, and rarely needed.
+        let (whole, rest, wide) = match (i64::try_from(numerator), denominator as i64) {
+            (Ok(numerator), denominator) => (
+                i128::from(numerator / denominator),
+                numerator % denominator,
+                (numerator / denominator) as f64,
+            ),
+            _ => (
+                numerator / denominator,
+                (numerator % denominator) as i64,
+                (numerator / denominator) as f64,
+            ),
+        };
+        let is_away = (2 * i128::from(rest.abs()), whole & 1) > (denominator, 0);
+        self.floats.push(wide + rest as f64 / denominator as i64 as f64);
+        self.integers.push(whole + i128::from(if is_away { rest.signum() } else { 0 }));
     }
 
     /// Rounds the values into `out`, which must be aligned for `dtype` and hold as many.

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 
 use crate::{
     Buffer, DType, Level, Tile, Unrounded,
-    kernels::{LANES, Lanes, RowKernel, reduce_rows},
+    kernels::{LANES, Lanes, RowKernel, reduce_rows, row_ends},
 };
 
 /// A sum of squares past this is redone on smaller values, before it can overflow.
@@ -234,18 +234,41 @@ impl RowReducer {
         }
     }
 
+    /// A sum of integers or an extreme, for which the order within a leaf does not matter.
     fn compare_or_add_exactly(&mut self, first_row: usize, first_column: usize, tile: Tile<'_>) {
-        for (row, open) in self.open[first_row..][..tile.rows()].iter_mut().enumerate() {
-            for column in 0..tile.columns() {
-                let next = RowPartial {
-                    float: tile.float(row, column),
-                    column: self.first_column + (first_column + column) as u64,
-                    integer: tile.integer(row, column),
-                };
-                let starts_leaf = (first_column + column).is_multiple_of(Self::LEAF_COLUMNS);
-                *open = if starts_leaf { next } else { self.reduction.combine(*open, next) };
-            }
+        let starts_leaf = first_column.is_multiple_of(Self::LEAF_COLUMNS);
+        for row in 0..tile.rows() {
+            let open = Some(self.open[first_row + row]).filter(|_| !starts_leaf);
+            self.open[first_row + row] = if self.reduction == RowReduction::Sum {
+                let values = (0..tile.columns()).filter_map(|column| tile.integer(row, column));
+                let sum = values.chain(open.and_then(|open| open.integer)).sum::<i128>();
+                RowPartial { float: sum as f64, column: 0, integer: Some(sum) }
+            } else {
+                let mut next = self.extreme(&tile, row);
+                next.column += self.first_column + first_column as u64;
+                open.map_or(next, |open| self.reduction.combine(open, next))
+            };
         }
+    }
+
+    fn extreme(&self, tile: &Tile<'_>, row: usize) -> RowPartial {
+        let at = |tile: &Tile<'_>, row: usize, column: usize| RowPartial {
+            float: tile.float(row, column),
+            column: column as u64,
+            integer: tile.integer(row, column),
+        };
+        let mut ends = [0; 2];
+        let ends = row_ends(self.level, tile, row, &mut ends);
+        let extreme = self.reduction.combine(at(&ends, 0, 0), at(&ends, 0, 1));
+        // Zeros and NaNs come in several forms, and it is always the first that counts.
+        if self.reduction != RowReduction::ArgMin && extreme.float.abs() > 0.0 {
+            return extreme;
+        }
+        let is_equal = |other: &RowPartial| {
+            other.integer == extreme.integer
+                && (other.float == extreme.float || other.float.is_nan())
+        };
+        (0..tile.columns()).map(|column| at(tile, row, column)).find(is_equal).unwrap_or(extreme)
     }
 
     fn total(&self, row: usize) -> RowPartial {

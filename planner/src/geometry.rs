@@ -12,8 +12,9 @@ pub const LANES: usize = 16;
 pub const ROW_PARTIAL_BYTES: usize = 48;
 /// The bytes through which a reader converts or reorders values.
 pub const STAGING_BYTES: usize = 32 << 10;
-/// A stored column up to this long is read whole, with its neighbors, even for a few of its rows.
-pub const SHORT_COLUMN_BYTES: usize = 2 << 10;
+/// A stored row or column up to this long is read whole, with its neighbors, even for a few of its
+/// values: that is cheaper than a read for each.
+pub const SHORT_RUN_BYTES: usize = 2 << 10;
 /// How many tasks for each thread may be started and not yet combined.
 pub const TASKS_IN_FLIGHT: usize = 2;
 

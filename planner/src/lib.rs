@@ -1,7 +1,8 @@
 //! The language, the data-flow graph and the optimizer of aggplan.
 //!
 //! This crate does no I/O, sees no data and knows no aggregator. Most users want `aggplan`, which
-//! re-exports the language and supplies the rest.
+//! re-exports the language and supplies the rest. What it does not re-export may change in any
+//! release.
 //!
 //! ```text
 //! text --parse--> ProgramBuilder --build--> Program

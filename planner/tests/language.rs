@@ -159,7 +159,7 @@ fn limits_are_stated() {
         (deep("abs(", ")"), "limit of 100"),
         (deep("X ^ ", ""), "limit of 100"),
         (deep("X + ", ""), "limit of 10000 operations"),
-        (deep("sum(X) + ", ""), "limit of 1000 aggregates"),
+        (deep("sum(X) + ", ""), "limit of 500 aggregates"),
         ("#".repeat(2 << 20), "limit of 1 MiB"),
     ] {
         assert!(Program::parse(&source).unwrap_err().message().contains(limit), "{limit}");

@@ -172,6 +172,17 @@ fn aggregates_that_depend_on_each_other_along_the_sweep_share_a_pass() {
 }
 
 #[test]
+fn a_long_chain_of_aggregates_shares_a_pass_past_the_limit_of_effort() {
+    let chain = problem(
+        &format!("{}output r = X", "X = X - mean(X)\n".repeat(40)),
+        8,
+        1000,
+        Location::Disk,
+    );
+    assert_eq!(sweeps(&chain.optimize().unwrap()), [Sweep::Columns]);
+}
+
+#[test]
 fn a_result_too_large_to_keep_is_recomputed() {
     let mut problem = problem(
         "m = median(X)\noutput r = mean(X / row_norm(X - m)) - m",

@@ -25,7 +25,9 @@ impl Run<'_> {
         let stages = schedule.stages.iter().rev();
         for step in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev()) {
             let passes_on = match (&step.action, &graph[step.node].op) {
-                (Action::Aggregate { .. }, _) => self.notices(step.node, band),
+                (Action::Aggregate { .. }, _) => {
+                    self.notices(step.node, band) && !self.prepared.rows.may_skip(graph, step.node)
+                }
                 (Action::Compute, op) => keeps_non_finite(op) && !may_hide.contains(&step.node),
                 _ => false,
             };
@@ -61,7 +63,11 @@ impl Run<'_> {
         }
         // Of an expression it may be meant, as `inf` is; of the inputs themselves it is an overflow.
         let mut values = graph.operands(id).filter(|&id| graph[id].kind != Kind::Scalar);
-        let overflow = values.all(|id| self.prepared.input(id).is_some());
+        let rows = &self.prepared.rows;
+        // Rows without weight are not searched, so the value of one may well come from a NaN.
+        let may_be_excused =
+            graph[id].kind.has_rows() && rows.weighed.len() < rows.of(graph[id].domain).len();
+        let overflow = !may_be_excused && values.all(|id| self.prepared.input(id).is_some());
         let overflow = overflow
             .then(|| Error::Overflow(format!("{} overflows f64{}", graph.label(id), place())));
         match overflow {
@@ -97,7 +103,10 @@ pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>
     };
     let (prepared, graph) = (run.prepared, run.prepared.graph());
     let finite = prepared.rows.finite.without(|drop_row| {
-        for (id, reader) in graph.ids().filter_map(|id| Some((id, run.reader(id)?))) {
+        for (id, mut reader) in graph.ids().filter_map(|id| Some((id, run.reader(id)?))) {
+            if graph[id].kind.has_rows() {
+                reader.selection = &prepared.rows.weighed;
+            }
             let may_drop = prepared.job.non_finite == NonFinite::Drop && graph[id].kind.has_rows();
             for band in
                 prepared.bands(id).into_iter().filter(|&band| reader.view.dtypes[band].is_float())

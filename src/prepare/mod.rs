@@ -76,7 +76,7 @@ impl<'j> Prepared<'j> {
             carried: carrier.filter(|_| !layout.swept(Domain::Carried).is_empty()),
         })?;
         warnings.extend(more);
-        let rows = Rows::weighed(job, &graph, &views, finite, level)?;
+        let rows = Rows::new(job, &graph, &views, finite, level)?;
         let types = Types::infer(&graph, &layout, &views, &runtime.registry, |domain| {
             rows.of(domain).len()
         })?;
@@ -135,7 +135,7 @@ impl<'j> Prepared<'j> {
         // A run holds a few words for each node, scalars among them.
         let nodes = 256 * self.graph().ids().len() as u64;
         self.problem.statistics.resident_bytes =
-            headers.fold(nodes + self.rows.heap_bytes(), u64::saturating_add);
+            headers.fold(nodes + self.rows.heap_bytes(self.job), u64::saturating_add);
     }
 }
 

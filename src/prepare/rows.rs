@@ -1,12 +1,12 @@
 //! Which rows take part. Weights are read while planning, because a row of weight 0 need not be.
 
 use aggplan_aggregators::Level;
-use aggplan_planner::{Domain, Graph, Kind, Op};
+use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
 use itertools::Itertools;
 
 use super::first_stack;
 use crate::{
-    Job, Result,
+    Job, NonFinite, Result,
     error::require,
     source::{OpenFiles, Reader, Selection, View},
 };
@@ -15,47 +15,64 @@ use crate::{
 pub(crate) struct Rows {
     /// All but those that were dropped for a NaN or an infinity.
     pub finite: Selection,
-    computed: Selection,
-    carried: Selection,
+    /// Those of them that can affect an aggregate across rows.
+    pub weighed: Selection,
+    /// Whether rows without weight are read all the same, for an output that has rows.
+    reads_all: [bool; 2],
+    /// The weights that give 0 to no row that is read.
+    positive_weights: Vec<NodeId>,
 }
 
 impl Rows {
-    pub fn of(&self, domain: Domain) -> &Selection {
-        match domain {
-            Domain::Computed => &self.computed,
-            Domain::Carried => &self.carried,
-        }
-    }
-
-    pub(super) fn heap_bytes(&self) -> u64 {
-        [&self.finite, &self.computed, &self.carried].map(Selection::heap_bytes).iter().sum()
-    }
-
     /// Checks every input that is used as weights, and leaves out the rows that cannot matter.
-    pub(super) fn weighed(
+    pub(super) fn new(
         job: &Job<'_>,
         graph: &Graph,
         views: &[Option<View<'_>>],
         finite: Selection,
         level: Level,
     ) -> Result<Self> {
-        let mut rows = Self { computed: finite.clone(), carried: finite.clone(), finite };
         let has_output = |kind| {
             graph.ids().any(|id| matches!(graph[id].op, Op::Output(_)) && graph[id].kind == kind)
         };
+        let reads_all =
+            [has_output(Kind::Stack) || has_output(Kind::PerRow), has_output(Kind::Stack)];
+        let mut rows =
+            Self { weighed: finite.clone(), finite, reads_all, positive_weights: Vec::new() };
         for weights in graph.ids().filter_map(|id| graph.weights(id)).unique() {
             let Op::Input(input) = graph[weights].op else { continue };
             let (name, view) =
                 (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
             let weighed = weighed_rows(name, view, first_stack(job, views), &rows.finite, level)?;
-            if graph.common_weights() == Some(input) && !has_output(Kind::Stack) {
-                if !has_output(Kind::PerRow) {
-                    rows.computed = weighed.clone();
-                }
-                rows.carried = weighed;
+            let count = weighed.len();
+            if graph.common_weights() == Some(input) {
+                rows.weighed = weighed;
             }
+            rows.positive_weights
+                .extend((count == rows.of(Domain::Computed).len()).then_some(weights));
         }
         Ok(rows)
+    }
+
+    /// The rows that a sweep of this domain reads.
+    pub fn of(&self, domain: Domain) -> &Selection {
+        if self.reads_all[usize::from(domain == Domain::Carried)] {
+            &self.finite
+        } else {
+            &self.weighed
+        }
+    }
+
+    /// Whether an aggregate may pass over a row that is read, because its weight is 0.
+    pub fn may_skip(&self, graph: &Graph, id: NodeId) -> bool {
+        graph.weights(id).is_some_and(|weights| !self.positive_weights.contains(&weights))
+    }
+
+    /// A run that may drop rows has room for that from the start, so it is never refused halfway.
+    pub(super) fn heap_bytes(&self, job: &Job<'_>) -> u64 {
+        let has_zeros = self.weighed.len() < self.finite.len();
+        self.finite.bytes_with_gaps()
+            * (u64::from(job.non_finite == NonFinite::Drop) + u64::from(has_zeros))
     }
 }
 

@@ -12,8 +12,8 @@ use itertools::Itertools;
 use super::layout::Layout;
 use crate::{DType, Result, Tensor, error::invalid, source::View};
 
-/// Past this, a whole f64 need not be the integer that was meant.
-const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+/// From here on, a whole f64 need not be the integer that was meant.
+const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 
 pub(crate) struct Types {
     /// For each node, a dtype for each band, or just one if it has no columns.
@@ -75,7 +75,16 @@ impl Types {
                     let swept = layout.swept(node.domain);
                     let is_exact = !swept.is_empty()
                         && swept.iter().all(|&band| types.are_integers(graph, &operands, band));
-                    vec![exact_if(*op == WithinRow::ArgMin || is_exact && *op != WithinRow::Norm)]
+                    let is_unsigned =
+                        |&band: &usize| operands.iter().all(|&id| types.of(id, band) == DType::U64);
+                    vec![match op {
+                        WithinRow::ArgMin => DType::I64,
+                        WithinRow::Norm => DType::F64,
+                        _ if is_exact && operands.len() == 1 && swept.iter().all(is_unsigned) => {
+                            DType::U64
+                        }
+                        _ => exact_if(is_exact),
+                    }]
                 }
                 Op::Output(_) => types.dtypes[operands[0]].clone(),
                 op => bands
@@ -104,7 +113,7 @@ impl Types {
         let is_whole = |id| {
             graph
                 .constant(id)
-                .is_some_and(|value| value.fract() == 0.0 && value.abs() <= LARGEST_EXACT)
+                .is_some_and(|value| value.fract() == 0.0 && value.abs() < FIRST_INEXACT)
         };
         operands.iter().any(|&id| is_integer(id))
             && operands.iter().all(|&id| is_integer(id) || is_whole(id))

@@ -1,6 +1,7 @@
 //! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
 
 mod file;
+mod filling;
 mod npy;
 mod part;
 mod reader;
@@ -102,14 +103,14 @@ impl<'a> Source<'a> {
     /// files also need [`arranged`](Self::arranged). One `.csv` can give a value for each row.
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let (mut parts, mut tables) = (Vec::new(), HashSet::new());
-        let mut first = None;
+        let (mut first, mut checkpoints) = (None, safetensors::HeaderReader::default());
         let mut paths = paths.into_iter().peekable();
         while let Some(path) = paths.next() {
             let path = path.as_ref();
             let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
             let (file, handle) = file::InputFile::open(path)?;
             let (header, are_named) = match extension.as_str() {
-                "safetensors" => (safetensors::read_header(&file, &handle)?, true),
+                "safetensors" => (checkpoints.read(&file, &handle)?, true),
                 "npy" => (npy::read_header(&file, &handle)?, false),
                 "csv" | "tsv" | "txt" if parts.is_empty() && paths.peek().is_none() => {
                     let (name, text) =
@@ -238,12 +239,12 @@ impl<'a> Source<'a> {
     ) -> Self {
         let mut tables = HashSet::new();
         let parts = rows.into_iter().enumerate().map(|(index, row)| {
-            let (entries, slices) =
+            let (entries, slices): (Vec<_>, _) =
                 row.into_iter().map(|tensor| (tensor.entry, tensor.bytes)).unzip();
             Part::new(
                 format!("row {index}"),
                 Backing::Borrowed(slices),
-                shared(&mut tables, entries),
+                shared(&mut tables, entries.into()),
             )
         });
         Self::of_parts(parts.collect(), are_named, arrangement)
@@ -260,15 +261,18 @@ impl<'a> Source<'a> {
 }
 
 /// Checkpoints of one model have the same table of tensors, so a thousand of them share one.
-fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Vec<Entry>) -> Arc<[Entry]> {
-    let table = tables.get(&entries[..]).cloned().unwrap_or_else(|| entries.into());
-    tables.insert(table.clone());
-    table
+fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Arc<[Entry]>) -> Arc<[Entry]> {
+    if let Some(table) = tables.get(&entries) {
+        return table.clone();
+    }
+    tables.insert(entries.clone());
+    entries
 }
 
 /// What a format's reader finds before the data.
+#[derive(Clone)]
 struct Header {
-    entries: Vec<Entry>,
+    entries: Arc<[Entry]>,
     data_start: u64,
     metadata: BTreeMap<String, String>,
 }

@@ -63,7 +63,7 @@ pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
         }
         (needed, len) if needed < len => Err(file
             .problem(format_args!("{} bytes follow the array, perhaps more arrays", len - needed))),
-        _ => Ok(Header { entries: vec![entry], data_start, metadata: Default::default() }),
+        _ => Ok(Header { entries: [entry].into(), data_start, metadata: Default::default() }),
     }
 }
 

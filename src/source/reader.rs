@@ -2,11 +2,14 @@
 
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
-use aggplan_aggregators::{Buffer, Level, Tile, round_floats};
-use aggplan_planner::geometry::{STAGING_BYTES, row_stride};
+use aggplan_aggregators::{Buffer, Level, Tile};
+use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 
-use super::{Backing, Entry, OpenFiles, Selection, View, transpose};
+use super::{
+    Backing, OpenFiles, Selection, View,
+    filling::{Fetch, Target},
+};
 use crate::{DType, Result, error::invalid, prepare::Piece};
 
 /// The last block that was fetched into it. Its memory is reused for the next.
@@ -39,9 +42,6 @@ impl<'r> Block<'r> {
     }
 }
 
-/// Copies bytes of one part: the entry, the offset within it, and where to.
-pub(super) type Fetch<'f> = dyn FnMut(usize, u64, &mut [u8]) -> Result<()> + 'f;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'r> {
     pub view: &'r View<'r>,
@@ -51,7 +51,7 @@ pub(crate) struct Reader<'r> {
 }
 
 impl<'r> Reader<'r> {
-    /// `staging` is used only for values that change dtype or order.
+    /// `staging` is for values that change dtype or order, and for parts of short rows.
     pub fn fetch(
         &self,
         band: usize,
@@ -162,99 +162,6 @@ impl<'r> Reader<'r> {
             })
         })?;
         self.files.bytes_read.fetch_add(bytes, Relaxed);
-        Ok(())
-    }
-}
-
-/// Some rows of one part, on their way into a buffer.
-struct Target<'t> {
-    view: &'t View<'t>,
-    part: usize,
-    rows: Range<u64>,
-    stride: usize,
-    dtype: DType,
-    level: Level,
-}
-
-impl Target<'_> {
-    fn fill(
-        &self,
-        pieces: impl Iterator<Item = Piece>,
-        into: &mut [u8],
-        fetch: &mut Fetch<'_>,
-        staging: &mut Buffer,
-    ) -> Result<()> {
-        let (view, size) = (self.view, self.dtype.size());
-        for piece in pieces.coalesce(|left, right| self.joined(left, right)) {
-            let (position, entry) =
-                (view.positions[self.part][piece.segment], view.entry(self.part, piece.segment));
-            let (row_len, stored) = (view.layout.segments[piece.segment].len, entry.dtype.size());
-            let into = &mut into[piece.column * size..];
-            let mut fetch =
-                |offset: u64, into: &mut [u8]| fetch(position, offset * stored as u64, into);
-            if entry.is_column_major {
-                let columns = piece.start..piece.start + piece.len as u64;
-                let mut source = transpose::ColumnMajor {
-                    entry,
-                    fetch: &mut fetch,
-                    staging: staging.reuse(STAGING_BYTES),
-                };
-                match view.has_many_rows {
-                    true => source.copy(self.rows.clone(), columns, into, self.stride)?,
-                    false => source.copy_flat(columns, into)?,
-                }
-            } else if view.has_many_rows
-                && row_len as usize * stored == self.stride
-                && piece.len as u64 == row_len
-            {
-                fetch(self.rows.start * row_len, into)?;
-            } else {
-                for (row, into) in self.rows.clone().zip(into.chunks_mut(self.stride)) {
-                    fetch(row * row_len + piece.start, &mut into[..piece.len * stored])?;
-                }
-            }
-            if entry.is_big_endian || entry.dtype != self.dtype {
-                for row in into.chunks_mut(self.stride) {
-                    self.convert(entry, &mut row[..piece.len * size], staging)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Tensors that lie side by side in a file are one read, however small each is.
-    fn joined(&self, left: Piece, right: Piece) -> Result<Piece, (Piece, Piece)> {
-        let (first, next) =
-            (self.view.entry(self.part, left.segment), self.view.entry(self.part, right.segment));
-        let end = first.offset + (left.start + left.len as u64) * self.dtype.size() as u64;
-        let is_file = matches!(self.view.parts[self.part].backing, Backing::File(..));
-        if is_file && end == next.offset && first.is_plain(self.dtype) && next.is_plain(self.dtype)
-        {
-            Ok(Piece { len: left.len + right.len, ..left })
-        } else {
-            Err((left, right))
-        }
-    }
-
-    /// Turns the stored values at the front of `row` into the values that fill it.
-    fn convert(&self, entry: &Entry, row: &mut [u8], staging: &mut Buffer) -> Result<()> {
-        let (stored, size) = (entry.dtype.size(), self.dtype.size());
-        let count = row.len() / size;
-        if entry.is_big_endian {
-            row[..count * stored].chunks_exact_mut(stored).for_each(<[u8]>::reverse);
-        }
-        if entry.dtype == self.dtype {
-            return Ok(());
-        }
-        let wide = staging.reuse_as::<f64>(STAGING_BYTES / 8);
-        // From the back, so that nothing is overwritten before it is read.
-        for start in (0..count).step_by(wide.len()).rev() {
-            let len = wide.len().min(count - start);
-            Tile::strided(entry.dtype, &row[start * stored..][..len * stored], 1, len, len)?
-                .widen(self.level, &mut wide[..len]);
-            round_floats(&wide[..len], self.dtype, &mut row[start * size..][..len * size])
-                .expect("widening is exact");
-        }
         Ok(())
     }
 }

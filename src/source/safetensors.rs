@@ -31,7 +31,26 @@ pub(crate) fn dtype_code(dtype: DType) -> Option<Dtype> {
     DTYPES.iter().find(|(_, ours)| *ours == dtype).map(|&(theirs, _)| theirs)
 }
 
-pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+/// The checkpoints of one model often have the very same header, which is then parsed once.
+#[derive(Default)]
+pub(super) struct HeaderReader {
+    /// The last header's JSON, the length of its file, and what it says.
+    last: Option<(Vec<u8>, u64, Header)>,
+}
+
+impl HeaderReader {
+    pub fn read(&mut self, file: &InputFile, handle: &File) -> Result<Header> {
+        let json = read_json(file, handle)?;
+        let header = match self.last.take() {
+            Some((last, len, header)) if last == json && len == file.len => header,
+            _ => parse(file, &json)?,
+        };
+        self.last = Some((json, file.len, header.clone()));
+        Ok(header)
+    }
+}
+
+fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
     let mut start = [0; 9];
     file.read(handle, 0, &mut start)?;
     let [length @ .., first] = start;
@@ -43,14 +62,17 @@ pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
             "this is not a safetensors file, or its header is over the limit of 100 MB"
         }));
     }
-    let data_start = 8 + length;
-    if data_start > file.len {
+    if 8 + length > file.len {
         return Err(file.problem("the file is truncated within its header"));
     }
     let mut json = vec![0; length as usize];
-    file.read(handle, 8, &mut json)?;
+    file.read(handle, 8, &mut json).map(|()| json)
+}
+
+fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
+    let data_start = 8 + json.len() as u64;
     // This also checks that each tensor's bytes fit its shape, and that there are no gaps.
-    let header: Metadata = serde_json::from_slice(&json).map_err(|cause| {
+    let header: Metadata = serde_json::from_slice(json).map_err(|cause| {
         file.problem(format_args!("the safetensors header is damaged: {cause}"))
     })?;
     let data_len = file.len - data_start;

@@ -1,6 +1,6 @@
 //! The rows that take part in a run, when some are dropped or have no weight.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use crate::Result;
 
@@ -10,28 +10,34 @@ use crate::Result;
 pub(crate) struct Selection {
     all: u64,
     /// For each 64 rows, a bit for each that is left out, and how many before them remain.
-    words: Vec<(u64, u64)>,
+    words: Arc<Vec<(u64, u64)>>,
     left_out: u64,
 }
 
 impl Selection {
     pub fn all(rows: u64) -> Self {
-        Self { all: rows, words: Vec::new(), left_out: 0 }
+        Self { all: rows, words: Arc::default(), left_out: 0 }
     }
 
     /// This selection without the rows that `mark` names by their original numbers.
     pub fn without(&self, mark: impl FnOnce(&mut dyn FnMut(u64)) -> Result<()>) -> Result<Self> {
-        let mut words = self.words.clone();
+        let mut words = Vec::new();
         mark(&mut |row| {
-            words.resize(self.all.div_ceil(64) as usize, (0, 0));
+            if words.is_empty() {
+                words = (*self.words).clone();
+                words.resize(self.all.div_ceil(64) as usize, (0, 0));
+            }
             words[(row / 64) as usize].0 |= 1 << (row % 64);
         })?;
+        if words.is_empty() {
+            return Ok(self.clone());
+        }
         let mut left_out = 0;
         for (index, (bits, remaining_before)) in words.iter_mut().enumerate() {
             *remaining_before = 64 * index as u64 - left_out;
             left_out += u64::from(bits.count_ones());
         }
-        Ok(Self { all: self.all, words, left_out })
+        Ok(Self { all: self.all, words: words.into(), left_out })
     }
 
     pub fn len(&self) -> u64 {
@@ -46,8 +52,9 @@ impl Selection {
         (0..64 * self.words.len() as u64).filter(|&row| self.is_left_out(row))
     }
 
-    pub fn heap_bytes(&self) -> u64 {
-        size_of_val(&self.words[..]) as u64
+    /// What it holds once any row is left out.
+    pub fn bytes_with_gaps(&self) -> u64 {
+        self.all.div_ceil(64) * size_of::<(u64, u64)>() as u64
     }
 
     fn is_left_out(&self, row: u64) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aggplan_planner::geometry::SHORT_COLUMN_BYTES;
+use aggplan_planner::geometry::SHORT_RUN_BYTES;
 
 use super::Entry;
 use crate::Result;
@@ -28,7 +28,7 @@ impl ColumnMajor<'_> {
         let (size, height) = (self.entry.dtype.size(), self.entry.shape[0]);
         let (first, len) = (rows.start as usize, (rows.end - rows.start) as usize);
         let offset = |column: u64| (column - columns.start) as usize * size;
-        if height * size <= SHORT_COLUMN_BYTES && self.entry.shape.len() == 2 {
+        if has_short_columns(self.entry) {
             let at_once = self.staging.len() / (height * size);
             for start in columns.clone().step_by(at_once) {
                 let stored = &mut self.staging
@@ -84,6 +84,11 @@ impl ColumnMajor<'_> {
             stored * length as u64 + index
         })
     }
+}
+
+/// Whether neighboring columns lie side by side, and are read together.
+pub(super) fn has_short_columns(entry: &Entry) -> bool {
+    entry.shape.len() == 2 && entry.shape[0] * entry.dtype.size() <= SHORT_RUN_BYTES
 }
 
 fn scatter(values: &[u8], size: usize, into: &mut [u8], stride: usize) {

@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order};
+use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::STAGING_BYTES};
 use itertools::Itertools;
 
-use super::{Backing, Entry, Part, Selection};
+use super::{Backing, Entry, Part, Selection, transpose::has_short_columns};
 use crate::{
     DType,
     prepare::{Band, Layout},
@@ -149,9 +149,10 @@ impl<'j> View<'j> {
         let entries = entries.collect_vec();
         let order = match entries.iter().find(|(_, entry)| entry.is_column_major) {
             Some(_) if self.has_many_rows => Order::Columns,
-            Some((_, entry)) => {
-                Order::TransposedRows(entry.shape[1..].iter().product::<usize>() as u64)
+            Some((_, entry)) if has_short_columns(entry) => {
+                Order::TransposedRows(entry.bytes().div_ceil(STAGING_BYTES as u64))
             }
+            Some((_, entry)) => Order::TransposedRows(entry.len() / entry.shape[0].max(1) as u64),
             None if self.has_many_rows => Order::AdjacentRows,
             None => Order::SeparateRows,
         };

@@ -224,3 +224,27 @@ fn empty_tensors_and_models_of_only_integers_pass_through() {
         assert_eq!(outputs.values::<f64>("norms").unwrap(), [0.0, 0.0]);
     }
 }
+
+#[test]
+fn a_nan_is_excused_only_where_given_weights_leave_its_row_out() {
+    let rows = [[f32::NAN, 1.0], [3.0, 4.0]];
+    let clip = recipe("clipped_mean")
+        .input("X", Source::rows(&rows))
+        .input("base", Source::number(0.0))
+        .param("bound", 9);
+    let clip = clip.input("weights", Source::numbers(&[0.0, 1.0]));
+    for plan in crate::runtime().optimize(&clip).unwrap().alternatives(100) {
+        let outputs = plan.run().unwrap();
+        assert_eq!(outputs.values::<f32>("result").unwrap(), [3.0, 4.0]);
+        assert!(outputs.values::<f64>("norms").unwrap()[0].is_nan());
+    }
+    let program = Program::parse(
+        "input X: stack\ninput w: per_row\noutput result = mean(X, weights = w > 0)",
+    );
+    let computed = Job::new(program.unwrap())
+        .input("X", Source::rows(&rows))
+        .input("w", Source::numbers(&[0.0, 1.0]));
+    for plan in crate::runtime().optimize(&computed).unwrap().alternatives(100) {
+        assert_refused(plan.run(), &["row 0", "NaN"]);
+    }
+}

@@ -92,3 +92,15 @@ fn a_described_source_cannot_run() {
         &["described"],
     );
 }
+
+#[test]
+fn the_least_budget_leaves_room_to_drop_rows() {
+    let mut values = vec![1.0f32; 200_000];
+    values[77] = f32::NAN;
+    let job = recipe("mean")
+        .input("X", Source::array(&values, &[200_000]).unwrap())
+        .non_finite(aggplan::NonFinite::Drop);
+    let within = |bytes| Runtime::builder().memory(bytes).build().unwrap().optimize(&job)?.run();
+    let Err(Error::Budget { least_bytes, .. }) = within(100) else { panic!("100 bytes cannot do") };
+    assert_eq!(within(least_bytes).unwrap().report().dropped, ["the array row 77"]);
+}

@@ -160,3 +160,12 @@ fn a_monitor_shows_progress_and_cancels_without_leaving_a_file() {
     assert!(matches!(plan.run_with(&monitor), Err(Error::Cancelled)) && monitor.progress() < 1.0);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn jobs_can_run_from_the_callers_own_rayon_pool() {
+    use rayon::prelude::*;
+    let values = vec![1.0; 1 << 17];
+    let job = last_of(&values, 1).constrain("exec=threads".parse().unwrap());
+    let plan = with_last(2 << 20, || ()).optimize(&job).unwrap();
+    assert!((0..64).into_par_iter().all(|_| plan.run().is_ok()));
+}

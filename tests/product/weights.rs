@@ -36,7 +36,7 @@ fn every_way_to_save_it_gives_the_same_weights() {
         "a.safetensors,2.5\nb.safetensors,1.2e3",
         "\u{feff}File,Samples\r\n\r\n A.SAFETENSORS , 2.5 \r\n,\r\n\"b\",\"1,200\"\r\n",
         "sep=;\nfile;samples\na.safetensors;2,5\nb.safetensors;1.200\n",
-        "Round 7, exported\n\nsamples\tfile\n2.5\t./a.safetensors\n1 200\tC:\\runs\\b.safetensors\n",
+        "Round 7, exported\n\nsamples\tfile\n2.5\t./a.safetensors\n1 200\t.\\b.safetensors\n",
         ",file,samples\n0,a,2.5\n1,b,1200\n",
         "file,site,loss,Weight\na,Oslo,0.1,2.5\nb,Lyon,0.2,1200\n",
         "samples\n2.5\n1200\n",
@@ -66,6 +66,8 @@ fn a_line_for_a_file_that_was_not_given_is_a_warning() {
         read(["1", "2"], "file,n\n1.safetensors,2\n3.safetensors,9\n2.safetensors,1").unwrap();
     assert_eq!(values(&outputs), [2.0, 1.0]);
     assert!(outputs.report().warnings[0].contains("3.safetensors"));
+    let outputs = read(["new/a", "new/b"], "old/a,1\nold/b,2").unwrap();
+    assert!(outputs.report().warnings[0].contains("another folder"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub(crate) use integer::{add_integers, keep_extremes};
 pub(crate) use key::{Encoding, Key, Keyed};
 pub(crate) use network::{Network, Sorted};
 pub(crate) use rows::{RowKernel, reduce_rows};
-pub(crate) use scan::{is_finite, widen};
+pub(crate) use scan::{is_finite, row_ends, widen};
 
 /// Asks for the cache line of a value that will be needed soon. It may lie past the end.
 #[inline(always)]

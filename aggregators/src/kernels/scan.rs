@@ -48,3 +48,32 @@ fn has_finite_exponents<S: Simd, T: Keyed>(_: S, tile: &Tile<'_>) -> bool {
     }
     !T::ENCODING.is_non_finite(largest)
 }
+
+/// The least and the greatest value of a row, as a tile. If there is a NaN, one of them is.
+pub(crate) fn row_ends<'e>(
+    level: Level,
+    tile: &Tile<'_>,
+    row: usize,
+    ends: &'e mut [u64; 2],
+) -> Tile<'e> {
+    fn store<T: Keyed>(level: Level, row: &[T::Key], ends: &mut [u64; 2]) {
+        bytemuck::cast_slice_mut(ends)[..2]
+            .copy_from_slice(&dispatch!(level, simd => ends_of::<_, T>(simd, row)));
+    }
+    by_dtype!(tile.dtype(), T,
+        float => store::<T>(level, tile.row(row), ends),
+        integer => store::<T>(level, tile.row(row), ends));
+    Tile::strided(tile.dtype(), bytemuck::cast_slice(ends), 1, 2, 2)
+        .expect("two values of 64 bits or fewer")
+}
+
+#[simd]
+fn ends_of<S: Simd, T: Keyed>(_: S, row: &[T::Key]) -> [T::Key; 2] {
+    let first = T::ENCODING.toggle(row[0]);
+    let (mut least, mut greatest) = (first, first);
+    for &bits in row {
+        least = least.min(T::ENCODING.toggle(bits));
+        greatest = greatest.max(T::ENCODING.toggle(bits));
+    }
+    [least, greatest].map(|key| T::ENCODING.toggle(key))
+}

@@ -1,6 +1,6 @@
 //! Declarations, and the one place where axes are checked.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::{
     Axes, Dynamic, Expr, Input, Operand, Output, Parameter, PerColumn, PerRow, Program,
@@ -12,11 +12,19 @@ const DTYPES: [&str; 13] =
     ["f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"];
 
 /// Builds a [`Program`] from [`Expr`]s. The first mistake is returned by [`build`](Self::build).
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct ProgramBuilder {
     program: RefCell<Program>,
     mistake: RefCell<Option<ProgramError>>,
-    aggregates: std::cell::Cell<usize>,
+    aggregates: Cell<usize>,
+}
+
+impl Default for ProgramBuilder {
+    fn default() -> Self {
+        let (inputs, parameters, outputs, terms) = Default::default();
+        let program = RefCell::new(Program { inputs, parameters, outputs, terms });
+        Self { program, mistake: RefCell::default(), aggregates: Cell::default() }
+    }
 }
 
 impl ProgramBuilder {

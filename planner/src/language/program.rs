@@ -1,7 +1,7 @@
 use crate::{Kind, Op};
 
 /// A checked program, before it has inputs or parameters.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Program {
     pub(crate) inputs: Vec<Input>,
     pub(crate) parameters: Vec<Parameter>,
@@ -72,7 +72,7 @@ impl Program {
     /// The most operations in a program, counting each number and declaration.
     pub const MAX_OPERATIONS: usize = 10_000;
     /// The most aggregates in a program.
-    pub const MAX_AGGREGATES: usize = 1_000;
+    pub const MAX_AGGREGATES: usize = 500;
 
     /// Its inputs, as declared.
     pub fn inputs(&self) -> &[Input] {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Kind, Location, Machine, Op, Order, Sweep,
-    geometry::{LANES, SHORT_COLUMN_BYTES, STAGING_BYTES, TILE_COLUMNS, tile_rows},
+    geometry::{LANES, SHORT_RUN_BYTES, STAGING_BYTES, TILE_COLUMNS, tile_rows},
 };
 
 /// The rows that a kernel folds for each load and store of its accumulators.
@@ -108,10 +108,19 @@ fn fetch(
     for &(width, value_bytes) in &read.bands {
         let stripes = width.div_ceil(configuration.block_columns) as f64;
         let bytes = rows * width as f64 * value_bytes as f64;
-        let is_short = rows * (value_bytes as f64) <= SHORT_COLUMN_BYTES as f64;
-        let rereads = if order == Order::Columns && is_short { row_blocks } else { 1.0 };
+        let run = if order == Order::Columns { rows } else { width as f64 };
+        let is_short =
+            location == Location::Disk && run * value_bytes as f64 <= SHORT_RUN_BYTES as f64;
+        let rereads = match order {
+            Order::Columns if is_short => row_blocks,
+            Order::AdjacentRows if is_short => stripes,
+            _ => 1.0,
+        };
         pieces += match order {
             Order::AdjacentRows if stripes == 1.0 => row_blocks,
+            Order::AdjacentRows if is_short => {
+                stripes * (row_blocks + bytes / STAGING_BYTES as f64)
+            }
             Order::AdjacentRows | Order::SeparateRows => rows * stripes,
             Order::Columns if is_short => row_blocks * (stripes + bytes / STAGING_BYTES as f64),
             Order::Columns => row_blocks * width as f64 + bytes / STAGING_BYTES as f64,

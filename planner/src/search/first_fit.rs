@@ -8,14 +8,24 @@ use super::{
     cost::lower_bound,
     space::{Space, State},
 };
-use crate::{Constraint, Kind, NodeId, Op, Sweep};
+use crate::{Constraint, NodeId, Op, Sweep};
 
-/// The cheaper of a plan that keeps what later passes need and one that recomputes it.
+/// The cheapest of a few: each sweeps one way wherever it can, and either keeps or recomputes what
+/// later passes need.
 pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Option<Vec<Round>> {
-    let plans = [true, false].into_iter().filter_map(|keeps| {
-        let (mut state, mut rounds) = (start.clone(), Vec::new());
-        while let Some(domain) = space.open_domain(&state) {
-            let passes = space.sweeps().filter_map(|sweep| {
+    let mut best: Option<(Rank, Vec<Round>)> = None;
+    for (preferred, keeps) in space.sweeps().cartesian_product([true, false]) {
+        let (mut state, mut rank, mut rounds) = (start.clone(), Rank::default(), Vec::new());
+        while best
+            .as_ref()
+            .is_none_or(|(best, _)| rank.seconds + lower_bound(space, &state) < best.seconds)
+        {
+            let Some(domain) = space.open_domain(&state) else {
+                best = Some((rank, rounds));
+                break;
+            };
+            let mut sweeps = space.sweeps().sorted_by_key(|&sweep| sweep != preferred);
+            let pass = sweeps.find_map(|sweep| {
                 fullest_pass(
                     space,
                     &state,
@@ -25,15 +35,12 @@ pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Optio
                     tally,
                 )
             });
-            let (more, next) = passes.min_by_key(|(rounds, next)| {
-                Rank::default().then(rounds).seconds + lower_bound(space, next)
-            })?;
+            let Some((more, next)) = pass else { break };
+            (rank, state) = (rank.then(&more), next);
             rounds.extend(more);
-            state = next;
         }
-        Some(rounds)
-    });
-    plans.min_by_key(|rounds| Rank::default().then(rounds))
+    }
+    best.map(|(_, rounds)| rounds)
 }
 
 fn fullest_pass(
@@ -52,8 +59,7 @@ fn fullest_pass(
         let leaves = |id: NodeId| if graph[id].op.is_goal() { 0.0 } else { space.kept_bytes(id) };
         targets.sort_by_key(|&id| (is_optional(id), OrderedFloat(leaves(id))));
     }
-    let required =
-        targets.iter().filter(|&&id| !is_optional(id) || graph[id].kind == Kind::Scalar).count();
+    let required = targets.iter().filter(|&&id| !is_optional(id)).count();
     let mut attempt = |targets: &[NodeId]| {
         let mut step = space.advance(state, sweep, targets)?;
         Some((space.configured(&mut step, tally)?, step.next))

@@ -199,8 +199,8 @@ pub(super) fn operations(op: &Op) -> f64 {
         Op::Binary(Binary::Power) => 400.0,
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0,
         Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0,
-        Op::ShiftScale | Op::Spread | Op::WithinRow(WithinRow::Sum | WithinRow::Norm) => 2.0,
-        Op::WithinRow(_) => 40.0,
+        Op::WithinRow(WithinRow::ArgMin) => 20.0,
+        Op::ShiftScale | Op::Spread | Op::WithinRow(_) => 2.0,
         Op::Output(_) => 4.0,
         Op::Input(_) | Op::Constant(_) | Op::AcrossRows { .. } | Op::Check { .. } => 0.0,
     }

@@ -14,9 +14,11 @@ use super::{
     first_fit,
     space::{Space, State},
 };
+use crate::{NodeId, Sweep};
 
-/// The most effort of one search. Trying one pass costs 100 and the size of the graph.
-const EFFORT: usize = 1_000_000;
+/// The most effort of one search. Trying one pass costs 100, the size of the graph, and the
+/// instructions of the pass.
+const EFFORT: usize = 1_200_000;
 /// Keeps rounding in a lower bound from pruning a plan that ties.
 const SLACK: f64 = 1.0 - 1e-9;
 
@@ -32,27 +34,28 @@ pub(super) struct Found {
     pub unexplored_bound: f64,
 }
 
-/// One way to a state: an earlier entry, and the rounds from there.
+/// One way to a state.
 struct Entry {
     state: State,
     rank: Rank,
-    parent: Option<usize>,
-    rounds: Vec<Round>,
+    /// An earlier entry, and the sweep and targets of the pass from there. Only the passes of the
+    /// winner are drafted again, which keeps the memo small.
+    last_pass: Option<(usize, Sweep, Vec<NodeId>)>,
 }
 
 pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<Found> {
     let mut start = space.start();
-    let rounds = space.configured(&mut start, tally)?;
+    let first_steps = space.configured(&mut start, tally)?;
     let start =
-        Entry { state: start.next, rank: Rank::default().then(&rounds), parent: None, rounds };
+        Entry { state: start.next, rank: Rank::default().then(&first_steps), last_pass: None };
     // A quick plan bounds the search, and is the answer if the effort runs out.
     let mut best = first_fit::plan(space, &start.state, tally)
-        .map(|rounds| (start.rank.then(&rounds), [start.rounds.clone(), rounds].concat()));
+        .map(|rounds| (start.rank.then(&rounds), rounds));
     let mut queue = BinaryHeap::from([Reverse((promise(space, &start), 0))]);
     let mut memo = HashMap::from([(start.state.clone(), 0)]);
     let mut entries = vec![start];
-    let (mut passes_left, mut unexplored_bound) =
-        (EFFORT / (100 + space.graph.ids().len()), f64::INFINITY);
+    let (mut effort, mut unexplored_bound) = (0, f64::INFINITY);
+    let effort_of_pass = 100 + space.graph.ids().len();
     while let Some(Reverse((bound, index))) = queue.pop() {
         let to_beat = best.as_ref().map_or(OrderedFloat(f64::INFINITY), |(rank, _)| rank.seconds);
         if bound > to_beat || aim == Aim::Any && best.is_some() {
@@ -64,26 +67,29 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
         }
         let Some(domain) = space.open_domain(&state) else {
             if best.as_ref().is_none_or(|(best, _)| rank < *best) {
-                best = Some((rank, path(&entries, index)));
+                best = Some((rank, path(space, &entries, index)?));
             }
             continue;
         };
         for sweep in space.sweeps() {
             let targets = space.targets(&state, sweep, domain);
-            let Some(left) = passes_left.checked_sub(1 << targets.len().min(40)) else {
-                unexplored_bound = unexplored_bound.min(bound.0);
-                continue;
-            };
-            passes_left = left;
+            let mut least_effort_left = effort_of_pass << targets.len().min(30);
             for subset in targets.into_iter().powerset().skip(1) {
-                let step = space.advance(&state, sweep, &subset).filter(|step| !step.is_wasteful);
-                let Some(mut step) = step else { continue };
-                let Some(rounds) = space.configured(&mut step, tally) else { continue };
+                if effort + least_effort_left > EFFORT {
+                    unexplored_bound = unexplored_bound.min(bound.0);
+                    break;
+                }
+                (effort, least_effort_left) =
+                    (effort + effort_of_pass, least_effort_left - effort_of_pass);
+                let Some(mut step) = space.advance(&state, sweep, &subset) else { continue };
+                effort +=
+                    step.drafts.iter().flat_map(|draft| draft.schedule.instructions()).count();
+                let rounds = (!step.is_wasteful).then(|| space.configured(&mut step, tally));
+                let Some(rounds) = rounds.flatten() else { continue };
                 let entry = Entry {
                     state: step.next,
                     rank: rank.then(&rounds),
-                    parent: Some(index),
-                    rounds,
+                    last_pass: Some((index, sweep, subset)),
                 };
                 let is_better =
                     memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank);
@@ -96,7 +102,10 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
             }
         }
     }
-    best.map(|(_, rounds)| Found { rounds, unexplored_bound })
+    best.map(|(_, rounds)| Found {
+        rounds: first_steps.into_iter().chain(rounds).collect(),
+        unexplored_bound,
+    })
 }
 
 /// The fewest seconds of any plan that goes through this entry.
@@ -104,7 +113,14 @@ fn promise(space: &Space<'_>, entry: &Entry) -> OrderedFloat<f64> {
     (entry.rank.seconds + lower_bound(space, &entry.state)) * SLACK
 }
 
-fn path(entries: &[Entry], last: usize) -> Vec<Round> {
-    let backwards = std::iter::successors(Some(last), |&index| entries[index].parent).collect_vec();
-    backwards.into_iter().rev().flat_map(|index| entries[index].rounds.clone()).collect()
+fn path(space: &Space<'_>, entries: &[Entry], last: usize) -> Option<Vec<Round>> {
+    let first = entries[last].last_pass.as_ref();
+    let backwards =
+        std::iter::successors(first, |(parent, ..)| entries[*parent].last_pass.as_ref());
+    let mut rounds = Vec::new();
+    for (parent, sweep, targets) in backwards.collect_vec().into_iter().rev() {
+        let mut step = space.advance(&entries[*parent].state, *sweep, targets)?;
+        rounds.extend(space.configured(&mut step, &mut Tally::default())?);
+    }
+    Some(rounds)
 }

@@ -4,7 +4,7 @@
 
 use super::load::{Band, Load, Read, States};
 use crate::{
-    Configuration, Location, Sweep,
+    Configuration, Location, Order, Sweep,
     geometry::{
         LANES, LEAF_COLUMNS, ROW_PARTIAL_BYTES, STAGING_BYTES, TASKS_IN_FLIGHT, TILE_COLUMNS,
         TILE_VALUES, row_stride,
@@ -38,14 +38,16 @@ impl Footprint {
             Sweep::Rows => states_by_rows(load, configuration),
             Sweep::Columns => states_by_columns(load, configuration),
         };
-        let converts =
-            load.reads.iter().any(|read| read.input.is_some_and(|input| input.is_converted));
+        let inputs = load.reads.iter().filter_map(|read| read.input);
+        let is_staged = inputs.clone().any(|input| input.is_converted)
+            || load.columns > configuration.block_columns
+                && inputs.clone().any(|input| input.order == Order::AdjacentRows);
         Self {
             resident: load.resident_bytes + ROUND_BYTES,
             buffers: load.reads.iter().map(|read| buffer(load, read, configuration)).sum(),
             accumulators,
             scratch: scratch(load, configuration)
-                + if converts { STAGING_BYTES as f64 } else { 0.0 },
+                + if is_staged { STAGING_BYTES as f64 } else { 0.0 },
             partials,
             threads: configuration.threads as f64,
         }

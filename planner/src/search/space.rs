@@ -94,7 +94,7 @@ impl<'p> Space<'p> {
         start
     }
 
-    pub fn sweeps(&self) -> impl Iterator<Item = Sweep> {
+    pub fn sweeps(&self) -> impl Iterator<Item = Sweep> + Clone {
         SWEEPS.into_iter().filter(|&sweep| self.constraints.allow_sweep(sweep))
     }
 
@@ -185,6 +185,11 @@ impl<'p> Space<'p> {
             let mut steps =
                 SWEEPS.iter().filter_map(|sweep| Some((*sweep, ready.get(&sweep.along())?)));
             let Some((sweep, targets)) = steps.next() else { return };
+            // An aggregate that holds all its values goes alone, so that two never add up.
+            let holds_all = |id: &&NodeId| {
+                self.problem.catalog.get(id).is_some_and(|infos| !infos[0].mergeable)
+            };
+            let targets = targets.iter().find(holds_all).map_or(&targets[..], std::slice::from_ref);
             let step = self.draft(state, sweep, targets);
             state.clone_from(&step.after);
             settled.drafts.push(step);

@@ -21,14 +21,24 @@ use crate::{
 };
 
 const MAX_BYTES: u64 = 4 << 20;
+/// Every line and cell is held while names are matched, which must stay small beside any budget.
+const MAX_LINES: usize = 50_000;
+const MAX_SEPARATORS: usize = 500_000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
 pub(super) fn read(file: &InputFile, handle: &File) -> Result<String> {
+    let too_large = || {
+        file.problem("a table of values has a limit of 4 MiB, 50,000 lines and 500,000 cells; use an .npy file")
+    };
     if file.len > MAX_BYTES {
-        return Err(file.problem("a table of values has a limit of 4 MiB; use an .npy file"));
+        return Err(too_large());
     }
     let text = std::io::read_to_string(handle);
-    text.map_err(|cause| file.problem(format_args!("{cause}; save it as CSV in UTF-8")))
+    let text =
+        text.map_err(|cause| file.problem(format_args!("{cause}; save it as CSV in UTF-8")))?;
+    let lines = text.split(['\r', '\n']).filter(|line| !line.is_empty()).count();
+    let separators = text.bytes().filter(|byte| SEPARATORS.contains(byte)).count();
+    if lines > MAX_LINES || separators > MAX_SEPARATORS { Err(too_large()) } else { Ok(text) }
 }
 
 struct Record {
@@ -102,7 +112,7 @@ fn by_name(
 ) -> Result<Vec<f64>> {
     let records = records(text, separator).collect_vec();
     let listed = records.iter().map(|record| (record.line, record.cell(name_column))).collect_vec();
-    let chosen = names.find_in(&listed)?;
+    let chosen = names.find_in(&listed, input, warnings)?;
     let first = chosen.iter().copied().min().unwrap_or(0);
     let is_header = |record: &&Record| !record.has_number() && !record.cell(name_column).is_empty();
     let header =
