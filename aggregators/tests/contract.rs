@@ -206,3 +206,12 @@ fn every_half_widens_exactly_and_a_result_is_rounded_once() {
     check(f16::from_bits);
     check(bf16::from_bits);
 }
+
+#[test]
+fn a_large_offset_costs_the_variance_no_digits() {
+    let values = [0.125, 0.5, 0.25, 1.0, 0.375, 0.75, 0.625];
+    let variance = |offset: f64| {
+        scalar::<f64>(of_scalars("federated_variance", &values.map(|value| value + offset)))
+    };
+    assert_eq!(variance(1e14), variance(0.0));
+}

@@ -179,6 +179,8 @@ pub struct Node {
     pub domain: Domain,
     /// What the program calls it.
     pub name: Option<String>,
+    /// For an aggregate of a parsed program, its file and line.
+    pub place: Option<String>,
 }
 
 /// Nodes, with an edge from each operand to its consumer that holds the operand's position.
@@ -197,6 +199,10 @@ impl Graph {
 
     pub(crate) fn name(&mut self, id: NodeId, name: &str) {
         self.0[NodeIndex::new(id)].name.get_or_insert_with(|| name.into());
+    }
+
+    pub(crate) fn locate(&mut self, id: NodeId, place: &str) {
+        self.0[NodeIndex::new(id)].place.get_or_insert_with(|| place.into());
     }
 
     /// Every node, operands first.

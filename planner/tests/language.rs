@@ -14,7 +14,7 @@ fn bind(program: &Program, parameter: Option<f64>) -> Result<(Graph, Vec<String>
         outputs: vec![true; program.outputs().len()],
         rows: 10,
         columns: 4,
-        carried: None,
+        ..Bindings::default()
     })
 }
 
@@ -90,7 +90,7 @@ fn something_missing_is_an_error_only_where_it_is_needed() {
     );
     assert_eq!(
         bind(&parsed("output r = quantile(X, max(w))"), None).unwrap_err(),
-        BindError::NotConstant("q".into())
+        BindError::NotConstant("program:5: `q`".into())
     );
 }
 

@@ -5,7 +5,7 @@ use aggplan_planner::{Action, Instruction};
 
 use super::{
     accumulate::{Reducer, Strips},
-    elementwise::{Scratch, compute},
+    elementwise::Scratch,
     round::{Round, Spot},
 };
 use crate::Result;
@@ -54,21 +54,13 @@ impl Call<'_> {
                 round.filling[&id].write(spot.band, spot.row, spot.column, &operands[0]);
                 Ok(())
             }
-            _ => {
-                let (op, dtype) =
-                    (&run.prepared.graph()[id].op, run.prepared.types.of(id, spot.band));
-                let result = result.expect("what is computed is used");
-                compute(
-                    run.level,
-                    op,
-                    dtype,
-                    operands,
-                    position.shape,
-                    &mut self.scratch.operands,
-                    result,
-                )
-                .map_err(|unfit| run.overflow(id, spot, position.shape.1, unfit))
-            }
+            _ => run.compute(
+                id,
+                (spot, position.shape),
+                operands,
+                self.scratch,
+                result.expect("what is computed is used"),
+            ),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Rounds results and hands them to outputs, kept copies and registers, or says why it cannot.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use aggplan_aggregators::{Buffer, Tile, Unrepresentable, Unrounded, round_floats, round_integers};
 use aggplan_planner::{Action, Instruction, Kind, NodeId, Op};
 use itertools::Itertools;
 
 use super::{
     Run, Stop,
-    elementwise::Scratch,
+    elementwise::{Scratch, compute},
     round::{Round, Spot},
 };
 use crate::{DType, Error, NonFinite, Result, runtime::lock};
@@ -44,6 +46,9 @@ impl Round<'_> {
             result
                 .round(dtype, values)
                 .map_err(|unfit| run.overflow(step.node, spot, columns, unfit))?;
+            if dtype.is_float() && result.integers.iter().any(|&integer| is_rounded(integer)) {
+                run.rounds_integers.fetch_min(step.node, Relaxed);
+            }
             if let Some(filling) = filling {
                 filling.write(
                     spot.band,
@@ -75,6 +80,26 @@ impl Round<'_> {
 }
 
 impl Run<'_> {
+    /// Runs an element-wise node on the values at `spot`.
+    pub(super) fn compute(
+        &self,
+        id: NodeId,
+        (spot, shape): (Spot, (usize, usize)),
+        operands: &[Tile<'_>],
+        scratch: &mut Scratch,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        let (op, dtype) = (&self.prepared.graph()[id].op, self.prepared.types.of(id, spot.band));
+        let wide = operands
+            .iter()
+            .filter(|tile| dtype.is_float() && matches!(tile.dtype(), DType::I64 | DType::U64));
+        if wide.flat_map(integers).any(is_rounded) {
+            self.rounds_integers.fetch_min(id, Relaxed);
+        }
+        compute(self.level, op, dtype, operands, shape, &mut scratch.operands, out)
+            .map_err(|unfit| self.overflow(id, spot, shape.1, unfit))
+    }
+
     /// Writes computed values to an output node.
     pub(super) fn write_tile(
         &self,
@@ -87,12 +112,7 @@ impl Run<'_> {
             (tile.rows(), tile.columns(), scratch);
         self.write(id, spot, (rows, columns), rounded, |dtype, out| {
             if !tile.dtype().is_float() {
-                let cells = (0..rows).cartesian_product(0..columns);
-                return round_integers(
-                    cells.filter_map(|(row, column)| tile.integer(row, column)),
-                    dtype,
-                    out,
-                );
+                return round_integers(integers(tile), dtype, out);
             }
             if let Some(flat) =
                 tile.reshaped(1, rows * columns).filter(|flat| flat.dtype() == DType::F64)
@@ -173,6 +193,16 @@ impl Run<'_> {
     }
 
     pub(super) fn failure(&self, id: NodeId, cause: &dyn std::fmt::Display) -> Error {
-        Error::Invalid(format!("{}: {cause}", self.prepared.graph().label(id)))
+        Error::Invalid(format!("{}: {cause}", self.prepared.graph().placed_label(id)))
     }
+}
+
+fn integers(tile: &Tile<'_>) -> impl Iterator<Item = i128> {
+    (0..tile.rows())
+        .cartesian_product(0..tile.columns())
+        .filter_map(|(row, column)| tile.integer(row, column))
+}
+
+fn is_rounded(integer: i128) -> bool {
+    integer.unsigned_abs() > 1 << 53
 }

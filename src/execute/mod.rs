@@ -18,7 +18,10 @@ mod sweeper;
 
 use std::{
     collections::BTreeMap,
-    sync::{Mutex, atomic::Ordering::Relaxed},
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -68,6 +71,8 @@ struct Run<'r> {
     writers: BTreeMap<usize, Writer<'r>>,
     /// For each output that is not finite, the first place where.
     odd_results: Mutex<BTreeMap<usize, (usize, u64)>>,
+    /// The first node for which an integer was rounded to an f64.
+    rounds_integers: AtomicUsize,
 }
 
 pub(crate) fn run(plan: &Plan<'_>, monitor: &Monitor) -> Result<Outputs> {
@@ -119,6 +124,7 @@ impl<'r> Run<'r> {
             scalars: Scalars::new(prepared.graph()),
             writers: writers.try_collect()?,
             odd_results: Mutex::default(),
+            rounds_integers: AtomicUsize::new(usize::MAX),
         })
     }
 
@@ -199,6 +205,12 @@ impl<'r> Run<'r> {
             let place = output.layout.place(band, column);
             warnings
                 .push(format!("the output `{}` holds a NaN or an infinity{place}", output.name));
+        }
+        if let id @ ..usize::MAX = self.rounds_integers.load(Relaxed) {
+            let label = prepared.graph().label(id);
+            warnings.push(format!(
+                "`{label}` takes integers past 2^53 as f64, so results may not be exact"
+            ));
         }
         let (bytes_read, dropped_count) =
             (earlier_bytes + self.bytes_read(), finite.left_out_count());

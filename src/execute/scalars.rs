@@ -3,11 +3,7 @@
 use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::{Graph, Kind, NodeId, Op};
 
-use super::{
-    Run, Stop,
-    elementwise::{Scratch, compute},
-    round::Spot,
-};
+use super::{Run, Stop, elementwise::Scratch, round::Spot};
 use crate::{Error, Tensor};
 
 pub(super) struct Scalars {
@@ -58,16 +54,13 @@ impl Run<'_> {
                         warning => self.scalars.warnings.extend(warning),
                     }
                 }
-                op => compute(
-                    self.level,
-                    op,
-                    dtype,
+                _ => self.compute(
+                    id,
+                    (Spot::default(), (1, 1)),
                     &operands,
-                    (1, 1),
-                    &mut scratch.operands,
+                    &mut scratch,
                     &mut value,
-                )
-                .map_err(|unfit| self.overflow(id, Spot::default(), 1, unfit))?,
+                )?,
             }
             let is_goal = graph[id].op.is_goal();
             self.scalars.values[id] = Some(if is_goal {

@@ -4,7 +4,7 @@
 //! so a model of 300 tensors plans and runs like one tensor. The order depends on names and dtypes
 //! alone, never on how a file stores them.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use aggplan_planner::Domain;
 use itertools::Itertools;
@@ -17,7 +17,7 @@ pub(crate) struct Layout {
     pub bands: Vec<Band>,
     /// Whether each row is a thing of its own, whose dtypes the results keep.
     pub is_checkpoint: bool,
-    pub metadata: BTreeMap<String, String>,
+    pub metadata: Arc<BTreeMap<String, String>>,
 }
 
 /// One tensor of a row.
@@ -64,7 +64,7 @@ impl Layout {
     pub(super) fn new(
         tensors: &[Unsorted],
         is_checkpoint: bool,
-        metadata: BTreeMap<String, String>,
+        metadata: Arc<BTreeMap<String, String>>,
     ) -> Self {
         let (mut segments, mut bands) = (Vec::new(), Vec::<Band>::new());
         let sorted =
@@ -94,7 +94,7 @@ impl Layout {
     pub fn single() -> Self {
         let column =
             Unsorted { name: String::new(), shape: Vec::new(), class: (false, Vec::new()) };
-        Self::new(&[column], false, BTreeMap::new())
+        Self::new(&[column], false, Arc::default())
     }
 
     /// The bands that a sweep of a domain goes through.

@@ -27,6 +27,10 @@ use crate::{
     source::{Selection, View},
 };
 
+/// Headers exist before a run reserves anything. This much of them is left to the 32 MiB that a
+/// process has beside its budget.
+const UNCOUNTED_HEADER_BYTES: u64 = 8 << 20;
+
 pub(crate) struct Prepared<'j> {
     pub job: &'j Job<'j>,
     pub problem: Problem,
@@ -62,7 +66,7 @@ impl<'j> Prepared<'j> {
         let (inputs, views): (Vec<_>, Vec<_>) = (job.program.inputs().iter().zip(given))
             .map(|(input, given)| bind_input(job, input, given, level))
             .collect::<Result<_>>()?;
-        let (graph, more) = job.program.bind(&Bindings {
+        let bindings = Bindings {
             inputs,
             parameters: job
                 .program
@@ -74,9 +78,17 @@ impl<'j> Prepared<'j> {
             rows: finite.len(),
             columns: extent(Domain::Computed, &finite).columns(),
             carried: carrier.filter(|_| !layout.swept(Domain::Carried).is_empty()),
-        })?;
+            weight_scales: BTreeMap::new(),
+        };
+        let (mut graph, more) = job.program.bind(&bindings)?;
         warnings.extend(more);
         let rows = Rows::new(job, &graph, &views, finite, level)?;
+        if !rows.weight_scales.is_empty() {
+            graph = job
+                .program
+                .bind(&Bindings { weight_scales: rows.weight_scales.clone(), ..bindings })?
+                .0;
+        }
         let types = Types::infer(&graph, &layout, &views, &runtime.registry, |domain| {
             rows.of(domain).len()
         })?;
@@ -132,10 +144,12 @@ impl<'j> Prepared<'j> {
 
         let headers =
             self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);
-        // A run holds a few words for each node, scalars among them.
-        let nodes = 256 * self.graph().ids().len() as u64;
+        let headers = headers.fold(0, u64::saturating_add).saturating_sub(UNCOUNTED_HEADER_BYTES);
+        // A run holds a few words for each node, scalars among them, and a handle for each part.
+        let parts: usize = self.views.iter().flatten().map(|view| view.parts.len()).sum();
+        let bookkeeping = (256 * self.graph().ids().len() + 16 * parts) as u64;
         self.problem.statistics.resident_bytes =
-            headers.fold(nodes + self.rows.heap_bytes(self.job), u64::saturating_add);
+            headers + bookkeeping + self.rows.heap_bytes(self.job);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Which rows take part. Weights are read while planning, because a row of weight 0 need not be.
 
+use std::collections::BTreeMap;
+
 use aggplan_aggregators::Level;
 use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
 use itertools::Itertools;
@@ -19,8 +21,11 @@ pub(crate) struct Rows {
     pub weighed: Selection,
     /// Whether rows without weight are read all the same, for an output that has rows.
     reads_all: [bool; 2],
-    /// The weights that give 0 to no row that is read.
-    positive_weights: Vec<NodeId>,
+    /// The inputs of weights that give 0 to no row that is read.
+    positive_weights: Vec<usize>,
+    /// For weights so far from 1 that their products could leave the range of f64, a power of two
+    /// that brings them near it.
+    pub(super) weight_scales: BTreeMap<usize, f64>,
 }
 
 impl Rows {
@@ -37,19 +42,29 @@ impl Rows {
         };
         let reads_all =
             [has_output(Kind::Stack) || has_output(Kind::PerRow), has_output(Kind::Stack)];
-        let mut rows =
-            Self { weighed: finite.clone(), finite, reads_all, positive_weights: Vec::new() };
+        let mut rows = Self {
+            weighed: finite.clone(),
+            finite,
+            reads_all,
+            positive_weights: Vec::new(),
+            weight_scales: BTreeMap::new(),
+        };
         for weights in graph.ids().filter_map(|id| graph.weights(id)).unique() {
             let Op::Input(input) = graph[weights].op else { continue };
             let (name, view) =
                 (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
-            let weighed = weighed_rows(name, view, first_stack(job, views), &rows.finite, level)?;
+            let (weighed, largest) =
+                weighed_rows(name, view, first_stack(job, views), &rows.finite, level)?;
             let count = weighed.len();
             if graph.common_weights() == Some(input) {
                 rows.weighed = weighed;
             }
             rows.positive_weights
-                .extend((count == rows.of(Domain::Computed).len()).then_some(weights));
+                .extend((count == rows.of(Domain::Computed).len()).then_some(input));
+            if !(1e-20..1e20).contains(&largest) {
+                rows.weight_scales
+                    .insert(input, 2f64.powi((-largest.log2() as i32).clamp(-1000, 1000)));
+            }
         }
         Ok(rows)
     }
@@ -65,7 +80,8 @@ impl Rows {
 
     /// Whether an aggregate may pass over a row that is read, because its weight is 0.
     pub fn may_skip(&self, graph: &Graph, id: NodeId) -> bool {
-        graph.weights(id).is_some_and(|weights| !self.positive_weights.contains(&weights))
+        let is_positive = |weights: NodeId| matches!(graph[weights].op, Op::Input(input) if self.positive_weights.contains(&input));
+        graph.weights(id).is_some_and(|weights| !is_positive(weights))
     }
 
     /// A run that may drop rows has room for that from the start, so it is never refused halfway.
@@ -90,18 +106,19 @@ pub(super) fn for_each_value(
     })
 }
 
-/// Checks the weights of the selected rows, and returns the rows whose weight is not 0.
+/// Checks the weights of the selected rows, and returns the rows whose weight is not 0, and the
+/// largest weight.
 fn weighed_rows(
     name: &str,
     weights: &View<'_>,
     stack: &View<'_>,
     selection: &Selection,
     level: Level,
-) -> Result<Selection> {
+) -> Result<(Selection, f64)> {
     if weights.is_described() {
-        return Ok(selection.clone());
+        return Ok((selection.clone(), 1.0));
     }
-    let source = &weights.parts[0].name;
+    let (source, mut largest) = (&weights.parts[0].name, 0.0);
     let weighed = selection.without(|leave_out| {
         for_each_value(weights, selection, level, |row, weight| {
             require!(
@@ -109,6 +126,7 @@ fn weighed_rows(
                 "weights must be finite and not negative, but `{name}` ({source}) gives {weight} to {}",
                 stack.row_name(row)
             );
+            largest = weight.max(largest);
             if weight == 0.0 {
                 leave_out(row);
             }
@@ -120,5 +138,5 @@ fn weighed_rows(
         weighed.len() > 0,
         "weights must not all be zero, but `{name}` ({source}) gives 0 to all rows{remaining}"
     );
-    Ok(weighed)
+    Ok((weighed, largest))
 }

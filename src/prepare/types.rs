@@ -50,7 +50,7 @@ impl Types {
                     let mut described: BTreeMap<_, _> = own
                         .map(|band| describe(band).map(|it| (band, it)))
                         .try_collect()
-                        .map_err(|cause| invalid!("{}: {cause}", graph.label(id)))?;
+                        .map_err(|cause| invalid!("{}: {cause}", graph.placed_label(id)))?;
                     let unused = Description::new(aggplan_aggregators::Size::new(0, 0), 0.0);
                     let descriptions = bands
                         .map(|band| described.remove(&band).unwrap_or(unused.clone()))

@@ -31,9 +31,10 @@ pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Header> {
 /// Written here, because the safetensors crate orders metadata differently from run to run.
 fn safetensors(output: &OutputLayout) -> Result<Header> {
     let (segments, metadata) = (&output.layout.segments, &output.layout.metadata);
-    let mut json = String::from("{");
+    // The first eight bytes are for the length.
+    let mut json = String::from("        {");
     if !metadata.is_empty() {
-        json += &format!("\"__metadata__\":{},", json!(metadata));
+        json += &format!("\"__metadata__\":{},", json!(**metadata));
     }
     let (mut offsets, mut end) = (vec![0; segments.len()], 0);
     // Widest first, so that every tensor is aligned.
@@ -52,9 +53,10 @@ fn safetensors(output: &OutputLayout) -> Result<Header> {
     }
     json.pop();
     json.push('}');
-    let length = json.len().next_multiple_of(8);
-    let mut bytes = [&(length as u64).to_le_bytes(), json.as_bytes()].concat();
-    bytes.resize(8 + length, b' ');
+    let mut bytes = json.into_bytes();
+    bytes.resize(bytes.len().next_multiple_of(8), b' ');
+    let length = bytes.len() as u64 - 8;
+    bytes[..8].copy_from_slice(&length.to_le_bytes());
     Ok(Header { bytes, offsets })
 }
 

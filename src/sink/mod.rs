@@ -100,9 +100,12 @@ impl OutputLayout {
     pub fn resident_bytes(&self) -> u64 {
         let each = self.sinks.iter().cartesian_product(self.layout.segments.iter().enumerate());
         let bytes = each.map(|(sink, (index, segment))| {
-            let values =
-                if let Target::Memory(most) = sink.0 { self.bytes(index, most) } else { 0 };
-            values + (384 + 2 * segment.name.len() + 32 * segment.shape.len()) as u64
+            let described = (segment.name.len() + 16 * segment.shape.len()) as u64;
+            match sink.0 {
+                Target::Memory(most) => self.bytes(index, most) + described + 288,
+                // A header grows by doubling.
+                Target::File(_) => 2 * (described + 80),
+            }
         });
         let metadata =
             self.layout.metadata.iter().map(|(key, value)| 4 * (key.len() + value.len()) as u64);

@@ -49,7 +49,7 @@ pub(crate) struct Tensors<'a> {
     /// Whether tensors are matched by name. If not, each part is one array.
     pub are_named: bool,
     pub arrangement: Option<Arrangement>,
-    pub metadata: BTreeMap<String, String>,
+    pub metadata: Arc<BTreeMap<String, String>>,
 }
 
 /// What the rows of several arrays are.
@@ -255,7 +255,7 @@ impl<'a> Source<'a> {
             parts: parts.into(),
             are_named,
             arrangement,
-            metadata: BTreeMap::new(),
+            metadata: Arc::default(),
         }))
     }
 }
@@ -274,5 +274,5 @@ fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Arc<[Entry]>) -> Arc<[Ent
 struct Header {
     entries: Arc<[Entry]>,
     data_start: u64,
-    metadata: BTreeMap<String, String>,
+    metadata: Arc<BTreeMap<String, String>>,
 }

@@ -1,9 +1,10 @@
 //! The header of a safetensors file: its length as a u64, then that much JSON.
 
-use std::fs::File;
+use std::{collections::BTreeMap, fmt::Display, fs::File, sync::Arc};
 
 use itertools::Itertools;
-use safetensors::{Dtype, tensor::Metadata};
+use safetensors::{Dtype, tensor::TensorInfo};
+use serde_json::value::RawValue;
 
 use super::{Entry, Header, file::InputFile};
 use crate::{DType, Result};
@@ -69,33 +70,44 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
     file.read(handle, 8, &mut json).map(|()| json)
 }
 
+/// One tensor at a time: the crate's own `Metadata` takes five times the memory to parse.
 fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
-    let data_start = 8 + json.len() as u64;
-    // This also checks that each tensor's bytes fit its shape, and that there are no gaps.
-    let header: Metadata = serde_json::from_slice(json).map_err(|cause| {
-        file.problem(format_args!("the safetensors header is damaged: {cause}"))
-    })?;
-    let data_len = file.len - data_start;
-    let tensors = header.tensors().into_iter().sorted_by(|(a, a_info), (b, b_info)| {
-        (a_info.data_offsets, a).cmp(&(b_info.data_offsets, b))
-    });
-    let entries = tensors.map(|(name, info)| {
-        let problem = |what: String| file.problem(format_args!("tensor {name:?}: {what}"));
-        let found = DTYPES.iter().find(|(theirs, _)| *theirs == info.dtype);
+    let damaged = |cause| file.problem(format_args!("the safetensors header is damaged: {cause}"));
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json).map_err(damaged)?;
+    let metadata = fields.remove("__metadata__").map_or("null", RawValue::get);
+    let metadata: Option<_> = serde_json::from_str(metadata).map_err(damaged)?;
+    let problem =
+        |name: &str, what: &dyn Display| file.problem(format_args!("tensor {name:?}: {what}"));
+    let entries = fields.into_iter().map(|(name, info)| {
+        let TensorInfo { dtype, shape, data_offsets: (start, end) } =
+            serde_json::from_str(info.get()).map_err(|cause| problem(&name, &cause))?;
+        let found = DTYPES.iter().find(|(theirs, _)| *theirs == dtype);
         let &(_, dtype) =
-            found.ok_or_else(|| problem(format!("{} is not supported", info.dtype)))?;
-        if info.data_offsets.1 as u64 > data_len {
-            let missing = header.data_len() as u64 - data_len;
-            return Err(problem(format!("the file is truncated, and lacks {missing} bytes")));
+            found.ok_or_else(|| problem(&name, &format_args!("{dtype} is not supported")))?;
+        let entry = Entry::new(&name, dtype, &shape).map_err(|cause| problem(&name, &cause))?;
+        if end.checked_sub(start) != Some(entry.bytes() as usize) {
+            return Err(problem(&name, &"its offsets do not fit its shape"));
         }
-        let entry =
-            Entry::new(&name, dtype, &info.shape).map_err(|cause| problem(cause.to_string()))?;
-        Ok(Entry { offset: info.data_offsets.0 as u64, ..entry })
+        Ok(Entry { offset: start as u64, ..entry })
     });
-    let entries = entries.try_collect()?;
-    if let surplus @ 1.. = data_len - header.data_len() as u64 {
+    let mut entries: Vec<Entry> = entries.try_collect()?;
+    entries.sort_by_key(|entry| (entry.offset, entry.bytes()));
+    let (data_start, mut end) = (8 + json.len() as u64, 0);
+    for entry in &entries {
+        if entry.offset != end {
+            return Err(problem(&entry.name, &"it does not start where the one before it ends"));
+        }
+        end += entry.bytes();
+        if data_start + end > file.len {
+            return Err(problem(&entry.name, &"the file is truncated"));
+        }
+    }
+    if let surplus @ 1.. = file.len - data_start - end {
         return Err(file.problem(format_args!("{surplus} bytes follow the last tensor")));
     }
-    let metadata = header.metadata().clone().into_iter().flatten().collect();
-    Ok(Header { entries, data_start, metadata })
+    Ok(Header {
+        entries: entries.into(),
+        data_start,
+        metadata: Arc::new(metadata.unwrap_or_default()),
+    })
 }

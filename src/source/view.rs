@@ -116,7 +116,7 @@ impl<'j> View<'j> {
         (0..self.parts.len()).unique_by(|&part| Arc::as_ptr(&self.parts[part].entries))
     }
 
-    /// About what the headers take, and the handles that a run adds.
+    /// About what the headers take.
     pub fn heap_bytes(&self) -> u64 {
         let entries = self.distinct_parts().flat_map(|part| self.parts[part].entries.iter());
         let entries = entries.map(|entry| (128 + entry.name.len() + 8 * entry.shape.len()) as u64);

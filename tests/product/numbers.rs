@@ -248,3 +248,31 @@ fn a_nan_is_excused_only_where_given_weights_leave_its_row_out() {
         assert_refused(plan.run(), &["row 0", "NaN"]);
     }
 }
+
+#[test]
+fn rounding_large_integers_to_floats_is_a_warning() {
+    let rows = [[(1i64 << 60) + 1], [(1 << 60) + 3]];
+    for (text, count) in [
+        ("max(X) - median(X)", 1),
+        ("sum(X) / 3", 1),
+        ("median(X)", 0),
+        ("(max(X) - min(X)) / 2", 0),
+    ] {
+        assert_eq!(
+            run(&expression(text).input("X", Source::rows(&rows))).unwrap().report().warnings.len(),
+            count,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn weights_may_be_of_any_size() {
+    for (weight, unit) in [(1e-200, 1e-200), (5e-324, 1.0), (1e308, 1.0), (1e200, 1e200)] {
+        let rows = [[unit], [3.0 * unit], [f64::NAN]];
+        let job = recipe("mean")
+            .input("X", Source::rows(&rows))
+            .input("weights", Source::numbers(&[weight, weight, 0.0]));
+        assert!((result(&job)[0] / unit - 2.0).abs() < 1e-15);
+    }
+}

@@ -31,8 +31,8 @@ impl Order {
         let (dtype, width) = Signature { parameter, ..Signature::default() }.check(intrinsic)?;
         let number = parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5);
         if let Self::TrimmedMean = self {
-            let is_count = number >= 0.0 && libm::floor(number) == number;
-            require!(is_count, "trim_count must be a whole number, 0 or more, not {number}");
+            let is_count = (0.0..1e18).contains(&number) && libm::floor(number) == number;
+            require!(is_count, "trim_count must be a number of rows, not {number}");
             return Ok((dtype, width, Statistic::TrimmedMean(number as usize)));
         }
         require!((0.0..=1.0).contains(&number), "q must be between 0 and 1, not {number}");

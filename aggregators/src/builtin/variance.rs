@@ -1,8 +1,10 @@
 //! The sample variance, by Welford's update and Chan's merge. That of one row is NaN.
+//!
+//! Values are measured from the first row, so a large offset costs no digits.
 
 use alloc::{boxed::Box, vec, vec::Vec};
 
-use fearless_simd::{Simd, f64x8};
+use fearless_simd::{f64x8, prelude::*};
 
 use super::{
     columns::{Columns, Rule},
@@ -20,7 +22,7 @@ pub(super) struct Variance;
 
 impl Factory for Variance {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        let floats = Columns::<Self, 2>::describe(3.0);
+        let floats = Columns::<Self, 3>::describe(3.5);
         if SIGNATURE.check(intrinsic)?.0.is_float() {
             return Ok(floats);
         }
@@ -39,32 +41,44 @@ impl Factory for Variance {
     }
 }
 
-impl Step<2> for Variance {
+impl Step<3> for Variance {
     #[inline(always)]
-    fn step<S: Simd>([mean, squares]: &mut [f64x8<S>; 2], value: f64x8<S>, share: f64x8<S>) {
-        let deviation = value - *mean;
+    fn step<S: Simd>(
+        [origin, mean, squares]: &mut [f64x8<S>; 3],
+        value: f64x8<S>,
+        share: f64x8<S>,
+    ) {
+        *origin = share.simd_eq(1.0).select(value, *origin);
+        let offset = value - *origin;
+        let deviation = offset - *mean;
         *mean += deviation * share;
-        *squares += deviation * (value - *mean);
+        *squares += deviation * (offset - *mean);
     }
 }
 
-impl Rule<2> for Variance {
-    const START: [f64; 2] = [0.0, 0.0];
+impl Rule<3> for Variance {
+    const START: [f64; 3] = [0.0; 3];
 
     fn factor(_: f64, total: f64) -> f64 {
         1.0 / total
     }
 
-    fn merge([mean, squares]: [f64; 2], total: f64, later: [f64; 2], later_total: f64) -> [f64; 2] {
-        let (gap, share) = (later[0] - mean, later_total / (total + later_total));
-        [mean + gap * share, squares + later[1] + gap * gap * (total * share)]
+    fn merge(
+        [origin, mean, squares]: [f64; 3],
+        total: f64,
+        later: [f64; 3],
+        later_total: f64,
+    ) -> [f64; 3] {
+        let (gap, share) =
+            ((later[0] - origin) + (later[1] - mean), later_total / (total + later_total));
+        [origin, mean + gap * share, squares + later[2] + gap * gap * (total * share)]
     }
 
-    fn finish([_, squares]: [f64; 2], total: f64) -> f64 {
+    fn finish([.., squares]: [f64; 3], total: f64) -> f64 {
         squares / (total - 1.0)
     }
 
-    fn is_suspect([_, squares]: [f64; 2], _: f64) -> bool {
+    fn is_suspect([.., squares]: [f64; 3], _: f64) -> bool {
         !squares.is_finite()
     }
 }
@@ -73,7 +87,7 @@ impl Rule<2> for Variance {
 struct IntegerVariance {
     origins: Vec<i128>,
     row: Vec<f64>,
-    moments: Columns<Variance, 2>,
+    moments: Columns<Variance, 3>,
 }
 
 impl Accumulator for IntegerVariance {
@@ -96,8 +110,8 @@ impl Accumulator for IntegerVariance {
         if self.moments.is_empty() {
             self.origins.copy_from_slice(&later.origins);
         }
-        self.moments.merge_adjusted(&later.moments, |column, [mean, squares]| {
-            [mean + (later.origins[column] - self.origins[column]) as f64, squares]
+        self.moments.merge_adjusted(&later.moments, |column, [origin, mean, squares]| {
+            [origin + (later.origins[column] - self.origins[column]) as f64, mean, squares]
         });
         Ok(())
     }

@@ -18,6 +18,11 @@ impl Graph {
         Speller { graph: self, operations_left: MOST_OPERATIONS }.operand(id, 0)
     }
 
+    /// A node's label, after its file and line if it has them.
+    pub fn placed_label(&self, id: NodeId) -> String {
+        self[id].place.iter().cloned().chain([self.label(id)]).join(": ")
+    }
+
     /// A node's expression, after its name if it has one.
     pub(super) fn definition(&self, id: NodeId) -> String {
         let (text, _) = Speller { graph: self, operations_left: MOST_OPERATIONS }.expression(id);
@@ -95,7 +100,9 @@ impl Speller<'_> {
                 let names = is_weighted.then_some("weights").into_iter();
                 let names = names.chain(parameters.iter().map(String::as_str)).collect_vec();
                 match uri.strip_prefix(uri::PREFIX) {
-                    _ if uri == uri::WEIGHTED_MEAN => self.call("mean", &operands, &names),
+                    _ if uri == uri::WEIGHTED_MEAN && *is_weighted => {
+                        self.call("mean", &operands, &names)
+                    }
                     Some(name) => self.call(name, &operands, &names),
                     None => {
                         let (arguments, _) = self.call("", &operands, &names);

@@ -143,7 +143,13 @@ impl ProgramBuilder {
             }
         }
         let operands = operands.iter().map(|operand| operand.id).collect();
-        self.program.borrow_mut().terms.push(Term { what, operands, kind, name: None });
+        self.program.borrow_mut().terms.push(Term {
+            what,
+            operands,
+            kind,
+            name: None,
+            place: None,
+        });
         Expr::new(self, id, kind)
     }
 

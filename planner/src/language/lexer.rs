@@ -5,7 +5,7 @@ use logos::Logos;
 use crate::Binary;
 
 #[derive(Debug, Clone, Copy, PartialEq, Logos)]
-#[logos(skip r"[ \t\r\u{a0}\u{feff}]+")]
+#[logos(skip r"[ \t\u{a0}\u{feff}]+")]
 #[logos(skip(r"#[^\n]*", allow_greedy = true))]
 pub(super) enum Token {
     #[regex(r"[\p{XID_Start}_]\p{XID_Continue}*")]

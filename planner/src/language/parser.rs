@@ -9,7 +9,7 @@ use super::{
     lexer::{Token, fix_for_stray, tokens},
 };
 use crate::{
-    Binary, Kind, Unary,
+    Binary, Kind, Op, Unary,
     operators::{COMPARISON, NEGATION, NOT},
     suggestion,
 };
@@ -34,7 +34,8 @@ impl Program {
                 "{file} is over the limit of 1 MiB for a program"
             )));
         }
-        let builder = ProgramBuilder::new();
+        let (source, builder) =
+            (&source.replace("\r\n", "\n").replace('\r', "\n"), ProgramBuilder::new());
         let (tokens, scope) = (tokens(source), BTreeMap::new());
         let mut parser =
             Parser { file, source, tokens, next: 0, depth: 0, builder: &builder, scope };
@@ -245,7 +246,18 @@ impl<'s, 'b> Parser<'s, 'b> {
             Some(uri) => functions::aggregate(uri, &arguments),
             None => functions::call(name, &arguments),
         };
-        value.map_err(|mistake| self.place(mistake, span))
+        let value = value.map_err(|mistake| self.place(mistake, span.clone()))?;
+        self.builder.edit(|program| {
+            let term = &mut program.terms[value.id];
+            if term.what.as_ref().is_ok_and(Op::is_aggregate) {
+                term.place = Some(format!(
+                    "{}:{}",
+                    self.file,
+                    self.source[..span.start].matches('\n').count() + 1
+                ));
+            }
+        });
+        Ok(value)
     }
 
     fn close(&mut self, open: Range<usize>) -> Parsed<()> {

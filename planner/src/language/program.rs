@@ -53,6 +53,7 @@ pub(crate) struct Term {
     pub operands: Vec<usize>,
     pub kind: Kind,
     pub name: Option<String>,
+    pub place: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -7,7 +7,7 @@ mod fusion;
 mod identities;
 mod uniform_weights;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 
@@ -52,6 +52,8 @@ pub struct Bindings {
     pub columns: u64,
     /// The input whose integer tensors are carried, if it has any.
     pub carried: Option<usize>,
+    /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.
+    pub weight_scales: BTreeMap<usize, f64>,
 }
 
 /// Why a program cannot run with a job's inputs and parameters.
@@ -64,8 +66,8 @@ pub enum BindError {
     /// A parameter without a default is needed.
     #[error("the parameter `{0}` is missing")]
     MissingParameter(String),
-    /// An aggregator's parameter depends on the data.
-    #[error("`{0}` must be known before any data is read: a number, or made from parameters")]
+    /// An aggregator's parameter, given with its place, depends on the data.
+    #[error("{0} must be known before any data is read: a number, or made from parameters")]
     NotConstant(String),
     /// A `require` fails.
     #[error("{0}")]
@@ -99,7 +101,7 @@ impl Program {
                     Ok(node)
                 }
                 Ok(op @ Op::Check { .. }) => Ok(normalizer.check(op, operands, &mut warnings)?),
-                Ok(op) => self.operation(term, op, operands, &mut normalizer),
+                Ok(op) => self.operation(term, op, operands, bindings, &mut normalizer),
             };
             if let (Ok(node), Some(name)) = (&node, &term.name)
                 && normalizer.graph.constant(*node).is_none()
@@ -143,6 +145,7 @@ impl Program {
         term: &Term,
         op: &Op,
         operands: Vec<Result<NodeId, BindError>>,
+        bindings: &Bindings,
         to: &mut Normalizer,
     ) -> Result<NodeId, BindError> {
         let first = operands.first().and_then(|first| to.graph.constant(*first.as_ref().ok()?));
@@ -157,16 +160,25 @@ impl Program {
         if op.is_aggregate() {
             operands[0] = to.spread(operands[0], self.terms[term.operands[0]].kind);
         }
-        if let Op::AcrossRows { is_weighted, parameters, .. } = op {
+        if let Op::AcrossRows { uri, is_weighted, parameters } = op {
             if *is_weighted {
+                if let (Op::Input(input), uri::WEIGHTED_MEAN) = (&to.graph[operands[1]].op, &**uri)
+                    && let Some(&scale) = bindings.weight_scales.get(input)
+                {
+                    let scale = to.constant(scale);
+                    operands[1] = to.add(Op::Binary(Binary::Multiply), vec![operands[1], scale]);
+                }
                 operands[1] = to.spread(operands[1], Kind::PerRow);
             }
             let values = &operands[operands.len() - parameters.len()..];
             if let Some(at) = values.iter().position(|&value| to.graph.constant(value).is_none()) {
-                return Err(BindError::NotConstant(parameters[at].clone()));
+                let place = term.place.as_ref().map_or(String::new(), |place| format!("{place}: "));
+                return Err(BindError::NotConstant(format!("{place}`{}`", parameters[at])));
             }
         }
-        Ok(to.add(op.clone(), operands))
+        let node = to.add(op.clone(), operands);
+        term.place.iter().for_each(|place| to.graph.locate(node, place));
+        Ok(node)
     }
 }
 
@@ -198,7 +210,7 @@ impl Normalizer {
     fn intern(&mut self, op: Op, operands: Vec<NodeId>, kind: Kind, domain: Domain) -> NodeId {
         let graph = &mut self.graph;
         *self.known.entry((op, operands, kind, domain)).or_insert_with_key(|(op, operands, ..)| {
-            graph.add(Node { op: op.clone(), kind, domain, name: None }, operands)
+            graph.add(Node { op: op.clone(), kind, domain, name: None, place: None }, operands)
         })
     }
 

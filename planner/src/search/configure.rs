@@ -11,10 +11,10 @@ use super::{
     load::Load,
     memory::Footprint,
     scheduling::Draft,
-    space::{Move, Space},
+    space::{Move, Space, State},
 };
 use crate::{
-    Configuration, Cost, Exec, Format, Kind, Order, Plan, Rejection, Search, Sweep,
+    Configuration, Cost, Exec, Format, Kind, NodeId, Order, Plan, Rejection, Search, Sweep,
     geometry::LEAF_COLUMNS,
 };
 
@@ -72,6 +72,8 @@ pub(super) struct Round {
 /// Counts the candidates, and remembers what each check rejected.
 #[derive(Default)]
 pub(super) struct Tally {
+    /// Trying one pass costs 100, the size of the graph, and the instructions of the pass.
+    pub effort: usize,
     enumerated: u64,
     rejections: BTreeMap<(&'static str, Sweep), (Promise, Rejection)>,
 }
@@ -102,6 +104,24 @@ impl Tally {
 }
 
 impl Space<'_> {
+    pub(super) fn least_effort_of_pass(&self) -> usize {
+        100 + self.graph.ids().len()
+    }
+
+    /// Like [`advance`](Self::advance), and counts the effort.
+    pub(super) fn attempt(
+        &self,
+        state: &State,
+        sweep: Sweep,
+        targets: &[NodeId],
+        tally: &mut Tally,
+    ) -> Option<Move> {
+        tally.effort += self.least_effort_of_pass();
+        let step = self.advance(state, sweep, targets)?;
+        tally.effort += step.drafts.iter().flat_map(|draft| draft.schedule.instructions()).count();
+        Some(step)
+    }
+
     /// Each draft of a move in its best valid configuration.
     pub(super) fn configured(&self, step: &mut Move, tally: &mut Tally) -> Option<Vec<Round>> {
         let best = |draft: Draft| {

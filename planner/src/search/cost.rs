@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Kind, Location, Machine, Op, Order, Sweep,
-    geometry::{LANES, SHORT_RUN_BYTES, STAGING_BYTES, TILE_COLUMNS, tile_rows},
+    geometry::{LANES, SHORT_RUN_BYTES, STAGING_BYTES, TILE_COLUMNS, TILE_VALUES, tile_rows},
 };
 
 /// The rows that a kernel folds for each load and store of its accumulators.
@@ -176,10 +176,9 @@ fn compute(
         let results = band.mergeable.count * load.rows.div_ceil(leaf) as f64
             + band.whole.count
             + band.in_place.count;
-        // A kernel takes whole vectors, however narrow the tile.
-        let padding = columns.next_multiple_of(LANES as u64) as f64 / columns as f64;
-        operations +=
-            band.width as f64 * (rows * band.operations * padding + results * FINISH_OPERATIONS);
+        let padded = band.width / columns * padded(columns) + padded(band.width % columns);
+        operations += padded as f64 * rows * band.operations
+            + band.width as f64 * results * FINISH_OPERATIONS;
         calls += tiles * load.tile_calls as f64 + strips * results;
         state_bytes += 2.0
             * band.width as f64
@@ -195,16 +194,24 @@ fn compute(
         + writes * machine.read_seconds
 }
 
+/// A kernel takes whole vectors, however narrow the tile.
+fn padded(columns: u64) -> u64 {
+    columns.next_multiple_of(LANES as u64)
+}
+
 /// Seconds that no plan from `state` on can beat: each needed stack is fetched once, each needed
-/// operation on one is done once, all on every thread, and each output is written.
+/// operation on one is done once on full tiles in the fastest cache, all on every thread, and each
+/// output is written.
 pub(super) fn lower_bound(space: &Space<'_>, state: &State) -> f64 {
     let (problem, machine) = (space.problem, &space.problem.machine);
+    let per_byte = 1.0
+        / machine.cache_bandwidth.max(machine.shared_cache_bandwidth).max(machine.memory_bandwidth);
     let (mut work, mut written) = (Work::default(), 0.0);
     for id in space.frontier(state).needed.ones() {
         let node = &space.graph[id];
         let swept = if node.op.is_aggregate() { space.operands[id][0] } else { id };
-        if let (Some(output), true) =
-            (problem.statistics.outputs.get(&id), node.kind != Kind::Scalar)
+        if let Some(output) =
+            problem.statistics.outputs.get(&id).filter(|_| node.kind != Kind::Scalar)
         {
             written += output.bytes as f64 * output.files as f64;
         }
@@ -212,15 +219,28 @@ pub(super) fn lower_bound(space: &Space<'_>, state: &State) -> f64 {
             continue;
         }
         if let Op::Input(_) = node.op {
-            work.fetch(machine, space.stored(id, state[id]).properties.location, space.bytes(id));
+            let location = space.stored(id, state[id]).properties.location;
+            work.fetch(machine, location, space.bytes(id));
+            work.thread_seconds +=
+                if location == Location::Disk { 2.0 * space.bytes(id) * per_byte } else { 0.0 };
         } else if !state[id] {
-            let (rows, bands) = space.extent(swept);
-            let infos = problem.catalog.get(&id);
-            let each =
-                |band: usize| infos.map_or(operations(&node.op), |infos| infos[band].operations);
-            let row: f64 =
-                bands.iter().enumerate().map(|(band, &width)| width as f64 * each(band)).sum();
-            work.thread_seconds += rows as f64 * row / machine.operations_per_second;
+            let ((rows, bands), infos) = (space.extent(swept), problem.catalog.get(&id));
+            let is_tiled =
+                infos.is_none_or(|infos| infos.iter().any(|info| !info.reads_tiles_in_place));
+            for (band, &width) in bands.iter().enumerate() {
+                let info = infos.map(|infos| &infos[band]);
+                let operations = padded(width) as f64
+                    * info.map_or(operations(&node.op), |info| info.operations);
+                let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
+                let folded = info
+                    .filter(|info| is_tiled && info.mergeable)
+                    .map_or(0, |info| info.column_bytes);
+                let state_bytes = 2.0 * width as f64 * folded as f64 / ROWS_AT_ONCE as f64;
+                work.thread_seconds += rows as f64
+                    * (operations / machine.operations_per_second
+                        + calls * machine.call_seconds
+                        + state_bytes * per_byte);
+            }
         }
     }
     work.seconds(machine, problem.threads as f64) + written / machine.write_bandwidth

@@ -1,41 +1,42 @@
-//! A quick plan, in which each pass takes as many of its possible targets as fit.
+//! A quick plan, in which each pass takes as many of its possible targets as fit, in order.
 
 use itertools::Itertools;
-use ordered_float::OrderedFloat;
 
 use super::{
     configure::{Rank, Round, Tally},
     cost::lower_bound,
+    memo::Aim,
     space::{Space, State},
 };
-use crate::{Constraint, NodeId, Op, Sweep};
+use crate::{Domain, NodeId, Op, Sweep};
+
+type Pass = (Vec<Round>, State);
 
 /// The cheapest of a few: each sweeps one way wherever it can, and either keeps or recomputes what
 /// later passes need.
-pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Option<Vec<Round>> {
+pub(super) fn plan(
+    space: &Space<'_>,
+    start: &State,
+    aim: Aim,
+    tally: &mut Tally,
+) -> Option<Vec<Round>> {
     let mut best: Option<(Rank, Vec<Round>)> = None;
     for (preferred, keeps) in space.sweeps().cartesian_product([true, false]) {
         let (mut state, mut rank, mut rounds) = (start.clone(), Rank::default(), Vec::new());
-        while best
-            .as_ref()
-            .is_none_or(|(best, _)| rank.seconds + lower_bound(space, &state) < best.seconds)
-        {
+        let mut packer = Packer { space, tally, keeps, last_count: usize::MAX };
+        let may_win = |best: &Rank, rank: Rank, state: &State| {
+            aim == Aim::Cheapest && rank.seconds + lower_bound(space, state) < best.seconds
+        };
+        while best.as_ref().is_none_or(|(best, _)| may_win(best, rank, &state)) {
             let Some(domain) = space.open_domain(&state) else {
                 best = Some((rank, rounds));
                 break;
             };
             let mut sweeps = space.sweeps().sorted_by_key(|&sweep| sweep != preferred);
-            let pass = sweeps.find_map(|sweep| {
-                fullest_pass(
-                    space,
-                    &state,
-                    sweep,
-                    space.targets(&state, sweep, domain),
-                    keeps,
-                    tally,
-                )
-            });
-            let Some((more, next)) = pass else { break };
+            let Some((more, next)) = sweeps.find_map(|sweep| packer.pass(&state, sweep, domain))
+            else {
+                break;
+            };
             (rank, state) = (rank.then(&more), next);
             rounds.extend(more);
         }
@@ -43,40 +44,50 @@ pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Optio
     best.map(|(_, rounds)| rounds)
 }
 
-fn fullest_pass(
-    space: &Space<'_>,
-    state: &State,
-    sweep: Sweep,
-    mut targets: Vec<NodeId>,
+struct Packer<'p> {
+    space: &'p Space<'p>,
+    tally: &'p mut Tally,
     keeps: bool,
-    tally: &mut Tally,
-) -> Option<(Vec<Round>, State)> {
-    let graph = space.graph;
-    let is_optional = |id: NodeId| graph[id].op.is_aggregate() && graph[id].kind == sweep.along();
-    targets.retain(|&id| !matches!(graph[id].op, Op::Input(_)));
-    if !space.constraints.has(Constraint::NoSharing) {
-        // What ends in a sink or a scalar leaves nothing to hold, so it goes first.
-        let leaves = |id: NodeId| if graph[id].op.is_goal() { 0.0 } else { space.kept_bytes(id) };
-        targets.sort_by_key(|&id| (is_optional(id), OrderedFloat(leaves(id))));
+    /// The targets of the last pass. Drafting far more than that again and again would be slow.
+    last_count: usize,
+}
+
+impl Packer<'_> {
+    fn pass(&mut self, state: &State, sweep: Sweep, domain: Domain) -> Option<Pass> {
+        let (graph, mut all) = (self.space.graph, self.space.targets(state, sweep, domain));
+        all.retain(|&id| !matches!(graph[id].op, Op::Input(_)));
+        let can_be_recomputed =
+            |id: NodeId| graph[id].op.is_aggregate() && graph[id].kind == sweep.along();
+        let is_near =
+            |&(position, _): &(usize, &NodeId)| position / 8 <= self.last_count.saturating_add(4);
+        let others = all
+            .iter()
+            .enumerate()
+            .filter(is_near)
+            .map(|(_, &id)| id)
+            .filter(|&id| !can_be_recomputed(id));
+        let others = if self.keeps { Vec::new() } else { others.collect_vec() };
+        self.longest_prefix(state, sweep, &others)
+            .or_else(|| self.longest_prefix(state, sweep, &all))
     }
-    let required = targets.iter().filter(|&&id| !is_optional(id)).count();
-    let mut attempt = |targets: &[NodeId]| {
-        let mut step = space.advance(state, sweep, targets)?;
-        Some((space.configured(&mut step, tally)?, step.next))
-    };
-    let all = if keeps || required == 0 { targets.len() } else { required };
-    if let Some(pass) = (all > 0).then(|| attempt(&targets[..all])).flatten() {
-        return Some(pass);
-    }
-    // Bisection keeps a program of many aggregates quick to plan.
-    let (mut fitting, mut too_many, mut pass) = (0, all, None);
-    while too_many - fitting > 1 {
-        let count = fitting.midpoint(too_many);
-        match attempt(&targets[..count]) {
-            Some(fuller) => (fitting, pass) = (count, Some(fuller)),
-            None => too_many = count,
+
+    fn longest_prefix(&mut self, state: &State, sweep: Sweep, targets: &[NodeId]) -> Option<Pass> {
+        let (mut fitting, mut too_many, mut pass) = (0, targets.len() + 1, None);
+        let mut count = targets.len().min(self.last_count.saturating_mul(2).max(16));
+        while count > fitting {
+            let step = self.space.attempt(state, sweep, &targets[..count], self.tally);
+            match step.and_then(|mut step| {
+                Some((self.space.configured(&mut step, self.tally)?, step.next))
+            }) {
+                Some(fuller) => (fitting, pass, self.last_count) = (count, Some(fuller), count),
+                None => too_many = count,
+            }
+            count = if too_many > targets.len() {
+                targets.len().min(2 * count)
+            } else {
+                fitting.midpoint(too_many)
+            };
         }
+        pass
     }
-    let alone = targets.iter().skip(1).sorted_by_key(|&&id| id).take(8);
-    pass.or_else(|| alone.into_iter().find_map(|&target| attempt(&[target])))
 }

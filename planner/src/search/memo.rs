@@ -16,9 +16,8 @@ use super::{
 };
 use crate::{NodeId, Sweep};
 
-/// The most effort of one search. Trying one pass costs 100, the size of the graph, and the
-/// instructions of the pass.
-const EFFORT: usize = 1_200_000;
+/// The most effort of one search, beyond its quick plan.
+pub(super) const EFFORT: usize = 1_200_000;
 /// Keeps rounding in a lower bound from pruning a plan that ties.
 const SLACK: f64 = 1.0 - 1e-9;
 
@@ -49,13 +48,12 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
     let start =
         Entry { state: start.next, rank: Rank::default().then(&first_steps), last_pass: None };
     // A quick plan bounds the search, and is the answer if the effort runs out.
-    let mut best = first_fit::plan(space, &start.state, tally)
+    let mut best = first_fit::plan(space, &start.state, aim, tally)
         .map(|rounds| (start.rank.then(&rounds), rounds));
     let mut queue = BinaryHeap::from([Reverse((promise(space, &start), 0))]);
     let mut memo = HashMap::from([(start.state.clone(), 0)]);
     let mut entries = vec![start];
-    let (mut effort, mut unexplored_bound) = (0, f64::INFINITY);
-    let effort_of_pass = 100 + space.graph.ids().len();
+    let (most_effort, mut unexplored_bound) = (tally.effort + EFFORT, f64::INFINITY);
     while let Some(Reverse((bound, index))) = queue.pop() {
         let to_beat = best.as_ref().map_or(OrderedFloat(f64::INFINITY), |(rank, _)| rank.seconds);
         if bound > to_beat || aim == Aim::Any && best.is_some() {
@@ -73,19 +71,16 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
         };
         for sweep in space.sweeps() {
             let targets = space.targets(&state, sweep, domain);
-            let mut least_effort_left = effort_of_pass << targets.len().min(30);
-            for subset in targets.into_iter().powerset().skip(1) {
-                if effort + least_effort_left > EFFORT {
+            let subsets = 1 << targets.len().min(30);
+            for (tried, subset) in targets.into_iter().powerset().enumerate().skip(1) {
+                if tally.effort + (subsets - tried) * space.least_effort_of_pass() > most_effort {
                     unexplored_bound = unexplored_bound.min(bound.0);
                     break;
                 }
-                (effort, least_effort_left) =
-                    (effort + effort_of_pass, least_effort_left - effort_of_pass);
-                let Some(mut step) = space.advance(&state, sweep, &subset) else { continue };
-                effort +=
-                    step.drafts.iter().flat_map(|draft| draft.schedule.instructions()).count();
-                let rounds = (!step.is_wasteful).then(|| space.configured(&mut step, tally));
-                let Some(rounds) = rounds.flatten() else { continue };
+                let step =
+                    space.attempt(&state, sweep, &subset, tally).filter(|step| !step.is_wasteful);
+                let Some(mut step) = step else { continue };
+                let Some(rounds) = space.configured(&mut step, tally) else { continue };
                 let entry = Entry {
                     state: step.next,
                     rank: rank.then(&rounds),

@@ -75,16 +75,17 @@ impl Problem {
             let constraints = self.constraints.iter().join(", ");
             return Refusal::Invalid(format!("no valid plan is left by {constraints}: {reason}"));
         };
-        let fits = |kib: u64| attempt(kib.saturating_mul(1024), &mut Tally::default()).is_some();
+        let fits = |kib: u64, tally: &mut Tally| attempt(kib.saturating_mul(1024), tally).is_some();
         let (mut too_few, mut enough) =
-            (self.budget / 1024, peak.max(self.budget + 1).div_ceil(1024));
-        while !fits(enough) {
+            (self.budget / 1024, peak.max(self.budget.saturating_add(1)).div_ceil(1024));
+        while !fits(enough, &mut tally) {
             (too_few, enough) = (enough, enough.saturating_mul(2));
         }
-        while enough - too_few > 1 {
-            let middle = too_few.saturating_mul(enough).isqrt().clamp(too_few + 1, enough - 1);
-            let middle = if enough < 4 * too_few { too_few.midpoint(enough) } else { middle };
-            *(if fits(middle) { &mut enough } else { &mut too_few }) = middle;
+        // Only a program past the limit of one search can use up the effort of so many.
+        while enough - too_few > 1 && tally.effort < 25 * memo::EFFORT {
+            let middle =
+                too_few.max(16).saturating_mul(enough).isqrt().clamp(too_few + 1, enough - 1);
+            *(if fits(middle, &mut tally) { &mut enough } else { &mut too_few }) = middle;
         }
         Refusal::Budget { least: enough.saturating_mul(1024) }
     }

@@ -27,11 +27,10 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // A reader that has seen enough, such as `head`, needs no message.
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
-            {
-                tell("error", &error);
+            match error.downcast_ref::<io::Error>() {
+                Some(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                Some(error) => tell("error: cannot print", error),
+                None => tell("error", &error),
             }
             ExitCode::FAILURE
         }
@@ -70,7 +69,7 @@ fn run(arguments: &JobArguments, out: &mut impl Write) -> Result<()> {
     let (runtime, job) = (job::runtime(arguments)?, job::job(arguments)?);
     let plan = runtime.optimize(&job)?;
     plan.warnings().iter().for_each(|warning| tell("warning", warning));
-    let outputs = progress::run(&plan)?;
+    let outputs = progress::run(&plan).map_err(|error| error.to_string())?;
     let later =
         outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
     later.for_each(|warning| tell("warning", warning));
