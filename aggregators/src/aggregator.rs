@@ -2,8 +2,8 @@ use alloc::{boxed::Box, format, sync::Arc, vec, vec::Vec};
 use core::any::Any;
 
 use crate::{
-    Buffer, DType, Error, ErrorKind, Intrinsic, Result, StateReader, StateWriter, Tensor,
-    TensorSpec, Tile, Unrounded,
+    Buffer, DType, Error, ErrorKind, Intrinsic, Result, SparseTile, StateReader, StateWriter,
+    Tensor, TensorSpec, Tile, Unrounded,
     error::{invalid, require},
 };
 
@@ -20,6 +20,17 @@ pub trait Accumulator: Any + Send {
 
     /// Takes in rows. It cannot fail, so a contribution is applied entirely or not at all.
     fn fold(&mut self, inputs: &[Tile<'_>]);
+
+    /// Like [`fold`](Self::fold) for sparse values, if its [`Description`](crate::Description) says
+    /// that it takes them. It validates the weights itself, before it changes anything.
+    fn fold_sparse(&mut self, _values: &SparseTile<'_>, _weights: Option<&Tile<'_>>) -> Result<()> {
+        Err(invalid!("the aggregator takes no sparse values"))
+    }
+
+    /// Called after the last row. If it returns true, it must be given the same rows again.
+    fn next_round(&mut self) -> bool {
+        false
+    }
 
     /// Takes in the rows of `later`, which was made from the same intrinsic.
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()>;
@@ -104,6 +115,34 @@ impl Aggregator {
         self.accumulator.fold(inputs);
         self.input_count = input_count;
         Ok(())
+    }
+
+    /// Takes in many sparse contributions, with a column of weights if the intrinsic has any.
+    pub fn accumulate_sparse(
+        &mut self,
+        values: &SparseTile<'_>,
+        weights: Option<&Tile<'_>>,
+    ) -> Result<()> {
+        let (rows, width) = (values.rows(), values.width());
+        require!(
+            self.expected.len() == 1 + usize::from(weights.is_some())
+                && self.expected[0].1 == Some(width)
+                && weights.is_none_or(|weights| (weights.rows(), weights.columns()) == (rows, 1)),
+            "`{}` cannot take {rows} sparse rows of {width} values",
+            self.intrinsic.uri
+        );
+        let input_count = self.count_with(rows as u64)?;
+
+        self.accumulator.fold_sparse(values, weights)?;
+        self.input_count = input_count;
+        Ok(())
+    }
+
+    /// Ends a round. If it returns true, the same contributions must be accumulated again.
+    pub fn next_round(&mut self) -> bool {
+        let goes_on = self.accumulator.next_round();
+        self.input_count *= u64::from(!goes_on);
+        goes_on
     }
 
     /// Announces how many contributions will come, so that one that keeps them allocates once.

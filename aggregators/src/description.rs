@@ -1,3 +1,5 @@
+use alloc::string::String;
+
 /// What a planner must know of an aggregator, for a given intrinsic and number of rows.
 ///
 /// The sizes are promises: a memory budget holds only if the aggregator keeps to them.
@@ -20,6 +22,13 @@ pub struct Description {
     /// Whether it sets [`Unrounded::suspect`](crate::Unrounded::suspect) whenever an input was NaN
     /// or infinite, so that a runtime need not look at the inputs itself.
     pub notices_non_finite: bool,
+    /// Whether [`Accumulator::fold_sparse`](crate::Accumulator::fold_sparse) takes rows.
+    pub takes_sparse: bool,
+    /// How often it expects to be given its rows: see
+    /// [`Accumulator::next_round`](crate::Accumulator::next_round).
+    pub rounds: u32,
+    /// The URI of an aggregator with the same result and less state, which takes several rounds.
+    pub in_rounds: Option<String>,
 }
 
 impl Description {
@@ -33,6 +42,9 @@ impl Description {
             operations,
             result: ResultKind::Fraction,
             notices_non_finite: false,
+            takes_sparse: false,
+            rounds: 1,
+            in_rounds: None,
         }
     }
 }

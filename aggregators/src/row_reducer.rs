@@ -7,7 +7,7 @@
 use alloc::vec::Vec;
 
 use crate::{
-    Buffer, DType, Level, Tile, Unrounded,
+    Buffer, Level, Tile, Unrounded,
     kernels::{LANES, Lanes, RowKernel, reduce_rows, row_ends},
 };
 
@@ -165,9 +165,9 @@ impl RowReducer {
             }
             match terms {
                 RowTerms::Values(_) if tile.dtype().is_float() => self.add(row, tile, None),
-                RowTerms::Values(_) => self.add(row, self.widened(tile, scratch), None),
+                RowTerms::Values(_) => self.add(row, tile.widened(self.level, scratch), None),
                 RowTerms::Paired(_, other) => {
-                    self.add(row, tile, Some(self.widened(other, scratch)))
+                    self.add(row, tile, Some(other.widened(self.level, scratch)))
                 }
             }
         } else {
@@ -188,15 +188,6 @@ impl RowReducer {
         let partials = digits.map(|digit| self.digits[digit as usize * self.rows + row]);
         let whole = partials.reduce(|right, left| self.reduction.combine(left, right));
         whole.unwrap_or(self.reduction.of_nothing())
-    }
-
-    fn widened<'t>(&self, tile: Tile<'t>, scratch: &'t mut Buffer) -> Tile<'t> {
-        if tile.dtype() == DType::F64 {
-            return tile;
-        }
-        let values = scratch.reuse_as(tile.rows() * tile.columns());
-        tile.widen(self.level, values);
-        Tile::new(values, tile.rows(), tile.columns()).expect("as many values as the tile")
     }
 
     fn add(&mut self, first_row: usize, tile: Tile<'_>, partner: Option<Tile<'_>>) {

@@ -1,3 +1,4 @@
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use bytemuck::Pod;
@@ -162,6 +163,27 @@ impl<'a> Tile<'a> {
     pub fn widen(&self, level: Level, out: &mut [f64]) {
         assert_eq!(out.len(), self.rows * self.columns);
         kernels::widen(level, &self.flattened(), out);
+    }
+
+    /// The values as f64: this very tile if they are, and otherwise a copy in `buffer`.
+    pub fn widened(&self, level: Level, buffer: &'a mut Buffer) -> Self {
+        if self.dtype == DType::F64 {
+            return *self;
+        }
+        let values = buffer.reuse_as::<f64>(self.rows * self.columns);
+        self.widen(level, values);
+        let storage =
+            Storage::Strided { bytes: bytemuck::cast_slice(values), stride: 8 * self.columns };
+        Self { dtype: DType::F64, skip: 0, storage, ..*self }
+    }
+
+    /// Some of its rows in any order, which are listed in `list`. Panics if there is no such row.
+    #[inline]
+    pub fn picked<'l>(&self, rows: &[u32], list: &'l mut Vec<&'a [u8]>) -> Tile<'l> {
+        assert!(rows.iter().all(|&row| (row as usize) < self.rows));
+        list.clear();
+        list.extend(rows.iter().map(|&row| self.row_onward::<u8>(row as usize)));
+        Tile { rows: rows.len(), skip: 0, storage: Storage::Listed(list), ..*self }
     }
 
     /// Whether no value is NaN or infinite.

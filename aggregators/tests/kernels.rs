@@ -1,32 +1,13 @@
 //! Every aggregator, for every dtype and SIMD level, against its definition.
 
+mod support;
+
 use aggplan_aggregators::{
     Buffer, DType, Intrinsic, Level, Registry, RowReducer, RowReduction, RowTerms, Tensor,
-    TensorSpec, Tile, Unrounded, round_floats,
+    TensorSpec, Tile, Unrounded,
 };
 use fastrand::Rng;
-
-fn levels() -> Vec<Level> {
-    let best = Level::try_detect().unwrap_or(Level::baseline());
-    let mut levels = vec![best, Level::baseline()];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
-    );
-    levels
-}
-
-fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {
-    let (low, high) = match dtype.name().as_bytes()[0] {
-        _ if dtype == DType::Bool => (0.0, 1.0),
-        b'u' => (0.0, 255.0),
-        _ => (-127.0, 127.0),
-    };
-    let values: Vec<f64> = (0..len).map(|_| low + (high - low) * random.f64()).collect();
-    let mut buffer = Buffer::zeroed(len * dtype.size());
-    round_floats(&values, dtype, &mut buffer).unwrap();
-    buffer
-}
+use support::{levels, random_values};
 
 fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
@@ -134,7 +115,8 @@ fn check(random: &mut Rng, uri: &str, dtype: DType, rows: usize, columns: usize)
 #[test]
 fn every_aggregator_meets_its_definition() {
     let mut random = Rng::with_seed(1);
-    for uri in Registry::with_builtins(Level::baseline()).uris() {
+    let registry = Registry::with_builtins(Level::baseline());
+    for uri in registry.uris().filter(|uri| !uri.ends_with("_in_rounds")) {
         for &dtype in DType::ALL {
             for (rows, columns) in [(1, 1), (2, 17), (9, 64), (70, 131), (4100, 2)] {
                 check(&mut random, uri, dtype, rows, columns);

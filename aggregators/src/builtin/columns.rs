@@ -5,8 +5,8 @@ use core::marker::PhantomData;
 
 use super::no_contributions;
 use crate::{
-    Accumulator, Description, Error, ErrorKind, Level, Result, Size, StateReader, StateWriter,
-    Tile, Unrounded,
+    Accumulator, Description, Error, ErrorKind, Level, Result, Size, SparseTile, StateReader,
+    StateWriter, Tile, Unrounded,
     error::require,
     kernels::{LANES, Lanes, Step, fold_columns},
 };
@@ -17,6 +17,10 @@ pub(super) trait Rule<const K: usize>: Step<K> + Send + 'static {
     const START: [f64; K];
     /// The result of no rows, if there is one.
     const OF_NOTHING: Option<f64> = None;
+
+    /// Whether the first cell is a weighted sum, to which a 0 adds nothing. Any others are the
+    /// least and the greatest value, which sparse rows keep only while all of them are the same.
+    const TAKES_SPARSE: bool = false;
 
     /// The number that the step is given for a row, which `total` includes.
     fn factor(weight: f64, _total: f64) -> f64 {
@@ -38,6 +42,8 @@ pub(super) struct Columns<R, const K: usize> {
     level: Level,
     width: usize,
     total: f64,
+    /// While every sparse row so far was the same, the values that each stored.
+    repeated_values: Option<usize>,
     cells: Vec<[Lanes; K]>,
     rule: PhantomData<R>,
 }
@@ -54,12 +60,13 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
 
     pub fn new(level: Level, width: usize) -> Self {
         let cells = vec![Self::EMPTY; width.div_ceil(LANES)];
-        Self { level, width, total: 0.0, cells, rule: PhantomData }
+        Self { level, width, total: 0.0, repeated_values: None, cells, rule: PhantomData }
     }
 
     pub fn describe(operations: f64) -> Description {
         let state = Size::new((size_of::<Self>() + size_of::<[Lanes; K]>()) as u64, 8 * K as u64);
-        Description { notices_non_finite: true, ..Description::new(state, operations) }
+        let plain = Description::new(state, operations);
+        Description { notices_non_finite: true, takes_sparse: R::TAKES_SPARSE, ..plain }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -76,6 +83,27 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
         (0..K).for_each(|k| self.cells[column / LANES][k].0[column % LANES] = cells[k]);
     }
 
+    /// Keeps the range of each column exact as long as the rows are identical, and opens it wide
+    /// at the first that differs. Tracking it further would mean visiting every 0.
+    fn track_range(&mut self, columns: &[u32], values: &[f64]) {
+        let stored = || columns.iter().map(|&column| column as usize).zip(values.iter().copied());
+        let set_ranges = |cells: &mut [[Lanes; K]], range: [f64; 2]| {
+            cells.iter_mut().for_each(|it| it[1..].copy_from_slice(&range.map(|x| Lanes([x; _]))));
+        };
+        if self.is_empty() {
+            set_ranges(&mut self.cells, [0.0; 2]);
+            for (column, value) in stored() {
+                self.set(column, core::array::from_fn(|k| if k == 0 { 0.0 } else { value }));
+            }
+            self.repeated_values = Some(values.len());
+        } else if self.repeated_values.is_some_and(|count| {
+            count != values.len() || stored().any(|(at, value)| self.get(at)[K - 1] != value)
+        }) {
+            set_ranges(&mut self.cells, [f64::NEG_INFINITY, f64::INFINITY]);
+            self.repeated_values = None;
+        }
+    }
+
     /// Merges `later`, after `adjust` has changed the cells of each of its columns.
     pub fn merge_adjusted(&mut self, later: &Self, adjust: impl Fn(usize, [f64; K]) -> [f64; K]) {
         if later.is_empty() {
@@ -88,7 +116,7 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
             }
             self.set(column, cells);
         }
-        self.total += later.total;
+        (self.total, self.repeated_values) = (self.total + later.total, Some(usize::MAX));
     }
 }
 
@@ -98,12 +126,38 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 
     fn fold(&mut self, inputs: &[Tile<'_>]) {
+        // No sparse row is taken to repeat a dense one.
+        self.repeated_values = Some(usize::MAX);
         let (weights, total) = (inputs.get(1), &mut self.total);
         fold_columns::<R, K>(self.level, &inputs[0], &mut self.cells, |row| {
             let weight = weights.map_or(1.0, |weights| weights.float(row, 0));
             *total += weight;
             (weight != 0.0).then(|| R::factor(weight, *total))
         });
+    }
+
+    fn fold_sparse(&mut self, tile: &SparseTile<'_>, weights: Option<&Tile<'_>>) -> Result<()> {
+        require!(R::TAKES_SPARSE, "the aggregator takes no sparse values");
+        weights.map_or(Ok(()), validate_weights)?;
+        if self.is_empty() {
+            // A sum of zeros is 0, and not the -0 that it starts from.
+            self.cells.iter_mut().for_each(|cells| cells[0] = Lanes([0.0; LANES]));
+        }
+        for row in 0..tile.rows() {
+            let (columns, values) = tile.row(row);
+            let weight = weights.map_or(1.0, |weights| weights.float(row, 0));
+            if weight == 0.0 {
+                continue;
+            }
+            if K > 1 {
+                self.track_range(columns, values);
+            }
+            self.total += weight;
+            for (&column, &value) in columns.iter().zip(values) {
+                self.cells[column as usize / LANES][0].0[column as usize % LANES] += value * weight;
+            }
+        }
+        Ok(())
     }
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
@@ -143,7 +197,7 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
-        self.total = state.float()?;
+        (self.total, self.repeated_values) = (state.float()?, Some(usize::MAX));
         require!(self.total >= 0.0, "the state has a weight of {}", self.total);
         for column in 0..self.width {
             let mut cells = R::START;

@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 
 use super::signature::Signature;
 use crate::{
-    Accumulator, Description, Factory, Intrinsic, Registry, Result, ResultKind, Size, StateReader,
-    StateWriter, Tile, Unrounded,
+    Accumulator, Description, Factory, Intrinsic, Registry, Result, ResultKind, Size, SparseTile,
+    StateReader, StateWriter, Tile, Unrounded,
 };
 
 const SIGNATURE: Signature =
@@ -17,7 +17,8 @@ impl Factory for Count {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
         SIGNATURE.check(intrinsic)?;
         let state = Size::new(size_of::<Counter>() as u64, 0);
-        Ok(Description { result: ResultKind::Count, ..Description::new(state, 0.0) })
+        let plain = Description::new(state, 0.0);
+        Ok(Description { result: ResultKind::Count, takes_sparse: true, ..plain })
     }
 
     fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -33,6 +34,11 @@ struct Counter {
 impl Accumulator for Counter {
     fn fold(&mut self, inputs: &[Tile<'_>]) {
         self.rows = self.rows.saturating_add(inputs[0].rows() as u64);
+    }
+
+    fn fold_sparse(&mut self, values: &SparseTile<'_>, _: Option<&Tile<'_>>) -> Result<()> {
+        self.rows = self.rows.saturating_add(values.rows() as u64);
+        Ok(())
     }
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {

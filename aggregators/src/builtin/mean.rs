@@ -81,6 +81,7 @@ impl Step<3> for Clamped {
 
 impl Rule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
+    const TAKES_SPARSE: bool = true;
 
     fn merge(cells: [f64; 3], _: f64, later: [f64; 3], _: f64) -> [f64; 3] {
         [cells[0] + later[0], cells[1].min(later[1]), cells[2].max(later[2])]

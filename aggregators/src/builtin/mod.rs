@@ -3,9 +3,12 @@
 mod columns;
 mod count;
 mod double_double;
+mod exact_sum;
 mod extreme;
 mod mean;
 mod order;
+mod seeker;
+mod selection;
 mod signature;
 mod sum;
 mod variance;
@@ -14,7 +17,7 @@ use alloc::sync::Arc;
 
 use crate::{Error, ErrorKind, Factory};
 
-pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 10] {
+pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 13] {
     [
         ("federated_sum", Arc::new(sum::Sum)),
         ("federated_mean", Arc::new(mean::Mean { is_weighted: false })),
@@ -26,6 +29,12 @@ pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 10] {
         ("federated_median", Arc::new(order::Order::Median)),
         ("federated_quantile", Arc::new(order::Order::Quantile)),
         ("federated_trimmed_mean", Arc::new(order::Order::TrimmedMean)),
+        ("federated_median_in_rounds", Arc::new(selection::InRounds(order::Order::Median))),
+        ("federated_quantile_in_rounds", Arc::new(selection::InRounds(order::Order::Quantile))),
+        (
+            "federated_trimmed_mean_in_rounds",
+            Arc::new(selection::InRounds(order::Order::TrimmedMean)),
+        ),
     ]
 }
 

@@ -6,7 +6,9 @@ use core::ops::Range;
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::{double_double::DoubleDouble, no_contributions, signature::Signature};
+use super::{
+    double_double::DoubleDouble, exact_sum::ExactSum, no_contributions, signature::Signature,
+};
 use crate::{
     Accumulator, DType, Description, Error, ErrorKind, Factory, Intrinsic, Level, Registry, Result,
     Size, StateReader, StateWriter, Tile, Unrounded,
@@ -22,7 +24,7 @@ pub(super) enum Order {
 }
 
 impl Order {
-    fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize, Statistic)> {
+    pub fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize, Statistic)> {
         let parameter = match self {
             Self::Median => None,
             Self::Quantile => Some("q"),
@@ -50,7 +52,7 @@ impl Factory for Order {
             let comparisons = Network::new(rows as usize, ranks).comparisons();
             (Network::bytes(rows as usize) as u64, (2.0 + comparisons / 2.0) * size / 4.0)
         } else {
-            (column, 60.0 + 200.0 * kept)
+            (column, 60.0 + 60.0 * kept)
         };
         let state = Size::new(size_of::<Rows<u8>>() as u64, column);
         Ok(Description {
@@ -58,6 +60,8 @@ impl Factory for Order {
             scratch_bytes,
             reads_tiles_in_place: true,
             notices_non_finite: true,
+            in_rounds: (rows as usize > Network::MAX_ROWS)
+                .then(|| format!("{}_in_rounds", intrinsic.uri)),
             ..Description::new(state, ordering + 2.0 * kept)
         })
     }
@@ -75,7 +79,7 @@ impl Factory for Order {
 }
 
 #[derive(Clone, Copy)]
-enum Statistic {
+pub(super) enum Statistic {
     /// Interpolated linearly between the two nearest ranks.
     Quantile(f64),
     TrimmedMean(usize),
@@ -83,7 +87,7 @@ enum Statistic {
 
 impl Statistic {
     /// The ranks that the result is made of.
-    fn ranks(self, rows: usize) -> Result<Range<usize>> {
+    pub fn ranks(self, rows: usize) -> Result<Range<usize>> {
         match self {
             _ if rows == 0 => Err(no_contributions()),
             Self::Quantile(q) => {
@@ -99,7 +103,7 @@ impl Statistic {
     }
 
     /// Appends the result of each column, from its wanted ranks out of `rows`.
-    fn push(self, level: Level, rows: usize, ranks: &Tile<'_>, result: &mut Unrounded) {
+    pub fn push(self, level: Level, rows: usize, ranks: &Tile<'_>, result: &mut Unrounded) {
         let fraction = match self {
             Self::Quantile(q) => {
                 Some(q * (rows - 1) as f64 % 1.0).filter(|&f| f != 0.0 && f != 0.5)
@@ -174,6 +178,15 @@ fn redo_overflowed(ranks: &Tile<'_>, means: &mut [f64]) {
     }
 }
 
+/// Appends the mean of a column whose first value is its least and whose last is its greatest.
+fn push_exact_mean(column: &Tile<'_>, result: &mut Unrounded) {
+    let (mut sum, count) = (ExactSum::ZERO, column.rows());
+    (0..count).for_each(|row| sum.add(column, (row, 0), 1));
+    let ends = [column.row_bytes(0), column.row_bytes(count - 1)];
+    let ends = Tile::listed(column.dtype(), &ends, 1).expect("two rows of a tile");
+    sum.push_mean(count as u64, &ends, result);
+}
+
 /// Keeps every row, since any of them may turn out to matter.
 struct Rows<T> {
     level: Level,
@@ -190,7 +203,12 @@ impl<T: Keyed> Rows<T> {
         result.reserve(self.width, !self.dtype.is_float());
         let mut take = |sorted: Sorted<'_>| {
             let first = result.floats.len();
-            self.statistic.push(self.level, rows, &sorted.ranks, result);
+            match self.statistic {
+                Statistic::TrimmedMean(_) if rows > Network::MAX_ROWS => {
+                    push_exact_mean(&sorted.ranks, result)
+                }
+                statistic => statistic.push(self.level, rows, &sorted.ranks, result),
+            }
             result.suspect |= sorted.suspect;
             for column in (first..result.floats.len()).take_while(|_| sorted.suspect) {
                 if (0..rows).any(|row| tile.float(row, column).is_nan()) {
@@ -211,6 +229,7 @@ impl<T: Keyed> Rows<T> {
         Ok(())
     }
 
+    /// Only the first and the last of the ranks come out in their places.
     fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
         let suspect = keys.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
         keys.select_nth_unstable(ranks.start);
@@ -219,8 +238,6 @@ impl<T: Keyed> Rows<T> {
             wanted[1..].select_nth_unstable(ranks.len() - 2);
         }
         let wanted = &mut wanted[..ranks.len()];
-        // Sorted, so that their sum does not depend on the order of the rows.
-        wanted.sort_unstable();
         wanted.iter_mut().for_each(|key| *key = T::ENCODING.toggle(*key));
         let ranks = Tile::strided(self.dtype, bytemuck::cast_slice(wanted), ranks.len(), 1, 1)?;
         Ok(Sorted { ranks, suspect })

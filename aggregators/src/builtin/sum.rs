@@ -51,6 +51,7 @@ impl<const AVERAGES: bool> Step<1> for Add<AVERAGES> {
 impl<const AVERAGES: bool> Rule<1> for Add<AVERAGES> {
     /// Adding to -0 changes nothing, whereas 0 + -0 is 0.
     const START: [f64; 1] = [-0.0];
+    const TAKES_SPARSE: bool = true;
     const OF_NOTHING: Option<f64> = if AVERAGES { None } else { Some(0.0) };
 
     fn merge([sum]: [f64; 1], _: f64, [later]: [f64; 1], _: f64) -> [f64; 1] {

@@ -8,7 +8,13 @@ use half::{bf16, f16};
 
 /// A signed integer that is compared in place of a value.
 pub(crate) trait Key:
-    Pod + Ord + BitAnd<Output = Self> + BitXor<Output = Self> + SimdIntElement
+    Pod
+    + Ord
+    + BitAnd<Output = Self>
+    + BitXor<Output = Self>
+    + SimdIntElement
+    + Into<i64>
+    + TryFrom<i64>
 {
     const ZERO: Self;
     const LARGEST: Self;

@@ -1,11 +1,12 @@
-//! SIMD kernels. None uses a fused multiply-add or a reduction whose order follows the vector
-//! width, so every SIMD level gives the same bits.
+//! SIMD kernels. No order of reduction follows the vector width, so every SIMD level gives the same
+//! bits. The exception is `pairs`, which fuses its multiply and add where the processor can.
 
 mod float;
 mod fold;
 mod integer;
 mod key;
 mod network;
+mod pairs;
 mod rows;
 mod scan;
 
@@ -14,6 +15,7 @@ pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
 pub(crate) use key::{Encoding, Key, Keyed};
 pub(crate) use network::{Network, Sorted};
+pub(crate) use pairs::{PANEL, add_pairs, pack_panel};
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::{is_finite, row_ends, widen};
 

@@ -1,0 +1,75 @@
+//! A sum that does not round, and so does not depend on the order of its terms.
+
+use crate::{Result, StateReader, StateWriter, Tile, Unrounded, error::require};
+
+/// Digits of 32 bits, for the 2,098 bits of all f64 and the 62 of a count.
+const DIGITS: usize = 69;
+
+/// Of fewer than 2^62 finite floats, or as many integers.
+#[derive(Clone)]
+pub(super) struct ExactSum {
+    /// Carries wait until the end. A sum of integers is the first digit alone.
+    digits: [i128; DIGITS],
+}
+
+impl ExactSum {
+    pub const ZERO: Self = Self { digits: [0; DIGITS] };
+
+    /// Adds one value of a tile so many times.
+    #[inline]
+    pub fn add(&mut self, tile: &Tile<'_>, (row, column): (usize, usize), times: u64) {
+        if let Some(integer) = tile.integer(row, column) {
+            self.digits[0] += integer * i128::from(times);
+            return;
+        }
+        let bits = tile.float(row, column).to_bits();
+        let (exponent, fraction) = ((bits >> 52 & 0x7ff) as usize, bits & ((1 << 52) - 1));
+        let position = exponent.saturating_sub(1);
+        let wide = u128::from(fraction | u64::from(exponent > 0) << 52) << (position % 32);
+        let times = if bits >> 63 == 1 { -(times as i64) } else { times as i64 };
+        for (part, digit) in self.digits[position / 32..][..3].iter_mut().enumerate() {
+            *digit += i128::from((wide >> (32 * part)) as u32) * i128::from(times);
+        }
+    }
+
+    /// Appends the mean of `count` values, whose least and greatest are the two rows of `ends`.
+    pub fn push_mean(&self, count: u64, ends: &Tile<'_>, result: &mut Unrounded) {
+        if !ends.dtype().is_float() {
+            return result.push_ratio(self.digits[0], count.into());
+        }
+        let (least, greatest) = (ends.float(0, 0), ends.float(1, 0));
+        result.floats.push(match self.divided_by(count) {
+            _ if least.to_bits() == greatest.to_bits() => least,
+            _ if !least.is_finite() || !greatest.is_finite() => least + greatest,
+            mean => mean.max(least).min(greatest),
+        });
+    }
+
+    fn divided_by(&self, count: u64) -> f64 {
+        let carried = |sign: i128| {
+            let mut carry = 0;
+            let digits = self.digits.map(|digit| {
+                let total = sign * digit + carry;
+                carry = total >> 32;
+                total as u32
+            });
+            (carry >= 0).then_some((sign as f64, digits))
+        };
+        let (sign, digits) = carried(1).or_else(|| carried(-1)).unwrap_or((f64::NAN, [1; _]));
+        let start = digits.iter().rposition(|&digit| digit != 0).unwrap_or(0).saturating_sub(3);
+        let top = digits[start..][..4].iter().rfold(0, |top, &it| top << 32 | u128::from(it));
+        libm::scalbn(sign * top as f64 / count as f64, 32 * start as i32 - 1074)
+    }
+
+    pub fn save(&self, state: &mut StateWriter) {
+        self.digits.iter().for_each(|&digit| state.integer(digit));
+    }
+
+    pub fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        for digit in &mut self.digits {
+            *digit = state.integer()?;
+            require!(digit.unsigned_abs() < 1 << 126, "the state holds an impossible sum");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds the key of one rank in a few rounds over the same keys, in a fixed amount of memory.
+
+use alloc::{boxed::Box, vec};
+
+use crate::{Result, StateReader, StateWriter, error::require};
+
+/// So two seekers stay within the nearest cache.
+const CELL_BITS: u32 = 11;
+pub(super) const CELLS: usize = 1 << CELL_BITS;
+
+/// Each round counts the keys in equal parts of a range, and goes on with the part that has the
+/// rank. Once few enough keys are left, they are collected.
+#[derive(Clone)]
+pub(super) struct Seeker {
+    low: u64,
+    high: u64,
+    /// The rank among the keys in the range.
+    pub rank: u64,
+    is_collecting: bool,
+    /// The number of keys that this round has found in the range, their least and their greatest.
+    pub seen: u64,
+    pub least: u64,
+    pub greatest: u64,
+    cells: Box<[u64]>,
+}
+
+impl Seeker {
+    /// Starts with every key of so many bits.
+    pub fn new(bits: u32) -> Self {
+        let (high, cells) = (u64::MAX >> (64 - bits), vec![0; CELLS].into());
+        Self {
+            low: 0,
+            high,
+            rank: 0,
+            is_collecting: false,
+            seen: 0,
+            least: high,
+            greatest: 0,
+            cells,
+        }
+    }
+
+    /// The key, once it is known.
+    pub fn found(&self) -> Option<u64> {
+        (self.low == self.high).then_some(self.low)
+    }
+
+    /// Whether `other` would make the same of every key.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.low, self.high, self.is_collecting) == (other.low, other.high, other.is_collecting)
+    }
+
+    /// Takes over the round of one that [`is_like`](Self::is_like) it.
+    pub fn copy_round(&mut self, other: &Self) {
+        (self.seen, self.least, self.greatest) = (other.seen, other.least, other.greatest);
+        self.cells.copy_from_slice(&other.cells);
+    }
+
+    fn shift(&self) -> u32 {
+        (64 - (self.high - self.low).leading_zeros()).saturating_sub(CELL_BITS)
+    }
+
+    #[inline]
+    pub fn take(&mut self, keys: impl Iterator<Item = u64>) {
+        let (low, span, shift) = (self.low, self.high - self.low, self.shift());
+        let (mut seen, mut least, mut greatest) = (self.seen, self.least, self.greatest);
+        for key in keys.filter(|key| key.wrapping_sub(low) <= span) {
+            if self.is_collecting {
+                self.cells[seen as usize % CELLS] = key;
+            } else {
+                self.cells[((key - low) >> shift) as usize] += 1;
+            }
+            (seen, least, greatest) = (seen + 1, least.min(key), greatest.max(key));
+        }
+        (self.seen, self.least, self.greatest) = (seen, least, greatest);
+    }
+
+    /// Ends a round. Keys that differ from those of the last round give some key, and no panic.
+    pub fn narrow(&mut self) {
+        let shift = self.shift();
+        if self.found().is_some() || self.rank >= self.seen {
+            self.high = self.low;
+        } else if self.is_collecting {
+            let keys = &mut self.cells[..CELLS.min(self.seen as usize)];
+            self.low = *keys.select_nth_unstable(self.rank as usize % CELLS).1;
+            self.high = self.low;
+        } else {
+            let mut cell = 0;
+            while cell + 1 < CELLS && self.rank >= self.cells[cell] {
+                (self.rank, cell) = (self.rank - self.cells[cell], cell + 1);
+            }
+            let start = self.low.saturating_add((cell as u64) << shift);
+            self.low = start.max(self.least);
+            self.high = start.saturating_add((1 << shift) - 1).min(self.greatest).max(self.low);
+            self.is_collecting = self.cells[cell] <= CELLS as u64;
+        }
+        (self.seen, self.least, self.greatest) = (0, u64::MAX, 0);
+        self.cells.fill(0);
+    }
+
+    pub fn save(&self, state: &mut StateWriter) {
+        let Self { low, high, rank, is_collecting, seen, least, greatest, .. } = *self;
+        let numbers = [low, high, rank, is_collecting.into(), seen, least, greatest];
+        numbers.iter().chain(&self.cells).for_each(|&number| state.count(number));
+    }
+
+    pub fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
+        let mut is_collecting = 0;
+        let Self { low, high, rank, seen, least, greatest, cells, .. } = self;
+        let numbers = [low, high, rank, &mut is_collecting, seen, least, greatest];
+        for number in numbers.into_iter().chain(cells) {
+            *number = state.count()?;
+        }
+        self.is_collecting = is_collecting != 0;
+        let are_counts = self.is_collecting || self.cells.iter().all(|&cell| cell <= self.seen);
+        require!(
+            self.low <= self.high && self.seen < 1 << 62 && are_counts,
+            "the state holds an impossible selection"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Rows that store only their values that are not 0, as f64.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::{Buffer, Level, Result, RowReduction, Tile, error::require};
+
+/// Values are passed over this many at a time while all are 0.
+const SKIPPED_AT_ONCE: usize = 8;
+
+/// Compressed sparse rows that never outgrow the room that they were made with.
+#[derive(Debug, Default)]
+pub struct SparseRows {
+    width: usize,
+    most_rows: usize,
+    most_values: usize,
+    /// Where each row starts, and then where the last one ends.
+    starts: Vec<usize>,
+    columns: Vec<u32>,
+    values: Vec<f64>,
+}
+
+impl SparseRows {
+    /// The bytes of each stored value, with its column.
+    pub const VALUE_BYTES: usize = 12;
+    /// The further bytes of each row.
+    pub const ROW_BYTES: usize = 8;
+
+    /// Makes room for `rows` rows of `width` columns, with `values` values among them.
+    pub fn with_room(width: usize, rows: usize, values: usize) -> Result<Self> {
+        require!(u32::try_from(width).is_ok(), "a sparse row cannot have {width} columns");
+        let mut made = Self { width, most_rows: rows, most_values: values, ..Self::default() };
+        let has_room = made.starts.try_reserve_exact(rows.saturating_add(1)).is_ok()
+            && made.columns.try_reserve_exact(values).is_ok()
+            && made.values.try_reserve_exact(values).is_ok();
+        require!(has_room, "there is no memory for {values} sparse values");
+        made.starts.push(0);
+        Ok(made)
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.starts.len().saturating_sub(1)
+    }
+
+    /// Forgets every row.
+    pub fn clear(&mut self) {
+        self.starts.truncate(1);
+        self.columns.clear();
+        self.values.clear();
+    }
+
+    /// Appends the rows of a dense tile as long as they fit, and returns how many did. `scratch`
+    /// grows to a row of f64. Panics if the tile has another width.
+    pub fn push_dense(&mut self, level: Level, tile: &Tile<'_>, scratch: &mut Buffer) -> usize {
+        assert_eq!(tile.columns(), self.width);
+        for row in 0..tile.rows() {
+            let dense = tile.part(row..row + 1, 0..self.width).widened(level, scratch);
+            if self.rows() == self.most_rows || !self.push_values(dense.row(0)) {
+                let end = self.starts.last().copied().unwrap_or(0);
+                self.columns.truncate(end);
+                self.values.truncate(end);
+                return row;
+            }
+            self.starts.push(self.values.len());
+        }
+        tile.rows()
+    }
+
+    fn push_values(&mut self, row: &[f64]) -> bool {
+        let (chunks, rest) = row.as_chunks::<SKIPPED_AT_ONCE>();
+        let is_any = |chunk: &[f64; _]| chunk.iter().fold(0, |any, it| any | it.to_bits()) != 0;
+        let chunks = chunks.iter().enumerate().filter(|(_, chunk)| is_any(chunk));
+        let chunks = chunks.map(|(index, chunk)| (index * SKIPPED_AT_ONCE, &chunk[..]));
+        for (start, chunk) in chunks.chain([(row.len() - rest.len(), rest)]) {
+            for (column, &value) in (start..).zip(chunk).filter(|(_, value)| **value != 0.0) {
+                if self.values.len() == self.most_values {
+                    return false;
+                }
+                self.columns.push(column as u32);
+                self.values.push(value);
+            }
+        }
+        true
+    }
+
+    /// Appends the rows of a sparse tile as long as they fit, and returns how many did. Panics if
+    /// the tile has another width.
+    pub fn push_sparse(&mut self, tile: &SparseTile<'_>) -> usize {
+        assert_eq!(tile.width, self.width);
+        let rows = tile.rows_within(self.most_values - self.values.len());
+        let part = tile.part(0..rows.min(self.most_rows - self.rows()));
+        let end = self.values.len();
+        self.starts.extend(part.starts[1..].iter().map(|start| start - part.starts[0] + end));
+        self.columns.extend_from_slice(part.columns);
+        self.values.extend_from_slice(part.values);
+        part.rows()
+    }
+
+    /// All its rows.
+    pub fn tile(&self) -> SparseTile<'_> {
+        let starts = if self.starts.is_empty() { &[0] } else { &self.starts[..] };
+        SparseTile { width: self.width, starts, columns: &self.columns, values: &self.values }
+    }
+}
+
+/// Some whole rows of a [`SparseRows`].
+#[derive(Debug, Clone, Copy)]
+pub struct SparseTile<'a> {
+    width: usize,
+    /// The first of these is where `columns` and `values` begin.
+    starts: &'a [usize],
+    columns: &'a [u32],
+    values: &'a [f64],
+}
+
+impl<'a> SparseTile<'a> {
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of columns, with those that hold 0.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The stored values, row after row.
+    pub fn values(&self) -> &'a [f64] {
+        self.values
+    }
+
+    /// The column of each stored value.
+    pub fn columns(&self) -> &'a [u32] {
+        self.columns
+    }
+
+    /// Where some rows lie among the stored values.
+    #[inline]
+    pub fn span(&self, rows: Range<usize>) -> Range<usize> {
+        self.starts[rows.start] - self.starts[0]..self.starts[rows.end] - self.starts[0]
+    }
+
+    /// The columns and the values of a row. Panics if there is no such row.
+    #[inline]
+    pub fn row(&self, row: usize) -> (&'a [u32], &'a [f64]) {
+        let span = self.span(row..row + 1);
+        (&self.columns[span.clone()], &self.values[span])
+    }
+
+    /// Some of its rows. Like slicing, it panics if the range is out of bounds.
+    #[inline]
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        let (span, starts) = (self.span(rows.clone()), &self.starts[rows.start..=rows.end]);
+        Self { starts, columns: &self.columns[span.clone()], values: &self.values[span], ..*self }
+    }
+
+    /// How many of the first rows have at most `values` stored values among them.
+    pub fn rows_within(&self, values: usize) -> usize {
+        self.starts[1..].partition_point(|&end| end - self.starts[0] <= values)
+    }
+
+    /// The same places with other values. Panics if their number differs.
+    pub fn with_values(&self, values: &'a [f64]) -> Self {
+        assert_eq!(values.len(), self.values.len());
+        Self { values, ..*self }
+    }
+
+    /// Appends the [`Sum`](RowReduction::Sum) or else the [`Norm`](RowReduction::Norm) of each row.
+    pub fn reduce_rows(&self, reduction: RowReduction, out: &mut Vec<f64>) {
+        out.extend((0..self.rows()).map(|row| {
+            let values = self.row(row).1;
+            if reduction == RowReduction::Sum {
+                return sum(values.len(), |at| values[at]);
+            }
+            match libm::sqrt(sum(values.len(), |at| values[at] * values[at])) {
+                f64::INFINITY => values.iter().fold(0.0, |norm, &value| libm::hypot(norm, value)),
+                norm => norm,
+            }
+        }));
+    }
+
+    /// Appends the sum of each row's products with a dense row.
+    pub fn dot_rows(&self, dense: &[f64], out: &mut Vec<f64>) {
+        out.extend((0..self.rows()).map(|row| {
+            let (columns, values) = self.row(row);
+            sum(values.len(), |at| values[at] * dense[columns[at] as usize])
+        }));
+    }
+}
+
+/// In two lanes, so that one addition need not wait for the last.
+#[inline(always)]
+fn sum(len: usize, term: impl Fn(usize) -> f64) -> f64 {
+    let mut sums = [if len % 2 == 1 { term(len - 1) } else { 0.0 }, 0.0];
+    for pair in 0..len / 2 {
+        sums = [sums[0] + term(2 * pair), sums[1] + term(2 * pair + 1)];
+    }
+    sums[0] + sums[1]
+}

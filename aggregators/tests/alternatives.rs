@@ -1,0 +1,159 @@
+//! Selection in rounds, sparse rows and pairs of rows, each against the plain way.
+
+mod support;
+
+use aggplan_aggregators::{
+    Buffer, DType, Intrinsic, PairReducer, PairReduction, Partners, Registry, RowReduction,
+    SparseRows, Tensor, TensorSpec, Tile, Unrounded,
+};
+use fastrand::Rng;
+use support::{levels, random_values};
+
+fn intrinsic(uri: &str, dtype: DType, width: usize) -> Intrinsic {
+    let spec = TensorSpec::new("x", dtype, &[width]);
+    let intrinsic = Intrinsic::new(uri).input(spec.clone()).output(spec);
+    match uri {
+        _ if uri.contains("quantile") => intrinsic.parameter("q", Tensor::scalar(0.3)),
+        _ if uri.contains("trimmed") => intrinsic.parameter("trim_count", Tensor::scalar(700.0)),
+        _ if uri.contains("weighted") => intrinsic.input(TensorSpec::new("w", DType::F64, &[])),
+        _ => intrinsic,
+    }
+}
+
+fn bits(result: &Unrounded) -> (Vec<u64>, &[i128], bool) {
+    (result.floats.iter().map(|it| it.to_bits()).collect(), &result.integers, result.suspect)
+}
+
+fn assert_rounds_change_no_bit(tile: &Tile<'_>) {
+    let registry = Registry::with_builtins(levels()[0]);
+    for uri in ["federated_median", "federated_quantile", "federated_trimmed_mean"] {
+        let plain = intrinsic(uri, tile.dtype(), tile.columns());
+        let other = registry.describe(&plain, tile.rows() as u64).unwrap().in_rounds.unwrap();
+        let other = intrinsic(&other, tile.dtype(), tile.columns());
+        let (mut expected, mut found) = ([Unrounded::default()], [Unrounded::default()]);
+        registry.create(plain).unwrap().unrounded_of(&[*tile], &mut expected).unwrap();
+        let mut selection = registry.create(other.clone()).unwrap();
+        for round in 1.. {
+            selection.accumulate_tiles(&[tile.part(0..100, 0..tile.columns())]).unwrap();
+            selection = registry.deserialize(other.clone(), &selection.serialize()).unwrap();
+            selection.accumulate_tiles(&[tile.part(100..tile.rows(), 0..tile.columns())]).unwrap();
+            assert!(round <= 8 && !selection.can_report());
+            if !selection.next_round() {
+                break;
+            }
+        }
+        selection.unrounded(&mut found).unwrap();
+        assert_eq!(bits(&found[0]), bits(&expected[0]), "{uri} {}", tile.dtype());
+    }
+}
+
+#[test]
+fn selection_in_rounds_has_the_bits_of_selection_in_memory() {
+    let mut random = Rng::with_seed(1);
+    for (&dtype, columns) in DType::ALL.iter().zip([1, 3].into_iter().cycle()) {
+        let values = random_values(&mut random, dtype, 9000 * columns);
+        assert_rounds_change_no_bit(
+            &Tile::strided(dtype, &values, 9000, columns, columns).unwrap(),
+        );
+    }
+    let columns: [fn(&mut Rng) -> f64; 6] = [
+        |random| 1.0 + f64::EPSILON * random.u8(..5) as f64,
+        |random| (random.f64() - 0.5) * 10f64.powi(random.i32(-320..308)),
+        |random| [0.0, -0.0][random.usize(..2)],
+        |random| if random.u8(..3) == 0 { f64::INFINITY } else { random.f64() },
+        |random| if random.u16(..2000) == 0 { f64::NAN } else { random.f64() },
+        |random| f64::MAX * (1.0 - random.f64() / 2.0),
+    ];
+    for value in columns {
+        let values: Vec<f64> = (0..20_000).map(|_| value(&mut random)).collect();
+        assert_rounds_change_no_bit(&Tile::new(&values, values.len(), 1).unwrap());
+    }
+}
+
+fn mostly_zero(random: &mut Rng, len: usize) -> Vec<f64> {
+    (0..len).map(|_| if random.u8(..5) == 0 { random.f64() - 0.5 } else { 0.0 }).collect()
+}
+
+fn sparse(tile: &Tile<'_>) -> SparseRows {
+    let room = tile.rows() * tile.columns();
+    let mut rows = SparseRows::with_room(tile.columns(), tile.rows(), room).unwrap();
+    assert_eq!(rows.push_dense(levels()[0], tile, &mut Buffer::default()), tile.rows());
+    rows
+}
+
+#[test]
+fn sparse_rows_fold_like_dense_ones() {
+    let (mut random, registry) = (Rng::with_seed(2), Registry::with_builtins(levels()[0]));
+    let weights: Vec<f64> = (0..30).map(|row| f64::from(row % 4) * 0.3).collect();
+    let weights = Tile::new(&weights, 30, 1).unwrap();
+    let identical = mostly_zero(&mut random, 37).repeat(30);
+    for values in [mostly_zero(&mut random, 30 * 37), identical] {
+        let tile = Tile::new(&values, 30, 37).unwrap();
+        for name in ["sum", "mean", "weighted_mean", "count"] {
+            let intrinsic = intrinsic(&format!("federated_{name}"), DType::F64, 37);
+            assert!(registry.describe(&intrinsic, 30).unwrap().takes_sparse);
+            let inputs = &[tile, weights][..intrinsic.inputs.len()];
+            let [mut dense, mut other] =
+                [0; 2].map(|_| registry.create(intrinsic.clone()).unwrap());
+            dense.accumulate_tiles(inputs).unwrap();
+            other.accumulate_sparse(&sparse(&tile).tile(), inputs.get(1)).unwrap();
+            assert_eq!(other.report().unwrap(), dense.report().unwrap(), "{name}");
+        }
+        let mut max = registry.create(intrinsic("federated_max", DType::F64, 37)).unwrap();
+        assert!(max.accumulate_sparse(&sparse(&tile).tile(), None).is_err());
+    }
+}
+
+#[test]
+fn sparse_rows_take_whole_rows_until_their_room_is_full() {
+    let tile = Tile::new(&[0.0f32, 3.0, 4.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0], 3, 3).unwrap();
+    let [mut from_dense, mut from_sparse] = [0; 2].map(|_| SparseRows::with_room(3, 3, 4).unwrap());
+    assert_eq!(from_dense.push_dense(levels()[0], &tile, &mut Buffer::default()), 2);
+    assert_eq!(from_sparse.push_sparse(&sparse(&tile).tile()), 2);
+    for rows in [from_dense, from_sparse] {
+        let mut results = Vec::new();
+        rows.tile().reduce_rows(RowReduction::Norm, &mut results);
+        rows.tile().dot_rows(&[9.0, 1.0, 2.0], &mut results);
+        assert_eq!(results, [5.0, 0.0, 11.0, 0.0]);
+    }
+}
+
+#[test]
+fn pairs_meet_their_definition_however_they_are_tiled() {
+    let (mut random, scratch) = (Rng::with_seed(3), &mut Buffer::default());
+    for (rows, columns) in [(1, 1), (13, 70), (19, 3 * 4096 + 5)] {
+        let values = mostly_zero(&mut random, rows * columns);
+        let tile = Tile::new(&values, rows, columns).unwrap();
+        for (level, reduction) in levels().into_iter().flat_map(|level| {
+            [PairReduction::Dot, PairReduction::SquaredDistance].map(|it| (level, it))
+        }) {
+            let mut partners = Partners::default();
+            partners.pack(level, &tile, scratch);
+            let [whole, halved] =
+                [(false, 8, 512), (true, 5, 64)].map(|(symmetric, height, width)| {
+                    let (mut reducer, mut totals) =
+                        (PairReducer::new(level, reduction, symmetric), vec![]);
+                    reducer.begin(rows, rows, columns);
+                    for row in (0..rows).step_by(height) {
+                        for at in (0..columns).step_by(width) {
+                            let part =
+                                tile.part(row..rows.min(row + height), at..columns.min(at + width));
+                            reducer.feed((row, at), &part, (&partners, at), scratch);
+                        }
+                    }
+                    reducer.add_to(&mut totals);
+                    totals
+                });
+            assert_eq!(whole, halved);
+            let mut of_sparse = Vec::new();
+            partners.reduce_sparse(reduction, &sparse(&tile).tile(), &mut of_sparse);
+            for (pair, found) in whole.iter().zip(&of_sparse).enumerate() {
+                let terms = tile.row::<f64>(pair / rows).iter().zip(tile.row::<f64>(pair % rows));
+                let is_dot = reduction == PairReduction::Dot;
+                let sum: f64 =
+                    terms.map(|(x, y)| if is_dot { x * y } else { (x - y).powi(2) }).sum();
+                assert!((found.0 - sum).abs() < 1e-10 && (found.1 - sum).abs() < 1e-10);
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+use aggplan_aggregators::{Buffer, DType, Level, round_floats};
+use fastrand::Rng;
+
+pub fn levels() -> Vec<Level> {
+    let best = Level::try_detect().unwrap_or(Level::baseline());
+    let mut levels = vec![best, Level::baseline()];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(
+        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
+    );
+    levels
+}
+
+pub fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {
+    let (low, high) = match dtype.name().as_bytes()[0] {
+        _ if dtype == DType::Bool => (0.0, 1.0),
+        b'u' => (0.0, 255.0),
+        _ => (-127.0, 127.0),
+    };
+    let values: Vec<f64> = (0..len).map(|_| low + (high - low) * random.f64()).collect();
+    let mut buffer = Buffer::zeroed(len * dtype.size());
+    round_floats(&values, dtype, &mut buffer).unwrap();
+    buffer
+}
