@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use aggplan_planner::Constraints;
 
-use crate::{Constraint, DType, Program, Recipe, Result, Sink, Source};
+use crate::{Constraint, DType, PinnedPlan, Program, Recipe, Result, Sink, Source};
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
 ///
@@ -18,6 +18,9 @@ pub struct Job<'a> {
     pub(crate) dtype: Option<DType>,
     pub(crate) non_finite: NonFinite,
     pub(crate) constraints: Constraints,
+    pub(crate) pinned: Option<PinnedPlan>,
+    pub(crate) resume_dir: Option<PathBuf>,
+    pub(crate) save_every: Option<u64>,
 }
 
 /// What to do about a NaN or an infinity in an input.
@@ -67,6 +70,9 @@ impl<'a> Job<'a> {
             dtype: None,
             non_finite: NonFinite::default(),
             constraints: Constraints::default(),
+            pinned: None,
+            resume_dir: None,
+            save_every: None,
         }
     }
 
@@ -118,6 +124,23 @@ impl<'a> Job<'a> {
     pub fn constrain(mut self, constraint: Constraint) -> Self {
         self.constraints.set(constraint);
         self
+    }
+
+    /// Takes a pinned plan in place of a search. The job is refused if that plan is not valid for it.
+    pub fn pinned(self, plan: PinnedPlan) -> Self {
+        Self { pinned: Some(plan), ..self }
+    }
+
+    /// Saves the state of each outermost loop in a folder, and resumes from what is there. The state
+    /// of another program, or of other inputs or parameters, is refused.
+    pub fn resume_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { resume_dir: Some(folder.into()), ..self }
+    }
+
+    /// With a [`resume_dir`](Self::resume_dir), saves after every so many iterations. The default is
+    /// as often as is cheap.
+    pub fn save_every(self, iterations: u64) -> Self {
+        Self { save_every: Some(iterations), ..self }
     }
 
     /// Forbids whatever could let resources change a bit of the result: a change of format, and

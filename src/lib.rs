@@ -17,12 +17,12 @@
 //!
 //! The library changes nothing in its process: no signal handler, global pool or limit.
 
-mod coordinator;
+pub mod coordinator;
 mod error;
 mod execute;
 mod job;
-mod monitor;
 mod outputs;
+mod pinned;
 mod plan;
 mod prepare;
 mod recipes;
@@ -36,10 +36,11 @@ pub use aggplan_planner::{
     Constraint, ConstraintError, Exec, ExplainFormat, Format, Machine, Sweep, language,
     language::{Program, ProgramBuilder},
 };
+pub use coordinator::Monitor;
 pub use error::{Error, Result};
 pub use job::{Job, NonFinite, Param};
-pub use monitor::Monitor;
 pub use outputs::{Output, Outputs, Report};
+pub use pinned::PinnedPlan;
 pub use plan::Plan;
 pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};

@@ -91,6 +91,10 @@ pub struct Report {
     pub seconds: f64,
     /// The bytes of tensors that it read from files.
     pub bytes_read: u64,
+    /// The iterations of the loops that are in no other loop, with those that were resumed from.
+    pub iterations: u64,
+    /// How many of those were done by an earlier run.
+    pub resumed_from: u64,
     /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop), by file name. Only the
     /// first 10,000 are named.
     pub dropped: Vec<String>,
@@ -98,7 +102,8 @@ pub struct Report {
     pub dropped_count: u64,
     /// What the user should know, the plan's warnings included.
     pub warnings: Vec<String>,
-    /// The plan that ran. Dropping rows makes a new one.
+    /// The plan that ran. Dropping rows makes a new one, and so can values that a rewrite or the
+    /// sparse format cannot take.
     pub(crate) plan: Arc<aggplan_planner::Plan>,
 }
 
@@ -109,9 +114,8 @@ impl Report {
             "plan": self.plan.to_json(),
             "seconds": self.seconds,
             "bytes_read": self.bytes_read,
-            // A program without a loop has no iterations to count or resume.
-            "iterations": 0,
-            "resumed_from": 0,
+            "iterations": self.iterations,
+            "resumed_from": self.resumed_from,
             "dropped": self.dropped,
             "dropped_count": self.dropped_count,
             "warnings": self.warnings,

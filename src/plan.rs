@@ -1,28 +1,50 @@
 use std::sync::Arc;
 
-use aggplan_planner::Refusal;
+use aggplan_planner::{Forms, Refusal};
 
-use crate::{Error, ExplainFormat, Monitor, Outputs, Result, Runtime, execute, prepare::Prepared};
+use crate::{
+    Error, ExplainFormat, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor,
+    error::invalid, execute, prepare::Prepared,
+};
 
 /// The chosen way to run a job, which it borrows for `'j`.
 #[derive(Clone)]
 pub struct Plan<'j> {
     pub(crate) runtime: Runtime,
-    pub(crate) prepared: Arc<Prepared<'j>>,
+    /// The job as it was written, and then as each rewrite makes it.
+    prepared: Arc<[Prepared<'j>]>,
     pub(crate) chosen: Arc<aggplan_planner::Plan>,
 }
 
+fn forms<'p>(prepared: &'p [Prepared<'_>]) -> Forms<'p> {
+    Forms::new(&prepared[0].problem, prepared[1..].iter().map(|form| &form.problem))
+}
+
 impl<'j> Plan<'j> {
-    pub(crate) fn best(runtime: &Runtime, prepared: Prepared<'j>) -> Result<Self> {
-        let chosen = prepared.problem.optimize().map_err(|refusal| match refusal {
-            Refusal::Budget { least } => Error::Budget { least_bytes: least },
-            Refusal::Invalid(reason) => Error::Invalid(reason),
-        })?;
-        Ok(Self {
-            runtime: runtime.clone(),
-            prepared: Arc::new(prepared),
-            chosen: Arc::new(chosen),
-        })
+    pub(crate) fn new(
+        runtime: &Runtime,
+        written: Prepared<'j>,
+        pinned: Option<&PinnedPlan>,
+    ) -> Result<Self> {
+        let rewritten = written.in_gram_form(runtime)?;
+        let prepared: Arc<[_]> = [written].into_iter().chain(rewritten).collect();
+        let chosen = match pinned {
+            Some(pinned) => (forms(&prepared).replay(&pinned.0))
+                .map_err(|reason| invalid!("the pinned plan cannot be used: {reason}"))?,
+            None => forms(&prepared).optimize().map_err(|refusal| match refusal {
+                Refusal::Budget { least } => Error::Budget { least_bytes: least },
+                Refusal::Invalid(reason) => Error::Invalid(reason),
+            })?,
+        };
+        Ok(Self { runtime: runtime.clone(), prepared, chosen: Arc::new(chosen) })
+    }
+
+    /// The form that was chosen.
+    pub(crate) fn prepared(&self) -> &Prepared<'j> {
+        let mut forms = self.prepared.iter();
+        forms
+            .find(|it| it.graph().rewrite == self.chosen.graph.rewrite)
+            .expect("a plan is of one of its forms")
     }
 
     /// Each pass with what it reads, computes and keeps, its properties, time and memory.
@@ -37,7 +59,7 @@ impl<'j> Plan<'j> {
 
     /// The explanation, with the runners-up and what each validity check rejected.
     pub fn explain_why(&self, format: ExplainFormat) -> String {
-        self.chosen.explain(format, Some(&self.prepared.problem))
+        self.chosen.explain(format, Some(&forms(&self.prepared)))
     }
 
     /// The time that the cost model expects.
@@ -50,7 +72,7 @@ impl<'j> Plan<'j> {
         self.chosen.cost.peak_bytes
     }
 
-    /// The number of scans of a stack.
+    /// The number of scans of a stack, with those of a loop counted once.
     pub fn passes(&self) -> usize {
         self.chosen.passes().count()
     }
@@ -60,30 +82,41 @@ impl<'j> Plan<'j> {
         self.chosen.search.optimal
     }
 
+    /// Whether it has a rewrite or a change of format, so that its results may differ from another
+    /// plan's by rounding.
+    pub fn may_change_rounding(&self) -> bool {
+        self.chosen.may_change_rounding()
+    }
+
+    /// Its choices, for [`Job::pinned`](crate::Job::pinned).
+    pub fn pin(&self) -> PinnedPlan {
+        PinnedPlan(self.chosen.pinned())
+    }
+
     /// What the user should know before any data is read.
     pub fn warnings(&self) -> &[String] {
-        &self.prepared.warnings
+        &self.prepared().warnings
     }
 
     /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the
-    /// limit cuts them short, they have every sequence of passes and every configuration of each.
+    /// limit cuts them short, they have every strategy, every sequence of passes and every configuration of each.
     pub fn alternatives(&self, limit: usize) -> Vec<Plan<'j>> {
         let plan = |chosen| Self {
             runtime: self.runtime.clone(),
             prepared: self.prepared.clone(),
             chosen,
         };
-        self.prepared.problem.alternatives(limit).into_iter().map(Arc::new).map(plan).collect()
+        forms(&self.prepared).alternatives(limit).into_iter().map(Arc::new).map(plan).collect()
     }
 
     /// Runs the plan, first waiting for its share of the runtime's budget.
     pub fn run(&self) -> Result<Outputs> {
-        self.run_with(&Monitor::new())
+        self.run_with(&[])
     }
 
-    /// Runs the plan under a monitor, through which another thread can watch and cancel it.
-    pub fn run_with(&self, monitor: &Monitor) -> Result<Outputs> {
-        execute::run(self, monitor)
+    /// Runs the plan inside interceptors, such as a [`Monitor`](crate::Monitor).
+    pub fn run_with(&self, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
+        execute::run(self, interceptors)
     }
 }
 

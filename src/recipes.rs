@@ -16,7 +16,18 @@ macro_rules! recipes {
 impl Recipe {
     /// Every recipe.
     pub fn all() -> &'static [Recipe] {
-        recipes!["sum", "mean", "median", "trimmed_mean", "clipped_mean"]
+        recipes![
+            "sum",
+            "mean",
+            "median",
+            "trimmed_mean",
+            "clipped_mean",
+            "geometric_median",
+            "krum",
+            "kmeans",
+            "logistic_regression",
+            "linear_regression"
+        ]
     }
 
     /// The recipe of this name.

@@ -11,9 +11,9 @@ use crate::{Exec, Format, Sweep};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Constraint {
-    /// `sweep=rows` or `sweep=columns`.
+    /// `sweep=rows`, `sweep=columns` or `sweep=panels`.
     Sweep(Sweep),
-    /// `format=dense`.
+    /// `format=dense` or `format=sparse`.
     Format(Format),
     /// `exec=serial` or `exec=threads`.
     Exec(Exec),
@@ -33,8 +33,8 @@ pub enum Constraint {
 pub enum ConstraintError {
     /// It is misspelled.
     #[error(
-        "`{0}` is not a constraint; use sweep=rows|columns, exec=serial|threads, format=dense, \
-         block=ELEMENTS, cache=none, share=off or rewrite=off"
+        "`{0}` is not a constraint; use sweep=rows|columns|panels, exec=serial|threads, \
+         format=dense|sparse, block=ELEMENTS, cache=none, share=off or rewrite=off"
     )]
     Unknown(String),
     /// It asks for something that no plan has.
@@ -53,9 +53,9 @@ impl FromStr for Constraint {
         match (key.trim(), value.trim()) {
             ("sweep", "rows") => Ok(Self::Sweep(Sweep::Rows)),
             ("sweep", "columns") => Ok(Self::Sweep(Sweep::Columns)),
-            ("sweep", "panels") => unavailable("panel sweep"),
+            ("sweep", "panels") => Ok(Self::Sweep(Sweep::Panels)),
             ("format", "dense") => Ok(Self::Format(Format::Dense)),
-            ("format", "sparse") => unavailable("sparse format"),
+            ("format", "sparse") => Ok(Self::Format(Format::Sparse)),
             ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
             ("exec", "threads") => Ok(Self::Exec(Exec::Threads)),
             ("exec", "cluster") => unavailable("cluster exec type"),
@@ -100,7 +100,8 @@ impl Constraints {
         self.0.iter().copied()
     }
 
-    pub(crate) fn has(&self, constraint: Constraint) -> bool {
+    /// Whether this is one of them.
+    pub fn has(&self, constraint: Constraint) -> bool {
         self.0.contains(&constraint)
     }
 
@@ -109,8 +110,17 @@ impl Constraints {
             .all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
     }
 
+    pub(crate) fn allow_format(&self, format: Format) -> bool {
+        self.iter()
+            .all(|constraint| !matches!(constraint, Constraint::Format(only) if only != format))
+    }
+
     pub(crate) fn allow_exec(&self, exec: Exec) -> bool {
         self.iter().all(|constraint| !matches!(constraint, Constraint::Exec(only) if only != exec))
+    }
+
+    pub(crate) fn without_block(&self) -> Self {
+        Self(self.iter().filter(|it| !matches!(it, Constraint::Block(_))).collect())
     }
 
     pub(crate) fn block(&self) -> Option<u64> {

@@ -1,5 +1,7 @@
 //! The sizes that the planner's estimates and the runtime's loops must agree on.
 
+use crate::{Format, Order};
+
 /// The most columns of a tile, and so of one aggregator that takes tiles.
 pub const TILE_COLUMNS: usize = 512;
 /// The most values of a tile. As f64 that is 32 KiB, so a few tiles stay in the nearest caches.
@@ -15,6 +17,14 @@ pub const STAGING_BYTES: usize = 32 << 10;
 /// A stored row or column up to this long is read whole, with its neighbors, even for a few of its
 /// values: that is cheaper than a read for each.
 pub const SHORT_RUN_BYTES: usize = 2 << 10;
+/// The partners of a pairwise reduction are padded to a multiple of this.
+pub const PANEL_PARTNERS: usize = 8;
+/// The bytes of a value of a sparse row, with its column.
+pub const SPARSE_VALUE_BYTES: usize = 12;
+/// The further bytes of a sparse row.
+pub const SPARSE_ROW_BYTES: usize = 8;
+/// About how many values are read at once to fill a cache.
+const FILL_VALUES: u64 = 1 << 14;
 /// How many tasks for each thread may be started and not yet combined.
 pub const TASKS_IN_FLIGHT: usize = 2;
 
@@ -23,12 +33,23 @@ pub fn tile_rows(columns: usize) -> usize {
     TILE_VALUES / columns.clamp(1, TILE_COLUMNS).next_power_of_two()
 }
 
-/// The rows of a leaf of a mergeable aggregate with this many columns in all.
+/// The rows of a leaf of a mergeable aggregate with this many columns in all, and perhaps groups.
 ///
 /// Merging a state costs about as much as folding a row, so wide states get long leaves. A stack of
 /// checkpoints is then one leaf, with one accumulator.
-pub fn leaf_rows(columns: u64) -> u64 {
-    (columns / 4).next_power_of_two().max(4096)
+pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
+    let cells = columns.saturating_mul(groups.unwrap_or(1));
+    (cells / 4).next_power_of_two().max(if groups.is_some() { 16_384 } else { 4096 })
+}
+
+/// The rows and columns that are read at once to fill a cache, or to be made sparse.
+pub fn fill_block(rows: u64, columns: u64, order: Order, format: Format) -> (u64, u64) {
+    let width = match (format, order) {
+        (Format::Sparse, _) => columns,
+        (_, Order::Columns) => (FILL_VALUES / rows.clamp(1, 1024)).min(columns),
+        _ => columns.min(FILL_VALUES),
+    };
+    ((FILL_VALUES / width.max(1)).clamp(1, rows.max(1)), width.max(1))
 }
 
 /// The bytes from one row to the next in a read buffer. Rows that are a large power of two apart

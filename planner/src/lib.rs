@@ -9,9 +9,9 @@
 //!                                              | + Bindings (parameters, wanted outputs)
 //!                                          normalize      always pays, so it is not costed
 //!                                              v
-//!                                            Graph
+//!                                            Graph --rewrite--> another Graph, which may pay
 //!                                              | + Statistics + Machine + Constraints = Problem
-//!                                           search        enumerate, check, price, memoize
+//!                                           search        for each Strategy: enumerate, check, price
 //!                                              v
 //!                                            Plan --explain--> text, JSON, DOT
 //! ```
@@ -26,6 +26,7 @@
 //! Each is priced at every block size and exec type, and the cheapest valid way to the final state
 //! is the plan.
 
+mod axes;
 mod constraints;
 mod explain;
 pub mod geometry;
@@ -33,26 +34,33 @@ mod graph;
 pub mod language;
 mod machine;
 mod normalize;
+mod op;
 mod operators;
 mod plan;
 mod problem;
+mod rewrite;
 mod schedule;
 mod search;
+mod strategy;
 mod words;
 
+pub use axes::{Domain, Extra, Kind};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use explain::Format as ExplainFormat;
-pub use graph::{Domain, Graph, Kind, Node, NodeId, Number, Op};
+pub use graph::{Graph, Node, NodeId};
 pub use machine::{Machine, MachineError};
 pub use normalize::{BindError, Binding, Bindings};
-pub use operators::{Binary, Unary, WithinRow};
+pub use op::{Number, Op, Scope, Slot, iteration_limit};
+pub use operators::{Binary, Pairwise, Unary, WithinRow};
 pub use plan::{
-    Configuration, Cost, Exec, Format, Location, Plan, PlanNode, Properties, Rejection, Search,
-    Stored, Sweep,
+    Axis, Configuration, Cost, Exec, Format, Location, Loop, Plan, PlanNode, Properties, Rejection,
+    Search, Stored, Sweep, Work,
 };
 pub use problem::{
     AggregateInfo, Extent, InputStatistics, Order, OutputStatistics, Problem, Statistics,
 };
+pub use rewrite::Rewrite;
 pub use schedule::{Action, Instruction, Place, Schedule, Stage};
-pub use search::Refusal;
+pub use search::{Forms, Pinned, Refusal};
+pub use strategy::{Cache, Caching, Strategy};
 pub use words::{Bytes, Count, suggestion};

@@ -46,6 +46,11 @@ operators! {
     }
 }
 
+operators! {
+    /// A reduction of two rows.
+    Pairwise { Dot "dot", SquaredDistance "sqdist", }
+}
+
 impl Unary {
     /// The result for a float. libm gives the same bits on every platform.
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Constraints, Domain, Graph, Kind, NodeId, Schedule, Statistics};
+use crate::{Cache, Constraints, Domain, Graph, Kind, NodeId, Schedule, Statistics, Strategy};
 
 /// How to run a graph.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,8 +18,14 @@ pub struct Plan {
     pub budget: u64,
     /// What narrowed the search.
     pub constraints: Constraints,
-    /// The work, in the order in which it runs.
+    /// What was chosen for all of it.
+    pub strategy: Strategy,
+    /// The copies of inputs.
+    pub caches: Vec<Cache>,
+    /// Every pass and step, those of a loop's body once.
     pub nodes: Vec<PlanNode>,
+    /// The order in which they run.
+    pub work: Vec<Work>,
     /// The estimates for all of it.
     pub cost: Cost,
     /// How it was found.
@@ -31,6 +37,56 @@ impl Plan {
     pub fn passes(&self) -> impl Iterator<Item = &PlanNode> {
         self.nodes.iter().filter(|node| node.schedule.scans_stack())
     }
+
+    /// Every loop, each before those inside it.
+    pub fn loops(&self) -> Vec<&Loop> {
+        let (mut loops, mut pending) = (Vec::new(), Vec::from_iter(self.work.iter().rev()));
+        while let Some(work) = pending.pop() {
+            if let Work::Loop(found) = work {
+                loops.push(found);
+                pending.extend(found.body.iter().rev());
+            }
+        }
+        loops
+    }
+
+    /// Whether a rewrite or a change of format may round otherwise than another plan would.
+    pub fn may_change_rounding(&self) -> bool {
+        self.graph.rewrite.is_some()
+            || self.passes().any(|it| it.configuration.format != Format::Dense)
+    }
+}
+
+/// One thing that a plan does.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// The plan node with this id.
+    Node(usize),
+    /// A loop.
+    Loop(Loop),
+}
+
+/// A body that runs again and again, and ends in the state in which it starts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Loop {
+    /// Its node in the graph.
+    pub node: NodeId,
+    /// One iteration.
+    pub body: Vec<Work>,
+    /// How many iterations it is priced at.
+    pub iterations: u64,
+    /// Whether that number is a guess, since the data decide when it ends.
+    pub is_estimate: bool,
+    /// The values that it carries, as they are at its head and at its end.
+    pub carries: Vec<Stored>,
+    /// The copies that nothing needs after it.
+    pub releases: Vec<NodeId>,
+    /// The time of its first iteration, which fills the caches that it is the first to read.
+    pub first_seconds: f64,
+    /// The time of each later one.
+    pub steady_seconds: f64,
 }
 
 /// One sweep over the data, and one round of the coordinator.
@@ -43,6 +99,10 @@ pub struct PlanNode {
     pub children: Vec<usize>,
     /// The columns that it sweeps.
     pub domain: Domain,
+    /// The axis that is cut into tasks.
+    pub axis: Axis,
+    /// The graph nodes that it was chosen for.
+    pub targets: Vec<NodeId>,
     /// The graph nodes that it computes.
     pub computes: Vec<NodeId>,
     /// How it sweeps.
@@ -55,8 +115,12 @@ pub struct PlanNode {
     pub releases: Vec<NodeId>,
     /// Its kernel calls.
     pub schedule: Schedule,
-    /// Its estimates.
+    /// The copies of inputs that are filled just before it first runs.
+    pub fills: Vec<NodeId>,
+    /// Its estimates, for one run.
     pub cost: Cost,
+    /// How often it is expected to run.
+    pub runs: f64,
 }
 
 /// A stored copy of a value.
@@ -87,12 +151,14 @@ pub struct Properties {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Configuration {
-    /// The axis that is cut into tasks.
+    /// How blocks follow each other.
     pub sweep: Sweep,
     /// The rows that are read at once.
     pub block_rows: u64,
     /// The columns that are read at once.
     pub block_columns: u64,
+    /// The most values of a block. A sparse one has fewer rows if they do not fit.
+    pub block_values: u64,
     /// How blocks are encoded.
     pub format: Format,
     /// Where tasks run.
@@ -101,13 +167,6 @@ pub struct Configuration {
     pub threads: usize,
     /// The rows or columns of one task: a power of two, and a whole number of leaves and blocks.
     pub task_length: u64,
-}
-
-impl Configuration {
-    /// The values that are read at once.
-    pub fn block(&self) -> u64 {
-        self.block_rows.saturating_mul(self.block_columns)
-    }
 }
 
 macro_rules! choices {
@@ -129,17 +188,28 @@ macro_rules! choices {
 }
 
 choices! {
-    /// The axis along which a pass moves.
+    /// The axis along which a plan node moves.
+    Axis {
+        /// Each task has some of the rows.
+        Rows "rows",
+        /// Each task has some of the columns.
+        Columns "columns",
+    }
+    /// How the blocks of a pass follow each other.
     Sweep {
         /// Some whole rows at a time, holding every `per_column` value whole.
         Rows "rows",
         /// Some whole columns at a time, holding every `per_row` value whole.
         Columns "columns",
+        /// Some rows of some columns at a time, with only their part of each vector.
+        Panels "panels",
     }
     /// How values are encoded.
     Format {
         /// Every value is stored.
         Dense "dense",
+        /// Only the values that are not 0 are stored, row by row.
+        Sparse "sparse",
     }
     /// Where the tasks of a pass run.
     Exec {
@@ -157,7 +227,15 @@ choices! {
     }
 }
 
-impl Sweep {
+impl Axis {
+    /// The sweep that takes whole rows or whole columns along it.
+    pub(crate) fn sweep(self) -> Sweep {
+        match self {
+            Self::Rows => Sweep::Rows,
+            Self::Columns => Sweep::Columns,
+        }
+    }
+
     /// The kind of vector that is finished block by block.
     pub fn along(self) -> Kind {
         match self {
@@ -190,6 +268,8 @@ pub struct Cost {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Search {
+    /// Whether the plan was pinned, so that nothing was searched.
+    pub is_pinned: bool,
     /// Whether no plan in the space is cheaper.
     pub optimal: bool,
     /// No plan in the space takes fewer seconds than this.
@@ -216,8 +296,8 @@ pub struct Rejection {
     pub count: u64,
     /// The most promising of them.
     pub example: Configuration,
-    /// The aggregates that it would have computed.
-    pub aggregates: Vec<NodeId>,
+    /// The first few aggregates that it would have computed.
+    pub aggregates: Vec<String>,
     /// Why it is not valid.
     pub reason: String,
 }

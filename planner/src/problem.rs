@@ -1,4 +1,4 @@
-//! Everything that the search is told. All of it comes from headers, never from values.
+//! Everything that the search is told. All of it comes from headers, except a sampled density.
 
 use std::collections::BTreeMap;
 
@@ -71,6 +71,10 @@ impl Extent {
 pub struct InputStatistics {
     /// Its shape, dtypes and files in a few words, for explain.
     pub summary: String,
+    /// Its shape and dtypes, which a pinned plan is tied to.
+    pub shape: String,
+    /// The share of its values that are not 0, if it could be made sparse and was sampled.
+    pub density: Option<f64>,
     /// Where it is.
     pub location: Location,
     /// Which values lie side by side.
@@ -127,4 +131,10 @@ pub struct AggregateInfo {
     pub reads_tiles_in_place: bool,
     /// The cost of each input value, where a vectorized addition costs 1.
     pub operations: f64,
+    /// Whether it takes sparse tiles.
+    pub takes_sparse: bool,
+    /// How often it expects to be given its rows.
+    pub rounds: u32,
+    /// Another aggregator with the same result and less state, which takes more rounds.
+    pub in_rounds: Option<Box<AggregateInfo>>,
 }

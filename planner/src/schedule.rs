@@ -15,7 +15,7 @@ use crate::NodeId;
 pub struct Schedule {
     /// The stored values of which each block reads its own part.
     pub reads: Vec<NodeId>,
-    /// The vectors across the sweep, which every block needs whole.
+    /// The vectors across the sweep. Every block needs all of each, but perhaps a panel at a time.
     pub holds: Vec<NodeId>,
     /// The work.
     pub stages: Vec<Stage>,
@@ -61,6 +61,8 @@ pub enum Action {
         is_along: bool,
         /// Whether it takes the whole block at once, in place of tiles.
         is_in_place: bool,
+        /// Whether it is the aggregator that takes several rounds, in place of the usual one.
+        is_in_rounds: bool,
         /// Whether its result stays for later plan nodes.
         is_kept: bool,
         /// The outputs that are its result as it is, which are rounded from its exact value.
@@ -78,8 +80,8 @@ pub enum Action {
 pub enum Place {
     /// Among the scalars that are known.
     Scalar,
-    /// Among [`Schedule::holds`].
-    Held,
+    /// At this position of [`Schedule::holds`].
+    Held(usize),
     /// At this position of [`Schedule::reads`].
     Read(usize),
     /// In this vector register.

@@ -1,12 +1,13 @@
 //! One instruction on one tile or vector.
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Action, Instruction};
+use aggplan_planner::{Action, Instruction, Kind, Op, geometry::TILE_COLUMNS};
 
 use super::{
-    accumulate::{Reducer, Strips},
+    across_rows::{Rows, Strips, Values},
     elementwise::Scratch,
-    round::{Round, Spot},
+    round::{Round, Spot, Window},
+    within_rows::{Pairs, Reducer, reduction},
 };
 use crate::Result;
 
@@ -15,15 +16,55 @@ pub(super) enum Slot {
     Stateless,
     Across(Strips),
     Within(Reducer),
+    Pairs(Pairs),
+    /// The rows of a block as f64, if a later instruction reads them.
+    Gathered(Buffer),
+}
+
+impl Slot {
+    pub fn new(round: &Round<'_>, step: &Instruction) -> Self {
+        let op = &round[step.node].op;
+        match (&step.action, op, reduction(op)) {
+            (Action::Aggregate { .. }, _, Some(reduction)) => {
+                Self::Within(Reducer::new(round, reduction))
+            }
+            (Action::Aggregate { .. }, &Op::Pairs(op), _) => {
+                Self::Pairs(Pairs::new(round, step.node, op))
+            }
+            (Action::Aggregate { .. }, Op::Gather, _) => Self::Gathered(Buffer::default()),
+            (Action::Aggregate { is_in_place: false, .. }, ..) => Self::Across(Strips::default()),
+            _ => Self::Stateless,
+        }
+    }
+
+    /// Starts a reduction within so many rows on a run of columns.
+    pub fn begin_run(&mut self, round: &Round<'_>, rows: usize, run: &Window) {
+        match self {
+            Self::Within(reducer) => reducer.begin_run(round, rows, run),
+            Self::Pairs(pairs) => pairs.begin_run(rows, run),
+            _ => {}
+        }
+    }
+
+    pub fn end_run(&mut self) {
+        match self {
+            Self::Within(reducer) => reducer.end_run(),
+            Self::Pairs(pairs) => pairs.end_run(),
+            _ => {}
+        }
+    }
 }
 
 /// Where a call's values are.
+#[derive(Default)]
 pub(super) struct Position {
     pub spot: Spot,
-    /// Their rows and columns.
+    /// The rows and columns of its result.
     pub shape: (usize, usize),
     /// Their first row and column within a reducer's run.
     pub in_run: (usize, usize),
+    /// Which of the block's windows they are in, and their first column within its area.
+    pub in_window: (usize, usize),
     /// The strip of aggregators that takes their columns.
     pub strip: usize,
 }
@@ -44,15 +85,33 @@ impl Call<'_> {
     ) -> Result<()> {
         let (round, run, id, spot) = (self.round, self.round.run, self.step.node, position.spot);
         match (&self.step.action, &mut *self.slot) {
-            (_, Slot::Across(strips)) => strips
-                .feed(round, position.strip, operands)
-                .map_err(|cause| run.failure(id, &cause)),
+            (_, Slot::Across(strips)) => {
+                // Only an extra axis makes the values wider than a strip.
+                let (values, width) = (&operands[0], operands[0].columns());
+                (0..width).step_by(TILE_COLUMNS).zip(position.strip..).try_for_each(
+                    |(start, strip)| {
+                        let values = Values::Dense(
+                            values.part(0..values.rows(), start..width.min(start + TILE_COLUMNS)),
+                        );
+                        strips.feed(
+                            round,
+                            id,
+                            strip,
+                            &Rows::new(&round[id].op, values, &operands[1..]),
+                            &mut self.scratch.sorter,
+                        )
+                    },
+                )
+            }
             (_, Slot::Within(reducer)) => reducer.feed(round, id, position, operands, self.scratch),
+            (_, Slot::Pairs(pairs)) => {
+                pairs.feed(position, &operands[0], self.scratch);
+                Ok(())
+            }
+            (_, Slot::Gathered(_)) => self.gather(&operands[0], position),
             (Action::Write, _) => run.write_tile(id, spot, &operands[0], self.scratch),
             (Action::Keep, _) => {
-                let spot = spot.within(round.kind(id));
-                round.filling[&id].write(spot.band, spot.row, spot.column, &operands[0]);
-                Ok(())
+                round.filling[&id].write(spot.within(round[id].kind), &operands[0])
             }
             _ => run.compute(
                 id,
@@ -62,5 +121,29 @@ impl Call<'_> {
                 result.expect("what is computed is used"),
             ),
         }
+    }
+
+    fn gather(&mut self, tile: &Tile<'_>, position: &Position) -> Result<()> {
+        let (round, run, id) = (self.round, self.round.run, self.step.node);
+        let (spot, (rows, columns)) =
+            (position.spot.within(round[id].kind), (tile.rows(), tile.columns()));
+        if let (Slot::Gathered(block), Some(_)) = (&mut *self.slot, self.step.result) {
+            let block: &mut [f64] = bytemuck::cast_slice_mut(block);
+            let width = block.len() / round.rows as usize;
+            for (row, out) in
+                block[spot.row as usize * width..].chunks_mut(width).take(rows).enumerate()
+            {
+                tile.part(row..row + 1, 0..columns)
+                    .widen(run.level, &mut out[position.in_window.1..][..columns]);
+            }
+        }
+        run.note_rounding(id, std::slice::from_ref(tile), round[id].kind == Kind::PerColumn);
+        let Some(filling) = round.filling.get(&id) else { return Ok(()) };
+        let (mut values, dtype) =
+            (std::mem::take(&mut self.scratch.rounded), run.prepared.types.of(id, spot.band));
+        run.compute(id, (spot, (rows, columns)), &[*tile], self.scratch, &mut values)?;
+        filling.write(spot, &Tile::strided(dtype, &values, rows, columns, columns)?)?;
+        self.scratch.rounded = values;
+        Ok(())
     }
 }

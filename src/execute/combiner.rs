@@ -3,18 +3,25 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Aggregator, Buffer, RowPartial, RowReduction};
-use aggplan_planner::{Action, Instruction, Kind, NodeId};
+use aggplan_aggregators::{Buffer, RowPartial, RowReduction};
+use aggplan_planner::{Action, Instruction, Kind, NodeId, Op};
 use itertools::Itertools;
 
 use super::{
     Stop,
-    accumulate::{merged, reduction, strips},
+    across_rows::Groups,
     elementwise::Scratch,
     pairwise::Pairwise,
     round::{Round, Spot, Window},
+    within_rows::reduction,
 };
-use crate::{Tensor, coordinator::Master};
+use crate::{
+    Tensor,
+    coordinator::{Master, Verdict},
+};
+
+/// The aggregates of a round that are scalars.
+pub(super) type Scalars = Vec<(NodeId, Tensor)>;
 
 /// Some whole rows, or some whole columns.
 pub(super) enum Task {
@@ -29,8 +36,10 @@ pub(super) struct State {
 }
 
 pub(super) enum Partial {
-    /// An aggregator for each strip.
-    AcrossRows(Vec<Aggregator>),
+    /// The aggregators of each strip.
+    AcrossRows(Vec<Groups>),
+    /// A sum for each partner of each row.
+    Pairs(Vec<f64>),
     /// A reduction for each row.
     WithinRows(RowReduction, Vec<RowPartial>),
 }
@@ -43,13 +52,16 @@ impl State {
                     *earlier = std::mem::take(earlier)
                         .into_iter()
                         .zip(later)
-                        .map(|(a, b)| merged(a, b))
+                        .map(|(a, b)| a.merged(b))
                         .try_collect()?;
                 }
                 (Partial::WithinRows(reduction, left), Partial::WithinRows(_, right)) => {
                     left.iter_mut()
                         .zip(right)
                         .for_each(|(left, right)| *left = reduction.combine(*left, right));
+                }
+                (Partial::Pairs(left), Partial::Pairs(right)) => {
+                    left.iter_mut().zip(right).for_each(|(left, right)| *left += right)
                 }
                 _ => unreachable!("all tasks of a round have one schedule"),
             }
@@ -67,7 +79,7 @@ pub(super) struct Combiner<'r> {
 }
 
 /// `range` in pieces of `length`.
-pub(super) fn cut(range: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> {
+pub(super) fn cut(range: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> + Clone {
     range
         .clone()
         .step_by(length as usize)
@@ -94,68 +106,100 @@ impl<'r> Combiner<'r> {
         Ok(())
     }
 
-    /// Returns the aggregates that are scalars.
-    pub fn finish(mut self) -> Result<Vec<(NodeId, Tensor)>, Stop> {
-        self.close_band()?;
-        let round = self.round;
-        let mut partials = self.earlier_bands.take().into_iter().flat_map(|state| state.partials);
-        let (mut scalars, mut scratch) = (Vec::new(), Scratch::default());
-        let is_across =
-            |step: &&Instruction| matches!(step.action, Action::Aggregate { is_along: false, .. });
-        for step in round.node.schedule.instructions().filter(is_across) {
-            let (kind, dtype) = (round.kind(step.node), round.run.prepared.types.of(step.node, 0));
-            let mut scalar = (kind == Kind::Scalar).then(|| Buffer::zeroed(dtype.size()));
-            if let Some(reduction) = reduction(&round.run.prepared.graph()[step.node].op) {
-                // Without columns there were no tasks.
-                let of_tasks = if let Some(Partial::WithinRows(_, rows)) = partials.next() {
-                    Some(rows)
-                } else {
-                    None
-                };
-                let rows = if kind.has_rows() { round.rows } else { 1 };
-                for rows in cut(0..rows, round.node.configuration.block().min(1024)) {
-                    let of_nothing =
-                        || vec![reduction.of_nothing(); (rows.end - rows.start) as usize];
-                    match &of_tasks {
-                        Some(all) => reduction.finish(
-                            &all[rows.start as usize..rows.end as usize],
-                            &mut scratch.result[0],
-                        ),
-                        None => reduction.finish(&of_nothing(), &mut scratch.result[0]),
+    /// Delivers an aggregate from what its tasks left. Without columns there were none.
+    fn deliver(
+        &self,
+        step: &Instruction,
+        partial: Option<Partial>,
+        scratch: &mut Scratch,
+        mut scalar: Option<&mut [u8]>,
+    ) -> Result<(), Stop> {
+        let (round, node) = (self.round, &self.round[step.node]);
+        // The results of a scalar come in order, so each takes the front of what is left.
+        let mut register = |values: usize| {
+            scalar.as_mut().and_then(|rest| rest.split_off_mut(..values * size_of::<f64>()))
+        };
+        let at_once = round.node.configuration.block_values.min(1024);
+        let at = |row: u64| Spot { row, ..Spot::default() };
+        match (partial, reduction(&node.op)) {
+            (Some(Partial::AcrossRows(strips)), _) => {
+                let windows = round.windows().collect_vec();
+                for (strip, mut groups) in round.strips(step.node, &windows).zip(strips) {
+                    for group in 0..groups.len() {
+                        round.run.session.go_on()?;
+                        groups.finish(round, step.node, (group, &strip), &mut scratch.result)?;
+                        let spot = Spot {
+                            band: strip.band,
+                            row: group as u64,
+                            column: strip.columns.start,
+                        };
+                        round.deliver(step, spot, scratch, register(strip.width()))?;
                     }
-                    round.deliver(
-                        step,
-                        Spot { row: rows.start, ..Spot::default() },
-                        &mut scratch,
-                        scalar.as_deref_mut(),
-                    )?;
-                }
-            } else if let Some(Partial::AcrossRows(aggregators)) = partials.next() {
-                let windows =
-                    if kind.has_columns() { round.windows().collect() } else { vec![Window::NONE] };
-                for (strip, aggregator) in strips(&windows).zip(aggregators) {
-                    round.run.monitor.go_on()?;
-                    let outcome = aggregator.unrounded(&mut scratch.result);
-                    round.finished(step.node, outcome, &scratch.result[0], strip.width())?;
-                    let spot = Spot { band: strip.band, row: 0, column: strip.columns.start };
-                    round.deliver(step, spot, &mut scratch, scalar.as_deref_mut())?;
                 }
             }
-            scalars.extend(
-                scalar
-                    .map(|value| Tensor::from_buffer(dtype, &[], value))
-                    .transpose()?
-                    .map(|it| (step.node, it)),
-            );
+            (partial, Some(reduction)) => {
+                for rows in
+                    cut(0..if node.kind.has_rows() { round.rows } else { node.breadth() }, at_once)
+                {
+                    let (start, end) = (rows.start as usize, rows.end as usize);
+                    match &partial {
+                        Some(Partial::WithinRows(_, all)) => {
+                            reduction.finish(&all[start..end], &mut scratch.result[0])
+                        }
+                        _ => reduction.finish(
+                            &vec![reduction.of_nothing(); end - start],
+                            &mut scratch.result[0],
+                        ),
+                    }
+                    round.deliver(step, at(rows.start), scratch, register(end - start))?;
+                }
+            }
+            (partial, None) => {
+                let width = node.breadth() as usize;
+                let zeros = vec![0.0; if partial.is_none() { width } else { 0 }];
+                for row in 0..round.rows {
+                    let totals = if let Some(Partial::Pairs(all)) = &partial {
+                        &all[row as usize * width..][..width]
+                    } else {
+                        &zeros
+                    };
+                    round.deliver_floats(step, at(row), totals, scratch, None)?;
+                }
+            }
         }
-        Ok(scalars)
+        Ok(())
     }
 }
 
 impl Master for Combiner<'_> {
     type Task = Task;
     type State = State;
+    type Result = Scalars;
     type Error = Stop;
+
+    fn end_round(&mut self) -> Result<Verdict<Scalars>, Stop> {
+        self.close_band()?;
+        let round = self.round;
+        let mut partials = self.earlier_bands.take().into_iter().flat_map(|state| state.partials);
+        let (mut scalars, mut scratch) = (Vec::new(), Scratch::default());
+        let is_across = |step: &&Instruction| {
+            matches!(step.action, Action::Aggregate { is_along: false, .. })
+                && round[step.node].op != Op::Gather
+        };
+        for step in round.node.schedule.instructions().filter(is_across) {
+            let node = &round[step.node];
+            let mut scalar = (node.kind == Kind::Scalar)
+                .then(|| Buffer::zeroed(node.breadth() as usize * size_of::<f64>()));
+            self.deliver(step, partials.next(), &mut scratch, scalar.as_deref_mut())?;
+            scalars.extend(
+                scalar
+                    .map(|values| round.run.scalar(step.node, values))
+                    .transpose()?
+                    .map(|it| (step.node, it)),
+            );
+        }
+        Ok(Verdict::Halt(scalars))
+    }
 
     fn next_task(&mut self) -> Option<Task> {
         self.tasks.next()

@@ -3,19 +3,20 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use aggplan_aggregators::{Buffer, Tile, Unrepresentable, Unrounded, round_floats, round_integers};
-use aggplan_planner::{Action, Instruction, Kind, NodeId, Op};
+use aggplan_planner::{Action, Constraint, Instruction, Kind, NodeId, Op};
 use itertools::Itertools;
 
 use super::{
     Run, Stop,
     elementwise::{Scratch, compute},
+    extra_axis, positions,
     round::{Round, Spot},
 };
 use crate::{DType, Error, NonFinite, Result, runtime::lock};
 
 impl Round<'_> {
     /// Hands part of an aggregate's result to its outputs and its kept copy, and leaves it in
-    /// `register` if that is given. A `per_row` result is a column, and any other a row.
+    /// `register` if that is given. A `per_row` result is some whole rows, and any other a row.
     pub fn deliver(
         &self,
         step: &Instruction,
@@ -27,9 +28,10 @@ impl Round<'_> {
             unreachable!("only aggregates have results")
         };
         let (run, kind, Scratch { result: [result], rounded, .. }) =
-            (self.run, self.kind(step.node), scratch);
+            (self.run, self[step.node].kind, scratch);
         let (spot, len) = (spot.within(kind), result.floats.len());
-        let (rows, columns) = if kind == Kind::PerRow { (len, 1) } else { (1, len) };
+        let columns = if kind == Kind::PerRow { self[step.node].breadth() as usize } else { len };
+        let rows = len / columns;
         if result.suspect {
             let at = result.floats.iter().position(|value| !value.is_finite()).unwrap_or(0);
             run.suspect(step.node, spot.band, || run.place(kind, spot, columns, at))?;
@@ -50,15 +52,31 @@ impl Round<'_> {
                 run.rounds_integers.fetch_min(step.node, Relaxed);
             }
             if let Some(filling) = filling {
-                filling.write(
-                    spot.band,
-                    spot.row,
-                    spot.column,
-                    &Tile::strided(dtype, values, rows, columns, columns)?,
-                );
+                filling.write(spot, &Tile::strided(dtype, values, rows, columns, columns)?)?;
             }
         }
         Ok(())
+    }
+
+    /// Like [`deliver`](Self::deliver), for a `per_row` result that is in no aggregator.
+    pub fn deliver_floats(
+        &self,
+        step: &Instruction,
+        spot: Spot,
+        values: &[f64],
+        scratch: &mut Scratch,
+        register: Option<&mut [u8]>,
+    ) -> Result<(), Stop> {
+        let [result] = &mut scratch.result;
+        result.clear();
+        result.reserve(values.len(), false);
+        result.floats.extend_from_slice(values);
+        result.suspect = !Tile::of_row(values).is_finite(self.run.level);
+        if result.suspect && self.run.prepared.graph().rewrite.is_some() {
+            // Products can overflow where the norms that they stand for do not.
+            return Err(Stop::Unsound(Constraint::NoRewrite));
+        }
+        self.deliver(step, spot, scratch, register)
     }
 
     /// Refuses a result of another size than an aggregator was made for.
@@ -90,14 +108,39 @@ impl Run<'_> {
         out: &mut Buffer,
     ) -> Result<()> {
         let (op, dtype) = (&self.prepared.graph()[id].op, self.prepared.types.of(id, spot.band));
+        let node = &self.prepared.graph()[id];
+        self.note_rounding(id, operands, dtype.is_float());
+        let spot = spot.within(node.kind);
+        match op {
+            Op::Index | Op::Random => {
+                positions::compute(node, &self.prepared.layout, (spot, shape), operands, out);
+                Ok(())
+            }
+            Op::AlongExtra(_) | Op::Rank | Op::Scatter => {
+                extra_axis::compute(node, dtype, (spot, shape), operands, out)
+            }
+            _ => compute(self.level, op, dtype, operands, shape, &mut scratch.operands, out),
+        }
+        .map_err(|unfit| self.overflow(id, spot, shape.1, unfit))
+    }
+
+    /// Remembers a node that takes as f64 an integer which has no f64.
+    pub(super) fn note_rounding(&self, id: NodeId, operands: &[Tile<'_>], is_float: bool) {
+        let has_large = |tile: &Tile<'_>| {
+            (0..tile.rows()).any(|row| match tile.dtype() {
+                DType::I64 => tile.row::<i64>(row).iter().any(|&it| is_rounded(it.into())),
+                _ => tile.row::<u64>(row).iter().any(|&it| is_rounded(it.into())),
+            })
+        };
         let wide = operands
             .iter()
-            .filter(|tile| dtype.is_float() && matches!(tile.dtype(), DType::I64 | DType::U64));
-        if wide.flat_map(integers).any(is_rounded) {
+            .filter(|tile| is_float && matches!(tile.dtype(), DType::I64 | DType::U64));
+        if wide
+            .map(|tile| tile.reshaped(1, tile.rows() * tile.columns()).unwrap_or(*tile))
+            .any(|it| has_large(&it))
+        {
             self.rounds_integers.fetch_min(id, Relaxed);
         }
-        compute(self.level, op, dtype, operands, shape, &mut scratch.operands, out)
-            .map_err(|unfit| self.overflow(id, spot, shape.1, unfit))
     }
 
     /// Writes computed values to an output node.

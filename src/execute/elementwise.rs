@@ -8,6 +8,7 @@ use aggplan_planner::{Binary, Op, Unary, geometry::TILE_VALUES};
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
+use super::across_rows::Sorter;
 use crate::DType;
 
 /// What a thread needs only for the length of one instruction.
@@ -18,6 +19,7 @@ pub(super) struct Scratch {
     pub result: [Unrounded; 1],
     /// Values on their way to a sink.
     pub rounded: Buffer,
+    pub sorter: Sorter,
 }
 
 /// Computes `rows` by `columns` values of `dtype`, which is f64 or i64, into `out`.
@@ -95,7 +97,7 @@ fn compute_floats(
             dispatch!(level, simd => unary(simd, op, out));
         }
         (&Op::Binary(op), [x, y]) => {
-            let (x, y) = (widened(level, x, next()), widened(level, y, next()));
+            let (x, y) = (x.widened(level, next()), y.widened(level, next()));
             let flat = |tile: Tile<'_>| {
                 if tile.rows() * tile.columns() == 1 {
                     Some(1)
@@ -113,7 +115,7 @@ fn compute_floats(
             dispatch!(level, simd => binary(simd, op, &x, &y, columns, out));
         }
         (Op::ShiftScale, [x, shift, scale]) => {
-            let scale = widened(level, scale, next());
+            let scale = scale.widened(level, next());
             if !x.dtype().is_float() && !shift.dtype().is_float() {
                 for (at, out) in out.iter_mut().enumerate() {
                     let cell = (at / columns, at % columns);
@@ -122,11 +124,11 @@ fn compute_floats(
                 }
                 return;
             }
-            let shift = widened(level, shift, next()).row(0);
+            let shift = shift.widened(level, next()).row(0);
             if x.dtype() == DType::F32 {
                 return dispatch!(level, simd => shift_scale::<_, f32>(simd, x, shift, &scale, out));
             }
-            let x = widened(level, x, next());
+            let x = x.widened(level, next());
             dispatch!(level, simd => shift_scale::<_, f64>(simd, &x, shift, &scale, out));
         }
         (Op::Where, [condition, yes, no]) => {
@@ -139,15 +141,6 @@ fn compute_floats(
         }
         _ => spread(level, &operands[0], rows, out),
     }
-}
-
-fn widened<'t>(level: Level, tile: &Tile<'t>, buffer: &'t mut Buffer) -> Tile<'t> {
-    if tile.dtype() == DType::F64 {
-        return *tile;
-    }
-    let values = buffer.reuse_as(tile.rows() * tile.columns());
-    tile.widen(level, values);
-    Tile::new(values, tile.rows(), tile.columns()).expect("as many values as the tile")
 }
 
 fn spread(level: Level, tile: &Tile<'_>, rows: usize, out: &mut [f64]) {

@@ -15,11 +15,14 @@ const VALUES_AT_ONCE: u64 = 1 << 13;
 
 impl Run<'_> {
     pub(super) fn is_watching(&self) -> bool {
-        self.prepared.job.non_finite != NonFinite::Keep && !self.is_verified
+        self.prepared.job.non_finite != NonFinite::Keep && !self.unverified.is_empty()
     }
 
     /// For each of a schedule's reads, whether its values in this band must be looked at.
     pub(super) fn unguarded_reads(&self, schedule: &Schedule, band: usize) -> Vec<bool> {
+        if !self.is_watching() {
+            return vec![false; schedule.reads.len()];
+        }
         let graph = self.prepared.graph();
         let mut may_hide = BTreeSet::new();
         let stages = schedule.stages.iter().rev();
@@ -35,7 +38,7 @@ impl Run<'_> {
         }
         let is_unguarded = |&id: &NodeId| {
             let is_exposed = may_hide.contains(&id) || graph[id].kind == Kind::PerRow;
-            self.is_watching() && is_exposed && self.prepared.input(id).is_some()
+            is_exposed && self.unverified.contains(&id)
         };
         schedule.reads.iter().map(is_unguarded).collect()
     }
@@ -45,7 +48,7 @@ impl Run<'_> {
             Some(description) => description.notices_non_finite,
             None => matches!(
                 self.prepared.graph()[id].op,
-                Op::WithinRow(WithinRow::Sum | WithinRow::Norm)
+                Op::WithinRow(WithinRow::Sum | WithinRow::Norm) | Op::Pairs(_)
             ),
         }
     }
@@ -71,7 +74,7 @@ impl Run<'_> {
         let overflow = overflow
             .then(|| Error::Overflow(format!("{} overflows f64{}", graph.label(id), place())));
         match overflow {
-            _ if !self.is_verified => Err(Stop::Suspect(overflow)),
+            _ if self.is_watching() => Err(Stop::Suspect(overflow)),
             overflow => overflow.map_or(Ok(()), |error| Err(error.into())),
         }
     }
@@ -92,6 +95,7 @@ fn keeps_non_finite(op: &Op) -> bool {
 /// dropped, and nothing if the suspicion was false.
 pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>> {
     let otherwise = match stop {
+        Stop::Unsound(_) => None,
         // A row that has yet to be dropped may be what overflowed, or what broke a requirement.
         Stop::Failed(error @ (Error::Invalid(_) | Error::Overflow(_)))
             if run.is_watching() && run.prepared.job.non_finite == NonFinite::Drop =>
@@ -112,7 +116,7 @@ pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>
                 prepared.bands(id).into_iter().filter(|&band| reader.view.dtypes[band].is_float())
             {
                 reader.scan(band, VALUES_AT_ONCE, |first_row, first_column, tile| {
-                    run.monitor.go_on()?;
+                    run.session.go_on()?;
                     if tile.is_finite(run.level) {
                         return Ok(());
                     }

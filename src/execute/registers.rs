@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Instruction, Kind, NodeId, Place};
+use aggplan_planner::{Instruction, Kind, Node, NodeId, Place};
 
 use super::{
     Stop,
@@ -16,23 +16,32 @@ use crate::{DType, Result, source::Block};
 pub(super) struct Area {
     pub rows: Range<u64>,
     pub window: Window,
-    /// Which of the block's windows it is.
+    /// Which of the block's windows it is in.
     pub index: usize,
 }
 
 impl Area {
-    /// The part of a value that may lack an axis.
-    fn within(&self, kind: Kind) -> (Range<u64>, Window) {
-        let rows = if kind.has_rows() { self.rows.clone() } else { 0..1 };
-        (rows, if kind.has_columns() { self.window.clone() } else { Window::NONE })
+    /// The part of a value that may lack an axis, and have an extra one.
+    fn within(&self, node: &Node) -> (Range<u64>, Window) {
+        let extra = Window::without_columns(node.breadth());
+        match (node.kind.has_rows(), node.kind.has_columns()) {
+            (true, true) => (self.rows.clone(), self.window.clone()),
+            (true, false) => (self.rows.clone(), extra),
+            (false, true) => (extra.columns, self.window.clone()),
+            (false, false) => (0..1, extra),
+        }
     }
 
     pub fn spot(&self) -> Spot {
         Spot { band: self.window.band, row: self.rows.start, column: self.window.columns.start }
     }
 
-    pub fn shape(&self, kind: Kind) -> (usize, usize) {
-        let (rows, window) = self.within(kind);
+    pub fn shape(&self) -> (usize, usize) {
+        ((self.rows.end - self.rows.start) as usize, self.window.width())
+    }
+
+    pub fn shape_of(&self, node: &Node) -> (usize, usize) {
+        let (rows, window) = self.within(node);
         ((rows.end - rows.start) as usize, window.width())
     }
 }
@@ -40,39 +49,50 @@ impl Area {
 /// The values that last as long as a block.
 pub(super) struct Registers<'r> {
     round: &'r Round<'r>,
-    /// For each read, a block for each window.
-    reads: Vec<Vec<Block<'r>>>,
+    /// For each read and then each hold, a block for each window.
+    blocks: Vec<Vec<Block<'r>>>,
     pub vectors: Vec<Buffer>,
-    staging: Buffer,
+    pub staging: Buffer,
 }
 
 impl<'r> Registers<'r> {
     pub fn new(round: &'r Round<'r>) -> Self {
         let schedule = &round.node.schedule;
         let windows = |&id: &NodeId| {
-            if round.by_rows && round.kind(id) == Kind::Stack { round.bands.len() } else { 1 }
+            if round.by_rows && round[id].kind.has_columns() { round.bands.len() } else { 1 }
         };
-        let reads =
-            schedule.reads.iter().map(|id| (0..windows(id)).map(|_| Block::default()).collect());
+        let blocks = schedule
+            .reads
+            .iter()
+            .chain(&schedule.holds)
+            .map(|id| (0..windows(id)).map(|_| Block::default()).collect());
         let vectors = vec![Buffer::default(); schedule.vector_registers];
-        Self { round, reads: reads.collect(), vectors, staging: Buffer::default() }
+        Self { round, blocks: blocks.collect(), vectors, staging: Buffer::default() }
     }
 
-    /// Fetches an area of each read that is a stack, or of each that is not.
-    pub fn fetch(&mut self, area: &Area, stacks: bool) -> Result<(), Stop> {
-        let (round, run) = (self.round, self.round.run);
-        for (position, &id) in round.node.schedule.reads.iter().enumerate() {
-            if (round.kind(id) == Kind::Stack) != stacks {
+    /// Fetches an area of the vectors along the sweep, or else of all the other values.
+    pub fn fetch(&mut self, area: &Area, is_along: bool) -> Result<(), Stop> {
+        let (round, run, schedule) = (self.round, self.round.run, &self.round.node.schedule);
+        for (position, &id) in schedule.reads.iter().chain(&schedule.holds).enumerate() {
+            let kind = round[id].kind;
+            if (kind == round.node.axis.along()) != is_along
+                || kind == Kind::Stack && round.is_sparse
+            {
                 continue;
             }
-            let (rows, Window { band, columns }) = area.within(round.kind(id));
-            let block = &mut self.reads[position][if stacks { area.index } else { 0 }];
+            let (rows, Window { band, columns }) = area.within(&round[id]);
+            let block = &mut self.blocks[position][if kind.has_columns() { area.index } else { 0 }];
             if let Some(kept) = run.kept.get(&id) {
-                block.borrow(kept.tile(band, rows, columns)?);
+                kept.fetch(run, band, (rows, columns), block)?;
                 continue;
             }
-            let reader = run.reader(id).expect("what is read is kept or an input");
-            reader.fetch(band, rows, columns, block, &mut self.staging)?;
+            match run.caches.get(&id).filter(|cache| cache.has(band, &rows, &columns)) {
+                Some(cache) => cache.fetch(run, band, (rows, columns), block)?,
+                None => {
+                    let reader = run.reader(id).expect("what is read is kept or an input");
+                    reader.fetch(band, rows, columns, block, &mut self.staging)?;
+                }
+            }
             if round.unguarded[band][position] && !block.tile()?.is_finite(run.level) {
                 return Err(Stop::Suspect(None));
             }
@@ -82,37 +102,51 @@ impl<'r> Registers<'r> {
 
     /// Where each operand of an instruction has its values in an area.
     pub fn sources(&self, step: &Instruction, area: &Area) -> Result<Vec<Source<'_>>> {
-        step.operands.iter().map(|&(id, place)| self.source(id, place, area)).collect()
+        step.operands.iter().map(|&operand| self.source(operand, area)).collect()
     }
 
     /// The operands of an instruction that takes a whole area, and so none from a tile register.
     pub fn operands(&self, step: &Instruction, area: &Area) -> Result<Vec<Tile<'_>>> {
-        let (rows, columns) = area.shape(Kind::Stack);
-        self.sources(step, area)?
-            .iter()
-            .map(|source| source.tile(&[], &(0..rows), &(0..columns)))
-            .collect()
+        let has_columns = self.round[step.node].kind.has_columns();
+        let operands = step.operands.iter().map(|&(id, place)| {
+            let tile = self.operand((id, place), area)?;
+            // Beside columns, an extra axis runs down.
+            Ok(tile
+                .reshaped(tile.columns(), 1)
+                .filter(|_| has_columns && place == Place::Scalar)
+                .unwrap_or(tile))
+        });
+        operands.collect()
     }
 
-    fn source(&self, id: NodeId, place: Place, area: &Area) -> Result<Source<'_>> {
-        let (run, kind) = (self.round.run, self.round.kind(id));
-        let dtype = run.prepared.types.of(id, area.window.band);
-        let tile = match place {
-            Place::Tile(register) => return Ok(Source::Register(register, dtype)),
-            Place::Scalar => run.scalars.get(id).expect("a round's scalars are known before it"),
-            Place::Read(position) => {
-                self.reads[position][if kind == Kind::Stack { area.index } else { 0 }].tile()?
-            }
-            Place::Held => {
-                let (rows, window) = area.within(kind);
-                run.kept[&id].tile(window.band, rows, window.columns)?
-            }
-            Place::Vector(register) => {
-                let (rows, columns) = area.shape(kind);
-                Tile::strided(dtype, &self.vectors[register], rows, columns, columns)?
-            }
+    /// All of an area of an operand that is not in a tile register.
+    pub fn operand(&self, (id, place): (NodeId, Place), area: &Area) -> Result<Tile<'_>> {
+        let (round, node) = (self.round, &self.round[id]);
+        let block = |position: usize| {
+            self.blocks[position][if node.kind.has_columns() { area.index } else { 0 }].tile()
         };
-        Ok(Source::Area(tile, kind))
+        match place {
+            Place::Scalar => {
+                Ok(round.run.scalars.get(id).expect("a round's scalars are known before it"))
+            }
+            Place::Read(position) => block(position),
+            Place::Held(position) => block(round.node.schedule.reads.len() + position),
+            Place::Vector(register) => {
+                let (dtype, (rows, columns)) =
+                    (round.run.prepared.types.of(id, area.window.band), area.shape_of(node));
+                Ok(Tile::strided(dtype, &self.vectors[register], rows, columns, columns)?)
+            }
+            Place::Tile(_) => unreachable!("a tile register holds only part of an area"),
+        }
+    }
+
+    fn source(&self, (id, place): (NodeId, Place), area: &Area) -> Result<Source<'_>> {
+        Ok(match place {
+            Place::Tile(register) => {
+                Source::Register(register, self.round.run.prepared.types.of(id, area.window.band))
+            }
+            _ => Source::Area(self.operand((id, place), area)?, self.round[id].kind),
+        })
     }
 }
 
@@ -131,12 +165,14 @@ impl<'t> Source<'t> {
         rows: &Range<usize>,
         columns: &Range<usize>,
     ) -> Result<Tile<'t>> {
-        let along =
-            |has_axis: bool, range: &Range<usize>| if has_axis { range.clone() } else { 0..1 };
+        let along = |has_axis: bool, range: &Range<usize>, all| {
+            if has_axis { range.clone() } else { 0..all }
+        };
         Ok(match *self {
-            Self::Area(tile, kind) => {
-                tile.part(along(kind.has_rows(), rows), along(kind.has_columns(), columns))
-            }
+            Self::Area(tile, kind) => tile.part(
+                along(kind.has_rows(), rows, tile.rows()),
+                along(kind.has_columns(), columns, tile.columns()),
+            ),
             Self::Register(register, dtype) => Tile::strided(
                 dtype,
                 &registers[register],

@@ -2,28 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Range,
-    panic::{AssertUnwindSafe, catch_unwind},
+    ops::{Index, Range},
 };
 
-use aggplan_planner::{Exec, Kind, NodeId, PlanNode, Sweep};
+use aggplan_aggregators::Buffer;
+use aggplan_planner::{
+    Axis, Exec, Format, Kind, Node, NodeId, Op, PlanNode, geometry::TILE_COLUMNS,
+};
 use itertools::Itertools;
 
-use super::{
-    Run, Stop,
-    combiner::Combiner,
-    store::{Filling, Kept},
-    sweeper::Sweeper,
-};
-use crate::{
-    Runtime, Tensor,
-    coordinator::{Crew, panicked, run_round},
-};
+use super::{Run, Stop, combiner::Combiner, store::Filling, sweeper::Sweeper};
+use crate::{Tensor, coordinator::Verdict};
 
 pub(super) struct Round<'r> {
     pub run: &'r Run<'r>,
     pub node: &'r PlanNode,
     pub by_rows: bool,
+    pub is_sparse: bool,
     /// The rows that are swept: 1 for a step by columns.
     pub rows: u64,
     /// The bands that are swept: none for a step by rows.
@@ -33,7 +28,7 @@ pub(super) struct Round<'r> {
     pub filling: BTreeMap<NodeId, Filling>,
 }
 
-/// Where a tile starts.
+/// Where a tile starts. The row of a `per_column` value is its group.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Spot {
     pub band: usize,
@@ -49,8 +44,10 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// The place of a vector that has no columns.
-    pub const NONE: Self = Self { band: 0, columns: 0..1 };
+    /// The place of a value that has no columns, and an extra axis of this length.
+    pub fn without_columns(breadth: u64) -> Self {
+        Self { band: 0, columns: 0..breadth }
+    }
 
     pub fn width(&self) -> usize {
         (self.columns.end - self.columns.start) as usize
@@ -58,52 +55,95 @@ impl Window {
 }
 
 impl Spot {
-    /// This spot as one of a value that may lack an axis.
+    /// This spot as one of a value that may have no columns.
     pub fn within(self, kind: Kind) -> Self {
-        let (band, column) = if kind.has_columns() { (self.band, self.column) } else { (0, 0) };
-        Self { band, row: if kind.has_rows() { self.row } else { 0 }, column }
+        if kind.has_columns() { self } else { Self { band: 0, column: 0, ..self } }
     }
 }
 
-/// What a round leaves for later ones.
-type Left = (Vec<(NodeId, Kept)>, Vec<(NodeId, Tensor)>);
-
-pub(super) fn run(run: &Run<'_>, node: &PlanNode, runtime: &Runtime) -> Result<Left, Stop> {
-    let (prepared, is_pass) = (run.prepared, node.schedule.scans_stack());
-    let by_rows = node.configuration.sweep == Sweep::Rows;
-    let vectors = node.keeps.iter().filter(|kept| prepared.graph()[kept.node].kind != Kind::Scalar);
-    let round = Round {
-        run,
-        node,
-        by_rows,
-        rows: if is_pass || by_rows { prepared.rows.of(node.domain).len() } else { 1 },
-        bands: if is_pass || !by_rows { prepared.layout.swept(node.domain) } else { Vec::new() },
-        unguarded: (0..prepared.layout.bands.len())
-            .map(|band| run.unguarded_reads(&node.schedule, band))
-            .collect(),
-        filling: vectors
-            .map(|kept| Filling::new(prepared, kept.node).map(|it| (kept.node, it)))
-            .try_collect()?,
-    };
-    let pool = (node.configuration.exec == Exec::Threads).then(|| runtime.pool()).transpose()?;
-    let crew =
-        pool.as_deref().map_or(Crew::Caller, |pool| Crew::Pool(pool, node.configuration.threads));
-    let mut combiner = Combiner::new(&round);
-    run_round(crew, &mut combiner, || Sweeper::new(&round))?;
-    let finished = catch_unwind(AssertUnwindSafe(|| combiner.finish()));
-    let scalars = finished.map_err(|panic| panicked(&*panic))??;
-    Ok((round.filling.into_iter().map(|(id, filling)| (id, filling.finish())).collect(), scalars))
+impl Run<'_> {
+    /// Runs a plan node, and keeps what it leaves.
+    pub(super) fn round(&mut self, node: &PlanNode) -> Result<(), Stop> {
+        let (prepared, graph, is_pass) =
+            (self.prepared, self.prepared.graph(), node.schedule.scans_stack());
+        let (by_rows, configuration) = (node.axis == Axis::Rows, &node.configuration);
+        let filled = node
+            .keeps
+            .iter()
+            .filter(|it| graph[it.node].kind != Kind::Scalar || graph[it.node].op == Op::Gather);
+        let round = Round {
+            run: self,
+            node,
+            by_rows,
+            is_sparse: configuration.format == Format::Sparse,
+            rows: if is_pass || by_rows { prepared.rows.of(node.domain).len() } else { 1 },
+            bands: if is_pass || !by_rows {
+                prepared.layout.swept(node.domain)
+            } else {
+                Vec::new()
+            },
+            unguarded: (0..prepared.layout.bands.len())
+                .map(|band| self.unguarded_reads(&node.schedule, band))
+                .collect(),
+            filling: filled
+                .map(|it| {
+                    Filling::new(self, it.node, it.properties.location).map(|made| (it.node, made))
+                })
+                .try_collect()?,
+        };
+        let sweepers = (0..configuration.threads).map(|_| Sweeper::new(&round)).collect();
+        let (Verdict::Halt(scalars) | Verdict::Continue(scalars)) = self.session.round(
+            configuration.exec == Exec::Threads,
+            &mut Combiner::new(&round),
+            sweepers,
+            None,
+        )?;
+        for (id, filling) in round.filling {
+            let kept = filling.finish();
+            if graph[id].kind == Kind::Scalar {
+                let mut values = Buffer::zeroed(kept.bytes() as usize);
+                kept.read_bytes(0, &mut values)?;
+                self.scalars.set(id, self.scalar(id, values)?);
+            } else {
+                self.kept.insert(id, kept);
+            }
+        }
+        self.kept.retain(|id, _| !node.releases.contains(id));
+        scalars.into_iter().for_each(|(id, value): (_, Tensor)| self.scalars.set(id, value));
+        self.unverified.retain(|id| !node.schedule.reads.contains(id));
+        Ok(())
+    }
 }
 
 impl Round<'_> {
-    pub fn kind(&self, id: NodeId) -> Kind {
-        self.run.prepared.graph()[id].kind
-    }
-
     /// Every swept band, whole.
     pub fn windows(&self) -> impl Iterator<Item = Window> {
         self.bands
             .iter()
             .map(|&band| Window { band, columns: 0..self.run.prepared.layout.bands[band].width })
+    }
+
+    /// The columns of each aggregator that an aggregate across rows has for these windows.
+    pub fn strips(&self, id: NodeId, windows: &[Window]) -> impl Iterator<Item = Window> + use<> {
+        let (node, mut width) = (&self[id], TILE_COLUMNS as u64);
+        let windows = match node.op {
+            _ if node.kind.has_columns() => {
+                width = if self.is_sparse { u64::MAX } else { width };
+                windows.to_vec()
+            }
+            Op::AcrossRows { is_grouped: true, .. } => vec![Window::without_columns(1)],
+            _ => vec![Window::without_columns(node.breadth())],
+        };
+        windows.into_iter().flat_map(move |Window { band, columns }| {
+            super::combiner::cut(columns, width).map(move |columns| Window { band, columns })
+        })
+    }
+}
+
+impl Index<NodeId> for Round<'_> {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.run.prepared.graph()[id]
     }
 }

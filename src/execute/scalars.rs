@@ -1,22 +1,29 @@
 //! Scalars, which are worked out between rounds as soon as their operands are known.
 
+use std::collections::BTreeMap;
+
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Graph, Kind, NodeId, Op};
+use aggplan_planner::{Graph, Kind, NodeId, Op, Scope};
+use itertools::Itertools;
 
 use super::{Run, Stop, elementwise::Scratch, round::Spot};
-use crate::{Error, Tensor};
+use crate::{Error, Result, Tensor};
+
+/// A loop could give a new one in each iteration.
+const MOST_WARNINGS: usize = 100;
 
 pub(super) struct Scalars {
-    /// Also a placeholder for each goal that is reached.
+    /// Also a placeholder for each output and check that is done.
     values: Vec<Option<Tensor>>,
-    pub warnings: Vec<String>,
+    by_scope: BTreeMap<Scope, Vec<NodeId>>,
 }
 
 impl Scalars {
     pub fn new(graph: &Graph) -> Self {
+        let scalars = graph.ids().filter(|&id| graph[id].kind == Kind::Scalar);
         Self {
             values: graph.ids().map(|id| graph.constant(id).map(Tensor::scalar)).collect(),
-            warnings: Vec::new(),
+            by_scope: scalars.into_group_map_by(|&id| graph[id].scope).into_iter().collect(),
         }
     }
 
@@ -24,50 +31,76 @@ impl Scalars {
         self.values[id].as_ref().map(Tensor::as_tile)
     }
 
-    pub fn extend(&mut self, values: Vec<(NodeId, Tensor)>) {
-        values.into_iter().for_each(|(id, value)| self.values[id] = Some(value));
+    pub fn tensor(&self, id: NodeId) -> Option<Tensor> {
+        self.values[id].clone()
+    }
+
+    pub fn set(&mut self, id: NodeId, value: Tensor) {
+        self.values[id] = Some(value);
+    }
+
+    /// Forgets the last iteration of a loop, and numbers the next.
+    pub fn begin_iteration(&mut self, graph: &Graph, scope: Scope, index: u64) {
+        for &id in self.by_scope.get(&scope).into_iter().flatten() {
+            self.values[id] = (graph[id].op == Op::Iteration).then(|| Tensor::scalar(index as f64));
+        }
     }
 }
 
 impl Run<'_> {
-    /// Computes each scalar that can be, writes those that are outputs, and runs the checks.
-    pub(super) fn settle_scalars(&mut self) -> Result<(), Stop> {
+    pub(super) fn scalar(&self, id: NodeId, values: Buffer) -> Result<Tensor> {
+        let shape = self.prepared.graph()[id].extra.map(|extra| extra.length() as usize);
+        Ok(Tensor::from_buffer(self.prepared.types.of(id, 0), shape.as_slice(), values)?)
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Computes each scalar of a scope that can be, writes those that are outputs, and runs the checks.
+    pub(super) fn settle_scalars(&mut self, scope: Scope) -> Result<(), Stop> {
         let (graph, mut scratch) = (self.prepared.graph(), Scratch::default());
-        for id in
-            graph.ids().filter(|&id| graph[id].kind == Kind::Scalar && !graph[id].op.is_aggregate())
-        {
-            let operands: Option<Vec<_>> =
-                graph.operands(id).map(|operand| self.scalars.get(operand)).collect();
-            let Some(operands) = operands.filter(|_| self.scalars.values[id].is_none()) else {
+        for at in 0..self.scalars.by_scope.get(&scope).map_or(0, Vec::len) {
+            let id = self.scalars.by_scope[&scope][at];
+            let is_given = graph[id].op.is_aggregate()
+                || matches!(graph[id].op, Op::Carried(_) | Op::Exit(_) | Op::Repeat(_));
+            if is_given || self.scalars.values[id].is_some() {
+                continue;
+            }
+            let Some(operands): Option<Vec<_>> =
+                graph.operands(id).map(|it| self.scalars.get(it)).collect()
+            else {
                 continue;
             };
-            let (dtype, mut value) = (self.prepared.types.of(id, 0), Buffer::default());
+            let mut value = Tensor::scalar(0.0);
             match &graph[id].op {
                 Op::Output(_) => {
                     self.write_tile(id, Spot::default(), &operands[0], &mut scratch)?
                 }
                 op @ Op::Check { is_required, .. } => {
-                    let numbers: Vec<_> =
-                        operands.iter().map(|operand| operand.float(0, 0)).collect();
-                    match op.complaint(&numbers) {
+                    match op.complaint(
+                        &operands.iter().map(|operand| operand.float(0, 0)).collect_vec(),
+                    ) {
                         Some(message) if *is_required => return Err(Error::Invalid(message).into()),
-                        warning => self.scalars.warnings.extend(warning),
+                        warning => warning.into_iter().for_each(|warning| self.warn(warning)),
                     }
                 }
-                _ => self.compute(
-                    id,
-                    (Spot::default(), (1, 1)),
-                    &operands,
-                    &mut scratch,
-                    &mut value,
-                )?,
+                _ => {
+                    let (mut values, shape) =
+                        (Buffer::default(), (1, graph[id].breadth() as usize));
+                    self.compute(
+                        id,
+                        (Spot::default(), shape),
+                        &operands,
+                        &mut scratch,
+                        &mut values,
+                    )?;
+                    value = self.scalar(id, values)?;
+                }
             }
-            let is_goal = graph[id].op.is_goal();
-            self.scalars.values[id] = Some(if is_goal {
-                Tensor::scalar(0.0)
-            } else {
-                Tensor::from_buffer(dtype, &[], value)?
-            });
+            self.scalars.set(id, value);
         }
         Ok(())
     }

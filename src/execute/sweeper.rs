@@ -3,53 +3,58 @@
 use std::ops::Range;
 
 use aggplan_aggregators::Buffer;
-use aggplan_planner::{
-    Action, Instruction, Kind, Stage,
-    geometry::{TILE_COLUMNS, tile_rows},
-};
+use aggplan_planner::{Instruction, geometry::TILE_COLUMNS};
 use itertools::Itertools;
 
 use super::{
     Stop,
-    accumulate::{Reducer, Strips, reduction, strips},
+    across_rows::Strips,
     call::{Call, Position, Slot},
-    combiner::{Combiner, Partial, State, Task, cut},
+    combiner::{Combiner, Partial, Scalars, State, Task, cut},
     elementwise::Scratch,
     registers::{Area, Registers},
     round::{Round, Spot, Window},
+    sparse::SparseBlock,
 };
 use crate::{Result, coordinator::Worker};
 
 pub(super) struct Sweeper<'r> {
-    round: &'r Round<'r>,
-    registers: Registers<'r>,
-    tiles: Vec<Buffer>,
+    pub round: &'r Round<'r>,
+    pub registers: Registers<'r>,
+    pub tiles: Vec<Buffer>,
     /// For each instruction, in the schedule's order.
-    slots: Vec<Slot>,
+    pub slots: Vec<Slot>,
+    pub sparse: SparseBlock<'r>,
     /// The band and the width for which the slots have aggregators, in a sweep by columns.
     fitted: Option<(usize, usize)>,
     /// The first column of the run that reducers are in.
-    run_start: u64,
-    scratch: Scratch,
+    pub run_start: u64,
+    pub scratch: Scratch,
+}
+
+/// Some rows of some windows.
+pub(super) struct Block<'b> {
+    pub rows: Range<u64>,
+    pub windows: &'b [Window],
+    /// Whether it is fetched whole. If not, its scan fetches a panel at a time.
+    pub is_held: bool,
+}
+
+impl Block<'_> {
+    pub fn area(&self, index: usize) -> Area {
+        let window = self.windows.get(index).cloned().unwrap_or(Window::without_columns(1));
+        Area { rows: self.rows.clone(), window, index }
+    }
 }
 
 impl<'r> Sweeper<'r> {
     pub fn new(round: &'r Round<'r>) -> Self {
-        let slot = |step: &Instruction| match (
-            &step.action,
-            reduction(&round.run.prepared.graph()[step.node].op),
-        ) {
-            (Action::Aggregate { .. }, Some(reduction)) => {
-                Slot::Within(Reducer::new(round, reduction))
-            }
-            (Action::Aggregate { is_in_place: false, .. }, None) => Slot::Across(Strips::default()),
-            _ => Slot::Stateless,
-        };
         Self {
             round,
             registers: Registers::new(round),
             tiles: vec![Buffer::default(); round.node.schedule.tile_registers],
-            slots: round.node.schedule.instructions().map(slot).collect(),
+            slots: round.node.schedule.instructions().map(|step| Slot::new(round, step)).collect(),
+            sparse: SparseBlock::default(),
             fitted: None,
             run_start: 0,
             scratch: Scratch::default(),
@@ -58,60 +63,75 @@ impl<'r> Sweeper<'r> {
 
     /// Makes new aggregators for these windows, after freeing all the old ones.
     fn fit(&mut self, windows: &[Window]) -> Result<()> {
-        let round = self.round;
         for is_making in [false, true] {
-            for (step, slot) in round.node.schedule.instructions().zip(&mut self.slots) {
-                let Slot::Across(strips) = slot else { continue };
-                let windows =
-                    if round.kind(step.node).has_columns() { windows } else { &[Window::NONE] };
-                *strips = if is_making {
-                    Strips::new(round, step.node, windows)?
-                } else {
-                    Strips::default()
-                };
+            for (step, slot) in self.round.node.schedule.instructions().zip(&mut self.slots) {
+                if let Slot::Across(strips) = slot {
+                    *strips = if is_making {
+                        Strips::new(self.round, step, windows)?
+                    } else {
+                        Strips::default()
+                    };
+                }
             }
         }
         Ok(())
     }
 
-    fn block(&mut self, rows: Range<u64>, windows: &[Window]) -> Result<(), Stop> {
-        let round = self.round;
-        let area = |index: usize| Area {
-            rows: rows.clone(),
-            window: windows.get(index).cloned().unwrap_or(Window::NONE),
-            index,
+    /// Whether any of these slots needs all its rows again.
+    fn next_round(&mut self, slots: Range<usize>) -> bool {
+        let goes_on = |slot: &mut Slot| {
+            if let Slot::Across(strips) = slot { strips.next_round() } else { false }
         };
-        self.registers.fetch(&area(0), false)?;
-        let is_held = rows.end - rows.start <= round.node.configuration.block_rows;
+        self.slots[slots].iter_mut().map(goes_on).fold(false, |any, goes_on| any | goes_on)
+    }
+
+    fn block(&mut self, rows: Range<u64>, windows: &[Window]) -> Result<(), Stop> {
+        let (round, configuration) = (self.round, &self.round.node.configuration);
+        let is_held = rows.end - rows.start <= configuration.block_rows
+            && windows.iter().all(|window| window.width() as u64 <= configuration.block_columns);
+        let block = Block { rows, windows, is_held };
+        let whole = block.area(0);
+        self.registers.fetch(&whole, true)?;
         for index in (0..windows.len()).filter(|_| is_held) {
-            self.registers.fetch(&area(index), true)?;
+            self.registers.fetch(&block.area(index), false)?;
         }
         let mut first_slot = 0;
         for stage in &round.node.schedule.stages {
-            round.run.monitor.go_on()?;
+            round.run.session.go_on()?;
             for (step, slot) in stage.on_vectors.iter().zip(first_slot..) {
-                self.on_vectors(step, slot, &area(0))?;
+                self.on_vectors(step, slot, &whole)?;
             }
             first_slot += stage.on_vectors.len();
-            if !stage.on_tiles.is_empty() {
-                self.scan(stage, first_slot, &rows, windows, is_held)?;
-                for (step, slot) in stage.on_tiles.iter().zip(first_slot..) {
-                    self.finish_along(step, slot, &area(0))?;
+            let slots = first_slot..first_slot + stage.on_tiles.len();
+            first_slot = slots.end;
+            if round.is_sparse {
+                stage
+                    .on_tiles
+                    .iter()
+                    .zip(slots)
+                    .try_for_each(|(step, slot)| self.on_sparse(step, slot, &whole))?;
+            } else if !slots.is_empty() {
+                self.scan(&stage.on_tiles, slots.start, &block, false)?;
+                while !round.by_rows && self.next_round(slots.clone()) {
+                    self.scan(&stage.on_tiles, slots.start, &block, true)?;
                 }
+                stage
+                    .on_tiles
+                    .iter()
+                    .zip(slots)
+                    .try_for_each(|(step, slot)| self.finish_along(step, slot, &whole))?;
             }
-            first_slot += stage.on_tiles.len();
         }
         if round.node.schedule.scans_stack() {
             let columns: usize = windows.iter().map(Window::width).sum();
-            round.run.monitor.advance((rows.end - rows.start) * columns as u64);
+            round.run.session.advance((block.rows.end - block.rows.start) * columns as u64)?;
         }
         Ok(())
     }
 
     fn on_vectors(&mut self, step: &Instruction, slot: usize, area: &Area) -> Result<(), Stop> {
         let mut result = lend(&mut self.registers.vectors, step.result);
-        let operands = self.registers.operands(step, area)?;
-        let spot = area.spot();
+        let (operands, spot) = (self.registers.operands(step, area)?, area.spot());
         let mut call = Call {
             round: self.round,
             step,
@@ -119,221 +139,88 @@ impl<'r> Sweeper<'r> {
             scratch: &mut self.scratch,
         };
         if let Slot::Within(_) = call.slot {
-            for columns in cut(0..area.window.width() as u64, TILE_COLUMNS as u64) {
-                let (spot, part) = (
-                    Spot { column: spot.column + columns.start, ..spot },
-                    operands[0].part(0..1, columns.start as usize..columns.end as usize),
-                );
-                let in_run = (0, (spot.column - self.run_start) as usize);
-                call.run(
-                    &[part],
-                    &Position { spot, shape: (1, part.columns()), in_run, strip: 0 },
-                    None,
-                )?;
+            let groups = operands[0].rows();
+            for (row, columns) in (0..groups)
+                .cartesian_product(cut(0..area.window.width() as u64, TILE_COLUMNS as u64))
+            {
+                let part =
+                    operands[0].part(row..row + 1, columns.start as usize..columns.end as usize);
+                let spot = Spot { column: spot.column + columns.start, ..spot };
+                let in_run = (row, (spot.column - self.run_start) as usize);
+                call.run(&[part], &Position { spot, in_run, ..Position::default() }, None)?;
             }
         } else {
-            let shape = area.shape(self.round.kind(step.node));
-            call.run(
-                &operands,
-                &Position { spot, shape, in_run: (0, 0), strip: 0 },
-                result.as_mut().map(|(_, buffer)| buffer),
-            )?;
+            let position = Position {
+                spot,
+                shape: area.shape_of(&self.round[step.node]),
+                ..Position::default()
+            };
+            call.run(&operands, &position, result.as_mut().map(|(_, buffer)| buffer))?;
         }
         put_back(&mut self.registers.vectors, result);
         Ok(())
     }
 
-    fn scan(
-        &mut self,
-        stage: &Stage,
-        first_slot: usize,
-        rows: &Range<u64>,
-        windows: &[Window],
-        is_held: bool,
-    ) -> Result<(), Stop> {
+    fn by_rows(&mut self, rows: Range<u64>) -> Result<(), Stop> {
+        let (round, windows) = (self.round, self.round.windows().collect_vec());
+        self.fit(&windows)?;
+        loop {
+            let mut start = rows.start;
+            while start < rows.end {
+                let mut end = rows.end.min(start + round.node.configuration.block_rows);
+                if round.is_sparse {
+                    end = self.sparse.fetch(round, start..end, &mut self.registers.staging)?;
+                }
+                self.block(std::mem::replace(&mut start, end)..end, &windows)?;
+            }
+            // Whatever else a round does is the same each time, so doing it again is harmless.
+            if !self.next_round(0..self.slots.len()) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn by_columns(&mut self, run: &Window) -> Result<(), Stop> {
         let round = self.round;
-        let slots = first_slot..first_slot + stage.on_tiles.len();
-        let mut first_strip = 0;
-        for (index, window) in windows.iter().enumerate() {
-            // By rows each band is a run of its own. By columns a run is a whole task.
-            for slot in self.slots[slots.clone()].iter_mut().filter(|_| round.by_rows) {
-                if let Slot::Within(reducer) = slot {
-                    reducer.begin_run(round, (rows.end - rows.start) as usize, window);
-                }
-            }
-            for group in cut(rows.clone(), round.node.configuration.block_rows) {
-                let area = Area { rows: group, window: window.clone(), index };
-                if !is_held {
-                    round.run.monitor.go_on()?;
-                    self.registers.fetch(&area, true)?;
-                }
-                self.scan_area(
-                    stage,
-                    first_slot,
-                    &area,
-                    (area.rows.start - rows.start) as usize,
-                    first_strip,
-                )?;
-            }
-            for slot in self.slots[slots.clone()].iter_mut().filter(|_| round.by_rows) {
-                if let Slot::Within(reducer) = slot {
-                    reducer.end_run();
-                }
-            }
-            first_strip += window.width().div_ceil(TILE_COLUMNS);
+        self.run_start = run.columns.start;
+        for (step, slot) in round.node.schedule.instructions().zip(&mut self.slots) {
+            let node = &round[step.node];
+            slot.begin_run(
+                round,
+                if node.kind.has_rows() { round.rows } else { node.breadth() } as usize,
+                run,
+            );
         }
-        Ok(())
-    }
-
-    /// Runs a stage on each tile of an area that starts at `first_row` of its block.
-    fn scan_area(
-        &mut self,
-        stage: &Stage,
-        first_slot: usize,
-        area: &Area,
-        first_row: usize,
-        first_strip: usize,
-    ) -> Result<(), Stop> {
-        let (round, band) = (self.round, area.window.band);
-        let steps = stage.on_tiles.iter().zip(first_slot..);
-        let steps = steps.filter(|(step, _)| {
-            !matches!(step.action, Action::Aggregate { is_in_place: true, .. })
-        });
-        let steps: Vec<_> = steps
-            .map(|(step, slot)| Ok((step, slot, self.registers.sources(step, area)?)))
-            .collect::<Result<_>>()?;
-        let (height, width) = area.shape(Kind::Stack);
-        for rows in cut(0..height as u64, tile_rows(width) as u64).take_while(|_| !steps.is_empty())
-        {
-            let rows = rows.start as usize..rows.end as usize;
-            for (strip, start) in (0..width).step_by(TILE_COLUMNS).enumerate() {
-                let columns = start..width.min(start + TILE_COLUMNS);
-                let spot = Spot {
-                    band,
-                    row: area.rows.start + rows.start as u64,
-                    column: area.window.columns.start + start as u64,
-                };
-                let in_run = (first_row + rows.start, (spot.column - self.run_start) as usize);
-                let position = Position {
-                    spot,
-                    shape: (rows.len(), columns.len()),
-                    in_run,
-                    strip: first_strip + strip,
-                };
-                for (step, slot, sources) in &steps {
-                    let register = step.result.filter(|_| step.action == Action::Compute);
-                    let mut result = lend(&mut self.tiles, register);
-                    let operand = |at: usize| sources[at].tile(&self.tiles, &rows, &columns);
-                    let mut operands = [operand(0)?; 3];
-                    for (at, place) in operands.iter_mut().enumerate().take(sources.len()).skip(1) {
-                        *place = operand(at)?;
-                    }
-                    let mut call = Call {
-                        round,
-                        step,
-                        slot: &mut self.slots[*slot],
-                        scratch: &mut self.scratch,
-                    };
-                    call.run(
-                        &operands[..sources.len()],
-                        &position,
-                        result.as_mut().map(|(_, buffer)| buffer),
-                    )?;
-                    put_back(&mut self.tiles, result);
-                }
+        for columns in cut(run.columns.clone(), round.node.configuration.block_columns) {
+            let windows = [Window { band: run.band, columns }];
+            let shape = (run.band, windows[0].width());
+            if self.fitted.replace(shape) != Some(shape) {
+                self.fit(&windows)?;
             }
+            self.block(0..round.rows, &windows)?;
         }
-        Ok(())
-    }
-
-    /// Finishes an aggregate along the sweep, once its scan has seen the whole block.
-    fn finish_along(&mut self, step: &Instruction, slot: usize, area: &Area) -> Result<(), Stop> {
-        let Action::Aggregate { is_along: true, .. } = step.action else { return Ok(()) };
-        let (round, scratch, id) = (self.round, &mut self.scratch, step.node);
-        let (prepared, (rows, columns)) = (round.run.prepared, area.shape(round.kind(id)));
-        let mut result = lend(&mut self.registers.vectors, step.result);
-        let register =
-            result.as_mut().map(|(_, result)| result.reuse(rows * columns * size_of::<f64>()));
-        let spot = area.spot();
-        match &mut self.slots[slot] {
-            Slot::Within(reducer) => {
-                reducer.partials.resize(rows, reducer.reduction.of_nothing());
-                reducer.reduction.finish(&reducer.partials, &mut scratch.result[0]);
-                reducer.partials.clear();
-            }
-            Slot::Across(all) => {
-                // Gathered, so that a block is one write and not one for each strip.
-                let mut part = [Default::default()];
-                scratch.result[0].clear();
-                for (index, strip) in strips(std::slice::from_ref(&area.window)).enumerate() {
-                    let aggregator = all.take(index)?;
-                    round.finished(id, aggregator.unrounded(&mut part), &part[0], strip.width())?;
-                    all.recycle(index, aggregator);
-                    scratch.result[0].reserve(columns, !part[0].integers.is_empty());
-                    scratch.result[0].append(&part[0]);
-                }
-            }
-            Slot::Stateless => {
-                let inputs = self.registers.operands(step, area)?;
-                let intrinsic = prepared.types.intrinsic(prepared.graph(), id, spot.band, columns);
-                let outcome = round
-                    .run
-                    .registry
-                    .create(intrinsic)?
-                    .unrounded_of(&inputs, &mut scratch.result);
-                round.finished(id, outcome, &scratch.result[0], columns)?;
-            }
-        }
-        round.deliver(step, spot, scratch, register)?;
-        put_back(&mut self.registers.vectors, result);
+        self.slots.iter_mut().for_each(Slot::end_run);
         Ok(())
     }
 }
 
 impl<'r> Worker<Combiner<'r>> for Sweeper<'r> {
-    fn compute(&mut self, task: Task) -> Result<State, Stop> {
-        let (round, configuration) = (self.round, &self.round.node.configuration);
-        let steps = || round.node.schedule.instructions();
-        let band = match task {
-            Task::Rows(rows) => {
-                let windows = round.windows().collect_vec();
-                self.fit(&windows)?;
-                cut(rows, configuration.block_rows)
-                    .try_for_each(|rows| self.block(rows, &windows))?;
-                0
-            }
-            Task::Columns(run) => {
-                self.run_start = run.columns.start;
-                for (step, slot) in steps().zip(&mut self.slots) {
-                    if let Slot::Within(reducer) = slot {
-                        reducer.begin_run(
-                            round,
-                            if round.kind(step.node).has_rows() { round.rows as usize } else { 1 },
-                            &run,
-                        );
-                    }
-                }
-                for columns in cut(run.columns, configuration.block_columns) {
-                    let windows = [Window { band: run.band, columns }];
-                    let shape = (run.band, windows[0].width());
-                    if self.fitted.replace(shape) != Some(shape) {
-                        self.fit(&windows)?;
-                    }
-                    self.block(0..round.rows, &windows)?;
-                }
-                run.band
-            }
-        };
+    fn compute(&mut self, task: Task, _: Option<&Scalars>) -> Result<State, Stop> {
+        let (band, by_rows) =
+            (if let Task::Columns(run) = &task { run.band } else { 0 }, self.round.by_rows);
+        match task {
+            Task::Rows(rows) => self.by_rows(rows)?,
+            Task::Columns(run) => self.by_columns(&run)?,
+        }
         let partials = self.slots.iter_mut().filter_map(|slot| match slot {
-            Slot::Across(strips) if round.by_rows => {
-                Some(std::mem::take(strips).into_aggregators().map(Partial::AcrossRows))
+            Slot::Across(strips) if by_rows => {
+                Some(std::mem::take(strips).into_groups().map(Partial::AcrossRows))
             }
-            Slot::Within(reducer) if !round.by_rows => {
-                reducer.end_run();
-                Some(Ok(Partial::WithinRows(
-                    reducer.reduction,
-                    std::mem::take(&mut reducer.partials),
-                )))
+            Slot::Within(it) if !by_rows => {
+                Some(Ok(Partial::WithinRows(it.reduction, std::mem::take(&mut it.partials))))
+            }
+            Slot::Pairs(pairs) if !by_rows => {
+                Some(Ok(Partial::Pairs(std::mem::take(&mut pairs.totals))))
             }
             _ => None,
         });
@@ -342,11 +229,11 @@ impl<'r> Worker<Combiner<'r>> for Sweeper<'r> {
 }
 
 /// Takes a register out of its bank, so that it can be written while the others are read.
-fn lend(bank: &mut [Buffer], register: Option<usize>) -> Option<(usize, Buffer)> {
+pub(super) fn lend(bank: &mut [Buffer], register: Option<usize>) -> Option<(usize, Buffer)> {
     register.map(|register| (register, std::mem::take(&mut bank[register])))
 }
 
-fn put_back(bank: &mut [Buffer], lent: Option<(usize, Buffer)>) {
+pub(super) fn put_back(bank: &mut [Buffer], lent: Option<(usize, Buffer)>) {
     if let Some((register, buffer)) = lent {
         bank[register] = buffer;
     }

@@ -128,7 +128,7 @@ pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<
             if input.kind.has_columns() { "row" } else { "value" },
         );
         require!(
-            view.rows() == expected,
+            view.rows() == expected || input.has_groups,
             "`{}` needs {}, but {} has {}",
             input.name,
             if input.kind == Kind::PerRow {
@@ -166,7 +166,7 @@ fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
         entry.shape
     );
     let (has_many_rows, dtypes) = (!entry.shape.is_empty(), vec![entry.dtype]);
-    Ok(View::new(parts, has_many_rows, Arc::new(Layout::single()), dtypes))
+    Ok(View::new(parts, has_many_rows, Arc::new(Layout::single(&[])), dtypes))
 }
 
 impl<'j> Wide<'j> {
@@ -175,6 +175,7 @@ impl<'j> Wide<'j> {
         let Tensors { parts, are_named, arrangement, .. } = source;
         require!(!parts.is_empty(), "`{}` has no rows", input.name);
         let has_many_rows = match arrangement {
+            _ if input.has_groups => parts.len() == 1 && !are_named,
             _ if input.kind != Kind::Stack => false,
             Some(Arrangement::Stack) => false,
             Some(Arrangement::Concat) => true,

@@ -90,10 +90,10 @@ impl Layout {
         Self { segments, bands, is_checkpoint, metadata }
     }
 
-    /// The one column of a value that has no axis of columns.
-    pub fn single() -> Self {
+    /// The one tensor of a value that has no axis of columns.
+    pub fn single(shape: &[usize]) -> Self {
         let column =
-            Unsorted { name: String::new(), shape: Vec::new(), class: (false, Vec::new()) };
+            Unsorted { name: String::new(), shape: shape.into(), class: (false, Vec::new()) };
         Self::new(&[column], false, Arc::default())
     }
 

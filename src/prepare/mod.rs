@@ -1,5 +1,6 @@
 //! Turns a job into the planner's problem, and keeps what a run needs beside the plan.
 
+mod density;
 mod inputs;
 mod layout;
 mod outputs;
@@ -10,8 +11,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_aggregators::Level;
 use aggplan_planner::{
-    Binding, Bindings, Domain, Extent, Graph, Kind, NodeId, Op, Problem, Statistics,
-    language::Input,
+    Binding, Bindings, Constraint, Constraints, Count, Domain, Extent, Format, Graph, Kind, NodeId,
+    Op, Problem, Statistics, language::Input,
 };
 use inputs::{Given, Inputs};
 use itertools::Itertools;
@@ -22,9 +23,10 @@ use types::Types;
 use crate::{
     DType, Error, Job, NonFinite, Result, Runtime,
     error::{position, require},
+    execute::RESUME_BYTES,
     runtime::descriptor_quota,
     sink::OutputLayout,
-    source::{Selection, View},
+    source::{OpenFiles, Reader, Selection, View},
 };
 
 /// Headers exist before a run reserves anything. This much of them is left to the 32 MiB that a
@@ -36,11 +38,13 @@ pub(crate) struct Prepared<'j> {
     pub problem: Problem,
     pub layout: Arc<Layout>,
     /// For each of the program's inputs that is data.
-    pub views: Vec<Option<View<'j>>>,
+    pub views: Arc<[Option<View<'j>>]>,
+    /// The inputs that are one number, by name.
+    pub numbers: BTreeMap<String, f64>,
     pub types: Types,
     /// For each of the program's outputs that is wanted.
     pub outputs: BTreeMap<usize, OutputLayout>,
-    pub rows: Rows,
+    pub rows: Arc<Rows>,
     pub warnings: Vec<String>,
 }
 
@@ -52,9 +56,13 @@ fn first_stack<'v, 'j>(job: &Job<'_>, views: &'v [Option<View<'j>>]) -> &'v View
 
 impl<'j> Prepared<'j> {
     /// `finite` has the rows that are left, once a run has dropped some.
-    pub fn new(runtime: &Runtime, job: &'j Job<'j>, finite: Option<Selection>) -> Result<Self> {
-        let (runtime, mut warnings) = (&*runtime.0, Vec::new());
-        let level = runtime.registry.level();
+    pub fn new(
+        runtime: &Runtime,
+        job: &'j Job<'j>,
+        finite: Option<Selection>,
+        constraints: &Constraints,
+    ) -> Result<Self> {
+        let (level, mut warnings) = (runtime.0.registry.level(), Vec::new());
         check_options(job)?;
         let sinks = outputs::sinks(job)?;
         let Inputs { layout, rows, given, carrier } = inputs::align(job, &mut warnings)?;
@@ -66,6 +74,14 @@ impl<'j> Prepared<'j> {
         let (inputs, views): (Vec<_>, Vec<_>) = (job.program.inputs().iter().zip(given))
             .map(|(input, given)| bind_input(job, input, given, level))
             .collect::<Result<_>>()?;
+        let numbers =
+            job.program.inputs().iter().zip(&inputs).filter_map(
+                |(input, binding)| match *binding {
+                    Binding::Number(number) => Some((input.name.clone(), number)),
+                    _ => None,
+                },
+            );
+        let numbers = numbers.collect();
         let bindings = Bindings {
             inputs,
             parameters: job
@@ -89,27 +105,104 @@ impl<'j> Prepared<'j> {
                 .bind(&Bindings { weight_scales: rows.weight_scales.clone(), ..bindings })?
                 .0;
         }
-        let types = Types::infer(&graph, &layout, &views, &runtime.registry, |domain| {
-            rows.of(domain).len()
-        })?;
-        let problem = Problem {
-            statistics: Statistics {
-                computed: extent(Domain::Computed, rows.of(Domain::Computed)),
-                carried: extent(Domain::Carried, rows.of(Domain::Carried)),
-                ..Statistics::default()
-            },
-            catalog: types.catalog(&graph, &layout),
-            graph,
-            machine: runtime.machine.clone(),
-            budget: runtime.budget.total,
-            threads: runtime.threads,
-            constraints: job.constraints.clone(),
+        let statistics = Statistics {
+            computed: extent(Domain::Computed, rows.of(Domain::Computed)),
+            carried: extent(Domain::Carried, rows.of(Domain::Carried)),
+            ..Statistics::default()
         };
+        let problem = Problem {
+            graph,
+            statistics,
+            catalog: BTreeMap::new(),
+            machine: runtime.0.machine.clone(),
+            budget: runtime.0.budget.total,
+            threads: runtime.0.threads,
+            constraints: constraints.clone(),
+        };
+        let (views, rows, types, outputs) =
+            (views.into(), rows.into(), Types::default(), BTreeMap::new());
         let mut prepared =
-            Self { job, problem, layout, views, types, outputs: BTreeMap::new(), rows, warnings };
-        prepared.describe_inputs();
-        prepared.describe_outputs(&sinks)?;
+            Self { job, problem, layout, views, numbers, types, outputs, rows, warnings };
+        prepared.describe(runtime)?;
+        prepared.sample_density(level)?;
         Ok(prepared)
+    }
+
+    /// The same job in the Gram form, if it has one. With more rows than columns, the products of
+    /// the rows would be larger than the stack.
+    pub fn in_gram_form(&self, runtime: &Runtime) -> Result<Option<Self>> {
+        let (graph, extent) = (self.graph(), &self.problem.statistics.computed);
+        let is_of_floats = |&id: &NodeId| {
+            self.bands(id).into_iter().all(|band| self.types.of(id, band).is_float())
+        };
+        let may_pay =
+            extent.rows <= extent.columns() && !self.problem.constraints.has(Constraint::NoRewrite);
+        let stack = self.stack_node().filter(|_| may_pay).filter(is_of_floats);
+        let Some(graph) = stack.and_then(|stack| graph.in_gram_form(stack, extent.rows)) else {
+            return Ok(None);
+        };
+        let mut rewritten = Self {
+            problem: Problem { graph, ..self.problem.clone() },
+            layout: self.layout.clone(),
+            views: self.views.clone(),
+            numbers: self.numbers.clone(),
+            types: Types::default(),
+            outputs: self.outputs.clone(),
+            rows: self.rows.clone(),
+            warnings: self.warnings.clone(),
+            ..*self
+        };
+        rewritten.describe(runtime)?;
+        let density = stack.and_then(|stack| self.problem.statistics.inputs[&stack].density);
+        rewritten.set_density(density);
+        Ok(Some(rewritten))
+    }
+
+    /// Fills in all that depends on the graph.
+    fn describe(&mut self, runtime: &Runtime) -> Result<()> {
+        let rows = |domain| self.rows.of(domain).len();
+        self.types =
+            Types::infer(self.graph(), &self.layout, &self.views, &runtime.0.registry, rows)?;
+        self.problem.catalog = self.types.catalog(self.graph(), &self.layout);
+        self.describe_inputs()?;
+        self.describe_outputs(&outputs::sinks(self.job)?)
+    }
+
+    /// The node of the computed columns of the first stack that is used.
+    fn stack_node(&self) -> Option<NodeId> {
+        let is_stack = |id: NodeId| {
+            (self.graph()[id].kind, self.graph()[id].domain) == (Kind::Stack, Domain::Computed)
+        };
+        self.problem.statistics.inputs.keys().copied().find(|&id| is_stack(id))
+    }
+
+    /// Only a loop reads a stack often enough to pay for making it sparse.
+    fn sample_density(&mut self, level: Level) -> Result<()> {
+        let has = |format| self.problem.constraints.has(Constraint::Format(format));
+        let is_pinned_sparse = self.job.pinned.as_ref().is_some_and(|it| it.0.is_sparse());
+        let is_wanted = has(Format::Sparse)
+            || is_pinned_sparse
+            || self.graph().has_loop() && !has(Format::Dense);
+        if let Some(id) = self.stack_node().filter(|_| is_wanted)
+            && let (Some((_, view)), &[band]) = (self.input(id), &self.bands(id)[..])
+            && view.dtypes[band].is_float()
+            && u32::try_from(self.layout.bands[band].width).is_ok()
+        {
+            let (files, selection) =
+                (&OpenFiles::new(view.parts.len()), self.rows.of(Domain::Computed));
+            let order = self.problem.statistics.inputs[&id].order;
+            let density = density::sample(Reader { view, files, selection, level }, band, order)?;
+            self.set_density(Some(density));
+        }
+        Ok(())
+    }
+
+    fn set_density(&mut self, density: Option<f64>) {
+        if let Some(input) =
+            self.stack_node().and_then(|id| self.problem.statistics.inputs.get_mut(&id))
+        {
+            input.density = density;
+        }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -132,15 +225,28 @@ impl<'j> Prepared<'j> {
         if node.kind.has_columns() { self.layout.swept(node.domain) } else { vec![0] }
     }
 
-    fn describe_inputs(&mut self) {
+    fn describe_inputs(&mut self) -> Result<()> {
         let files: usize = self.views.iter().flatten().map(View::file_count).sum();
         let reopened = files.saturating_sub(descriptor_quota()) as f64 / files.max(1) as f64;
-        let inputs = self.graph().ids().filter_map(|id| {
-            let node = &self.graph()[id];
-            let rows = if node.kind.has_rows() { self.rows.of(node.domain).len() } else { 1 };
-            Some((id, self.input(id)?.1.statistics(&self.bands(id), rows, reopened)))
-        });
-        self.problem.statistics.inputs = inputs.collect();
+        let inputs =
+            self.graph().ids().filter_map(|id| Some((id, self.input(id)?.1))).map(|(id, view)| {
+                let node = &self.graph()[id];
+                require!(
+                    node.extra.is_none() || view.rows() == node.breadth(),
+                    "`{}` needs a row for each of {}, but {} has {}",
+                    self.graph().label(id),
+                    Count(node.breadth()).of("group"),
+                    if view.parts.len() == 1 { &view.parts[0].name } else { "it" },
+                    Count(view.rows())
+                );
+                let rows = if node.kind.has_rows() {
+                    self.rows.of(node.domain).len()
+                } else {
+                    node.breadth()
+                };
+                Ok((id, view.statistics(&self.bands(id), rows, reopened)))
+            });
+        self.problem.statistics.inputs = inputs.collect::<Result<_>>()?;
 
         let headers =
             self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);
@@ -148,8 +254,10 @@ impl<'j> Prepared<'j> {
         // A run holds a few words for each node, scalars among them, and a handle for each part.
         let parts: usize = self.views.iter().flatten().map(|view| view.parts.len()).sum();
         let bookkeeping = (256 * self.graph().ids().len() + 16 * parts) as u64;
+        let to_resume = if self.job.resume_dir.is_some() { RESUME_BYTES } else { 0 };
         self.problem.statistics.resident_bytes =
-            headers + bookkeeping + self.rows.heap_bytes(self.job);
+            headers + bookkeeping + to_resume + self.rows.heap_bytes(self.job);
+        Ok(())
     }
 }
 
@@ -171,6 +279,11 @@ fn check_options(job: &Job<'_>) -> Result<()> {
         position("parameter", name, parameters.clone())?;
         require!(!value.0.is_nan(), "the parameter `{name}` is NaN");
     }
+    require!(job.save_every != Some(0), "--save-every must be 1 or more");
+    require!(
+        job.save_every.is_none() || job.resume_dir.is_some(),
+        "--save-every needs --resume-dir"
+    );
     require!(job.dtype.is_none_or(DType::is_float), "--dtype must be f16, bf16, f32 or f64");
     Ok(())
 }

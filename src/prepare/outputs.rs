@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use aggplan_aggregators::ResultKind;
-use aggplan_planner::{Domain, NodeId, Op};
+use aggplan_planner::{Domain, Extra, NodeId, Op};
 
 use super::{Layout, Prepared};
 use crate::{
     DType, Job, Result, Sink,
-    error::position,
+    error::{position, require},
     sink::{self, OutputLayout},
+    source::MAX_VALUES,
 };
 
 /// The sinks of each of the program's outputs.
@@ -29,26 +30,33 @@ pub(super) fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
 
 impl Prepared<'_> {
     pub(super) fn describe_outputs(&mut self, sinks: &[Vec<Sink>]) -> Result<()> {
+        self.problem.statistics.outputs.clear();
         for id in self.graph().ids() {
             let Op::Output(position) = self.graph()[id].op else { continue };
+            // A rewritten form has the outputs of the written one.
             if !self.outputs.contains_key(&position) {
                 let output = self.output_layout(id, position, sinks[position].clone())?;
-                let resident = &mut self.problem.statistics.resident_bytes;
-                *resident = resident.saturating_add(output.resident_bytes());
                 self.outputs.insert(position, output);
             }
             let statistics = self.outputs[&position].statistics(&self.bands(id));
             self.problem.statistics.outputs.insert(id, statistics);
         }
+        let resident = &mut self.problem.statistics.resident_bytes;
+        *resident = self
+            .outputs
+            .values()
+            .map(OutputLayout::resident_bytes)
+            .fold(*resident, u64::saturating_add);
         Ok(())
     }
 
     fn output_layout(&self, id: NodeId, position: usize, sinks: Vec<Sink>) -> Result<OutputLayout> {
         let (graph, declared) = (self.graph(), &self.job.program.outputs()[position]);
+        let extra = graph[id].extra.map(Extra::length);
         let layout = if declared.kind.has_columns() {
             self.layout.clone()
         } else {
-            Arc::new(Layout::single())
+            Arc::new(Layout::single(extra.map(|length| length as usize).as_slice()))
         };
         let asked = declared.dtype.as_deref().map(str::parse::<DType>).transpose()?;
         let value = graph.operands(id).next().expect("an output has a value");
@@ -83,6 +91,14 @@ impl Prepared<'_> {
         };
         let dtypes = (0..layout.bands.len()).map(dtype).collect();
         let rows = declared.kind.has_rows().then(|| self.rows.of(Domain::Computed).len());
+        let rows = rows.or(extra.filter(|_| declared.kind.has_columns()));
+        let values = layout
+            .bands
+            .iter()
+            .map(|band| band.width)
+            .sum::<u64>()
+            .saturating_mul(rows.unwrap_or(1));
+        require!(values <= MAX_VALUES, "the output `{}` has more than 2^56 values", declared.name);
         OutputLayout::new(&declared.name, layout.clone(), rows, dtypes, sinks)
     }
 }

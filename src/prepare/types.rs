@@ -3,23 +3,28 @@
 //! An input keeps its dtype. Anything computed is i64 as long as it is made exactly from integers,
 //! and f64 otherwise.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use aggplan_aggregators::{Description, Intrinsic, Registry, ResultKind, TensorSpec};
-use aggplan_planner::{AggregateInfo, Binary, Domain, Graph, NodeId, Op, WithinRow};
+use aggplan_aggregators::{Description, Intrinsic, Registry, ResultKind, Size, TensorSpec};
+use aggplan_planner::{AggregateInfo, Binary, Domain, Graph, Kind, NodeId, Op, Slot, WithinRow};
 use itertools::Itertools;
 
 use super::layout::Layout;
 use crate::{DType, Result, Tensor, error::invalid, source::View};
 
+/// A group may have any number of rows, and a sorting network needs the most room at this many.
+const ROWS_OF_A_NETWORK: u64 = 4096;
 /// From here on, a whole f64 need not be the integer that was meant.
 const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 
+#[derive(Default)]
 pub(crate) struct Types {
     /// For each node, a dtype for each band, or just one if it has no columns.
     dtypes: Vec<Vec<DType>>,
-    /// For each aggregate across rows, likewise.
-    descriptions: BTreeMap<NodeId, Vec<Description>>,
+    /// For each aggregate across rows, likewise, and with that of its aggregator in rounds.
+    descriptions: BTreeMap<NodeId, Vec<(Description, Option<Description>)>>,
+    /// The bands in which a slot holds floats. It holds integers only if it gets nothing else.
+    float_slots: BTreeSet<(Slot, usize)>,
 }
 
 impl Types {
@@ -30,72 +35,126 @@ impl Types {
         registry: &Registry,
         rows: impl Fn(Domain) -> u64,
     ) -> Result<Self> {
-        let mut types = Self { dtypes: Vec::new(), descriptions: BTreeMap::new() };
-        for id in graph.ids() {
-            let node = &graph[id];
-            let bands = 0..if node.kind.has_columns() { layout.bands.len() } else { 1 };
-            let operands = graph.operands(id).collect_vec();
-            let dtypes = match &node.op {
-                Op::Input(input) => {
-                    views[*input].as_ref().expect("a bound input has a view").dtypes.clone()
-                }
-                Op::AcrossRows { .. } => {
-                    let describe = |band| {
-                        registry.describe(&types.intrinsic(graph, id, band, 1), rows(node.domain))
-                    };
-                    // A band of another domain is never computed, and needs no aggregator that takes it.
-                    let own = bands.clone().filter(|&band| {
-                        !node.kind.has_columns() || layout.bands[band].domain == node.domain
-                    });
-                    let mut described: BTreeMap<_, _> = own
-                        .map(|band| describe(band).map(|it| (band, it)))
-                        .try_collect()
-                        .map_err(|cause| invalid!("{}: {cause}", graph.placed_label(id)))?;
-                    let unused = Description::new(aggplan_aggregators::Size::new(0, 0), 0.0);
-                    let descriptions = bands
-                        .map(|band| described.remove(&band).unwrap_or(unused.clone()))
-                        .collect_vec();
-                    let dtypes =
-                        descriptions.iter().enumerate().map(
-                            |(band, description)| match description.result {
-                                ResultKind::Integer
-                                    if types.of(operands[0], band) == DType::U64 =>
-                                {
-                                    DType::U64
-                                }
-                                ResultKind::Integer | ResultKind::Count => DType::I64,
-                                _ => DType::F64,
-                            },
-                        );
-                    let dtypes = dtypes.collect();
-                    types.descriptions.insert(id, descriptions);
-                    dtypes
-                }
-                Op::WithinRow(op) => {
-                    let swept = layout.swept(node.domain);
-                    let is_exact = !swept.is_empty()
-                        && swept.iter().all(|&band| types.are_integers(graph, &operands, band));
-                    let is_unsigned =
-                        |&band: &usize| operands.iter().all(|&id| types.of(id, band) == DType::U64);
-                    vec![match op {
-                        WithinRow::ArgMin => DType::I64,
-                        WithinRow::Norm => DType::F64,
-                        _ if is_exact && operands.len() == 1 && swept.iter().all(is_unsigned) => {
-                            DType::U64
-                        }
-                        _ => exact_if(is_exact),
-                    }]
-                }
-                Op::Output(_) => types.dtypes[operands[0]].clone(),
-                op => bands
-                    .map(|band| {
-                        exact_if(keeps_integers(op) && types.are_integers(graph, &operands, band))
-                    })
-                    .collect(),
-            };
-            types.dtypes.push(dtypes);
+        let mut types = Self::default();
+        loop {
+            let known = types.float_slots.len();
+            types.dtypes.clear();
+            for id in graph.ids() {
+                let dtypes = match &graph[id].op {
+                    Op::Input(input) => {
+                        views[*input].as_ref().expect("a bound input has a view").dtypes.clone()
+                    }
+                    Op::AcrossRows { .. } => {
+                        types.describe(graph, id, layout, registry, rows(graph[id].domain))?
+                    }
+                    _ => types.of_operation(graph, id, layout),
+                };
+                types.dtypes.push(dtypes);
+            }
+            if types.float_slots.len() == known {
+                return Ok(types);
+            }
         }
-        Ok(types)
+    }
+
+    fn describe(
+        &mut self,
+        graph: &Graph,
+        id: NodeId,
+        layout: &Layout,
+        registry: &Registry,
+        rows: u64,
+    ) -> Result<Vec<DType>> {
+        let (node, values) =
+            (&graph[id], graph.operands(id).next().expect("an aggregate has values"));
+        let describe = |band: usize| {
+            // A band of another domain is never computed, and needs no aggregator that takes it.
+            if node.kind.has_columns() && layout.bands[band].domain != node.domain {
+                return Ok((Description::new(Size::new(0, 0), 0.0), None));
+            }
+            let mut intrinsic = self.intrinsic(graph, id, band, 1);
+            let mut description = registry.describe(&intrinsic, rows)?;
+            if matches!(node.op, Op::AcrossRows { is_grouped: true, .. }) {
+                let fewer = registry.describe(&intrinsic, rows.min(ROWS_OF_A_NETWORK));
+                description.scratch_bytes =
+                    fewer.map_or(0, |it| it.scratch_bytes).max(description.scratch_bytes);
+                return Ok((for_one_of(node.breadth(), description), None));
+            }
+            let in_rounds = description.in_rounds.clone().map(|uri| {
+                intrinsic.uri = uri;
+                registry.describe(&intrinsic, rows)
+            });
+            Ok((description, in_rounds.transpose()?))
+        };
+        let descriptions: Vec<_> =
+            (0..bands(graph, id, layout)).map(describe).try_collect().map_err(
+                |cause: aggplan_aggregators::Error| invalid!("{}: {cause}", graph.placed_label(id)),
+            )?;
+        let dtypes = descriptions.iter().enumerate().map(|(band, (description, _))| {
+            match description.result {
+                ResultKind::Integer if self.of(values, band) == DType::U64 => DType::U64,
+                ResultKind::Integer | ResultKind::Count => DType::I64,
+                _ => DType::F64,
+            }
+        });
+        let dtypes = dtypes.collect();
+        self.descriptions.insert(id, descriptions);
+        Ok(dtypes)
+    }
+
+    fn of_operation(&mut self, graph: &Graph, id: NodeId, layout: &Layout) -> Vec<DType> {
+        let (node, operands, bands) =
+            (&graph[id], graph.operands(id).collect_vec(), 0..bands(graph, id, layout));
+        if let Some(slot) = node.op.slot() {
+            let fills = |&it: &NodeId| {
+                graph[it].op == Op::Enter(slot) || it == id && node.op == Op::Next(slot)
+            };
+            for (value, band) in graph
+                .ids()
+                .filter(fills)
+                .flat_map(|it| graph.operands(it))
+                .collect_vec()
+                .into_iter()
+                .cartesian_product(bands.clone())
+            {
+                if value >= id || self.of(value, band).is_float() {
+                    self.float_slots.insert((slot, band));
+                }
+            }
+            return bands.map(|band| exact_if(!self.float_slots.contains(&(slot, band)))).collect();
+        }
+        let dtype = match &node.op {
+            Op::Output(_) => return self.dtypes[operands[0]].clone(),
+            Op::WithinRow(WithinRow::ArgMin)
+            | Op::AlongExtra(WithinRow::ArgMin)
+            | Op::Index
+            | Op::Rank => DType::I64,
+            Op::WithinRow(WithinRow::Norm)
+            | Op::AlongExtra(WithinRow::Norm)
+            | Op::Pairs(_)
+            | Op::Random => DType::F64,
+            Op::Gather if node.kind == Kind::PerColumn => DType::F64,
+            Op::WithinRow(_) => {
+                let swept = layout.swept(node.domain);
+                let is_exact = !swept.is_empty()
+                    && swept.iter().all(|&band| self.are_integers(graph, &operands, band));
+                let is_unsigned =
+                    |&band: &usize| operands.iter().all(|&id| self.of(id, band) == DType::U64);
+                if is_exact && operands.len() == 1 && swept.iter().all(is_unsigned) {
+                    DType::U64
+                } else {
+                    exact_if(is_exact)
+                }
+            }
+            op => {
+                return bands
+                    .map(|band| {
+                        exact_if(keeps_integers(op) && self.are_integers(graph, &operands, band))
+                    })
+                    .collect();
+            }
+        };
+        vec![dtype; bands.len()]
     }
 
     pub fn of(&self, id: NodeId, band: usize) -> DType {
@@ -104,7 +163,7 @@ impl Types {
     }
 
     pub fn description(&self, id: NodeId, band: usize) -> Option<&Description> {
-        self.descriptions.get(&id).map(|bands| &bands[band.min(bands.len() - 1)])
+        self.descriptions.get(&id).map(|bands| &bands[band.min(bands.len() - 1)].0)
     }
 
     /// A whole constant goes along with integers, but makes none by itself.
@@ -121,7 +180,7 @@ impl Types {
 
     /// What the registry is asked for, to aggregate `width` columns of a band.
     pub fn intrinsic(&self, graph: &Graph, id: NodeId, band: usize, width: usize) -> Intrinsic {
-        let Op::AcrossRows { uri, is_weighted, parameters } = &graph[id].op else {
+        let Op::AcrossRows { uri, is_weighted, is_grouped, parameters } = &graph[id].op else {
             unreachable!("only an aggregate across rows has an intrinsic")
         };
         let mut operands =
@@ -137,8 +196,9 @@ impl Types {
                 .take((*is_weighted).into())
                 .map(|weights| spec("weight", weights, &[])),
         );
-        let numbers =
-            operands.map(|(_, value)| Tensor::scalar(value.expect("parameters are constants")));
+        let numbers = operands
+            .skip((*is_grouped).into())
+            .map(|(_, value)| Tensor::scalar(value.expect("parameters are constants")));
         intrinsic
             .parameters
             .extend(parameters.iter().zip(numbers).map(|(name, number)| number.named(name)));
@@ -154,27 +214,48 @@ impl Types {
         let infos = self.descriptions.iter().map(|(&id, descriptions)| {
             let bands =
                 if graph[id].kind.has_columns() { layout.swept(graph[id].domain) } else { vec![0] };
-            let info = |band: usize| {
-                let it = &descriptions[band];
+            let of_band = |band: usize| {
                 let takes_floats =
                     graph.operands(id).take(1).all(|values| self.of(values, band).is_float());
-                AggregateInfo {
-                    mergeable: it.mergeable,
-                    fixed_bytes: it.state.fixed,
-                    column_bytes: it.state.per_column,
-                    scratch_bytes: it.scratch_bytes,
-                    result_bytes: if takes_floats && it.result == ResultKind::Fraction {
-                        8
-                    } else {
-                        24
-                    },
-                    reads_tiles_in_place: it.reads_tiles_in_place,
-                    operations: it.operations,
-                }
+                let (usual, in_rounds) = &descriptions[band];
+                let in_rounds = in_rounds.as_ref().map(|it| Box::new(info(it, takes_floats)));
+                AggregateInfo { in_rounds, ..info(usual, takes_floats) }
             };
-            (id, bands.into_iter().map(info).collect())
+            (id, bands.into_iter().map(of_band).collect())
         });
         infos.collect()
+    }
+}
+
+fn bands(graph: &Graph, id: NodeId, layout: &Layout) -> usize {
+    if graph[id].kind.has_columns() { layout.bands.len() } else { 1 }
+}
+
+/// The description of the aggregator of one group, which the planner takes for each.
+fn for_one_of(groups: u64, mut description: Description) -> Description {
+    if std::mem::take(&mut description.reads_tiles_in_place) {
+        // Together they hold each row once, in vectors that double as they grow.
+        description.state.per_column = description.state.per_column.saturating_mul(3) / groups + 64;
+    }
+    description
+}
+
+fn info(description: &Description, takes_floats: bool) -> AggregateInfo {
+    AggregateInfo {
+        mergeable: description.mergeable,
+        fixed_bytes: description.state.fixed,
+        column_bytes: description.state.per_column,
+        scratch_bytes: description.scratch_bytes,
+        result_bytes: if takes_floats && description.result == ResultKind::Fraction {
+            8
+        } else {
+            24
+        },
+        reads_tiles_in_place: description.reads_tiles_in_place,
+        operations: description.operations,
+        takes_sparse: description.takes_sparse,
+        rounds: description.rounds.max(1),
+        in_rounds: None,
     }
 }
 

@@ -5,12 +5,12 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Condvar, Mutex, PoisonError},
+    sync::{Condvar, Mutex},
     time::Duration,
 };
 
 use super::lock;
-use crate::{Monitor, Result};
+use crate::Result;
 
 /// How often a waiting run looks whether it was cancelled.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -42,28 +42,41 @@ impl Budget {
     }
 
     /// Waits for `bytes`, which the planner has held to the total.
-    pub fn reserve(&self, bytes: u64, monitor: &Monitor) -> Result<Reservation<'_>> {
+    pub fn reserve(&self, bytes: u64, go_on: impl Fn() -> Result<()>) -> Result<Reservation<'_>> {
+        let place = self.queue();
+        loop {
+            // Not under the lock, since it calls interceptors.
+            go_on()?;
+            let mut ledger = lock(&self.ledger);
+            if ledger.waiting.front() == Some(&place.ticket)
+                && bytes <= self.total - ledger.reserved
+            {
+                ledger.reserved += bytes;
+                return Ok(Reservation { budget: self, bytes });
+            }
+            drop(self.changed.wait_timeout(ledger, PATIENCE));
+        }
+    }
+
+    fn queue(&self) -> Place<'_> {
         let mut ledger = lock(&self.ledger);
         let ticket = ledger.next_ticket;
         ledger.next_ticket += 1;
         ledger.waiting.push_back(ticket);
-        let outcome = loop {
-            if let Err(cancelled) = monitor.go_on() {
-                break Err(cancelled);
-            }
-            if ledger.waiting.front() == Some(&ticket) && bytes <= self.total - ledger.reserved {
-                ledger.reserved += bytes;
-                break Ok(Reservation { budget: self, bytes });
-            }
-            ledger = self
-                .changed
-                .wait_timeout(ledger, PATIENCE)
-                .unwrap_or_else(PoisonError::into_inner)
-                .0;
-        };
-        ledger.waiting.retain(|&other| other != ticket);
-        self.changed.notify_all();
-        outcome
+        Place { budget: self, ticket }
+    }
+}
+
+/// A place in the queue, which is given up when it is dropped.
+struct Place<'b> {
+    budget: &'b Budget,
+    ticket: u64,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        lock(&self.budget.ledger).waiting.retain(|&other| other != self.ticket);
+        self.budget.changed.notify_all();
     }
 }
 

@@ -1,7 +1,10 @@
 mod budget;
 mod system;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use aggplan_aggregators::Registry;
 pub(crate) use budget::Budget;
@@ -24,6 +27,7 @@ pub(crate) struct Shared {
     pub threads: usize,
     pub machine: Machine,
     pub registry: Registry,
+    pub temp_dir: PathBuf,
     pool: Mutex<Option<Arc<ThreadPool>>>,
 }
 
@@ -35,6 +39,7 @@ pub struct RuntimeBuilder {
     threads: Option<usize>,
     machine: Machine,
     registry: Registry,
+    temp_dir: Option<PathBuf>,
 }
 
 impl RuntimeBuilder {
@@ -46,6 +51,12 @@ impl RuntimeBuilder {
     /// The number of threads, from 1 to 1,024. The default is one for each available core.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Where values that do not fit the budget go. The default is the system's temporary folder.
+    /// The files there have no names, so none is ever left behind.
+    pub fn temp_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { temp_dir: Some(folder.into()), ..self }
     }
 
     /// The profile by which plans are priced.
@@ -66,12 +77,20 @@ impl RuntimeBuilder {
             "threads must be from 1 to {MAX_THREADS}, not {threads}"
         );
         self.machine.validate()?;
+        if let Some(folder) = &self.temp_dir {
+            require!(
+                folder.is_dir(),
+                "{}: there is no such folder for temporary files",
+                folder.display()
+            );
+        }
         let memory = self.memory.or_else(|| Some(system::usable_memory()? / 2));
         let unknown =
             || Error::System("cannot tell how much memory there is; give --memory".into());
         let budget = Budget::new(memory.ok_or_else(unknown)?);
-        let Self { machine, registry, .. } = self;
-        Ok(Runtime(Arc::new(Shared { budget, threads, machine, registry, pool: Mutex::default() })))
+        let Self { machine, registry, temp_dir, .. } = self;
+        let (temp_dir, pool) = (temp_dir.unwrap_or_else(std::env::temp_dir), Mutex::default());
+        Ok(Runtime(Arc::new(Shared { budget, threads, machine, registry, temp_dir, pool })))
     }
 }
 
@@ -81,9 +100,10 @@ impl Runtime {
         RuntimeBuilder::default()
     }
 
-    /// Finds the fastest plan that fits the budget. Of the data it reads only weights and scalars.
+    /// Finds the fastest plan that fits the budget. Of the data it reads only weights, scalars and, for
+    /// a program with a loop, a small sample.
     pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
-        Plan::best(self, Prepared::new(self, job, None)?)
+        Plan::new(self, Prepared::new(self, job, None, &job.constraints)?, job.pinned.as_ref())
     }
 
     pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {

@@ -50,10 +50,11 @@ impl Sink {
 }
 
 /// The tensors of one output, and its sinks.
+#[derive(Clone)]
 pub(crate) struct OutputLayout {
     pub name: String,
     pub layout: Arc<Layout>,
-    /// The length of a first axis that each tensor gets, if the output has rows.
+    /// The length of a first axis that each tensor gets, for the rows or the groups of the output.
     rows: Option<u64>,
     /// For each band.
     pub dtypes: Vec<DType>,

@@ -218,13 +218,23 @@ impl<'a> Source<'a> {
         self
     }
 
+    /// Gives a described source the share of its values that are not 0, from 0 to 1. The default is 1.
+    pub fn described_density(mut self, share: f64) -> Self {
+        if let Content::Tensors(Tensors { parts, .. }) = &mut self.0
+            && let [Part { backing: Backing::Described { density, .. }, .. }] = Arc::make_mut(parts)
+        {
+            *density = if share.is_nan() { 1.0 } else { share.clamp(0.0, 1.0) };
+        }
+        self
+    }
+
     fn described(
         copies: usize,
         entries: Vec<Entry>,
         are_named: bool,
         arrangement: Option<Arrangement>,
     ) -> Self {
-        let backing = Backing::Described { copies, is_in_memory: false };
+        let backing = Backing::Described { copies, is_in_memory: false, density: 1.0 };
         Self::of_parts(
             vec![Part::new("the described source".into(), backing, entries.into())],
             are_named,

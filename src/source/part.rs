@@ -29,6 +29,7 @@ pub(crate) enum Backing<'a> {
     Described {
         copies: usize,
         is_in_memory: bool,
+        density: f64,
     },
 }
 

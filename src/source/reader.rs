@@ -31,6 +31,12 @@ impl<'r> Block<'r> {
         self.held = Some(Held::Borrowed(tile));
     }
 
+    /// Room for rows that lie side by side, which the caller fills.
+    pub fn buffer(&mut self, dtype: DType, rows: usize, columns: usize) -> &mut [u8] {
+        self.held = Some(Held::Buffered { dtype, rows, columns, stride: columns * dtype.size() });
+        self.buffer.reuse(rows * columns * dtype.size())
+    }
+
     pub fn tile(&self) -> Result<Tile<'_>> {
         Ok(match *self.held.as_ref().expect("a block is fetched before it is used") {
             Held::Borrowed(tile) => tile,

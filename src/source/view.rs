@@ -178,6 +178,8 @@ impl<'j> View<'j> {
                 Count(rows),
                 Count(columns)
             ),
+            shape: format!("{} x {} {dtypes}{tensors}", Count(self.rows()), Count(columns)),
+            density: None,
             location,
             order,
             value_bytes: bands.iter().map(|&band| self.dtypes[band].size() as u64).collect(),

@@ -1,5 +1,7 @@
 use std::{collections::BTreeSet, fmt};
 
+use itertools::Itertools;
+
 use super::title;
 use crate::{Bytes, Op, Plan, words::Seconds};
 
@@ -15,7 +17,8 @@ impl fmt::Display for Dot<'_> {
             let style = match graph[id].op {
                 Op::Input(_) => ", shape=cylinder",
                 Op::Output(_) => ", shape=note",
-                Op::AcrossRows { .. } | Op::WithinRow(_) => ", style=bold",
+                Op::Repeat(_) => ", shape=octagon",
+                ref op if op.is_aggregate() => ", style=bold",
                 _ => "",
             };
             writeln!(
@@ -45,6 +48,16 @@ impl fmt::Display for Dot<'_> {
         }
         for (from, to) in graph.edges().filter(|&(from, _)| is_drawn(from)) {
             writeln!(f, "  n{from} -> n{to};")?;
+        }
+        // What a slot holds goes from its first and its next value to its head and its end.
+        let of_slots = graph.ids().filter(|&id| graph[id].op.slot().is_some());
+        for (from, to) in of_slots.clone().cartesian_product(of_slots) {
+            if let (Op::Enter(slot) | Op::Next(slot), Op::Carried(same) | Op::Exit(same)) =
+                (&graph[from].op, &graph[to].op)
+                && slot == same
+            {
+                writeln!(f, "  n{from} -> n{to} [style=dashed];")?;
+            }
         }
         writeln!(f, "}}")
     }

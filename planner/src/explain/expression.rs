@@ -27,6 +27,7 @@ impl Graph {
     pub(super) fn definition(&self, id: NodeId) -> String {
         let (text, _) = Speller { graph: self, operations_left: MOST_OPERATIONS }.expression(id);
         match &self[id].name {
+            Some(name) if matches!(self[id].op, Op::Next(_)) => format!("next {name} = {text}"),
             Some(name) if *name != text => format!("{name} = {text}"),
             _ => text,
         }
@@ -76,10 +77,14 @@ impl Speller<'_> {
             (Op::Constant(number), _) => {
                 (number.to_string(), if number.get() < 0.0 { NEGATION } else { ATOM })
             }
-            (Op::Spread | Op::Output(_), &[value]) if self.graph[value].name.is_none() => {
+            (Op::Spread | Op::Output(_) | Op::Enter(_) | Op::Next(_) | Op::Until, &[value])
+                if self.graph[value].name.is_none() =>
+            {
                 self.expression(value)
             }
-            (Op::Spread | Op::Output(_), &[value]) => (self.operand(value, 0), ATOM),
+            (Op::Spread | Op::Output(_) | Op::Enter(_) | Op::Next(_) | Op::Until, &[value]) => {
+                (self.operand(value, 0), ATOM)
+            }
             (Op::Unary(Unary::Negate), &[x]) => {
                 (format!("-{}", self.operand(x, NEGATION)), NEGATION)
             }
@@ -96,8 +101,17 @@ impl Speller<'_> {
                 (format!("{}({})", op.name(), self.binary(Binary::Subtract, x, center).0), ATOM)
             }
             (Op::WithinRow(op), _) => self.call(op.name(), &operands, &[]),
-            (Op::AcrossRows { uri, is_weighted, parameters }, _) => {
-                let names = is_weighted.then_some("weights").into_iter();
+            (Op::AlongExtra(op), _) => self.call(op.name(), &operands, &[]),
+            (Op::Pairs(op), _) => self.call(op.name(), &operands, &[]),
+            (Op::Rank, _) => self.call("row_rank", &operands, &["then"][..operands.len() - 1]),
+            (Op::Gather | Op::Scatter, _) => self.call("transpose", &operands, &[]),
+            (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
+            (Op::Index, _) => ("index".into(), ATOM),
+            (Op::Iteration, _) => ("iteration".into(), ATOM),
+            (Op::Repeat(_), _) => (format!("repeat {}", self.operand(operands[0], 0)), ATOM),
+            (Op::AcrossRows { uri, is_weighted, is_grouped, parameters }, _) => {
+                let names =
+                    is_weighted.then_some("weights").into_iter().chain(is_grouped.then_some("by"));
                 let names = names.chain(parameters.iter().map(String::as_str)).collect_vec();
                 match uri.strip_prefix(uri::PREFIX) {
                     _ if uri == uri::WEIGHTED_MEAN && *is_weighted => {

@@ -2,12 +2,12 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::why::RunnerUp;
-use crate::{Domain, Plan, PlanNode, Stored};
+use crate::{Cache, Domain, Loop, Plan, PlanNode, Stored, Work};
 
 pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
     let Plan { graph, search, cost, .. } = plan;
     let inputs = plan.statistics.inputs.iter().map(|(&id, input)| {
-        json!({ "name": graph.label(id), "kind": graph[id].kind, "summary": input.summary })
+        json!({ "name": graph.label(id), "kind": graph[id].kind, "summary": input.summary, "density": input.density })
     });
     let steps = plan.nodes.iter().filter(|node| !node.schedule.scans_stack());
     let mut object = json!({
@@ -25,6 +25,11 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
             "seconds": search.seconds,
         },
         "inputs": inputs.collect_vec(),
+        "pinned": search.is_pinned,
+        "may_change_rounding": plan.may_change_rounding(),
+        "rewrites": graph.rewrite.as_slice(),
+        "caches": plan.caches.iter().map(|it| cache(plan, it)).collect_vec(),
+        "loops": plan.loops().into_iter().map(|it| repeat(plan, it)).collect_vec(),
         "passes": passes(plan),
         "steps": steps.map(|step| node(plan, step)).collect_vec(),
     });
@@ -50,22 +55,50 @@ fn passes(plan: &Plan) -> Value {
     plan.passes().map(|pass| node(plan, pass)).collect()
 }
 
+fn cache(plan: &Plan, cache: &Cache) -> Value {
+    json!({
+        "value": plan.graph.label(cache.caching.node),
+        "share": f64::from(cache.caching.eighths) / 8.0,
+        "format": cache.caching.format(),
+        "location": cache.caching.location,
+        "bytes": cache.bytes,
+        "estimated_seconds": cache.seconds,
+    })
+}
+
+fn repeat(plan: &Plan, repeat: &Loop) -> Value {
+    let nodes = repeat
+        .body
+        .iter()
+        .filter_map(|work| if let Work::Node(id) = work { Some(id) } else { None });
+    json!({
+        "place": plan.graph[repeat.node].place,
+        "iterations": repeat.iterations,
+        "is_estimate": repeat.is_estimate,
+        "carries": repeat.carries.iter().map(|it| stored(plan, it)).collect_vec(),
+        "nodes": nodes.collect_vec(),
+        "first_seconds": repeat.first_seconds,
+        "steady_seconds": repeat.steady_seconds,
+    })
+}
+
+fn stored(plan: &Plan, Stored { node, bytes, properties }: &Stored) -> Value {
+    json!({
+        "value": plan.graph.label(*node),
+        "bytes": bytes,
+        "block": properties.block,
+        "format": properties.format,
+        "location": properties.location,
+    })
+}
+
 fn node(plan: &Plan, node: &PlanNode) -> Value {
-    let (graph, configuration) = (&plan.graph, &node.configuration);
-    let stored = |Stored { node, bytes, properties }: &Stored| {
-        json!({
-            "value": graph.label(*node),
-            "bytes": bytes,
-            "block": properties.block,
-            "format": properties.format,
-            "location": properties.location,
-        })
-    };
+    let (graph, configuration, stored) = (&plan.graph, &node.configuration, |it| stored(plan, it));
     json!({
         "id": node.id,
         "children": node.children,
         "sweep": configuration.sweep,
-        "block": configuration.block(),
+        "block": configuration.block_values,
         "block_shape": [configuration.block_rows, configuration.block_columns],
         "format": configuration.format,
         "exec": configuration.exec,
@@ -75,6 +108,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "computes": node.definitions(graph),
         "keeps": node.keeps.iter().map(stored).collect_vec(),
         "writes": node.outputs().into_iter().map(|id| graph.label(id)).collect_vec(),
+        "runs": node.runs,
         "estimated_seconds": node.cost.seconds,
         "peak_bytes": node.cost.peak_bytes,
     })

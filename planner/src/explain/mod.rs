@@ -6,7 +6,7 @@ mod json;
 mod text;
 mod why;
 
-use crate::{Plan, Problem};
+use crate::{Forms, Plan};
 
 /// The forms of an explanation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,10 +26,10 @@ impl Plan {
         json::object(self, None)
     }
 
-    /// Explains this plan. With the `problem` that it solves, text and JSON also say why it won:
+    /// Explains this plan. With the `forms` that it was chosen from, text and JSON also say why it won:
     /// the runners-up, which takes a few more searches, and what each validity check rejected.
-    pub fn explain(&self, format: Format, problem: Option<&Problem>) -> String {
-        let runners_up = || problem.map(|problem| why::runners_up(self, problem));
+    pub fn explain(&self, format: Format, forms: Option<&Forms<'_>>) -> String {
+        let runners_up = || forms.map(|forms| why::runners_up(self, forms));
         match format {
             Format::Text => text::Text { plan: self, runners_up: runners_up() }.to_string(),
             Format::Json => format!("{:#}\n", json::object(self, runners_up())),

@@ -4,12 +4,13 @@ use itertools::Itertools;
 
 use super::{title, why::RunnerUp};
 use crate::{
-    Bytes, Configuration, Count, Domain, Exec, Kind, Location, Plan, PlanNode, Search, Stored,
-    words::Seconds,
+    Action, Bytes, Cache, Configuration, Count, Domain, Exec, Format, Kind, Location, Loop, Op,
+    Plan, PlanNode, Search, Stored, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
 const MOST_LINES: usize = 12;
+const ROUNDING: &str = " (may change rounding)";
 
 pub(super) struct Text<'p> {
     pub plan: &'p Plan,
@@ -30,16 +31,37 @@ impl fmt::Display for Text<'_> {
         writeln!(f, "\nInputs")?;
         for (&id, input) in &statistics.inputs {
             let carried = if graph[id].domain == Domain::Carried { ", carried" } else { "" };
-            writeln!(f, "  {:9} {}{carried}, {}", graph.label(id), graph[id].kind, input.summary)?;
+            let density = input
+                .density
+                .map_or(String::new(), |it| format!(", {:.1}% not 0 in a sample", 100.0 * it));
+            writeln!(
+                f,
+                "  {:9} {}{carried}, {}{density}",
+                graph.label(id),
+                graph[id].kind,
+                input.summary
+            )?;
         }
-        self.plan.nodes.iter().try_for_each(|node| self.node(f, node))?;
-        let is_scalar_goal = |&id: &usize| graph[id].op.is_goal() && graph[id].kind == Kind::Scalar;
+        if let Some(rewrite) = graph.rewrite {
+            writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
+        }
+        if !self.plan.caches.is_empty() {
+            writeln!(f, "\nCaches")?;
+            self.plan.caches.iter().try_for_each(|cache| self.cache(f, cache))?;
+        }
+        self.work(f, &self.plan.work)?;
+        let is_scalar_goal = |&id: &usize| {
+            matches!(graph[id].op, Op::Output(_) | Op::Check { .. })
+                && graph[id].kind == Kind::Scalar
+        };
         if graph.ids().any(|id| is_scalar_goal(&id)) {
             writeln!(f, "\nScalars")?;
             list(f, "computes", graph.ids().filter(is_scalar_goal).map(|id| graph.definition(id)))?;
         }
         write!(f, "\nSearch: ")?;
-        if *search == Search::default() {
+        if search.is_pinned {
+            return writeln!(f, "none; the plan is pinned");
+        } else if *search == Search::default() {
             return writeln!(f, "none; this is one of the alternatives");
         } else if search.optimal {
             write!(f, "optimal")?;
@@ -58,26 +80,91 @@ impl fmt::Display for Text<'_> {
 }
 
 impl Text<'_> {
-    fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
-        let Plan { graph, statistics, .. } = self.plan;
-        let carried = if node.domain == Domain::Carried { " (carried integers)" } else { "" };
-        writeln!(f, "\n{}{carried}: {}", title(self.plan, node.id), node.configuration)?;
-        let stored = |Stored { node, bytes, properties }: &Stored| {
-            let place = if properties.location == Location::Disk { "on disk" } else { "in memory" };
-            let blocks = match graph[*node].kind {
-                Kind::Stack => {
-                    format!(", {}, in runs of {}", properties.format, Count(properties.block))
-                }
-                _ => String::new(),
-            };
-            format!("{} ({} {place}{blocks})", graph.label(*node), Bytes(*bytes))
+    fn work(&self, f: &mut Formatter<'_>, work: &[Work]) -> fmt::Result {
+        work.iter().try_for_each(|work| match work {
+            &Work::Node(id) => self.node(f, &self.plan.nodes[id]),
+            Work::Loop(repeat) => self.repeat(f, repeat),
+        })
+    }
+
+    fn cache(
+        &self,
+        f: &mut Formatter<'_>,
+        Cache { caching, bytes, seconds, .. }: &Cache,
+    ) -> fmt::Result {
+        let share = if caching.eighths == 8 {
+            "all".into()
+        } else {
+            format!("the first {}/8", caching.eighths)
         };
+        let (name, format, place) =
+            (self.plan.graph.label(caching.node), caching.format(), place(caching.location));
+        writeln!(
+            f,
+            "  {name:9} {share} of it, {format}, {} {place}, filled once in {}",
+            Bytes(*bytes),
+            Seconds(*seconds)
+        )
+    }
+
+    fn repeat(&self, f: &mut Formatter<'_>, repeat: &Loop) -> fmt::Result {
+        let (graph, iterations) = (&self.plan.graph, Count(repeat.iterations).of("iteration"));
+        let place =
+            graph[repeat.node].place.as_ref().map_or(String::new(), |place| format!(" at {place}"));
+        let guess = if repeat.is_estimate { "an estimate of " } else { "" };
+        writeln!(f, "\nLoop{place}: {guess}{iterations}")?;
+        list(f, "carries", repeat.carries.iter().map(|it| self.stored(it)))?;
+        let until = self.plan.graph.ids().find(|&id| {
+            graph[id].op == Op::Until && Op::Repeat(graph[id].scope) == graph[repeat.node].op
+        });
+        list(f, "until", until.into_iter().map(|id| graph.label(id)))?;
+        let (first, steady) = (Seconds(repeat.first_seconds), Seconds(repeat.steady_seconds));
+        writeln!(
+            f,
+            "  {:9} {first} for the first iteration, and {steady} for each later one",
+            "takes"
+        )?;
+        for line in fmt::from_fn(|f| self.work(f, &repeat.body)).to_string().lines() {
+            writeln!(f, "  |{}{line}", if line.is_empty() { "" } else { " " })?;
+        }
+        Ok(())
+    }
+
+    fn stored(&self, Stored { node, bytes, properties }: &Stored) -> String {
+        let blocks = match self.plan.graph[*node].kind {
+            Kind::Stack => {
+                format!(", {}, in runs of {}", properties.format, Count(properties.block))
+            }
+            _ => String::new(),
+        };
+        format!(
+            "{} ({} {}{blocks})",
+            self.plan.graph.label(*node),
+            Bytes(*bytes),
+            place(properties.location)
+        )
+    }
+
+    fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
+        let (Plan { graph, statistics, .. }, stored) = (self.plan, |it| self.stored(it));
+        let carried = if node.domain == Domain::Carried { " (carried integers)" } else { "" };
+        let rounding = if node.configuration.format == Format::Dense { "" } else { ROUNDING };
+        writeln!(f, "\n{}{carried}: {}{rounding}", title(self.plan, node.id), node.configuration)?;
+        let selected = node
+            .schedule
+            .instructions()
+            .filter(|it| matches!(it.action, Action::Aggregate { is_in_rounds: true, .. }));
         let written = node.outputs().into_iter().map(|id| {
             let output = &statistics.outputs[&id];
             format!("{} ({} to {})", graph.definition(id), Bytes(output.bytes), output.summary)
         });
         list(f, "reads", node.reads.iter().map(stored))?;
         list(f, "computes", node.definitions(graph).into_iter())?;
+        list(
+            f,
+            "selects",
+            selected.map(|step| format!("{} in several rounds", graph.label(step.node))),
+        )?;
         list(f, "keeps", node.keeps.iter().map(stored))?;
         list(f, "writes", written)?;
         writeln!(
@@ -109,7 +196,7 @@ impl Text<'_> {
         writeln!(f, "\nRejected by the validity checks")?;
         for rejection in &self.plan.search.rejections {
             let (count, sweep) = (Count(rejection.count).of("candidate"), rejection.example.sweep);
-            let aggregates = rejection.aggregates.iter().map(|&id| self.plan.graph.label(id));
+            let aggregates = rejection.aggregates.iter();
             let more = if rejection.aggregates.len() > 3 { ", ..." } else { "" };
             let work = match aggregates.take(3).join(", ") {
                 none if none.is_empty() => none,
@@ -121,6 +208,10 @@ impl Text<'_> {
         }
         if self.plan.search.rejections.is_empty() { writeln!(f, "  nothing") } else { Ok(()) }
     }
+}
+
+fn place(location: Location) -> &'static str {
+    if location == Location::Disk { "on disk" } else { "in memory" }
 }
 
 fn list(

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
-use crate::{Constraint, Exec, Plan, Problem, Sweep};
+use crate::{Constraint, Exec, Format, Forms, Plan, Sweep};
 
 pub(super) struct RunnerUp {
     /// Given to a job, it reproduces this plan.
@@ -11,23 +11,31 @@ pub(super) struct RunnerUp {
     pub plan: Option<Plan>,
 }
 
-pub(super) fn runners_up(plan: &Plan, problem: &Problem) -> Vec<RunnerUp> {
-    let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds));
-    let blocks = slowest.map(|pass| pass.configuration.block()).into_iter();
+pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
+    let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds * pass.runs));
+    let blocks = slowest.map(|pass| pass.configuration.block_values).into_iter();
     let blocks = blocks.flat_map(|block| [block.div_ceil(4), block.saturating_mul(4)]);
-    let constraints = [Sweep::Rows, Sweep::Columns].map(Constraint::Sweep).into_iter();
+    let is_sampled = plan.statistics.inputs.values().any(|input| input.density.is_some());
+    let constraints =
+        [Sweep::Rows, Sweep::Columns, Sweep::Panels].map(Constraint::Sweep).into_iter();
     let constraints = constraints
         .chain([Exec::Serial, Exec::Threads].map(Constraint::Exec))
-        .chain([Constraint::NoSharing, Constraint::NoCache])
+        .chain(
+            [Format::Dense, Format::Sparse]
+                .map(Constraint::Format)
+                .into_iter()
+                .filter(|_| is_sampled),
+        )
+        .chain([Constraint::NoSharing, Constraint::NoCache, Constraint::NoRewrite])
         .chain(blocks.map(Constraint::Block));
     let mut runners_up = Vec::new();
     for constraint in constraints {
-        let mut narrower = problem.constraints.clone();
+        let mut narrower = forms.constraints().clone();
         narrower.set(constraint);
-        if narrower.iter().count() == problem.constraints.iter().count() {
+        if narrower.iter().count() == forms.constraints().iter().count() {
             continue;
         }
-        let other = problem.optimize_under(&narrower);
+        let other = forms.optimize_under(&narrower);
         if other.as_ref().is_none_or(|other| other.nodes != plan.nodes) {
             runners_up.push(RunnerUp { constraint, plan: other });
         }

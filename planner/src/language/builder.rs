@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 
+use itertools::Itertools;
+
 use super::{
-    Axes, Dynamic, Expr, Input, Operand, Output, Parameter, PerColumn, PerRow, Program,
-    ProgramError, Question, Scalar, Stack, Term, error::abridged,
+    Axes, Dynamic, Expr, ExtraAxis, Input, Operand, Output, Parameter, PerColumn, PerRow, Program,
+    ProgramError, Question, Scalar, Stack, Term, What, error::abridged, flow::Flow,
 };
-use crate::{Kind, Op};
+use crate::{Kind, Op, Scope};
 
 const DTYPES: [&str; 13] =
     ["f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"];
@@ -16,14 +18,16 @@ const DTYPES: [&str; 13] =
 pub struct ProgramBuilder {
     program: RefCell<Program>,
     mistake: RefCell<Option<ProgramError>>,
-    aggregates: Cell<usize>,
+    pub(super) aggregates: Cell<usize>,
+    pub(super) flow: RefCell<Flow>,
 }
 
 impl Default for ProgramBuilder {
     fn default() -> Self {
         let (inputs, parameters, outputs, terms) = Default::default();
-        let program = RefCell::new(Program { inputs, parameters, outputs, terms });
-        Self { program, mistake: RefCell::default(), aggregates: Cell::default() }
+        let program = RefCell::new(Program { inputs, parameters, outputs, terms, loops: 0 });
+        let (mistake, aggregates, flow) = Default::default();
+        Self { program, mistake, aggregates, flow }
     }
 }
 
@@ -52,9 +56,15 @@ impl ProgramBuilder {
     pub fn input(&self, name: &str, kind: Kind) -> Expr<'_, Dynamic> {
         self.declare(name);
         let position = self.program.borrow().inputs.len();
-        let input = Input { name: name.into(), kind, default: None, carries_integers: false };
+        let input = Input {
+            name: name.into(),
+            kind,
+            default: None,
+            carries_integers: false,
+            has_groups: false,
+        };
         self.program.borrow_mut().inputs.push(input);
-        self.term(Ok(Op::Input(position)), &[], kind).named(name)
+        self.operation(Op::Input(position), &[], kind).named(name)
     }
 
     /// Declares a parameter. Unless it gets a default, it must be given wherever it is needed.
@@ -62,12 +72,14 @@ impl ProgramBuilder {
         self.declare(name);
         let position = self.program.borrow().parameters.len();
         self.program.borrow_mut().parameters.push(Parameter { name: name.into(), default: None });
-        self.term(Err(Question::Parameter(position)), &[], Kind::Scalar).named(name).cast()
+        self.term(What::Question(Question::Parameter(position)), &[], Kind::Scalar)
+            .named(name)
+            .cast()
     }
 
     /// A number.
     pub fn constant(&self, value: f64) -> Expr<'_, Scalar> {
-        self.term(Ok(Op::Constant(value.into())), &[], Kind::Scalar).cast()
+        self.operation(Op::Constant(value.into()), &[], Kind::Scalar).cast()
     }
 
     /// Declares an output.
@@ -85,7 +97,7 @@ impl ProgramBuilder {
     }
 
     /// Fails the job with `message` unless a scalar condition holds. `{name}` in the message stands
-    /// for the scalar that was last given that name.
+    /// for the variable of that name, or else the scalar that was last given it.
     pub fn require<K: Axes>(&self, condition: Expr<'_, K>, message: &str) {
         self.check(true, condition.dynamic(), message, &|name| self.last_named(name));
     }
@@ -122,40 +134,81 @@ impl ProgramBuilder {
         change(&mut self.program.borrow_mut())
     }
 
-    pub(super) fn term<'b>(
-        &'b self,
-        what: Result<Op, Question>,
+    pub(super) fn operation(
+        &self,
+        op: Op,
         operands: &[Expr<'_, Dynamic>],
         kind: Kind,
-    ) -> Expr<'b, Dynamic> {
+    ) -> Expr<'_, Dynamic> {
+        self.term(What::Op(op), operands, kind)
+    }
+
+    /// Adds a term where the program now stands.
+    pub(super) fn term(
+        &self,
+        what: What,
+        operands: &[Expr<'_, Dynamic>],
+        kind: Kind,
+    ) -> Expr<'_, Dynamic> {
         if operands.iter().any(|operand| !std::ptr::eq(operand.builder, self)) {
             self.refuse(ProgramError::new("an expression belongs to another builder"));
         }
-        let is_aggregate = what.as_ref().is_ok_and(Op::is_aggregate);
+        let scopes =
+            operands.iter().map(|it| it.builder.edit(|program| program.terms[it.id].scope));
+        if !scopes.into_iter().all(|scope| self.flow.borrow().is_open(scope)) {
+            let mistake = ProgramError::new("a value that was made in a loop is used after it");
+            self.refuse(mistake.help("set a variable to it, and get that after the loop"));
+        }
+        let position = self.flow.borrow().position();
+        self.term_at(position, what, operands.iter().map(|operand| operand.id).collect(), kind)
+    }
+
+    pub(super) fn term_at(
+        &self,
+        (scope, guard): (Scope, Option<usize>),
+        what: What,
+        operands: Vec<usize>,
+        kind: Kind,
+    ) -> Expr<'_, Dynamic> {
+        let is_aggregate = matches!(&what, What::Op(op) if op.is_aggregate());
         self.aggregates.update(|count| count + usize::from(is_aggregate));
-        let id = self.program.borrow().terms.len();
+        let (id, loops) = self.edit(|program| (program.terms.len(), program.loops));
         for (count, limit, noun) in [
             (id + 1, Program::MAX_OPERATIONS, "operations"),
             (self.aggregates.get(), Program::MAX_AGGREGATES, "aggregates"),
+            (loops, Program::MAX_LOOPS, "loops"),
         ] {
             if count > limit {
                 self.refuse(ProgramError::new(format!("a program has a limit of {limit} {noun}")));
             }
         }
-        let operands = operands.iter().map(|operand| operand.id).collect();
-        self.program.borrow_mut().terms.push(Term {
-            what,
-            operands,
-            kind,
-            name: None,
-            place: None,
-        });
+        let (extra, groups, name, place) = Default::default();
+        let term = Term { what, operands, kind, extra, groups, scope, guard, name, place };
+        self.program.borrow_mut().terms.push(term);
         Expr::new(self, id, kind)
     }
 
     pub(super) fn element_wise(&self, op: Op, operands: &[Expr<'_, Dynamic>]) -> Expr<'_, Dynamic> {
+        let (kind, extra) = self.joined(operands);
+        self.operation(op, operands, kind).with_extra(extra)
+    }
+
+    /// The axes of all the operands together.
+    pub(super) fn joined(&self, operands: &[Expr<'_, Dynamic>]) -> (Kind, Option<ExtraAxis>) {
         let kind = operands.iter().fold(Kind::Scalar, |kind, operand| kind.join(operand.kind()));
-        self.term(Ok(op), operands, kind)
+        match operands.iter().filter_map(|operand| operand.extra()).unique().at_most_one() {
+            Ok(Some(_)) if kind == Kind::Stack => {
+                let mistake = ProgramError::new(
+                    "a value with rows and columns cannot have groups or peers too",
+                );
+                self.refuse(mistake.help("use `sqdist(X, centers)`, `dot(X, centers)` or `by =`"));
+            }
+            Ok(extra) => return (kind, extra),
+            Err(_) => self.refuse(ProgramError::new(
+                "a value with groups and one with peers cannot be combined",
+            )),
+        }
+        (kind, None)
     }
 
     /// Refuses a value that lacks the rows which `function` needs.
@@ -186,20 +239,31 @@ impl ProgramBuilder {
         }
     }
 
-    pub(super) fn need_weights(&self, kind: Kind) {
-        if kind.has_columns() {
-            let mistake = ProgramError::new(format!("weights cannot be a {kind} value"));
+    pub(super) fn need_weights(&self, weights: Expr<'_, Dynamic>) {
+        if weights.kind().has_columns() || weights.extra().is_some() {
+            let mistake = ProgramError::new(format!("weights cannot be {}", weights.described()));
             self.refuse(
                 mistake.help("give one weight for each row, or write `sum(X * w) / sum(w)`"),
             );
         }
     }
 
-    pub(super) fn need_scalar(&self, what: &str, kind: Kind) {
-        if kind != Kind::Scalar {
-            let reducer = if kind.has_rows() { "min" } else { "row_min" };
-            let mistake = ProgramError::new(format!("{what} must be a scalar, not a {kind} value"));
+    pub(super) fn need_scalar(&self, what: &str, value: Expr<'_, Dynamic>) {
+        if value.kind() != Kind::Scalar || value.extra().is_some() {
+            let reducer = if value.kind().has_rows() { "min" } else { "row_min" };
+            let mistake =
+                ProgramError::new(format!("{what} must be a scalar, not {}", value.described()));
             self.refuse(mistake.help(format!("reduce it first, as with `{reducer}`")));
+        }
+    }
+
+    fn need_top_level(&self, name: &str) {
+        if self.flow.borrow().position() != (0, None) {
+            let mistake = format!("`{}` is declared in a loop or a branch", abridged(name));
+            self.refuse(
+                ProgramError::new(mistake)
+                    .help("inputs, parameters and outputs stand outside all braces"),
+            );
         }
     }
 
@@ -210,7 +274,7 @@ impl ProgramBuilder {
         mut text: &str,
         find: &dyn Fn(&str) -> Option<Expr<'b, Dynamic>>,
     ) {
-        self.need_scalar("the condition", condition.kind());
+        self.need_scalar("the condition", condition);
         let (mut operands, mut message) = (vec![condition], Vec::new());
         while let Some((before, (name, after))) =
             text.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
@@ -219,22 +283,25 @@ impl ProgramBuilder {
             let Some(value) = find(name) else {
                 return self.refuse(ProgramError::new(format!("{quoted} names no value")));
             };
-            self.need_scalar(&quoted, value.kind());
+            self.need_scalar(&quoted, value);
             operands.push(value);
             message.push(before.into());
             text = after;
         }
         message.push(text.into());
-        self.term(Ok(Op::Check { is_required, message }), &operands, Kind::Scalar);
+        self.operation(Op::Check { is_required, message }, &operands, Kind::Scalar);
     }
 
     fn last_named(&self, name: &str) -> Option<Expr<'_, Dynamic>> {
-        let terms = &self.program.borrow().terms;
-        let id = terms.iter().rposition(|term| term.name.as_deref() == Some(name))?;
-        Some(Expr::new(self, id, terms[id].kind))
+        self.variable_named(name).or_else(|| {
+            let terms = &self.program.borrow().terms;
+            let id = terms.iter().rposition(|term| term.name.as_deref() == Some(name))?;
+            Some(Expr::new(self, id, terms[id].kind))
+        })
     }
 
     fn declare(&self, name: &str) {
+        self.need_top_level(name);
         let program = self.program.borrow();
         let inputs = program.inputs.iter().map(|input| &input.name);
         if inputs.chain(program.parameters.iter().map(|p| &p.name)).any(|taken| taken == name) {
@@ -243,12 +310,13 @@ impl ProgramBuilder {
     }
 
     fn declare_output(&self, name: &str, dtype: Option<String>, value: Expr<'_, Dynamic>) {
+        self.need_top_level(name);
         let position = self.program.borrow().outputs.len();
         if self.program.borrow().outputs.iter().any(|output| output.name == name) {
             self.refuse(ProgramError::new(format!("there are two outputs `{}`", abridged(name))));
         }
         let kind = value.kind();
         self.program.borrow_mut().outputs.push(Output { name: name.into(), kind, dtype });
-        self.term(Ok(Op::Output(position)), &[value], kind);
+        self.operation(Op::Output(position), &[value], kind);
     }
 }

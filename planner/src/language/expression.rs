@@ -4,9 +4,9 @@ use std::{marker::PhantomData, ops};
 
 use super::{
     Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, ProgramBuilder, ProgramError, Question,
-    Scalar, uri,
+    Scalar, What, uri,
 };
-use crate::{Binary, Kind, Op, Unary, WithinRow};
+use crate::{Binary, Kind, Op, Pairwise, Unary, WithinRow};
 
 /// A value of kind `K` in a program that is being built.
 #[derive(Debug, Clone, Copy)]
@@ -82,21 +82,28 @@ impl<'b, K: Axes> Expr<'b, K> {
         self.builder.element_wise(Op::Binary(op), &[self.dynamic(), self.operand(other)])
     }
 
-    fn operand(self, other: impl Operand<'b>) -> Expr<'b, Dynamic> {
+    pub(super) fn operand(self, other: impl Operand<'b>) -> Expr<'b, Dynamic> {
         other.into_expr(self.builder).dynamic()
     }
 
     fn ask(self, question: Question) -> Expr<'b, Scalar> {
-        self.builder.term(Err(question), &[], Kind::Scalar).cast()
+        self.builder.term(What::Question(question), &[], Kind::Scalar).cast()
     }
 
-    fn refused(self, mistake: &str) -> Self {
+    pub(super) fn refused(self, mistake: &str) -> Self {
         self.builder.refuse(ProgramError::new(mistake));
         self
     }
 
-    fn what(self) -> Result<Op, Question> {
-        self.builder.edit(|program| program.terms[self.id].what.clone())
+    /// What it is, as seen from outside any loop.
+    pub(super) fn what(self) -> What {
+        self.builder.edit(|program| {
+            let mut term = &program.terms[self.id];
+            while let What::Head(_) = term.what {
+                term = &program.terms[term.operands[0]];
+            }
+            term.what.clone()
+        })
     }
 
     /// Its axes.
@@ -119,11 +126,11 @@ impl<'b, K: Axes> Expr<'b, K> {
     pub fn with_default(self, value: f64) -> Self {
         let default = Some(value);
         match self.what() {
-            Ok(Op::Input(_)) if self.kind == Kind::Stack => {
+            What::Op(Op::Input(_)) if self.kind == Kind::Stack => {
                 return self.refused("a stack has no default");
             }
-            Ok(Op::Input(at)) => self.builder.edit(|p| p.inputs[at].default = default),
-            Err(Question::Parameter(at)) => {
+            What::Op(Op::Input(at)) => self.builder.edit(|p| p.inputs[at].default = default),
+            What::Question(Question::Parameter(at)) => {
                 self.builder.edit(|p| p.parameters[at].default = default)
             }
             _ => return self.refused("only an input or a parameter has a default"),
@@ -133,7 +140,7 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// Keeps the integer tensors of an input stack out of the computation. Results hold their median.
     pub fn carrying_integers(self) -> Self {
-        let (Ok(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
+        let (What::Op(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
             return self.refused("only an input stack carries integers");
         };
         self.builder.edit(|program| program.inputs[at].carries_integers = true);
@@ -143,8 +150,8 @@ impl<'b, K: Axes> Expr<'b, K> {
     /// 1 if the job gives this input or parameter, and 0 if not.
     pub fn given(self) -> Expr<'b, Scalar> {
         match self.what() {
-            Ok(Op::Input(at)) => self.ask(Question::IsInputGiven(at)),
-            Err(Question::Parameter(at)) => self.ask(Question::IsParameterGiven(at)),
+            What::Op(Op::Input(at)) => self.ask(Question::IsInputGiven(at)),
+            What::Question(Question::Parameter(at)) => self.ask(Question::IsParameterGiven(at)),
             _ => self.refused("`given` takes an input or a parameter").ask(Question::Rows),
         }
     }
@@ -222,7 +229,7 @@ impl<'b, K: HasRows> Expr<'b, K> {
     pub fn weighted_sum(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
         let weights = self.operand(weights);
         self.builder.need_rows("sum", self.kind);
-        self.builder.need_weights(weights.kind);
+        self.builder.need_weights(weights);
         self.binary(Binary::Multiply, weights).sum().cast()
     }
 
@@ -241,14 +248,16 @@ impl<'b, K: HasRows> Expr<'b, K> {
     ) -> Expr<'b, K::Reduced> {
         self.builder.need_rows("aggregate", self.kind);
         let mut operands = vec![self.dynamic()];
-        operands.extend(weights.inspect(|weights| self.builder.need_weights(weights.kind)));
+        operands.extend(weights.inspect(|&weights| self.builder.need_weights(weights)));
         for &(name, value) in parameters {
-            self.builder.need_scalar(&format!("`{name}`"), value.kind);
+            self.builder.need_scalar(&format!("`{name}`"), value);
             operands.push(value);
         }
         let parameters = parameters.iter().map(|&(name, _)| name.into()).collect();
-        let op = Op::AcrossRows { uri: uri.into(), is_weighted: weights.is_some(), parameters };
-        self.builder.term(Ok(op), &operands, Kind::with_axes(false, self.kind.has_columns())).cast()
+        let (uri, is_weighted) = (uri.into(), weights.is_some());
+        let op = Op::AcrossRows { uri, is_weighted, is_grouped: false, parameters };
+        let kind = Kind::with_axes(false, self.kind.has_columns());
+        self.builder.operation(op, &operands, kind).with_extra(self.extra()).cast()
     }
 
     /// The number of rows.
@@ -262,6 +271,13 @@ impl<'b, K: HasRows> Expr<'b, K> {
         name: &str,
         parameters: &[(&str, Expr<'b, Dynamic>)],
     ) -> Expr<'b, K::Reduced> {
+        let reductions = [WithinRow::Sum, WithinRow::Min, WithinRow::Max];
+        if let Some(&op) = reductions.iter().find(|op| op.name().ends_with(name))
+            && !self.kind.has_rows()
+            && self.extra().is_some()
+        {
+            return self.along_extra(op).cast();
+        }
         self.builder.need_rows(name, self.kind);
         self.aggregate(&format!("{}{name}", uri::PREFIX), None, parameters)
     }
@@ -271,9 +287,7 @@ macro_rules! within_methods {
     ($($method:ident $op:ident $doc:literal,)*) => {$(
         #[doc = $doc]
         pub fn $method(self) -> Expr<'b, K::Reduced> {
-            self.builder.need_columns(WithinRow::$op.name(), self.kind);
-            let kind = Kind::with_axes(self.kind.has_rows(), false);
-            self.builder.term(Ok(Op::WithinRow(WithinRow::$op)), &[self.dynamic()], kind).cast()
+            self.within_row(WithinRow::$op).cast()
         }
     )*};
 }
@@ -287,7 +301,17 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         row_argmin ArgMin "The index of the first least value of each row.",
     }
 
-    /// The sum of the products within each row.
+    fn within_row(self, op: WithinRow) -> Expr<'b, Dynamic> {
+        if !self.kind.has_columns() && self.extra().is_some() {
+            return self.along_extra(op);
+        }
+        self.builder.need_columns(op.name(), self.kind);
+        let kind = Kind::with_axes(self.kind.has_rows(), false);
+        self.builder.operation(Op::WithinRow(op), &[self.dynamic()], kind).with_extra(self.extra())
+    }
+
+    /// The sum of the products within each row. Of a stack and a value with groups, there is one
+    /// for each row and each group.
     pub fn dot<L: HasColumns>(
         self,
         other: Expr<'b, L>,
@@ -295,9 +319,8 @@ impl<'b, K: HasColumns> Expr<'b, K> {
     where
         K: Join<L, Joined: HasColumns>,
     {
-        self.builder.need_columns("dot", self.kind);
-        self.builder.need_columns("dot", other.kind);
-        self.binary(Binary::Multiply, other).row_sum().cast()
+        let pairs = self.dynamic().pairs(Pairwise::Dot, other.dynamic());
+        pairs.unwrap_or_else(|| self.binary(Binary::Multiply, other).row_sum()).cast()
     }
 
     /// The number of values in a row.
@@ -309,7 +332,7 @@ impl<'b, K: HasColumns> Expr<'b, K> {
     /// One row of zeros.
     pub fn zeros(self) -> Expr<'b, PerColumn> {
         self.builder.need_columns("zeros", self.kind);
-        self.builder.term(Ok(Op::Spread), &[self.operand(0.0)], Kind::PerColumn).cast()
+        self.builder.operation(Op::Spread, &[self.operand(0.0)], Kind::PerColumn).cast()
     }
 }
 

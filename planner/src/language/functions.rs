@@ -15,20 +15,22 @@ pub(super) struct Argument<'s, 'b> {
 struct Function {
     name: &'static str,
     required: &'static [&'static str],
-    takes_weights: bool,
-    /// Gets the required arguments, then the weights if they are given.
-    call: for<'b> fn(&[Value<'b>]) -> Value<'b>,
+    optional: &'static [&'static str],
+    /// Whether it is an aggregate across rows, which also takes `by` and `groups`. All that it
+    /// takes beside the required arguments is given by name.
+    is_across_rows: bool,
+    call: for<'b> fn(&[Option<Value<'b>>]) -> Value<'b>,
 }
 
 macro_rules! functions {
-    ($($name:literal ($($parameter:ident),*) $(or $weighted:ident)? => $body:expr,)*) => {
+    ($($name:literal ($($required:ident),* $(; $($optional:ident),*)?) $($by:ident)? => $body:expr,)*) => {
         &[$(Function {
             name: $name,
-            required: &[$(stringify!($parameter)),*],
-            takes_weights: !stringify!($($weighted)?).is_empty(),
+            required: &[$(stringify!($required)),*],
+            optional: &[$($(stringify!($optional)),*)?],
+            is_across_rows: !stringify!($($by)?).is_empty(),
             call: |arguments| match *arguments {
-                [$($parameter),*] => $body.dynamic(),
-                $([x, weights] => x.$weighted(weights),)?
+                [$(Some($required),)* $($($optional,)*)? ..] => $body.dynamic(),
                 _ => unreachable!("the arguments were counted"),
             },
         }),*]
@@ -47,26 +49,50 @@ const FUNCTIONS: &[Function] = functions! {
     "minimum"(a, b) => a.minimum(b),
     "maximum"(a, b) => a.maximum(b),
     "where"(condition, yes, no) => condition.select(yes, no),
-    "sum"(x) or weighted_sum => x.sum(),
-    "mean"(x) or weighted_mean => x.mean(),
-    "min"(x) => x.min(),
-    "max"(x) => x.max(),
-    "count"(x) => x.count(),
-    "variance"(x) => x.variance(),
-    "median"(x) => x.median(),
-    "quantile"(x, q) => x.quantile(q),
-    "trimmed_mean"(x, trim_count) => x.trimmed_mean(trim_count),
+    "sum"(x; weights) by => weights.map_or_else(|| x.sum(), |weights| x.weighted_sum(weights)),
+    "mean"(x; weights) by => weights.map_or_else(|| x.mean(), |weights| x.weighted_mean(weights)),
+    "min"(x) by => x.min(),
+    "max"(x) by => x.max(),
+    "count"(x) by => x.count(),
+    "variance"(x) by => x.variance(),
+    "median"(x) by => x.median(),
+    "quantile"(x, q) by => x.quantile(q),
+    "trimmed_mean"(x, trim_count) by => x.trimmed_mean(trim_count),
     "row_sum"(x) => x.row_sum(),
     "row_norm"(x) => x.row_norm(),
     "row_min"(x) => x.row_min(),
     "row_max"(x) => x.row_max(),
     "row_argmin"(x) => x.row_argmin(),
     "dot"(a, b) => a.dot(b),
-    "zeros"(x) => x.zeros(),
+    "sqdist"(a, b) => a.sqdist(b),
+    "rank"(x; then) => x.rank(then),
+    "row_rank"(x; then) => x.row_rank(then),
+    "transpose"(x) => x.transpose(),
+    "index"(x) => x.index(),
+    "random"(like; seed, round) => like.random(or_zero(like, seed), or_zero(like, round)),
+    "zeros"(x; groups) => groups.map_or_else(|| x.zeros().dynamic(), |groups| x.zeros_for_groups(groups)),
     "rows"(x) => x.rows(),
     "size"(x) => x.size(),
     "given"(x) => x.given(),
 };
+
+const GROUPING: [&str; 2] = ["by", "groups"];
+
+fn or_zero<'b>(beside: Value<'b>, value: Option<Value<'b>>) -> Value<'b> {
+    value.unwrap_or_else(|| beside.operand(0.0))
+}
+
+fn grouped<'b>(
+    value: Value<'b>,
+    [by, groups]: [Option<Value<'b>>; 2],
+) -> Result<Value<'b>, ProgramError> {
+    match (by, groups) {
+        (None, None) => Ok(value),
+        (Some(by), Some(groups)) => Ok(value.by(by, groups)),
+        _ => Err(ProgramError::new("`by` and `groups` go together")
+            .help("write `by = labels, groups = k`, for labels from 0 to k - 1")),
+    }
+}
 
 pub(super) fn exists(name: &str) -> bool {
     FUNCTIONS.iter().any(|function| function.name == name)
@@ -101,36 +127,56 @@ pub(super) fn call<'b>(
     arguments: &[Argument<'_, 'b>],
 ) -> Result<Value<'b>, ProgramError> {
     let function = FUNCTIONS.iter().find(|f| f.name == name).ok_or_else(|| unknown(name))?;
-    let weights = if function.takes_weights { ", weights = w" } else { "" };
-    let usage = format!("write `{name}({}{weights})`", function.required.join(", "));
-    let mistake = |message: String| ProgramError::new(message).help(&usage);
-    let positional = arguments.iter().take_while(|argument| argument.name.is_none()).count();
-    if positional > function.required.len() {
-        let mistake = mistake(format!("`{name}` has too many arguments"));
-        return Err(match name {
-            "min" | "max" => mistake.help(format!("`{name}imum(a, b)` compares two values")),
-            _ => mistake,
-        });
+    let Function { required, optional, is_across_rows, call, .. } = *function;
+    let named = optional.iter().map(|&name| format!("{name} = {}", &name[..1]));
+    let usage =
+        format!("{name}({})", required.iter().map(|&name| name.into()).chain(named).join(", "));
+    let grouping = GROUPING.iter().filter(|_| is_across_rows);
+    let names = required.iter().chain(optional).chain(grouping).copied().collect_vec();
+    let positional = if is_across_rows { required.len() } else { names.len() };
+    if matches!(name, "min" | "max") && arguments.get(1).is_some_and(|it| it.name.is_none()) {
+        let mistake = ProgramError::new(format!("`{name}` has too many arguments"));
+        return Err(mistake.help(format!("`{name}imum(a, b)` compares two values")));
     }
-    let names = function.required.iter().chain(function.takes_weights.then_some(&"weights"));
-    let mut slots = names.map(|&name| (name, None)).collect_vec();
+    let values = matched(name, &names, (required.len(), positional), arguments)
+        .map_err(|mistake| mistake.help(format!("write `{usage}`")))?;
+    match values[..] {
+        [.., by, groups] if is_across_rows => grouped(call(&values), [by, groups]),
+        _ => Ok(call(&values)),
+    }
+}
+
+/// The argument for each of `names`. The first so many are required, and the first so many need no name.
+pub(super) fn matched<'b>(
+    function: &str,
+    names: &[&str],
+    (required, positional): (usize, usize),
+    arguments: &[Argument<'_, 'b>],
+) -> Result<Vec<Option<Value<'b>>>, ProgramError> {
+    let (function, mistake) =
+        (abridged(function), |message: String| Err(ProgramError::new(message)));
+    let unnamed = arguments.iter().take_while(|argument| argument.name.is_none()).count();
+    if unnamed > positional {
+        return mistake(format!("`{function}` has too many arguments"));
+    }
+    let mut values = vec![None; names.len()];
     for (position, argument) in arguments.iter().enumerate() {
         let given = match argument.name {
-            None if position < positional => function.required[position],
-            None => return Err(mistake("an argument without a name follows a named one".into())),
+            None if position < unnamed => names[position],
+            None => return mistake("an argument without a name follows a named one".into()),
             Some(given) => given,
         };
-        let Some((_, slot)) = slots.iter_mut().find(|(name, _)| *name == given) else {
-            return Err(mistake(format!("`{name}` takes no `{}`", abridged(given))));
+        let Some(at) = names.iter().position(|&name| name == given) else {
+            return mistake(format!("`{function}` takes no `{}`", abridged(given)));
         };
-        if slot.replace(argument.value).is_some() {
-            return Err(mistake(format!("`{given}` is given twice")));
+        if values[at].replace(argument.value).is_some() {
+            return mistake(format!("`{given}` is given twice"));
         }
     }
-    if let Some((missing, _)) = slots[..function.required.len()].iter().find(|s| s.1.is_none()) {
-        return Err(mistake(format!("`{name}` needs its argument `{missing}`")));
+    match values[..required].iter().position(Option::is_none) {
+        Some(at) => mistake(format!("`{function}` needs its argument `{}`", names[at])),
+        None => Ok(values),
     }
-    Ok((function.call)(&slots.into_iter().filter_map(|(_, value)| value).collect_vec()))
 }
 
 /// `aggregate("uri", x, weights = w, name = value)`, given the arguments after the URI.
@@ -145,7 +191,8 @@ pub(super) fn aggregate<'b>(
     let [Argument { name: None, value }, named @ ..] = arguments else { return Err(mistake()) };
     let named: Option<Vec<_>> = named.iter().map(|a| Some((a.name?, a.value))).collect();
     let mut named = named.filter(|n| n.iter().map(|n| n.0).all_unique()).ok_or_else(mistake)?;
-    let weights =
-        named.iter().position(|(name, _)| *name == "weights").map(|at| named.remove(at).1);
-    Ok(value.aggregate(uri, weights, &named))
+    let mut take =
+        |wanted| named.iter().position(|&(name, _)| name == wanted).map(|at| named.remove(at).1);
+    let (weights, grouping) = (take("weights"), GROUPING.map(take));
+    grouped(value.aggregate(uri, weights, &named), grouping)
 }

@@ -43,6 +43,10 @@ pub(super) enum Token {
     Open,
     #[token(")")]
     Close,
+    #[token("{")]
+    OpenBlock,
+    #[token("}")]
+    CloseBlock,
     #[token("\n")]
     LineEnd,
     /// Anything else. The operators of other languages are taken whole, to suggest ours.

@@ -23,6 +23,8 @@
 mod builder;
 mod error;
 mod expression;
+mod extra_axes;
+mod flow;
 mod functions;
 mod kinds;
 mod lexer;
@@ -32,15 +34,17 @@ mod program;
 pub use builder::ProgramBuilder;
 pub use error::ProgramError;
 pub use expression::{Expr, Operand};
+pub use flow::Variable;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
+pub(crate) use program::{ExtraAxis, Question, Term, What};
 pub use program::{Input, Output, Parameter, Program};
-pub(crate) use program::{Question, Term};
 
 pub use crate::Kind;
 
 /// The registry's names for the language's own aggregates across rows.
 pub(crate) mod uri {
     pub const PREFIX: &str = "federated_";
+    pub const SUM: &str = "federated_sum";
     pub const MEAN: &str = "federated_mean";
     pub const WEIGHTED_MEAN: &str = "federated_weighted_mean";
     pub const MEDIAN: &str = "federated_median";

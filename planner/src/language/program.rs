@@ -1,4 +1,4 @@
-use crate::{Kind, Op};
+use crate::{Kind, Op, Scope, Slot};
 
 /// A checked program, before it has inputs or parameters.
 #[derive(Debug, Clone)]
@@ -8,6 +8,7 @@ pub struct Program {
     pub(crate) outputs: Vec<Output>,
     /// Operands come before what they feed.
     pub(crate) terms: Vec<Term>,
+    pub(crate) loops: usize,
 }
 
 /// Data that a program takes.
@@ -22,6 +23,8 @@ pub struct Input {
     pub default: Option<f64>,
     /// Whether the integer tensors of checkpoints stay out of the computation.
     pub carries_integers: bool,
+    /// Whether it is a `per_column` value with a row for each group.
+    pub has_groups: bool,
 }
 
 /// A number that is fixed before planning.
@@ -48,12 +51,42 @@ pub struct Output {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Term {
-    /// An operation, or something that only a job can answer.
-    pub what: Result<Op, Question>,
+    pub what: What,
     pub operands: Vec<usize>,
     pub kind: Kind,
+    pub extra: Option<ExtraAxis>,
+    /// If it makes an axis of groups, the term with their number.
+    pub groups: Option<usize>,
+    /// The loop in whose text it stands.
+    pub scope: Scope,
+    /// The [`What::Guard`] without which it has no value.
+    pub guard: Option<usize>,
     pub name: Option<String>,
     pub place: Option<String>,
+}
+
+/// An [`Extra`](crate::Extra) before a job gives it a length.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum ExtraAxis {
+    Groups,
+    Peers,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum What {
+    /// `Next` also has its slot's head as an operand, if there is one. `Enter` has the `Next` and
+    /// the value before the loop, and `Exit` has the loop's guard, the loop and those two.
+    Op(Op),
+    /// Something that only a job can answer.
+    Question(Question),
+    /// Holds unless its operand is the constant 0. That of a branch must be a constant.
+    Guard { is_branch: bool },
+    /// The second operand if the first, a guard, holds, and otherwise the third.
+    Choice,
+    /// A variable as a loop's body finds it. Without a slot the body does not change it.
+    Head(Option<Slot>),
+    /// What a variable has before it is set.
+    Unset,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -68,12 +101,30 @@ pub(crate) enum Question {
 impl Program {
     /// The most bytes of text in a program.
     pub const MAX_BYTES: usize = 1 << 20;
-    /// The deepest nesting of an expression.
+    /// The deepest nesting of expressions, blocks and calls.
     pub const MAX_NESTING: usize = 100;
-    /// The most operations in a program, counting each number and declaration.
+    /// The deepest nesting of loops.
+    pub const MAX_LOOP_DEPTH: usize = 16;
+    /// The most loops in a program.
+    pub const MAX_LOOPS: usize = 200;
+    /// The most operations in a program, counting each number, declaration and call of a function.
     pub const MAX_OPERATIONS: usize = 10_000;
     /// The most aggregates in a program.
     pub const MAX_AGGREGATES: usize = 500;
+
+    /// A text that is the same for programs that compute the same in the same way, whatever their
+    /// comments, spacing and names of values.
+    pub fn outline(&self) -> String {
+        let terms = self
+            .terms
+            .iter()
+            .map(|it| format!("{:?}{:?}{:?}{:?}", it.what, it.operands, it.groups, it.guard));
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|it| format!("{} {:?} {}", it.kind, it.default, it.carries_integers));
+        terms.chain(inputs).collect::<Vec<_>>().join("\n")
+    }
 
     /// Its inputs, as declared.
     pub fn inputs(&self) -> &[Input] {

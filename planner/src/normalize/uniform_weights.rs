@@ -9,8 +9,6 @@ pub(super) fn drop(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simple
     };
     let weight = graph.constant(graph.operands(weights).next()?)?;
     let is_uniform = graph[weights].op == Op::Spread && weight > 0.0 && weight.is_finite();
-    (uri == uri::WEIGHTED_MEAN && is_uniform).then(|| {
-        let mean = Op::AcrossRows { uri: uri::MEAN.into(), is_weighted: false, parameters: vec![] };
-        Simpler::New(mean, vec![values])
-    })
+    (uri == uri::WEIGHTED_MEAN && is_uniform)
+        .then(|| Simpler::New(Op::across_rows(uri::MEAN, false), vec![values]))
 }

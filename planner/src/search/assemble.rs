@@ -4,59 +4,148 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{configure::Round, space::Space};
-use crate::{Cost, Kind, NodeId, Plan, PlanNode, Search};
+use super::{
+    round::{Priced, Round},
+    scheduling::Draft,
+    setting::{Prefix, Setting},
+    space::Space,
+};
+use crate::{
+    Cache, Cost, Format, Kind, Loop, NodeId, Op, Plan, PlanNode, Properties, Search, Stored, Work,
+};
 
-pub(super) fn plan(space: &Space<'_>, rounds: Vec<Round>) -> Plan {
-    let mut makers = BTreeMap::<NodeId, usize>::new();
-    let mut nodes = Vec::new();
-    for (id, Round { draft, priced }) in rounds.into_iter().enumerate() {
-        let read = draft.schedule.reads.iter().copied().zip(draft.reads_copy);
-        let read = read.chain(draft.schedule.holds.iter().map(|&node| (node, true))).collect_vec();
-        let operands = draft.schedule.instructions().flat_map(|step| &step.operands);
-        let mut needed = operands.map(|&(node, _)| node).collect_vec();
-        // A scalar is made from the aggregates of earlier nodes, by no node of its own.
-        let mut next = 0;
-        while let Some(&node) = needed.get(next) {
-            if space.graph[node].kind == Kind::Scalar && !makers.contains_key(&node) {
-                let unseen =
-                    space.operands[node].iter().filter(|id| !needed.contains(id)).collect_vec();
-                needed.extend(unseen);
+struct Assembler<'s> {
+    setting: &'s Setting<'s>,
+    nodes: Vec<PlanNode>,
+    /// The plan node that made each kept value.
+    makers: BTreeMap<NodeId, usize>,
+    filled: Vec<Cache>,
+}
+
+pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
+    let mut assembler =
+        Assembler { setting, nodes: Vec::new(), makers: BTreeMap::new(), filled: Vec::new() };
+    let work = assembler.work(rounds, 1.0, 0);
+    let Assembler { nodes, filled, .. } = assembler;
+    let peak_bytes = nodes.iter().map(|node| node.cost.peak_bytes).max();
+    let bytes_read =
+        nodes.iter().map(|node| node.cost.bytes_read as f64 * node.runs).sum::<f64>() as u64;
+    let cost = Cost {
+        seconds: rounds.iter().map(|round| round.rank().seconds.0).sum::<f64>()
+            + setting.fill_seconds(),
+        peak_bytes: peak_bytes.unwrap_or((setting.resident_bytes as u64).min(setting.budget)),
+        bytes_read: filled
+            .iter()
+            .fold(bytes_read, |total, cache| total.saturating_add(cache.bytes_read)),
+    };
+    Plan {
+        graph: setting.topology.graph.clone(),
+        statistics: setting.topology.problem.statistics.clone(),
+        budget: setting.budget,
+        constraints: setting.constraints.clone(),
+        strategy: setting.strategy.clone(),
+        caches: filled,
+        nodes,
+        work,
+        cost,
+        search: Search::default(),
+    }
+}
+
+impl Assembler<'_> {
+    /// `extra_bytes` is what is held around these rounds beyond what they were planned beside.
+    fn work(&mut self, rounds: &[Round], runs: f64, extra_bytes: u64) -> Vec<Work> {
+        let (setting, topology) = (self.setting, self.setting.topology);
+        let work = |round: &Round| match round {
+            Round::Sweep(draft, priced) => Work::Node(self.node(draft, priced, runs, extra_bytes)),
+            Round::Loop(draft, body, _) => {
+                let ((iterations, is_estimate), filled) =
+                    (topology.iterations(draft.node), self.filled.len());
+                let extra_bytes = extra_bytes + (draft.outside_kib - body.outside_kib) * 1024;
+                let work = self.work(&body.rounds, runs * iterations as f64, extra_bytes);
+                let inside = Space::new(setting, 0, 0).inside(draft.node, 0);
+                let steady_seconds = inside.iteration_seconds(draft.node, body.rank.seconds.0);
+                let carried = inside
+                    .members
+                    .iter()
+                    .filter(|&&id| matches!(topology.graph[id].op, Op::Next(_)));
+                Work::Loop(Loop {
+                    node: draft.node,
+                    body: work,
+                    iterations,
+                    is_estimate,
+                    carries: carried.map(|&id| setting.stored_copy(id)).collect(),
+                    releases: draft.releases.clone(),
+                    first_seconds: steady_seconds
+                        + self.filled[filled..].iter().map(|it| it.seconds).sum::<f64>(),
+                    steady_seconds,
+                })
             }
-            next += 1;
+        };
+        rounds.iter().map(work).collect()
+    }
+
+    fn node(&mut self, draft: &Draft, priced: &Priced, runs: f64, extra_bytes: u64) -> usize {
+        let (setting, id, schedule) = (self.setting, self.nodes.len(), &draft.schedule);
+        let (mut reads, mut fills) = (Vec::new(), Vec::new());
+        for &node in &schedule.reads {
+            let is_stack = setting.topology.graph[node].kind == Kind::Stack;
+            let format = if is_stack { priced.configuration.format } else { Format::Dense };
+            if let Some(cache) = setting
+                .cached(node, format, Prefix::AsEverything)
+                .filter(|it| !self.filled.contains(it))
+            {
+                self.filled.push(cache.clone());
+                fills.push(node);
+            }
+            let stored = setting.stored(node, setting.storage(node, Prefix::AsNothing));
+            reads.push(setting.cached(node, format, Prefix::AsNothing).map_or(stored, |cache| {
+                let properties =
+                    Properties { block: cache.values, format, location: cache.caching.location };
+                Stored { bytes: cache.bytes, properties, ..stored }
+            }));
         }
-        let children =
-            needed.iter().filter_map(|node| makers.get(node)).copied().sorted().dedup().collect();
-        makers.extend(draft.keeps.iter().map(|&node| (node, id)));
-        makers.retain(|node, _| !draft.releases.contains(node));
-        nodes.push(PlanNode {
+        reads.extend(schedule.holds.iter().map(|&node| setting.stored_copy(node)));
+        let children = self.children(draft);
+        self.makers.extend(draft.keeps.iter().map(|&node| (node, id)));
+        self.makers.retain(|node, _| !draft.releases.contains(node));
+        self.nodes.push(PlanNode {
             id,
             children,
             domain: draft.domain,
-            computes: draft.computes,
+            axis: draft.axis,
+            targets: draft.targets.clone(),
+            computes: draft.computes.clone(),
             configuration: priced.configuration,
-            reads: read.into_iter().map(|(node, is_copy)| space.stored(node, is_copy)).collect(),
-            keeps: draft.keeps.iter().map(|&node| space.stored(node, true)).collect(),
-            releases: draft.releases,
-            schedule: draft.schedule,
-            cost: priced.cost,
+            reads,
+            keeps: draft.keeps.iter().map(|&node| setting.stored_copy(node)).collect(),
+            releases: draft.releases.clone(),
+            schedule: schedule.clone(),
+            fills,
+            cost: Cost { peak_bytes: priced.cost.peak_bytes + extra_bytes, ..priced.cost },
+            runs,
         });
+        id
     }
-    let statistics = space.problem.statistics.clone();
-    let idle = Cost { peak_bytes: statistics.resident_bytes.min(space.budget), ..Cost::default() };
-    let cost = nodes.iter().fold(idle, |total, PlanNode { cost, .. }| Cost {
-        seconds: total.seconds + cost.seconds,
-        peak_bytes: total.peak_bytes.max(cost.peak_bytes),
-        bytes_read: total.bytes_read.saturating_add(cost.bytes_read),
-    });
-    let (graph, constraints) = (space.graph.clone(), space.constraints.clone());
-    Plan {
-        graph,
-        statistics,
-        budget: space.budget,
-        constraints,
-        nodes,
-        cost,
-        search: Search::default(),
+
+    fn children(&self, draft: &Draft) -> Vec<usize> {
+        let graph = self.setting.topology.graph;
+        let operands = draft.schedule.instructions().flat_map(|step| &step.operands);
+        let (mut needed, mut next) = (operands.map(|&(node, _)| node).collect_vec(), 0);
+        while let Some(&node) = needed.get(next) {
+            let behind = match graph[node].op {
+                _ if self.makers.contains_key(&node) => Vec::new(),
+                Op::Carried(slot) | Op::Exit(slot) => {
+                    graph.ids().filter(|&it| graph[it].op.slot() == Some(slot)).collect()
+                }
+                // A scalar is made from the aggregates of earlier nodes, by no node of its own.
+                _ if graph[node].kind == Kind::Scalar => graph.operands(node).collect(),
+                _ => Vec::new(),
+            };
+            let unseen = behind.into_iter().filter(|id| !needed.contains(id)).collect_vec();
+            needed.extend(unseen);
+            next += 1;
+        }
+        needed.iter().filter_map(|node| self.makers.get(node)).copied().sorted().dedup().collect()
     }
 }

@@ -1,12 +1,17 @@
 //! The validity checks. To add one, write its two functions and list it in [`CHECKS`].
 
-use super::{load::Load, memory::Footprint, space::Space};
-use crate::{Bytes, Configuration, Constraint, Count, Exec, Sweep, geometry::LANES};
+use super::{
+    load::Load,
+    memory::Footprint,
+    space::Space,
+    sparse::{Obstacle, Sparse},
+};
+use crate::{Bytes, Configuration, Constraint, Count, Exec, Format, geometry::LANES};
 
 /// One pass in one configuration.
 pub(super) struct Candidate<'c> {
     pub space: &'c Space<'c>,
-    pub load: &'c Load<'c>,
+    pub load: &'c Load,
     pub configuration: Configuration,
     pub footprint: Footprint,
 }
@@ -18,27 +23,66 @@ pub(super) struct Check {
     pub reason: fn(&Candidate<'_>) -> String,
 }
 
-pub(super) const CHECKS: [Check; 3] = [
+pub(super) const MEMORY: &str = "memory";
+
+pub(super) const CHECKS: [Check; 5] = [
+    Check { name: "format", rejects: cannot_take_format, reason: why_not_sparse },
+    Check { name: "carried value", rejects: changes_carried_value, reason: why_carried },
     Check { name: "exec type", rejects: has_nothing_to_share, reason: why_one_thread },
     Check { name: "block size", rejects: splits_lanes, reason: why_lanes },
-    Check { name: "memory", rejects: exceeds_budget, reason: why_too_large },
+    Check { name: MEMORY, rejects: exceeds_budget, reason: why_too_large },
 ];
+
+impl Candidate<'_> {
+    fn sparse(&self) -> Option<&Sparse> {
+        self.load.sparse.as_ref().filter(|_| self.configuration.format == Format::Sparse)
+    }
+}
+
+fn cannot_take_format(candidate: &Candidate<'_>) -> bool {
+    candidate.sparse().is_some_and(|sparse| sparse.obstacle.is_some())
+}
+
+fn why_not_sparse(candidate: &Candidate<'_>) -> String {
+    match candidate.sparse().and_then(|sparse| sparse.obstacle) {
+        Some(Obstacle::ByColumns) => "sparse rows cannot be swept by columns".into(),
+        Some(Obstacle::Spilled) => "sparse rows need their per_column values in memory".into(),
+        Some(Obstacle::Node(id)) => {
+            format!("`{}` needs every value, zeros too", candidate.space.graph.label(id))
+        }
+        Some(Obstacle::Source) | None => {
+            "only a first stack of floats of one dtype can be made sparse".into()
+        }
+    }
+}
+
+/// A carried value has one size, so it is in the same place at both ends. Only its format can differ.
+fn changes_carried_value(candidate: &Candidate<'_>) -> bool {
+    candidate.sparse().is_some_and(|sparse| sparse.carries.is_some())
+}
+
+fn why_carried(candidate: &Candidate<'_>) -> String {
+    let carried = candidate.sparse().and_then(|sparse| sparse.carries);
+    let label = carried.map(|id| candidate.space.graph.label(id)).unwrap_or_default();
+    format!("`{label}` would be left sparse, but is dense at the head of its loop")
+}
 
 /// A single task goes to the pool only if a constraint leaves it no other place.
 fn has_nothing_to_share(Candidate { space, configuration, .. }: &Candidate<'_>) -> bool {
-    let is_demanded =
-        space.constraints.has(Constraint::Exec(Exec::Threads)) && space.problem.threads > 1;
-    configuration.exec == Exec::Threads && configuration.threads == 1 && !is_demanded
+    let is_demanded = || {
+        space.setting.constraints.has(Constraint::Exec(Exec::Threads)) && space.problem.threads > 1
+    };
+    configuration.exec == Exec::Threads && configuration.threads == 1 && !is_demanded()
 }
 
 fn why_one_thread(Candidate { space, load, .. }: &Candidate<'_>) -> String {
-    match load.sweep {
+    match load.by_rows {
         _ if space.problem.threads == 1 => "the runtime has one thread".into(),
-        Sweep::Rows => format!(
+        true => format!(
             "its {} are one task, since a block or a leaf of a sum is never split",
             Count(load.rows).of("row")
         ),
-        Sweep::Columns => format!("its {} are one task", Count(load.columns).of("column")),
+        false => format!("its {} are one task", Count(load.columns).of("column")),
     }
 }
 
@@ -54,7 +98,7 @@ fn why_lanes(_: &Candidate<'_>) -> String {
 }
 
 fn exceeds_budget(Candidate { space, footprint, .. }: &Candidate<'_>) -> bool {
-    footprint.peak() > space.budget
+    footprint.peak() > space.setting.budget
 }
 
 fn why_too_large(Candidate { space, footprint, .. }: &Candidate<'_>) -> String {
@@ -69,6 +113,6 @@ fn why_too_large(Candidate { space, footprint, .. }: &Candidate<'_>) -> String {
         "it needs {}, of which {} for {largest}, and the budget is {}",
         Bytes(footprint.peak()),
         Bytes(bytes as u64),
-        Bytes(space.budget)
+        Bytes(space.setting.budget)
     )
 }

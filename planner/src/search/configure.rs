@@ -1,21 +1,25 @@
-//! Enumerates the block sizes and exec types of one pass, prunes them and prices the rest.
+//! Enumerates the sweeps, block sizes, formats and exec types of one pass, prunes them and prices
+//! the rest.
 
-use std::{cmp::Reverse, collections::BTreeMap, iter::successors};
+use std::iter::successors;
 
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use super::{
-    checks::{CHECKS, Candidate},
+    checks::{CHECKS, Candidate, MEMORY},
     cost,
     load::Load,
     memory::Footprint,
+    round::Priced,
     scheduling::Draft,
-    space::{Move, Space, State},
+    setting::Prefix,
+    space::Space,
+    tally::Tally,
 };
 use crate::{
-    Configuration, Cost, Exec, Format, Kind, NodeId, Order, Plan, Rejection, Search, Sweep,
-    geometry::LEAF_COLUMNS,
+    Configuration, Constraint, Cost, Exec, Format, Kind, Order, Sweep,
+    geometry::{LEAF_COLUMNS, fill_block},
 };
 
 /// No block is longer than this along its sweep. The fixed cost of a read is long gone by then.
@@ -25,212 +29,201 @@ const LONGEST_BLOCK: u64 = 1 << 22;
 const STREAMED_VALUES: u64 = 1 << 15;
 /// With fewer, the accumulators move more bytes than the rows do.
 const LEAST_STREAMED_ROWS: u64 = 4;
+/// The widths of the panels into which a pass along the rows may cut them.
+const PANEL_COLUMNS: [u64; 3] = [512, 4096, 32_768];
 /// Tasks grow to this many values, as long as each thread still gets [`TASKS_PER_THREAD`].
 const TASK_VALUES: u64 = 1 << 18;
 const TASKS_PER_THREAD: u64 = 8;
 
-/// Orders plans: by time, then the preferred one, then by memory.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
-    pub seconds: OrderedFloat<f64>,
-    /// How far the passes' properties are from those of what they read.
-    mismatch: u32,
-    peak_bytes: u64,
-}
-
-impl Rank {
-    pub fn then(self, rounds: &[Round]) -> Self {
-        rounds.iter().map(|round| round.priced.rank()).fold(self, |rank, next| Self {
-            seconds: rank.seconds + next.seconds,
-            mismatch: rank.mismatch + next.mismatch,
-            peak_bytes: rank.peak_bytes.max(next.peak_bytes),
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Priced {
-    pub configuration: Configuration,
-    pub cost: Cost,
-    mismatch: u32,
-}
-
-impl Priced {
-    pub fn rank(&self) -> Rank {
-        let Cost { seconds, peak_bytes, .. } = self.cost;
-        Rank { seconds: seconds.into(), mismatch: self.mismatch, peak_bytes }
-    }
-}
-
-/// A pass or a step with its configuration.
-#[derive(Clone)]
-pub(super) struct Round {
-    pub draft: Draft,
-    pub priced: Priced,
-}
-
-/// Counts the candidates, and remembers what each check rejected.
-#[derive(Default)]
-pub(super) struct Tally {
-    /// Trying one pass costs 100, the size of the graph, and the instructions of the pass.
-    pub effort: usize,
-    enumerated: u64,
-    rejections: BTreeMap<(&'static str, Sweep), (Promise, Rejection)>,
-}
-
-/// The lesser of two rejected candidates computes more, or else would have been faster.
-type Promise = (Reverse<usize>, OrderedFloat<f64>);
-
-impl Tally {
-    pub fn reasons(&self) -> impl Iterator<Item = String> {
-        let rejections = self.rejections.values().map(|(_, rejection)| rejection);
-        rejections.map(|it| format!("the {} check finds that {}", it.check, it.reason)).unique()
-    }
-
-    pub fn into_search(self, plan: &Plan, unexplored_bound: f64) -> Search {
-        let rejections =
-            self.rejections.into_values().map(|(_, rejection)| rejection).collect_vec();
-        let invalid = rejections.iter().map(|rejection| rejection.count).sum();
-        Search {
-            optimal: unexplored_bound >= plan.cost.seconds,
-            lower_bound: unexplored_bound.min(plan.cost.seconds),
-            enumerated: self.enumerated,
-            invalid,
-            dominated: self.enumerated - invalid - plan.passes().count() as u64,
-            seconds: 0.0,
-            rejections,
-        }
-    }
-}
+/// A block's sweep, format, rows, columns and room for values.
+type Shape = (Sweep, Format, u64, u64, u64);
 
 impl Space<'_> {
-    pub(super) fn least_effort_of_pass(&self) -> usize {
-        100 + self.graph.ids().len()
-    }
-
-    /// Like [`advance`](Self::advance), and counts the effort.
-    pub(super) fn attempt(
-        &self,
-        state: &State,
-        sweep: Sweep,
-        targets: &[NodeId],
-        tally: &mut Tally,
-    ) -> Option<Move> {
-        tally.effort += self.least_effort_of_pass();
-        let step = self.advance(state, sweep, targets)?;
-        tally.effort += step.drafts.iter().flat_map(|draft| draft.schedule.instructions()).count();
-        Some(step)
-    }
-
-    /// Each draft of a move in its best valid configuration.
-    pub(super) fn configured(&self, step: &mut Move, tally: &mut Tally) -> Option<Vec<Round>> {
-        let best = |draft: Draft| {
-            let priced = self.valid(&draft, tally).into_iter().min_by_key(Priced::rank)?;
-            Some(Round { draft, priced })
-        };
-        step.drafts.drain(..).map(best).collect()
-    }
-
     /// The configurations that the checks and the constraints leave.
     pub(super) fn valid(&self, draft: &Draft, tally: &mut Tally) -> Vec<Priced> {
-        let (load, is_pass) = (Load::of(self, draft), draft.schedule.scans_stack());
-        let mut valid = Vec::new();
-        for configuration in self.configurations(&load, is_pass) {
-            let footprint = Footprint::of(&load, &configuration);
-            let cost = cost::price(&self.problem.machine, &load, &configuration, &footprint);
-            let candidate = Candidate { space: self, load: &load, configuration, footprint };
-            tally.enumerated += u64::from(is_pass);
-            match CHECKS.iter().find(|check| (check.rejects)(&candidate)) {
-                None => {
-                    let mismatch = self.mismatch(draft, &configuration);
-                    valid.push(Priced { configuration, cost, mismatch });
-                }
-                Some(check) if is_pass => {
-                    let aggregates =
-                        draft.computes.iter().filter(|&&id| self.graph[id].op.is_aggregate());
-                    let promise = (Reverse(draft.computes.len()), cost.seconds.into());
-                    let rejection = |count| Rejection {
-                        check: check.name.into(),
-                        count,
-                        example: configuration,
-                        aggregates: aggregates.clone().copied().collect(),
-                        reason: (check.reason)(&candidate),
-                    };
-                    let entry = tally.rejections.entry((check.name, draft.sweep));
-                    let shown = entry.or_insert_with(|| (promise, rejection(0)));
-                    shown.1.count += 1;
-                    if promise < shown.0 {
-                        *shown = (promise, rejection(shown.1.count));
-                    }
-                }
-                Some(_) => {}
-            }
-        }
-        let Some(wanted) = self.constraints.block().filter(|_| is_pass) else { return valid };
-        let distance =
-            |priced: &Priced| (priced.configuration.block() as f64 / wanted as f64).log2().abs();
-        valid.into_iter().min_set_by_key(|priced| OrderedFloat(distance(priced)))
+        let valid = self.checked(draft, tally, |all| all);
+        let wanted = self.setting.constraints.block().filter(|_| draft.schedule.scans_stack());
+        let Some(wanted) = wanted else { return valid };
+        valid
+            .into_iter()
+            .min_set_by_key(|priced| distance(priced.configuration.block_values, wanted))
     }
 
-    fn configurations(&self, load: &Load<'_>, is_pass: bool) -> Vec<Configuration> {
+    /// Those that pass the checks, of the configurations that `select` leaves.
+    pub(super) fn checked(
+        &self,
+        draft: &Draft,
+        tally: &mut Tally,
+        select: impl FnOnce(Vec<Configuration>) -> Vec<Configuration>,
+    ) -> Vec<Priced> {
+        let loads =
+            self.setting.prefixes().map(|(prefix, weight)| (Load::of(self, draft, prefix), weight));
+        let (loads, is_pass) = (loads.collect_vec(), draft.schedule.scans_stack());
+        let (load, mut valid, mut least_too_large) = (&loads[0].0, Vec::new(), f64::INFINITY);
+        let stacks = draft.schedule.reads.iter().filter(|&&id| self.graph[id].kind == Kind::Stack);
+        let stacks = stacks.map(|&id| {
+            let storage = self.setting.storage(id, Prefix::AsNothing);
+            (storage.order == Order::Columns, self.setting.stored(id, storage).properties.block)
+        });
+        let stacks = stacks.collect_vec();
+        for configuration in select(self.configurations(load, is_pass)) {
+            let footprint = Footprint::of(load, &configuration);
+            let cost = self.price(&loads, &configuration, &footprint);
+            let candidate = Candidate { space: self, load, configuration, footprint };
+            tally.enumerated += u64::from(is_pass);
+            let Some(check) = CHECKS.iter().find(|check| (check.rejects)(&candidate)) else {
+                valid.push(Priced {
+                    configuration,
+                    cost,
+                    mismatch: mismatch(&stacks, load, &configuration),
+                });
+                continue;
+            };
+            if check.name == MEMORY {
+                least_too_large = least_too_large.min(cost.seconds);
+            }
+            if is_pass {
+                tally.reject(check, draft, &candidate, cost.seconds);
+            }
+        }
+        tally.is_pinched |= least_too_large.is_finite()
+            && (self.setting.constraints.block().is_some()
+                || valid.iter().all(|priced| priced.cost.seconds > least_too_large));
+        valid
+    }
+
+    /// With a prefix in a cache, a pass costs its share of what it would with everything there.
+    fn price(
+        &self,
+        loads: &[(Load, f64)],
+        configuration: &Configuration,
+        footprint: &Footprint,
+    ) -> Cost {
+        let (machine, (load, weight)) = (&self.problem.machine, &loads[0]);
+        let uncached = cost::price(machine, load, configuration, footprint);
+        let Some((cached, share)) = loads.get(1) else { return uncached };
+        let cached =
+            cost::price(machine, cached, configuration, &Footprint::of(cached, configuration));
+        let mix = |uncached: f64, cached: f64| weight * uncached + share * cached;
+        let seconds = mix(uncached.seconds, cached.seconds);
+        // A block that reaches past the prefix is read from the input.
+        let is_never_inside = self.setting.caches.iter().any(|cache| {
+            let (rows, bands) = self.topology.extent(cache.caching.node);
+            let is_too_wide =
+                |((all, _), &part): ((u64, u64), &u64)| part < all.min(configuration.block_columns);
+            self.graph[cache.caching.node].kind == Kind::Stack
+                && configuration.format == Format::Dense
+                && (cache.rows < rows.min(configuration.block_rows)
+                    || bands.zip(&cache.bands).any(is_too_wide))
+        });
+        match is_never_inside {
+            true => Cost { seconds: seconds.max(uncached.seconds), ..uncached },
+            false => Cost {
+                seconds,
+                bytes_read: mix(uncached.bytes_read as f64, cached.bytes_read as f64) as u64,
+                ..uncached
+            },
+        }
+    }
+
+    /// The ways to cut blocks that are so long along the sweep.
+    fn shapes(&self, load: &Load, is_pass: bool, length: u64, shapes: &mut Vec<Shape>) {
+        let (rows, columns) = (length.min(load.rows), load.columns.max(1));
+        let can_cut_both = is_pass && !load.holds_block;
+        let must_cut_both =
+            load.has_spilled_hold || self.setting.constraints.has(Constraint::Sweep(Sweep::Panels));
+        let whole = if load.by_rows { Sweep::Rows } else { Sweep::Columns };
+        let sweep = if can_cut_both && must_cut_both { Sweep::Panels } else { whole };
+        let dense = |sweep, rows: u64, columns: u64| {
+            (sweep, Format::Dense, rows, columns, rows.saturating_mul(columns))
+        };
+        if load.by_rows {
+            shapes.push(dense(sweep, rows, columns));
+            let is_cut = |&&width: &&u64| {
+                can_cut_both
+                    && rows * width <= LONGEST_BLOCK
+                    && load.bands.iter().any(|band| band.width > width)
+            };
+            shapes.extend(
+                PANEL_COLUMNS.iter().filter(is_cut).map(|&width| dense(Sweep::Panels, rows, width)),
+            );
+        } else {
+            let streamed = (STREAMED_VALUES / length).min(length * length).max(LEAST_STREAMED_ROWS);
+            let rows = if load.holds_block { load.rows } else { streamed.min(load.rows) };
+            shapes.push(dense(sweep, rows, length.min(load.lengths().max().unwrap_or(1))));
+        }
+        // One is enough to be told that a pass cannot be sparse.
+        if let Some(sparse) = load.sparse.as_ref().filter(|it| it.obstacle.is_none() || length == 1)
+        {
+            let converted =
+                fill_block(rows, columns, Order::AdjacentRows, Format::Sparse).0 * columns;
+            let expected = (2.0 * sparse.density).min(1.0) * rows as f64 * columns as f64;
+            shapes.push((whole, Format::Sparse, rows, columns, converted.max(expected as u64)));
+        }
+    }
+
+    fn configurations(&self, load: &Load, is_pass: bool) -> Vec<Configuration> {
+        let (constraints, mut shapes) = (self.setting.constraints, Vec::new());
         let longest = load.lengths().max().unwrap_or(1).min(LONGEST_BLOCK);
-        let lengths = successors(Some(1u64), |&length| (length < longest).then_some(2 * length));
         // With many threads and little memory, fewer threads may fit where all do not.
         let pools = successors(Some(self.problem.threads), |&threads| {
             (threads > 2).then(|| threads.div_ceil(2))
         });
         let execs = pools.map(|threads| (Exec::Threads, threads)).chain([(Exec::Serial, 1)]);
-        let execs = execs.filter(|&(exec, _)| {
-            self.constraints.allow_exec(exec) || !is_pass && exec == Exec::Serial
-        });
-        let configure = |(length, (exec, threads)): (u64, (Exec, usize))| {
-            let (block_rows, block_columns) = match load.sweep {
-                Sweep::Rows => (length, load.columns.max(1)),
-                Sweep::Columns if load.holds_block => (load.rows, length.min(longest)),
-                Sweep::Columns => {
-                    let rows = (STREAMED_VALUES / length).min(length * length);
-                    (rows.max(LEAST_STREAMED_ROWS), length.min(longest))
+        let execs = execs
+            .filter(|&(exec, _)| constraints.allow_exec(exec) || !is_pass && exec == Exec::Serial);
+        let mut configurations = Vec::with_capacity(64);
+        for length in successors(Some(1u64), |&length| (length < longest).then_some(2 * length)) {
+            self.shapes(load, is_pass, length, &mut shapes);
+            for (sweep, format, block_rows, block_columns, block_values) in shapes.drain(..) {
+                if is_pass && !(constraints.allow_sweep(sweep) && constraints.allow_format(format))
+                {
+                    continue;
                 }
-            };
-            let task_length = task_length(load, length, threads as u64);
-            Configuration {
-                sweep: load.sweep,
-                block_rows: block_rows.min(load.rows),
-                block_columns,
-                format: Format::Dense,
-                exec,
-                threads: load.tasks(task_length).clamp(1, threads as u64) as usize,
-                task_length,
+                configurations.extend(execs.clone().map(|(exec, threads)| {
+                    let task_length = task_length(load, length, threads as u64);
+                    let threads = load.tasks(task_length).clamp(1, threads as u64) as usize;
+                    Configuration {
+                        sweep,
+                        block_rows,
+                        block_columns,
+                        block_values,
+                        format,
+                        exec,
+                        threads,
+                        task_length,
+                    }
+                }));
             }
-        };
-        lengths.cartesian_product(execs.collect_vec()).map(configure).dedup().collect()
-    }
-
-    /// The preferred pass sweeps along the order in which its stack is stored, in blocks of the
-    /// size that the stack has.
-    fn mismatch(&self, draft: &Draft, configuration: &Configuration) -> u32 {
-        let reads = draft.schedule.reads.iter().zip(&draft.reads_copy);
-        let stacks = reads.filter(|&(&id, _)| self.graph[id].kind == Kind::Stack);
-        let distances = stacks.map(|(&id, &is_copy)| {
-            let by_columns =
-                !is_copy && self.input(id).is_some_and(|input| input.order == Order::Columns);
-            let is_across = by_columns != (configuration.sweep == Sweep::Columns);
-            let block = self.stored(id, is_copy).properties.block;
-            64 * u32::from(is_across) + block.ilog2().abs_diff(configuration.block().ilog2())
-        });
-        distances.sum()
+        }
+        configurations.dedup();
+        configurations
     }
 }
 
-fn task_length(load: &Load<'_>, block_length: u64, threads: u64) -> u64 {
-    let (least, breadth) = match load.sweep {
-        Sweep::Columns if load.reducers == [0, 0] => (1, load.rows),
-        Sweep::Columns => (LEAF_COLUMNS as u64, load.rows),
-        Sweep::Rows => {
-            let leaves = load.leaves().map(|(band, leaf)| match band {
+/// How far apart two sizes are.
+pub(super) fn distance(size: u64, other: u64) -> OrderedFloat<f64> {
+    (size as f64 / other as f64).log2().abs().into()
+}
+
+/// The preferred pass sweeps along the order in which its stack is stored, in blocks of the size
+/// that the stack has. `stacks` has whether each lies by columns, and its block.
+fn mismatch(stacks: &[(bool, u64)], load: &Load, configuration: &Configuration) -> u32 {
+    let distances = stacks.iter().map(|&(by_columns, block)| {
+        64 * u32::from(by_columns == load.by_rows)
+            + block.ilog2().abs_diff(configuration.block_values.ilog2())
+    });
+    distances.sum()
+}
+
+fn task_length(load: &Load, block_length: u64, threads: u64) -> u64 {
+    let (least, breadth) = match load.by_rows {
+        false if load.reduces_within_rows() => (LEAF_COLUMNS as u64, load.rows),
+        false => (1, load.rows),
+        true => {
+            let leaves = load.leaves().map(|(band, _)| match band {
                 _ if band.whole.count > 0.0 => load.rows.next_power_of_two(),
-                _ if band.mergeable.count > 0.0 => leaf,
-                _ => 1,
+                _ => band.longest_leaf,
             });
             (leaves.max().unwrap_or(1), load.columns.max(1))
         }

@@ -3,37 +3,37 @@
 use itertools::Itertools;
 
 use super::{
-    configure::{Rank, Round, Tally},
-    cost::lower_bound,
+    bound::lower_bound,
     memo::Aim,
-    space::{Space, State},
+    round::{Rank, Round},
+    space::{Choice, Space, State},
+    tally::Tally,
 };
-use crate::{Domain, NodeId, Op, Sweep};
+use crate::{Axis, Domain, NodeId};
 
 type Pass = (Vec<Round>, State);
 
 /// The cheapest of a few: each sweeps one way wherever it can, and either keeps or recomputes what
 /// later passes need.
-pub(super) fn plan(
-    space: &Space<'_>,
-    start: &State,
-    aim: Aim,
-    tally: &mut Tally,
-) -> Option<Vec<Round>> {
+pub(super) fn plan(space: &Space<'_>, start: &State, tally: &mut Tally) -> Option<Vec<Round>> {
     let mut best: Option<(Rank, Vec<Round>)> = None;
-    for (preferred, keeps) in space.sweeps().cartesian_product([true, false]) {
+    for (preferred, keeps) in space.axes().cartesian_product([true, false]) {
         let (mut state, mut rank, mut rounds) = (start.clone(), Rank::default(), Vec::new());
         let mut packer = Packer { space, tally, keeps, last_count: usize::MAX };
         let may_win = |best: &Rank, rank: Rank, state: &State| {
-            aim == Aim::Cheapest && rank.seconds + lower_bound(space, state) < best.seconds
+            space.setting.aim == Aim::Cheapest
+                && rank.seconds + lower_bound(space, state) < best.seconds
         };
         while best.as_ref().is_none_or(|(best, _)| may_win(best, rank, &state)) {
             let Some(domain) = space.open_domain(&state) else {
                 best = Some((rank, rounds));
                 break;
             };
-            let mut sweeps = space.sweeps().sorted_by_key(|&sweep| sweep != preferred);
-            let Some((more, next)) = sweeps.find_map(|sweep| packer.pass(&state, sweep, domain))
+            let mut axes = space.axes().sorted_by_key(|&axis| axis != preferred);
+            let repeated =
+                space.ready_loops(&state).find_map(|it| packer.take(&state, &Choice::Loop(it)));
+            let Some((more, next)) =
+                repeated.or_else(|| axes.find_map(|axis| packer.pass(&state, axis, domain)))
             else {
                 break;
             };
@@ -53,11 +53,15 @@ struct Packer<'p> {
 }
 
 impl Packer<'_> {
-    fn pass(&mut self, state: &State, sweep: Sweep, domain: Domain) -> Option<Pass> {
-        let (graph, mut all) = (self.space.graph, self.space.targets(state, sweep, domain));
-        all.retain(|&id| !matches!(graph[id].op, Op::Input(_)));
+    fn take(&mut self, state: &State, choice: &Choice) -> Option<Pass> {
+        let mut step = self.space.attempt(state, choice, self.tally)?;
+        Some((self.space.configured(&mut step, self.tally)?, step.next))
+    }
+
+    fn pass(&mut self, state: &State, axis: Axis, domain: Domain) -> Option<Pass> {
+        let (graph, all) = (self.space.graph, self.space.targets(state, axis, domain));
         let can_be_recomputed =
-            |id: NodeId| graph[id].op.is_aggregate() && graph[id].kind == sweep.along();
+            |id: NodeId| graph[id].op.is_aggregate() && graph[id].kind == axis.along();
         let is_near =
             |&(position, _): &(usize, &NodeId)| position / 8 <= self.last_count.saturating_add(4);
         let others = all
@@ -67,18 +71,14 @@ impl Packer<'_> {
             .map(|(_, &id)| id)
             .filter(|&id| !can_be_recomputed(id));
         let others = if self.keeps { Vec::new() } else { others.collect_vec() };
-        self.longest_prefix(state, sweep, &others)
-            .or_else(|| self.longest_prefix(state, sweep, &all))
+        self.longest_prefix(state, axis, &others).or_else(|| self.longest_prefix(state, axis, &all))
     }
 
-    fn longest_prefix(&mut self, state: &State, sweep: Sweep, targets: &[NodeId]) -> Option<Pass> {
+    fn longest_prefix(&mut self, state: &State, axis: Axis, targets: &[NodeId]) -> Option<Pass> {
         let (mut fitting, mut too_many, mut pass) = (0, targets.len() + 1, None);
         let mut count = targets.len().min(self.last_count.saturating_mul(2).max(16));
         while count > fitting {
-            let step = self.space.attempt(state, sweep, &targets[..count], self.tally);
-            match step.and_then(|mut step| {
-                Some((self.space.configured(&mut step, self.tally)?, step.next))
-            }) {
+            match self.take(state, &Choice::Pass(axis, targets[..count].into())) {
                 Some(fuller) => (fitting, pass, self.last_count) = (count, Some(fuller), count),
                 None => too_many = count,
             }

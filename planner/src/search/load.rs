@@ -1,13 +1,24 @@
 //! Sums up a draft once, so that each of its configurations is priced in a few operations.
 
-use super::{scheduling::Draft, space::Space};
+use super::{
+    scheduling::Draft,
+    setting::{Prefix, Storage},
+    space::Space,
+    sparse::{self, Sparse},
+};
 use crate::{
-    Action, Binary, Configuration, InputStatistics, Kind, NodeId, Op, Sweep, Unary, WithinRow,
-    geometry::leaf_rows,
+    Action, Axis, Binary, Configuration, Graph, Instruction, Kind, NodeId, Op, Unary, WithinRow,
+    geometry::{PANEL_PARTNERS, TILE_COLUMNS, leaf_rows},
 };
 
-pub(super) struct Load<'p> {
-    pub sweep: Sweep,
+/// To sort one row by its group, and to hand it to that group's aggregator.
+const GROUPING_OPERATIONS: f64 = 300.0;
+/// To store one value of a partner column by column.
+const PACKING_OPERATIONS: f64 = 12.0;
+
+#[derive(Default)]
+pub(super) struct Load {
+    pub by_rows: bool,
     /// The rows that are swept: 1 for a step by columns.
     pub rows: u64,
     pub columns: u64,
@@ -15,27 +26,42 @@ pub(super) struct Load<'p> {
     pub bands: Vec<Band>,
     /// The aggregates of `per_row` values, as a band of one column.
     pub per_row: Band,
-    pub reads: Vec<Read<'p>>,
+    /// What each block fetches: its reads, and the vectors across the sweep that are spilled.
+    pub reads: Vec<Read>,
+    pub has_spilled_hold: bool,
+    /// If its stack may be taken in the sparse format.
+    pub sparse: Option<Sparse>,
     pub scans: usize,
+    /// How often it goes through its rows.
+    pub rounds: u32,
     /// Whether a block by columns must have every row.
     pub holds_block: bool,
     pub tile_calls: usize,
     pub vector_calls: usize,
-    /// The operations for each element of a vector.
+    /// The operations for each row or column along the sweep, on vectors.
     pub vector_operations: f64,
-    /// The reductions within the rows of a stack, and of a `per_column` value.
-    pub reducers: [usize; 2],
+    /// The further operations for each row of each strip.
+    pub row_operations: f64,
+    /// The reductions within the rows of a stack, and the rows of `per_column` values that have one.
+    pub reducers: [u64; 2],
+    /// The padded partners of all pairwise reductions, and the operations to pack a column of them.
+    pub partners: f64,
+    pub packing_operations: f64,
     /// Whether operands may have to be widened.
     pub needs_scratch: bool,
-    /// The most that an aggregator allocates for one call.
-    pub scratch_bytes: u64,
-    pub result_bytes: u64,
+    /// The most that one call allocates.
+    pub scratch_bytes: f64,
+    /// The most bytes of a result for each row or column along the sweep.
+    pub result_bytes: f64,
+    /// The greatest length of an extra axis.
+    pub breadth: f64,
     pub file_bytes: f64,
-    /// The outputs that are written to files, of stacks and of vectors.
-    pub file_outputs: [usize; 2],
+    /// The values that are written to files, of stacks and of vectors.
+    pub file_outputs: [f64; 2],
     pub kept_bytes: f64,
     pub tile_registers: usize,
-    pub vector_registers: usize,
+    /// The values of all vector registers for each row or column along the sweep.
+    pub vector_values: f64,
     pub resident_bytes: f64,
 }
 
@@ -44,6 +70,8 @@ pub(super) struct Band {
     pub width: u64,
     /// The operations for each of its values.
     pub operations: f64,
+    /// The rows of the longest leaf of a mergeable aggregate.
+    pub longest_leaf: u64,
     pub mergeable: States,
     pub whole: States,
     pub in_place: States,
@@ -55,120 +83,192 @@ pub(super) struct States {
     pub count: f64,
     pub fixed_bytes: f64,
     pub column_bytes: f64,
+    /// Of those, the bytes that one row is folded into.
+    pub folded_bytes: f64,
 }
 
-pub(super) struct Read<'p> {
+pub(super) struct Read {
+    pub kind: Kind,
     pub rows: u64,
     /// The width and the bytes of a value of each band.
     pub bands: Vec<(u64, u64)>,
-    /// Nothing for a kept copy.
-    pub input: Option<&'p InputStatistics>,
+    pub storage: Storage,
+    /// Whether it lies across the sweep, so that it is fetched again for each block.
+    pub is_held: bool,
 }
 
-impl<'p> Load<'p> {
-    pub fn of(space: &Space<'p>, draft: &Draft) -> Self {
+impl Read {
+    pub fn of(space: &Space<'_>, id: NodeId, storage: Storage, is_held: bool) -> Self {
+        let (rows, bands) = space.topology.extent(id);
+        Self { kind: space.graph[id].kind, rows, bands: bands.collect(), storage, is_held }
+    }
+
+    /// The most rows and columns of it in a block of this shape. An extra axis is never cut.
+    pub fn block(&self, (rows, columns): (u64, u64)) -> (u64, u64) {
+        let rows = if self.kind.has_rows() { rows.min(self.rows) } else { self.rows };
+        (rows, if self.kind.has_columns() { columns } else { u64::MAX })
+    }
+}
+
+impl Load {
+    pub fn of(space: &Space<'_>, draft: &Draft, prefix: Prefix) -> Self {
         let (schedule, extent) = (&draft.schedule, space.problem.statistics.extent(draft.domain));
-        let is_pass = schedule.scans_stack();
-        let widths = if is_pass || draft.sweep == Sweep::Columns { &extent.bands[..] } else { &[] };
-        let read = |(&id, &is_copy): (&NodeId, &bool)| {
-            let (rows, widths) = space.extent(id);
-            let bands =
-                widths.iter().enumerate().map(|(b, &width)| (width, space.value_bytes(id, b)));
-            Read { rows, bands: bands.collect(), input: space.input(id).filter(|_| !is_copy) }
-        };
+        let (is_pass, by_rows, setting) =
+            (schedule.scans_stack(), draft.axis == Axis::Rows, space.setting);
+        let widths = if is_pass || !by_rows { &extent.bands[..] } else { &[] };
+        let reads = schedule
+            .reads
+            .iter()
+            .map(|&id| Read::of(space, id, setting.storage(id, prefix), false));
+        let spilled = schedule.holds.iter().filter(|&&id| setting.is_spilled(id));
+        let spilled = spilled.map(|&id| Read::of(space, id, setting.storage_of_copy(id), true));
         let mut load = Self {
-            sweep: draft.sweep,
-            rows: if is_pass || draft.sweep == Sweep::Rows { extent.rows } else { 1 },
+            by_rows,
+            rows: if is_pass || by_rows { extent.rows } else { 1 },
             columns: widths.iter().sum(),
             bands: widths.iter().map(|&width| Band { width, ..Band::default() }).collect(),
             per_row: Band { width: 1, ..Band::default() },
-            reads: schedule.reads.iter().zip(&draft.reads_copy).map(read).collect(),
+            has_spilled_hold: spilled.clone().next().is_some(),
+            reads: reads.chain(spilled).collect(),
+            sparse: sparse::load(space, draft, prefix),
             scans: schedule.scans(),
+            rounds: 1,
             holds_block: schedule.scans() > 1,
-            tile_calls: 0,
-            vector_calls: 0,
-            vector_operations: 0.0,
-            reducers: [0; 2],
-            needs_scratch: false,
-            scratch_bytes: 0,
-            result_bytes: 0,
-            file_bytes: 0.0,
-            file_outputs: [0; 2],
-            kept_bytes: draft.keeps.iter().map(|&id| space.kept_bytes(id)).sum(),
+            breadth: 1.0,
             tile_registers: schedule.tile_registers,
-            vector_registers: schedule.vector_registers,
             resident_bytes: draft.resident_bytes,
+            ..Self::default()
         };
-        for stage in &schedule.stages {
-            stage
-                .on_vectors
-                .iter()
-                .for_each(|step| load.add(space, step.node, &step.action, false));
-            stage.on_tiles.iter().for_each(|step| load.add(space, step.node, &step.action, true));
+        for &id in draft.keeps.iter().filter(|&&id| space.graph[id].kind != Kind::Scalar) {
+            load.kept_bytes += space.topology.bytes(id);
+            if setting.is_spilled(id) {
+                load.write(space, id, space.topology.bytes(id), 1.0);
+            }
         }
+        let mut registers = vec![0.0f64; schedule.vector_registers];
+        for stage in &schedule.stages {
+            let steps = stage.on_vectors.iter().map(|step| (step, false));
+            for (step, is_on_tiles) in steps.chain(stage.on_tiles.iter().map(|step| (step, true))) {
+                load.add(space, step, is_on_tiles);
+                if let Some(at) = step.result.filter(|_| space.graph[step.node].kind != Kind::Stack)
+                {
+                    registers[at] = registers[at].max(space.graph[step.node].breadth() as f64);
+                }
+            }
+        }
+        load.vector_values += registers.iter().sum::<f64>();
         load
     }
 
-    fn add(&mut self, space: &Space<'_>, id: NodeId, action: &Action, is_on_tiles: bool) {
+    fn write(&mut self, space: &Space<'_>, id: NodeId, bytes: f64, files: f64) {
+        let node = &space.graph[id];
+        let pieces = if node.kind == Kind::PerColumn { node.breadth() as f64 } else { 1.0 };
+        self.file_bytes += bytes * files;
+        self.file_outputs[usize::from(node.kind != Kind::Stack)] += files * pieces;
+    }
+
+    fn add(&mut self, space: &Space<'_>, step: &Instruction, is_on_tiles: bool) {
+        let (id, graph) = (step.node, space.graph);
         let (mut is_in_place, mut written) = (false, &[][..]);
-        match action {
+        match &step.action {
             Action::Aggregate { is_in_place: in_place, outputs, .. } => {
                 (is_in_place, written) = (*in_place, outputs);
             }
-            Action::Write => written = std::slice::from_ref(&id),
+            Action::Write => written = std::slice::from_ref(&step.node),
             Action::Compute => self.needs_scratch = true,
             Action::Keep => {}
         }
-        for id in written {
-            let output = &space.problem.statistics.outputs[id];
-            self.file_bytes += output.bytes as f64 * output.files as f64;
-            self.file_outputs[usize::from(space.graph[*id].kind != Kind::Stack)] +=
-                output.files as usize;
-            self.result_bytes = self.result_bytes.max(8);
+        let own = graph[id].breadth() as f64;
+        for &id in written {
+            let output = &space.problem.statistics.outputs[&id];
+            self.write(space, id, output.bytes as f64, output.files as f64);
+            self.result_bytes = self.result_bytes.max(16.0 * own);
         }
         self.holds_block |= is_in_place;
         self.tile_calls += usize::from(is_on_tiles && !is_in_place);
         self.vector_calls += usize::from(!is_on_tiles || is_in_place);
-        if let Some(infos) = space.problem.catalog.get(&id) {
-            let bands = if is_on_tiles {
-                &mut self.bands[..]
-            } else {
-                std::slice::from_mut(&mut self.per_row)
-            };
-            for (band, info) in bands.iter_mut().zip(infos) {
-                band.operations += info.operations;
-                let states = match (is_in_place, info.mergeable) {
-                    (true, _) => &mut band.in_place,
-                    (false, true) => &mut band.mergeable,
-                    (false, false) => &mut band.whole,
-                };
-                states.count += 1.0;
-                states.fixed_bytes += info.fixed_bytes as f64;
-                states.column_bytes += if is_in_place { 0.0 } else { info.column_bytes as f64 };
-                self.scratch_bytes = self.scratch_bytes.max(info.scratch_bytes);
-                self.result_bytes = self.result_bytes.max(info.result_bytes);
+        if let Op::AcrossRows { is_grouped, .. } = graph[id].op
+            && step.action != Action::Keep
+        {
+            return self.add_aggregator(space, id, is_grouped, (is_on_tiles, is_in_place));
+        }
+        let of_operands = step.operands.iter().map(|&(operand, _)| graph[operand].breadth() as f64);
+        // Gathering and scattering only move values, whose other axis is the sweep's.
+        let breadth = match graph[id].op {
+            Op::Gather => of_operands.fold(1.0, f64::max),
+            Op::Scatter => own,
+            _ => of_operands.fold(own, f64::max),
+        };
+        self.breadth = self.breadth.max(breadth);
+        match graph[id].op {
+            Op::WithinRow(_) => {
+                self.reducers[usize::from(!is_on_tiles)] += graph[id].breadth();
+                self.result_bytes = self.result_bytes.max(32.0);
             }
-            return;
+            Op::Pairs(_) => {
+                self.partners += graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
+                self.packing_operations += own * PACKING_OPERATIONS;
+                self.result_bytes = self.result_bytes.max(16.0 * own);
+            }
+            // It fills one buffer while the register still holds the last block.
+            Op::Gather if step.result.is_some() => self.vector_values += own,
+            Op::Gather => self.result_bytes = self.result_bytes.max(8.0 * breadth),
+            Op::Rank => self.scratch_bytes = self.scratch_bytes.max(8.0 * breadth),
+            _ => {}
         }
-        let op = &space.graph[id].op;
-        if let Op::WithinRow(_) = op {
-            self.reducers[usize::from(!is_on_tiles)] += 1;
-            self.needs_scratch = true;
-            self.result_bytes = self.result_bytes.max(24);
-        }
-        let operations = if *action == Action::Keep { 1.0 } else { operations(op) };
+        self.needs_scratch |= graph[id].op.is_aggregate();
+        let operations =
+            if step.action == Action::Keep { 1.0 } else { operations(graph, id, !self.by_rows) };
         if is_on_tiles {
             self.bands.iter_mut().for_each(|band| band.operations += operations);
         } else {
-            self.vector_operations += operations;
+            self.vector_operations += operations * breadth;
         }
+    }
+
+    fn add_aggregator(
+        &mut self,
+        space: &Space<'_>,
+        id: NodeId,
+        is_grouped: bool,
+        how: (bool, bool),
+    ) {
+        let ((is_on_tiles, is_in_place), breadth) = (how, space.graph[id].breadth());
+        let (groups, columns) =
+            if is_grouped { (breadth as f64, 1.0) } else { (1.0, breadth as f64) };
+        let instances = groups * (columns / TILE_COLUMNS as f64).ceil();
+        let leaf =
+            leaf_rows(if is_on_tiles { self.columns } else { 1 }, is_grouped.then_some(breadth));
+        let bands =
+            if is_on_tiles { &mut self.bands[..] } else { std::slice::from_mut(&mut self.per_row) };
+        for (band, info) in bands.iter_mut().zip(space.setting.infos(id).into_iter().flatten()) {
+            band.operations += info.operations * columns;
+            let states = match (is_in_place, info.mergeable) {
+                (true, _) => &mut band.in_place,
+                (false, true) => &mut band.mergeable,
+                (false, false) => &mut band.whole,
+            };
+            let column_bytes = if is_in_place { 0.0 } else { info.column_bytes as f64 * columns };
+            states.count += instances;
+            states.fixed_bytes += info.fixed_bytes as f64 * instances;
+            states.column_bytes += column_bytes * groups;
+            states.folded_bytes += column_bytes;
+            band.longest_leaf = band.longest_leaf.max(if info.mergeable { leaf } else { 0 });
+            self.rounds = self.rounds.max(info.rounds);
+            self.scratch_bytes = self.scratch_bytes.max(info.scratch_bytes as f64);
+            self.result_bytes = self.result_bytes.max(info.result_bytes as f64 + 8.0);
+        }
+        self.row_operations += if is_grouped { GROUPING_OPERATIONS } else { 0.0 };
+    }
+
+    pub fn reduces_within_rows(&self) -> bool {
+        self.reducers != [0, 0] || self.partners > 0.0
     }
 
     /// The length of each run of the swept axis. A task never spans two.
     pub fn lengths(&self) -> impl Iterator<Item = u64> {
-        let rows = (self.sweep == Sweep::Rows).then_some(self.rows);
-        let bands = self.bands.iter().filter(|_| self.sweep == Sweep::Columns);
-        rows.into_iter().chain(bands.map(|band| band.width))
+        let bands = self.bands.iter().filter(|_| !self.by_rows);
+        self.by_rows.then_some(self.rows).into_iter().chain(bands.map(|band| band.width))
     }
 
     pub fn tasks(&self, task_length: u64) -> u64 {
@@ -177,31 +277,34 @@ impl<'p> Load<'p> {
 
     /// The rows or columns of a block, along the sweep.
     pub fn block_length(&self, configuration: &Configuration) -> u64 {
-        match self.sweep {
-            Sweep::Rows => configuration.block_rows,
-            Sweep::Columns => configuration.block_columns,
-        }
+        if self.by_rows { configuration.block_rows } else { configuration.block_columns }
     }
 
-    /// Each band with the rows of its leaves, and then that of the `per_row` aggregates.
+    /// Each band with the rows of its shortest leaves, and then that of the `per_row` aggregates.
     pub fn leaves(&self) -> impl Iterator<Item = (&Band, u64)> {
-        let bands = self.bands.iter().map(|band| (band, leaf_rows(self.columns)));
-        bands.chain([(&self.per_row, leaf_rows(1))])
+        let bands = self.bands.iter().map(|band| (band, leaf_rows(self.columns, None)));
+        bands.chain([(&self.per_row, leaf_rows(1, None))])
     }
 }
 
 /// The cost of one value of anything but an aggregator, where a vectorized addition costs 1.
 ///
 /// An element-wise operator widens, loads and stores. What libm computes is not vectorized.
-pub(super) fn operations(op: &Op) -> f64 {
-    match op {
+pub(super) fn operations(graph: &Graph, id: NodeId, is_by_columns: bool) -> f64 {
+    match &graph[id].op {
         Op::Unary(Unary::Exp | Unary::Log | Unary::Log1p | Unary::Sigmoid) => 80.0,
-        Op::Binary(Binary::Power) => 400.0,
+        Op::Binary(Binary::Power) | Op::Rank => 400.0,
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0,
         Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0,
-        Op::WithinRow(WithinRow::ArgMin) => 20.0,
-        Op::ShiftScale | Op::Spread | Op::WithinRow(_) => 2.0,
-        Op::Output(_) => 4.0,
-        Op::Input(_) | Op::Constant(_) | Op::AcrossRows { .. } | Op::Check { .. } => 0.0,
+        Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0,
+        Op::Random => 40.0,
+        Op::Pairs(_) => {
+            let partners = graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
+            let is_halved = is_by_columns && graph.is_symmetric(id);
+            0.75 * if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners }
+        }
+        Op::ShiftScale | Op::Spread | Op::WithinRow(_) | Op::Enter(_) | Op::Next(_) => 2.0,
+        Op::Output(_) | Op::Gather => 4.0,
+        _ => 0.0,
     }
 }

@@ -1,4 +1,4 @@
-//! A best-first search over states, which keeps the cheapest way to each.
+//! A best-first search over the states of one scope, which keeps the cheapest way to each.
 
 use std::{
     cmp::Reverse,
@@ -9,17 +9,15 @@ use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use super::{
-    configure::{Rank, Round, Tally},
-    cost::lower_bound,
+    bound::lower_bound,
     first_fit,
-    space::{Space, State},
+    round::{Rank, Round},
+    space::{Choice, Space, State},
+    tally::Tally,
 };
-use crate::{NodeId, Sweep};
 
-/// The most effort of one search, beyond its quick plan.
-pub(super) const EFFORT: usize = 1_200_000;
 /// Keeps rounding in a lower bound from pruning a plan that ties.
-const SLACK: f64 = 1.0 - 1e-9;
+pub(super) const SLACK: f64 = 1.0 - 1e-9;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Aim {
@@ -29,34 +27,54 @@ pub(super) enum Aim {
 
 pub(super) struct Found {
     pub rounds: Vec<Round>,
-    /// No plan that the search had no effort left for takes fewer seconds.
-    pub unexplored_bound: f64,
+    pub rank: Rank,
+    /// No plan of its scope takes fewer seconds. It is less than its own if the effort ran out.
+    pub lower_bound: f64,
+    /// What it was planned beside.
+    pub outside_kib: u64,
+}
+
+impl Found {
+    /// Rounds that no search has compared with others.
+    pub fn of(space: &Space<'_>, rounds: Vec<Round>) -> Self {
+        let rank = Rank::default().then(&rounds);
+        Self { rounds, rank, lower_bound: rank.seconds.0, outside_kib: space.outside_kib }
+    }
+
+    pub fn is_optimal(&self) -> bool {
+        self.lower_bound >= self.rank.seconds.0
+    }
 }
 
 /// One way to a state.
 struct Entry {
     state: State,
     rank: Rank,
-    /// An earlier entry, and the sweep and targets of the pass from there. Only the passes of the
-    /// winner are drafted again, which keeps the memo small.
-    last_pass: Option<(usize, Sweep, Vec<NodeId>)>,
+    /// An earlier entry, and the choice from there. Only the passes of the winner are drafted
+    /// again, which keeps the memo small.
+    last: Option<(usize, Choice)>,
 }
 
-pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<Found> {
+pub(super) fn search(space: &Space<'_>, tally: &mut Tally) -> Option<Found> {
+    // The bodies come first, since their costs sharpen every bound.
+    for repeat in space.loops() {
+        space.body(repeat, 0, tally)?;
+    }
     let mut start = space.start();
     let first_steps = space.configured(&mut start, tally)?;
-    let start =
-        Entry { state: start.next, rank: Rank::default().then(&first_steps), last_pass: None };
+    let start = Entry { state: start.next, rank: Rank::default().then(&first_steps), last: None };
     // A quick plan bounds the search, and is the answer if the effort runs out.
-    let mut best = first_fit::plan(space, &start.state, aim, tally)
+    let effort = tally.effort;
+    let mut best = first_fit::plan(space, &start.state, tally)
         .map(|rounds| (start.rank.then(&rounds), rounds));
-    let mut queue = BinaryHeap::from([Reverse((promise(space, &start), 0))]);
+    tally.most_effort += (tally.effort - effort) * usize::from(best.is_none());
+    let least = promise(space, &start);
+    let mut queue = BinaryHeap::from([Reverse((least, 0))]);
     let mut memo = HashMap::from([(start.state.clone(), 0)]);
-    let mut entries = vec![start];
-    let (most_effort, mut unexplored_bound) = (tally.effort + EFFORT, f64::INFINITY);
+    let (mut entries, mut unexplored) = (vec![start], OrderedFloat(f64::INFINITY));
     while let Some(Reverse((bound, index))) = queue.pop() {
         let to_beat = best.as_ref().map_or(OrderedFloat(f64::INFINITY), |(rank, _)| rank.seconds);
-        if bound > to_beat || aim == Aim::Any && best.is_some() {
+        if bound > to_beat || space.setting.aim == Aim::Any && best.is_some() {
             break;
         }
         let (state, rank) = (entries[index].state.clone(), entries[index].rank);
@@ -69,38 +87,41 @@ pub(super) fn search(space: &Space<'_>, aim: Aim, tally: &mut Tally) -> Option<F
             }
             continue;
         };
-        for sweep in space.sweeps() {
-            let targets = space.targets(&state, sweep, domain);
-            let subsets = 1 << targets.len().min(30);
-            for (tried, subset) in targets.into_iter().powerset().enumerate().skip(1) {
-                if tally.effort + (subsets - tried) * space.least_effort_of_pass() > most_effort {
-                    unexplored_bound = unexplored_bound.min(bound.0);
-                    break;
-                }
-                let step =
-                    space.attempt(&state, sweep, &subset, tally).filter(|step| !step.is_wasteful);
-                let Some(mut step) = step else { continue };
-                let Some(rounds) = space.configured(&mut step, tally) else { continue };
-                let entry = Entry {
-                    state: step.next,
-                    rank: rank.then(&rounds),
-                    last_pass: Some((index, sweep, subset)),
-                };
-                let is_better =
-                    memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank);
-                let promise = promise(space, &entry);
-                if is_better && promise <= to_beat {
-                    memo.insert(entry.state.clone(), entries.len());
-                    queue.push(Reverse((promise, entries.len())));
-                    entries.push(entry);
-                }
+        let mut choices = space.ready_loops(&state).map(Choice::Loop).collect_vec();
+        for axis in space.axes() {
+            let targets = space.targets(&state, axis, domain);
+            let count = choices.len() + (1 << targets.len().min(30)) - 1;
+            if !targets.is_empty()
+                && tally.effort + count * space.least_effort_of_pass() > tally.most_effort
+            {
+                unexplored = unexplored.min(bound);
+                continue;
+            }
+            choices.extend(
+                targets.into_iter().powerset().skip(1).map(|subset| Choice::Pass(axis, subset)),
+            );
+        }
+        for choice in choices {
+            let step = space.attempt(&state, &choice, tally).filter(|step| !step.is_wasteful);
+            let Some(mut step) = step else { continue };
+            let Some(rounds) = space.configured(&mut step, tally) else { continue };
+            if matches!(rounds.first(), Some(Round::Loop(_, body, _)) if !body.is_optimal()) {
+                unexplored = least;
+            }
+            let entry =
+                Entry { state: step.next, rank: rank.then(&rounds), last: Some((index, choice)) };
+            if memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank)
+                && let promise = promise(space, &entry)
+                && promise <= to_beat
+            {
+                memo.insert(entry.state.clone(), entries.len());
+                queue.push(Reverse((promise, entries.len())));
+                entries.push(entry);
             }
         }
     }
-    best.map(|(_, rounds)| Found {
-        rounds: first_steps.into_iter().chain(rounds).collect(),
-        unexplored_bound,
-    })
+    let found = Found::of(space, first_steps.into_iter().chain(best?.1).collect());
+    Some(Found { lower_bound: unexplored.min(found.rank.seconds).0, ..found })
 }
 
 /// The fewest seconds of any plan that goes through this entry.
@@ -109,12 +130,12 @@ fn promise(space: &Space<'_>, entry: &Entry) -> OrderedFloat<f64> {
 }
 
 fn path(space: &Space<'_>, entries: &[Entry], last: usize) -> Option<Vec<Round>> {
-    let first = entries[last].last_pass.as_ref();
-    let backwards =
-        std::iter::successors(first, |(parent, ..)| entries[*parent].last_pass.as_ref());
+    let backwards = std::iter::successors(entries[last].last.as_ref(), |(parent, _)| {
+        entries[*parent].last.as_ref()
+    });
     let mut rounds = Vec::new();
-    for (parent, sweep, targets) in backwards.collect_vec().into_iter().rev() {
-        let mut step = space.advance(&entries[*parent].state, *sweep, targets)?;
+    for (parent, choice) in backwards.collect_vec().into_iter().rev() {
+        let mut step = space.advance(&entries[*parent].state, choice)?;
         rounds.extend(space.configured(&mut step, &mut Tally::default())?);
     }
     Some(rounds)

@@ -2,15 +2,21 @@
 //!
 //! Each term here mirrors a buffer of the runtime, and a test holds the sum against the allocator.
 
-use super::load::{Band, Load, Read, States};
+use super::{
+    load::{Band, Load, Read, States},
+    setting::Setting,
+    space::Space,
+};
 use crate::{
-    Configuration, Location, Order, Sweep,
+    Cache, Configuration, Format, Kind, Location, Order,
     geometry::{
-        LANES, LEAF_COLUMNS, ROW_PARTIAL_BYTES, STAGING_BYTES, TASKS_IN_FLIGHT, TILE_COLUMNS,
-        TILE_VALUES, row_stride,
+        LANES, LEAF_COLUMNS, ROW_PARTIAL_BYTES, SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES,
+        STAGING_BYTES, TASKS_IN_FLIGHT, TILE_COLUMNS, TILE_VALUES, fill_block, row_stride,
     },
 };
 
+/// To sort the rows of a tile by their groups.
+const GROUPING_BYTES: f64 = 40.0 * TILE_VALUES as f64;
 /// For the bookkeeping of one aggregator, one instruction or one buffer.
 const OBJECT_BYTES: f64 = 1024.0;
 /// For the bookkeeping of a round, and of each of its threads.
@@ -33,18 +39,33 @@ pub(super) struct Footprint {
 }
 
 impl Footprint {
-    pub fn of(load: &Load<'_>, configuration: &Configuration) -> Self {
-        let (accumulators, partials) = match load.sweep {
-            Sweep::Rows => states_by_rows(load, configuration),
-            Sweep::Columns => states_by_columns(load, configuration),
+    pub fn of(load: &Load, configuration: &Configuration) -> Self {
+        let (accumulators, partials) = match load.by_rows {
+            true => states_by_rows(load, configuration),
+            false => states_by_columns(load, configuration),
         };
-        let inputs = load.reads.iter().filter_map(|read| read.input);
-        let is_staged = inputs.clone().any(|input| input.is_converted)
-            || load.columns > configuration.block_columns
-                && inputs.clone().any(|input| input.order == Order::AdjacentRows);
+        let is_staged = load.reads.iter().any(|Read { storage, .. }| {
+            let is_cut =
+                load.columns > configuration.block_columns && storage.order == Order::AdjacentRows;
+            storage.is_converted || is_cut && storage.is_input
+        });
+        let buffers = load.reads.iter().map(|read| match configuration.format {
+            Format::Sparse if read.kind == Kind::Stack => {
+                let block = fill_block(
+                    configuration.block_rows,
+                    load.columns,
+                    Order::AdjacentRows,
+                    Format::Sparse,
+                );
+                buffer(read, block, true) + to_make_sparse(block)
+            }
+            _ => {
+                buffer(read, (configuration.block_rows, configuration.block_columns), load.by_rows)
+            }
+        });
         Self {
             resident: load.resident_bytes + ROUND_BYTES,
-            buffers: load.reads.iter().map(|read| buffer(load, read, configuration)).sum(),
+            buffers: buffers.sum(),
             accumulators,
             scratch: scratch(load, configuration)
                 + if is_staged { STAGING_BYTES as f64 } else { 0.0 },
@@ -64,32 +85,58 @@ impl Footprint {
     }
 }
 
-/// Whether blocks of this read are copied. If not, they are borrowed where they lie.
-pub(super) fn is_buffered(read: &Read<'_>) -> bool {
-    read.input.is_some_and(|i| i.location == Location::Disk || i.breaks > 0 || i.is_converted)
-}
-
-fn buffer(load: &Load<'_>, read: &Read<'_>, configuration: &Configuration) -> f64 {
-    let rows = read.rows.min(configuration.block_rows) as f64;
-    let bands = read.bands.iter().map(|&(width, value_bytes)| {
-        let row_bytes = width.min(configuration.block_columns).saturating_mul(value_bytes);
-        let values = if is_buffered(read) { row_stride(row_bytes as usize) as f64 } else { 0.0 };
-        let is_listed = read.input.is_some_and(|input| input.location == Location::Memory);
-        OBJECT_BYTES + rows * (values + if is_listed { 16.0 } else { 0.0 })
+/// What filling a cache takes beside the cache.
+pub(super) fn to_fill(setting: &Setting<'_>, cache: &Cache) -> f64 {
+    let (id, format) = (cache.caching.node, cache.caching.format());
+    let read = Read::of(&Space::new(setting, 0, 0), id, setting.source(id), false);
+    let blocks =
+        cache.bands.iter().map(|&width| fill_block(cache.rows, width, read.storage.order, format));
+    let per_thread = blocks.map(|block| {
+        let converted = if format == Format::Sparse {
+            TASKS_IN_FLIGHT as f64 * to_make_sparse(block)
+        } else {
+            0.0
+        };
+        buffer(&Read { kind: Kind::Stack, bands: read.bands.clone(), ..read }, block, false)
+            + converted
     });
-    if load.sweep == Sweep::Rows { bands.sum() } else { bands.fold(0.0, f64::max) }
+    cache.threads as f64 * (per_thread.fold(0.0, f64::max) + STAGING_BYTES as f64 + ROUND_BYTES)
 }
 
-fn scratch(load: &Load<'_>, configuration: &Configuration) -> f64 {
-    let length = load.block_length(configuration) as f64;
-    let tile = (configuration.block() as f64).min(TILE_VALUES as f64);
-    let registers = load.tile_registers as f64 * tile + load.vector_registers as f64 * length;
-    let operands = if load.needs_scratch { 3.0 * tile } else { 0.0 };
+/// Sparse rows that have room for all of a dense block, and one row as f64.
+fn to_make_sparse((rows, columns): (u64, u64)) -> f64 {
+    let row = columns as f64 * SPARSE_VALUE_BYTES as f64 + SPARSE_ROW_BYTES as f64;
+    rows as f64 * row + 8.0 * columns as f64 + OBJECT_BYTES
+}
+
+fn buffer(read: &Read, block: (u64, u64), has_each_band: bool) -> f64 {
+    let ((rows, columns), storage) = (read.block(block), &read.storage);
+    let bands = read.bands.iter().map(|&(width, value_bytes)| {
+        let row_bytes = width.min(columns).saturating_mul(value_bytes);
+        let values =
+            if storage.is_buffered() { row_stride(row_bytes as usize) as f64 } else { 0.0 };
+        let is_listed = storage.is_input && storage.location == Location::Memory;
+        OBJECT_BYTES + rows as f64 * (values + if is_listed { 16.0 } else { 0.0 })
+    });
+    if has_each_band { bands.sum() } else { bands.fold(0.0, f64::max) }
+}
+
+fn scratch(load: &Load, configuration: &Configuration) -> f64 {
+    let (length, block) =
+        (load.block_length(configuration) as f64, configuration.block_values as f64);
+    let sparse = load.sparse.as_ref().filter(|_| configuration.format == Format::Sparse);
+    // A sparse block is one tile, and has one aggregator for all its columns.
+    let tile = if sparse.is_some() { block } else { block.min(TILE_VALUES as f64) };
+    let registers = load.tile_registers as f64 * tile + load.vector_values * length;
+    let operand = (block.max(length * load.breadth).min(TILE_VALUES as f64)).max(load.breadth);
+    let operands = if load.needs_scratch { 3.0 * operand } else { 0.0 };
+    let of_sparse = sparse
+        .map_or(0.0, |it| it.held_bytes + 8.0 * (tile + 3.0 * length) + 32.0 * load.columns as f64);
     // A result before rounding, and its bytes on their way to a sink.
-    let results =
-        length.max(tile) * if load.result_bytes > 0 { load.result_bytes as f64 + 8.0 } else { 0.0 };
+    let results = (length * load.result_bytes).max(operand * load.result_bytes.min(32.0));
+    let grouping = if load.row_operations > 0.0 { GROUPING_BYTES } else { 0.0 };
     let objects = (load.tile_calls + load.vector_calls) as f64 * OBJECT_BYTES + ROUND_BYTES;
-    8.0 * (registers + operands) + results + load.scratch_bytes as f64 + objects
+    8.0 * (registers + operands) + of_sparse + results + grouping + load.scratch_bytes + objects
 }
 
 /// The partial results that are held at once while `count` are combined pairwise.
@@ -108,15 +155,22 @@ fn reducer(rows: u64, columns: u64) -> f64 {
     rows as f64 * (8.0 * LANES as f64 + 1.0 + partials * ROW_PARTIAL_BYTES as f64)
 }
 
+/// The sums of the pairwise reductions of so many rows over a run, and their packed partners.
+fn pairs(load: &Load, rows: u64, run: u64, packed: u64) -> f64 {
+    let leaves = run.div_ceil(LEAF_COLUMNS as u64);
+    let layers = 1.0 + if leaves > 1 { depth(leaves) } else { 0.0 };
+    8.0 * load.partners * (rows as f64 * layers + packed as f64 + 1.0)
+}
+
 /// The states of whole tasks that are being made, waiting their turn or in the master's tree.
-fn task_states(load: &Load<'_>, configuration: &Configuration) -> f64 {
+fn task_states(load: &Load, configuration: &Configuration) -> f64 {
     let tasks = load.tasks(configuration.task_length);
     let in_flight =
         if configuration.threads > 1 { TASKS_IN_FLIGHT * configuration.threads } else { 1 };
     (in_flight as f64 + depth(tasks)).min(tasks as f64)
 }
 
-fn states_by_columns(load: &Load<'_>, configuration: &Configuration) -> (f64, f64) {
+fn states_by_columns(load: &Load, configuration: &Configuration) -> (f64, f64) {
     let (mut open, mut closed) = (0.0f64, 0.0f64);
     for (band, leaf) in load.leaves() {
         let columns = band.width.min(configuration.block_columns);
@@ -127,16 +181,18 @@ fn states_by_columns(load: &Load<'_>, configuration: &Configuration) -> (f64, f6
     }
     let [of_stacks, of_vectors] = load.reducers.map(|count| count as f64);
     let task_columns = configuration.task_length.min(load.columns);
-    let reducers =
-        of_stacks * reducer(load.rows, task_columns) + of_vectors * reducer(1, task_columns);
+    let reducers = of_stacks * reducer(load.rows, task_columns)
+        + of_vectors * reducer(1, task_columns)
+        + pairs(load, load.rows, task_columns, configuration.block_columns);
     let state = (of_stacks * load.rows as f64 + of_vectors) * ROW_PARTIAL_BYTES as f64
-        + (of_stacks + of_vectors) * OBJECT_BYTES;
+        + (of_stacks + of_vectors) * OBJECT_BYTES
+        + 8.0 * load.partners * load.rows as f64;
     // One more state holds the bands that are done.
     let states = task_states(load, configuration) + 1.0;
     (open + reducers, closed * configuration.threads as f64 + state * states)
 }
 
-fn states_by_rows(load: &Load<'_>, configuration: &Configuration) -> (f64, f64) {
+fn states_by_rows(load: &Load, configuration: &Configuration) -> (f64, f64) {
     let (mut open, mut closed) = (0.0, 0.0);
     for (&Band { width, mergeable, whole, .. }, leaf) in load.leaves() {
         let leaves = configuration.task_length.min(load.rows).div_ceil(leaf);
@@ -146,6 +202,9 @@ fn states_by_rows(load: &Load<'_>, configuration: &Configuration) -> (f64, f64) 
     let rows = configuration.block_rows;
     let reducers = load.reducers[0] as f64
         * (reducer(rows, load.columns) + (rows as f64) * ROW_PARTIAL_BYTES as f64);
+    let packed = load.bands.iter().map(|band| band.width.min(configuration.block_columns)).sum();
+    let reducers =
+        reducers + pairs(load, rows, load.columns, packed) + 8.0 * load.partners * rows as f64;
     let threads = configuration.threads as f64;
     let waiting = (task_states(load, configuration) - threads).max(0.0);
     (open + reducers, closed * threads + open * waiting)

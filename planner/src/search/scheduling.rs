@@ -4,16 +4,17 @@ use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
 use super::space::{Space, State};
-use crate::{Action, Domain, Instruction, Kind, NodeId, Op, Place, Schedule, Stage, Sweep};
+use crate::{
+    Action, Axis, Constraint, Domain, Instruction, Kind, NodeId, Op, Place, Schedule, Stage, Sweep,
+};
 
 /// A pass or a step, before it has a block size and an exec type.
 #[derive(Clone)]
 pub(super) struct Draft {
-    pub sweep: Sweep,
+    pub axis: Axis,
     pub domain: Domain,
     pub schedule: Schedule,
-    /// For each of the schedule's reads, whether it is of a kept copy.
-    pub reads_copy: Vec<bool>,
+    pub targets: Vec<NodeId>,
     pub computes: Vec<NodeId>,
     pub keeps: Vec<NodeId>,
     pub releases: Vec<NodeId>,
@@ -23,43 +24,37 @@ pub(super) struct Draft {
 }
 
 impl Space<'_> {
-    pub(super) fn draft(&self, state: &State, sweep: Sweep, targets: &[NodeId]) -> Draft {
-        let computed = self.computed(state, sweep, targets);
+    pub(super) fn draft(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Draft {
+        let computed = self.computed(state, axis, targets);
         let mut after = state.clone();
         after.extend(targets.iter().copied());
-        after.extend(computed.ones().flat_map(|id| self.direct_outputs[id].iter().copied()));
-        let needed = self.frontier(&after).needed;
-        let mut releases = self.drop_unneeded(&mut after, &needed);
-        releases.retain(|&id| state[id] && self.graph[id].kind != Kind::Scalar);
-        let keeps = targets.iter().copied().filter(|&id| after[id] && !self.graph[id].op.is_goal());
+        after.extend(
+            computed.ones().flat_map(|id| self.topology.direct_outputs[id].iter().copied()),
+        );
+        let mut releases = self.drop_unneeded(&mut after);
+        releases.retain(|&id| state[id]);
+        let keeps = targets.iter().copied().filter(|&id| after[id] && self.topology.has_value(id));
         let domain = self.graph[targets[0]].domain;
-        Draft {
-            releases,
-            ..self.scheduled(state, (sweep, domain), &computed, keeps.collect(), after)
-        }
+        let draft = self.scheduled(state, (axis, domain), &computed, keeps.collect(), after);
+        Draft { targets: targets.into(), releases, ..draft }
     }
 
     /// The step that makes whole the vectors which a pass needs across its sweep.
-    pub(super) fn draft_preparation(
-        &self,
-        state: &State,
-        sweep: Sweep,
-        values: &[NodeId],
-    ) -> Draft {
-        let computed = self.computed(state, sweep, values);
-        self.scheduled(state, (sweep, Domain::Computed), &computed, values.into(), state.clone())
+    pub(super) fn draft_preparation(&self, state: &State, axis: Axis, values: &[NodeId]) -> Draft {
+        let computed = self.computed(state, axis, values);
+        self.scheduled(state, (axis, Domain::Computed), &computed, values.into(), state.clone())
     }
 
     /// The targets, and what they need that is made block by block.
-    fn computed(&self, state: &State, sweep: Sweep, targets: &[NodeId]) -> FixedBitSet {
+    fn computed(&self, state: &State, axis: Axis, targets: &[NodeId]) -> FixedBitSet {
         let mut computed = FixedBitSet::with_capacity(state.len());
         let is_input = |id: NodeId| matches!(self.graph[id].op, Op::Input(_));
         let mut pending = targets.iter().copied().filter(|&id| !is_input(id)).collect_vec();
         while let Some(id) = pending.pop() {
             if !computed.put(id) {
-                pending.extend(self.operands[id].iter().filter(|&&operand| {
+                pending.extend(self.topology.operands[id].iter().filter(|&&operand| {
                     let kind = self.graph[operand].kind;
-                    (kind == sweep.along() || kind == Kind::Stack)
+                    (kind == axis.along() || kind == Kind::Stack)
                         && !state[operand]
                         && !is_input(operand)
                 }));
@@ -71,14 +66,14 @@ impl Space<'_> {
     fn scheduled(
         &self,
         state: &State,
-        (sweep, domain): (Sweep, Domain),
+        (axis, domain): (Axis, Domain),
         computed: &FixedBitSet,
         keeps: Vec<NodeId>,
         after: State,
     ) -> Draft {
         let mut writer = Writer {
             space: self,
-            sweep,
+            axis,
             computed,
             keeps: &keeps,
             schedule: Schedule::default(),
@@ -92,13 +87,13 @@ impl Space<'_> {
         let mut schedule = writer.schedule;
         schedule.allocate_registers();
         Draft {
-            sweep,
+            axis,
             domain,
-            reads_copy: schedule.reads.iter().map(|&id| state[id]).collect(),
+            targets: Vec::new(),
             schedule,
-            computes: computed.ones().filter(|&id| !self.graph[id].op.is_goal()).collect(),
+            computes: computed.ones().filter(|&id| self.topology.has_value(id)).collect(),
             resident_bytes: self.resident_bytes(state)
-                + keeps.iter().map(|&id| self.kept_bytes(id)).sum::<f64>(),
+                + keeps.iter().map(|&id| self.setting.kept_bytes[id]).sum::<f64>(),
             keeps,
             releases: Vec::new(),
             after,
@@ -108,7 +103,7 @@ impl Space<'_> {
 
 struct Writer<'w> {
     space: &'w Space<'w>,
-    sweep: Sweep,
+    axis: Axis,
     computed: &'w FixedBitSet,
     keeps: &'w [NodeId],
     schedule: Schedule,
@@ -121,25 +116,28 @@ struct Writer<'w> {
 impl Writer<'_> {
     fn emit(&mut self, id: NodeId) {
         let (space, node) = (self.space, &self.space.graph[id]);
-        let operands = &space.operands[id][..];
+        let operands = &space.topology.operands[id][..];
         self.stage_of[id] = operands.iter().map(|&id| self.stage_of[id]).max().unwrap_or(0);
         match &node.op {
-            Op::Output(_) if space.direct_outputs[operands[0]].contains(&id) => {}
+            Op::Output(_) if space.topology.direct_outputs[operands[0]].contains(&id) => {}
             Op::Output(_) => self.push(id, Action::Write, operands),
             op if op.is_aggregate() => {
                 let parameters =
                     if let Op::AcrossRows { parameters, .. } = op { parameters.len() } else { 0 };
-                let is_along = node.kind == self.sweep.along();
-                let in_place = |bands: &Vec<_>| {
-                    bands.iter().all(|info: &crate::AggregateInfo| info.reads_tiles_in_place)
-                };
+                let is_along = node.kind == self.axis.along();
+                let infos = space.setting.infos(id);
+                let in_place =
+                    infos.clone().is_some_and(|mut it| it.all(|it| it.reads_tiles_in_place));
                 let action = Action::Aggregate {
                     is_along,
                     is_in_place: is_along
+                        && in_place
                         && !self.computed[operands[0]]
-                        && space.problem.catalog.get(&id).is_some_and(in_place),
+                        && !space.setting.constraints.has(Constraint::Sweep(Sweep::Panels)),
+                    is_in_rounds: infos.is_some_and(|mut infos| infos.any(|info| info.rounds > 1))
+                        && space.setting.strategy.selects_in_rounds,
                     is_kept: node.kind == Kind::Scalar || self.keeps.contains(&id),
-                    outputs: space.direct_outputs[id].clone(),
+                    outputs: space.topology.direct_outputs[id].clone(),
                 };
                 self.push(id, action, &operands[..operands.len() - parameters]);
                 self.stage_of[id] += 1;
@@ -167,12 +165,13 @@ impl Writer<'_> {
                 && !self.in_stage[stage].put(id)
             {
                 tiles.push(id);
-                pending.extend(&self.space.operands[id]);
+                pending.extend(&self.space.topology.operands[id]);
             }
         }
         tiles.sort_unstable();
         for id in tiles {
-            let instruction = self.instruction(id, Action::Compute, &self.space.operands[id]);
+            let instruction =
+                self.instruction(id, Action::Compute, &self.space.topology.operands[id]);
             self.schedule.stages[stage].on_tiles.push(instruction);
         }
         let instruction = self.instruction(node, action, operands);
@@ -193,9 +192,8 @@ impl Writer<'_> {
         };
         match self.space.graph[id].kind {
             Kind::Scalar => Place::Scalar,
-            kind if kind == self.sweep.other().along() => {
-                position(&mut self.schedule.holds);
-                Place::Held
+            kind if kind == self.axis.other().along() => {
+                Place::Held(position(&mut self.schedule.holds))
             }
             _ if !self.computed[id] => Place::Read(position(&mut self.schedule.reads)),
             Kind::Stack => Place::Tile(id),

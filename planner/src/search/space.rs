@@ -1,28 +1,30 @@
-//! The states of the search, and the passes that lead from one to the next.
+//! The states of the search in one scope, and the passes and loops that lead from one to the next.
 
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use super::scheduling::Draft;
-use crate::{
-    Constraint, Constraints, Domain, Format, Graph, InputStatistics, Kind, Location, NodeId, Op,
-    Order, Problem, Properties, Stored, Sweep,
+use super::{
+    scheduling::Draft,
+    setting::Setting,
+    topology::{Role, Topology},
 };
+use crate::{Axis, Constraint, Domain, Graph, Kind, NodeId, Op, Problem, Scope, Sweep};
 
-/// The goals that are reached, and the values that have a copy in memory.
+/// The goals that are reached, and the values that have a copy.
 pub(super) type State = FixedBitSet;
 
-pub(super) const SWEEPS: [Sweep; 2] = [Sweep::Columns, Sweep::Rows];
+const AXES: [Axis; 2] = [Axis::Columns, Axis::Rows];
 
+/// The whole program, or the body of one loop.
 pub(super) struct Space<'p> {
+    pub setting: &'p Setting<'p>,
+    pub topology: &'p Topology<'p>,
     pub problem: &'p Problem,
     pub graph: &'p Graph,
-    pub budget: u64,
-    pub constraints: &'p Constraints,
-    /// The graph's edges as slices, since the search walks them millions of times.
-    pub operands: Vec<Vec<NodeId>>,
-    /// For each aggregate that is a vector, the outputs that are it as it is.
-    pub direct_outputs: Vec<Vec<NodeId>>,
+    pub scope: Scope,
+    pub members: &'p [NodeId],
+    /// What the scopes around this one hold while it runs.
+    pub outside_kib: u64,
 }
 
 /// What the open goals of a state still need.
@@ -32,8 +34,25 @@ pub(super) struct Frontier {
     pub is_whole: FixedBitSet,
 }
 
-/// A pass with the steps before and after it.
+/// What the search decides in one state.
+#[derive(Clone)]
+pub(super) enum Choice {
+    Pass(Axis, Vec<NodeId>),
+    Loop(NodeId),
+}
+
+/// A loop, before its body has a plan.
+#[derive(Clone)]
+pub(super) struct LoopDraft {
+    pub node: NodeId,
+    pub outside_kib: u64,
+    pub releases: Vec<NodeId>,
+}
+
+/// A pass or a loop, with the steps before and after it.
 pub(super) struct Move {
+    /// It runs before the drafts.
+    pub repeats: Option<LoopDraft>,
     pub drafts: Vec<Draft>,
     pub next: State,
     /// Whether it was asked to keep something that nothing needs afterwards.
@@ -41,67 +60,103 @@ pub(super) struct Move {
 }
 
 impl<'p> Space<'p> {
-    pub fn new(problem: &'p Problem, budget: u64, constraints: &'p Constraints) -> Self {
-        let graph = &problem.graph;
-        let operands = graph.ids().map(|id| graph.operands(id).collect()).collect();
-        let direct_outputs = graph.ids().map(|id| {
-            let is_vector = graph[id].op.is_aggregate() && graph[id].kind != Kind::Scalar;
-            let is_direct = |&other: &NodeId| is_vector && matches!(graph[other].op, Op::Output(_));
-            graph.consumers(id).filter(is_direct).sorted().collect()
-        });
+    pub fn new(setting: &'p Setting<'p>, scope: Scope, outside_kib: u64) -> Self {
+        let topology @ &Topology { problem, graph, .. } = setting.topology;
         Self {
+            setting,
+            topology,
             problem,
             graph,
-            budget,
-            constraints,
-            operands,
-            direct_outputs: direct_outputs.collect(),
+            scope,
+            members: &topology.members[&scope],
+            outside_kib,
         }
     }
 
-    pub fn frontier(&self, state: &State) -> Frontier {
+    /// The body of a loop of this scope.
+    pub fn inside(&self, repeat: NodeId, outside_kib: u64) -> Self {
+        Self::new(self.setting, self.topology.body(repeat).expect("it is a loop"), outside_kib)
+    }
+
+    fn is_goal(&self, id: NodeId) -> bool {
+        self.topology.roles[id] == Role::Goal
+    }
+
+    /// Whether a scope around this one holds it.
+    fn is_outside(&self, id: NodeId) -> bool {
+        self.graph[id].scope != self.scope && self.topology.roles[id] != Role::Inline
+    }
+
+    pub fn needed(&self, state: &State) -> FixedBitSet {
         let mut needed = FixedBitSet::with_capacity(state.len());
-        for id in self.graph.ids().rev().filter(|&id| !state[id]) {
-            if needed[id] || self.graph[id].op.is_goal() {
+        for &id in self.members.iter().rev().filter(|&&id| !state[id]) {
+            if needed[id] || self.is_goal(id) {
                 needed.insert(id);
-                needed.extend(self.operands[id].iter().copied());
+                self.topology.operands[id].iter().for_each(|&operand| needed.insert(operand));
             }
         }
-        let mut is_whole = FixedBitSet::with_capacity(state.len());
+        needed
+    }
+
+    pub fn frontier(&self, state: &State) -> Frontier {
+        let (needed, mut is_whole) = (self.needed(state), state.clone());
         for id in needed.ones() {
-            let is_made = !self.graph[id].op.is_aggregate() && self.all(id, &is_whole);
-            is_whole.set(id, state[id] || is_made);
+            if self.topology.roles[id] == Role::Inline && self.all(id, &is_whole) {
+                is_whole.insert(id);
+            }
         }
         Frontier { needed, is_whole }
     }
 
     fn all(&self, id: NodeId, operands: &FixedBitSet) -> bool {
-        self.operands[id].iter().all(|&operand| operands[operand])
+        self.topology.operands[id].iter().all(|&operand| operands[operand])
     }
 
     /// The domain of the next pass, or nothing in a final state. Carried tensors come last, when
     /// nothing is kept any more.
     pub fn open_domain(&self, state: &State) -> Option<Domain> {
-        let open = self.graph.ids().filter(|&id| self.graph[id].op.is_goal() && !state[id]);
-        open.map(|id| self.graph[id].domain).min_by_key(|&domain| domain == Domain::Carried)
+        let open = self.members.iter().filter(|&&id| self.is_goal(id) && !state[id]);
+        open.map(|&id| self.graph[id].domain).min_by_key(|&domain| domain == Domain::Carried)
+    }
+
+    /// What is stored before any work.
+    pub fn head(&self) -> State {
+        let mut state = FixedBitSet::with_capacity(self.graph.ids().len());
+        let is_stored =
+            |&id: &NodeId| self.is_outside(id) || matches!(self.graph[id].op, Op::Carried(_));
+        state.extend(self.members.iter().copied().filter(is_stored));
+        state
     }
 
     /// The steps that need no pass before them, and the state after them.
     pub fn start(&self) -> Move {
-        let next = FixedBitSet::with_capacity(self.graph.ids().len());
-        let mut start = Move { drafts: Vec::new(), next, is_wasteful: false };
-        self.settle(&mut start);
-        start
+        self.settled(Move {
+            repeats: None,
+            drafts: Vec::new(),
+            next: self.head(),
+            is_wasteful: false,
+        })
     }
 
-    pub fn sweeps(&self) -> impl Iterator<Item = Sweep> + Clone {
-        SWEEPS.into_iter().filter(|&sweep| self.constraints.allow_sweep(sweep))
+    pub fn axes(&self) -> impl Iterator<Item = Axis> + Clone + use<'p> {
+        let constraints = self.setting.constraints;
+        let allows = move |sweep| constraints.allow_sweep(sweep);
+        AXES.into_iter().filter(move |axis| allows(axis.sweep()) || allows(Sweep::Panels))
     }
 
-    /// What a pass could finish: outputs, aggregates to keep, and inputs to keep a copy of. A pass
-    /// takes any subset, and computes whatever else those need on the way.
-    pub fn targets(&self, state: &State, sweep: Sweep, domain: Domain) -> Vec<NodeId> {
-        let Frontier { needed, is_whole } = self.frontier(state);
+    pub fn loops(&self) -> impl Iterator<Item = NodeId> {
+        self.members.iter().copied().filter(|&id| self.topology.body(id).is_some())
+    }
+
+    /// The loops that have all that they need.
+    pub fn ready_loops(&self, state: &State) -> impl Iterator<Item = NodeId> {
+        self.loops().filter(|&id| !state[id] && self.all(id, state))
+    }
+
+    /// What a pass could finish: goals, and values to keep. A pass takes any subset, and computes
+    /// whatever else those need on the way.
+    pub fn targets(&self, state: &State, axis: Axis, domain: Domain) -> Vec<NodeId> {
+        let (topology, Frontier { needed, is_whole }) = (self.topology, self.frontier(state));
         let mut is_usable = is_whole;
         let mut targets = Vec::new();
         for id in needed.ones().filter(|&id| !state[id] && self.graph[id].domain == domain) {
@@ -109,149 +164,122 @@ impl<'p> Space<'p> {
                 continue;
             }
             let node = &self.graph[id];
-            let is_in_block = node.kind == sweep.along() || node.kind == Kind::Stack;
+            let is_in_block = node.kind == axis.along() || node.kind == Kind::Stack;
             if is_in_block {
                 is_usable.insert(id);
             }
-            let is_target = match node.op {
-                Op::Input(_) => node.kind == Kind::Stack && self.may_cache(id),
-                Op::Output(_) => is_in_block,
+            let is_target = match topology.roles[id] {
+                Role::Goal => is_in_block,
                 // Its output is a target, and it is one itself only if something else needs it.
-                _ if node.op.is_aggregate() && is_in_block => {
-                    self.graph.consumers(id).any(|other| {
-                        needed[other] && !state[other] && !self.direct_outputs[id].contains(&other)
-                    })
-                }
-                _ => node.op.is_aggregate(),
+                Role::Kept if is_in_block => topology.consumers[id].iter().any(|other| {
+                    needed[*other] && !state[*other] && !topology.direct_outputs[id].contains(other)
+                }),
+                Role::Kept => node.op.is_aggregate(),
+                Role::Inline | Role::Given => false,
             };
             targets.extend(is_target.then_some(id));
         }
         targets
     }
 
-    fn may_cache(&self, input: NodeId) -> bool {
-        !self.constraints.has(Constraint::NoCache)
-            && self.problem.statistics.inputs[&input].location == Location::Disk
+    /// Where a choice leads, unless a constraint forbids it.
+    pub fn advance(&self, state: &State, choice: &Choice) -> Option<Move> {
+        match choice {
+            Choice::Pass(axis, targets) => self.pass(state, *axis, targets),
+            &Choice::Loop(node) => Some(self.repeat(state, node)),
+        }
     }
 
-    /// The pass that finishes `targets`, unless it finishes nothing or a constraint forbids it.
-    pub fn advance(&self, state: &State, sweep: Sweep, targets: &[NodeId]) -> Option<Move> {
-        let mut pass = self.draft(state, sweep, targets);
-        let graph = self.graph;
+    fn pass(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Option<Move> {
+        let (mut pass, graph) = (self.draft(state, axis, targets), self.graph);
         let is_of_stack = |&&id: &&NodeId| {
-            graph[id].op.is_aggregate() && graph[self.operands[id][0]].kind == Kind::Stack
+            graph[id].op.is_aggregate()
+                && graph[id].op != Op::Gather
+                && self.topology.swept(id) == Kind::Stack
         };
-        if targets.iter().all(|&id| matches!(graph[id].op, Op::Input(_)))
-            || self.constraints.has(Constraint::NoSharing)
-                && pass.computes.iter().filter(is_of_stack).count() > 1
+        if self.setting.constraints.has(Constraint::NoSharing)
+            && pass.computes.iter().filter(is_of_stack).count() > 1
         {
             return None;
         }
         let is_unused = |&id: &NodeId| {
-            let is_to_keep = graph[id].kind == sweep.along() || graph[id].kind == Kind::Stack;
-            is_to_keep && !graph[id].op.is_goal() && !pass.keeps.contains(&id)
+            let is_to_keep = graph[id].kind == axis.along() || graph[id].kind == Kind::Stack;
+            is_to_keep && !self.is_goal(id) && !pass.keeps.contains(&id)
         };
         let is_wasteful = targets.iter().any(is_unused);
         let mut drafts = Vec::new();
         let unstored = pass.schedule.holds.iter().copied().filter(|&id| !state[id]).collect_vec();
         if !unstored.is_empty() {
-            drafts.push(self.draft_preparation(state, sweep.other(), &unstored));
-            pass.resident_bytes += unstored.iter().map(|&id| self.kept_bytes(id)).sum::<f64>();
+            drafts.push(self.draft_preparation(state, axis.other(), &unstored));
+            pass.resident_bytes +=
+                unstored.iter().map(|&id| self.setting.kept_bytes[id]).sum::<f64>();
             pass.releases.extend(unstored);
         }
         let next = pass.after.clone();
         drafts.push(pass);
-        let mut step = Move { drafts, next, is_wasteful };
-        self.settle(&mut step);
-        Some(step)
+        Some(self.settled(Move { repeats: None, drafts, next, is_wasteful }))
+    }
+
+    fn repeat(&self, state: &State, node: NodeId) -> Move {
+        let mut next = state.clone();
+        // The body takes over the first values, and leaves the last ones.
+        let is_enter = |&&id: &&NodeId| matches!(self.graph[id].op, Op::Enter(_));
+        self.topology.operands[node].iter().filter(is_enter).for_each(|&id| next.remove(id));
+        let held = self.resident_bytes(&next) - self.setting.resident_bytes;
+        next.insert(node);
+        next.extend(self.topology.consumers[node].iter().copied());
+        let releases = self.drop_unneeded(&mut next);
+        let repeats =
+            Some(LoopDraft { node, outside_kib: (held / 1024.0).ceil() as u64, releases });
+        self.settled(Move { repeats, drafts: Vec::new(), next, is_wasteful: false })
     }
 
     /// Adds the steps for all work that needs no stack. There is nothing to decide about them.
-    fn settle(&self, settled: &mut Move) {
+    fn settled(&self, mut settled: Move) -> Move {
         loop {
-            let state = &mut settled.next;
+            let (state, topology) = (&mut settled.next, self.topology);
             let Frontier { needed, is_whole } = self.frontier(state);
-            let is_task =
-                |id: NodeId| self.graph[id].op.is_goal() || self.graph[id].op.is_aggregate();
+            let is_task = |id: NodeId| {
+                matches!(topology.roles[id], Role::Goal | Role::Kept) && topology.body(id).is_none()
+            };
             let ready =
                 needed.ones().filter(|&id| !state[id] && is_task(id) && self.all(id, &is_whole));
-            let ready = ready.into_group_map_by(|&id| self.graph[self.operands[id][0]].kind);
+            let ready = ready.collect_vec();
+            let of_kind =
+                |kind| ready.iter().copied().filter(move |&id| topology.swept(id) == kind);
             // The runtime works out scalars as soon as it can, so their goals need no step.
-            if let Some(goals) = ready.get(&Kind::Scalar) {
-                state.extend(goals.iter().copied());
-                let needed = self.frontier(state).needed;
-                self.drop_unneeded(state, &needed);
+            if of_kind(Kind::Scalar).next().is_some() {
+                state.extend(of_kind(Kind::Scalar));
+                self.drop_unneeded(state);
             }
-            let mut steps =
-                SWEEPS.iter().filter_map(|sweep| Some((*sweep, ready.get(&sweep.along())?)));
-            let Some((sweep, targets)) = steps.next() else { return };
+            let mut steps = AXES.iter().map(|&axis| (axis, of_kind(axis.along()).collect_vec()));
+            let Some((axis, targets)) = steps.find(|(_, targets)| !targets.is_empty()) else {
+                return settled;
+            };
             // An aggregate that holds all its values goes alone, so that two never add up.
             let holds_all = |id: &&NodeId| {
                 self.problem.catalog.get(id).is_some_and(|infos| !infos[0].mergeable)
             };
             let targets = targets.iter().find(holds_all).map_or(&targets[..], std::slice::from_ref);
-            let step = self.draft(state, sweep, targets);
+            let step = self.draft(state, axis, targets);
             state.clone_from(&step.after);
             settled.drafts.push(step);
         }
     }
 
-    /// Returns the copies that were dropped.
-    pub fn drop_unneeded(&self, state: &mut State, needed: &FixedBitSet) -> Vec<NodeId> {
-        let unneeded = state.difference(needed).filter(|&id| !self.graph[id].op.is_goal());
-        let unneeded = unneeded.collect_vec();
+    /// Returns the copies that the runtime is to free.
+    pub fn drop_unneeded(&self, state: &mut State) -> Vec<NodeId> {
+        let needed = self.needed(state);
+        let mut unneeded = state.difference(&needed).filter(|&id| !self.is_goal(id)).collect_vec();
         unneeded.iter().for_each(|&id| state.remove(id));
+        unneeded.retain(|&id| !self.is_outside(id) && self.graph[id].kind != Kind::Scalar);
         unneeded
     }
 
     pub fn resident_bytes(&self, state: &State) -> f64 {
-        let values = state.ones().filter(|&id| !self.graph[id].op.is_goal());
-        values.map(|id| self.kept_bytes(id)).sum::<f64>()
-            + self.problem.statistics.resident_bytes as f64
-    }
-
-    pub fn input(&self, id: NodeId) -> Option<&'p InputStatistics> {
-        self.problem.statistics.inputs.get(&id)
-    }
-
-    /// The bytes of one value in a band. Inputs keep their dtype, and all else has 64 bits.
-    pub fn value_bytes(&self, id: NodeId, band: usize) -> u64 {
-        self.input(id).map_or(8, |input| input.value_bytes[band])
-    }
-
-    /// The rows and the bands of a value.
-    pub fn extent(&self, id: NodeId) -> (u64, &'p [u64]) {
-        let (node, statistics) = (&self.graph[id], &self.problem.statistics);
-        let extent = statistics.extent(node.domain);
-        let bands = if node.kind.has_columns() { &extent.bands[..] } else { &[1] };
-        (if node.kind.has_rows() { extent.rows } else { 1 }, bands)
-    }
-
-    pub fn bytes(&self, id: NodeId) -> f64 {
-        let (rows, bands) = self.extent(id);
-        let bands = bands.iter().enumerate();
-        rows as f64 * bands.map(|(b, &n)| n as f64 * self.value_bytes(id, b) as f64).sum::<f64>()
-    }
-
-    /// Scalars are part of what every plan holds.
-    pub fn kept_bytes(&self, id: NodeId) -> f64 {
-        let overhead = (256 * self.extent(id).1.len()) as f64;
-        if self.graph[id].kind == Kind::Scalar { 0.0 } else { self.bytes(id) + overhead }
-    }
-
-    /// A value's kept copy, or else the input itself.
-    pub fn stored(&self, id: NodeId, is_kept: bool) -> Stored {
-        let (rows, bands) = self.extent(id);
-        let (columns, runs) = (bands.iter().sum::<u64>(), bands.len().max(1) as u64);
-        let input = self.input(id).filter(|_| !is_kept);
-        let block = match input.map(|input| (input.order, input.breaks)) {
-            None | Some((Order::AdjacentRows, _)) => rows.saturating_mul(columns) / runs,
-            Some((Order::SeparateRows, breaks)) => columns / (runs + breaks),
-            Some((Order::Columns, _)) => rows,
-            Some((Order::TransposedRows(_), _)) => 1,
-        };
-        let location = input.map_or(Location::Memory, |input| input.location);
-        let properties = Properties { block: block.max(1), format: Format::Dense, location };
-        Stored { node: id, bytes: self.bytes(id) as u64, properties }
+        let values = state.ones().filter(|&id| self.topology.has_value(id) && !self.is_outside(id));
+        values.map(|id| self.setting.kept_bytes[id]).sum::<f64>()
+            + self.setting.resident_bytes
+            + self.outside_kib as f64 * 1024.0
     }
 }

@@ -87,13 +87,29 @@ pub struct JobArguments {
     #[arg(long, value_name = "FILE", help_heading = "Resources")]
     pub machine: Option<PathBuf>,
 
-    /// Narrows the search: sweep=rows|columns, exec=serial|threads, format=dense, block=ELEMENTS,
-    /// cache=none, share=off or rewrite=off
+    /// Where values that do not fit the budget go [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub temp_dir: Option<PathBuf>,
+    /// Saves the state of loops in this folder, and resumes from it
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub resume_dir: Option<PathBuf>,
+    /// Saves after every N iterations [default: as often as is cheap]
+    #[arg(long, value_name = "N", help_heading = "Resources", requires = "resume_dir", value_parser = clap::value_parser!(u64).range(1..))]
+    pub save_every: Option<u64>,
+
+    /// Narrows the search: sweep=rows|columns|panels, format=dense|sparse, exec=serial|threads,
+    /// block=ELEMENTS, cache=none, share=off or rewrite=off
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',', value_parser = constraint)]
     pub constrain: Vec<Result<Constraint, ConstraintError>>,
     /// Forbids whatever could let resources change a bit of the result
     #[arg(long, help_heading = "Plans")]
     pub reproducible: bool,
+    /// Pins the plan to a file
+    #[arg(long, value_name = "FILE", help_heading = "Plans")]
+    pub save_plan: Option<PathBuf>,
+    /// Takes a pinned plan in place of a search, after checking that it is still valid
+    #[arg(long, value_name = "FILE", help_heading = "Plans")]
+    pub plan: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

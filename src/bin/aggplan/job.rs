@@ -2,7 +2,10 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use aggplan::{Arrangement, Job, Machine, Program, Recipe, Runtime, Sink, Source, language::Kind};
+use aggplan::{
+    Arrangement, Job, Machine, PinnedPlan, Program, Recipe, Runtime, RuntimeBuilder, Sink, Source,
+    language::Kind,
+};
 use itertools::Itertools;
 
 use crate::{Result, arguments::JobArguments, printing::PREVIEW_VALUES};
@@ -19,7 +22,7 @@ pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
         let machine = Machine::from_json(&read_text(path)?);
         builder = builder.machine(machine.map_err(|cause| format!("{}: {cause}", path.display()))?);
     }
-    Ok(builder.build()?)
+    Ok(arguments.temp_dir.iter().fold(builder, RuntimeBuilder::temp_dir).build()?)
 }
 
 pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
@@ -58,6 +61,11 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         job = job.constrain(constraint.clone()?);
     }
     job = arguments.dtype.into_iter().fold(job, Job::dtype);
+    job = arguments.resume_dir.iter().fold(job, Job::resume_dir);
+    job = arguments.save_every.into_iter().fold(job, Job::save_every);
+    if let Some(path) = &arguments.plan {
+        job = job.pinned(PinnedPlan::read(path)?);
+    }
     job = arguments.report.iter().fold(job, Job::report);
     Ok(if arguments.reproducible { job.reproducible() } else { job }
         .non_finite(arguments.non_finite.into()))

@@ -10,7 +10,7 @@ use std::{
     process::ExitCode,
 };
 
-use aggplan::Recipe;
+use aggplan::{Job, Plan, Recipe, Runtime};
 use arguments::{Arguments, Command, JobArguments};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -47,8 +47,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
         Command::Run(arguments) => run(&arguments, out),
         Command::Explain { job: arguments, format, why } => {
             let (runtime, job) = (job::runtime(&arguments)?, job::job(&arguments)?);
-            let plan = runtime.optimize(&job)?;
-            plan.warnings().iter().for_each(|warning| tell("warning", warning));
+            let plan = plan(&runtime, &job, &arguments)?;
             let text =
                 if why { plan.explain_why(format.into()) } else { plan.explain_as(format.into()) };
             Ok(out.write_all(text.as_bytes())?)
@@ -65,10 +64,16 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
     }
 }
 
+fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Result<Plan<'j>> {
+    let plan = runtime.optimize(job)?;
+    plan.warnings().iter().for_each(|warning| tell("warning", warning));
+    arguments.save_plan.iter().try_for_each(|path| plan.pin().write(path))?;
+    Ok(plan)
+}
+
 fn run(arguments: &JobArguments, out: &mut impl Write) -> Result<()> {
     let (runtime, job) = (job::runtime(arguments)?, job::job(arguments)?);
-    let plan = runtime.optimize(&job)?;
-    plan.warnings().iter().for_each(|warning| tell("warning", warning));
+    let plan = plan(&runtime, &job, arguments)?;
     let outputs = progress::run(&plan).map_err(|error| error.to_string())?;
     let later =
         outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));

@@ -48,7 +48,7 @@ pub fn run(plan: &Plan<'_>) -> Result<Outputs> {
             }
             bar.finish_and_clear();
         })?;
-        let outputs = plan.run_with(monitor);
+        let outputs = plan.run_with(&[monitor]);
         drop(running);
         Ok(outputs?)
     })

@@ -1,25 +1,31 @@
 //! A Pratt parser that calls the builder as it goes, so there is no syntax tree.
+//!
+//! What must be built more than once, such as the body of a function, is parsed again.
+
+mod blocks;
+mod definitions;
+mod expressions;
 
 use std::{collections::BTreeMap, ops::Range};
+
+use definitions::{Definition, Names};
 
 use super::{
     Dynamic, Expr, Program, ProgramBuilder, ProgramError,
     error::abridged,
-    functions::{self, Argument},
     lexer::{Token, fix_for_stray, tokens},
 };
-use crate::{
-    Binary, Kind, Op, Unary,
-    operators::{COMPARISON, NEGATION, NOT},
-    suggestion,
-};
+use crate::{Binary, Kind, suggestion};
 
 type Value<'b> = Expr<'b, Dynamic>;
 type Parsed<T> = Result<T, ProgramError>;
 
-const STATEMENTS: [&str; 5] = ["input", "param", "output", "require", "warn"];
-/// Not names, so that the statements which they will start break no program.
+const STATEMENTS: [&str; 9] =
+    ["input", "param", "output", "require", "warn", "repeat", "while", "if", "fn"];
+/// These cannot be the name of a value.
 const RESERVED: [&str; 8] = ["repeat", "until", "while", "for", "fn", "return", "if", "else"];
+/// Functions and loops are parsed more than once. This bounds the values and blocks of all that.
+const MOST_STEPS: usize = 20 * Program::MAX_OPERATIONS;
 
 impl Program {
     /// Parses the text of a program.
@@ -36,9 +42,18 @@ impl Program {
         }
         let (source, builder) =
             (&source.replace("\r\n", "\n").replace('\r', "\n"), ProgramBuilder::new());
-        let (tokens, scope) = (tokens(source), BTreeMap::new());
-        let mut parser =
-            Parser { file, source, tokens, next: 0, depth: 0, builder: &builder, scope };
+        let (tokens, (names, definitions)) = (tokens(source), Default::default());
+        let mut parser = Parser {
+            file,
+            source,
+            tokens,
+            next: 0,
+            depth: 0,
+            steps: 0,
+            builder: &builder,
+            names,
+            definitions,
+        };
         while parser.peek() != Token::End {
             if !parser.eat(Token::LineEnd) {
                 parser.statement()?;
@@ -54,8 +69,10 @@ struct Parser<'s, 'b> {
     tokens: Vec<(Token, Range<usize>)>,
     next: usize,
     depth: usize,
+    steps: usize,
     builder: &'b ProgramBuilder,
-    scope: BTreeMap<&'s str, Value<'b>>,
+    names: Names<'s>,
+    definitions: BTreeMap<&'s str, Definition<'s>>,
 }
 
 impl<'s, 'b> Parser<'s, 'b> {
@@ -63,14 +80,31 @@ impl<'s, 'b> Parser<'s, 'b> {
         let start = self.span();
         let word = self.expect(Token::Name, "a statement, such as `name = value`")?;
         match word {
+            "repeat" | "while" if self.peek() != Token::Assign => self.repeat(word, &start)?,
+            "if" if self.peek() != Token::Assign => self.branch(&start)?,
+            "fn" if self.peek() != Token::Assign => self.define(&start)?,
             _ if RESERVED.contains(&word) => {
-                let mistake =
-                    format!("`{word}` is reserved, and starts no statement in this version");
-                return Err(self.place(ProgramError::new(mistake), start));
+                let help = match word {
+                    _ if self.peek() == Token::Assign => "choose another name",
+                    "for" => "write `repeat count { ... }`, in which `iteration` counts from 0",
+                    "until" => "it follows the `}` of a `repeat`",
+                    "else" => "it follows the `}` of an `if`",
+                    _ => "it is the last line of a function, outside any other braces",
+                };
+                let mistake = ProgramError::new(format!(
+                    "`{word}` is reserved, and starts no statement here"
+                ));
+                return Err(self.place(mistake.help(help), start));
             }
             _ if self.eat(Token::Assign) => {
-                let value = self.expression(0)?.named(word);
-                self.scope.insert(word, value);
+                let value = self.expression(0)?;
+                self.assign(word, value).map_err(|mistake| self.place(mistake, start.clone()))?;
+            }
+            "input" | "param" | "output" if self.depth > 0 => {
+                let mistake = ProgramError::new(format!("`{word}` stands outside all braces"));
+                return Err(
+                    self.place(mistake.help("set a name here, and use it after the `}`"), start)
+                );
             }
             "input" => self.input()?,
             "param" => {
@@ -92,6 +126,7 @@ impl<'s, 'b> Parser<'s, 'b> {
         self.checked((), start)?;
         match self.peek() {
             Token::LineEnd | Token::End => Ok(()),
+            Token::CloseBlock if self.depth > 0 => Ok(()),
             _ => Err(self.unexpected("an operator or the end of the line")),
         }
     }
@@ -110,16 +145,17 @@ impl<'s, 'b> Parser<'s, 'b> {
             let mistake = ProgramError::new(format!("`{}` is not a kind", abridged(word)));
             return Err(self.place(mistake.help(help), span));
         };
-        let mut input = self.builder.input(name, kind);
-        if self.eat(Token::Open) {
-            for word in ["integers", "=", "carry", ")"] {
-                if self.text() != word {
-                    return Err(self.unexpected("`(integers = carry)`"));
-                }
-                self.advance();
-            }
-            input = input.carrying_integers();
-        }
+        let input = if !self.eat(Token::Open) {
+            self.builder.input(name, kind)
+        } else if kind == Kind::PerColumn && self.text() == "groups" {
+            self.spelled(&["groups", "="], "`(groups = k)`")?;
+            let groups = self.expression(0)?;
+            self.expect(Token::Close, "`)`")?;
+            self.builder.per_group(name, groups)
+        } else {
+            self.spelled(&["integers", "=", "carry", ")"], "`(integers = carry)`")?;
+            self.builder.input(name, kind).carrying_integers()
+        };
         self.declare(name, input)
     }
 
@@ -132,8 +168,7 @@ impl<'s, 'b> Parser<'s, 'b> {
             self.advance();
             value = value.with_default(sign * default);
         }
-        self.scope.insert(name, value);
-        Ok(())
+        self.assign(name, value)
     }
 
     fn output(&mut self) -> Parsed<()> {
@@ -155,122 +190,47 @@ impl<'s, 'b> Parser<'s, 'b> {
         self.expect(Token::Comma, "`,` and a message")?;
         let message = self.expect(Token::Text, "a message in quotes")?.trim_matches('"');
         self.expect(Token::Close, "`)`")?;
-        self.builder.check(is_required, condition, message, &|name| self.scope.get(name).copied());
+        let quoted = message.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let values: BTreeMap<_, _> = quoted
+            .filter_map(|name| {
+                let is_count = name == "iteration" && self.builder.has_iteration();
+                let count =
+                    |builder: &'b ProgramBuilder| is_count.then(|| builder.iteration().dynamic());
+                Some((name, self.value_of(name).or_else(|| count(self.builder))?))
+            })
+            .collect();
+        self.builder.check(is_required, condition, message, &|name| values.get(name).copied());
         Ok(())
     }
 
-    /// Parses operators that bind at least as tightly as `least`.
-    fn expression(&mut self, least: u8) -> Parsed<Value<'b>> {
-        self.depth += 1;
-        if self.depth > Program::MAX_NESTING {
+    /// Goes one level deeper. The caller takes 1 from `depth` when it is done.
+    fn descend(&mut self) -> Parsed<()> {
+        (self.depth, self.steps) = (self.depth + 1, self.steps + 1);
+        let mistake = if self.depth > Program::MAX_NESTING {
             let mistake = format!("nesting is deeper than the limit of {}", Program::MAX_NESTING);
-            let mistake = ProgramError::new(mistake).help("name some of the inner values");
-            return Err(self.place(mistake, self.span()));
-        }
-        let (mut left, mut has_compared) = (self.operand()?, false);
-        while let Token::Operator(op) = self.peek()
-            && let Some(precedence) = op.precedence().filter(|&precedence| precedence >= least)
-        {
-            let span = self.advance();
-            if precedence == COMPARISON && std::mem::replace(&mut has_compared, true) {
-                let mistake = ProgramError::new("comparisons do not chain");
-                return Err(self.place(mistake.help("write `a < b and b < c`"), span));
-            }
-            let right =
-                self.expression(if op == Binary::Power { NEGATION } else { precedence + 1 })?;
-            left = self.checked(left.binary(op, right), span)?;
-        }
-        self.depth -= 1;
-        Ok(left)
-    }
-
-    fn operand(&mut self) -> Parsed<Value<'b>> {
-        let (token, word, span) = (self.peek(), self.text(), self.span());
-        let starts_value =
-            matches!(token, Token::Number(_) | Token::Name | Token::Open | Token::Not)
-                || matches!(token, Token::Operator(Binary::Add | Binary::Subtract));
-        if !starts_value {
-            return Err(self.unexpected("a value"));
-        }
-        self.advance();
-        let value = match token {
-            Token::Number(number) => self.builder.constant(number).dynamic(),
-            Token::Not => self.expression(NOT)?.unary(Unary::Not),
-            Token::Operator(Binary::Subtract) => self.expression(NEGATION)?.unary(Unary::Negate),
-            Token::Operator(_) => self.expression(NEGATION)?,
-            Token::Open => {
-                let inner = self.expression(0)?;
-                self.close(span.clone())?;
-                inner
-            }
-            _ if self.peek() == Token::Open => self.call(word, span.clone())?,
-            _ => self.variable(word).map_err(|mistake| self.place(mistake, span.clone()))?,
-        };
-        self.checked(value, span)
-    }
-
-    fn variable(&self, name: &str) -> Parsed<Value<'b>> {
-        self.scope.get(name).copied().ok_or_else(|| {
-            let shown = abridged(name);
-            let help = match suggestion(name, self.scope.keys().copied()) {
-                _ if functions::exists(name) => format!("call the function, as in `{name}(X)`"),
-                Some(likely) => format!("did you mean `{likely}`?"),
-                None => format!("assign it above, or declare it with `param {shown}`"),
-            };
-            ProgramError::new(format!("`{shown}` is not defined")).help(help)
-        })
-    }
-
-    fn call(&mut self, name: &str, span: Range<usize>) -> Parsed<Value<'b>> {
-        let open = self.advance();
-        let mut uri = None;
-        if name == "aggregate" {
-            uri = Some(self.expect(Token::Text, "a URI in quotes")?.trim_matches('"'));
-            self.expect(Token::Comma, "`,` and the value to aggregate")?;
-        } else if !functions::exists(name) {
-            return Err(self.place(functions::unknown(name), span));
-        }
-        let mut arguments = Vec::new();
-        while self.peek() != Token::Close {
-            let is_named =
-                self.peek() == Token::Name && self.tokens[self.next + 1].0 == Token::Assign;
-            let name = is_named.then(|| self.text());
-            self.next += 2 * usize::from(is_named);
-            arguments.push(Argument { name, value: self.expression(0)? });
-            if !self.eat(Token::Comma) {
-                break;
-            }
-        }
-        self.close(open)?;
-        let value = match uri {
-            Some(uri) => functions::aggregate(uri, &arguments),
-            None => functions::call(name, &arguments),
-        };
-        let value = value.map_err(|mistake| self.place(mistake, span.clone()))?;
-        self.builder.edit(|program| {
-            let term = &mut program.terms[value.id];
-            if term.what.as_ref().is_ok_and(Op::is_aggregate) {
-                term.place = Some(format!(
-                    "{}:{}",
-                    self.file,
-                    self.source[..span.start].matches('\n').count() + 1
-                ));
-            }
-        });
-        Ok(value)
-    }
-
-    fn close(&mut self, open: Range<usize>) -> Parsed<()> {
-        if self.eat(Token::Close) {
+            ProgramError::new(mistake).help("name some of the inner values")
+        } else if self.steps > MOST_STEPS {
+            ProgramError::new(
+                "the program is over the limit of size once its functions and loops are written out",
+            )
+        } else {
             return Ok(());
-        }
-        let gap = self.source.get(self.tokens[self.next - 1].1.end..self.span().start);
-        if self.peek() == Token::End || gap.is_some_and(|gap| gap.contains('\n')) {
-            return Err(
-                self.place(ProgramError::new("this `(` is never closed").help("add `)`"), open)
-            );
-        }
-        Err(self.unexpected("an operator, `,` or `)`"))
+        };
+        Err(self.place(mistake, self.span()))
+    }
+
+    fn spelled(&mut self, words: &[&str], wanted: &str) -> Parsed<()> {
+        let is_spelled = words.iter().all(|word| self.eat_word(word));
+        if is_spelled { Ok(()) } else { Err(self.unexpected(wanted)) }
+    }
+
+    fn eat_word(&mut self, word: &str) -> bool {
+        self.text() == word && self.eat(self.peek())
+    }
+
+    /// The file and the line of a span.
+    fn line(&self, span: &Range<usize>) -> String {
+        format!("{}:{}", self.file, self.source[..span.start].matches('\n').count() + 1)
     }
 
     fn peek(&self) -> Token {

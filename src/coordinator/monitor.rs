@@ -3,17 +3,18 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
+use super::Interceptor;
 use crate::{Error, Result};
 
-/// Watches and cancels a run from another thread. Clones share their state.
+/// An interceptor through which another thread watches and cancels a job. Clones share their state.
 #[derive(Debug, Clone, Default)]
 pub struct Monitor(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
     is_cancelled: AtomicBool,
-    done: AtomicU64,
-    total: AtomicU64,
+    /// The bits of an f64.
+    progress: AtomicU64,
 }
 
 impl Monitor {
@@ -24,24 +25,28 @@ impl Monitor {
 
     /// The share of the work that is done, from 0 to 1.
     pub fn progress(&self) -> f64 {
-        (self.0.done.load(Relaxed) as f64 / self.0.total.load(Relaxed).max(1) as f64).min(1.0)
+        f64::from_bits(self.0.progress.load(Relaxed))
     }
 
     /// Makes the run end soon with [`Error::Cancelled`], leaving no file behind.
     pub fn cancel(&self) {
         self.0.is_cancelled.store(true, Relaxed);
     }
+}
 
-    pub(crate) fn begin(&self, values: u64) {
-        self.0.done.store(0, Relaxed);
-        self.0.total.store(values, Relaxed);
+impl Interceptor for Monitor {
+    fn before_job(&self) -> Result<()> {
+        self.0.progress.store(0, Relaxed);
+        self.heartbeat(0.0)
     }
 
-    pub(crate) fn advance(&self, values: u64) {
-        self.0.done.fetch_add(values, Relaxed);
+    fn after_job(&self, has_succeeded: bool) {
+        self.0.progress.fetch_max(f64::from(has_succeeded).to_bits(), Relaxed);
     }
 
-    pub(crate) fn go_on(&self) -> Result<()> {
+    fn heartbeat(&self, progress: f64) -> Result<()> {
+        // The bits of floats that are not negative are in the same order as the floats.
+        self.0.progress.fetch_max(progress.to_bits(), Relaxed);
         if self.0.is_cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

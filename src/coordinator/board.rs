@@ -1,4 +1,4 @@
-//! Runs one round: workers turn tasks into states, and the master combines the states in order.
+//! The tasks of one round, as the workers take them and hand in their states.
 //!
 //! Serial and threaded execution share this one path, which is why they give the same bits.
 
@@ -11,32 +11,12 @@ use std::{
 use aggplan_planner::geometry::TASKS_IN_FLIGHT;
 use rayon::ThreadPool;
 
+use super::{Master, Worker};
 use crate::{Error, runtime::lock};
-
-/// Hands out the tasks of a round, and takes their states in the same order.
-pub(crate) trait Master: Send {
-    type Task;
-    type State: Send;
-    type Error: From<Error> + Send;
-
-    fn next_task(&mut self) -> Option<Self::Task>;
-
-    fn combine(&mut self, state: Self::State) -> Result<(), Self::Error>;
-}
-
-/// Lives on one thread for one round, so it can reuse its buffers from task to task.
-pub(crate) trait Worker<M: Master> {
-    fn compute(&mut self, task: M::Task) -> Result<M::State, M::Error>;
-}
-
-/// Where the workers of a round run.
-pub(crate) enum Crew<'p> {
-    Caller,
-    Pool(&'p ThreadPool, usize),
-}
 
 struct Board<'m, M: Master> {
     master: &'m mut M,
+    has_tasks: bool,
     started: usize,
     combined: usize,
     finished: BTreeMap<usize, M::State>,
@@ -44,21 +24,52 @@ struct Board<'m, M: Master> {
     failure: Option<(usize, M::Error)>,
 }
 
+/// Does `work` for each item, on the pool or else on this thread, and waits for all.
+pub(super) fn each<T: Send>(
+    pool: Option<&ThreadPool>,
+    items: Vec<T>,
+    work: impl Fn(T) + Sync,
+) -> Result<(), Error> {
+    let work = &work;
+    let Some(pool) = pool else {
+        items.into_iter().for_each(work);
+        return Ok(());
+    };
+    let on_pool = || {
+        pool.in_place_scope(|scope| {
+            items.into_iter().for_each(|item| scope.spawn(move |_| work(item)))
+        })
+    };
+    // A thread of the caller's own rayon pool would run other jobs while it waits here. One of those
+    // could wait for the very memory that this job holds.
+    if rayon::current_thread_index().is_none() {
+        on_pool();
+        return Ok(());
+    }
+    std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, on_pool).map(drop))
+        .map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))
+}
+
 /// Returns once every worker has stopped. A failure or a panic of one stops the others.
-pub(crate) fn run_round<M: Master, W: Worker<M>>(
-    crew: Crew<'_>,
+pub(super) fn run_tasks<M: Master>(
+    pool: Option<&ThreadPool>,
     master: &mut M,
-    new_worker: impl Fn() -> W + Sync,
+    workers: Vec<impl Worker<M>>,
+    last: Option<&M::Result>,
+    go_on: impl Fn() -> Result<(), Error> + Sync,
 ) -> Result<(), M::Error> {
-    let board = Board { master, started: 0, combined: 0, finished: BTreeMap::new(), failure: None };
-    let (board, changed) = (Mutex::new(board), Condvar::new());
-    let work = |in_flight: usize| {
+    let (finished, failure) = Default::default();
+    let board = Board { master, has_tasks: true, started: 0, combined: 0, finished, failure };
+    let (board, changed, in_flight) =
+        (Mutex::new(board), Condvar::new(), TASKS_IN_FLIGHT * workers.len());
+    each(pool, workers, |worker| {
         let mut current = usize::MAX;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let mut worker = new_worker();
+            let mut worker = worker;
             while let Some((index, task)) = take_task(&board, &changed, in_flight) {
                 current = index;
-                let state = worker.compute(task)?;
+                go_on()?;
+                let state = worker.compute(task, last)?;
                 lock(&board).hand_in(index, state)?;
                 changed.notify_all();
             }
@@ -71,27 +82,7 @@ pub(crate) fn run_round<M: Master, W: Worker<M>>(
             }
             changed.notify_all();
         }
-    };
-    match crew {
-        Crew::Caller => work(1),
-        Crew::Pool(pool, workers) => {
-            let on_pool = || {
-                pool.in_place_scope(|scope| {
-                    (0..workers).for_each(|_| scope.spawn(|_| work(TASKS_IN_FLIGHT * workers)));
-                })
-            };
-            // A thread of the caller's own rayon pool would run other jobs while it waits here. One
-            // of those could wait for the very memory that this job holds.
-            if rayon::current_thread_index().is_none() {
-                on_pool();
-            } else {
-                std::thread::scope(|scope| {
-                    std::thread::Builder::new().spawn_scoped(scope, on_pool).map(drop)
-                })
-                .map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
-            }
-        }
-    }
+    })?;
     let failure = lock(&board).failure.take();
     failure.map_or(Ok(()), |(_, error)| Err(error))
 }
@@ -107,9 +98,11 @@ fn take_task<M: Master>(
         |it: &mut Board<'_, M>| it.failure.is_none() && it.started - it.combined >= in_flight;
     let mut board =
         changed.wait_while(lock(board), is_full).unwrap_or_else(PoisonError::into_inner);
-    let task = if board.failure.is_none() { board.master.next_task()? } else { return None };
-    board.started += 1;
-    Some((board.started - 1, task))
+    let task =
+        if board.failure.is_none() && board.has_tasks { board.master.next_task() } else { None };
+    board.has_tasks = task.is_some();
+    board.started += usize::from(board.has_tasks);
+    task.map(|task| (board.started - 1, task))
 }
 
 impl<M: Master> Board<'_, M> {
@@ -123,7 +116,7 @@ impl<M: Master> Board<'_, M> {
     }
 }
 
-pub(crate) fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
+pub(super) fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
     let text = panic.downcast_ref::<&str>().copied();
     let text = text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message");
     Error::System(format!("a task panicked: {text}"))

@@ -1,0 +1,95 @@
+//! The axes that a value has.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Which of the rows and the columns a value has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// One number.
+    Scalar,
+    /// A number for each row.
+    PerRow,
+    /// A number for each column.
+    PerColumn,
+    /// Rows by columns.
+    Stack,
+}
+
+impl Kind {
+    pub(crate) fn with_axes(has_rows: bool, has_columns: bool) -> Self {
+        match (has_rows, has_columns) {
+            (false, false) => Self::Scalar,
+            (true, false) => Self::PerRow,
+            (false, true) => Self::PerColumn,
+            (true, true) => Self::Stack,
+        }
+    }
+
+    /// Whether it has the axis of rows.
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::PerRow | Self::Stack)
+    }
+
+    /// Whether it has the axis of columns.
+    pub fn has_columns(self) -> bool {
+        matches!(self, Self::PerColumn | Self::Stack)
+    }
+
+    /// The kind with the axes of both.
+    pub(crate) fn join(self, other: Self) -> Self {
+        Self::with_axes(
+            self.has_rows() | other.has_rows(),
+            self.has_columns() | other.has_columns(),
+        )
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Scalar => "scalar",
+            Self::PerRow => "per_row",
+            Self::PerColumn => "per_column",
+            Self::Stack => "stack",
+        })
+    }
+}
+
+/// Which tensors of a stack a value's columns are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Domain {
+    /// Those that the program works on.
+    Computed,
+    /// The integers that `stack(integers = carry)` keeps out of it.
+    Carried,
+}
+
+/// An axis beside the rows and the columns, with its length. A stack has none.
+///
+/// In memory it lies along each row of a `per_row` value, and takes the place of the rows of a
+/// `per_column` one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extra {
+    /// One place for each group.
+    Groups(u64),
+    /// One place for each row, as the other side of a pair.
+    Peers(u64),
+    /// One place for each pair of so many rows, while a pairwise value is transposed.
+    Pairs(u64),
+}
+
+impl Extra {
+    /// Its places.
+    pub fn length(self) -> u64 {
+        match self {
+            Self::Groups(length) | Self::Peers(length) => length,
+            Self::Pairs(rows) => rows.saturating_mul(rows),
+        }
+    }
+}

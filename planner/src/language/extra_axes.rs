@@ -1,0 +1,181 @@
+//! The functions of the language that make or use an axis of groups or peers, and positions.
+//!
+//! Rust's types do not track such an axis, so a value that has one is [`Dynamic`].
+
+use super::{Axes, Dynamic, Expr, ExtraAxis, HasColumns, Operand, ProgramBuilder, What};
+use crate::{Binary, Kind, Op, Pairwise, WithinRow};
+
+type Value<'b> = Expr<'b, Dynamic>;
+
+impl ProgramBuilder {
+    /// Declares an input with a row for each of `groups` groups.
+    pub fn per_group<'b>(&'b self, name: &str, groups: impl Operand<'b>) -> Value<'b> {
+        let groups = groups.into_expr(self).dynamic();
+        let input = self.input(name, Kind::PerColumn).with_groups(groups);
+        self.edit(|program| program.inputs.last_mut().map(|input| input.has_groups = true));
+        input
+    }
+}
+
+impl<'b, K: Axes> Expr<'b, K> {
+    pub(super) fn extra(self) -> Option<ExtraAxis> {
+        self.builder.edit(|program| program.terms[self.id].extra)
+    }
+
+    /// Only for a term that was just made.
+    pub(super) fn with_extra(self, extra: Option<ExtraAxis>) -> Self {
+        self.builder.edit(|program| program.terms[self.id].extra = extra);
+        self
+    }
+
+    fn with_groups(self, count: Value<'b>) -> Self {
+        self.builder.need_scalar("the number of groups", count);
+        if !std::ptr::eq(count.builder, self.builder) {
+            return self.refused("an expression belongs to another builder");
+        }
+        self.builder.edit(|program| program.terms[self.id].groups = Some(count.id));
+        self.with_extra(Some(ExtraAxis::Groups))
+    }
+
+    /// Its axes in words, such as "a per_row value with groups".
+    pub(super) fn described(self) -> String {
+        let extra = match self.extra() {
+            None => "",
+            Some(ExtraAxis::Groups) => " with groups",
+            Some(ExtraAxis::Peers) => " with peers",
+        };
+        format!("a {} value{extra}", self.kind())
+    }
+
+    pub(super) fn along_extra(self, op: WithinRow) -> Value<'b> {
+        self.builder.operation(Op::AlongExtra(op), &[self.dynamic()], self.kind())
+    }
+
+    fn refused_by(self, function: &str, wanted: &str) -> Value<'b> {
+        self.refused(&format!("`{function}` takes {wanted}, not {}", self.described())).dynamic()
+    }
+
+    /// This aggregate across rows for each of `groups` groups. `labels` gives each row's group,
+    /// from 0. A group without rows has a sum and a count of 0, and otherwise NaN.
+    pub fn by(self, labels: impl Operand<'b>, groups: impl Operand<'b>) -> Value<'b> {
+        let (labels, groups, builder) = (self.operand(labels), self.operand(groups), self.builder);
+        let term = builder.edit(|program| program.terms[self.id].clone());
+        let What::Op(Op::AcrossRows { uri, is_weighted, is_grouped: false, parameters }) =
+            term.what
+        else {
+            return self.refused("`by` goes with an aggregate across rows").dynamic();
+        };
+        if term.extra.is_some() {
+            return self.refused("a value that has groups or peers cannot be grouped").dynamic();
+        }
+        if labels.kind().has_columns() || labels.extra().is_some() {
+            return labels.refused_by("by", "a group number for each row");
+        }
+        let mut operands: Vec<_> = term.operands.iter().map(|&id| builder.expression(id)).collect();
+        operands.insert(1 + usize::from(is_weighted), labels);
+        // It takes the place of the aggregate without groups.
+        builder.aggregates.update(|count| count.saturating_sub(1));
+        let op = Op::AcrossRows { uri, is_weighted, is_grouped: true, parameters };
+        builder.operation(op, &operands, term.kind).with_groups(groups)
+    }
+
+    /// Swaps the rows and the peers. A `per_row` value becomes one for each peer, and back.
+    pub fn transpose(self) -> Value<'b> {
+        let peers = Some(ExtraAxis::Peers);
+        let (op, kind, extra) = match (self.kind(), self.extra()) {
+            (Kind::PerRow, None) => (Op::Gather, Kind::Scalar, peers),
+            (Kind::PerRow, Some(ExtraAxis::Peers)) => (Op::Gather, Kind::PerRow, peers),
+            (Kind::Scalar, Some(ExtraAxis::Peers)) => (Op::Scatter, Kind::PerRow, None),
+            _ => return self.refused_by("transpose", "a value for each row, peer or pair of them"),
+        };
+        self.builder.operation(op, &[self.dynamic()], kind).with_extra(extra)
+    }
+
+    /// The place from 0 of each row, from the least value to the greatest. Ties go to the lesser
+    /// `then`, and then to the earlier row. A value without rows is ranked along its groups.
+    pub fn rank(self, then: Option<Value<'b>>) -> Value<'b> {
+        match (self.kind(), self.extra()) {
+            (Kind::PerRow, None) => {
+                let then = then.map(|it| if it.kind().has_rows() { it.transpose() } else { it });
+                self.transpose().row_rank(then).transpose()
+            }
+            (Kind::Scalar, Some(_)) => self.row_rank(then),
+            _ => self.refused_by("rank", "one number for each row"),
+        }
+    }
+
+    /// Like [`rank`](Self::rank), along the groups or the peers of each row.
+    pub fn row_rank(self, then: Option<Value<'b>>) -> Value<'b> {
+        let operands: Vec<_> = [self.dynamic()].into_iter().chain(then).collect();
+        match (self.kind().has_columns(), self.extra(), self.builder.joined(&operands).0) {
+            (false, Some(_), kind) if kind == self.kind() => {
+                self.builder.element_wise(Op::Rank, &operands)
+            }
+            (false, Some(_), _) => {
+                self.refused("`then` has an axis that the ranked value lacks").dynamic()
+            }
+            _ => self.refused_by("row_rank", "a value with groups or peers and no columns"),
+        }
+    }
+
+    /// The position from 0 along its rows, or else its groups or peers, or else its columns.
+    pub fn index(self) -> Value<'b> {
+        let (kind, extra) = match (self.kind(), self.extra()) {
+            (Kind::Stack | Kind::PerRow, _) => (Kind::PerRow, None),
+            (_, extra @ Some(_)) => (Kind::Scalar, extra),
+            (Kind::PerColumn, None) => (Kind::PerColumn, None),
+            (Kind::Scalar, None) => return self.refused_by("index", "a value with an axis"),
+        };
+        self.builder.operation(Op::Index, &[self.dynamic()], kind).with_extra(extra)
+    }
+
+    /// Uniform numbers strictly between 0 and 1, with the axes of this value. Each depends on the
+    /// seed, the round and its position alone.
+    pub fn random(self, seed: impl Operand<'b>, round: impl Operand<'b>) -> Self {
+        let (seed, round) = (self.operand(seed), self.operand(round));
+        self.builder.need_scalar("`seed`", seed);
+        self.builder.need_scalar("`round`", round);
+        let operands = [self.dynamic(), seed, round];
+        self.builder.operation(Op::Random, &operands, self.kind()).with_extra(self.extra()).cast()
+    }
+}
+
+impl<'b, K: HasColumns> Expr<'b, K> {
+    /// A row of zeros for each of `groups` groups.
+    pub fn zeros_for_groups(self, groups: impl Operand<'b>) -> Value<'b> {
+        let groups = self.operand(groups);
+        self.zeros().dynamic().with_groups(groups)
+    }
+
+    /// Squared Euclidean distances: from each row to one row, to that of each group, or to each row
+    /// of a stack, which are its peers.
+    pub fn sqdist<L: HasColumns>(self, other: Expr<'b, L>) -> Value<'b> {
+        let (this, mut other) = (self.dynamic(), other.dynamic());
+        if (this.kind(), other.kind()) == (Kind::Stack, Kind::Stack) {
+            let peers = self.builder.operation(Op::Gather, &[other], Kind::PerColumn);
+            other = peers.with_extra(Some(ExtraAxis::Peers));
+        }
+        this.pairs(Pairwise::SquaredDistance, other).unwrap_or_else(|| {
+            let difference = this.binary(Binary::Subtract, other);
+            difference.binary(Binary::Multiply, difference).row_sum()
+        })
+    }
+}
+
+impl<'b> Value<'b> {
+    /// The reduction of a stack with each row of a value that has several, if the two are such.
+    pub(super) fn pairs(self, op: Pairwise, other: Self) -> Option<Self> {
+        for value in [self, other].into_iter().filter(|value| value.extra().is_none()) {
+            self.builder.need_columns(op.name(), value.kind());
+        }
+        let [stack, rows] = if other.kind() == Kind::Stack { [other, self] } else { [self, other] };
+        let extra = rows
+            .extra()
+            .filter(|_| (stack.kind(), rows.kind()) == (Kind::Stack, Kind::PerColumn))?;
+        Some(
+            self.builder
+                .operation(Op::Pairs(op), &[stack, rows], Kind::PerRow)
+                .with_extra(Some(extra)),
+        )
+    }
+}

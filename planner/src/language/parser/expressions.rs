@@ -1,0 +1,130 @@
+//! Expressions, by precedence.
+
+use std::ops::Range;
+
+use super::{Parsed, Parser, Value};
+use crate::{
+    Binary, Op, Unary,
+    language::{
+        ProgramError, What,
+        error::abridged,
+        functions::{self, Argument},
+        lexer::Token,
+    },
+    operators::{COMPARISON, NEGATION, NOT},
+    suggestion,
+};
+
+impl<'s, 'b> Parser<'s, 'b> {
+    /// Parses operators that bind at least as tightly as `least`.
+    pub(super) fn expression(&mut self, least: u8) -> Parsed<Value<'b>> {
+        self.descend()?;
+        let (mut left, mut has_compared) = (self.operand()?, false);
+        while let Token::Operator(op) = self.peek()
+            && let Some(precedence) = op.precedence().filter(|&precedence| precedence >= least)
+        {
+            let span = self.advance();
+            if precedence == COMPARISON && std::mem::replace(&mut has_compared, true) {
+                let mistake = ProgramError::new("comparisons do not chain");
+                return Err(self.place(mistake.help("write `a < b and b < c`"), span));
+            }
+            let right =
+                self.expression(if op == Binary::Power { NEGATION } else { precedence + 1 })?;
+            left = self.checked(left.binary(op, right), span)?;
+        }
+        self.depth -= 1;
+        Ok(left)
+    }
+
+    fn operand(&mut self) -> Parsed<Value<'b>> {
+        let (token, word, span) = (self.peek(), self.text(), self.span());
+        let starts_value =
+            matches!(token, Token::Number(_) | Token::Name | Token::Open | Token::Not)
+                || matches!(token, Token::Operator(Binary::Add | Binary::Subtract));
+        if !starts_value {
+            return Err(self.unexpected("a value"));
+        }
+        self.advance();
+        let value = match token {
+            Token::Number(number) => self.builder.constant(number).dynamic(),
+            Token::Not => self.expression(NOT)?.unary(Unary::Not),
+            Token::Operator(Binary::Subtract) => self.expression(NEGATION)?.unary(Unary::Negate),
+            Token::Operator(_) => self.expression(NEGATION)?,
+            Token::Open => {
+                let inner = self.expression(0)?;
+                self.close(span.clone())?;
+                inner
+            }
+            _ if self.peek() == Token::Open => self.call(word, span.clone())?,
+            _ => self.variable(word).map_err(|mistake| self.place(mistake, span.clone()))?,
+        };
+        self.checked(value, span)
+    }
+
+    fn variable(&mut self, name: &'s str) -> Parsed<Value<'b>> {
+        if let Some(value) = self.value_of(name) {
+            return Ok(value);
+        }
+        let shown = abridged(name);
+        let help = match suggestion(name, self.names.visible()) {
+            _ if name == "iteration" => return Ok(self.builder.iteration().dynamic()),
+            _ if functions::exists(name) || self.definitions.contains_key(name) => {
+                format!("call the function, as in `{shown}(X)`")
+            }
+            Some(likely) => format!("did you mean `{likely}`?"),
+            None => format!("assign it above, or declare it with `param {shown}`"),
+        };
+        Err(ProgramError::new(format!("`{shown}` is not defined")).help(help))
+    }
+
+    fn call(&mut self, name: &'s str, span: Range<usize>) -> Parsed<Value<'b>> {
+        let open = self.advance();
+        let mut uri = None;
+        let is_defined = self.definitions.contains_key(name);
+        if name == "aggregate" && !is_defined {
+            uri = Some(self.expect(Token::Text, "a URI in quotes")?.trim_matches('"'));
+            self.expect(Token::Comma, "`,` and the value to aggregate")?;
+        } else if !is_defined && !functions::exists(name) {
+            return Err(self.place(functions::unknown(name), span));
+        }
+        let mut arguments = Vec::new();
+        while self.peek() != Token::Close {
+            let is_named =
+                self.peek() == Token::Name && self.tokens[self.next + 1].0 == Token::Assign;
+            let name = is_named.then(|| self.text());
+            self.next += 2 * usize::from(is_named);
+            arguments.push(Argument { name, value: self.expression(0)? });
+            if !self.eat(Token::Comma) {
+                break;
+            }
+        }
+        self.close(open)?;
+        let value = match uri {
+            Some(uri) => functions::aggregate(uri, &arguments),
+            None if is_defined => return self.inline(name, &arguments, span),
+            None => functions::call(name, &arguments),
+        };
+        let value = value.map_err(|mistake| self.place(mistake, span.clone()))?;
+        let line = self.line(&span);
+        self.builder.edit(|program| {
+            let term = &mut program.terms[value.id];
+            if term.groups.is_some() || matches!(&term.what, What::Op(op) if Op::is_aggregate(op)) {
+                term.place = Some(line);
+            }
+        });
+        Ok(value)
+    }
+
+    pub(super) fn close(&mut self, open: Range<usize>) -> Parsed<()> {
+        if self.eat(Token::Close) {
+            return Ok(());
+        }
+        let gap = self.source.get(self.tokens[self.next - 1].1.end..self.span().start);
+        if self.peek() == Token::End || gap.is_some_and(|gap| gap.contains('\n')) {
+            return Err(
+                self.place(ProgramError::new("this `(` is never closed").help("add `)`"), open)
+            );
+        }
+        Err(self.unexpected("an operator, `,` or `)`"))
+    }
+}

@@ -1,0 +1,54 @@
+//! What a job tells a program, and why that may not do.
+
+use std::collections::BTreeMap;
+
+/// How a job supplies an input.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Binding {
+    /// It does not.
+    Absent,
+    /// As one number for every place.
+    Number(f64),
+    /// As data.
+    Data,
+}
+
+/// What a job tells a program. Inputs, parameters and outputs are in the order of declaration.
+#[derive(Debug, Clone, Default)]
+pub struct Bindings {
+    /// How each input is supplied.
+    pub inputs: Vec<Binding>,
+    /// Each parameter that is given.
+    pub parameters: Vec<Option<f64>>,
+    /// Whether each output is wanted.
+    pub outputs: Vec<bool>,
+    /// The number of rows.
+    pub rows: u64,
+    /// The number of computed columns.
+    pub columns: u64,
+    /// The input whose integer tensors are carried, if it has any.
+    pub carried: Option<usize>,
+    /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.
+    pub weight_scales: BTreeMap<usize, f64>,
+}
+
+/// Why a program cannot run with a job's inputs and parameters.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BindError {
+    /// An input without a default is needed.
+    #[error("the input `{0}` is missing")]
+    MissingInput(String),
+    /// A parameter without a default is needed.
+    #[error("the parameter `{0}` is missing")]
+    MissingParameter(String),
+    /// Something that shapes the plan, given with its place, depends on the data.
+    #[error("{0} must be known before any data is read: a number, or made from parameters")]
+    NotConstant(String),
+    /// A name is needed that only a branch or a loop which does not run gives a value.
+    #[error("`{0}` has no value, because the branch or the loop that sets it does not run")]
+    Unset(String),
+    /// A `require` fails, or a count is not one.
+    #[error("{0}")]
+    Requirement(String),
+}

@@ -1,0 +1,159 @@
+//! What the nodes of a graph compute.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{Binary, Pairwise, Unary, WithinRow};
+
+/// The body of a loop, or 0 for the whole program. An inner one has a greater number.
+pub type Scope = usize;
+/// One value that one loop carries.
+pub type Slot = usize;
+
+/// A constant, compared and stored by its bits so that 0 and -0 stay apart and JSON can hold `inf`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Number(u64);
+
+impl Number {
+    /// Its value.
+    pub fn get(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
+
+impl From<f64> for Number {
+    fn from(value: f64) -> Self {
+        Self(value.to_bits())
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.get() {
+            value if value == 0.0 || (1e-4..1e16).contains(&value.abs()) => write!(f, "{value}"),
+            value => write!(f, "{value:e}"),
+        }
+    }
+}
+
+/// What a node computes.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    /// The program's input at this position.
+    Input(usize),
+    /// A scalar that is known before any data is read.
+    Constant(Number),
+    /// Its operand, repeated along the axes that it lacks.
+    Spread,
+    /// An element-wise operator.
+    Unary(Unary),
+    /// An element-wise operator.
+    Binary(Binary),
+    /// The second operand where the first is not 0, and the third elsewhere.
+    Where,
+    /// `(x - shift) * scale` in one kernel, for a stack, a `per_column` and a `per_row` or scalar.
+    ShiftScale,
+    /// A registered aggregator. The operands are the values, the weights, the group of each row,
+    /// then the parameters.
+    AcrossRows {
+        /// Its name in the registry.
+        uri: String,
+        /// Whether there is an operand of weights.
+        is_weighted: bool,
+        /// Whether there is an operand of group numbers.
+        is_grouped: bool,
+        /// The names of the last operands.
+        parameters: Vec<String>,
+    },
+    /// A reduction within each row.
+    WithinRow(WithinRow),
+    /// A reduction of each row of a stack with each row of a `per_column` value.
+    Pairs(Pairwise),
+    /// A reduction of the [`Extra`](crate::Extra) axis.
+    AlongExtra(WithinRow),
+    /// The place from 0 of each value in the order along the extra axis. Ties go by the second
+    /// operand, if there is one, and then by index.
+    Rank,
+    /// Turns the axis of rows into an extra one.
+    Gather,
+    /// Turns an extra axis into that of the rows. Of pairs, the second row becomes the first.
+    Scatter,
+    /// The position along the node's one axis.
+    Index,
+    /// Uniform numbers between 0 and 1, a function of a seed, a round and the position.
+    Random,
+    /// What a slot holds before the first iteration.
+    Enter(Slot),
+    /// What a slot holds at the head of an iteration.
+    Carried(Slot),
+    /// What a slot holds at the end of an iteration.
+    Next(Slot),
+    /// What a slot holds after its loop, which is the operand.
+    Exit(Slot),
+    /// The number of iterations before this one.
+    Iteration,
+    /// Ends its loop after an iteration in which its operand is not 0.
+    Until,
+    /// Runs a body. The operands are the most iterations, and whether there are any.
+    Repeat(Scope),
+    /// Writes its operand to the program's output at this position.
+    Output(usize),
+    /// `require` or `warn`. The operands are the condition, then the numbers in the message.
+    Check {
+        /// Whether a false condition is an error. If not, a true one is a warning.
+        is_required: bool,
+        /// The text before, between and after the numbers.
+        message: Vec<String>,
+    },
+}
+
+impl Op {
+    /// Whether it needs all of the rows, or all of the columns.
+    pub fn is_aggregate(&self) -> bool {
+        matches!(self, Self::AcrossRows { .. } | Self::WithinRow(_) | Self::Pairs(_) | Self::Gather)
+    }
+
+    /// Whether it is one of the things that a run, or an iteration, is for.
+    pub fn is_goal(&self) -> bool {
+        matches!(
+            self,
+            Self::Output(_) | Self::Check { .. } | Self::Next(_) | Self::Until | Self::Repeat(_)
+        )
+    }
+
+    /// The slot that it belongs to.
+    pub fn slot(&self) -> Option<Slot> {
+        match *self {
+            Self::Enter(slot) | Self::Carried(slot) | Self::Next(slot) | Self::Exit(slot) => {
+                Some(slot)
+            }
+            _ => None,
+        }
+    }
+
+    /// A registered aggregator without groups or parameters.
+    pub(crate) fn across_rows(uri: &str, is_weighted: bool) -> Self {
+        Self::AcrossRows { uri: uri.into(), is_weighted, is_grouped: false, parameters: Vec::new() }
+    }
+
+    /// For a check whose operands have these values, its message if it has one to give.
+    pub fn complaint(&self, operands: &[f64]) -> Option<String> {
+        let Self::Check { is_required, message } = self else { return None };
+        let numbers = operands[1..].iter().map(|&value| Number::from(value).to_string());
+        // A condition that is NaN has not been shown to be harmless.
+        let complains = operands[0].is_nan() || (operands[0] == 0.0) == *is_required;
+        complains.then(|| message.iter().cloned().interleave(numbers).collect())
+    }
+}
+
+/// The iterations that a count allows, or why it is none. Only a loop with a condition may be endless.
+pub fn iteration_limit(count: f64, has_condition: bool) -> Result<u64, String> {
+    match count {
+        f64::INFINITY if has_condition => Ok(u64::MAX),
+        0.0..=9_007_199_254_740_992.0 if count.fract() == 0.0 => Ok(count as u64),
+        _ => Err(format!("must be a whole number from 0 to 2^53, not {}", Number::from(count))),
+    }
+}

@@ -1,0 +1,192 @@
+//! Linear combinations of a stack's rows and a few other vectors, and their inner products.
+//!
+//! The basis is the rows less their column median, that median, and each anchor less the median.
+//! So rows that are close together and far from 0, or beside an enormous one, keep their digits.
+
+use crate::{
+    Binary, Extra, Kind, NodeId, Op, Pairwise, WithinRow, language::uri, normalize::Normalizer,
+};
+
+const PER_ROW: (Kind, Option<Extra>) = (Kind::PerRow, None);
+
+/// A `per_column` value, as its weight for each row, then for the median, then for each anchor.
+pub(super) type Combination = Vec<NodeId>;
+
+/// A stack, as `scale * (row - median + shift)`.
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub scale: Option<NodeId>,
+    pub shift: Combination,
+}
+
+pub(super) struct Algebra {
+    pub to: Normalizer,
+    rows: u64,
+    centered: NodeId,
+    /// The median, and each anchor less it.
+    vectors: Vec<NodeId>,
+    gram: NodeId,
+}
+
+impl Algebra {
+    pub fn new(mut to: Normalizer, stack: NodeId, rows: u64, anchors: &[NodeId]) -> Self {
+        let median = to.add(Op::across_rows(uri::MEDIAN, false), vec![stack]);
+        let mut center = |value| to.add(Op::Binary(Binary::Subtract), vec![value, median]);
+        let centered = center(stack);
+        let vectors = [median].into_iter().chain(anchors.iter().map(|&it| center(it))).collect();
+        let peers = to.gather(centered, rows);
+        let gram = to.add(Op::Pairs(Pairwise::Dot), vec![centered, peers]);
+        to.graph.name(gram, "gram");
+        Self { to, rows, centered, vectors, gram }
+    }
+
+    /// The sum of the vectors of the basis at these places.
+    pub fn basis(&mut self, places: &[usize]) -> Combination {
+        (0..=self.vectors.len()).map(|at| self.to.constant(places.contains(&at).into())).collect()
+    }
+
+    /// Leaves out products with the constant 0, which most weights are.
+    pub fn apply(&mut self, op: Binary, left: NodeId, right: NodeId) -> NodeId {
+        match op {
+            Binary::Multiply | Binary::Divide if self.is_zero(left) => left,
+            Binary::Multiply if self.is_zero(right) => right,
+            _ => self.to.add(Op::Binary(op), vec![left, right]),
+        }
+    }
+
+    fn is_zero(&self, node: NodeId) -> bool {
+        self.to.graph.constant(node) == Some(0.0)
+    }
+
+    pub fn combine(&mut self, op: Binary, left: &[NodeId], right: &[NodeId]) -> Combination {
+        left.iter().zip(right).map(|(&left, &right)| self.apply(op, left, right)).collect()
+    }
+
+    pub fn scale(&mut self, op: Binary, weights: &[NodeId], factor: NodeId) -> Combination {
+        weights.iter().map(|&weight| self.apply(op, weight, factor)).collect()
+    }
+
+    pub fn scale_of(&mut self, rows: &Rows) -> NodeId {
+        rows.scale.unwrap_or_else(|| self.to.constant(1.0))
+    }
+
+    fn total(&mut self, terms: Vec<NodeId>) -> NodeId {
+        terms
+            .into_iter()
+            .reduce(|sum, term| self.apply(Binary::Add, sum, term))
+            .expect("there is a term")
+    }
+
+    /// The sum across the rows of `weights * values`.
+    fn across(&mut self, weights: NodeId, values: NodeId) -> NodeId {
+        let terms = self.apply(Binary::Multiply, values, weights);
+        if self.is_zero(terms) {
+            terms
+        } else {
+            self.to.add(Op::across_rows(uri::SUM, false), vec![terms])
+        }
+    }
+
+    fn dot(&mut self, left: NodeId, right: NodeId) -> NodeId {
+        let products = self.apply(Binary::Multiply, left.min(right), left.max(right));
+        self.to.add(Op::WithinRow(WithinRow::Sum), vec![products])
+    }
+
+    fn dot_with_rows(&mut self, vector: NodeId) -> NodeId {
+        self.to.add(Op::WithinRow(WithinRow::Sum), vec![self.centered, vector])
+    }
+
+    /// The value itself, which takes a scan.
+    pub fn written_out(&mut self, weights: &[NodeId]) -> NodeId {
+        let mut terms = vec![self.across(weights[0], self.centered)];
+        // The median comes last, since it may be far larger than the rest.
+        for (vector, &weight) in self.vectors.clone().into_iter().zip(&weights[1..]).rev() {
+            terms.push(self.apply(Binary::Multiply, vector, weight));
+        }
+        let total = self.total(terms);
+        self.to.spread(total, (Kind::PerColumn, None))
+    }
+
+    /// A sum or a mean across rows, if `op` is one.
+    pub fn aggregate(
+        &mut self,
+        op: &Op,
+        rows: &Rows,
+        weights: Option<NodeId>,
+    ) -> Option<Combination> {
+        let Op::AcrossRows { uri, is_grouped: false, .. } = op else { return None };
+        let (scale, one) = (self.scale_of(rows), self.to.constant(1.0));
+        let mut of = |value| {
+            let value = self.to.spread(value, PER_ROW);
+            self.to.add(op.clone(), [value].into_iter().chain(weights).collect())
+        };
+        let (of_scale, of_ones) = (of(scale), of(one));
+        let share = match (uri.as_str(), weights) {
+            (uri::SUM, None) => one,
+            (uri::MEAN, None) => self.to.constant(1.0 / self.rows as f64),
+            (uri::WEIGHTED_MEAN, Some(weights)) => {
+                // The mean of ones is 1, and is here to refuse what are no weights.
+                let total = self.across(one, weights);
+                let checked = self.apply(Binary::Divide, total, of_ones);
+                self.apply(Binary::Divide, weights, checked)
+            }
+            _ => return None,
+        };
+        let mut result = self.scale(Binary::Multiply, &rows.shift, of_scale);
+        let own = self.apply(Binary::Multiply, scale, share);
+        result[0] = self.apply(Binary::Add, result[0], own);
+        Some(result)
+    }
+
+    /// The product of each centered row with a combination.
+    fn with_rows(&mut self, weights: &[NodeId]) -> NodeId {
+        let mut terms = vec![weights[0]];
+        if !self.is_zero(weights[0]) {
+            let each = self.to.spread(weights[0], PER_ROW);
+            let of_peers = self.to.gather(each, self.rows);
+            let products = self.apply(Binary::Multiply, self.gram, of_peers);
+            terms[0] = self.to.add(Op::AlongExtra(WithinRow::Sum), vec![products]);
+        }
+        for (vector, &weight) in self.vectors.clone().into_iter().zip(&weights[1..]) {
+            let products = self.dot_with_rows(vector);
+            terms.push(self.apply(Binary::Multiply, products, weight));
+        }
+        self.total(terms)
+    }
+
+    pub fn product(&mut self, left: &[NodeId], right: &[NodeId]) -> NodeId {
+        let with_rows = self.with_rows(right);
+        let mut terms = vec![self.across(left[0], with_rows)];
+        for (vector, &weight) in self.vectors.clone().into_iter().zip(&left[1..]) {
+            let products = self.dot_with_rows(vector);
+            let mut inner = vec![self.across(right[0], products)];
+            for (other, &other_weight) in self.vectors.clone().into_iter().zip(&right[1..]) {
+                let product = self.dot(vector, other);
+                inner.push(self.apply(Binary::Multiply, product, other_weight));
+            }
+            let inner = self.total(inner);
+            terms.push(self.apply(Binary::Multiply, inner, weight));
+        }
+        self.total(terms)
+    }
+
+    /// The product of each row with one vector.
+    pub fn products(&mut self, rows: &Rows, weights: &[NodeId]) -> NodeId {
+        let terms = vec![self.with_rows(weights), self.product(&rows.shift, weights)];
+        let (total, scale) = (self.total(terms), self.scale_of(rows));
+        self.apply(Binary::Multiply, total, scale)
+    }
+
+    /// The product of each row with the same row of another stack, before their scales.
+    pub fn unscaled_products(&mut self, left: &Rows, right: &Rows) -> NodeId {
+        let row = self.to.shaped(Op::Index, vec![], PER_ROW, 0);
+        let peer =
+            self.to.shaped(Op::Index, vec![], (Kind::Scalar, Some(Extra::Peers(self.rows))), 0);
+        let (is_diagonal, zero) = (self.apply(Binary::Equal, row, peer), self.to.constant(0.0));
+        let diagonal = self.to.add(Op::Where, vec![is_diagonal, self.gram, zero]);
+        let squares = self.to.add(Op::AlongExtra(WithinRow::Sum), vec![diagonal]);
+        let (with_left, with_right) = (self.with_rows(&left.shift), self.with_rows(&right.shift));
+        let shifts = self.product(&left.shift, &right.shift);
+        self.total(vec![squares, with_left, with_right, shifts])
+    }
+}

@@ -1,0 +1,99 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::{Result, execute::LoopState};
+
+/// Watches a job, and can end it by returning an error.
+///
+/// The "before" methods of a job's interceptors run in order, and the "after" ones in reverse order.
+/// A round or an iteration that fails has no "after".
+#[allow(unused_variables, reason = "the names document the arguments")]
+pub trait Interceptor: Sync {
+    /// Before anything else.
+    fn before_job(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// At the very end, however the job ended, if [`before_job`](Self::before_job) succeeded.
+    fn after_job(&self, has_succeeded: bool) {}
+
+    /// Before each round. Round 0 is the barrier, in which no task is run.
+    fn before_round(&self, round: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// After each round.
+    fn after_round(&self, round: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Before each iteration of a loop of a program.
+    fn before_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// After each iteration of a loop of a program.
+    fn after_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called often and from any thread, with the share of the expected work that is done.
+    fn heartbeat(&self, progress: f64) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// One iteration of a loop of a program.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Iteration<'i> {
+    /// The number of iterations before it.
+    pub index: u64,
+    /// The number of loops around its loop.
+    pub depth: usize,
+    /// After it, whether its loop has ended.
+    pub is_last: bool,
+    /// After it, what the loop carries.
+    pub(crate) state: Option<&'i LoopState<'i>>,
+}
+
+impl std::fmt::Debug for Iteration<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Iteration({} at depth {})", self.index, self.depth)
+    }
+}
+
+/// Counts the rounds and the iterations of the jobs that it intercepts.
+#[derive(Debug, Default)]
+pub struct Statistics {
+    rounds: AtomicU64,
+    iterations: AtomicU64,
+}
+
+impl Statistics {
+    /// Starts from 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The finished rounds, without round 0.
+    pub fn rounds(&self) -> u64 {
+        self.rounds.load(Relaxed)
+    }
+
+    /// The finished iterations of the loops that are in no other loop.
+    pub fn iterations(&self) -> u64 {
+        self.iterations.load(Relaxed)
+    }
+}
+
+impl Interceptor for Statistics {
+    fn after_round(&self, round: u64) -> Result<()> {
+        self.rounds.fetch_add((round > 0).into(), Relaxed);
+        Ok(())
+    }
+
+    fn after_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
+        self.iterations.fetch_add((iteration.depth == 0).into(), Relaxed);
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! One job's interceptors, rounds and progress.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    Interceptor, Iteration, Master, Verdict, Worker,
+    board::{self, panicked},
+};
+use crate::{Error, Result, Runtime, runtime::lock};
+
+pub(crate) struct Session<'s> {
+    pub runtime: &'s Runtime,
+    interceptors: Vec<&'s dyn Interceptor>,
+    rounds: AtomicU64,
+    done: AtomicU64,
+    expected: AtomicU64,
+}
+
+fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(&*panic).into()))
+}
+
+impl<'s> Session<'s> {
+    pub fn new(runtime: &'s Runtime, interceptors: Vec<&'s dyn Interceptor>) -> Self {
+        let (rounds, done, expected) = Default::default();
+        Self { runtime, interceptors, rounds, done, expected }
+    }
+
+    pub fn job<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let mut begun = 0;
+        let outcome = caught(|| {
+            for interceptor in &self.interceptors {
+                interceptor.before_job()?;
+                begun += 1;
+            }
+            work()
+        });
+        self.interceptors[..begun].iter().rev().for_each(|it| it.after_job(outcome.is_ok()));
+        outcome
+    }
+
+    /// Starts to count progress toward so much work.
+    pub fn expect(&self, work: u64) {
+        self.done.store(0, Relaxed);
+        self.expected.store(work, Relaxed);
+    }
+
+    /// Counts some work, and asks the interceptors whether to go on.
+    pub fn advance(&self, work: u64) -> Result<()> {
+        let done = if work > 0 {
+            self.done.fetch_add(work, Relaxed) + work
+        } else {
+            self.done.load(Relaxed)
+        };
+        let progress = (done as f64 / self.expected.load(Relaxed).max(1) as f64).min(1.0);
+        self.interceptors.iter().try_for_each(|it| it.heartbeat(progress))
+    }
+
+    pub fn go_on(&self) -> Result<()> {
+        self.advance(0)
+    }
+
+    fn intercepted<T, E: From<Error>>(
+        &self,
+        round: u64,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.interceptors.iter().try_for_each(|it| it.before_round(round))?;
+        let result = caught(work)?;
+        self.interceptors.iter().rev().try_for_each(|it| it.after_round(round))?;
+        Ok(result)
+    }
+
+    /// Round 0, in which everything gets ready.
+    pub fn barrier<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        self.rounds.store(0, Relaxed);
+        self.intercepted(0, work)
+    }
+
+    pub fn check_in<M: Master>(
+        &self,
+        is_pooled: bool,
+        workers: &mut [impl Worker<M>],
+    ) -> Result<(), M::Error> {
+        let failures = Mutex::new(Vec::new());
+        let pool = is_pooled.then(|| self.runtime.pool()).transpose()?;
+        board::each(
+            pool.as_deref(),
+            workers.iter_mut().enumerate().collect(),
+            |(index, worker)| {
+                let failure = caught(|| worker.check_in()).err();
+                lock(&failures).extend(failure.map(|failure| (index, failure)));
+            },
+        )?;
+        let first =
+            std::mem::take(&mut *lock(&failures)).into_iter().min_by_key(|failure| failure.0);
+        first.map_or(Ok(()), |failure| Err(failure.1))
+    }
+
+    /// The workers are dropped before the master ends the round.
+    pub fn round<M: Master>(
+        &self,
+        is_pooled: bool,
+        master: &mut M,
+        workers: Vec<impl Worker<M>>,
+        last: Option<&M::Result>,
+    ) -> Result<Verdict<M::Result>, M::Error> {
+        self.intercepted(self.rounds.fetch_add(1, Relaxed) + 1, || {
+            let pool = is_pooled.then(|| self.runtime.pool()).transpose()?;
+            board::run_tasks(pool.as_deref(), master, workers, last, || self.go_on())?;
+            master.end_round()
+        })
+    }
+
+    pub fn before_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
+        self.go_on()?;
+        self.interceptors.iter().try_for_each(|it| it.before_iteration(iteration))
+    }
+
+    pub fn after_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
+        self.interceptors.iter().rev().try_for_each(|it| it.after_iteration(iteration))
+    }
+}

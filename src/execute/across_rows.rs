@@ -1,0 +1,301 @@
+//! The running state of an aggregate across rows in one worker.
+
+use std::{ops::Range, sync::Arc};
+
+use aggplan_aggregators::{
+    Aggregator, ErrorKind, Intrinsic, Registry, SparseTile, Tile, Unrounded,
+};
+use aggplan_planner::{
+    Action, Instruction, NodeId, Number, Op,
+    geometry::{TILE_VALUES, leaf_rows},
+};
+use itertools::Itertools;
+
+use super::{
+    pairwise::Pairwise,
+    round::{Round, Window},
+};
+use crate::{Error, Result, error::invalid};
+
+/// An aggregator for each group that has had a row. Without `by` there is one group.
+pub(super) struct Groups {
+    intrinsic: Arc<Intrinsic>,
+    aggregators: Vec<Option<Aggregator>>,
+}
+
+/// The groups of each strip of a tile's width.
+#[derive(Default)]
+pub(super) struct Strips(Vec<Strip>);
+
+/// Starts new aggregators at each leaf, and combines the finished ones pairwise.
+struct Strip {
+    leaf_rows: u64,
+    /// The rows of the open leaf.
+    rows: u64,
+    open: Groups,
+    closed: Pairwise<Groups>,
+    /// Whether it needs no more rounds, while another strip does.
+    is_complete: bool,
+}
+
+/// The values of some rows.
+#[derive(Clone, Copy)]
+pub(super) enum Values<'t> {
+    Dense(Tile<'t>),
+    Sparse(SparseTile<'t>),
+}
+
+/// Some rows, with a column of weights and one of group numbers if the aggregate has them.
+pub(super) struct Rows<'t> {
+    values: Values<'t>,
+    weights: Option<Tile<'t>>,
+    labels: Option<Tile<'t>>,
+}
+
+/// Room to sort the rows of a tile by their groups.
+#[derive(Default)]
+pub(super) struct Sorter {
+    /// A group and a row in each.
+    keys: Vec<u64>,
+    rows: Vec<u32>,
+}
+
+impl<'t> Rows<'t> {
+    /// `others` are the operands after the values.
+    pub fn new(op: &Op, values: Values<'t>, others: &[Tile<'t>]) -> Self {
+        let is_weighted = matches!(op, Op::AcrossRows { is_weighted: true, .. });
+        Self {
+            values,
+            weights: is_weighted.then(|| others[0]),
+            labels: others.get(usize::from(is_weighted)).copied(),
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self.values {
+            Values::Dense(tile) => tile.rows(),
+            Values::Sparse(tile) => tile.rows(),
+        }
+    }
+
+    fn part(&self, rows: Range<usize>) -> Self {
+        let cut = |tile: Tile<'t>| tile.part(rows.clone(), 0..tile.columns());
+        let values = match self.values {
+            Values::Dense(tile) => Values::Dense(cut(tile)),
+            Values::Sparse(tile) => Values::Sparse(tile.part(rows.clone())),
+        };
+        Self { values, weights: self.weights.map(cut), labels: self.labels.map(cut) }
+    }
+}
+
+fn accumulate(
+    aggregator: &mut Aggregator,
+    values: Values<'_>,
+    weights: Option<Tile<'_>>,
+) -> Result<()> {
+    Ok(match (values, weights) {
+        (Values::Dense(values), None) => aggregator.accumulate_tiles(&[values]),
+        (Values::Dense(values), Some(weights)) => aggregator.accumulate_tiles(&[values, weights]),
+        (Values::Sparse(values), _) => aggregator.accumulate_sparse(&values, weights.as_ref()),
+    }?)
+}
+
+impl Groups {
+    fn empty_like(&self) -> Self {
+        Self {
+            intrinsic: self.intrinsic.clone(),
+            aggregators: self.aggregators.iter().map(|_| None).collect(),
+        }
+    }
+
+    fn of(&mut self, group: usize, registry: &Registry) -> Result<&mut Aggregator> {
+        Ok(match &mut self.aggregators[group] {
+            Some(aggregator) => aggregator,
+            none => none.insert(registry.create(self.intrinsic.clone())?),
+        })
+    }
+
+    fn feed(&mut self, registry: &Registry, rows: &Rows<'_>, sorter: &mut Sorter) -> Result<()> {
+        let Some(labels) = rows.labels else {
+            return accumulate(self.of(0, registry)?, rows.values, rows.weights);
+        };
+        sorter.keys.clear();
+        for row in 0..labels.rows() {
+            let (label, count) = (labels.float(row, 0), self.aggregators.len());
+            if !((label as usize) < count && label as usize as f64 == label) {
+                return Err(invalid!(
+                    "`by` must give whole numbers from 0 to {}, not {}",
+                    count - 1,
+                    Number::from(label)
+                ));
+            }
+            sorter.keys.push((label as u64) << 32 | row as u64);
+        }
+        let Values::Dense(values) = rows.values else {
+            return sorter.keys.iter().enumerate().try_for_each(|(row, key)| {
+                let Rows { values, weights, .. } = rows.part(row..row + 1);
+                accumulate(self.of((key >> 32) as usize, registry)?, values, weights)
+            });
+        };
+        sorter.keys.sort_unstable();
+        let (mut of_values, mut of_weights) = (Vec::new(), Vec::new());
+        for keys in sorter.keys.chunk_by(|one, next| one >> 32 == next >> 32) {
+            sorter.rows.clear();
+            sorter.rows.extend(keys.iter().map(|&key| key as u32));
+            let weights = rows.weights.map(|weights| weights.picked(&sorter.rows, &mut of_weights));
+            let values = Values::Dense(values.picked(&sorter.rows, &mut of_values));
+            accumulate(self.of((keys[0] >> 32) as usize, registry)?, values, weights)?;
+        }
+        Ok(())
+    }
+
+    pub fn merged(mut self, later: Self) -> aggplan_aggregators::Result<Self> {
+        for (earlier, later) in self.aggregators.iter_mut().zip(later.aggregators) {
+            match (earlier.as_mut(), later) {
+                (Some(earlier), Some(later)) => earlier.merge(later)?,
+                (None, later) => *earlier = later,
+                (Some(_), None) => {}
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn len(&self) -> usize {
+        self.aggregators.len()
+    }
+
+    /// The result of one group for a strip. With `by`, a group that has none is NaN.
+    pub fn finish(
+        &mut self,
+        round: &Round<'_>,
+        id: NodeId,
+        (group, strip): (usize, &Window),
+        result: &mut [Unrounded; 1],
+    ) -> Result<()> {
+        let outcome = self.of(group, round.run.registry)?.unrounded(result);
+        let is_grouped = matches!(round[id].op, Op::AcrossRows { is_grouped: true, .. });
+        match outcome {
+            Err(cause) if is_grouped && cause.kind() == ErrorKind::FailedPrecondition => {
+                if !round.run.prepared.types.of(id, strip.band).is_float() {
+                    let advice = "divide the values by 1 to get NaN for such a group";
+                    return Err(round
+                        .run
+                        .failure(id, &format!("in group {group}, {cause}; {advice}")));
+                }
+                result[0].clear();
+                result[0].floats.resize(strip.width(), f64::NAN);
+                Ok(())
+            }
+            outcome => round.finished(id, outcome, &result[0], strip.width()),
+        }
+    }
+}
+
+impl Strips {
+    pub fn new(round: &Round<'_>, step: &Instruction, windows: &[Window]) -> Result<Self> {
+        let (prepared, id, node) = (round.run.prepared, step.node, &round[step.node]);
+        let columns = if node.kind.has_columns() {
+            prepared.problem.statistics.extent(node.domain).columns()
+        } else {
+            1
+        };
+        let groups =
+            matches!(node.op, Op::AcrossRows { is_grouped: true, .. }).then(|| node.breadth());
+        let is_in_rounds = matches!(step.action, Action::Aggregate { is_in_rounds: true, .. });
+        let (mut made, mut last) =
+            (Vec::<Strip>::with_capacity(round.strips(id, windows).count()), None);
+        for strip in round.strips(id, windows) {
+            let description =
+                prepared.types.description(id, strip.band).expect("an aggregate is described");
+            let is_like_last =
+                last.replace((strip.band, strip.width())) == Some((strip.band, strip.width()));
+            let intrinsic = match made.last().filter(|_| is_like_last) {
+                Some(last) => last.open.intrinsic.clone(),
+                None => {
+                    let mut intrinsic =
+                        prepared.types.intrinsic(prepared.graph(), id, strip.band, strip.width());
+                    intrinsic.uri = description
+                        .in_rounds
+                        .clone()
+                        .filter(|_| is_in_rounds)
+                        .unwrap_or(intrinsic.uri);
+                    Arc::new(intrinsic)
+                }
+            };
+            let mut open =
+                Groups { intrinsic, aggregators: (0..groups.unwrap_or(1)).map(|_| None).collect() };
+            if !description.mergeable && groups.is_none() {
+                open.of(0, round.run.registry)?.expect_inputs(round.rows as usize);
+            }
+            let leaf_rows =
+                if description.mergeable { leaf_rows(columns, groups) } else { u64::MAX };
+            made.push(Strip {
+                leaf_rows,
+                rows: 0,
+                open,
+                closed: Pairwise::default(),
+                is_complete: false,
+            });
+        }
+        Ok(Self(made))
+    }
+
+    /// Feeds the next rows of one strip.
+    pub fn feed(
+        &mut self,
+        round: &Round<'_>,
+        id: NodeId,
+        strip: usize,
+        all: &Rows<'_>,
+        sorter: &mut Sorter,
+    ) -> Result<()> {
+        let Strip { leaf_rows, rows, open, closed, is_complete } = &mut self.0[strip];
+        let (mut done, failure) = (0, |cause: Error| round.run.failure(id, &cause));
+        while done < all.len() && !*is_complete {
+            if rows == leaf_rows {
+                let leaf = std::mem::replace(open, open.empty_like());
+                closed.push(leaf, Groups::merged).map_err(|cause| failure(cause.into()))?;
+                *rows = 0;
+            }
+            let count = (*leaf_rows - *rows).min(TILE_VALUES.min(all.len() - done) as u64) as usize;
+            open.feed(round.run.registry, &all.part(done..done + count), sorter)
+                .map_err(failure)?;
+            (done, *rows) = (done + count, *rows + count as u64);
+        }
+        Ok(())
+    }
+
+    /// Called after the last row. Returns whether any strip needs all the rows again.
+    pub fn next_round(&mut self) -> bool {
+        for strip in self.0.iter_mut().filter(|strip| !strip.is_complete) {
+            let goes_on =
+                matches!(&mut strip.open.aggregators[..], [Some(_)]) && strip.leaf_rows == u64::MAX;
+            strip.is_complete = !(goes_on
+                && strip.open.aggregators.iter_mut().flatten().any(Aggregator::next_round));
+        }
+        self.0.iter().any(|strip| !strip.is_complete)
+    }
+
+    /// The groups of each strip, with all the rows that it was fed.
+    pub fn merged(&mut self) -> Result<Vec<&mut Groups>> {
+        for Strip { open, closed, .. } in self.0.iter_mut().filter(|strip| !strip.closed.is_empty())
+        {
+            closed.push(std::mem::replace(open, open.empty_like()), Groups::merged)?;
+            *open = closed.take(Groups::merged)?.expect("a leaf was just pushed");
+        }
+        Ok(self.0.iter_mut().map(|strip| &mut strip.open).collect())
+    }
+
+    /// Forgets every row, and keeps the aggregators to be used again.
+    pub fn reset(&mut self) {
+        for strip in &mut self.0 {
+            (strip.rows, strip.is_complete) = (0, false);
+            strip.open.aggregators.iter_mut().flatten().for_each(Aggregator::reset);
+        }
+    }
+
+    pub fn into_groups(mut self) -> Result<Vec<Groups>> {
+        self.merged()?;
+        Ok(self.0.into_iter().map(|strip| strip.open).collect_vec())
+    }
+}

@@ -1,0 +1,127 @@
+//! Runs the work of a scope, and the iterations of a loop.
+
+use aggplan_planner::{BindError, Kind, Loop, NodeId, Op, Plan, Scope, Work, iteration_limit};
+use itertools::Itertools;
+
+use super::{Run, Stop, store::Kept};
+use crate::{Error, Tensor, coordinator::Iteration, error::invalid};
+
+/// What a slot holds between two iterations.
+pub(super) enum Value {
+    Scalar(Tensor),
+    Kept(Kept),
+}
+
+/// A loop between two iterations.
+pub(crate) struct LoopState<'l> {
+    pub(super) scope: Scope,
+    /// Tells it from the same loop of another form of the job.
+    pub(super) form: u32,
+    /// For each of the values that the plan's loop carries.
+    pub(super) values: &'l [Option<Value>],
+    pub(super) warnings: &'l [String],
+}
+
+impl Run<'_> {
+    pub(super) fn work(
+        &mut self,
+        plan: &Plan,
+        work: &[Work],
+        (scope, depth): (Scope, usize),
+    ) -> Result<(), Stop> {
+        self.settle_scalars(scope)?;
+        for work in work {
+            match work {
+                Work::Loop(repeat) => self.repeat(plan, repeat, depth)?,
+                &Work::Node(id) => {
+                    let node = &plan.nodes[id];
+                    plan.caches
+                        .iter()
+                        .filter(|it| node.fills.contains(&it.caching.node))
+                        .try_for_each(|it| self.fill(it))?;
+                    self.round(node)?;
+                }
+            }
+            self.settle_scalars(scope)?;
+        }
+        Ok(())
+    }
+
+    fn repeat(&mut self, plan: &Plan, repeat: &Loop, depth: usize) -> Result<(), Stop> {
+        let graph = self.prepared.graph();
+        let Op::Repeat(scope) = graph[repeat.node].op else { unreachable!("a loop has a body") };
+        let of_slots = |op: fn(usize) -> Op| {
+            let wanted = repeat.carries.iter().map(|next| graph[next.node].op.slot().map(op));
+            wanted
+                .map(|wanted| graph.ids().find(|&id| Some(&graph[id].op) == wanted.as_ref()))
+                .collect_vec()
+        };
+        let (heads, until, limit) =
+            (of_slots(Op::Carried), graph.until(scope), self.limit(repeat.node, scope)?);
+        let mut values =
+            of_slots(Op::Enter).into_iter().map(|enter| self.take(enter?)).collect_vec();
+        let (mut index, mut is_last, form) = (0, limit == 0, self.form_of(repeat));
+        if let Some(saved) = self.saver.filter(|_| depth == 0) {
+            (index, is_last) = saved
+                .restore(self, repeat, (scope, form), &mut values)?
+                .unwrap_or((index, is_last));
+            self.resumed_from += index;
+        }
+        while !is_last {
+            self.session.before_iteration(&Iteration { index, depth, is_last, state: None })?;
+            self.scalars.begin_iteration(graph, scope, index);
+            for (head, value) in heads.iter().zip(values.drain(..)) {
+                head.zip(value).into_iter().for_each(|(head, value)| self.put(head, value));
+            }
+            self.work(plan, &repeat.body, (scope, depth + 1))?;
+            values.extend(repeat.carries.iter().map(|next| self.take(next.node)));
+            is_last = index + 1 == limit || until.is_some_and(|until| self.number(until) != 0.0);
+            let state = LoopState { scope, form, values: &values, warnings: &self.warnings };
+            self.session.after_iteration(&Iteration {
+                index,
+                depth,
+                is_last,
+                state: Some(&state),
+            })?;
+            index += 1;
+        }
+        for (exit, value) in of_slots(Op::Exit).into_iter().zip(values) {
+            let Some(exit) = exit else { continue };
+            self.put(exit, value.ok_or_else(|| Error::from(BindError::Unset(graph.label(exit))))?);
+        }
+        self.kept.retain(|id, _| !repeat.releases.contains(id));
+        Ok(())
+    }
+
+    fn number(&self, id: NodeId) -> f64 {
+        self.scalars.get(id).expect("the plan computes it first").float(0, 0)
+    }
+
+    /// The most iterations of a loop.
+    fn limit(&self, repeat: NodeId, scope: Scope) -> Result<u64, Error> {
+        let graph = self.prepared.graph();
+        let [count, is_entered] = graph
+            .operands(repeat)
+            .map(|id| self.number(id))
+            .collect_array()
+            .expect("a loop has two limits");
+        let place = graph[repeat].place.iter().map(|place| format!("{place}: ")).join("");
+        let limit = iteration_limit(count, graph.until(scope).is_some());
+        Ok(limit.map_err(|reason| invalid!("{place}the count of a loop {reason}"))?
+            * u64::from(is_entered != 0.0))
+    }
+
+    fn take(&mut self, id: NodeId) -> Option<Value> {
+        match self.prepared.graph()[id].kind {
+            Kind::Scalar => self.scalars.tensor(id).map(Value::Scalar),
+            _ => self.kept.remove(&id).map(Value::Kept),
+        }
+    }
+
+    fn put(&mut self, id: NodeId, value: Value) {
+        match value {
+            Value::Scalar(tensor) => self.scalars.set(id, tensor),
+            Value::Kept(kept) => _ = self.kept.insert(id, kept),
+        }
+    }
+}

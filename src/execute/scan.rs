@@ -1,0 +1,192 @@
+//! One scan of the dense tiles of a block, and the aggregates that it finishes.
+
+use aggplan_aggregators::Tile;
+use aggplan_planner::{
+    Action, Instruction,
+    geometry::{TILE_COLUMNS, tile_rows},
+};
+
+use super::{
+    Stop,
+    call::{Call, Position, Slot},
+    combiner::cut,
+    registers::Area,
+    round::{Spot, Window},
+    sweeper::{Block, Sweeper, lend, put_back},
+};
+use crate::Result;
+
+impl Sweeper<'_> {
+    /// A rescan is for the aggregators that take several rounds, so reducers sit it out.
+    pub(super) fn scan(
+        &mut self,
+        steps: &[Instruction],
+        first_slot: usize,
+        block: &Block<'_>,
+        is_rescan: bool,
+    ) -> Result<(), Stop> {
+        let (round, configuration, rows) =
+            (self.round, &self.round.node.configuration, &block.rows);
+        let (slots, height) =
+            (first_slot..first_slot + steps.len(), (rows.end - rows.start) as usize);
+        let steps =
+            steps.iter().zip(slots.clone()).filter(|&(step, slot)| match self.slots[slot] {
+                Slot::Within(_) | Slot::Pairs(_) => !is_rescan,
+                _ => !matches!(step.action, Action::Aggregate { is_in_place: true, .. }),
+            });
+        let (steps, mut first_strip) = (steps.collect::<Vec<_>>(), 0);
+        for (index, window) in block.windows.iter().enumerate().filter(|_| !steps.is_empty()) {
+            for &(step, slot) in &steps {
+                match &mut self.slots[slot] {
+                    Slot::Gathered(values) if step.result.is_some() => {
+                        _ = values.reuse_as::<f64>(height * window.width())
+                    }
+                    // By rows each band is a run of its own. By columns a run is a whole task.
+                    slot if round.by_rows => slot.begin_run(round, height, window),
+                    _ => {}
+                }
+            }
+            for group in cut(rows.clone(), configuration.block_rows) {
+                for columns in cut(window.columns.clone(), configuration.block_columns) {
+                    let strip = first_strip
+                        + (columns.start - window.columns.start) as usize / TILE_COLUMNS;
+                    let area =
+                        Area { rows: group.clone(), window: Window { columns, ..*window }, index };
+                    if !block.is_held {
+                        round.run.session.go_on()?;
+                        self.registers.fetch(&area, false)?;
+                    }
+                    self.scan_area(&steps, &area, (group.start - rows.start) as usize, strip)?;
+                }
+            }
+            self.slots[slots.clone()].iter_mut().filter(|_| round.by_rows).for_each(Slot::end_run);
+            first_strip += window.width().div_ceil(TILE_COLUMNS);
+        }
+        Ok(())
+    }
+
+    /// Runs the steps on each tile of an area that starts at `first_row` of its block.
+    fn scan_area(
+        &mut self,
+        steps: &[(&Instruction, usize)],
+        area: &Area,
+        first_row: usize,
+        first_strip: usize,
+    ) -> Result<(), Stop> {
+        let (round, band, (height, width)) = (self.round, area.window.band, area.shape());
+        for &(step, slot) in steps {
+            if let Slot::Pairs(pairs) = &mut self.slots[slot] {
+                let partners = self.registers.operand(step.operands[1], area)?;
+                pairs.pack(round, (area.index, &area.window), &partners, &mut self.scratch);
+            }
+        }
+        let steps =
+            steps.iter().map(|&(step, slot)| Ok((step, slot, self.registers.sources(step, area)?)));
+        let steps: Vec<_> = steps.collect::<Result<_>>()?;
+        for rows in cut(0..height as u64, tile_rows(width) as u64) {
+            let rows = rows.start as usize..rows.end as usize;
+            for (strip, start) in (0..width).step_by(TILE_COLUMNS).enumerate() {
+                let columns = start..width.min(start + TILE_COLUMNS);
+                let spot = Spot {
+                    band,
+                    row: area.rows.start + rows.start as u64,
+                    column: area.window.columns.start + start as u64,
+                };
+                let position = Position {
+                    spot,
+                    shape: (rows.len(), columns.len()),
+                    in_run: (first_row + rows.start, (spot.column - self.run_start) as usize),
+                    in_window: (area.index, start),
+                    strip: first_strip + strip,
+                };
+                for (step, slot, sources) in &steps {
+                    let mut result = lend(
+                        &mut self.tiles,
+                        step.result.filter(|_| step.action == Action::Compute),
+                    );
+                    let mut operands = [Tile::of_row::<f64>(&[]); 3];
+                    for (operand, source) in operands.iter_mut().zip(sources) {
+                        *operand = source.tile(&self.tiles, &rows, &columns)?;
+                    }
+                    let mut call = Call {
+                        round,
+                        step,
+                        slot: &mut self.slots[*slot],
+                        scratch: &mut self.scratch,
+                    };
+                    call.run(
+                        &operands[..sources.len()],
+                        &position,
+                        result.as_mut().map(|(_, buffer)| buffer),
+                    )?;
+                    put_back(&mut self.tiles, result);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Finishes an aggregate along the sweep, once its scan has seen the whole block.
+    pub(super) fn finish_along(
+        &mut self,
+        step: &Instruction,
+        slot: usize,
+        area: &Area,
+    ) -> Result<(), Stop> {
+        let Action::Aggregate { is_along: true, .. } = step.action else { return Ok(()) };
+        let (round, scratch, id) = (self.round, &mut self.scratch, step.node);
+        let (prepared, (rows, columns), spot) =
+            (round.run.prepared, area.shape_of(&round[id]), area.spot());
+        let mut result = lend(&mut self.registers.vectors, step.result);
+        let mut register =
+            result.as_mut().map(|(_, result)| result.reuse(rows * columns * size_of::<f64>()));
+        match &mut self.slots[slot] {
+            Slot::Gathered(values) => {
+                result.iter_mut().for_each(|(_, register)| std::mem::swap(register, values))
+            }
+            Slot::Within(reducer) => {
+                reducer.partials.resize(rows, reducer.reduction.of_nothing());
+                reducer.reduction.finish(&reducer.partials, &mut scratch.result[0]);
+                reducer.partials.clear();
+                round.deliver(step, spot, scratch, register)?;
+            }
+            Slot::Pairs(pairs) => {
+                pairs.totals.resize(rows * columns, 0.0);
+                round.deliver_floats(step, spot, &pairs.totals, scratch, register)?;
+                pairs.totals.clear();
+            }
+            Slot::Across(strips) => {
+                let (mut all, mut part) = (strips.merged()?, [Default::default()]);
+                for group in 0..rows {
+                    // Gathered, so that a block is one write and not one for each strip.
+                    scratch.result[0].clear();
+                    for (strip, groups) in
+                        round.strips(id, std::slice::from_ref(&area.window)).zip(&mut all)
+                    {
+                        groups.finish(round, id, (group, &strip), &mut part)?;
+                        scratch.result[0].reserve(columns, !part[0].integers.is_empty());
+                        scratch.result[0].append(&part[0]);
+                    }
+                    let register = register
+                        .as_mut()
+                        .and_then(|all| all.split_off_mut(..columns * size_of::<f64>()));
+                    round.deliver(step, Spot { row: group as u64, ..spot }, scratch, register)?;
+                }
+                strips.reset();
+            }
+            Slot::Stateless => {
+                let inputs = self.registers.operands(step, area)?;
+                let intrinsic = prepared.types.intrinsic(prepared.graph(), id, spot.band, columns);
+                let outcome = round
+                    .run
+                    .registry
+                    .create(intrinsic)?
+                    .unrounded_of(&inputs, &mut scratch.result);
+                round.finished(id, outcome, &scratch.result[0], columns)?;
+                round.deliver(step, spot, scratch, register)?;
+            }
+        }
+        put_back(&mut self.registers.vectors, result);
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+use std::{fs::File, io::Read, path::Path};
+
+use aggplan_planner::Pinned;
+
+use crate::{Error, Result, error::invalid, sink::PendingFile};
+
+/// More than the plan of any program takes.
+const MOST_BYTES: u64 = 8 << 20;
+
+/// The choices of a [`Plan`](crate::Plan), to be made again for a [`Job`](crate::Job) of the same
+/// program and the same shapes, dtypes and formats.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PinnedPlan(pub(crate) Pinned);
+
+impl PinnedPlan {
+    /// Its text, which has a version and a checksum.
+    pub fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+
+    /// Reads what [`to_json`](Self::to_json) gave.
+    pub fn from_json(text: &str) -> Result<Self> {
+        Pinned::from_json(text).map(Self).map_err(Error::Invalid)
+    }
+
+    /// Writes it to a file, which is replaced as a whole.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let file = PendingFile::create(path.as_ref())?;
+        file.write(0, self.to_json().as_bytes())?;
+        file.sync()?;
+        file.commit()
+    }
+
+    /// Reads a file that [`write`](Self::write) made.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
+            .map_err(Error::io(path))?;
+        Self::from_json(&String::from_utf8_lossy(&bytes))
+            .map_err(|cause| invalid!("{}: {cause}", path.display()))
+    }
+}
