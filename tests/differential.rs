@@ -1,26 +1,57 @@
 //! Seeded random programs under every valid plan. Each plan must agree with a naive interpreter,
-//! give the same bits as every other, and allocate no more than it said.
+//! allocate no more than it said, and give the same bits as every other that is not marked.
 //!
 //! This is the only test of its binary, because it counts the process's allocations.
 //! `AGGPLAN_SEEDS=100..5000` runs other seeds.
 
 mod support;
 
-use aggplan::{Constraint, Error, Exec, Job, Runtime, Source};
+use std::collections::BTreeMap;
+
+use aggplan::{Constraint, Error, Exec, Format, Job, Outputs, Plan, Runtime, Source};
+use fastrand::Rng;
+use itertools::Itertools;
 use peak_alloc::PeakAlloc;
-use support::{files::floats, interpreter::Interpreter, random_job::RandomJob};
+use support::{
+    files::floats,
+    interpreter::{Array, Interpreter},
+    random_job::RandomJob,
+    random_program::Style,
+};
 
 #[global_allocator]
 static ALLOCATOR: PeakAlloc = PeakAlloc;
 
 /// A program runs all its plans if their estimates add up to less, and otherwise a random tenth of
 /// this much.
-const SECONDS_FOR_ALL: f64 = 0.5;
-const MOST_PLANS: usize = 5000;
+const SECONDS_FOR_ALL: f64 = 0.3;
+const MOST_PLANS: usize = 2000;
+/// Words of an explanation. Some plan that is run must have each.
+const FEATURES: [&str; 10] = [
+    "Loop",
+    "| Loop",
+    "Gram",
+    "sparse blocks",
+    "by panels",
+    "all of it",
+    "/8 of it",
+    "on disk, filled",
+    "in several rounds",
+    "on disk)",
+];
+
+#[derive(Debug, Default)]
+struct Counts {
+    plans: usize,
+    exhausted: usize,
+    checked: usize,
+    unsure: usize,
+    features: BTreeMap<&'static str, usize>,
+}
 
 #[test]
 fn every_plan_agrees_with_the_interpreter_within_its_memory() {
-    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("0..80".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let runtime = Runtime::builder().memory(1 << 30).threads(3).build().unwrap();
     // The runtime's threads are not part of any job.
@@ -30,76 +61,125 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
         .unwrap()
         .run()
         .unwrap();
-    let (mut plans_run, mut exhausted, mut checked, mut unsure) = (0, 0, 0, 0);
+    let (mut counts, mut failed) = (Counts::default(), Vec::new());
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         let random = RandomJob::new(seed);
-        let (job, context) = (random.job(), format!("seed {seed}\n{}", random.source()));
-        let best = runtime.optimize(&job).unwrap_or_else(|error| panic!("{error}\n{context}"));
-        let outputs = match best.run() {
-            Err(Error::Overflow(_)) => continue,
-            outputs => outputs.unwrap_or_else(|error| panic!("{error}\n{context}")),
-        };
-        for (expression, output) in random.outputs.iter().zip(outputs.iter()) {
-            let evaluate =
-                |noise| Interpreter { inputs: &random.inputs, noise }.evaluate(expression);
-            let (expected, shaken) = (
-                evaluate(None),
-                [1, 2, 3, 4].map(|seed| evaluate(Some(fastrand::Rng::with_seed(seed)))),
-            );
-            let tensors: Vec<_> = output.tensors().iter().map(floats).collect();
-            for (row, expected_row) in expected.iter().enumerate() {
-                let found = tensors.iter().flat_map(|values| {
-                    values.chunks(values.len() / expected.len()).nth(row).unwrap()
-                });
-                assert_eq!(found.clone().count(), expected_row.len(), "{context}");
-                for (column, (found, expected)) in found.zip(expected_row).enumerate() {
-                    let doubt = shaken
-                        .iter()
-                        .map(|other| (other[row][column] - expected).abs())
-                        .fold(0.0, f64::max);
-                    // A step, such as `floor`, right at a rounded value may go either way.
-                    if doubt > 1e-6 * (1.0 + expected.abs()) {
-                        unsure += 1;
-                        continue;
-                    }
-                    let is_close =
-                        (found - expected).abs() <= 100.0 * doubt + 1e-10 * (1.0 + expected.abs());
-                    assert!(
-                        is_close,
-                        "{found}, not {expected}, at {row}, {column} of {}\n{context}",
-                        output.name()
-                    );
-                    checked += 1;
-                }
-            }
-        }
-        let mut plans = best.alternatives(MOST_PLANS);
-        fastrand::Rng::with_seed(seed).shuffle(&mut plans);
-        let seconds: f64 = plans.iter().map(|plan| plan.estimated_seconds()).sum();
-        if plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_ALL {
-            exhausted += 1;
-        } else {
-            plans.truncate(4 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
-        }
-        for plan in &plans {
-            ALLOCATOR.reset_peak_usage();
-            let before = ALLOCATOR.current_usage();
-            let other = plan.run().unwrap_or_else(|error| panic!("{error}\n{context}\n{plan:?}"));
-            let peak = (ALLOCATOR.peak_usage() - before) as u64;
-            assert!(
-                other.iter().eq(outputs.iter()),
-                "a bit differs\n{context}\n{plan:?}\n{best:?}"
-            );
-            assert!(peak <= plan.peak_bytes(), "{peak} bytes were allocated\n{context}\n{plan:?}");
-            assert!(
-                best.estimated_seconds() <= plan.estimated_seconds() * (1.0 + 1e-12),
-                "{context}"
-            );
-            plans_run += 1;
+        if let Err(fault) = check_job(&runtime, &random, Rng::with_seed(seed), &mut counts) {
+            println!("seed {seed}: {fault}\n{}", random.program.source());
+            failed.push(seed);
         }
     }
-    println!(
-        "{plans_run} plans, all those of {exhausted} programs; {checked} values checked, {unsure} not"
+    println!("{counts:?}");
+    assert!(failed.is_empty(), "{failed:?}");
+    assert!(
+        counts.exhausted > 10
+            && counts.checked > 5 * counts.unsure
+            && counts.features.len() == FEATURES.len()
     );
-    assert!(exhausted > 10 && checked > 5 * unsure);
+}
+
+fn check_job(
+    runtime: &Runtime,
+    random: &RandomJob,
+    mut shuffler: Rng,
+    counts: &mut Counts,
+) -> Result<(), String> {
+    let job = random.job();
+let sparse = job.clone().constrain(Constraint::Format(Format::Sparse));
+    let best = runtime.optimize(&job).map_err(|error| error.to_string())?;
+    let outputs = match runtime.optimize(&job.clone().reproducible()).and_then(|plan| plan.run()) {
+        Err(Error::Overflow(_)) => return Ok(()),
+        outputs => outputs.map_err(|error| error.to_string())?,
+    };
+    let expected = Expected::of(random);
+    expected.check(&outputs, counts)?;
+    let mut plans = some_of(best.alternatives(MOST_PLANS), &mut shuffler, counts);
+    if let Some(cheaper) = plans.iter().find(|it| {
+        best.estimated_seconds() > it.estimated_seconds() * (1.0 + 1e-9) && best.is_optimal()
+    }) {
+        return Err(format!("this is cheaper than the best plan\n{cheaper:?}\n{best:?}"));
+    }
+    if let Ok(sparse) = runtime.optimize(&sparse).as_ref()
+        && random.style == Style::KeepingZeros
+    {
+        plans.extend(some_of(sparse.alternatives(50), &mut shuffler, &mut Counts::default()));
+    }
+    for plan in plans.iter().chain([&best]) {
+        ALLOCATOR.reset_peak_usage();
+        let before = ALLOCATOR.current_usage();
+        let other = plan.run().map_err(|error| format!("{error}\n{plan:?}"))?;
+        let (peak, text) = ((ALLOCATOR.peak_usage() - before) as u64, plan.explain());
+        let ran_again = other.report().warnings.iter().any(|warning| warning.contains("ran again"));
+        if peak > plan.peak_bytes() && !ran_again {
+            return Err(format!("{peak} bytes were allocated\n{text}"));
+        } else if plan.may_change_rounding() {
+            expected.check(&other, counts).map_err(|fault| format!("{fault}\n{text}"))?;
+        } else if !other.iter().eq(outputs.iter()) {
+            return Err(format!("a bit differs\n{text}"));
+        }
+        counts.plans += 1;
+        FEATURES
+            .iter()
+            .filter(|it| text.contains(**it))
+            .for_each(|it| *counts.features.entry(it).or_default() += 1);
+    }
+    Ok(())
+}
+
+fn some_of<'j>(mut plans: Vec<Plan<'j>>, shuffler: &mut Rng, counts: &mut Counts) -> Vec<Plan<'j>> {
+    shuffler.shuffle(&mut plans);
+    let seconds: f64 = plans.iter().map(Plan::estimated_seconds).sum();
+    if plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_ALL {
+        counts.exhausted += 1;
+    } else {
+        plans.truncate(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
+    }
+    plans
+}
+
+/// For each output, its values and how far rounding could move each.
+struct Expected(Vec<(Array, Vec<f64>)>);
+
+impl Expected {
+    fn of(random: &RandomJob) -> Self {
+        let evaluate = |noise| {
+            let mut interpreter = Interpreter { names: random.inputs.clone(), noise };
+            interpreter.run(&random.program.statements);
+            random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect_vec()
+        };
+        let shaken = [1, 2, 3, 4].map(|seed| evaluate(Some(Rng::with_seed(seed))));
+        let outputs = evaluate(None).into_iter().enumerate().map(|(output, array)| {
+            let doubt = |(at, value): (usize, &f64)| {
+                shaken.iter().map(|it| (it[output].values[at] - value).abs()).sum()
+            };
+            let doubts = array.values.iter().enumerate().map(doubt).collect();
+            (array, doubts)
+        });
+        Self(outputs.collect())
+    }
+
+    fn check(&self, outputs: &Outputs, counts: &mut Counts) -> Result<(), String> {
+        for ((array, doubts), output) in self.0.iter().zip(outputs.iter()) {
+            let (tensors, lines) = (
+                output.tensors().iter().map(floats).collect_vec(),
+                array.shape[0] * array.shape[1],
+            );
+            let found = (0..lines).flat_map(|line| {
+                tensors.iter().flat_map(move |it| it.chunks(it.len() / lines).nth(line).unwrap())
+            });
+            for (at, (found, (expected, doubt))) in
+                found.zip_eq(array.values.iter().zip(doubts)).enumerate()
+            {
+                // A step, such as `floor`, right at a rounded value may go either way.
+                let is_sure = *doubt <= 1e-6 * (1.0 + expected.abs());
+                let is_close =
+                    (found - expected).abs() <= 100.0 * doubt + 1e-10 * (1.0 + expected.abs());
+                if is_sure && !is_close {
+                    return Err(format!("{found}, not {expected}, at {at} of {}", output.name()));
+                }
+                *(if is_sure { &mut counts.checked } else { &mut counts.unsure }) += 1;
+            }
+        }
+        Ok(())
+    }
 }

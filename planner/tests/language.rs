@@ -130,7 +130,22 @@ fn a_mistake_is_shown_at_its_line_with_the_likely_fix() {
         ("param X", "declared twice"),
         ("require(w > 0, \"no\")", "must be a scalar"),
         ("warn(1, \"{q}\")", "names no value"),
-        ("repeat 3 {", "reserved"),
+        ("repeat 3 {", "never closed"),
+        ("for i in 3 {", "`iteration` counts from 0"),
+        ("repeat { b = b }", "never ends"),
+        ("repeat w { b = b }", "the count of a loop must be a scalar"),
+        ("repeat 2 { b = b } until b", "reduce it first"),
+        ("repeat 2 { b = b + w } until b", "must be a scalar"),
+        ("repeat 2 { w = mean(X * w) }", "a per_row value before the loop"),
+        ("repeat 2 { output r = X }", "outside all braces"),
+        ("output r = X * iteration", "outside any loop"),
+        ("until p", "follows the `}` of a `repeat`"),
+        ("fn f(a, a) = a", "two arguments `a`"),
+        ("output r = sum(X, by = w)", "`by` and `groups` go together"),
+        ("output r = sum(X, by = b, groups = 2)", "a group number for each row"),
+        ("output r = X - zeros(X, 2)", "sqdist(X, centers)"),
+        ("output r = sqdist(X, X) + sqdist(X, zeros(X, 2))", "cannot be combined"),
+        ("output r = rank(X)", "one number for each row"),
     ] {
         let mistake = Program::parse_named("job.agg", &format!("{HEAD}{line}")).unwrap_err();
         let shown = mistake.to_string();

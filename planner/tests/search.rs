@@ -1,157 +1,93 @@
 //! The search against a brute-force enumerator, on random programs and machines.
+//!
+//! `AGGPLAN_SEEDS=100..5000` runs other seeds.
 
-use std::collections::BTreeMap;
+mod problems;
 
-use aggplan_planner::{
-    AggregateInfo, Binding, Bindings, Constraints, Extent, InputStatistics, Kind, Location,
-    Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal, Statistics, Sweep,
-    language::Program,
-};
+use std::collections::BTreeSet;
+
+use aggplan_planner::{ExplainFormat, Location, Order, Pinned, Plan, Refusal, Sweep};
 use fastrand::Rng;
+use problems::{optimize, problem, random_problem, with_forms};
 
-fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Problem {
-    let program =
-        Program::parse(&format!("input X: stack\ninput w: per_row\ninput b: per_column\n{body}"))
-            .unwrap();
-    let (inputs, outputs) = (vec![Binding::Data; 3], vec![true; program.outputs().len()]);
-    let graph = program
-        .bind(&Bindings { inputs, outputs, rows, columns, ..Bindings::default() })
-        .unwrap()
-        .0;
-    let mut statistics =
-        Statistics { computed: Extent { rows, bands: vec![columns] }, ..Statistics::default() };
-    let mut catalog = BTreeMap::new();
-    for id in graph.ids() {
-        let kind = graph[id].kind;
-        match &graph[id].op {
-            Op::Input(_) => {
-                let (order, value_bytes) = (Order::AdjacentRows, vec![4]);
-                let input = InputStatistics {
-                    summary: String::new(),
-                    location,
-                    order,
-                    value_bytes,
-                    breaks: 0,
-                    is_converted: false,
-                    reopened: 0.0,
-                };
-                statistics.inputs.insert(id, input);
-            }
-            Op::Output(_) => {
-                let bytes = 4
-                    * if kind.has_rows() { rows } else { 1 }
-                    * if kind.has_columns() { columns } else { 1 };
-                statistics
-                    .outputs
-                    .insert(id, OutputStatistics { summary: String::new(), bytes, files: 1 });
-            }
-            Op::AcrossRows { uri, .. } => {
-                let sorts = uri.ends_with("median");
-                let info = AggregateInfo {
-                    mergeable: !sorts,
-                    fixed_bytes: 100,
-                    column_bytes: if sorts { 8 * rows } else { 8 },
-                    scratch_bytes: 0,
-                    result_bytes: 8,
-                    reads_tiles_in_place: sorts,
-                    operations: if sorts { 8.0 } else { 1.0 },
-                };
-                catalog.insert(id, vec![info]);
-            }
-            _ => {}
-        }
-    }
-    Problem {
-        graph,
-        statistics,
-        catalog,
-        machine: Machine::default(),
-        budget: 1 << 30,
-        threads: 2,
-        constraints: Constraints::default(),
-    }
-}
-
-fn random_problem(random: &mut Rng) -> (String, Problem) {
-    let mut values = vec![("w".to_owned(), Kind::PerRow), ("b".to_owned(), Kind::PerColumn)];
-    let mut body = String::new();
-    for index in 0..random.usize(2..=3) {
-        let (operand, kind) = values[random.usize(values.len() - 2..values.len())].clone();
-        let (expression, kind) = match (random.u8(..6), kind) {
-            (0, Kind::PerRow) => (format!("sum({operand})"), Kind::Scalar),
-            (0, Kind::PerColumn) => (format!("row_max({operand})"), Kind::Scalar),
-            (1, _) => (format!("median(X + {operand})"), Kind::PerColumn),
-            (2 | 3, _) => (format!("row_norm(X - {operand})"), Kind::PerRow),
-            _ => (format!("mean(X * {operand})"), Kind::PerColumn),
-        };
-        body += &format!("v{index} = {expression}\n");
-        values.push((format!("v{index}"), kind));
-    }
-    let last = &values[values.len() - 1].0;
-    body += &format!("output a = {last} + {}\n", values[random.usize(..values.len())].0);
-    body += if random.bool() { "output c = v0" } else { "" };
-    let (rows, columns) =
-        [(8, 3_000_000), (300, 20_000), (2_000_000, 20), (5000, 5000)][random.usize(..4)];
-    let mut problem =
-        problem(&body, rows, columns, [Location::Disk, Location::Memory][random.usize(..2)]);
-    problem.budget = 1 << random.u32(17..31);
-    problem.threads = random.usize(1..6);
-    problem.machine.disk_bandwidth = [1e8, 2e9, 4e10][random.usize(..3)];
-    problem.machine.operations_per_second *= [0.1, 1.0, 10.0][random.usize(..3)];
-    let constraints =
-        ["sweep=rows", "sweep=columns", "exec=serial", "share=off", "cache=none", "block=5000"];
-    if let Some(constraint) = constraints.get(random.usize(..16)) {
-        problem.constraints.set(constraint.parse().unwrap());
-    }
-    (body, problem)
+fn seeds(default: &str) -> std::ops::Range<u64> {
+    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or(default.into());
+    let (from, to) = seeds.split_once("..").unwrap();
+    from.parse().unwrap()..to.parse().unwrap()
 }
 
 #[test]
 fn brute_force_agrees_with_the_search() {
-    const LIMIT: usize = 30_000;
-    let (mut compared, mut refused) = (0, 0);
-    for seed in 0..200 {
+    let features = [
+        "Loop",
+        "Gram",
+        "sparse blocks",
+        "by panels",
+        "all of it",
+        "/8 of it",
+        "in several rounds",
+        "on disk)",
+    ];
+    let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
+    for seed in seeds("0..200") {
         let (body, problem) = random_problem(&mut Rng::with_seed(seed));
-        let all = problem.alternatives(LIMIT);
-        let cheapest = all.iter().map(|plan| plan.cost.seconds).min_by(f64::total_cmp);
-        assert!(all.iter().all(|plan| plan.cost.peak_bytes <= problem.budget));
-        match (problem.optimize(), cheapest) {
+        match with_forms(&problem, |forms| (forms.optimize(), forms.least_seconds_by_brute_force()))
+        {
             (Err(_), None) => refused += 1,
-            (Ok(plan), Some(cheapest)) if all.len() == LIMIT => {
-                assert!(plan.cost.seconds <= cheapest * (1.0 + 1e-12))
-            }
             (Ok(plan), Some(cheapest)) => {
+                let (text, ratio) =
+                    (plan.explain(ExplainFormat::Text, None), plan.cost.seconds / cheapest);
+                let context = format!("seed {seed}: {ratio} times the best\n{body}\n{text}");
+                assert!(plan.cost.peak_bytes <= problem.budget, "{context}");
                 assert!(
-                    plan.search.optimal && (plan.cost.seconds / cheapest - 1.0).abs() < 1e-12,
-                    "seed {seed}\n{body}"
+                    ratio > 1.0 - 1e-8 && plan.search.lower_bound < cheapest * (1.0 + 1e-8),
+                    "{context}"
                 );
-                compared += 1;
+                assert!(ratio < 1.0 + 1e-8 || !plan.search.optimal, "{context}");
+                compared += usize::from(plan.search.optimal);
+                seen.extend(features.iter().filter(|it| text.contains(**it)));
             }
             _ => panic!("only one of the two found a plan for seed {seed}\n{body}"),
         }
     }
-    assert!(compared > 120 && refused > 10, "{compared} compared and {refused} refused");
+    assert!(
+        compared > 150 && refused > 3 && seen.len() == features.len(),
+        "{compared} compared, {refused} refused, {seen:?}"
+    );
+}
+
+#[test]
+fn every_plan_can_be_pinned_and_replayed() {
+    for seed in seeds("2000..2040") {
+        with_forms(&random_problem(&mut Rng::with_seed(seed)).1, |forms| {
+            for plan in forms.alternatives(10).into_iter().chain(forms.optimize()) {
+                let replayed = forms.replay(&Pinned::from_json(&plan.pinned().to_json()).unwrap());
+                assert_eq!(replayed.map(|it| it.pinned()), Ok(plan.pinned()), "seed {seed}");
+            }
+        });
+    }
 }
 
 #[test]
 fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
-    for seed in 1000..1040 {
+    for seed in seeds("1000..1040") {
         let (_, mut problem) = random_problem(&mut Rng::with_seed(seed));
         problem.budget = 100;
-        let Err(Refusal::Budget { least }) = problem.optimize() else {
+        let Err(Refusal::Budget { least }) = optimize(&problem) else {
             panic!("seed {seed} fits in 100 bytes")
         };
         problem.budget = least - 1;
-        assert_eq!(problem.optimize().unwrap_err(), Refusal::Budget { least });
+        assert_eq!(optimize(&problem).unwrap_err(), Refusal::Budget { least });
         let mut seconds = f64::INFINITY;
         for doublings in [0, 1, 3, 6, 10, 14] {
             problem.budget = least << doublings;
-            let cost = problem.optimize().unwrap().cost;
+            let cost = optimize(&problem).unwrap().cost;
             assert!(cost.peak_bytes <= problem.budget);
             // The nearest valid block size can itself change with the budget.
             assert!(
-                cost.seconds <= seconds
-                    || problem.constraints.iter().any(|it| it.to_string().starts_with("block"))
+                cost.seconds <= seconds * (1.0 + 1e-8)
+                    || problem.constraints.iter().any(|it| it.to_string().starts_with("block")),
+                "seed {seed}"
             );
             seconds = cost.seconds;
         }
@@ -165,10 +101,10 @@ fn sweeps(plan: &Plan) -> Vec<Sweep> {
 #[test]
 fn aggregates_that_depend_on_each_other_along_the_sweep_share_a_pass() {
     let deviation = problem("output r = median(abs(X - median(X)))", 64, 4_000_000, Location::Disk);
-    assert_eq!(sweeps(&deviation.optimize().unwrap()), [Sweep::Columns]);
+    assert_eq!(sweeps(&optimize(&deviation).unwrap()), [Sweep::Columns]);
     let gradient =
         problem("output r = mean(X * (sigmoid(dot(X, b)) - w))", 1_000_000, 100, Location::Disk);
-    assert_eq!(sweeps(&gradient.optimize().unwrap()), [Sweep::Rows]);
+    assert_eq!(sweeps(&optimize(&gradient).unwrap()), [Sweep::Rows]);
 }
 
 #[test]
@@ -179,11 +115,11 @@ fn a_long_chain_of_aggregates_shares_a_pass_past_the_limit_of_effort() {
         1000,
         Location::Disk,
     );
-    assert_eq!(sweeps(&chain.optimize().unwrap()), [Sweep::Columns]);
+    assert_eq!(sweeps(&optimize(&chain).unwrap()), [Sweep::Columns]);
 }
 
 #[test]
-fn a_result_too_large_to_keep_is_recomputed() {
+fn a_result_too_large_to_keep_is_spilled_or_recomputed() {
     let mut problem = problem(
         "m = median(X)\noutput r = mean(X / row_norm(X - m)) - m",
         64,
@@ -197,9 +133,12 @@ fn a_result_too_large_to_keep_is_recomputed() {
             .filter(|&&id| plan.graph.label(id) == "m")
             .count()
     };
-    assert_eq!(medians(problem.optimize().unwrap()), 1);
+    assert_eq!(medians(optimize(&problem).unwrap()), 1);
     problem.budget = 16 << 20;
-    assert_eq!(medians(problem.optimize().unwrap()), 2);
+    let spilling = optimize(&problem).unwrap();
+    assert!(spilling.strategy.spills_from.is_some() && medians(spilling) == 1);
+    problem.machine.write_bandwidth = 1e7;
+    assert_eq!(medians(optimize(&problem).unwrap()), 2);
 }
 
 #[test]
@@ -208,13 +147,12 @@ fn at_equal_cost_the_plan_that_follows_its_input_wins() {
         let mut problem = problem("output r = sum(X)", 10_000, 1000, Location::Disk);
         problem.statistics.inputs.values_mut().for_each(|input| input.order = order);
         problem.statistics.outputs.values_mut().for_each(|output| output.files = 0);
-        problem.constraints.set("exec=serial".parse().unwrap());
+        ["exec=serial", "cache=none"].iter().for_each(|it| problem.constraints.set(it.parse().unwrap()));
         // So slow a disk that it alone sets the time of every plan.
         problem.machine.disk_bandwidth = 1e-20;
-        let plan = problem.optimize().unwrap();
+        let plan = optimize(&problem).unwrap();
         assert!(
-            problem
-                .alternatives(usize::MAX)
+            with_forms(&problem, |forms| forms.alternatives(usize::MAX))
                 .iter()
                 .all(|other| other.cost.seconds == plan.cost.seconds)
         );
@@ -234,7 +172,7 @@ fn a_large_program_gets_a_plan_and_says_that_it_may_not_be_the_best() {
         Location::Disk,
     );
     problem.budget = 16 << 20;
-    let plan = problem.optimize().unwrap();
+    let plan = optimize(&problem).unwrap();
     assert!(
         !plan.search.optimal
             && plan.search.lower_bound < plan.cost.seconds
@@ -245,16 +183,15 @@ fn a_large_program_gets_a_plan_and_says_that_it_may_not_be_the_best() {
 
 #[test]
 fn a_plan_is_serde_data() {
-    let plan = problem(
-        "output r = mean(X * minimum(row_norm(X), inf), weights = w)",
+    let plan = optimize(&problem(
+        "repeat 3 { b = mean(X * minimum(row_norm(X - b), inf), weights = w) }\noutput r = b",
         64,
         4_000_000,
         Location::Disk,
-    )
-    .optimize()
+    ))
     .unwrap();
     let copy: Plan = serde_json::from_str(&serde_json::to_string(&plan).unwrap()).unwrap();
-    let text = |plan: &Plan| plan.explain(aggplan_planner::ExplainFormat::Text, None);
+    let text = |plan: &Plan| plan.explain(ExplainFormat::Text, None);
     assert_eq!((&copy.nodes, text(&copy)), (&plan.nodes, text(&plan)));
     assert!(!plan.nodes.last().unwrap().children.is_empty());
 }

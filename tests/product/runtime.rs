@@ -157,7 +157,9 @@ fn a_monitor_shows_progress_and_cancels_without_leaving_a_file() {
         }
     });
     let plan = runtime.optimize(&job).unwrap();
-    assert!(matches!(plan.run_with(&monitor), Err(Error::Cancelled)) && monitor.progress() < 1.0);
+    assert!(
+        matches!(plan.run_with(&[&monitor]), Err(Error::Cancelled)) && monitor.progress() < 1.0
+    );
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }
 

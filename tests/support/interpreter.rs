@@ -1,96 +1,159 @@
-//! A naive interpreter: every value is a whole matrix of f64, and every function a plain loop.
+//! A naive interpreter: every value is a whole array of f64, and every function a plain loop.
 
-/// A call, or with no arguments a name or a number.
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, iproduct};
+
+use super::syntax::{Expression, Statement};
+
+const ROWS: usize = 0;
+const EXTRA: usize = 1;
+const COLUMNS: usize = 2;
+
+/// Rows by groups or peers by columns. An axis that a value lacks has the length 1.
 #[derive(Clone)]
-pub struct Expression {
-    pub function: String,
-    pub arguments: Vec<Expression>,
+pub struct Array {
+    pub shape: [usize; 3],
+    pub values: Vec<f64>,
 }
 
-impl std::fmt::Display for Expression {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (&*self.function, &self.arguments[..]) {
-            (name, []) => write!(f, "{name}"),
-            (op @ ("-" | "not"), [x]) => write!(f, "({op} {x})"),
-            (op @ ("+" | "-" | "*" | "/" | "^" | "<" | ">=" | "==" | "and" | "or"), [x, y]) => {
-                write!(f, "({x} {op} {y})")
-            }
-            (name @ ("sum" | "mean"), [x, weights]) => {
-                write!(f, "{name}({x}, weights = {weights})")
-            }
-            (name, arguments) => write!(
-                f,
-                "{name}({})",
-                arguments.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
-            ),
-        }
+impl Array {
+    fn of(shape: [usize; 3], mut value: impl FnMut([usize; 3]) -> f64) -> Self {
+        let places = iproduct!(0..shape[0], 0..shape[1], 0..shape[2]);
+        Self { shape, values: places.map(|place| value(place.into())).collect() }
+    }
+
+    fn number(value: f64) -> Self {
+        Self::of([1; 3], |_| value)
+    }
+
+    fn at(&self, place: [usize; 3]) -> f64 {
+        self.values[place
+            .iter()
+            .zip(self.shape)
+            .fold(0, |at, (index, length)| at * length + index % length)]
+    }
+
+    fn along(&self, axis: usize, length: usize, mut place: [usize; 3]) -> Vec<f64> {
+        let value = |index| {
+            place[axis] = index;
+            self.at(place)
+        };
+        (0..length).map(value).collect()
     }
 }
 
-/// Rows of values. An axis that a value lacks has the length 1.
-pub type Matrix = Vec<Vec<f64>>;
-
-pub struct Interpreter<'i> {
-    pub inputs: &'i [(&'static str, Matrix)],
+pub struct Interpreter {
+    pub names: BTreeMap<String, Array>,
     /// Moves each result that the runtime may round otherwise, to show how much that can matter.
     pub noise: Option<fastrand::Rng>,
 }
 
-impl Interpreter<'_> {
-    pub fn evaluate(&mut self, Expression { function, arguments }: &Expression) -> Matrix {
-        let arguments: Vec<Matrix> =
-            arguments.iter().map(|argument| self.evaluate(argument)).collect();
-        let at = |matrix: &Matrix, row: usize, column: usize| {
-            matrix[row % matrix.len()][column % matrix[0].len()]
+impl Interpreter {
+    pub fn run(&mut self, statements: &[Statement]) {
+        for statement in statements {
+            match statement {
+                Statement::Assign(name, value) => {
+                    let value = self.evaluate(value);
+                    self.names.insert(name.clone(), value);
+                }
+                Statement::Repeat { count, body, condition } => {
+                    let outer = self.names.remove("iteration");
+                    self.repeat(*count, body, condition.as_ref());
+                    self.names.extend(outer.map(|outer| ("iteration".into(), outer)));
+                }
+            }
+        }
+    }
+
+    fn repeat(&mut self, count: u8, body: &[Statement], condition: Option<&(&str, Expression)>) {
+        let holds = |this: &mut Self, wanted: &str| {
+            let condition = condition.filter(|(word, _)| *word == wanted);
+            condition.map(|(_, condition)| this.evaluate(condition).values[0] != 0.0)
         };
-        let rows = arguments.iter().map(Vec::len).max().unwrap_or(1);
-        let columns = arguments.iter().map(|matrix| matrix[0].len()).max().unwrap_or(1);
-        let name = function.as_str();
+        for iteration in 0..count {
+            self.names.insert("iteration".into(), Array::number(iteration.into()));
+            if holds(self, "while") == Some(false) {
+                break;
+            }
+            self.run(body);
+            if holds(self, "until") == Some(true) {
+                break;
+            }
+        }
+    }
+
+    pub fn evaluate(&mut self, Expression { function, arguments }: &Expression) -> Array {
+        let mut arguments = arguments.iter().map(|argument| self.evaluate(argument)).collect_vec();
+        let (name, variant) = function.split_once(':').unwrap_or((function, ""));
+        if variant == "peers" {
+            let last = arguments.last_mut().unwrap();
+            last.shape.swap(ROWS, EXTRA);
+        }
+        let shape = [ROWS, EXTRA, COLUMNS]
+            .map(|axis| arguments.iter().map(|it| it.shape[axis]).max().unwrap_or(1));
+        let with = |axis: usize, length| {
+            std::array::from_fn(|at| if at == axis { length } else { shape[at] })
+        };
+        let cells = |place| arguments.iter().map(move |argument| argument.at(place));
         match name {
-            _ if arguments.is_empty() => match self.inputs.iter().find(|(input, _)| *input == name)
-            {
-                Some((_, matrix)) => matrix.clone(),
-                None => vec![vec![name.parse().unwrap()]],
-            },
-            "dot" | "row_sum" | "row_norm" | "row_min" | "row_max" | "row_argmin" => {
-                let term =
-                    |row, column| arguments.iter().map(|matrix| at(matrix, row, column)).product();
-                (0..rows)
-                    .map(|row| {
-                        vec![self.reduce(
-                            name,
-                            (0..columns).map(|column| term(row, column)).collect(),
-                            &[],
-                        )]
-                    })
-                    .collect()
+            _ if arguments.is_empty() => self
+                .names
+                .get(name)
+                .cloned()
+                .unwrap_or_else(|| Array::number(name.parse().unwrap())),
+            "index" => Array::of([shape[ROWS], 1, 1], |place| place[ROWS] as f64),
+            "transpose" => Array::of([shape[EXTRA], shape[ROWS], 1], |[row, peer, _]| {
+                arguments[0].at([peer, row, 0])
+            }),
+            "rank" | "row_rank" => Array::of(shape, |place| {
+                let axis = if name == "rank" { ROWS } else { EXTRA };
+                let line = arguments[0].along(axis, shape[axis], place);
+                line.iter()
+                    .zip(0..)
+                    .filter(|&(&other, at)| (other, at) < (line[place[axis]], place[axis]))
+                    .count() as f64
+            }),
+            _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
+                self.reduce(
+                    name,
+                    arguments[0].along(EXTRA, shape[EXTRA], place),
+                    &vec![1.0; shape[EXTRA]],
+                )
+            }),
+            "dot" | "sqdist" | "row_sum" | "row_norm" | "row_min" | "row_max" | "row_argmin" => {
+                let term = |place| match name {
+                    "sqdist" => (arguments[0].at(place) - arguments[1].at(place)).powi(2),
+                    _ => cells(place).product(),
+                };
+                let terms = Array::of(shape, term);
+                Array::of(with(COLUMNS, 1), |place| {
+                    self.reduce(name, terms.along(COLUMNS, shape[COLUMNS], place), &[])
+                })
             }
             "sum" | "mean" | "min" | "max" | "count" | "variance" | "median" | "quantile"
             | "trimmed_mean" => {
-                let second: Vec<f64> = (0..rows)
-                    .map(|row| arguments.get(1).map_or(1.0, |matrix| at(matrix, row, 0)))
-                    .collect();
-                let values = |column| (0..rows).map(|row| at(&arguments[0], row, column)).collect();
-                vec![
-                    (0..columns).map(|column| self.reduce(name, values(column), &second)).collect(),
-                ]
+                let labels = (variant == "by").then(|| arguments.pop().unwrap());
+                let groups = if labels.is_some() { Expression::GROUPS } else { shape[EXTRA] };
+                Array::of([1, groups, shape[COLUMNS]], |[_, group, column]| {
+                    let rows = (0..shape[ROWS]).filter(|&row| {
+                        labels.as_ref().is_none_or(|it| it.at([row, 0, 0]) == group as f64)
+                    });
+                    let cell = |row| {
+                        (
+                            arguments[0].at([row, group, column]),
+                            arguments.get(1).map_or(1.0, |it| it.at([row, 0, 0])),
+                        )
+                    };
+                    let (values, second): (Vec<_>, Vec<_>) = rows.map(cell).unzip();
+                    if values.is_empty() { 0.0 } else { self.reduce(name, values, &second) }
+                })
             }
-            _ => {
-                let mut cell = |row, column| {
-                    let value = apply(
-                        name,
-                        &arguments.iter().map(|matrix| at(matrix, row, column)).collect::<Vec<_>>(),
-                    );
-                    if matches!(name, "^" | "exp" | "log" | "log1p" | "sigmoid") {
-                        self.shaken(value, value)
-                    } else {
-                        value
-                    }
-                };
-                (0..rows)
-                    .map(|row| (0..columns).map(|column| cell(row, column)).collect())
-                    .collect()
-            }
+            _ => Array::of(shape, |place| {
+                let value = apply(name, &cells(place).collect_vec());
+                let is_rounded = matches!(name, "^" | "exp" | "log" | "log1p" | "sigmoid");
+                if is_rounded { self.shaken(value, value) } else { value }
+            }),
         }
     }
 

@@ -3,3 +3,5 @@
 pub mod files;
 pub mod interpreter;
 pub mod random_job;
+pub mod random_program;
+pub mod syntax;

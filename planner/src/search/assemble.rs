@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{
-    round::{Priced, Round},
+    memory::ROUND_BYTES,
+    round::{Priced, Rank, Round},
     scheduling::Draft,
     setting::{Prefix, Setting},
     space::Space,
@@ -31,9 +32,9 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
     let bytes_read =
         nodes.iter().map(|node| node.cost.bytes_read as f64 * node.runs).sum::<f64>() as u64;
     let cost = Cost {
-        seconds: rounds.iter().map(|round| round.rank().seconds.0).sum::<f64>()
+        seconds: Rank::default().then(rounds).seconds.0
             + setting.fill_seconds(),
-        peak_bytes: peak_bytes.unwrap_or((setting.resident_bytes as u64).min(setting.budget)),
+        peak_bytes: peak_bytes.unwrap_or(((setting.resident_bytes + ROUND_BYTES) as u64).min(setting.budget)),
         bytes_read: filled
             .iter()
             .fold(bytes_read, |total, cache| total.saturating_add(cache.bytes_read)),

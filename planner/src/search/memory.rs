@@ -20,7 +20,7 @@ const GROUPING_BYTES: f64 = 40.0 * TILE_VALUES as f64;
 /// For the bookkeeping of one aggregator, one instruction or one buffer.
 const OBJECT_BYTES: f64 = 1024.0;
 /// For the bookkeeping of a round, and of each of its threads.
-const ROUND_BYTES: f64 = 8192.0;
+pub(super) const ROUND_BYTES: f64 = 8192.0;
 
 /// The bytes of one configuration.
 #[derive(Clone, Copy)]

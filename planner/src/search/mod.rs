@@ -35,8 +35,8 @@ use itertools::Itertools;
 pub use pinned::Pinned;
 
 use crate::{Constraint, Constraints, Plan, Problem};
+use exhaustive::Remainders;
 use memo::Aim;
-use round::Rank;
 use setting::Setting;
 use space::Space;
 use tally::{EFFORT, Tally};
@@ -82,7 +82,7 @@ impl<'p> Forms<'p> {
         self.in_every_setting(|settings| {
             let share = limit.div_ceil(settings.len().max(1)).saturating_mul(2);
             let sequences =
-                settings.iter().map(|it| exhaustive::sequences(&Space::new(it, 0, 0), share, true));
+                settings.iter().map(|it| exhaustive::sequences(&Space::new(it, 0, 0), share));
             let sequences = sequences.collect_vec();
             let each = settings.iter().zip(&sequences).map(|(setting, sequences)| {
                 exhaustive::variants(sequences)
@@ -94,19 +94,11 @@ impl<'p> Forms<'p> {
         })
     }
 
-    /// The seconds of the cheapest of all plans, by trying every sequence of passes of every
+    /// The seconds of the cheapest of all plans, by trying every pass in every state of every
     /// strategy. It is the oracle for the search, and takes exponential time.
     pub fn least_seconds_by_brute_force(&self) -> Option<f64> {
-        self.in_every_setting(|settings| {
-            let seconds = settings.iter().flat_map(|setting| {
-                let sequences =
-                    exhaustive::sequences(&Space::new(setting, 0, 0), usize::MAX, false);
-                sequences
-                    .into_iter()
-                    .map(|it| Rank::default().then(&it.variant(0)).seconds + setting.fill_seconds())
-            });
-            seconds.min().map(f64::from)
-        })
+        let of = |it: &Setting<'_>| it.fill_seconds() + Remainders::default().of_scope(&Space::new(it, 0, 0));
+        self.in_every_setting(|all| all.iter().map(of).filter(|it| it.is_finite()).reduce(f64::min))
     }
 
     pub(crate) fn constraints(&self) -> &'p Constraints {

@@ -1,0 +1,193 @@
+//! Problems without data, written by hand or drawn from a seed.
+
+use std::collections::BTreeMap;
+
+use aggplan_planner::{
+    AggregateInfo, Binding, Bindings, Constraints, Extent, Forms, Graph, InputStatistics, Kind,
+    Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal, Statistics,
+    language::Program,
+};
+use fastrand::Rng;
+
+pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Problem {
+    let program =
+        Program::parse(&format!("input X: stack\ninput w: per_row\ninput b: per_column\n{body}"))
+            .unwrap();
+    let (inputs, outputs) = (vec![Binding::Data; 3], vec![true; program.outputs().len()]);
+    let graph = program
+        .bind(&Bindings { inputs, outputs, rows, columns, ..Bindings::default() })
+        .unwrap()
+        .0;
+    let input = InputStatistics {
+        summary: String::new(),
+        shape: String::new(),
+        density: None,
+        location,
+        order: Order::AdjacentRows,
+        value_bytes: vec![4],
+        breaks: 0,
+        is_converted: false,
+        reopened: 0.0,
+    };
+    described(graph, rows, columns, &input)
+}
+
+fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> Problem {
+    let mut statistics =
+        Statistics { computed: Extent { rows, bands: vec![columns] }, ..Statistics::default() };
+    let mut catalog = BTreeMap::new();
+    for id in graph.ids() {
+        let kind = graph[id].kind;
+        match &graph[id].op {
+            Op::Input(_) => {
+                let density = input.density.filter(|_| kind == Kind::Stack);
+                statistics.inputs.insert(id, InputStatistics { density, ..input.clone() });
+            }
+            Op::Output(_) => {
+                let bytes = 4
+                    * if kind.has_rows() { rows } else { 1 }
+                    * if kind.has_columns() { columns } else { 1 };
+                statistics
+                    .outputs
+                    .insert(id, OutputStatistics { summary: String::new(), bytes, files: 1 });
+            }
+            Op::AcrossRows { uri, .. } => {
+                _ = catalog.insert(id, vec![info(uri.ends_with("median"), rows)])
+            }
+            _ => {}
+        }
+    }
+    let (machine, constraints) = (Machine::default(), Constraints::default());
+    Problem { graph, statistics, catalog, machine, budget: 1 << 30, threads: 2, constraints }
+}
+
+fn info(sorts: bool, rows: u64) -> AggregateInfo {
+    let info = AggregateInfo {
+        mergeable: !sorts,
+        fixed_bytes: 100,
+        column_bytes: if sorts { 8 * rows } else { 8 },
+        scratch_bytes: 0,
+        result_bytes: 8,
+        reads_tiles_in_place: sorts,
+        operations: if sorts { 8.0 } else { 1.0 },
+        takes_sparse: !sorts,
+        rounds: 1,
+        in_rounds: None,
+    };
+    let in_rounds = AggregateInfo {
+        column_bytes: 40_000,
+        reads_tiles_in_place: false,
+        rounds: 3,
+        ..info.clone()
+    };
+    AggregateInfo { in_rounds: (sorts && rows > 4096).then(|| in_rounds.into()), ..info }
+}
+
+/// Calls `work` with a problem and its Gram form, if it has one that is small enough for brute force.
+pub fn with_forms<T>(problem: &Problem, work: impl FnOnce(Forms<'_>) -> T) -> T {
+    let (extent, mut inputs) = (&problem.statistics.computed, problem.statistics.inputs.iter());
+    let stack = inputs
+        .find(|&(&id, _)| problem.graph[id].kind == Kind::Stack)
+        .filter(|_| extent.rows <= extent.columns());
+    let rewritten = stack.and_then(|(&id, input)| {
+        let Problem { graph, statistics, catalog, .. } = described(
+            problem.graph.in_gram_form(id, extent.rows)?,
+            extent.rows,
+            extent.columns(),
+            input,
+        );
+        Some(Problem { graph, statistics, catalog, ..problem.clone() })
+    });
+    let is_small = |Problem { graph, .. }: &Problem| {
+        let scans = |id| graph.operands(id).take(1).any(|values| graph[values].kind == Kind::Stack);
+        graph.ids().filter(|&id| graph[id].op.is_aggregate() && scans(id)).count() <= 6
+    };
+    work(Forms::new(problem, &rewritten.filter(is_small)))
+}
+
+pub fn optimize(problem: &Problem) -> Result<Plan, Refusal> {
+    with_forms(problem, |forms| forms.optimize())
+}
+
+/// Some aggregates, each of an earlier one. Each is added to `values`.
+fn aggregates(random: &mut Rng, count: usize, values: &mut Vec<(String, Kind)>) -> String {
+    let line = |_| {
+        let (operand, kind) = values[random.usize(values.len() - 2..values.len())].clone();
+        let (expression, kind) = match (random.u8(..7), kind) {
+            (0, Kind::PerRow) => (format!("sum({operand})"), Kind::Scalar),
+            (0, Kind::PerColumn) => (format!("row_max({operand})"), Kind::Scalar),
+            (1, _) => (format!("median(X + {operand})"), Kind::PerColumn),
+            (2, _) => (format!("row_norm(X - {operand})"), Kind::PerRow),
+            (3 | 4, Kind::PerColumn) => (format!("dot(X, {operand})"), Kind::PerRow),
+            _ => (format!("mean(X * {operand})"), Kind::PerColumn),
+        };
+        values.push((format!("v{}", values.len()), kind));
+        format!("v{} = {expression}\n", values.len() - 1)
+    };
+    (0..count).map(line).collect()
+}
+
+fn random_program(random: &mut Rng) -> String {
+    let mut values = vec![("w".to_owned(), Kind::PerRow), ("b".to_owned(), Kind::PerColumn)];
+    let (has_loop, mut body) = (random.bool(), String::new());
+    if has_loop {
+        let before = random.usize(..2);
+        body += &aggregates(random, before, &mut values);
+        let (carried, count) =
+            (values[random.usize(..values.len())].clone(), [0, 1, 3, 30, 500][random.usize(..5)]);
+        values.extend([carried.clone(), carried.clone()]);
+        let inside = aggregates(random, 2, &mut values);
+        let (z, step) = (&carried.0, values.iter().rfind(|(_, kind)| *kind == carried.1).unwrap());
+        let repeat = format!("repeat {count} {{\n{inside}{z} = 0.5 * {z} + {}\n}}\n", step.0);
+        body += &if random.u8(..5) == 0 {
+            format!("repeat 4 {{\n{repeat}{z} = {z} * 2\n}}\n")
+        } else {
+            repeat
+        };
+        values.truncate(values.len() - if count == 0 { 2 } else { random.usize(1..3) });
+    }
+    let after = if has_loop { random.usize(..2) } else { random.usize(2..=3) };
+    body += &aggregates(random, after, &mut values);
+    body += &format!(
+        "output a = {} + {}\n",
+        values[values.len() - 1].0,
+        values[random.usize(..values.len())].0
+    );
+    body + if !has_loop && random.bool() { "output c = v2" } else { "" }
+}
+
+pub fn random_problem(random: &mut Rng) -> (String, Problem) {
+    let body = random_program(random);
+    let shapes = [(8, 3_000_000), (300, 20_000), (2_000_000, 20), (5000, 5000), (300_000, 300_000)];
+    let (rows, columns) = shapes[random.usize(..shapes.len())];
+    let mut problem = problem(
+        &body,
+        rows,
+        columns,
+        [Location::Disk, Location::Disk, Location::Memory][random.usize(..3)],
+    );
+    let (density, reopened) =
+        ([None, Some(0.01), Some(0.3)][random.usize(..3)], [0.0, 0.0, 0.0, 0.9][random.usize(..4)]);
+    for (&id, input) in &mut problem.statistics.inputs {
+        (input.density, input.reopened) =
+            (density.filter(|_| problem.graph[id].kind == Kind::Stack), reopened);
+    }
+    problem.budget = (8 + random.u64(..8)) << random.u32(13..26);
+    problem.threads = random.usize(1..6);
+    problem.machine.disk_bandwidth = [1e8, 2e9, 4e10][random.usize(..3)];
+    problem.machine.operations_per_second *= [0.1, 1.0, 10.0][random.usize(..3)];
+    let constraints = [
+        "sweep=rows",
+        "sweep=columns",
+        "sweep=panels",
+        "exec=serial",
+        "share=off",
+        "cache=none",
+        "block=5000",
+        "rewrite=off",
+    ];
+    if let Some(constraint) = constraints.get(random.usize(..20)) {
+        problem.constraints.set(constraint.parse().unwrap());
+    }
+    (body, problem)
+}
