@@ -3,7 +3,7 @@
 
 use std::{hint::black_box, thread, time::Duration};
 
-use aggplan::{DType, Job, Program, Runtime, Source};
+use aggplan::{DType, Job, Program, Runtime, Sink, Source};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 
 fn jobs<'a>(stack: &Source<'a>, rows: usize) -> Vec<(&'static str, Job<'a>)> {
@@ -52,12 +52,44 @@ fn in_memory(criterion: &mut Criterion) {
     }
 }
 
+/// Every recipe on both shapes, in a roomy and a tight budget, and a program of 250 aggregates.
 fn planning(criterion: &mut Criterion) {
-    let runtime = Runtime::builder().memory(64 << 20).build().unwrap();
-    let stack = Source::described_checkpoints(64, &[("w", DType::F32, &[4_000_000])]).unwrap();
-    let mut group = criterion.benchmark_group("planning");
-    for (name, job) in jobs(&stack, 64) {
-        group.bench_function(name, |bencher| bencher.iter(|| runtime.optimize(&job).unwrap()));
+    let wide = Source::described_checkpoints(64, &[("w", DType::F32, &[4_000_000])]).unwrap();
+    let tall = Source::described_array(DType::F64, &[1_000_000, 100]).unwrap();
+    let lines = (1..=125)
+        .map(|i| format!("t{i} = t{} + mean(abs(X - {i})) + max(X * {i} + t{})\n", i - 1, i / 2));
+    let large = Program::parse(&format!(
+        "input X: stack\nt0 = 0\n{}output t = t125",
+        lines.collect::<String>()
+    ))
+    .unwrap();
+    for (shape, stack, rows) in [("wide", wide, 64), ("tall", tall, 1_000_000)] {
+        let recipe = |name| Job::recipe(name).unwrap().input("X", stack.clone());
+        let y = Source::described_array(DType::F64, &[rows]).unwrap();
+        let mut all = jobs(&stack, rows);
+        all.extend([
+            ("sum", recipe("sum")),
+            ("geometric_median", recipe("geometric_median")),
+            ("kmeans", recipe("kmeans").param("k", 16)),
+            ("logistic_regression", recipe("logistic_regression").input("y", y.clone())),
+            ("linear_regression", recipe("linear_regression").input("y", y)),
+            ("250_aggregates", Job::new(large.clone()).input("X", stack.clone())),
+        ]);
+        all.extend((shape == "wide").then(|| ("krum", recipe("krum").param("faulty", 10))));
+        for mib in [64, 8192] {
+            let runtime = Runtime::builder().memory(mib << 20).build().unwrap();
+            let mut group = criterion.benchmark_group(format!("planning/{shape}/{mib}MiB"));
+            group
+                .warm_up_time(Duration::from_millis(50))
+                .measurement_time(Duration::from_millis(200));
+            for (name, job) in &all {
+                let job =
+                    job.clone().output(&job.program().outputs()[0].name, Sink::file("out.npy"));
+                group.bench_function(*name, |bencher| {
+                    bencher.iter(|| runtime.optimize(&job).unwrap())
+                });
+            }
+        }
     }
 }
 

@@ -85,7 +85,7 @@ fn check_job(
     counts: &mut Counts,
 ) -> Result<(), String> {
     let job = random.job();
-let sparse = job.clone().constrain(Constraint::Format(Format::Sparse));
+    let sparse = job.clone().constrain(Constraint::Format(Format::Sparse));
     let best = runtime.optimize(&job).map_err(|error| error.to_string())?;
     let outputs = match runtime.optimize(&job.clone().reproducible()).and_then(|plan| plan.run()) {
         Err(Error::Overflow(_)) => return Ok(()),

@@ -2,8 +2,8 @@ use alloc::{boxed::Box, format, sync::Arc, vec, vec::Vec};
 use core::any::Any;
 
 use crate::{
-    Buffer, DType, Error, ErrorKind, Intrinsic, Result, SparseTile, StateReader, StateWriter,
-    Tensor, TensorSpec, Tile, Unrounded,
+    AnyTile, Buffer, DType, Error, ErrorKind, Intrinsic, Result, SparseTile, StateReader,
+    StateWriter, Tensor, TensorSpec, Tile, Unrounded,
     error::{invalid, require},
 };
 
@@ -25,6 +25,12 @@ pub trait Accumulator: Any + Send {
     /// that it takes them. It validates the weights itself, before it changes anything.
     fn fold_sparse(&mut self, _values: &SparseTile<'_>, _weights: Option<&Tile<'_>>) -> Result<()> {
         Err(invalid!("the aggregator takes no sparse values"))
+    }
+
+    /// Like [`fold`](Self::fold) for the f64 products of each row with its factor, if its
+    /// [`Description`](crate::Description) says that it takes them. The values are of any float dtype.
+    fn fold_scaled(&mut self, _values: AnyTile<'_>, _factors: &[f64]) -> Result<()> {
+        Err(invalid!("the aggregator takes no factors"))
     }
 
     /// Called after the last row. If it returns true, it must be given the same rows again.
@@ -132,8 +138,28 @@ impl Aggregator {
             self.intrinsic.uri
         );
         let input_count = self.count_with(rows as u64)?;
-
         self.accumulator.fold_sparse(values, weights)?;
+        self.input_count = input_count;
+        Ok(())
+    }
+
+    /// Takes in many contributions of floats, each multiplied by its factor.
+    pub fn accumulate_scaled(&mut self, values: AnyTile<'_>, factors: &[f64]) -> Result<()> {
+        let (is_float, width) = match values {
+            AnyTile::Dense(tile) => (tile.dtype().is_float(), tile.columns()),
+            AnyTile::Sparse(tile) => (true, tile.width()),
+        };
+        require!(
+            is_float
+                && self.expected == [(DType::F64, Some(width))]
+                && factors.len() == values.rows(),
+            "`{}` cannot take {} rows of {width} values with {} factors",
+            self.intrinsic.uri,
+            values.rows(),
+            factors.len()
+        );
+        let input_count = self.count_with(factors.len() as u64)?;
+        self.accumulator.fold_scaled(values, factors)?;
         self.input_count = input_count;
         Ok(())
     }

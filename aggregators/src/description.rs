@@ -24,6 +24,8 @@ pub struct Description {
     pub notices_non_finite: bool,
     /// Whether [`Accumulator::fold_sparse`](crate::Accumulator::fold_sparse) takes rows.
     pub takes_sparse: bool,
+    /// Whether it can multiply each row by a factor as it takes it in, so that no product is stored.
+    pub takes_factors: bool,
     /// How often it expects to be given its rows: see
     /// [`Accumulator::next_round`](crate::Accumulator::next_round).
     pub rounds: u32,
@@ -43,6 +45,7 @@ impl Description {
             result: ResultKind::Fraction,
             notices_non_finite: false,
             takes_sparse: false,
+            takes_factors: false,
             rounds: 1,
             in_rounds: None,
         }

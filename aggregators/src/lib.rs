@@ -49,7 +49,7 @@ pub use pair_reducer::{PairReducer, PairReduction, Partners};
 pub use registry::{Factory, Registry};
 pub use rounding::{Unrepresentable, Unrounded, round_floats, round_integers};
 pub use row_reducer::{RowPartial, RowReducer, RowReduction, RowTerms};
-pub use sparse::{SparseRows, SparseTile};
+pub use sparse::{AnyTile, SparseRows, SparseTile};
 pub use state::{StateReader, StateWriter};
 pub use tensor::{Tensor, TensorSpec};
 pub use tile::Tile;

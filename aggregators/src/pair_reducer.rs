@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use crate::{
     Buffer, Level, RowReducer, SparseTile, Tile,
-    kernels::{PANEL, add_pairs, pack_panel},
+    kernels::{PANEL, add_pairs, add_panels, pack_panel},
 };
 
 const LEAF_COLUMNS: usize = RowReducer::LEAF_COLUMNS;
@@ -48,7 +48,7 @@ impl Partners {
         }
     }
 
-    fn panels(&self) -> impl Iterator<Item = &[[f64; PANEL]]> {
+    fn panels(&self) -> impl Iterator<Item = &[[f64; PANEL]]> + Clone {
         bytemuck::cast_slice(&self.panels).chunks_exact(self.columns.max(1))
     }
 
@@ -134,12 +134,34 @@ impl PairReducer {
         if column.is_multiple_of(LEAF_COLUMNS) {
             open.fill(0.0);
         }
-        let tile = tile.widened(self.level, scratch);
-        let needed = if self.is_symmetric { row + tile.rows() } else { self.partners };
         let is_distance = self.reduction == PairReduction::SquaredDistance;
-        for (index, panel) in partners.panels().take(needed.div_ceil(PANEL)).enumerate() {
-            let panel = &panel[packed_column..][..tile.columns()];
-            add_pairs(self.level, is_distance, &tile, panel, (&mut open[index * PANEL..], stride));
+        let panels = partners.panels().map(|panel| &panel[packed_column..][..tile.columns()]);
+        if self.is_symmetric && row.is_multiple_of(PANEL) && tile.rows().is_multiple_of(PANEL) {
+            // The rows are among the partners, where they are f64 and side by side already.
+            let owns = panels.clone().enumerate().skip(row / PANEL);
+            for ((last, own), open) in owns.zip(open.chunks_mut(PANEL * stride)) {
+                for (index, panel) in panels.clone().take(last + 1).enumerate() {
+                    add_panels(
+                        self.level,
+                        is_distance,
+                        own,
+                        panel,
+                        (&mut open[index * PANEL..], stride),
+                    );
+                }
+            }
+        } else {
+            let tile = tile.widened(self.level, scratch);
+            let needed = if self.is_symmetric { row + tile.rows() } else { self.partners };
+            for (index, panel) in panels.take(needed.div_ceil(PANEL)).enumerate() {
+                add_pairs(
+                    self.level,
+                    is_distance,
+                    &tile,
+                    panel,
+                    (&mut open[index * PANEL..], stride),
+                );
+            }
         }
         if !digits.is_empty() && (end.is_multiple_of(LEAF_COLUMNS) || end == self.columns) {
             let carries = (column / LEAF_COLUMNS).trailing_ones() as usize;
@@ -159,6 +181,12 @@ impl PairReducer {
         totals.resize(self.rows * self.partners, 0.0);
         let mut layers = bytemuck::cast_slice::<_, f64>(&self.sums).chunks(self.rows * stride);
         let open = layers.next().filter(|_| leaves == 1);
+        if let Some(open) = open.filter(|_| !self.is_symmetric) {
+            for (totals, sums) in totals.chunks_exact_mut(self.partners).zip(open.chunks(stride)) {
+                totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+            }
+            return;
+        }
         let digits = layers.enumerate().filter(|(digit, _)| leaves >> digit & 1 == 1);
         let layers: Vec<_> = open.into_iter().chain(digits.map(|(_, layer)| layer)).collect();
         for (row, totals) in totals.chunks_exact_mut(self.partners).enumerate() {

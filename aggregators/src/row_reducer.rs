@@ -174,16 +174,29 @@ impl RowReducer {
             self.compare_or_add_exactly(row, column, tile);
         }
         if end % Self::LEAF_COLUMNS == 0 || end == self.columns {
-            for row in rows {
-                let partial = if uses_lanes { self.total(row) } else { self.open[row] };
-                self.push_leaf(row, column / Self::LEAF_COLUMNS, partial);
+            match column / Self::LEAF_COLUMNS {
+                0 if uses_lanes => rows.for_each(|row| self.digits[row] = self.total(row)),
+                leaf => rows.for_each(|row| {
+                    self.push_leaf(
+                        row,
+                        leaf,
+                        if uses_lanes { self.total(row) } else { self.open[row] },
+                    )
+                }),
             }
         }
     }
 
     /// The reduction of the whole run for one row, once all its columns have been fed.
+    #[inline]
     pub fn partial(&self, row: usize) -> RowPartial {
-        let leaves = self.columns.div_ceil(Self::LEAF_COLUMNS);
+        match self.columns.div_ceil(Self::LEAF_COLUMNS) {
+            1 => self.digits[row],
+            leaves => self.partial_of(leaves, row),
+        }
+    }
+
+    fn partial_of(&self, leaves: usize, row: usize) -> RowPartial {
         let digits = (0..usize::BITS - leaves.leading_zeros()).filter(|d| leaves >> d & 1 == 1);
         let partials = digits.map(|digit| self.digits[digit as usize * self.rows + row]);
         let whole = partials.reduce(|right, left| self.reduction.combine(left, right));
@@ -262,6 +275,7 @@ impl RowReducer {
         (0..tile.columns()).map(|column| at(tile, row, column)).find(is_equal).unwrap_or(extreme)
     }
 
+    #[inline(always)]
     fn total(&self, row: usize) -> RowPartial {
         let mut sums = self.lanes[row].0;
         for half in [8, 4, 2, 1] {
@@ -275,6 +289,7 @@ impl RowReducer {
         RowPartial { float, ..RowPartial::default() }
     }
 
+    #[inline(always)]
     fn push_leaf(&mut self, row: usize, leaf: usize, mut partial: RowPartial) {
         let carries = leaf.trailing_ones() as usize;
         for digit in 0..carries {

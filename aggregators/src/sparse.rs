@@ -104,6 +104,25 @@ impl SparseRows {
     }
 }
 
+/// Some rows in either format.
+#[derive(Debug, Clone, Copy)]
+pub enum AnyTile<'a> {
+    /// Every value is stored.
+    Dense(Tile<'a>),
+    /// Only the values that are not 0 are stored.
+    Sparse(SparseTile<'a>),
+}
+
+impl AnyTile<'_> {
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Dense(tile) => tile.rows(),
+            Self::Sparse(tile) => tile.rows(),
+        }
+    }
+}
+
 /// Some whole rows of a [`SparseRows`].
 #[derive(Debug, Clone, Copy)]
 pub struct SparseTile<'a> {

@@ -122,14 +122,14 @@ impl<'a> Tile<'a> {
     }
 
     /// The bytes of a row. Panics if there is no such row.
-    #[inline]
+    #[inline(always)]
     pub fn row_bytes(&self, row: usize) -> &'a [u8] {
         assert!(row < self.rows);
         &self.row_onward(row)[..self.columns * self.dtype.size()]
     }
 
     /// The values of a row. Panics if there is no such row, or `T` has another size than the dtype.
-    #[inline]
+    #[inline(always)]
     pub fn row<T: Pod>(&self, row: usize) -> &'a [T] {
         assert_eq!(size_of::<T>(), self.dtype.size());
         bytemuck::cast_slice(self.row_bytes(row))

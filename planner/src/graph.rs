@@ -98,6 +98,15 @@ impl Graph {
         self.operands(id).nth(1).filter(|_| is_weighted)
     }
 
+    /// The stack and the `per_row` factors, for a plain aggregate of their product.
+    pub fn scaled_operands(&self, id: NodeId) -> Option<[NodeId; 2]> {
+        let product = self.operands(id).exactly_one().ok()?;
+        let is_product = matches!(self[id].op, Op::AcrossRows { .. })
+            && self[product].op == Op::Binary(Binary::Multiply);
+        let of_kind = |kind| self.operands(product).find(|&it| is_product && self[it].kind == kind);
+        Some([of_kind(Kind::Stack)?, of_kind(Kind::PerRow)?])
+    }
+
     /// Whether a pairwise reduction is of a stack with its own rows.
     pub fn is_symmetric(&self, id: NodeId) -> bool {
         self.operands(id).collect_tuple().is_some_and(|(stack, partners)| {

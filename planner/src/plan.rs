@@ -278,7 +278,7 @@ pub struct Search {
     pub enumerated: u64,
     /// Those that a validity check rejected.
     pub invalid: u64,
-    /// Those that were valid, and lost to another.
+    /// Those that lost to another.
     pub dominated: u64,
     /// The time that the search took.
     pub seconds: f64,

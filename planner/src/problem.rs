@@ -133,6 +133,8 @@ pub struct AggregateInfo {
     pub operations: f64,
     /// Whether it takes sparse tiles.
     pub takes_sparse: bool,
+    /// Whether it can multiply rows of floats by their factors itself.
+    pub takes_factors: bool,
     /// How often it expects to be given its rows.
     pub rounds: u32,
     /// Another aggregator with the same result and less state, which takes more rounds.

@@ -63,6 +63,8 @@ pub enum Action {
         is_in_place: bool,
         /// Whether it is the aggregator that takes several rounds, in place of the usual one.
         is_in_rounds: bool,
+        /// Whether the operands are a stack and a factor for each row, in place of their product.
+        is_scaled: bool,
         /// Whether its result stays for later plan nodes.
         is_kept: bool,
         /// The outputs that are its result as it is, which are rounded from its exact value.

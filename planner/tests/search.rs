@@ -147,7 +147,9 @@ fn at_equal_cost_the_plan_that_follows_its_input_wins() {
         let mut problem = problem("output r = sum(X)", 10_000, 1000, Location::Disk);
         problem.statistics.inputs.values_mut().for_each(|input| input.order = order);
         problem.statistics.outputs.values_mut().for_each(|output| output.files = 0);
-        ["exec=serial", "cache=none"].iter().for_each(|it| problem.constraints.set(it.parse().unwrap()));
+        ["exec=serial", "cache=none"]
+            .iter()
+            .for_each(|it| problem.constraints.set(it.parse().unwrap()));
         // So slow a disk that it alone sets the time of every plan.
         problem.machine.disk_bandwidth = 1e-20;
         let plan = optimize(&problem).unwrap();

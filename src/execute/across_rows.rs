@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use aggplan_aggregators::{
-    Aggregator, ErrorKind, Intrinsic, Registry, SparseTile, Tile, Unrounded,
+    Aggregator, AnyTile, Buffer, ErrorKind, Intrinsic, Registry, Tile, Unrounded,
 };
 use aggplan_planner::{
     Action, Instruction, NodeId, Number, Op,
@@ -38,18 +38,13 @@ struct Strip {
     is_complete: bool,
 }
 
-/// The values of some rows.
-#[derive(Clone, Copy)]
-pub(super) enum Values<'t> {
-    Dense(Tile<'t>),
-    Sparse(SparseTile<'t>),
-}
-
 /// Some rows, with a column of weights and one of group numbers if the aggregate has them.
 pub(super) struct Rows<'t> {
-    values: Values<'t>,
+    values: AnyTile<'t>,
     weights: Option<Tile<'t>>,
     labels: Option<Tile<'t>>,
+    /// What each row is to be multiplied by.
+    factors: Option<&'t [f64]>,
 }
 
 /// Room to sort the rows of a tile by their groups.
@@ -62,41 +57,47 @@ pub(super) struct Sorter {
 
 impl<'t> Rows<'t> {
     /// `others` are the operands after the values.
-    pub fn new(op: &Op, values: Values<'t>, others: &[Tile<'t>]) -> Self {
-        let is_weighted = matches!(op, Op::AcrossRows { is_weighted: true, .. });
+    pub fn new(
+        round: &Round<'_>,
+        step: &Instruction,
+        values: AnyTile<'t>,
+        others: &[Tile<'t>],
+        buffer: &'t mut Buffer,
+    ) -> Self {
+        let plain = Self { values, weights: None, labels: None, factors: None };
+        if let Action::Aggregate { is_scaled: true, .. } = step.action {
+            let factors = buffer.reuse_as(values.rows());
+            others[0].widen(round.run.level, factors);
+            return Self { factors: Some(factors), ..plain };
+        }
+        let is_weighted = matches!(round[step.node].op, Op::AcrossRows { is_weighted: true, .. });
         Self {
-            values,
             weights: is_weighted.then(|| others[0]),
             labels: others.get(usize::from(is_weighted)).copied(),
-        }
-    }
-
-    fn len(&self) -> usize {
-        match self.values {
-            Values::Dense(tile) => tile.rows(),
-            Values::Sparse(tile) => tile.rows(),
+            ..plain
         }
     }
 
     fn part(&self, rows: Range<usize>) -> Self {
         let cut = |tile: Tile<'t>| tile.part(rows.clone(), 0..tile.columns());
         let values = match self.values {
-            Values::Dense(tile) => Values::Dense(cut(tile)),
-            Values::Sparse(tile) => Values::Sparse(tile.part(rows.clone())),
+            AnyTile::Dense(tile) => AnyTile::Dense(cut(tile)),
+            AnyTile::Sparse(tile) => AnyTile::Sparse(tile.part(rows.clone())),
         };
-        Self { values, weights: self.weights.map(cut), labels: self.labels.map(cut) }
+        let factors = self.factors.map(|factors| &factors[rows.clone()]);
+        Self { values, weights: self.weights.map(cut), labels: self.labels.map(cut), factors }
     }
 }
 
 fn accumulate(
     aggregator: &mut Aggregator,
-    values: Values<'_>,
+    values: AnyTile<'_>,
     weights: Option<Tile<'_>>,
 ) -> Result<()> {
     Ok(match (values, weights) {
-        (Values::Dense(values), None) => aggregator.accumulate_tiles(&[values]),
-        (Values::Dense(values), Some(weights)) => aggregator.accumulate_tiles(&[values, weights]),
-        (Values::Sparse(values), _) => aggregator.accumulate_sparse(&values, weights.as_ref()),
+        (AnyTile::Dense(values), None) => aggregator.accumulate_tiles(&[values]),
+        (AnyTile::Dense(values), Some(weights)) => aggregator.accumulate_tiles(&[values, weights]),
+        (AnyTile::Sparse(values), _) => aggregator.accumulate_sparse(&values, weights.as_ref()),
     }?)
 }
 
@@ -116,34 +117,38 @@ impl Groups {
     }
 
     fn feed(&mut self, registry: &Registry, rows: &Rows<'_>, sorter: &mut Sorter) -> Result<()> {
+        if let Some(factors) = rows.factors {
+            return Ok(self.of(0, registry)?.accumulate_scaled(rows.values, factors)?);
+        }
         let Some(labels) = rows.labels else {
             return accumulate(self.of(0, registry)?, rows.values, rows.weights);
         };
         sorter.keys.clear();
         for row in 0..labels.rows() {
             let (label, count) = (labels.float(row, 0), self.aggregators.len());
-            if !((label as usize) < count && label as usize as f64 == label) {
+            let group = label as i32;
+            if !((group as usize) < count && f64::from(group) == label) {
                 return Err(invalid!(
                     "`by` must give whole numbers from 0 to {}, not {}",
                     count - 1,
                     Number::from(label)
                 ));
             }
-            sorter.keys.push((label as u64) << 32 | row as u64);
+            sorter.keys.push((group as u64) << 32 | row as u64);
         }
-        let Values::Dense(values) = rows.values else {
+        let AnyTile::Dense(values) = rows.values else {
             return sorter.keys.iter().enumerate().try_for_each(|(row, key)| {
                 let Rows { values, weights, .. } = rows.part(row..row + 1);
                 accumulate(self.of((key >> 32) as usize, registry)?, values, weights)
             });
         };
         sorter.keys.sort_unstable();
-        let (mut of_values, mut of_weights) = (Vec::new(), Vec::new());
+        let (mut of_values, mut of_weights) = (Vec::with_capacity(values.rows()), Vec::new());
         for keys in sorter.keys.chunk_by(|one, next| one >> 32 == next >> 32) {
             sorter.rows.clear();
             sorter.rows.extend(keys.iter().map(|&key| key as u32));
             let weights = rows.weights.map(|weights| weights.picked(&sorter.rows, &mut of_weights));
-            let values = Values::Dense(values.picked(&sorter.rows, &mut of_values));
+            let values = AnyTile::Dense(values.picked(&sorter.rows, &mut of_values));
             accumulate(self.of((keys[0] >> 32) as usize, registry)?, values, weights)?;
         }
         Ok(())
@@ -251,18 +256,29 @@ impl Strips {
     ) -> Result<()> {
         let Strip { leaf_rows, rows, open, closed, is_complete } = &mut self.0[strip];
         let (mut done, failure) = (0, |cause: Error| round.run.failure(id, &cause));
-        while done < all.len() && !*is_complete {
+        while done < all.values.rows() && !*is_complete {
             if rows == leaf_rows {
                 let leaf = std::mem::replace(open, open.empty_like());
                 closed.push(leaf, Groups::merged).map_err(|cause| failure(cause.into()))?;
                 *rows = 0;
             }
-            let count = (*leaf_rows - *rows).min(TILE_VALUES.min(all.len() - done) as u64) as usize;
+            let count =
+                (*leaf_rows - *rows).min(TILE_VALUES.min(all.values.rows() - done) as u64) as usize;
             open.feed(round.run.registry, &all.part(done..done + count), sorter)
                 .map_err(failure)?;
             (done, *rows) = (done + count, *rows + count as u64);
         }
         Ok(())
+    }
+
+    /// Counts rows that have no effect in place of being fed them, if they fit in the open leaf.
+    pub fn pass_over(&mut self, count: u64) -> bool {
+        let fits = self
+            .0
+            .iter()
+            .all(|strip| strip.rows + count <= strip.leaf_rows && strip.leaf_rows < u64::MAX);
+        self.0.iter_mut().filter(|_| fits).for_each(|strip| strip.rows += count);
+        fits
     }
 
     /// Called after the last row. Returns whether any strip needs all the rows again.

@@ -1,10 +1,10 @@
 //! One instruction on one tile or vector.
 
-use aggplan_aggregators::{Buffer, Tile};
+use aggplan_aggregators::{AnyTile, Buffer, Tile};
 use aggplan_planner::{Action, Instruction, Kind, Op, geometry::TILE_COLUMNS};
 
 use super::{
-    across_rows::{Rows, Strips, Values},
+    across_rows::{Rows, Strips},
     elementwise::Scratch,
     round::{Round, Spot, Window},
     within_rows::{Pairs, Reducer, reduction},
@@ -86,22 +86,25 @@ impl Call<'_> {
         let (round, run, id, spot) = (self.round, self.round.run, self.step.node, position.spot);
         match (&self.step.action, &mut *self.slot) {
             (_, Slot::Across(strips)) => {
+                let (values, width, Scratch { operands: [buffer, ..], sorter, .. }) =
+                    (&operands[0], operands[0].columns(), &mut *self.scratch);
+                if let Action::Aggregate { is_scaled: true, .. } = self.step.action {
+                    run.note_rounding(id, &operands[1..], true);
+                }
                 // Only an extra axis makes the values wider than a strip.
-                let (values, width) = (&operands[0], operands[0].columns());
-                (0..width).step_by(TILE_COLUMNS).zip(position.strip..).try_for_each(
-                    |(start, strip)| {
-                        let values = Values::Dense(
-                            values.part(0..values.rows(), start..width.min(start + TILE_COLUMNS)),
-                        );
-                        strips.feed(
-                            round,
-                            id,
-                            strip,
-                            &Rows::new(&round[id].op, values, &operands[1..]),
-                            &mut self.scratch.sorter,
-                        )
-                    },
-                )
+                for (start, strip) in (0..width).step_by(TILE_COLUMNS).zip(position.strip..) {
+                    let values = AnyTile::Dense(
+                        values.part(0..values.rows(), start..width.min(start + TILE_COLUMNS)),
+                    );
+                    strips.feed(
+                        round,
+                        id,
+                        strip,
+                        &Rows::new(round, self.step, values, &operands[1..], buffer),
+                        sorter,
+                    )?;
+                }
+                Ok(())
             }
             (_, Slot::Within(reducer)) => reducer.feed(round, id, position, operands, self.scratch),
             (_, Slot::Pairs(pairs)) => {

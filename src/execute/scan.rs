@@ -2,7 +2,7 @@
 
 use aggplan_aggregators::Tile;
 use aggplan_planner::{
-    Action, Instruction,
+    Action, Instruction, NodeId,
     geometry::{TILE_COLUMNS, tile_rows},
 };
 
@@ -53,6 +53,9 @@ impl Sweeper<'_> {
                     let area =
                         Area { rows: group.clone(), window: Window { columns, ..*window }, index };
                     if !block.is_held {
+                        if self.passes_over(&steps, &area) {
+                            continue;
+                        }
                         round.run.session.go_on()?;
                         self.registers.fetch(&area, false)?;
                     }
@@ -63,6 +66,25 @@ impl Sweeper<'_> {
             first_strip += window.width().div_ceil(TILE_COLUMNS);
         }
         Ok(())
+    }
+
+    /// Leaves an area unread if all that a scan does is one aggregate, in which its rows weigh 0.
+    fn passes_over(&mut self, steps: &[(&Instruction, usize)], area: &Area) -> bool {
+        let (round, run, height) = (self.round, self.round.run, area.shape().0);
+        let mut aggregates = steps.iter().filter(|(step, _)| step.action != Action::Compute);
+        let (Some(&(step, slot)), None) = (aggregates.next(), aggregates.next()) else {
+            return false;
+        };
+        let is_weightless = |weights: NodeId| {
+            let (mut block, weights) = (Default::default(), run.kept.get(&weights)?);
+            weights.fetch(run, 0, (area.rows.clone(), 0..1), &mut block).ok()?;
+            block.tile().ok().map(|tile| (0..height).all(|row| tile.float(row, 0) == 0.0))
+        };
+        let Slot::Across(strips) = &mut self.slots[slot] else { return false };
+        !round.by_rows
+            && !round.unguarded[area.window.band].contains(&true)
+            && run.prepared.graph().weights(step.node).and_then(is_weightless) == Some(true)
+            && strips.pass_over(height as u64)
     }
 
     /// Runs the steps on each tile of an area that starts at `first_row` of its block.

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use aggplan_aggregators::{Buffer, RowReduction, SparseRows, SparseTile, Tile};
+use aggplan_aggregators::{AnyTile, Buffer, RowReduction, SparseRows, SparseTile, Tile};
 use aggplan_planner::{
     Action, Binary, Constraint, Format, Instruction, Kind, NodeId, Op, Order, Place,
     geometry::fill_block,
@@ -11,7 +11,7 @@ use aggplan_planner::{
 
 use super::{
     Stop,
-    across_rows::{Rows, Values},
+    across_rows::Rows,
     cache::sparse_rows,
     call::Slot,
     elementwise::{Scratch, compute},
@@ -220,8 +220,13 @@ impl Sweeper<'_> {
             (Slot::Across(strips), Some(values), _) => {
                 let others =
                     step.operands[1..].iter().map(|&operand| registers.operand(operand, area));
-                let rows =
-                    Rows::new(op, Values::Sparse(values), &others.collect::<Result<Vec<_>>>()?);
+                let others: Vec<_> = others.collect::<Result<_>>()?;
+                if matches!(step.action, Action::Aggregate { is_scaled: true, .. })
+                    && !others[0].is_finite(round.run.level)
+                {
+                    return Err(NEEDS_DENSE);
+                }
+                let rows = Rows::new(round, step, AnyTile::Sparse(values), &others, expanded);
                 strips.feed(round, step.node, 0, &rows, &mut scratch.sorter)?;
             }
             (Slot::Pairs(pairs), Some(values), Some(partners)) => {

@@ -219,7 +219,14 @@ impl Types {
                     graph.operands(id).take(1).all(|values| self.of(values, band).is_float());
                 let (usual, in_rounds) = &descriptions[band];
                 let in_rounds = in_rounds.as_ref().map(|it| Box::new(info(it, takes_floats)));
-                AggregateInfo { in_rounds, ..info(usual, takes_floats) }
+                let scales_floats = graph
+                    .scaled_operands(id)
+                    .is_some_and(|[stack, _]| self.of(stack, band).is_float());
+                AggregateInfo {
+                    in_rounds,
+                    takes_factors: usual.takes_factors && scales_floats,
+                    ..info(usual, takes_floats)
+                }
             };
             (id, bands.into_iter().map(of_band).collect())
         });
@@ -254,6 +261,7 @@ fn info(description: &Description, takes_floats: bool) -> AggregateInfo {
         reads_tiles_in_place: description.reads_tiles_in_place,
         operations: description.operations,
         takes_sparse: description.takes_sparse,
+        takes_factors: false,
         rounds: description.rounds.max(1),
         in_rounds: None,
     }

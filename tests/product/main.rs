@@ -1,12 +1,17 @@
 //! The product as its users see it.
 
 mod command;
+mod coordinator;
 mod files;
+mod iterative;
+mod loops;
 mod manual;
 mod numbers;
 mod refusals;
 mod runtime;
+mod saved;
 mod snapshots;
+mod strategies;
 #[path = "../support/files.rs"]
 mod support;
 mod weights;
@@ -25,9 +30,23 @@ fn recipe<'a>(name: &str) -> Job<'a> {
     Job::recipe(name).unwrap()
 }
 
+/// A job of some lines that have the stack `X`.
+fn program<'a>(body: &str) -> Job<'a> {
+    Job::new(
+        Program::parse(&format!("input X: stack\n{body}"))
+            .unwrap_or_else(|error| panic!("{error}")),
+    )
+}
+
 /// A job whose `result` is an expression of the stack `X`.
 fn expression<'a>(text: &str) -> Job<'a> {
-    Job::new(Program::parse(&format!("input X: stack\noutput result = {text}")).unwrap())
+    program(&format!("output result = {text}"))
+}
+
+/// Draws that are close to standard normal.
+fn normal(seed: u64, count: usize) -> Vec<f64> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| (0..12).map(|_| random.f64()).sum::<f64>() - 6.0).collect()
 }
 
 /// The values of every tensor of `result`.
@@ -39,4 +58,14 @@ fn result(job: &Job<'_>) -> Vec<f64> {
 fn assert_refused(outcome: Result<Outputs>, words: &[&str]) {
     let message = outcome.expect_err("it should be refused").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{words:?} are not all in: {message}");
+}
+
+#[track_caller]
+fn assert_close(found: &[f64], expected: &[f64], tolerance: f64) {
+    for (found, expected) in itertools::zip_eq(found, expected) {
+        assert!(
+            (found - expected).abs() <= tolerance * (1.0 + expected.abs()),
+            "{found}, not {expected}"
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use aggplan::{DType, ExplainFormat, Job, Machine, Program, Runtime, Sink, Source};
 
-use crate::recipe;
+use crate::{program, recipe};
 
 const MIB: u64 = 1 << 20;
 
@@ -32,10 +32,6 @@ fn clipped() -> Job<'static> {
     recipe("clipped_mean").input("base", Source::number(0.0)).param("bound", 1)
 }
 
-fn program(body: &str) -> Job<'static> {
-    Job::new(Program::parse(&format!("input X: stack\n{body}")).unwrap())
-}
-
 fn snapshot(name: &str, text: &str) {
     insta::with_settings!({ snapshot_path => "../../snapshots", prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!(name, text);
@@ -50,7 +46,10 @@ fn runtime(mib: u64, machine: Machine) -> Runtime {
 fn explain(name: &str, job: &Job<'_>, mib: u64, machine: Machine) -> Vec<String> {
     let text = runtime(mib, machine).optimize(job).unwrap().explain();
     snapshot(name, &text);
-    text.lines().filter(|line| line.starts_with("Pass ")).map(String::from).collect()
+    text.lines()
+        .filter(|line| line.trim_start_matches([' ', '|']).starts_with("Pass "))
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -107,7 +106,7 @@ fn the_budget_changes_the_plan() {
         "center = median(X)\noutput result = center + mean((X - center) / row_norm(X - center))",
     ));
     explain("median_kept", &robust, 64, machine());
-    explain("median_recomputed", &robust, 16, machine());
+    explain("median_spilled", &robust, 16, machine());
 }
 
 #[test]
@@ -141,4 +140,79 @@ fn other_forms() {
         serde_json::from_str(&plan.explain_as(ExplainFormat::Json)).unwrap();
     json["search"]["seconds"] = 0.into();
     snapshot("clipped_mean_json", &format!("{json:#}"));
+}
+
+#[test]
+fn every_iterative_recipe_on_each_shape_in_each_budget() {
+    let array = |dtype, shape: &[usize]| Source::described_array(dtype, shape).unwrap();
+    for (shape, rows, stack) in [
+        ("wide", 64, checkpoints(64, 4_000_000)),
+        ("tall", 1_000_000, array(DType::F64, &[1_000_000, 100])),
+        ("sparse", 10_000, array(DType::F32, &[10_000, 20_000]).described_density(0.002)),
+    ] {
+        let y = array(DType::F64, &[rows]);
+        // Krum has a value for each pair of rows.
+        let few = if shape == "tall" { array(DType::F64, &[10_000, 100]) } else { stack.clone() };
+        for (name, job) in [
+            ("geometric_median", recipe("geometric_median").input("X", stack.clone())),
+            ("krum", recipe("krum").param("faulty", 10).input("X", few)),
+            ("kmeans", recipe("kmeans").param("k", 16).input("X", stack.clone())),
+            (
+                "logistic_regression",
+                recipe("logistic_regression").input("y", y.clone()).input("X", stack.clone()),
+            ),
+            (
+                "linear_regression",
+                recipe("linear_regression").input("y", y.clone()).input("X", stack.clone()),
+            ),
+        ] {
+            let job = job.clone().output(&job.program().outputs()[0].name, Sink::file("out.npy"));
+            explain(&format!("{name}_{shape}_roomy"), &job, 4096, machine());
+            explain(&format!("{name}_{shape}_tight"), &job, 16, machine());
+        }
+    }
+}
+
+#[test]
+fn a_loop_keeps_as_much_as_fits() {
+    let descent =
+        Program::parse_named("descent.agg", include_str!("../../examples/gradient_descent.agg"))
+            .unwrap();
+    let job = tall(Job::new(descent))
+        .input("y", Source::described_array(DType::F64, &[1_000_000]).unwrap());
+    assert!(explain("descent_prefix", &job, 512, machine())[0].contains("by rows"));
+    assert_eq!(explain("descent_cached", &job, 1024, machine()).len(), 1);
+}
+
+#[test]
+fn any_shape_fits_any_budget() {
+    let array = |shape: &[usize]| Source::described_array(DType::F32, shape).unwrap();
+    let neither = program("output result = row_max(mean(X / row_norm(X - mean(X))))")
+        .input("X", array(&[3_000_000, 3_000_000]));
+    assert!(
+        explain("panels", &neither, 16, machine()).iter().any(|pass| pass.contains("by panels"))
+    );
+    explain(
+        "median_in_rounds",
+        &recipe("median").input("X", array(&[10_000_000, 8])),
+        16,
+        machine(),
+    );
+}
+
+#[test]
+fn each_validity_check_fires() {
+    let zeros =
+        Source::described_array(DType::F32, &[100_000, 2000]).unwrap().described_density(0.01);
+    for (check, job, mib) in [
+        ("memory", wide(clipped()), 4),
+        ("exec type", recipe("mean").input("X", checkpoints(4, 10)), 64),
+        ("block size", program("output result = row_norm(X)").input("X", checkpoints(4, 20)), 64),
+        ("format", program("z = zeros(X)\nrepeat 50 { z = z + mean(X * dot(X, z)) + max(X * z) }\noutput result = z").input("X", zeros.clone()), 64),
+        ("carried value", program("repeat 9 { X = X * X * max(row_sum(X)) }\noutput result = sum(X)").input("X", zeros.clone()), 4096),
+    ] {
+        let text = runtime(mib, machine()).optimize(&job).unwrap().explain_why(ExplainFormat::Text);
+        assert!(text.contains(&format!("\n  {check:15} ")), "{check}\n{text}");
+        snapshot(&format!("check_{}", check.replace(' ', "_")), &text);
+    }
 }

@@ -3,10 +3,12 @@
 use alloc::{vec, vec::Vec};
 use core::marker::PhantomData;
 
+use fearless_simd::{f64x8, prelude::*};
+
 use super::no_contributions;
 use crate::{
-    Accumulator, Description, Error, ErrorKind, Level, Result, Size, SparseTile, StateReader,
-    StateWriter, Tile, Unrounded,
+    Accumulator, AnyTile, Description, Error, ErrorKind, Level, Result, Size, SparseTile,
+    StateReader, StateWriter, Tile, Unrounded,
     error::require,
     kernels::{LANES, Lanes, Step, fold_columns},
 };
@@ -38,6 +40,16 @@ pub(super) trait Rule<const K: usize>: Step<K> + Send + 'static {
     }
 }
 
+/// Takes a row's number as a factor of its values, and not as their weight.
+struct Scaled<R>(PhantomData<R>);
+
+impl<R: Step<K>, const K: usize> Step<K> for Scaled<R> {
+    #[inline(always)]
+    fn step<S: Simd>(cells: &mut [f64x8<S>; K], value: f64x8<S>, factor: f64x8<S>) {
+        R::step(cells, value * factor, f64x8::splat(value.simd, 1.0));
+    }
+}
+
 pub(super) struct Columns<R, const K: usize> {
     level: Level,
     width: usize,
@@ -66,7 +78,12 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
     pub fn describe(operations: f64) -> Description {
         let state = Size::new((size_of::<Self>() + size_of::<[Lanes; K]>()) as u64, 8 * K as u64);
         let plain = Description::new(state, operations);
-        Description { notices_non_finite: true, takes_sparse: R::TAKES_SPARSE, ..plain }
+        Description {
+            notices_non_finite: true,
+            takes_sparse: R::TAKES_SPARSE,
+            takes_factors: R::TAKES_SPARSE,
+            ..plain
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -85,8 +102,9 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
 
     /// Keeps the range of each column exact as long as the rows are identical, and opens it wide
     /// at the first that differs. Tracking it further would mean visiting every 0.
-    fn track_range(&mut self, columns: &[u32], values: &[f64]) {
-        let stored = || columns.iter().map(|&column| column as usize).zip(values.iter().copied());
+    fn track_range(&mut self, columns: &[u32], values: &[f64], factor: f64) {
+        let stored =
+            || columns.iter().zip(values).map(|(&at, value)| (at as usize, value * factor));
         let set_ranges = |cells: &mut [[Lanes; K]], range: [f64; 2]| {
             cells.iter_mut().for_each(|it| it[1..].copy_from_slice(&range.map(|x| Lanes([x; _]))));
         };
@@ -101,6 +119,28 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
         }) {
             set_ranges(&mut self.cells, [f64::NEG_INFINITY, f64::INFINITY]);
             self.repeated_values = None;
+        }
+    }
+
+    /// `of_row` gives a weight and a factor, of which one is 1.
+    fn fold_stored(&mut self, tile: &SparseTile<'_>, of_row: impl Fn(usize) -> (f64, f64)) {
+        if self.is_empty() {
+            // A sum of zeros is 0, and not the -0 that it starts from.
+            self.cells.iter_mut().for_each(|cells| cells[0] = Lanes([0.0; LANES]));
+        }
+        for row in 0..tile.rows() {
+            let ((columns, values), (weight, factor)) = (tile.row(row), of_row(row));
+            if weight == 0.0 {
+                continue;
+            }
+            if K > 1 && (self.is_empty() || self.repeated_values.is_some()) {
+                self.track_range(columns, values, factor);
+            }
+            self.total += weight;
+            let (cells, both) = (&mut self.cells[..], weight * factor);
+            for (&column, &value) in columns.iter().zip(values) {
+                cells[column as usize / LANES][0].0[column as usize % LANES] += value * both;
+            }
         }
     }
 
@@ -139,22 +179,20 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
     fn fold_sparse(&mut self, tile: &SparseTile<'_>, weights: Option<&Tile<'_>>) -> Result<()> {
         require!(R::TAKES_SPARSE, "the aggregator takes no sparse values");
         weights.map_or(Ok(()), validate_weights)?;
-        if self.is_empty() {
-            // A sum of zeros is 0, and not the -0 that it starts from.
-            self.cells.iter_mut().for_each(|cells| cells[0] = Lanes([0.0; LANES]));
-        }
-        for row in 0..tile.rows() {
-            let (columns, values) = tile.row(row);
-            let weight = weights.map_or(1.0, |weights| weights.float(row, 0));
-            if weight == 0.0 {
-                continue;
-            }
-            if K > 1 {
-                self.track_range(columns, values);
-            }
-            self.total += weight;
-            for (&column, &value) in columns.iter().zip(values) {
-                self.cells[column as usize / LANES][0].0[column as usize % LANES] += value * weight;
+        self.fold_stored(tile, |row| (weights.map_or(1.0, |weights| weights.float(row, 0)), 1.0));
+        Ok(())
+    }
+
+    fn fold_scaled(&mut self, values: AnyTile<'_>, factors: &[f64]) -> Result<()> {
+        require!(R::TAKES_SPARSE, "the aggregator takes no factors");
+        match values {
+            AnyTile::Sparse(tile) => self.fold_stored(&tile, |row| (1.0, factors[row])),
+            AnyTile::Dense(tile) => {
+                (self.total, self.repeated_values) =
+                    (self.total + factors.len() as f64, Some(usize::MAX));
+                fold_columns::<Scaled<R>, K>(self.level, &tile, &mut self.cells, |row| {
+                    Some(factors[row])
+                });
             }
         }
         Ok(())

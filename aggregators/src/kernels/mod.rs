@@ -15,9 +15,20 @@ pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
 pub(crate) use key::{Encoding, Key, Keyed};
 pub(crate) use network::{Network, Sorted};
-pub(crate) use pairs::{PANEL, add_pairs, pack_panel};
+pub(crate) use pairs::{PANEL, add_pairs, add_panels, pack_panel};
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::{is_finite, row_ends, widen};
+
+/// A processor's own prefetcher stops at the end of each page, so scans ask this far ahead.
+const AHEAD_BYTES: usize = 8 << 10;
+
+/// Asks for what lies ahead of the [`LANES`] values from `start` on.
+#[inline(always)]
+fn prefetch_ahead<T>(values: &[T], start: usize) {
+    for line in 0..size_of::<[T; LANES]>().div_ceil(64) {
+        prefetch(values, start + (AHEAD_BYTES + 64 * line) / size_of::<T>());
+    }
+}
 
 /// Asks for the cache line of a value that will be needed soon. It may lie past the end.
 #[inline(always)]

@@ -32,9 +32,9 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
     let bytes_read =
         nodes.iter().map(|node| node.cost.bytes_read as f64 * node.runs).sum::<f64>() as u64;
     let cost = Cost {
-        seconds: Rank::default().then(rounds).seconds.0
-            + setting.fill_seconds(),
-        peak_bytes: peak_bytes.unwrap_or(((setting.resident_bytes + ROUND_BYTES) as u64).min(setting.budget)),
+        seconds: Rank::default().then(rounds).seconds.0 + setting.fill_seconds(),
+        peak_bytes: peak_bytes
+            .unwrap_or(((setting.resident_bytes + ROUND_BYTES) as u64).min(setting.budget)),
         bytes_read: filled
             .iter()
             .fold(bytes_read, |total, cache| total.saturating_add(cache.bytes_read)),
@@ -61,7 +61,7 @@ impl Assembler<'_> {
             Round::Sweep(draft, priced) => Work::Node(self.node(draft, priced, runs, extra_bytes)),
             Round::Loop(draft, body, _) => {
                 let ((iterations, is_estimate), filled) =
-                    (topology.iterations(draft.node), self.filled.len());
+                    (topology.iterations[&draft.node], self.filled.len());
                 let extra_bytes = extra_bytes + (draft.outside_kib - body.outside_kib) * 1024;
                 let work = self.work(&body.rounds, runs * iterations as f64, extra_bytes);
                 let inside = Space::new(setting, 0, 0).inside(draft.node, 0);

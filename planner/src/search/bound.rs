@@ -1,41 +1,108 @@
 //! Seconds that no plan can beat, which prune the search and measure the gap of one that stops.
 
 use super::{
-    cost::{ROWS_AT_ONCE, Work, padded, sparse_bytes},
-    load::operations,
+    cost::{CALLS_PER_BLOCK, ROWS_AT_ONCE, Work, padded, sparse_bytes, waking},
+    load::{Load, operations},
+    memo::SLACK,
+    scheduling::Draft,
     setting::Prefix,
-    space::{Space, State},
+    space::{Move, Space, State},
+    sparse::{ROW_OPERATIONS, VALUE_OPERATIONS},
 };
-use crate::{Format, Kind, Location, NodeId, geometry::TILE_VALUES};
+use crate::{
+    Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op, geometry::TILE_VALUES,
+};
 
 /// From `state` on, each needed stack is fetched once, each needed operation on one is done once on
 /// full tiles in the fastest cache, all on every thread, each output is written, and each loop runs.
 pub(super) fn lower_bound(space: &Space<'_>, state: &State) -> f64 {
-    let (problem, machine, needed) = (space.problem, &space.problem.machine, space.needed(state));
-    let (mut operating, mut seconds) = (0.0, 0.0);
-    for id in needed.ones().filter(|&id| !state[id]) {
-        if let Some(output) =
-            problem.statistics.outputs.get(&id).filter(|_| space.graph[id].kind != Kind::Scalar)
-        {
-            seconds += output.bytes as f64 * output.files as f64 / machine.write_bandwidth;
-        }
-        if space.topology.body(id).is_some() {
-            seconds += space.loop_seconds(id, of_body(space, id));
-        } else if space.topology.swept(id) == Kind::Stack && space.setting.sparse().is_none() {
-            operating += of_operation(space, id);
-        }
+    let needed = space.needed(state);
+    Floor::of_nodes(space, needed.ones().filter(|&id| !state[id]), true).on_every_thread(space)
+}
+
+/// The same for the passes of one move, so that a hopeless one need not be priced.
+pub(super) fn least_seconds(space: &Space<'_>, step: &Move) -> f64 {
+    let passes = step.drafts.iter().filter(|draft| draft.schedule.scans_stack());
+    passes.map(|pass| Floor::of(space, pass, pass.axis == Axis::Rows).on_every_thread(space)).sum()
+}
+
+/// The least work for some nodes.
+pub(super) struct Floor {
+    /// The seconds that threads do not share.
+    alone: f64,
+    /// For each way to price a prefix, its weight and its work.
+    shared: Vec<(f64, Work)>,
+}
+
+impl Floor {
+    pub fn of(space: &Space<'_>, draft: &Draft, may_be_sparse: bool) -> Self {
+        let inputs = draft.schedule.reads.iter().filter(|&&id| space.topology.input(id).is_some());
+        Self::of_nodes(space, draft.computes.iter().chain(inputs).copied(), may_be_sparse)
     }
-    let stacks = needed
-        .ones()
-        .filter(|&id| space.graph[id].kind == Kind::Stack && space.topology.input(id).is_some());
-    let stacks: Vec<_> = stacks.collect();
-    let of_prefix = |(prefix, weight): (Prefix, f64)| {
-        let mut work = Work::default();
-        work.thread_seconds = operating;
-        stacks.iter().for_each(|&id| fetch(space, id, prefix, &mut work));
-        weight * work.seconds(machine, problem.threads as f64)
-    };
-    seconds + space.setting.prefixes().map(of_prefix).sum::<f64>()
+
+    fn of_nodes(
+        space: &Space<'_>,
+        nodes: impl Iterator<Item = NodeId>,
+        may_be_sparse: bool,
+    ) -> Self {
+        let (problem, sparse) = (space.problem, space.setting.sparse().filter(|_| may_be_sparse));
+        let on_sparse = sparse.map_or(f64::INFINITY, |(_, density)| {
+            let extent = &problem.statistics.computed;
+            let of_row = extent.columns() as f64 * density * VALUE_OPERATIONS + ROW_OPERATIONS;
+            extent.rows as f64 * of_row / problem.machine.operations_per_second
+        });
+        let (mut operating, mut alone, mut stacks) = (0.0, 0.0, Vec::new());
+        for id in nodes {
+            let node = &space.graph[id];
+            match node.op {
+                Op::Output(_) if node.kind != Kind::Scalar => {
+                    let output = &problem.statistics.outputs[&id];
+                    alone +=
+                        output.bytes as f64 * output.files as f64 / problem.machine.write_bandwidth;
+                }
+                Op::Repeat(_) => alone += space.loop_seconds(id, of_body(space, id)),
+                Op::Input(_) if node.kind == Kind::Stack => stacks.push(id),
+                _ => {}
+            }
+            let is_fused = || {
+                node.kind == Kind::Stack
+                    && space.topology.consumers[id]
+                        .iter()
+                        .any(|&it| space.topology.scaled_operands(it).is_some())
+            };
+            if space.topology.swept(id) == Kind::Stack && !is_fused() {
+                operating += of_operation(space, id).min(on_sparse);
+            }
+        }
+        let of_prefix = |(prefix, weight): (Prefix, f64)| {
+            let mut work = Work::default();
+            work.thread_seconds = operating;
+            stacks.iter().for_each(|&id| fetch(space, id, prefix, sparse.is_some(), &mut work));
+            (weight, work)
+        };
+        Self { alone, shared: space.setting.prefixes().map(of_prefix).collect() }
+    }
+
+    fn on(&self, machine: &Machine, threads: usize, more_thread_seconds: f64) -> f64 {
+        let of_prefix = |&(weight, mut work): &(f64, Work)| {
+            work.thread_seconds += more_thread_seconds;
+            weight * work.seconds(machine, threads as f64)
+        };
+        self.alone + self.shared.iter().map(of_prefix).sum::<f64>()
+    }
+
+    fn on_every_thread(&self, space: &Space<'_>) -> f64 {
+        self.on(&space.problem.machine, space.problem.threads, 0.0)
+    }
+
+    /// In one configuration, with the fixed costs of its blocks and its threads.
+    pub fn seconds(&self, machine: &Machine, load: &Load, configuration: &Configuration) -> f64 {
+        let blocks = load.lengths().sum::<u64>() as f64 / load.block_length(configuration) as f64;
+        let calls = blocks * (CALLS_PER_BLOCK + load.vector_calls) as f64;
+        SLACK
+            * (self.on(machine, configuration.threads, calls * machine.call_seconds)
+                + waking(machine, configuration))
+    }
 }
 
 fn of_body(space: &Space<'_>, repeat: NodeId) -> f64 {
@@ -51,10 +118,13 @@ fn fastest_byte(space: &Space<'_>) -> f64 {
     1.0 / machine.cache_bandwidth.max(machine.shared_cache_bandwidth).max(machine.memory_bandwidth)
 }
 
-fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, work: &mut Work) {
+fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, may_be_sparse: bool, work: &mut Work) {
     let (machine, bytes) = (&space.problem.machine, space.topology.bytes(id));
-    if let Some(density) =
-        space.setting.cached(id, Format::Sparse, prefix).and_then(|it| it.caching.density)
+    if let Some(density) = space
+        .setting
+        .cached(id, Format::Sparse, prefix)
+        .filter(|_| may_be_sparse)
+        .and_then(|it| it.caching.density)
     {
         // A pass may read the copy or the input, so this is less than either.
         let extent = &space.problem.statistics.computed;
@@ -64,7 +134,7 @@ fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, work: &mut Work) {
     }
     let location = space.setting.storage(id, prefix).location;
     work.fetch(machine, location, bytes);
-    if location == Location::Disk && space.setting.sparse().is_none() {
+    if location == Location::Disk && !may_be_sparse {
         work.thread_seconds += 2.0 * bytes * fastest_byte(space);
     }
 }

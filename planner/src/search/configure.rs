@@ -1,12 +1,13 @@
 //! Enumerates the sweeps, block sizes, formats and exec types of one pass, prunes them and prices
 //! the rest.
 
-use std::iter::successors;
+use std::{cmp::Reverse, iter::successors};
 
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use super::{
+    bound::Floor,
     checks::{CHECKS, Candidate, MEMORY},
     cost,
     load::Load,
@@ -24,6 +25,8 @@ use crate::{
 
 /// No block is longer than this along its sweep. The fixed cost of a read is long gone by then.
 const LONGEST_BLOCK: u64 = 1 << 22;
+/// A step has little to gain from its block size, so it tries few.
+const LONGEST_STEP: u64 = 1 << 15;
 /// Where a block by columns need not hold every row, it has about this many values. The narrowest
 /// have fewer, for the tightest budgets.
 const STREAMED_VALUES: u64 = 1 << 15;
@@ -39,9 +42,27 @@ const TASKS_PER_THREAD: u64 = 8;
 type Shape = (Sweep, Format, u64, u64, u64);
 
 impl Space<'_> {
+    /// The cheapest valid configuration.
+    pub(super) fn best(&self, draft: &Draft, tally: &mut Tally) -> Option<Priced> {
+        let key = (self.setting.number, self.outside_kib);
+        let known = draft.last_priced.get().filter(|known| known.0 == key);
+        let (_, best, is_pinched) = known.unwrap_or_else(|| {
+            let was_pinched = std::mem::take(&mut tally.is_pinched);
+            let valid = match self.setting.constraints.block() {
+                Some(_) => self.valid(draft, tally),
+                None => self.checked(draft, tally, Some(Floor::of(self, draft, false)), |all| all),
+            };
+            let is_pinched = std::mem::replace(&mut tally.is_pinched, was_pinched);
+            (key, valid.into_iter().min_by_key(Priced::rank), is_pinched)
+        });
+        draft.last_priced.set(Some((key, best, is_pinched)));
+        tally.is_pinched |= is_pinched;
+        best
+    }
+
     /// The configurations that the checks and the constraints leave.
     pub(super) fn valid(&self, draft: &Draft, tally: &mut Tally) -> Vec<Priced> {
-        let valid = self.checked(draft, tally, |all| all);
+        let valid = self.checked(draft, tally, None, |all| all);
         let wanted = self.setting.constraints.block().filter(|_| draft.schedule.scans_stack());
         let Some(wanted) = wanted else { return valid };
         valid
@@ -49,29 +70,52 @@ impl Space<'_> {
             .min_set_by_key(|priced| distance(priced.configuration.block_values, wanted))
     }
 
-    /// Those that pass the checks, of the configurations that `select` leaves.
+    /// Those that pass the checks, of the configurations that `select` leaves. With a `floor`, a dense
+    /// one that cannot beat an earlier one is left out.
     pub(super) fn checked(
         &self,
         draft: &Draft,
         tally: &mut Tally,
+        floor: Option<Floor>,
         select: impl FnOnce(Vec<Configuration>) -> Vec<Configuration>,
     ) -> Vec<Priced> {
         let loads =
             self.setting.prefixes().map(|(prefix, weight)| (Load::of(self, draft, prefix), weight));
-        let (loads, is_pass) = (loads.collect_vec(), draft.schedule.scans_stack());
-        let (load, mut valid, mut least_too_large) = (&loads[0].0, Vec::new(), f64::INFINITY);
+        let is_pass = draft.schedule.scans_stack();
+        let loads = if is_pass { loads.collect_vec() } else { loads.take(1).collect() };
+        let (load, mut valid) = (&loads[0].0, Vec::new());
+        let (mut least, mut least_too_large) = (f64::INFINITY, f64::INFINITY);
         let stacks = draft.schedule.reads.iter().filter(|&&id| self.graph[id].kind == Kind::Stack);
         let stacks = stacks.map(|&id| {
             let storage = self.setting.storage(id, Prefix::AsNothing);
             (storage.order == Order::Columns, self.setting.stored(id, storage).properties.block)
         });
-        let stacks = stacks.collect_vec();
-        for configuration in select(self.configurations(load, is_pass)) {
-            let footprint = Footprint::of(load, &configuration);
-            let cost = self.price(&loads, &configuration, &footprint);
-            let candidate = Candidate { space: self, load, configuration, footprint };
+        let (stacks, mut all) = (stacks.collect_vec(), select(self.configurations(load, is_pass)));
+        // The likely winners come first, so that the floor rules out the most.
+        all.sort_by_key(|it| {
+            (
+                Reverse((it.format, it.threads)),
+                it.block_values.ilog2().abs_diff(STREAMED_VALUES.ilog2()),
+            )
+        });
+        for configuration in all {
             tally.enumerated += u64::from(is_pass);
+            let floor = floor.as_ref().filter(|_| configuration.format == Format::Dense);
+            if floor
+                .is_some_and(|it| it.seconds(&self.problem.machine, load, &configuration) > least)
+            {
+                continue;
+            }
+            let candidate = Candidate {
+                space: self,
+                load,
+                configuration,
+                footprint: Footprint::of(load, &configuration),
+            };
+            let price = || self.price(&loads, &configuration, &candidate.footprint);
             let Some(check) = CHECKS.iter().find(|check| (check.rejects)(&candidate)) else {
+                let cost = price();
+                least = least.min(cost.seconds);
                 valid.push(Priced {
                     configuration,
                     cost,
@@ -79,16 +123,15 @@ impl Space<'_> {
                 });
                 continue;
             };
-            if check.name == MEMORY {
-                least_too_large = least_too_large.min(cost.seconds);
-            }
+            let seconds = if check.name == MEMORY { price().seconds } else { 0.0 };
+            least_too_large =
+                if check.name == MEMORY { least_too_large.min(seconds) } else { least_too_large };
             if is_pass {
-                tally.reject(check, draft, &candidate, cost.seconds);
+                tally.reject(check, draft, &candidate, seconds);
             }
         }
-        tally.is_pinched |= least_too_large.is_finite()
-            && (self.setting.constraints.block().is_some()
-                || valid.iter().all(|priced| priced.cost.seconds > least_too_large));
+        tally.is_pinched |= least_too_large < least
+            || least_too_large.is_finite() && self.setting.constraints.block().is_some();
         valid
     }
 
@@ -164,7 +207,8 @@ impl Space<'_> {
 
     fn configurations(&self, load: &Load, is_pass: bool) -> Vec<Configuration> {
         let (constraints, mut shapes) = (self.setting.constraints, Vec::new());
-        let longest = load.lengths().max().unwrap_or(1).min(LONGEST_BLOCK);
+        let (longest, growth) = if is_pass { (LONGEST_BLOCK, 2) } else { (LONGEST_STEP, 8) };
+        let longest = load.lengths().max().unwrap_or(1).min(longest);
         // With many threads and little memory, fewer threads may fit where all do not.
         let pools = successors(Some(self.problem.threads), |&threads| {
             (threads > 2).then(|| threads.div_ceil(2))
@@ -173,7 +217,9 @@ impl Space<'_> {
         let execs = execs
             .filter(|&(exec, _)| constraints.allow_exec(exec) || !is_pass && exec == Exec::Serial);
         let mut configurations = Vec::with_capacity(64);
-        for length in successors(Some(1u64), |&length| (length < longest).then_some(2 * length)) {
+        for length in
+            successors(Some(1u64), |&length| (length < longest).then_some(growth * length))
+        {
             self.shapes(load, is_pass, length, &mut shapes);
             for (sweep, format, block_rows, block_columns, block_values) in shapes.drain(..) {
                 if is_pass && !(constraints.allow_sweep(sweep) && constraints.allow_format(format))

@@ -20,6 +20,8 @@ use crate::{
 
 /// The rows that a kernel folds for each load and store of its accumulators.
 pub(super) const ROWS_AT_ONCE: u64 = 8;
+/// To fetch a block and to start on it.
+pub(super) const CALLS_PER_BLOCK: usize = 4;
 /// To set up, finish, round and hand on the result of one column.
 const FINISH_OPERATIONS: f64 = 16.0;
 /// To move one value that is stored in another order or dtype.
@@ -32,7 +34,7 @@ const SPARSIFY_OPERATIONS: [f64; 2] = [4.0, 120.0];
 /// slow disk every block size would cost the same.
 const UNHIDDEN: f64 = 0.1;
 
-#[derive(Default)]
+#[derive(Default, Clone, Copy)]
 pub(super) struct Work {
     pub thread_seconds: f64,
     disk_bytes: f64,
@@ -95,16 +97,19 @@ pub(super) fn price(
     work.thread_seconds +=
         allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
     let parallelism = tasks as f64 / tasks.div_ceil(configuration.threads as u64) as f64;
-    let waking = match configuration.exec {
-        Exec::Serial => 0.0,
-        Exec::Threads => machine.thread_seconds * configuration.threads as f64,
-    };
     let alone =
         load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth;
     Cost {
-        seconds: work.seconds(machine, parallelism) + waking + alone,
+        seconds: work.seconds(machine, parallelism) + waking(machine, configuration) + alone,
         peak_bytes: footprint.peak(),
         bytes_read: work.disk_bytes as u64,
+    }
+}
+
+pub(super) fn waking(machine: &Machine, configuration: &Configuration) -> f64 {
+    match configuration.exec {
+        Exec::Serial => 0.0,
+        Exec::Threads => machine.thread_seconds * configuration.threads as f64,
     }
 }
 
@@ -268,7 +273,7 @@ fn compute(
             * load.row_operations
             * load.columns.div_ceil(TILE_COLUMNS as u64).max(1) as f64
             * f64::from(sparse.is_none());
-    let (mut calls, mut state_bytes) = (blocks * (4 + load.vector_calls) as f64, 0.0);
+    let (mut calls, mut state_bytes) = (blocks * (CALLS_PER_BLOCK + load.vector_calls) as f64, 0.0);
     let mut writes = blocks * load.file_outputs[1];
     for (band, leaf) in load.leaves().take(load.bands.len()) {
         let results = band.mergeable.count * load.rows.div_ceil(leaf.max(band.longest_leaf)) as f64

@@ -43,7 +43,9 @@ fn choices(space: &Space<'_>, state: &State) -> impl Iterator<Item = Choice> {
     let sweeps = space.axes().cartesian_product([Domain::Computed, Domain::Carried]);
     let passes = sweeps.flat_map(move |(axis, domain)| {
         let targets = space.targets(state, axis, domain);
-        let subsets = (1..=targets.len()).rev().flat_map(move |size| targets.clone().into_iter().combinations(size));
+        let subsets = (1..=targets.len())
+            .rev()
+            .flat_map(move |size| targets.clone().into_iter().combinations(size));
         subsets.map(move |subset| Choice::Pass(axis, subset))
     });
     space.ready_loops(state).map(Choice::Loop).chain(passes)
@@ -65,7 +67,7 @@ impl Remainders {
             let body = self.of_scope(&space.inside(draft.node, draft.outside_kib));
             seconds += space.loop_seconds(draft.node, body);
         }
-        for draft in &step.drafts {
+        for draft in step.drafts.iter() {
             let valid = space.valid(draft, &mut Tally::default());
             seconds += valid.iter().map(|it| it.cost.seconds).fold(f64::INFINITY, f64::min);
         }
@@ -104,12 +106,19 @@ impl Walk<'_> {
         if let Some(draft) = step.repeats {
             let inside = space.inside(draft.node, draft.outside_kib);
             let bodies = sequences(&inside, self.limit);
-            let loops = variants(&bodies).take(self.limit).map(|body| space.looped(draft.clone(), Found::of(&inside, body).into()));
+            let loops = variants(&bodies)
+                .take(self.limit)
+                .map(|body| space.looped(draft.clone(), Found::of(&inside, body).into()));
             self.path.push(loops.sorted_by_key(Round::rank).collect());
         }
-        for draft in step.drafts.into_iter().map(Rc::new) {
-            let valid = space.valid(&draft, &mut Tally::default()).into_iter();
-            self.path.push(valid.map(|it| Round::Sweep(draft.clone(), it)).sorted_by_key(Round::rank).collect());
+        for draft in step.drafts.iter() {
+            let valid = space.valid(draft, &mut Tally::default()).into_iter();
+            self.path.push(
+                valid
+                    .map(|it| Round::Sweep(draft.clone(), it))
+                    .sorted_by_key(Round::rank)
+                    .collect(),
+            );
         }
         if self.path.iter().all(|forms| !forms.is_empty()) {
             if space.open_domain(&step.next).is_none() {

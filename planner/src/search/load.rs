@@ -136,7 +136,7 @@ impl Load {
             holds_block: schedule.scans() > 1,
             breadth: 1.0,
             tile_registers: schedule.tile_registers,
-            resident_bytes: draft.resident_bytes,
+            resident_bytes: space.resident_bytes(draft.beside.iter().copied()),
             ..Self::default()
         };
         for &id in draft.keeps.iter().filter(|&&id| space.graph[id].kind != Kind::Scalar) {
@@ -171,7 +171,8 @@ impl Load {
         let (id, graph) = (step.node, space.graph);
         let (mut is_in_place, mut written) = (false, &[][..]);
         match &step.action {
-            Action::Aggregate { is_in_place: in_place, outputs, .. } => {
+            Action::Aggregate { is_in_place: in_place, is_scaled, outputs, .. } => {
+                self.needs_scratch |= is_scaled;
                 (is_in_place, written) = (*in_place, outputs);
             }
             Action::Write => written = std::slice::from_ref(&step.node),

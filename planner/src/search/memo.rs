@@ -2,14 +2,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, HashMap},
+    collections::{BinaryHeap, HashMap, HashSet},
 };
 
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use super::{
-    bound::lower_bound,
+    bound::{least_seconds, lower_bound},
     first_fit,
     round::{Rank, Round},
     space::{Choice, Space, State},
@@ -68,7 +68,7 @@ pub(super) fn search(space: &Space<'_>, tally: &mut Tally) -> Option<Found> {
     let mut best = first_fit::plan(space, &start.state, tally)
         .map(|rounds| (start.rank.then(&rounds), rounds));
     tally.most_effort += (tally.effort - effort) * usize::from(best.is_none());
-    let least = promise(space, &start);
+    let least = (start.rank.seconds + lower_bound(space, &start.state)) * SLACK;
     let mut queue = BinaryHeap::from([Reverse((least, 0))]);
     let mut memo = HashMap::from([(start.state.clone(), 0)]);
     let (mut entries, mut unexplored) = (vec![start], OrderedFloat(f64::INFINITY));
@@ -101,18 +101,30 @@ pub(super) fn search(space: &Space<'_>, tally: &mut Tally) -> Option<Found> {
                 targets.into_iter().powerset().skip(1).map(|subset| Choice::Pass(axis, subset)),
             );
         }
+        let mut tried = HashSet::new();
         for choice in choices {
-            let step = space.attempt(&state, &choice, tally).filter(|step| !step.is_wasteful);
-            let Some(mut step) = step else { continue };
+            let Some(mut step) = space.attempt(&state, &choice, tally) else { continue };
+            // Asking for an aggregate that is computed anyway and then dropped changes nothing.
+            let pass = step
+                .drafts
+                .iter()
+                .find(|it| it.schedule.scans_stack())
+                .filter(|_| step.repeats.is_none());
+            let is_new = pass
+                .is_none_or(|it| tried.insert((it.axis, it.computes.clone(), step.next.clone())));
+            let rest = lower_bound(space, &step.next);
+            if !is_new || (rank.seconds + least_seconds(space, &step) + rest) * SLACK > to_beat {
+                continue;
+            }
             let Some(rounds) = space.configured(&mut step, tally) else { continue };
             if matches!(rounds.first(), Some(Round::Loop(_, body, _)) if !body.is_optimal()) {
                 unexplored = least;
             }
             let entry =
                 Entry { state: step.next, rank: rank.then(&rounds), last: Some((index, choice)) };
-            if memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank)
-                && let promise = promise(space, &entry)
-                && promise <= to_beat
+            let promise = (entry.rank.seconds + rest) * SLACK;
+            if promise <= to_beat
+                && memo.get(&entry.state).is_none_or(|&old| entry.rank < entries[old].rank)
             {
                 memo.insert(entry.state.clone(), entries.len());
                 queue.push(Reverse((promise, entries.len())));
@@ -122,11 +134,6 @@ pub(super) fn search(space: &Space<'_>, tally: &mut Tally) -> Option<Found> {
     }
     let found = Found::of(space, first_steps.into_iter().chain(best?.1).collect());
     Some(Found { lower_bound: unexplored.min(found.rank.seconds).0, ..found })
-}
-
-/// The fewest seconds of any plan that goes through this entry.
-fn promise(space: &Space<'_>, entry: &Entry) -> OrderedFloat<f64> {
-    (entry.rank.seconds + lower_bound(space, &entry.state)) * SLACK
 }
 
 fn path(space: &Space<'_>, entries: &[Entry], last: usize) -> Option<Vec<Round>> {

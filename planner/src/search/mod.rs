@@ -97,7 +97,9 @@ impl<'p> Forms<'p> {
     /// The seconds of the cheapest of all plans, by trying every pass in every state of every
     /// strategy. It is the oracle for the search, and takes exponential time.
     pub fn least_seconds_by_brute_force(&self) -> Option<f64> {
-        let of = |it: &Setting<'_>| it.fill_seconds() + Remainders::default().of_scope(&Space::new(it, 0, 0));
+        let of = |it: &Setting<'_>| {
+            it.fill_seconds() + Remainders::default().of_scope(&Space::new(it, 0, 0))
+        };
         self.in_every_setting(|all| all.iter().map(of).filter(|it| it.is_finite()).reduce(f64::min))
     }
 
@@ -139,13 +141,11 @@ impl<'p> Forms<'p> {
 
     /// Bisects for the least budget, so the one that it names is one at which a search succeeded.
     fn refusal(&self) -> Refusal {
-        // A cache never saves as much memory as it takes.
-        let (constraints, mut uncached) = (self.constraints(), self.constraints().clone());
-        uncached.set(Constraint::NoCache);
+        let constraints = self.constraints();
         let topologies = self.topologies(constraints);
         let strategies = topologies
             .iter()
-            .flat_map(|it| strategies::every(it, &uncached).into_iter().map(move |s| (it, s)));
+            .flat_map(|it| strategies::leanest(it, constraints).into_iter().map(move |s| (it, s)));
         let strategies =
             strategies.sorted_by_key(|(_, it)| it.spills_from.unwrap_or(u64::MAX)).collect_vec();
         let attempt = |budget, tally: &mut Tally| {

@@ -71,8 +71,8 @@ pub(super) fn best(
         let setting =
             Setting::new(family.topology, &strategy, (budget, constraints), Aim::Cheapest);
         tally.is_pinched = false;
-        let (found, filling) =
-            (memo::search(&Space::new(&setting, 0, 0), &mut tally), setting.fill_seconds());
+        let filling = setting.fill_seconds();
+        let found = search_below(&setting, to_beat - filling, &mut tally);
         if !tally.is_pinched {
             family.open.clear();
         } else if is_first && !(is_late && best.is_some()) {
@@ -101,6 +101,19 @@ pub(super) fn best(
     );
     plan.search = tally.into_search(&plan, unexplored);
     Some(plan)
+}
+
+/// Gives up once the loops that are solved show that the plan cannot take fewer seconds than these.
+fn search_below(setting: &Setting<'_>, seconds: f64, tally: &mut Tally) -> Option<Found> {
+    let space = Space::new(setting, 0, 0);
+    // An inner loop has an earlier node, and the most iterations.
+    for &repeat in setting.topology.iterations.keys() {
+        space.body(repeat, 0, tally)?;
+        if lower_bound(&space, &space.head()) * SLACK > seconds {
+            return None;
+        }
+    }
+    memo::search(&space, tally)
 }
 
 fn families<'t>(

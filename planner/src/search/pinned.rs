@@ -231,10 +231,10 @@ fn rounds(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Round>,
                 space.looped(draft, Found::of(&inside, self::rounds(&inside, body, ids)?).into()),
             );
         }
-        for draft in step.drafts {
+        for draft in step.drafts.iter() {
             let mut tally = Tally::default();
             let pin = last.filter(|_| draft.schedule.scans_stack());
-            let valid = space.checked(&draft, &mut tally, |all| {
+            let valid = space.checked(draft, &mut tally, None, |all| {
                 pin.map_or(all.clone(), |pin| nearest(all, pin))
             });
             let priced = valid.into_iter().min_by_key(|priced| priced.rank()).ok_or_else(|| {
@@ -249,7 +249,7 @@ fn rounds(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Round>,
                     ),
                 })
             })?;
-            rounds.push(Round::Sweep(draft.into(), priced));
+            rounds.push(Round::Sweep(draft.clone(), priced));
         }
         last = pins.next();
         let choice = match last {

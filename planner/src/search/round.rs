@@ -98,9 +98,8 @@ impl Space<'_> {
             let body = self.body(draft.node, draft.outside_kib, tally)?;
             rounds.push(self.looped(draft, body));
         }
-        for draft in step.drafts.drain(..) {
-            let priced = self.valid(&draft, tally).into_iter().min_by_key(Priced::rank)?;
-            rounds.push(Round::Sweep(draft.into(), priced));
+        for draft in step.drafts.iter() {
+            rounds.push(Round::Sweep(draft.clone(), self.best(draft, tally)?));
         }
         Some(rounds)
     }
@@ -141,6 +140,6 @@ impl Space<'_> {
 
     /// The time of all the iterations of a loop, but for the caches that the first one fills.
     pub(super) fn loop_seconds(&self, repeat: NodeId, rounds: f64) -> f64 {
-        self.topology.iterations(repeat).0 as f64 * self.iteration_seconds(repeat, rounds)
+        self.topology.iterations[&repeat].0 as f64 * self.iteration_seconds(repeat, rounds)
     }
 }

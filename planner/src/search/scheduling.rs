@@ -1,15 +1,20 @@
 //! Turns the targets of a pass or a step into its schedule.
 
+use std::cell::Cell;
+
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
-use super::space::{Space, State};
+use super::{
+    round::Priced,
+    space::{Frontier, Space, State},
+    topology::Role,
+};
 use crate::{
     Action, Axis, Constraint, Domain, Instruction, Kind, NodeId, Op, Place, Schedule, Stage, Sweep,
 };
 
 /// A pass or a step, before it has a block size and an exec type.
-#[derive(Clone)]
 pub(super) struct Draft {
     pub axis: Axis,
     pub domain: Domain,
@@ -18,25 +23,54 @@ pub(super) struct Draft {
     pub computes: Vec<NodeId>,
     pub keeps: Vec<NodeId>,
     pub releases: Vec<NodeId>,
-    /// All that is held while it runs, other than by the sweep itself.
-    pub resident_bytes: f64,
+    /// The copies of its scope that there are while it runs.
+    pub beside: Vec<NodeId>,
     pub after: State,
+    pub last_priced: Cell<Option<Pricing>>,
 }
+
+/// A setting's number and the KiB outside, the best configuration there, and whether more memory
+/// might have given a better one.
+type Pricing = ((usize, u64), Option<Priced>, bool);
 
 impl Space<'_> {
     pub(super) fn draft(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Draft {
-        let computed = self.computed(state, axis, targets);
+        let (mut computed, mut finished) = (self.computed(state, axis, targets), targets.to_vec());
+        if targets.iter().any(|&id| self.topology.swept(id) == Kind::Stack) {
+            finished.extend(self.followers(state, axis, &computed));
+            computed = self.computed(state, axis, &finished);
+        }
         let mut after = state.clone();
-        after.extend(targets.iter().copied());
+        after.extend(finished.iter().copied());
         after.extend(
             computed.ones().flat_map(|id| self.topology.direct_outputs[id].iter().copied()),
         );
         let mut releases = self.drop_unneeded(&mut after);
         releases.retain(|&id| state[id]);
-        let keeps = targets.iter().copied().filter(|&id| after[id] && self.topology.has_value(id));
+        finished.sort_unstable();
+        let keeps = finished.into_iter().filter(|&id| after[id] && self.topology.has_value(id));
         let domain = self.graph[targets[0]].domain;
         let draft = self.scheduled(state, (axis, domain), &computed, keeps.collect(), after);
         Draft { targets: targets.into(), releases, ..draft }
+    }
+
+    /// The vectors to be written or stored that element-wise work makes from what a pass computes.
+    /// Leaving one to a later step would only mean keeping its operands.
+    fn followers(&self, state: &State, axis: Axis, computed: &FixedBitSet) -> Vec<NodeId> {
+        let Frontier { needed, is_whole: mut is_usable } = self.frontier(state);
+        is_usable.extend(computed.ones().filter(|&id| self.graph[id].kind == axis.along()));
+        let mut followers = Vec::new();
+        for id in needed.ones().filter(|&id| !state[id] && self.topology.swept(id) == axis.along())
+        {
+            if !self.graph[id].op.is_aggregate()
+                && self.topology.roles[id] != Role::Given
+                && self.all(id, &is_usable)
+            {
+                is_usable.insert(id);
+                followers.extend((self.topology.roles[id] != Role::Inline).then_some(id));
+            }
+        }
+        followers
     }
 
     /// The step that makes whole the vectors which a pass needs across its sweep.
@@ -92,10 +126,10 @@ impl Space<'_> {
             targets: Vec::new(),
             schedule,
             computes: computed.ones().filter(|&id| self.topology.has_value(id)).collect(),
-            resident_bytes: self.resident_bytes(state)
-                + keeps.iter().map(|&id| self.setting.kept_bytes[id]).sum::<f64>(),
+            beside: self.copies(state).chain(keeps.iter().copied()).collect(),
             keeps,
             releases: Vec::new(),
+            last_priced: Cell::default(),
             after,
         }
     }
@@ -125,7 +159,7 @@ impl Writer<'_> {
                 let parameters =
                     if let Op::AcrossRows { parameters, .. } = op { parameters.len() } else { 0 };
                 let is_along = node.kind == self.axis.along();
-                let infos = space.setting.infos(id);
+                let (infos, scaled) = (space.setting.infos(id), space.topology.scaled_operands(id));
                 let in_place =
                     infos.clone().is_some_and(|mut it| it.all(|it| it.reads_tiles_in_place));
                 let action = Action::Aggregate {
@@ -136,10 +170,15 @@ impl Writer<'_> {
                         && !space.setting.constraints.has(Constraint::Sweep(Sweep::Panels)),
                     is_in_rounds: infos.is_some_and(|mut infos| infos.any(|info| info.rounds > 1))
                         && space.setting.strategy.selects_in_rounds,
+                    is_scaled: scaled.is_some(),
                     is_kept: node.kind == Kind::Scalar || self.keeps.contains(&id),
                     outputs: space.topology.direct_outputs[id].clone(),
                 };
-                self.push(id, action, &operands[..operands.len() - parameters]);
+                self.push(
+                    id,
+                    action,
+                    scaled.as_ref().map_or(&operands[..operands.len() - parameters], |it| it),
+                );
                 self.stage_of[id] += 1;
             }
             // A tile is computed by each scan that needs it, just before it is needed.

@@ -21,6 +21,8 @@ const SPARSE_MARGIN: f64 = 1.25;
 type Bodies = HashMap<(NodeId, u64), Option<Rc<Found>>>;
 
 pub(super) struct Setting<'p> {
+    /// Tells it from the other settings of its topology.
+    pub number: usize,
     pub topology: &'p Topology<'p>,
     pub strategy: &'p Strategy,
     pub budget: u64,
@@ -75,6 +77,7 @@ impl<'p> Setting<'p> {
             topology.problem.statistics.resident_bytes as f64 + topology.scalar_bytes;
         let (caches, kept_bytes, bodies) = Default::default();
         let mut setting = Self {
+            number: topology.settings.replace(topology.settings.get() + 1),
             topology,
             strategy,
             budget,

@@ -1,5 +1,7 @@
 //! The states of the search in one scope, and the passes and loops that lead from one to the next.
 
+use std::{collections::HashMap, rc::Rc};
+
 use fixedbitset::FixedBitSet;
 use itertools::Itertools;
 
@@ -13,6 +15,8 @@ use crate::{Axis, Constraint, Domain, Graph, Kind, NodeId, Op, Problem, Scope, S
 /// The goals that are reached, and the values that have a copy.
 pub(super) type State = FixedBitSet;
 
+/// Moves are remembered up to this many instructions and copies, which is a few MiB.
+const MOST_KNOWN: usize = 30_000;
 const AXES: [Axis; 2] = [Axis::Columns, Axis::Rows];
 
 /// The whole program, or the body of one loop.
@@ -35,7 +39,7 @@ pub(super) struct Frontier {
 }
 
 /// What the search decides in one state.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Choice {
     Pass(Axis, Vec<NodeId>),
     Loop(NodeId),
@@ -53,11 +57,19 @@ pub(super) struct LoopDraft {
 pub(super) struct Move {
     /// It runs before the drafts.
     pub repeats: Option<LoopDraft>,
-    pub drafts: Vec<Draft>,
+    pub drafts: Rc<[Rc<Draft>]>,
     pub next: State,
-    /// Whether it was asked to keep something that nothing needs afterwards.
-    pub is_wasteful: bool,
 }
+
+/// The drafts that follow a state, with a choice or without one, and the state after them. Every
+/// strategy has the same, unless it selects in rounds.
+#[derive(Default)]
+pub(super) struct KnownMoves {
+    moves: HashMap<(Scope, bool, State, Option<Choice>), Option<Drafted>>,
+    size: usize,
+}
+
+type Drafted = (Rc<[Rc<Draft>]>, State);
 
 impl<'p> Space<'p> {
     pub fn new(setting: &'p Setting<'p>, scope: Scope, outside_kib: u64) -> Self {
@@ -108,7 +120,7 @@ impl<'p> Space<'p> {
         Frontier { needed, is_whole }
     }
 
-    fn all(&self, id: NodeId, operands: &FixedBitSet) -> bool {
+    pub fn all(&self, id: NodeId, operands: &FixedBitSet) -> bool {
         self.topology.operands[id].iter().all(|&operand| operands[operand])
     }
 
@@ -130,12 +142,7 @@ impl<'p> Space<'p> {
 
     /// The steps that need no pass before them, and the state after them.
     pub fn start(&self) -> Move {
-        self.settled(Move {
-            repeats: None,
-            drafts: Vec::new(),
-            next: self.head(),
-            is_wasteful: false,
-        })
+        self.known(self.head(), None).expect("no constraint forbids a step")
     }
 
     pub fn axes(&self) -> impl Iterator<Item = Axis> + Clone + use<'p> {
@@ -153,44 +160,60 @@ impl<'p> Space<'p> {
         self.loops().filter(|&id| !state[id] && self.all(id, state))
     }
 
-    /// What a pass could finish: goals, and values to keep. A pass takes any subset, and computes
-    /// whatever else those need on the way.
+    /// What a pass could finish: aggregates, and stacks to write or to store. A pass takes any
+    /// subset, and computes whatever else those need on the way.
     pub fn targets(&self, state: &State, axis: Axis, domain: Domain) -> Vec<NodeId> {
-        let (topology, Frontier { needed, is_whole }) = (self.topology, self.frontier(state));
-        let mut is_usable = is_whole;
+        let Frontier { needed, is_whole: mut is_usable } = self.frontier(state);
         let mut targets = Vec::new();
         for id in needed.ones().filter(|&id| !state[id] && self.graph[id].domain == domain) {
-            if !self.all(id, &is_usable) {
-                continue;
+            let (node, role) = (&self.graph[id], self.topology.roles[id]);
+            if self.all(id, &is_usable) {
+                is_usable.set(
+                    id,
+                    is_usable[id] || node.kind == axis.along() || node.kind == Kind::Stack,
+                );
+                let is_stack = node.kind == Kind::Stack && matches!(role, Role::Goal | Role::Kept);
+                targets.extend((node.op.is_aggregate() || is_stack).then_some(id));
             }
-            let node = &self.graph[id];
-            let is_in_block = node.kind == axis.along() || node.kind == Kind::Stack;
-            if is_in_block {
-                is_usable.insert(id);
-            }
-            let is_target = match topology.roles[id] {
-                Role::Goal => is_in_block,
-                // Its output is a target, and it is one itself only if something else needs it.
-                Role::Kept if is_in_block => topology.consumers[id].iter().any(|other| {
-                    needed[*other] && !state[*other] && !topology.direct_outputs[id].contains(other)
-                }),
-                Role::Kept => node.op.is_aggregate(),
-                Role::Inline | Role::Given => false,
-            };
-            targets.extend(is_target.then_some(id));
         }
         targets
     }
 
     /// Where a choice leads, unless a constraint forbids it.
     pub fn advance(&self, state: &State, choice: &Choice) -> Option<Move> {
-        match choice {
-            Choice::Pass(axis, targets) => self.pass(state, *axis, targets),
-            &Choice::Loop(node) => Some(self.repeat(state, node)),
-        }
+        let &Choice::Loop(node) = choice else { return self.known(state.clone(), Some(choice)) };
+        let mut next = state.clone();
+        // The body takes over the first values, and leaves the last ones.
+        let is_enter = |&&id: &&NodeId| matches!(self.graph[id].op, Op::Enter(_));
+        self.topology.operands[node].iter().filter(is_enter).for_each(|&id| next.remove(id));
+        let held = self.resident_bytes(self.copies(&next)) - self.setting.resident_bytes;
+        next.insert(node);
+        next.extend(self.topology.consumers[node].iter().copied());
+        let releases = self.drop_unneeded(&mut next);
+        let repeats =
+            Some(LoopDraft { node, outside_kib: (held / 1024.0).ceil() as u64, releases });
+        Some(Move { repeats, ..self.known(next, None)? })
     }
 
-    fn pass(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Option<Move> {
+    fn known(&self, state: State, choice: Option<&Choice>) -> Option<Move> {
+        let key = (self.scope, self.setting.strategy.selects_in_rounds, state, choice.cloned());
+        let known = &mut *self.topology.known.borrow_mut();
+        let drafted = known.moves.get(&key).cloned().unwrap_or_else(|| {
+            let drafted = match choice {
+                Some(Choice::Pass(axis, targets)) => self.pass(&key.2, *axis, targets),
+                _ => Some(self.settled(Vec::new(), key.2.clone())),
+            };
+            let drafts = drafted.iter().flat_map(|(drafts, _)| drafts.iter());
+            known.size += drafts
+                .map(|it| 4 + it.schedule.instructions().count() + it.beside.len() / 8)
+                .sum::<usize>();
+            known.moves.extend((known.size < MOST_KNOWN).then(|| (key, drafted.clone())));
+            drafted
+        });
+        drafted.map(|(drafts, next)| Move { repeats: None, drafts, next })
+    }
+
+    fn pass(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Option<Drafted> {
         let (mut pass, graph) = (self.draft(state, axis, targets), self.graph);
         let is_of_stack = |&&id: &&NodeId| {
             graph[id].op.is_aggregate()
@@ -202,42 +225,22 @@ impl<'p> Space<'p> {
         {
             return None;
         }
-        let is_unused = |&id: &NodeId| {
-            let is_to_keep = graph[id].kind == axis.along() || graph[id].kind == Kind::Stack;
-            is_to_keep && !self.is_goal(id) && !pass.keeps.contains(&id)
-        };
-        let is_wasteful = targets.iter().any(is_unused);
         let mut drafts = Vec::new();
         let unstored = pass.schedule.holds.iter().copied().filter(|&id| !state[id]).collect_vec();
         if !unstored.is_empty() {
-            drafts.push(self.draft_preparation(state, axis.other(), &unstored));
-            pass.resident_bytes +=
-                unstored.iter().map(|&id| self.setting.kept_bytes[id]).sum::<f64>();
+            drafts.push(self.draft_preparation(state, axis.other(), &unstored).into());
+            pass.beside.extend(&unstored);
             pass.releases.extend(unstored);
         }
         let next = pass.after.clone();
-        drafts.push(pass);
-        Some(self.settled(Move { repeats: None, drafts, next, is_wasteful }))
-    }
-
-    fn repeat(&self, state: &State, node: NodeId) -> Move {
-        let mut next = state.clone();
-        // The body takes over the first values, and leaves the last ones.
-        let is_enter = |&&id: &&NodeId| matches!(self.graph[id].op, Op::Enter(_));
-        self.topology.operands[node].iter().filter(is_enter).for_each(|&id| next.remove(id));
-        let held = self.resident_bytes(&next) - self.setting.resident_bytes;
-        next.insert(node);
-        next.extend(self.topology.consumers[node].iter().copied());
-        let releases = self.drop_unneeded(&mut next);
-        let repeats =
-            Some(LoopDraft { node, outside_kib: (held / 1024.0).ceil() as u64, releases });
-        self.settled(Move { repeats, drafts: Vec::new(), next, is_wasteful: false })
+        drafts.push(pass.into());
+        Some(self.settled(drafts, next))
     }
 
     /// Adds the steps for all work that needs no stack. There is nothing to decide about them.
-    fn settled(&self, mut settled: Move) -> Move {
+    fn settled(&self, mut drafts: Vec<Rc<Draft>>, mut next: State) -> Drafted {
         loop {
-            let (state, topology) = (&mut settled.next, self.topology);
+            let (state, topology) = (&mut next, self.topology);
             let Frontier { needed, is_whole } = self.frontier(state);
             let is_task = |id: NodeId| {
                 matches!(topology.roles[id], Role::Goal | Role::Kept) && topology.body(id).is_none()
@@ -254,7 +257,7 @@ impl<'p> Space<'p> {
             }
             let mut steps = AXES.iter().map(|&axis| (axis, of_kind(axis.along()).collect_vec()));
             let Some((axis, targets)) = steps.find(|(_, targets)| !targets.is_empty()) else {
-                return settled;
+                return (drafts.into(), next);
             };
             // An aggregate that holds all its values goes alone, so that two never add up.
             let holds_all = |id: &&NodeId| {
@@ -263,7 +266,7 @@ impl<'p> Space<'p> {
             let targets = targets.iter().find(holds_all).map_or(&targets[..], std::slice::from_ref);
             let step = self.draft(state, axis, targets);
             state.clone_from(&step.after);
-            settled.drafts.push(step);
+            drafts.push(step.into());
         }
     }
 
@@ -276,9 +279,14 @@ impl<'p> Space<'p> {
         unneeded
     }
 
-    pub fn resident_bytes(&self, state: &State) -> f64 {
-        let values = state.ones().filter(|&id| self.topology.has_value(id) && !self.is_outside(id));
-        values.map(|id| self.setting.kept_bytes[id]).sum::<f64>()
+    /// The values of a state that take room in this scope.
+    pub fn copies(&self, state: &State) -> impl Iterator<Item = NodeId> {
+        state.ones().filter(|&id| self.topology.has_value(id) && !self.is_outside(id))
+    }
+
+    /// All that is held beside these copies, with them.
+    pub fn resident_bytes(&self, copies: impl Iterator<Item = NodeId>) -> f64 {
+        copies.map(|id| self.setting.kept_bytes[id]).sum::<f64>()
             + self.setting.resident_bytes
             + self.outside_kib as f64 * 1024.0
     }

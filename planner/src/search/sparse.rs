@@ -4,9 +4,9 @@ use super::{load::operations, scheduling::Draft, setting::Prefix, space::Space};
 use crate::{Action, Axis, Binary, Format, Instruction, Kind, NodeId, Op, WithinRow};
 
 /// For one kernel to take one stored value, which it cannot do in vectors.
-const VALUE_OPERATIONS: f64 = 14.0;
+pub(super) const VALUE_OPERATIONS: f64 = 14.0;
 /// For one kernel to start on a row.
-const ROW_OPERATIONS: f64 = 60.0;
+pub(super) const ROW_OPERATIONS: f64 = 60.0;
 
 /// A pass, as it would be on sparse rows.
 pub(super) struct Sparse {

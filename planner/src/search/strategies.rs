@@ -9,6 +9,8 @@ use crate::{
 
 /// Smaller values stay in memory: a file's buffer would be as large.
 const LEAST_SPILLED_BYTES: u64 = 4 << 10;
+/// A loop always has a smaller input vector in memory, since filling any cache takes as much.
+const SMALL_BYTES: f64 = 32_768.0;
 /// A stack with more of its values not 0 is made sparse only on demand.
 const DENSEST: f64 = 0.5;
 
@@ -19,7 +21,7 @@ pub(super) struct Plain {
     pub between: Option<(usize, usize, f64)>,
 }
 
-/// Caches grow through the vectors and then each stack, an eighth at a time. The first stack can
+/// Caches take the vectors, and then each stack an eighth at a time. The first stack can
 /// also be sparse, and stacks that are slow to read can be copied to a file.
 pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<Plain> {
     let (graph, inputs) = (topology.graph, &topology.problem.statistics.inputs);
@@ -34,15 +36,18 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
             .filter(|(_, it)| it.location == Location::Disk || it.is_converted || it.breaks > 0);
         slow.filter(|_| may_cache).map(|&(&id, _)| caching(id, Location::Memory)).collect_vec()
     };
-    let mut all = vec![Plain { strategy: Strategy::default(), between: None }];
     // Only a loop reads a vector often enough.
     let vectors = if graph.has_loop() { in_memory(&vectors) } else { Vec::new() };
-    let with_vectors = grow(&mut all, 0, &vectors);
+    let vector_bytes: f64 = vectors.iter().map(|it| topology.bytes(it.node)).sum();
+    let (small, large): (Vec<_>, Vec<_>) = vectors.iter().partition(|it| is_small(topology, it));
+    let mut all = Vec::new();
+    add(&mut all, small, None);
+    let with_vectors = if large.is_empty() { 0 } else { add(&mut all, vectors, None) };
     let bases = all.iter().map(|it| it.strategy.caches.clone()).collect_vec();
     if constraints.allow_format(Format::Dense) {
         in_memory(&stacks)
             .into_iter()
-            .fold(with_vectors, |from, stack| grow(&mut all, from, &[stack]));
+            .fold(with_vectors, |from, stack| grow(&mut all, from, stack));
         let scattered = stacks.iter().filter(|(_, it)| {
             may_cache
                 && it.location == Location::Disk
@@ -62,13 +67,21 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
     if let Some((id, density)) = sparse.or(demanded) {
         all.retain(|_| !is_demanded);
         let whole = Caching { density: Some(density), ..caching(id, Location::Memory) };
-        for base in [0, with_vectors].into_iter().dedup() {
+        // Vectors that take less than the first eighth never stand in its way.
+        let eighth = topology.bytes(id) * density / 8.0;
+        for base in [0, with_vectors]
+            .into_iter()
+            .skip(usize::from(vector_bytes < eighth && !is_demanded))
+            .dedup()
+        {
             let converting = add(
                 &mut all,
                 [&bases[base][..], &[Caching { eighths: 0, ..whole }]].concat(),
                 None,
             );
-            grow(&mut all, converting, &[whole][..usize::from(may_cache)]);
+            if may_cache {
+                grow(&mut all, converting, whole);
+            }
         }
     }
     let infos = topology.problem.catalog.values().flatten();
@@ -84,21 +97,20 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
     all
 }
 
+fn is_small(topology: &Topology<'_>, caching: &Caching) -> bool {
+    topology.graph[caching.node].kind != Kind::Stack && topology.bytes(caching.node) < SMALL_BYTES
+}
+
 fn add(all: &mut Vec<Plain>, caches: Vec<Caching>, between: Option<(usize, usize, f64)>) -> usize {
     all.push(Plain { strategy: Strategy { caches, ..Strategy::default() }, between });
     all.len() - 1
 }
 
 /// Adds `more` to the caches of a strategy, whole and as each prefix. Returns the whole one.
-fn grow(all: &mut Vec<Plain>, from: usize, more: &[Caching]) -> usize {
-    if more.is_empty() {
-        return from;
-    }
+fn grow(all: &mut Vec<Plain>, from: usize, more: Caching) -> usize {
     let mut base = all[from].strategy.caches.clone();
-    base.retain(|old| more.iter().all(|new| new.node != old.node));
-    let with = |eighths| {
-        base.iter().copied().chain(more.iter().map(|&it| Caching { eighths, ..it })).collect()
-    };
+    base.retain(|old| old.node != more.node);
+    let with = |eighths| [&base[..], &[Caching { eighths, ..more }]].concat();
     let whole = add(all, with(8), None);
     for eighths in 1..8 {
         add(all, with(eighths), Some((from, whole, f64::from(eighths) / 8.0)));
@@ -129,4 +141,11 @@ pub(super) fn every(topology: &Topology<'_>, constraints: &Constraints) -> Vec<S
     let with_spills =
         |Plain { strategy, .. }| [spilling(topology, &strategy), vec![strategy]].concat();
     plain(topology, constraints).into_iter().flat_map(with_spills).collect()
+}
+
+/// Those of `every` that cache nothing by choice. A cache never saves as much memory as it takes.
+pub(super) fn leanest(topology: &Topology<'_>, constraints: &Constraints) -> Vec<Strategy> {
+    let is_lean =
+        |it: &Strategy| it.caches.iter().all(|it| it.eighths == 0 || is_small(topology, it));
+    every(topology, constraints).into_iter().filter(is_lean).collect()
 }

@@ -79,7 +79,7 @@ impl Tally {
             lower_bound: unexplored_bound.min(plan.cost.seconds),
             enumerated: self.enumerated,
             invalid,
-            dominated: self.enumerated - invalid - plan.passes().count() as u64,
+            dominated: (self.enumerated - invalid).saturating_sub(plan.passes().count() as u64),
             rejections,
             ..Search::default()
         }

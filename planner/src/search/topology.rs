@@ -1,10 +1,14 @@
 //! What the search knows of a graph whatever the strategy: which values are stored, and what each
 //! loop needs from outside.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+};
 
 use itertools::Itertools;
 
+use super::space::KnownMoves;
 use crate::{Graph, InputStatistics, Kind, NodeId, Op, Problem, Scope, iteration_limit};
 
 /// A loop that the data end is priced at this many iterations, or at its count if that is less.
@@ -36,6 +40,11 @@ pub(super) struct Topology<'p> {
     pub members: BTreeMap<Scope, Vec<NodeId>>,
     /// Scalars stay to the end, also those with an extra axis.
     pub scalar_bytes: f64,
+    /// For each loop, the iterations that it is priced at, and whether that is a guess.
+    pub iterations: BTreeMap<NodeId, (u64, bool)>,
+    pub known: RefCell<KnownMoves>,
+    /// How many have been made of it.
+    pub settings: Cell<usize>,
 }
 
 impl<'p> Topology<'p> {
@@ -64,6 +73,9 @@ impl<'p> Topology<'p> {
             roles: graph.ids().map(role).collect(),
             direct_outputs: direct_outputs.collect(),
             members: BTreeMap::new(),
+            iterations: BTreeMap::new(),
+            known: RefCell::default(),
+            settings: Cell::new(0),
             // The largest also needs room to be sorted or rounded.
             scalar_bytes: wide.clone().sum::<f64>() + 4.0 * wide.fold(0.0, f64::max),
         };
@@ -72,6 +84,8 @@ impl<'p> Topology<'p> {
         for id in graph.ids() {
             topology.operands[id].iter().for_each(|&operand| topology.consumers[operand].push(id));
         }
+        topology.iterations =
+            loops.iter().map(|&(id, _)| (id, topology.iterations_of(id))).collect();
         let scopes = loops.iter().map(|&(_, body)| body).chain([0]);
         topology.members = scopes.map(|scope| (scope, topology.members_of(scope))).collect();
         topology
@@ -124,8 +138,7 @@ impl<'p> Topology<'p> {
         self.graph.ids().filter(|&id| is_member[id]).collect()
     }
 
-    /// The iterations that a loop is priced at, and whether that is a guess.
-    pub fn iterations(&self, repeat: NodeId) -> (u64, bool) {
+    fn iterations_of(&self, repeat: NodeId) -> (u64, bool) {
         let limits = self.graph.operands(repeat).map(|id| self.graph.constant(id)).collect_vec();
         let count = limits[0].and_then(|count| iteration_limit(count, true).ok());
         let has_condition = self.body(repeat).and_then(|body| self.graph.until(body)).is_some();
@@ -138,6 +151,12 @@ impl<'p> Topology<'p> {
     /// The kind of value that is gone through to make a node.
     pub fn swept(&self, id: NodeId) -> Kind {
         self.graph[if self.graph[id].op.is_aggregate() { self.operands[id][0] } else { id }].kind
+    }
+
+    /// The stack and the factors of an aggregate that multiplies them itself.
+    pub fn scaled_operands(&self, id: NodeId) -> Option<[NodeId; 2]> {
+        let infos = self.problem.catalog.get(&id)?;
+        infos.iter().all(|info| info.takes_factors).then(|| self.graph.scaled_operands(id))?
     }
 
     /// Whether being done means that it takes room.

@@ -71,6 +71,7 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
         reads_tiles_in_place: sorts,
         operations: if sorts { 8.0 } else { 1.0 },
         takes_sparse: !sorts,
+        takes_factors: !sorts,
         rounds: 1,
         in_rounds: None,
     };
