@@ -1,6 +1,7 @@
 """Runs the iterative recipes beside their peers, checks that they agree, and prints the ratios.
 
-The peers get arrays that are in memory already. aggplan starts as a process and reads files.
+aggplan starts as a process and reads files. The peers get arrays that are in memory already, and the
+time to load those files is shown beside theirs.
 """
 
 import argparse
@@ -143,8 +144,12 @@ def compare(name: str, case: Case, folder: Path, repeats: int) -> None:
     arguments += [word for parameter in case.parameters for word in ("-p", parameter)]
     os.sync()
     runs, times = [], dict.fromkeys(case.peers, float("inf"))
+    loading = float("inf")
     for _ in range(repeats):
         runs.append(measure.aggplan(arguments))
+        start = time.perf_counter()
+        np.load(folder / "X.npy")
+        loading = min(loading, time.perf_counter() - start)
         for peer, run in case.peers.items():
             start = time.perf_counter()
             expected = run()
@@ -153,7 +158,8 @@ def compare(name: str, case: Case, folder: Path, repeats: int) -> None:
     best, peak = min(run.seconds for run in runs), max(run.peak_mib for run in runs)
     print(f"{name:20} {'aggplan':24} {best:6.3f} s  peak resident memory {peak:.0f} MiB")
     for peer, seconds in times.items():
-        print(f"{'':20} {peer:24} {seconds:6.3f} s  {seconds / best:.2f} times as long", flush=True)
+        ratios = f"{seconds / best:.2f} times as long, {(seconds + loading) / best:.2f} with loading"
+        print(f"{'':20} {peer:24} {seconds:6.3f} s  {ratios}", flush=True)
 
 
 def main() -> None:

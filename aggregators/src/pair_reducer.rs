@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use crate::{
     Buffer, Level, RowReducer, SparseTile, Tile,
     kernels::{PANEL, add_pairs, add_panels, pack_panel},
+    sparse::keeps_digits,
 };
 
 const LEAF_COLUMNS: usize = RowReducer::LEAF_COLUMNS;
@@ -53,7 +54,7 @@ impl Partners {
     }
 
     /// Appends the reduction of each row with each partner, row by row. Distances come from the
-    /// partners' norms, so they are less accurate than those of dense tiles.
+    /// partners' norms, unless that would cancel most of their digits.
     pub fn reduce_sparse(&mut self, how: PairReduction, tile: &SparseTile<'_>, out: &mut Vec<f64>) {
         let is_distance = how == PairReduction::SquaredDistance;
         if is_distance && self.squares.is_empty() {
@@ -72,9 +73,16 @@ impl Partners {
                     }
                 }
                 if is_distance {
-                    for (sum, square) in sums.iter_mut().zip(self.squares[index]) {
-                        // Not `max`, which would hide a NaN.
-                        *sum = if *sum + square < 0.0 { 0.0 } else { *sum + square };
+                    for (lane, (sum, square)) in
+                        sums.iter_mut().zip(self.squares[index]).enumerate()
+                    {
+                        *sum += square;
+                        if !keeps_digits(*sum, square) {
+                            *sum = tile
+                                .differences(row, panel.iter().map(|it| it[lane]))
+                                .map(|it| it * it)
+                                .sum();
+                        }
                     }
                 }
                 out.extend_from_slice(&sums[..PANEL.min(self.count - index * PANEL)]);

@@ -199,6 +199,39 @@ impl<'a> SparseTile<'a> {
         }));
     }
 
+    /// Appends each row's distance to a dense row, whose squares add up to `square`.
+    pub fn distances(&self, dense: &[f64], square: f64, out: &mut Vec<f64>) {
+        out.extend((0..self.rows()).map(|row| {
+            let (columns, values) = self.row(row);
+            let total = square
+                + sum(values.len(), |at| {
+                    values[at] * (values[at] - 2.0 * dense[columns[at] as usize])
+                });
+            let differences = || self.differences(row, dense.iter().copied());
+            match if keeps_digits(total, square) {
+                total
+            } else {
+                differences().map(|it| it * it).sum()
+            } {
+                f64::INFINITY => differences().fold(0.0, libm::hypot),
+                total => libm::sqrt(total),
+            }
+        }));
+    }
+
+    /// A row less a dense one, in every column.
+    pub(crate) fn differences(
+        &self,
+        row: usize,
+        dense: impl Iterator<Item = f64>,
+    ) -> impl Iterator<Item = f64> {
+        let (columns, values) = self.row(row);
+        let mut stored = columns.iter().zip(values).peekable();
+        dense.zip(0..).map(move |(other, column)| {
+            stored.next_if(|it| *it.0 == column).map_or(0.0, |it| *it.1) - other
+        })
+    }
+
     /// Appends the sum of each row's products with a dense row.
     pub fn dot_rows(&self, dense: &[f64], out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
@@ -206,6 +239,12 @@ impl<'a> SparseTile<'a> {
             sum(values.len(), |at| values[at] * dense[columns[at] as usize])
         }));
     }
+}
+
+/// Whether a squared distance that was made from a partner's squared norm has ten digits left.
+#[inline(always)]
+pub(crate) fn keeps_digits(total: f64, square: f64) -> bool {
+    total >= 1e-5 * square && total < f64::INFINITY
 }
 
 /// In two lanes, so that one addition need not wait for the last.

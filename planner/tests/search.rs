@@ -81,11 +81,11 @@ fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
         let mut seconds = f64::INFINITY;
         for doublings in [0, 1, 3, 6, 10, 14] {
             problem.budget = least << doublings;
-            let cost = optimize(&problem).unwrap().cost;
+            let Plan { cost, search, .. } = optimize(&problem).unwrap();
             assert!(cost.peak_bytes <= problem.budget);
             // The nearest valid block size can itself change with the budget.
             assert!(
-                cost.seconds <= seconds * (1.0 + 1e-8)
+                search.lower_bound <= seconds * (1.0 + 1e-8)
                     || problem.constraints.iter().any(|it| it.to_string().starts_with("block")),
                 "seed {seed}"
             );

@@ -6,7 +6,7 @@ use aggplan_aggregators::{
     Aggregator, AnyTile, Buffer, ErrorKind, Intrinsic, Registry, Tile, Unrounded,
 };
 use aggplan_planner::{
-    Action, Instruction, NodeId, Number, Op,
+    Action, Instruction, NodeId, Op,
     geometry::{TILE_VALUES, leaf_rows},
 };
 use itertools::Itertools;
@@ -14,8 +14,9 @@ use itertools::Itertools;
 use super::{
     pairwise::Pairwise,
     round::{Round, Window},
+    sorter::Sorter,
 };
-use crate::{Error, Result, error::invalid};
+use crate::{Error, Result};
 
 /// An aggregator for each group that has had a row. Without `by` there is one group.
 pub(super) struct Groups {
@@ -45,14 +46,6 @@ pub(super) struct Rows<'t> {
     labels: Option<Tile<'t>>,
     /// What each row is to be multiplied by.
     factors: Option<&'t [f64]>,
-}
-
-/// Room to sort the rows of a tile by their groups.
-#[derive(Default)]
-pub(super) struct Sorter {
-    /// A group and a row in each.
-    keys: Vec<u64>,
-    rows: Vec<u32>,
 }
 
 impl<'t> Rows<'t> {
@@ -123,33 +116,21 @@ impl Groups {
         let Some(labels) = rows.labels else {
             return accumulate(self.of(0, registry)?, rows.values, rows.weights);
         };
-        sorter.keys.clear();
-        for row in 0..labels.rows() {
-            let (label, count) = (labels.float(row, 0), self.aggregators.len());
-            let group = label as i32;
-            if !((group as usize) < count && f64::from(group) == label) {
-                return Err(invalid!(
-                    "`by` must give whole numbers from 0 to {}, not {}",
-                    count - 1,
-                    Number::from(label)
-                ));
-            }
-            sorter.keys.push((group as u64) << 32 | row as u64);
-        }
+        sorter.take_labels(&labels, self.aggregators.len())?;
         let AnyTile::Dense(values) = rows.values else {
-            return sorter.keys.iter().enumerate().try_for_each(|(row, key)| {
+            return sorter.labels.iter().enumerate().try_for_each(|(row, &group)| {
                 let Rows { values, weights, .. } = rows.part(row..row + 1);
-                accumulate(self.of((key >> 32) as usize, registry)?, values, weights)
+                accumulate(self.of(group as usize, registry)?, values, weights)
             });
         };
-        sorter.keys.sort_unstable();
         let (mut of_values, mut of_weights) = (Vec::with_capacity(values.rows()), Vec::new());
-        for keys in sorter.keys.chunk_by(|one, next| one >> 32 == next >> 32) {
-            sorter.rows.clear();
-            sorter.rows.extend(keys.iter().map(|&key| key as u32));
-            let weights = rows.weights.map(|weights| weights.picked(&sorter.rows, &mut of_weights));
-            let values = AnyTile::Dense(values.picked(&sorter.rows, &mut of_values));
-            accumulate(self.of((keys[0] >> 32) as usize, registry)?, values, weights)?;
+        for (group, picked) in sorter.sorted(self.aggregators.len()) {
+            let weights = rows.weights.map(|weights| weights.picked(picked, &mut of_weights));
+            accumulate(
+                self.of(group, registry)?,
+                AnyTile::Dense(values.picked(picked, &mut of_values)),
+                weights,
+            )?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use aggplan_planner::{Binary, Op, Unary, geometry::TILE_VALUES};
 use fearless_simd::{Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::across_rows::Sorter;
+use super::sorter::Sorter;
 use crate::DType;
 
 /// What a thread needs only for the length of one instruction.

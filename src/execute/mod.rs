@@ -19,6 +19,7 @@ mod resume;
 mod round;
 mod scalars;
 mod scan;
+mod sorter;
 mod sparse;
 mod store;
 mod sweeper;

@@ -30,8 +30,8 @@ pub(super) struct SparseBlock<'r> {
     cached: Option<SparseTile<'r>>,
     converted: Option<SparseRows>,
     dense: Block<'r>,
-    /// The `per_column` operands as f64.
-    held: BTreeMap<NodeId, Vec<f64>>,
+    /// The `per_column` operands as f64, and the sum of the squares of each.
+    held: BTreeMap<NodeId, (Vec<f64>, f64)>,
     /// An operand's value for each stored place.
     expanded: Buffer,
     floats: Vec<f64>,
@@ -106,7 +106,7 @@ struct Operands<'o> {
     tiles: &'o [Buffer],
     area: &'o Area,
     stack: SparseTile<'o>,
-    held: &'o mut BTreeMap<NodeId, Vec<f64>>,
+    held: &'o mut BTreeMap<NodeId, (Vec<f64>, f64)>,
 }
 
 impl<'o> Operands<'o> {
@@ -119,7 +119,7 @@ impl<'o> Operands<'o> {
         }
     }
 
-    fn held(&mut self, operand: (NodeId, Place)) -> Result<&[f64], Stop> {
+    fn held(&mut self, operand: (NodeId, Place)) -> Result<&(Vec<f64>, f64), Stop> {
         if !self.held.contains_key(&operand.0) {
             let (tile, level) = (self.registers.operand(operand, self.area)?, self.round.run.level);
             if !tile.is_finite(level) {
@@ -127,7 +127,8 @@ impl<'o> Operands<'o> {
             }
             let mut values = vec![0.0; tile.rows() * tile.columns()];
             tile.widen(level, &mut values);
-            self.held.insert(operand.0, values);
+            let square = values.iter().map(|value| value * value).sum();
+            self.held.insert(operand.0, (values, square));
         }
         Ok(&self.held[&operand.0])
     }
@@ -149,7 +150,7 @@ impl<'o> Operands<'o> {
             buffer.reuse_as::<f64>(if kind == Kind::Scalar { 1 } else { stack.values().len() });
         if kind == Kind::PerColumn {
             let is_first = !self.held.contains_key(&operand.0) || self.area.rows.start == 0;
-            let values = self.held(operand)?;
+            let (values, _) = self.held(operand)?;
             is_sound = !is_first || values.iter().all(|&value| keeps_zeros(value));
             out.iter_mut()
                 .zip(stack.columns())
@@ -250,7 +251,10 @@ impl Sweeper<'_> {
                 match partner {
                     None => values.reduce_rows(reducer.reduction, floats),
                     Some(partner) if operands.stack(partner).is_none() => {
-                        values.dot_rows(operands.held(partner)?, floats)
+                        match (reducer.reduction, operands.held(partner)?) {
+                            (RowReduction::Sum, (dense, _)) => values.dot_rows(dense, floats),
+                            (_, (dense, square)) => values.distances(dense, *square, floats),
+                        }
                     }
                     Some(_) => {
                         let op = if reducer.reduction == RowReduction::Sum {

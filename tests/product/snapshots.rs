@@ -152,7 +152,11 @@ fn every_iterative_recipe_on_each_shape_in_each_budget() {
     ] {
         let y = array(DType::F64, &[rows]);
         // Krum has a value for each pair of rows.
-        let few = if shape == "tall" { array(DType::F64, &[10_000, 100]) } else { stack.clone() };
+        let few = match shape {
+            "tall" => array(DType::F64, &[5000, 100]),
+            "sparse" => array(DType::F32, &[1000, 20_000]).described_density(0.002),
+            _ => stack.clone(),
+        };
         for (name, job) in [
             ("geometric_median", recipe("geometric_median").input("X", stack.clone())),
             ("krum", recipe("krum").param("faulty", 10).input("X", few)),

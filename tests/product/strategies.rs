@@ -146,16 +146,12 @@ fn vectors_larger_than_the_budget_spill_and_leave_no_file() {
     let body = "z = mean(X)\nw = row_norm(X)\nrepeat 2 {\nw = w + row_norm(X - z)\nz = mean(X, weights = w)\n}\noutput result = row_sum(z) + sum(w)";
     for shape in [[2, 200_000], [200_000, 2]] {
         let job = program(body).input("X", file(&folder, &shape, &x)).reproducible();
-        let runtime =
-            |temporary| Runtime::builder().memory(1 << 20).temp_dir(temporary).build().unwrap();
-        let plan = runtime(spills.path().to_owned()).optimize(&job).unwrap();
+        let runtime = |temporary| Runtime::builder().memory(1 << 20).temp_dir(temporary).build();
+        let plan = runtime(spills.path().to_owned()).unwrap().optimize(&job).unwrap();
         assert!(plan.explain().contains("1.53 MiB on disk"), "{plan:?}");
         assert_eq!(values(&plan.run().unwrap()), values(&within(90_000, &job).1));
         assert_eq!(spills.path().read_dir().unwrap().count(), 0);
-        assert_refused(
-            runtime(spills.path().join("absent")).optimize(&job).and_then(|plan| plan.run()),
-            &["absent"],
-        );
+        assert!(runtime(spills.path().join("absent")).is_err());
     }
 }
 
@@ -177,5 +173,19 @@ fn order_statistics_of_more_rows_than_fit_are_exact() {
         assert!(text.contains("in several rounds"), "{text}");
         assert_eq!(values(&outputs), values(&within(90_000, &job).1), "{call}");
         assert!(outputs.report().bytes_read <= 12 * size_of_val(&x[..]) as u64, "{call}");
+    }
+}
+
+#[test]
+fn sparse_distances_keep_their_digits_far_from_zero() {
+    let rows = [[1e9, 0.0, 0.0], [1e9, 1e-3, 0.0], [1e9 + 1.0, 0.0, 0.0], [0.0, 0.0, 1e200]];
+    for call in [
+        "row_norm(X - mean(X, weights = index(X) == 0))",
+        "row_min(sqdist(X, sum(X, by = index(X) > 0, groups = 2)))",
+    ] {
+        let job = expression(call)
+            .input("X", Source::rows(&rows[..if call.contains("norm") { 4 } else { 3 }]));
+        let sparse = within(9000, &job.clone().constrain("format=sparse".parse().unwrap())).1;
+        assert_close(values(&sparse), values(&within(9000, &job).1), 1e-12);
     }
 }

@@ -221,6 +221,12 @@ impl Generator {
                 ]);
                 return call(within, [self.pairwise(depth)]);
             }
+            (3, PER_ROW) => {
+                return call(
+                    "row_norm",
+                    [call("-", [self.expression(STACK, 1), self.leaf(PER_COLUMN)])],
+                );
+            }
             (2, PER_ROW) if self.rows < 100 => {
                 return call("rank", [self.expression(PER_ROW, depth)]);
             }

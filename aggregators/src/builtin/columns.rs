@@ -7,7 +7,7 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::no_contributions;
 use crate::{
-    Accumulator, AnyTile, Description, Error, ErrorKind, Level, Result, Size, SparseTile,
+    Accumulator, AnyTile, DType, Description, Error, ErrorKind, Level, Result, Size, SparseTile,
     StateReader, StateWriter, Tile, Unrounded,
     error::require,
     kernels::{LANES, Lanes, Step, fold_columns},
@@ -169,8 +169,9 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
         // No sparse row is taken to repeat a dense one.
         self.repeated_values = Some(usize::MAX);
         let (weights, total) = (inputs.get(1), &mut self.total);
+        let weight = weights.map(column);
         fold_columns::<R, K>(self.level, &inputs[0], &mut self.cells, |row| {
-            let weight = weights.map_or(1.0, |weights| weights.float(row, 0));
+            let weight = weight.as_ref().map_or(1.0, |weight| weight(row));
             *total += weight;
             (weight != 0.0).then(|| R::factor(weight, *total))
         });
@@ -248,9 +249,15 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 }
 
+/// The value in each row of a tile of one column, which is mostly a plain slice of f64.
+fn column<'t>(tile: &Tile<'t>) -> impl Fn(usize) -> f64 + use<'t> {
+    let (tile, flat) = (*tile, tile.reshaped(1, tile.rows()).filter(|it| it.dtype() == DType::F64));
+    let values: &[f64] = flat.map_or(&[], |flat| flat.row(0));
+    move |row| values.get(row).copied().unwrap_or_else(|| tile.float(row, 0))
+}
+
 pub(super) fn validate_weights(weights: &Tile<'_>) -> Result<()> {
-    for row in 0..weights.rows() {
-        let weight = weights.float(row, 0);
+    for weight in (0..weights.rows()).map(column(weights)) {
         require!(
             weight.is_finite() && weight >= 0.0,
             "weights must be finite and not negative, but one is {weight}"

@@ -80,7 +80,6 @@ fn takes(space: &Space<'_>, step: &Instruction) -> bool {
     let graph = space.graph;
     let is_stack =
         |at: usize| step.operands.get(at).is_some_and(|&(id, _)| graph[id].kind == Kind::Stack);
-    let are_stacks = (0..step.operands.len()).all(is_stack);
     match (&step.action, &graph[step.node].op) {
         (Action::Write | Action::Keep, _) => false,
         (_, Op::Unary(op)) => op.apply(0.0) == 0.0,
@@ -93,8 +92,7 @@ fn takes(space: &Space<'_>, step: &Instruction) -> bool {
             let other: Option<Vec<_>> = other.collect();
             other.is_some_and(|values| op.apply(values[0], values[1]) == 0.0)
         }
-        (_, Op::WithinRow(WithinRow::Sum) | Op::Pairs(_)) => true,
-        (_, Op::WithinRow(WithinRow::Norm)) => are_stacks,
+        (_, Op::WithinRow(WithinRow::Sum | WithinRow::Norm) | Op::Pairs(_)) => true,
         (_, Op::AcrossRows { .. }) => {
             space.setting.infos(step.node).is_some_and(|mut it| it.all(|it| it.takes_sparse))
         }

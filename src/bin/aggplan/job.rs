@@ -3,8 +3,8 @@
 use std::{fs::File, io::Read, path::Path};
 
 use aggplan::{
-    Arrangement, Job, Machine, PinnedPlan, Program, Recipe, Runtime, RuntimeBuilder, Sink, Source,
-    language::Kind,
+    Arrangement, Constraint, Format, Job, Machine, PinnedPlan, Program, Recipe, Runtime,
+    RuntimeBuilder, Sink, Source, language::Kind,
 };
 use itertools::Itertools;
 
@@ -67,6 +67,11 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         job = job.pinned(PinnedPlan::read(path)?);
     }
     job = arguments.report.iter().fold(job, Job::report);
+    if arguments.reproducible
+        && arguments.constrain.contains(&Ok(Constraint::Format(Format::Sparse)))
+    {
+        return Err("no valid plan is left: --reproducible forbids format=sparse".into());
+    }
     Ok(if arguments.reproducible { job.reproducible() } else { job }
         .non_finite(arguments.non_finite.into()))
 }
