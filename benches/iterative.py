@@ -158,7 +158,9 @@ def compare(name: str, case: Case, folder: Path, repeats: int) -> None:
     best, peak = min(run.seconds for run in runs), max(run.peak_mib for run in runs)
     print(f"{name:20} {'aggplan':24} {best:6.3f} s  peak resident memory {peak:.0f} MiB")
     for peer, seconds in times.items():
-        ratios = f"{seconds / best:.2f} times as long, {(seconds + loading) / best:.2f} with loading"
+        ratios = (
+            f"{seconds / best:.2f} times as long, {(seconds + loading) / best:.2f} with loading"
+        )
         print(f"{'':20} {peer:24} {seconds:6.3f} s  {ratios}", flush=True)
 
 
