@@ -1,7 +1,7 @@
 """Runs the iterative recipes beside their peers, checks that they agree, and prints the ratios.
 
-aggplan starts as a process and reads files. The peers get arrays that are in memory already, and the
-time to load those files is shown beside theirs.
+aggplan starts as a process and reads files. The peers get arrays that are in memory already, and
+the time to load those files is shown beside theirs.
 """
 
 import argparse
@@ -76,7 +76,7 @@ def geometric_median() -> Case:
     return Case("geometric_median", {"X": x}, [f"steps={steps}", "tolerance=0"], {**peers}, 1e-4)
 
 
-def descend(x: Any, y: Array, steps: int) -> Array:
+def descend(x: Array | scipy.sparse.csr_array, y: Array, steps: int) -> Array:
     w = np.zeros(x.shape[1])
     for _ in range(steps):
         w -= 0.5 * ((scipy.special.expit(x @ w) - y) @ x) / len(y)
