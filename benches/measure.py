@@ -26,7 +26,11 @@ class Measurement:
 
 def aggplan(arguments: Sequence[str | Path]) -> Measurement:
     """Runs `aggplan run`. The time includes starting the process and syncing the output."""
-    command: list[str | Path] = [sys.executable, "-S", "-c", STARTER, AGGPLAN, "run", *arguments]
+    return process([AGGPLAN, "run", *arguments])
+
+
+def process(words: Sequence[str | Path]) -> Measurement:
+    command: list[str | Path] = [sys.executable, "-S", "-c", STARTER, *words]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     seconds, peak = printed.split()[-2:]
     unit = 1 if sys.platform == "darwin" else 1024

@@ -40,6 +40,9 @@ pub enum Error {
         /// The least budget that would do.
         least_bytes: u64,
     },
+    /// An [`ExampleIterator`](crate::ExampleIterator) failed, with this error.
+    #[error("{0}")]
+    Source(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// The run was cancelled through its [`Monitor`](crate::Monitor).
     #[error("the run was cancelled")]
     Cancelled,
@@ -83,12 +86,12 @@ macro_rules! invalid {
 
 /// Returns an [`Error::Invalid`] unless the condition holds.
 macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
+    ($condition:expr, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             return Err($crate::error::invalid!($($message)+).into());
         }
-    };
+    }};
 }
 
 pub(crate) use {invalid, require};

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use aggplan_planner::Constraints;
 
-use crate::{Constraint, DType, PinnedPlan, Program, Recipe, Result, Sink, Source};
+use crate::{Constraint, DType, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source};
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
 ///
@@ -17,6 +17,8 @@ pub struct Job<'a> {
     pub(crate) report: Option<PathBuf>,
     pub(crate) dtype: Option<DType>,
     pub(crate) non_finite: NonFinite,
+    pub(crate) missing: Missing,
+    pub(crate) is_reproducible: bool,
     pub(crate) constraints: Constraints,
     pub(crate) pinned: Option<PinnedPlan>,
     pub(crate) resume_dir: Option<PathBuf>,
@@ -69,6 +71,8 @@ impl<'a> Job<'a> {
             report: None,
             dtype: None,
             non_finite: NonFinite::default(),
+            missing: Missing::default(),
+            is_reproducible: false,
             constraints: Constraints::default(),
             pinned: None,
             resume_dir: None,
@@ -120,6 +124,11 @@ impl<'a> Job<'a> {
         Self { non_finite, ..self }
     }
 
+    /// Says what to do about a missing value where a whole row is needed.
+    pub fn missing(self, missing: Missing) -> Self {
+        Self { missing, ..self }
+    }
+
     /// Narrows the search.
     pub fn constrain(mut self, constraint: Constraint) -> Self {
         self.constraints.set(constraint);
@@ -146,6 +155,8 @@ impl<'a> Job<'a> {
     /// Forbids whatever could let resources change a bit of the result: a change of format, and
     /// an algebraic rewrite.
     pub fn reproducible(self) -> Self {
-        self.constrain(Constraint::Format(crate::Format::Dense)).constrain(Constraint::NoRewrite)
+        Self { is_reproducible: true, ..self }
+            .constrain(Constraint::Format(crate::Format::Dense))
+            .constrain(Constraint::NoRewrite)
     }
 }

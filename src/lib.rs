@@ -17,6 +17,7 @@
 //!
 //! The library changes nothing in its process: no signal handler, global pool or limit.
 
+mod arrival;
 pub mod coordinator;
 mod error;
 mod execute;
@@ -24,18 +25,22 @@ mod job;
 mod outputs;
 mod pinned;
 mod plan;
+mod planning;
 mod prepare;
 mod recipes;
 mod runtime;
 mod sink;
 mod source;
+mod stage;
+mod table;
 
 pub use aggplan_aggregators as aggregators;
-pub use aggplan_aggregators::{DType, Element, Tensor, bf16, f16};
+pub use aggplan_aggregators::{DType, Element, Tensor, TensorSpec, bf16, f16};
 pub use aggplan_planner::{
     Constraint, ConstraintError, Exec, ExplainFormat, Format, Machine, Sweep, language,
     language::{Program, ProgramBuilder},
 };
+pub use arrival::{Arrivals, Contribution};
 pub use coordinator::Monitor;
 pub use error::{Error, Result};
 pub use job::{Job, NonFinite, Param};
@@ -46,6 +51,7 @@ pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
 pub use source::{Arrangement, Source, TensorRef};
+pub use table::{ExampleIterator, Examples, InputFormat, Missing, TableOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -45,6 +45,8 @@ pub struct Output {
     pub(crate) name: String,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) shapes: Vec<Vec<usize>>,
+    pub(crate) columns: Arc<[String]>,
+    pub(crate) keys: Vec<Tensor>,
 }
 
 impl Output {
@@ -68,6 +70,16 @@ impl Output {
         Ok(&self.tensors[position("tensor", name, self.tensors.iter().map(Tensor::name))?])
     }
 
+    /// The names of its columns, if it has those of a table.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    /// If it has a row for each different key: for each column of keys, a tensor of strings.
+    pub fn keys(&self) -> &[Tensor] {
+        &self.keys
+    }
+
     /// The whole shape of each tensor, even of one that [`Sink::head`](crate::Sink::head) cut.
     pub fn shapes(&self) -> impl Iterator<Item = &[usize]> {
         self.shapes.iter().map(Vec::as_slice)
@@ -89,14 +101,14 @@ impl IntoIterator for Outputs {
 pub struct Report {
     /// The time that it took.
     pub seconds: f64,
-    /// The bytes of tensors that it read from files.
+    /// The bytes of tensors and tables that it read, temporary files included.
     pub bytes_read: u64,
     /// The iterations of the loops that are in no other loop, with those that were resumed from.
     pub iterations: u64,
     /// How many of those were done by an earlier run.
     pub resumed_from: u64,
-    /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop), by file name. Only the
-    /// first 10,000 are named.
+    /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop) or
+    /// [`Missing::Drop`](crate::Missing::Drop), by file name and line. Only the first 10,000 are named.
     pub dropped: Vec<String>,
     /// The number of rows that were left out.
     pub dropped_count: u64,

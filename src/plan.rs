@@ -1,50 +1,27 @@
 use std::sync::Arc;
 
-use aggplan_planner::{Forms, Refusal};
-
 use crate::{
-    Error, ExplainFormat, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor,
-    error::invalid, execute, prepare::Prepared,
+    ExplainFormat, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor, execute,
+    planning::forms, prepare::Prepared,
 };
 
 /// The chosen way to run a job, which it borrows for `'j`.
 #[derive(Clone)]
 pub struct Plan<'j> {
     pub(crate) runtime: Runtime,
-    /// The job as it was written, and then as each rewrite makes it.
-    prepared: Arc<[Prepared<'j>]>,
+    /// The job on each route, as it was written and as each rewrite makes it.
+    pub(crate) prepared: Arc<[Prepared<'j>]>,
     pub(crate) chosen: Arc<aggplan_planner::Plan>,
 }
 
-fn forms<'p>(prepared: &'p [Prepared<'_>]) -> Forms<'p> {
-    Forms::new(&prepared[0].problem, prepared[1..].iter().map(|form| &form.problem))
-}
-
 impl<'j> Plan<'j> {
-    pub(crate) fn new(
-        runtime: &Runtime,
-        written: Prepared<'j>,
-        pinned: Option<&PinnedPlan>,
-    ) -> Result<Self> {
-        let rewritten = written.in_gram_form(runtime)?;
-        let prepared: Arc<[_]> = [written].into_iter().chain(rewritten).collect();
-        let chosen = match pinned {
-            Some(pinned) => (forms(&prepared).replay(&pinned.0))
-                .map_err(|reason| invalid!("the pinned plan cannot be used: {reason}"))?,
-            None => forms(&prepared).optimize().map_err(|refusal| match refusal {
-                Refusal::Budget { least } => Error::Budget { least_bytes: least },
-                Refusal::Invalid(reason) => Error::Invalid(reason),
-            })?,
-        };
-        Ok(Self { runtime: runtime.clone(), prepared, chosen: Arc::new(chosen) })
-    }
-
     /// The form that was chosen.
     pub(crate) fn prepared(&self) -> &Prepared<'j> {
-        let mut forms = self.prepared.iter();
-        forms
-            .find(|it| it.graph().rewrite == self.chosen.graph.rewrite)
-            .expect("a plan is of one of its forms")
+        let is_chosen = |it: &&Prepared<'j>| {
+            it.graph().rewrite == self.chosen.graph.rewrite
+                && it.problem.statistics.staging == self.chosen.statistics.staging
+        };
+        self.prepared.iter().find(is_chosen).expect("a plan is of one of its forms")
     }
 
     /// Each pass with what it reads, computes and keeps, its properties, time and memory.
@@ -96,6 +73,16 @@ impl<'j> Plan<'j> {
     /// What the user should know before any data is read.
     pub fn warnings(&self) -> &[String] {
         &self.prepared().warnings
+    }
+
+    /// What was chosen for the user, such as the columns of a table.
+    pub fn notices(&self) -> &[String] {
+        self.prepared()
+            .setup
+            .intake
+            .feed
+            .as_ref()
+            .map_or(&[], |feed| feed.projection.notice.as_slice())
     }
 
     /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the

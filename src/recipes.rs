@@ -21,6 +21,7 @@ impl Recipe {
             "mean",
             "median",
             "trimmed_mean",
+            "stats",
             "clipped_mean",
             "geometric_median",
             "krum",

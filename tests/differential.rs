@@ -15,7 +15,7 @@ use peak_alloc::PeakAlloc;
 use support::{
     files::floats,
     interpreter::{Array, Interpreter},
-    random_job::RandomJob,
+    random_job::{RandomJob, Table},
     random_program::Style,
 };
 
@@ -25,9 +25,11 @@ static ALLOCATOR: PeakAlloc = PeakAlloc;
 /// A program runs all its plans if their estimates add up to less, and otherwise a random tenth of
 /// this much.
 const SECONDS_FOR_ALL: f64 = 0.3;
+/// A run plans again after a staging, which no plan counts.
+const PLANNING_BYTES: u64 = 512 << 10;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 10] = [
+const FEATURES: [&str; 15] = [
     "Loop",
     "| Loop",
     "Gram",
@@ -38,6 +40,11 @@ const FEATURES: [&str; 10] = [
     "on disk, filled",
     "in several rounds",
     "on disk)",
+    "text blocks",
+    "Staging",
+    "from the stream",
+    "sparse with",
+    "slices of the groups",
 ];
 
 #[derive(Debug, Default)]
@@ -46,6 +53,7 @@ struct Counts {
     exhausted: usize,
     checked: usize,
     unsure: usize,
+    unfit: usize,
     features: BTreeMap<&'static str, usize>,
 }
 
@@ -73,6 +81,7 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
     assert!(failed.is_empty(), "{failed:?}");
     assert!(
         counts.exhausted > 10
+            && counts.plans > 20 * counts.unfit
             && counts.checked > 5 * counts.unsure
             && counts.features.len() == FEATURES.len()
     );
@@ -85,9 +94,16 @@ fn check_job(
     counts: &mut Counts,
 ) -> Result<(), String> {
     let job = random.job();
+    let fresh = || {
+        if random.table == Some(Table::Stream) {
+            job.clone().input("X", random.as_table())
+        } else {
+            job.clone()
+        }
+    };
     let sparse = job.clone().constrain(Constraint::Format(Format::Sparse));
     let best = runtime.optimize(&job).map_err(|error| error.to_string())?;
-    let outputs = match runtime.optimize(&job.clone().reproducible()).and_then(|plan| plan.run()) {
+    let outputs = match runtime.optimize(&fresh().reproducible()).and_then(|plan| plan.run()) {
         Err(Error::Overflow(_)) => return Ok(()),
         outputs => outputs.map_err(|error| error.to_string())?,
     };
@@ -105,12 +121,41 @@ fn check_job(
         plans.extend(some_of(sparse.alternatives(50), &mut shuffler, &mut Counts::default()));
     }
     for plan in plans.iter().chain([&best]) {
+        // Pinned, its choices outlast the staging, and it gets a stream that has not been read.
+        let is_staged = plan.explain().contains("Staging");
+        let pinned = (is_staged || random.table.is_some()).then(|| fresh().pinned(plan.pin()));
+        let replayed = pinned
+            .as_ref()
+            .map(|job| runtime.optimize(job))
+            .transpose()
+            .map_err(|error| format!("{error}\n{plan:?}"))?;
+        let plan = replayed.as_ref().unwrap_or(plan);
         ALLOCATOR.reset_peak_usage();
         let before = ALLOCATOR.current_usage();
-        let other = plan.run().map_err(|error| format!("{error}\n{plan:?}"))?;
+        let other = match plan.run() {
+            // The real number of groups or rows may leave no such configuration.
+            Err(Error::Invalid(message)) if is_staged && message.starts_with("the pinned plan") => {
+                counts.unfit += 1;
+                continue;
+            }
+            outputs => outputs.map_err(|error| format!("{error}\n{plan:?}"))?,
+        };
         let (peak, text) = ((ALLOCATOR.peak_usage() - before) as u64, plan.explain());
         let ran_again = other.report().warnings.iter().any(|warning| warning.contains("ran again"));
-        if peak > plan.peak_bytes() && !ran_again {
+        let report: serde_json::Value = serde_json::from_str(&other.report().to_json()).unwrap();
+        let allowed = plan.peak_bytes().max(report["plan"]["peak_bytes"].as_u64().unwrap())
+            + PLANNING_BYTES * u64::from(is_staged);
+        let text = if report["plan"]["passes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["group_slices"] != 1)
+        {
+            text + "slices of the groups"
+        } else {
+            text
+        };
+        if peak > allowed && !ran_again {
             return Err(format!("{peak} bytes were allocated\n{text}"));
         } else if plan.may_change_rounding() {
             expected.check(&other, counts).map_err(|fault| format!("{fault}\n{text}"))?;

@@ -1,78 +1,10 @@
 use alloc::{boxed::Box, format, sync::Arc, vec, vec::Vec};
-use core::any::Any;
+use core::borrow::Borrow;
 
 use crate::{
-    AnyTile, Buffer, DType, Error, ErrorKind, Intrinsic, Result, SparseTile, StateReader,
-    StateWriter, Tensor, TensorSpec, Tile, Unrounded,
-    error::{invalid, require},
+    Accumulator, AnyTile, Buffer, DType, Error, ErrorKind, Intrinsic, Result, SparseTile,
+    StateReader, StateWriter, Tensor, TensorSpec, Tile, Unrounded, error::require,
 };
-
-/// The arithmetic of one kind of aggregator. [`Aggregator`] wraps it, and has checked whatever
-/// reaches it against the intrinsic.
-///
-/// `inputs` has one tile for each input spec, all with the same number of rows. The result must
-/// depend on the rows and their order alone, never on how they were cut into tiles.
-pub trait Accumulator: Any + Send {
-    /// Refuses values that [`fold`](Self::fold) cannot take, such as a negative weight.
-    fn validate(&self, _inputs: &[Tile<'_>]) -> Result<()> {
-        Ok(())
-    }
-
-    /// Takes in rows. It cannot fail, so a contribution is applied entirely or not at all.
-    fn fold(&mut self, inputs: &[Tile<'_>]);
-
-    /// Like [`fold`](Self::fold) for sparse values, if its [`Description`](crate::Description) says
-    /// that it takes them. It validates the weights itself, before it changes anything.
-    fn fold_sparse(&mut self, _values: &SparseTile<'_>, _weights: Option<&Tile<'_>>) -> Result<()> {
-        Err(invalid!("the aggregator takes no sparse values"))
-    }
-
-    /// Like [`fold`](Self::fold) for the f64 products of each row with its factor, if its
-    /// [`Description`](crate::Description) says that it takes them. The values are of any float dtype.
-    fn fold_scaled(&mut self, _values: AnyTile<'_>, _factors: &[f64]) -> Result<()> {
-        Err(invalid!("the aggregator takes no factors"))
-    }
-
-    /// Called after the last row. If it returns true, it must be given the same rows again.
-    fn next_round(&mut self) -> bool {
-        false
-    }
-
-    /// Takes in the rows of `later`, which was made from the same intrinsic.
-    fn merge(&mut self, later: &dyn Accumulator) -> Result<()>;
-
-    /// Writes the result into `outputs`, one for each output spec and all empty.
-    fn finish(&self, outputs: &mut [Unrounded]) -> Result<()>;
-
-    /// Forgets every row.
-    fn reset(&mut self);
-
-    /// Saves the state.
-    fn save(&self, state: &mut StateWriter);
-
-    /// Restores into a new accumulator what [`save`](Self::save) wrote.
-    fn load(&mut self, state: &mut StateReader<'_>) -> Result<()>;
-
-    /// Announces how many rows will come, for an accumulator that keeps them.
-    fn expect_rows(&mut self, _rows: usize) {}
-
-    /// The result for these rows alone, on an empty accumulator. Override it to avoid a copy.
-    fn finish_tile(&mut self, inputs: &[Tile<'_>], outputs: &mut [Unrounded]) -> Result<()> {
-        self.expect_rows(inputs.first().map_or(0, Tile::rows));
-        self.fold(inputs);
-        let finished = self.finish(outputs);
-        self.reset();
-        finished
-    }
-}
-
-impl dyn Accumulator {
-    /// This accumulator as its own type, for [`Accumulator::merge`].
-    pub fn downcast<T: Accumulator>(&self) -> Result<&T> {
-        let any: &dyn Any = self;
-        any.downcast_ref().ok_or_else(|| invalid!("the aggregators are of different kinds"))
-    }
-}
 
 /// One running aggregation, made by a [`Registry`](crate::Registry).
 ///
@@ -106,13 +38,17 @@ impl Aggregator {
     }
 
     /// Checks one contribution: the intrinsic's own inputs, then those of each nested one.
-    pub fn validate(&self, tensors: &[Tensor]) -> Result<()> {
-        self.validate_tiles(&self.as_tiles(tensors)?).map(drop)
+    pub fn validate(&self, tensors: &[impl Borrow<Tensor>]) -> Result<()> {
+        self.count_with(1)?;
+        self.accumulator.validate_tensors(&self.intrinsic, &borrowed(tensors))
     }
 
     /// Checks one contribution and takes it in.
-    pub fn accumulate(&mut self, tensors: &[Tensor]) -> Result<()> {
-        self.accumulate_tiles(&self.as_tiles(tensors)?)
+    pub fn accumulate(&mut self, tensors: &[impl Borrow<Tensor>]) -> Result<()> {
+        self.validate(tensors)?;
+        self.accumulator.fold_tensors(&borrowed(tensors));
+        self.input_count += 1;
+        Ok(())
     }
 
     /// Takes in many contributions: one tile for each input, with one row for each contribution.
@@ -214,11 +150,32 @@ impl Aggregator {
 
     /// Whether there is a result. A mean of nothing, for one, has none.
     pub fn can_report(&self) -> bool {
-        self.unrounded(&mut vec![Unrounded::default(); self.output_count]).is_ok()
+        self.reported().is_ok()
+    }
+
+    /// Splits a grouping by its keys into `parts` serialized states, each with the whole count of inputs.
+    pub fn partition(&self, parts: usize) -> Result<Vec<Vec<u8>>> {
+        require!((1..=1 << 20).contains(&parts), "there must be from 1 to 2^20 parts, not {parts}");
+        let serialize = |part| {
+            Self { input_count: self.input_count, ..Self::new(self.intrinsic.clone(), part) }
+                .serialize()
+        };
+        Ok(self.accumulator.partition(parts)?.into_iter().map(serialize).collect())
     }
 
     /// The result, rounded to the output specs.
     pub fn report(self) -> Result<Vec<Tensor>> {
+        self.reported()
+    }
+
+    pub(crate) fn merge_groups(&mut self, later: &Self, numbers: &[Option<usize>]) -> Result<()> {
+        self.accumulator.merge_groups(&*later.accumulator, numbers)
+    }
+
+    pub(crate) fn reported(&self) -> Result<Vec<Tensor>> {
+        if let Some(report) = self.accumulator.report() {
+            return report;
+        }
         let mut results = vec![Unrounded::default(); self.output_count];
         self.unrounded(&mut results)?;
         let specs = self.intrinsic.flatten(|intrinsic| &intrinsic.outputs);
@@ -250,15 +207,6 @@ impl Aggregator {
         count.ok_or_else(|| Error::new(ErrorKind::Overflow, "too many contributions"))
     }
 
-    fn as_tiles<'t>(&self, tensors: &'t [Tensor]) -> Result<Vec<Tile<'t>>> {
-        let specs = self.intrinsic.flatten(|intrinsic| &intrinsic.inputs);
-        for (spec, tensor) in specs.iter().zip(tensors) {
-            let (dtype, shape) = (tensor.dtype(), tensor.shape());
-            require!(spec.matches(tensor), "`{}` cannot be {dtype} {shape:?}", spec.name);
-        }
-        Ok(tensors.iter().map(Tensor::as_tile).collect())
-    }
-
     /// Returns the number of rows.
     fn validate_tiles(&self, inputs: &[Tile<'_>]) -> Result<usize> {
         let (uri, count) = (&self.intrinsic.uri, self.expected.len());
@@ -278,6 +226,10 @@ impl Aggregator {
         self.accumulator.validate(inputs)?;
         Ok(rows)
     }
+}
+
+fn borrowed(tensors: &[impl Borrow<Tensor>]) -> Vec<&Tensor> {
+    tensors.iter().map(Borrow::borrow).collect()
 }
 
 fn rounded(spec: &TensorSpec, result: &Unrounded) -> Result<Tensor> {

@@ -26,6 +26,9 @@ pub struct Description {
     pub takes_sparse: bool,
     /// Whether it can multiply each row by a factor as it takes it in, so that no product is stored.
     pub takes_factors: bool,
+    /// If [`Factory::create_grouped`](crate::Factory::create_grouped) makes one, its bytes for each
+    /// column of each group. It may take 8 more for each group, or with missing values for each of those.
+    pub grouped_bytes: Option<u64>,
     /// How often it expects to be given its rows: see
     /// [`Accumulator::next_round`](crate::Accumulator::next_round).
     pub rounds: u32,
@@ -46,6 +49,7 @@ impl Description {
             notices_non_finite: false,
             takes_sparse: false,
             takes_factors: false,
+            grouped_bytes: None,
             rounds: 1,
             in_rounds: None,
         }

@@ -21,20 +21,22 @@ macro_rules! dtypes {
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("`", stringify!($type), "`")] $variant,)*
+            /// Strings of any bytes. Only the keys of a grouping have it.
+            String,
         }
 
         impl DType {
-            /// Every dtype, widest first.
+            /// Every dtype of numbers, widest first.
             pub const ALL: &[DType] = &[$(Self::$variant,)*];
 
-            /// The bytes of one value.
+            /// The bytes of one number, or 1 for a string.
             pub const fn size(self) -> usize {
-                match self { $(Self::$variant => size_of::<$type>(),)* }
+                match self { $(Self::$variant => size_of::<$type>(),)* Self::String => 1 }
             }
 
             /// The name, as in Rust.
             pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => stringify!($type),)* }
+                match self { $(Self::$variant => stringify!($type),)* Self::String => "string" }
             }
         }
 
@@ -91,7 +93,7 @@ macro_rules! by_dtype {
             F16 half::f16 => $float, BF16 half::bf16 => $float, F32 f32 => $float,
             F64 f64 => $float, I8 i8 => $integer, I16 i16 => $integer, I32 i32 => $integer,
             I64 i64 => $integer, U8 u8 => $integer, U16 u16 => $integer, U32 u32 => $integer,
-            U64 u64 => $integer, Bool u8 => $integer)
+            U64 u64 => $integer, Bool u8 => $integer, String u8 => $integer)
     };
     (@arms $dtype:expr, $T:ident, $($variant:ident $type:ty => $body:expr),*) => {
         match $dtype {

@@ -19,12 +19,16 @@ pub enum ErrorKind {
     InvalidArgument,
     /// There is no result yet, as for a mean of nothing.
     FailedPrecondition,
-    /// No factory has this URI.
+    /// No factory has this URI, or a contribution lacks a tensor.
     NotFound,
     /// A factory has this URI already.
     AlreadyExists,
     /// A result does not fit its dtype.
     Overflow,
+    /// It has reported, was merged into another, or was aborted.
+    Aborted,
+    /// This aggregator cannot do that, as a mean cannot be partitioned.
+    Unimplemented,
 }
 
 impl Error {

@@ -1,6 +1,6 @@
 use alloc::{string::String, vec::Vec};
 
-use crate::{Tensor, TensorSpec};
+use crate::{DType, Tensor, TensorSpec};
 
 /// What to aggregate: a URI, the specs of what goes in and comes out, and constant parameters.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,7 +57,7 @@ impl Intrinsic {
     /// The parameter of this name as a number, if there is one and it has one element.
     pub fn number(&self, name: &str) -> Option<f64> {
         let tile = self.parameters.iter().find(|tensor| tensor.name() == name)?.as_tile();
-        (tile.columns() == 1).then(|| tile.float(0, 0))
+        (tile.columns() == 1 && tile.dtype() != DType::String).then(|| tile.float(0, 0))
     }
 
     /// Its own specs and then those of each nested intrinsic, depth first.

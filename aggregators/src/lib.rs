@@ -19,13 +19,20 @@
 #![no_std]
 
 extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
 
+mod accumulator;
 mod aggregator;
 mod buffer;
 mod builtin;
+#[cfg(feature = "std")]
+mod checkpoint;
 mod description;
 mod dtype;
 mod error;
+pub mod fcv1;
+mod grouped;
 mod intrinsic;
 mod kernels;
 mod pair_reducer;
@@ -37,12 +44,16 @@ mod state;
 mod tensor;
 mod tile;
 
-pub use aggregator::{Accumulator, Aggregator};
+pub use accumulator::Accumulator;
+pub use aggregator::Aggregator;
 pub use buffer::Buffer;
+#[cfg(feature = "std")]
+pub use checkpoint::CheckpointAggregator;
 pub use description::{Description, ResultKind, Size};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use fearless_simd::Level;
+pub use grouped::{GroupedAccumulator, GroupedRows, Grouping, MISSING, is_missing};
 pub use half::{bf16, f16};
 pub use intrinsic::Intrinsic;
 pub use pair_reducer::{PairReducer, PairReduction, Partners};

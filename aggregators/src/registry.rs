@@ -1,6 +1,9 @@
 use alloc::{boxed::Box, collections::BTreeMap, format, string::String, sync::Arc};
 
-use crate::{Accumulator, Aggregator, Description, Error, ErrorKind, Intrinsic, Level, Result};
+use crate::{
+    Accumulator, Aggregator, Description, Error, ErrorKind, GroupedAccumulator, Grouping,
+    Intrinsic, Level, Result, error::require,
+};
 
 /// Makes the accumulators of one URI. Both methods refuse a malformed intrinsic.
 pub trait Factory: Send + Sync {
@@ -9,6 +12,20 @@ pub trait Factory: Send + Sync {
 
     /// Makes an empty accumulator. `registry` has the SIMD level, and makes nested intrinsics.
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>>;
+
+    /// Makes one accumulator for all groups, if the [`Description`] offers that. A runtime otherwise
+    /// makes one for each group, and with missing values for each column.
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        _grouping: Grouping,
+        _registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Err(Error::new(
+            ErrorKind::Unimplemented,
+            format!("`{}` has no grouped form", intrinsic.uri),
+        ))
+    }
 }
 
 /// A map from URI to [`Factory`]. It is a plain value, and cheap to clone.
@@ -61,6 +78,21 @@ impl Registry {
         Ok(Aggregator::new(intrinsic, accumulator))
     }
 
+    /// Makes an empty accumulator of several groups, for an intrinsic whose [`Description`] offers one.
+    pub fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        let factory = self.factory(&intrinsic.uri)?;
+        require!(
+            factory.describe(intrinsic, u32::MAX.into())?.grouped_bytes.is_some(),
+            "`{}` has no grouped form",
+            intrinsic.uri
+        );
+        factory.create_grouped(intrinsic, grouping, self)
+    }
+
     /// Restores an aggregator of this intrinsic from [`Aggregator::serialize`].
     pub fn deserialize(
         &self,
@@ -73,6 +105,25 @@ impl Registry {
     fn factory(&self, uri: &str) -> Result<&dyn Factory> {
         let unknown = || Error::new(ErrorKind::NotFound, format!("no aggregator is named `{uri}`"));
         self.factories.get(uri).map(Arc::as_ref).ok_or_else(unknown)
+    }
+}
+
+#[cfg(feature = "std")]
+impl Registry {
+    fn lock_shared() -> std::sync::MutexGuard<'static, Self> {
+        static SHARED: std::sync::LazyLock<std::sync::Mutex<Registry>> =
+            std::sync::LazyLock::new(Default::default);
+        SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+
+    /// A copy of the one registry that the whole process shares. It starts with the built-in aggregators.
+    pub fn shared() -> Self {
+        Self::lock_shared().clone()
+    }
+
+    /// Adds a factory to the [`shared`](Self::shared) registry, under a URI that is not taken.
+    pub fn register_shared(uri: &str, factory: impl Factory + 'static) -> Result<()> {
+        Self::lock_shared().register(uri, factory)
     }
 }
 

@@ -97,6 +97,28 @@ impl SparseRows {
         part.rows()
     }
 
+    /// Appends rows of so many values each, whose columns and values `fill` writes. Panics if they do not fit.
+    pub fn push_filled<E>(
+        &mut self,
+        lengths: impl Iterator<Item = usize>,
+        fill: impl FnOnce(&mut [u32], &mut [f64]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (first, mut end) = (self.values.len(), self.values.len());
+        self.starts.extend(lengths.map(|length| {
+            end += length;
+            end
+        }));
+        assert!(end <= self.most_values && self.rows() <= self.most_rows);
+        self.columns.resize(end, 0);
+        self.values.resize(end, 0.0);
+        fill(&mut self.columns[first..], &mut self.values[first..])
+    }
+
+    /// The rows and the values that it still has room for.
+    pub fn room(&self) -> (usize, usize) {
+        (self.most_rows - self.rows(), self.most_values - self.values.len())
+    }
+
     /// All its rows.
     pub fn tile(&self) -> SparseTile<'_> {
         let starts = if self.starts.is_empty() { &[0] } else { &self.starts[..] };
@@ -134,6 +156,26 @@ pub struct SparseTile<'a> {
 }
 
 impl<'a> SparseTile<'a> {
+    /// Borrows rows. `starts` has where each begins and the last ends, counted from any number. The
+    /// columns of a row must ascend and be under `width`, or a kernel may panic.
+    pub fn new(
+        width: usize,
+        starts: &'a [usize],
+        columns: &'a [u32],
+        values: &'a [f64],
+    ) -> Result<Self> {
+        let span = starts
+            .first()
+            .zip(starts.last())
+            .filter(|_| starts.is_sorted())
+            .map(|(first, last)| last - first);
+        require!(
+            span == Some(values.len()) && columns.len() == values.len(),
+            "the starts of the rows do not fit their values"
+        );
+        Ok(Self { width, starts, columns, values })
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.starts.len() - 1

@@ -12,6 +12,8 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     data: Buffer,
+    /// Where each string ends.
+    ends: Vec<usize>,
 }
 
 fn element_count(shape: &[usize]) -> Option<usize> {
@@ -30,18 +32,46 @@ impl Tensor {
     pub fn scalar<T: Element>(value: T) -> Self {
         let mut data = Buffer::default();
         data.reuse(size_of::<T>()).copy_from_slice(bytemuck::bytes_of(&value));
-        Self { name: String::new(), dtype: T::DTYPE, shape: Vec::new(), data }
+        Self { name: String::new(), dtype: T::DTYPE, shape: Vec::new(), data, ends: Vec::new() }
+    }
+
+    /// Copies strings into an unnamed tensor.
+    pub fn of_strings(shape: &[usize], strings: &[impl AsRef<[u8]>]) -> Result<Self> {
+        require!(
+            element_count(shape) == Some(strings.len()),
+            "{} strings do not have the shape {shape:?}",
+            strings.len()
+        );
+        let mut data = Buffer::zeroed(strings.iter().map(|string| string.as_ref().len()).sum());
+        let (mut ends, mut end) = (Vec::with_capacity(strings.len()), 0);
+        for string in strings.iter().map(AsRef::as_ref) {
+            data[end..][..string.len()].copy_from_slice(string);
+            end += string.len();
+            ends.push(end);
+        }
+        Ok(Self { name: String::new(), dtype: DType::String, shape: shape.into(), data, ends })
+    }
+
+    /// The bytes of each value, be it a number or a string.
+    pub fn elements(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        let (size, is_string) = (self.dtype.size(), self.dtype == DType::String);
+        let start = move |index: usize| match index.checked_sub(1) {
+            Some(before) if is_string => self.ends[before],
+            _ => index * size,
+        };
+        let count = if is_string { self.ends.len() } else { self.data.len() / size };
+        (0..count).map(move |index| &self.data[start(index)..start(index + 1)])
     }
 
     /// Takes values in the machine's byte order.
     pub fn from_buffer(dtype: DType, shape: &[usize], data: Buffer) -> Result<Self> {
         let expected = element_count(shape).and_then(|count| count.checked_mul(dtype.size()));
         require!(
-            expected == Some(data.len()),
+            expected == Some(data.len()) && dtype != DType::String,
             "{} bytes are not a {dtype} tensor of shape {shape:?}",
             data.len()
         );
-        Ok(Self { name: String::new(), dtype, shape: shape.into(), data })
+        Ok(Self { name: String::new(), dtype, shape: shape.into(), data, ends: Vec::new() })
     }
 
     /// Gives the tensor a name.
@@ -100,10 +130,16 @@ impl TensorSpec {
         Self { name: name.into(), dtype, shape: shape.iter().copied().map(Some).collect() }
     }
 
-    /// Whether the dtype, the rank and every known dimension agree.
+    /// Makes the spec of a column of any length.
+    pub fn column(name: impl Into<String>, dtype: DType) -> Self {
+        Self { name: name.into(), dtype, shape: alloc::vec![None] }
+    }
+
+    /// Whether the dtype, the rank and every known dimension agree. One value is a column too.
     pub fn matches(&self, tensor: &Tensor) -> bool {
         self.dtype == tensor.dtype
-            && self.shape.len() == tensor.shape.len()
+            && (self.shape.len() == tensor.shape.len()
+                || self.shape == [None] && tensor.shape.is_empty())
             && self.shape.iter().zip(&tensor.shape).all(|(own, &its)| own.is_none_or(|n| n == its))
     }
 

@@ -110,12 +110,15 @@ impl Constraints {
             .all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
     }
 
+    /// What is decoded is dense.
     pub(crate) fn allow_format(&self, format: Format) -> bool {
+        let format = if format.is_sequential() { Format::Dense } else { format };
         self.iter()
             .all(|constraint| !matches!(constraint, Constraint::Format(only) if only != format))
     }
 
-    pub(crate) fn allow_exec(&self, exec: Exec) -> bool {
+    /// Whether no constraint forbids it.
+    pub fn allow_exec(&self, exec: Exec) -> bool {
         self.iter().all(|constraint| !matches!(constraint, Constraint::Exec(only) if only != exec))
     }
 

@@ -25,6 +25,10 @@ pub const SPARSE_VALUE_BYTES: usize = 12;
 pub const SPARSE_ROW_BYTES: usize = 8;
 /// About how many values are read at once to fill a cache.
 const FILL_VALUES: u64 = 1 << 14;
+/// Groups with more cells than this are never copied and merged, so all their rows are one leaf.
+const MOST_MERGED_CELLS: u64 = 1 << 16;
+/// More rows than any stack has.
+pub const ONE_LEAF: u64 = 1 << 62;
 /// How many tasks for each thread may be started and not yet combined.
 pub const TASKS_IN_FLIGHT: usize = 2;
 
@@ -39,6 +43,9 @@ pub fn tile_rows(columns: usize) -> usize {
 /// checkpoints is then one leaf, with one accumulator.
 pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
     let cells = columns.saturating_mul(groups.unwrap_or(1));
+    if groups.is_some() && cells > MOST_MERGED_CELLS {
+        return ONE_LEAF;
+    }
     (cells / 4).next_power_of_two().max(if groups.is_some() { 16_384 } else { 4096 })
 }
 

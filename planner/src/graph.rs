@@ -148,6 +148,11 @@ impl Graph {
         across.map(|id| factors[self.weights(id)?]).all_equal_value().ok()?
     }
 
+    /// The part of it that works on the columns of one domain.
+    pub fn of_domain(&self, domain: Domain) -> Self {
+        self.retaining(&self.ids().map(|id| self[id].domain == domain).collect_vec())
+    }
+
     /// The graph with only these nodes.
     pub(crate) fn retaining(&self, is_kept: &[bool]) -> Self {
         let node = |index: NodeIndex, node: &Node| is_kept[index.index()].then(|| node.clone());

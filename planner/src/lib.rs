@@ -41,6 +41,7 @@ mod problem;
 mod rewrite;
 mod schedule;
 mod search;
+mod sequence;
 mod strategy;
 mod words;
 
@@ -62,5 +63,6 @@ pub use problem::{
 pub use rewrite::Rewrite;
 pub use schedule::{Action, Instruction, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
+pub use sequence::{Sequence, Staging};
 pub use strategy::{Cache, Caching, Strategy};
 pub use words::{Bytes, Count, suggestion};

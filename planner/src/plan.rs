@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cache, Constraints, Domain, Graph, Kind, NodeId, Schedule, Statistics, Strategy};
+use crate::{
+    Cache, Constraints, Domain, Graph, Kind, NodeId, Order, Schedule, Statistics, Strategy,
+};
 
 /// How to run a graph.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,6 +22,8 @@ pub struct Plan {
     pub constraints: Constraints,
     /// What was chosen for all of it.
     pub strategy: Strategy,
+    /// The time of the staging that comes first, if the statistics have one.
+    pub staging_seconds: f64,
     /// The copies of inputs.
     pub caches: Vec<Cache>,
     /// Every pass and step, those of a loop's body once.
@@ -50,10 +54,19 @@ impl Plan {
         loops
     }
 
+    /// Whether a pass takes its stack as sparse though it is stored dense, or the other way round.
+    pub(crate) fn changes_format(&self, pass: &PlanNode) -> bool {
+        let is_sparse = self
+            .statistics
+            .inputs
+            .values()
+            .any(|input| matches!(input.order, Order::SparseRows(_)));
+        pass.schedule.scans_stack() && is_sparse != (pass.configuration.format == Format::Sparse)
+    }
+
     /// Whether a rewrite or a change of format may round otherwise than another plan would.
     pub fn may_change_rounding(&self) -> bool {
-        self.graph.rewrite.is_some()
-            || self.passes().any(|it| it.configuration.format != Format::Dense)
+        self.graph.rewrite.is_some() || self.passes().any(|it| self.changes_format(it))
     }
 }
 
@@ -167,6 +180,8 @@ pub struct Configuration {
     pub threads: usize,
     /// The rows or columns of one task: a power of two, and a whole number of leaves and blocks.
     pub task_length: u64,
+    /// It runs once for each of so many slices of the groups, if they do not fit at once.
+    pub group_slices: u64,
 }
 
 macro_rules! choices {
@@ -210,6 +225,10 @@ choices! {
         Dense "dense",
         /// Only the values that are not 0 are stored, row by row.
         Sparse "sparse",
+        /// Lines that must be parsed, in order.
+        Text "text",
+        /// Records that must be decoded, in order.
+        Records "records",
     }
     /// Where the tasks of a pass run.
     Exec {
@@ -224,6 +243,13 @@ choices! {
         Memory "memory",
         /// In files.
         Disk "disk",
+    }
+}
+
+impl Format {
+    /// Whether it is read in order.
+    pub fn is_sequential(self) -> bool {
+        matches!(self, Self::Text | Self::Records)
     }
 }
 

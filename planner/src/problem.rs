@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Constraints, Domain, Graph, Location, Machine, NodeId};
+use crate::{Constraints, Domain, Graph, Location, Machine, NodeId, Sequence, Staging};
 
 /// A graph to plan, and the world that it will run in.
 #[derive(Debug, Clone)]
@@ -38,6 +38,8 @@ pub struct Statistics {
     pub outputs: BTreeMap<NodeId, OutputStatistics>,
     /// What is held for the whole run: headers, and outputs that stay in memory.
     pub resident_bytes: u64,
+    /// What is read and stored before the first pass, in place of being read by each.
+    pub staging: Option<Staging>,
 }
 
 impl Statistics {
@@ -75,6 +77,8 @@ pub struct InputStatistics {
     pub shape: String,
     /// The share of its values that are not 0, if it could be made sparse and was sampled.
     pub density: Option<f64>,
+    /// Its source, if that is read in order and its rows are only an estimate.
+    pub sequence: Option<Sequence>,
     /// Where it is.
     pub location: Location,
     /// Which values lie side by side.
@@ -101,6 +105,8 @@ pub enum Order {
     Columns,
     /// Each row is stored transposed, so a stretch of it lies in up to this many places.
     TransposedRows(u64),
+    /// Only those that are not 0 are stored, row by row, and up to this many in one.
+    SparseRows(u64),
 }
 
 /// Where an output goes.
@@ -131,6 +137,10 @@ pub struct AggregateInfo {
     pub reads_tiles_in_place: bool,
     /// The cost of each input value, where a vectorized addition costs 1.
     pub operations: f64,
+    /// Whether one aggregator holds all its groups. The bytes are still those of each.
+    pub holds_groups: bool,
+    /// Whether it passes over missing values, for which it sorts the rows of each tile.
+    pub is_masked: bool,
     /// Whether it takes sparse tiles.
     pub takes_sparse: bool,
     /// Whether it can multiply rows of floats by their factors itself.

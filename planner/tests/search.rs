@@ -27,6 +27,9 @@ fn brute_force_agrees_with_the_search() {
         "/8 of it",
         "in several rounds",
         "on disk)",
+        "text blocks",
+        "Staging",
+        "slices of the groups",
     ];
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
     for seed in seeds("0..200") {

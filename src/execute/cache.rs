@@ -41,6 +41,14 @@ impl Run<'_> {
         if self.caches.contains_key(&id) || format == Format::Sparse && self.sparse.is_some() {
             return Ok(());
         }
+        if let Some(reader) =
+            self.reader(id).filter(|it| format == Format::Sparse && it.view.sparse().is_some())
+        {
+            let mut rows = sparse_rows(cache.bands[0], cache.rows, cache.values)?;
+            reader.fetch_sparse(0..cache.rows, &mut rows)?;
+            self.sparse = Some(rows);
+            return Ok(());
+        }
         let order = self.prepared.problem.statistics.inputs[&id].order;
         let pieces =
             self.prepared.bands(id).into_iter().zip(&cache.bands).flat_map(|(band, &width)| {

@@ -77,6 +77,7 @@ pub(super) struct Call<'c> {
 }
 
 impl Call<'_> {
+    /// After the operands of an aggregate that passes over missing values comes the stack.
     pub fn run(
         &mut self,
         operands: &[Tile<'_>],
@@ -96,13 +97,12 @@ impl Call<'_> {
                     let values = AnyTile::Dense(
                         values.part(0..values.rows(), start..width.min(start + TILE_COLUMNS)),
                     );
-                    strips.feed(
-                        round,
-                        id,
-                        strip,
-                        &Rows::new(round, self.step, values, &operands[1..], buffer),
-                        sorter,
-                    )?;
+                    let (own, presence) = operands.split_at(self.step.operands.len());
+                    let rows = Rows {
+                        presence: presence.first().copied(),
+                        ..Rows::new(round, self.step, values, &own[1..], buffer)
+                    };
+                    strips.feed(round, id, strip, &rows, sorter)?;
                 }
                 Ok(())
             }

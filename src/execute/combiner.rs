@@ -9,8 +9,8 @@ use itertools::Itertools;
 
 use super::{
     Stop,
-    across_rows::Groups,
     elementwise::Scratch,
+    groups::Groups,
     pairwise::Pairwise,
     round::{Round, Spot, Window},
     within_rows::reduction,
@@ -125,15 +125,28 @@ impl<'r> Combiner<'r> {
             (Some(Partial::AcrossRows(strips)), _) => {
                 let windows = round.windows().collect_vec();
                 for (strip, mut groups) in round.strips(step.node, &windows).zip(strips) {
-                    for group in 0..groups.len() {
+                    let is_whole = !node.kind.has_columns()
+                        || strip.width() as u64
+                            == round.run.prepared.layout.bands[strip.band].width;
+                    for batch in groups.batches(is_whole) {
                         round.run.session.go_on()?;
-                        groups.finish(round, step.node, (group, &strip), &mut scratch.result)?;
+                        groups.finish(
+                            round,
+                            step.node,
+                            (batch.clone(), strip.band),
+                            &mut scratch.result,
+                        )?;
                         let spot = Spot {
                             band: strip.band,
-                            row: group as u64,
+                            row: round.first_group(step.node) + batch.start as u64,
                             column: strip.columns.start,
                         };
-                        round.deliver(step, spot, scratch, register(strip.width()))?;
+                        round.deliver(
+                            step,
+                            (spot, batch.len()),
+                            scratch,
+                            register(batch.len() * strip.width()),
+                        )?;
                     }
                 }
             }
@@ -151,7 +164,7 @@ impl<'r> Combiner<'r> {
                             &mut scratch.result[0],
                         ),
                     }
-                    round.deliver(step, at(rows.start), scratch, register(end - start))?;
+                    round.deliver(step, (at(rows.start), 1), scratch, register(end - start))?;
                 }
             }
             (partial, None) => {

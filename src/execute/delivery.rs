@@ -16,11 +16,11 @@ use crate::{DType, Error, NonFinite, Result, runtime::lock};
 
 impl Round<'_> {
     /// Hands part of an aggregate's result to its outputs and its kept copy, and leaves it in
-    /// `register` if that is given. A `per_row` result is some whole rows, and any other a row.
+    /// `register` if that is given. A `per_row` result is some whole rows, and any other so many `groups`.
     pub fn deliver(
         &self,
         step: &Instruction,
-        spot: Spot,
+        (spot, groups): (Spot, usize),
         scratch: &mut Scratch,
         register: Option<&mut [u8]>,
     ) -> Result<(), Stop> {
@@ -30,7 +30,8 @@ impl Round<'_> {
         let (run, kind, Scratch { result: [result], rounded, .. }) =
             (self.run, self[step.node].kind, scratch);
         let (spot, len) = (spot.within(kind), result.floats.len());
-        let columns = if kind == Kind::PerRow { self[step.node].breadth() as usize } else { len };
+        let columns =
+            if kind == Kind::PerRow { self[step.node].breadth() as usize } else { len / groups };
         let rows = len / columns;
         if result.suspect {
             let at = result.floats.iter().position(|value| !value.is_finite()).unwrap_or(0);
@@ -76,7 +77,7 @@ impl Round<'_> {
             // Products can overflow where the norms that they stand for do not.
             return Err(Stop::Unsound(Constraint::NoRewrite));
         }
-        self.deliver(step, spot, scratch, register)
+        self.deliver(step, (spot, 1), scratch, register)
     }
 
     /// Refuses a result of another size than an aggregator was made for.

@@ -4,12 +4,15 @@
 //! master, and each `Sweeper` is a worker that takes blocks through the schedule.
 
 mod across_rows;
+mod attempts;
 mod cache;
 mod call;
 mod combiner;
+mod commit;
 mod delivery;
 mod elementwise;
 mod extra_axis;
+mod groups;
 mod loops;
 mod non_finite;
 mod pairwise;
@@ -22,6 +25,7 @@ mod scan;
 mod sorter;
 mod sparse;
 mod store;
+mod stream;
 mod sweeper;
 mod within_rows;
 
@@ -31,12 +35,11 @@ use std::{
         Mutex,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
-    time::Instant,
 };
 
 use aggplan_aggregators::{Buffer, Level, Registry, SparseRows};
-use aggplan_planner::{Bytes, Constraint, Count, Domain, NodeId};
-use itertools::Itertools;
+use aggplan_planner::{Bytes, Constraint, Domain, NodeId};
+pub(crate) use attempts::run;
 pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
@@ -44,16 +47,14 @@ use scalars::Scalars;
 use store::Kept;
 
 use crate::{
-    Error, Outputs, Plan, Report, Result,
-    coordinator::{Interceptor, Session, Statistics},
-    error::require,
+    Error, Result,
+    coordinator::Session,
     prepare::Prepared,
-    runtime::lock,
-    sink::{PendingFile, Writer},
+    sink::Writer,
     source::{OpenFiles, Reader, Selection},
+    stage::Stager,
+    table::Dropped,
 };
-
-const MOST_NAMED_ROWS: usize = 10_000;
 
 /// Why an attempt ended early.
 pub(crate) enum Stop {
@@ -86,113 +87,46 @@ struct Run<'r> {
     /// The first rows of the stack that is made sparse.
     sparse: Option<SparseRows>,
     scalars: Scalars,
-    writers: BTreeMap<usize, Writer<'r>>,
+    writers: BTreeMap<usize, Writer>,
+    /// Stores the carried integers of the rows that a pass takes straight from the table.
+    carried: Mutex<Option<Stager>>,
+    /// The rows that the table's last reading dropped.
+    dropped: Mutex<Dropped>,
     warnings: Vec<String>,
     resumed_from: u64,
-    spilled_bytes_read: AtomicU64,
+    /// Of spilled values, and of a table.
+    other_bytes_read: AtomicU64,
     /// For each output that is not finite, the first place where.
     odd_results: Mutex<BTreeMap<usize, (usize, u64)>>,
     /// The first node for which an integer was rounded to an f64.
     rounds_integers: AtomicUsize,
 }
 
-/// What the attempts at a job have taken.
-struct Spent {
-    start: Instant,
-    bytes_read: u64,
-    iterations: u64,
-}
-
-pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
-    let is_described = plan.prepared().views.iter().flatten().any(|view| view.is_described());
-    require!(!is_described, "a described source has no data, so its plan cannot run");
-    let (statistics, saver) = (Statistics::new(), Saver::new(plan.prepared()));
-    let own = saver.iter().map(|saver| saver as &dyn Interceptor).chain([&statistics as _]);
-    let session = Session::new(&plan.runtime, interceptors.iter().copied().chain(own).collect());
-    session.job(|| attempts(plan, &session, saver.as_ref(), &statistics))
-}
-
-fn attempts(
-    first: &Plan<'_>,
-    session: &Session<'_>,
-    saver: Option<&Saver<'_>>,
-    statistics: &Statistics,
-) -> Result<Outputs> {
-    let (runtime, job) = (&first.runtime, first.prepared().job);
-    let mut spent = Spent { start: Instant::now(), bytes_read: 0, iterations: 0 };
-    let (mut plan, mut constraints, mut pinned) =
-        (first.clone(), job.constraints.clone(), job.pinned.as_ref());
-    let (mut is_verified, mut warnings) = (false, Vec::new());
-    saver.map_or(Ok(()), |saver| saver.open(session))?;
-    loop {
-        let (reservation, mut run, report_file) = session.barrier(|| {
-            let reservation = runtime.0.budget.reserve(plan.peak_bytes(), || session.go_on())?;
-            let run = Run::open(&plan, session, saver, is_verified)?;
-            Ok::<_, Error>((
-                reservation,
-                run,
-                job.report.as_deref().map(PendingFile::create).transpose()?,
-            ))
-        })?;
-        let (chosen, earlier) = (&*plan.chosen, statistics.iterations());
-        let values = chosen.passes().map(|pass| (chosen.statistics.extent(pass.domain), pass.runs));
-        session.expect(
-            values.map(|(it, runs)| (it.rows * it.columns()) as f64 * runs).sum::<f64>() as u64,
-        );
-        run.warnings.clone_from(&warnings);
-        let Err(stop) = run.work(chosen, &chosen.work, (0, 0)) else {
-            spent.iterations = statistics.iterations() - earlier;
-            return run.commit(&plan, report_file, &spent);
-        };
-        (run.kept, run.caches, run.sparse, run.writers) = Default::default();
-        let finite = if let Stop::Unsound(constraint) = stop {
-            constraints.set(constraint);
-            pinned = None;
-            warnings.push(format!(
-                "the plan could not take these values, so the job ran again under {constraint}"
-            ));
-            Some(plan.prepared().rows.finite.clone())
-        } else {
-            is_verified = true;
-            non_finite::investigate(&run, stop)?
-        };
-        spent.bytes_read += run.bytes_read();
-        drop((run, reservation));
-        if let Some(finite) = finite {
-            plan = Plan::new(
-                runtime,
-                Prepared::new(runtime, job, Some(finite), &constraints)?,
-                pinned,
-            )?;
-        }
-    }
-}
-
 impl<'r> Run<'r> {
-    fn open(
-        plan: &'r Plan<'r>,
+    fn new(
+        prepared: &'r Prepared<'r>,
         session: &'r Session<'r>,
         saver: Option<&'r Saver<'r>>,
         is_verified: bool,
-    ) -> Result<Self> {
-        let (prepared, registry) = (plan.prepared(), &plan.runtime.0.registry);
-        let writers = prepared
-            .outputs
-            .iter()
-            .map(|(&position, output)| Writer::open(output).map(|it| (position, it)));
-        let inputs = prepared.problem.statistics.inputs.keys().copied();
+    ) -> Self {
+        let (registry, inputs) =
+            (&session.runtime.0.registry, prepared.problem.statistics.inputs.keys().copied());
         let sizes = prepared
             .views
             .iter()
             .map(|view| view.as_ref().map_or((0, 1), |it| (it.parts.len(), it.rows())));
-        Ok(Self {
+        Self {
             prepared,
             registry,
             level: registry.level(),
             session,
             saver,
             unverified: inputs
-                .filter(|&id| !is_verified && prepared.graph()[id].domain == Domain::Computed)
+                .filter(|&id| {
+                    !is_verified
+                        && prepared.graph()[id].domain == Domain::Computed
+                        && !prepared.is_screened(id)
+                })
                 .collect(),
             files: sizes
                 .map(|(parts, rows)| (OpenFiles::new(parts), Selection::all(rows)))
@@ -201,13 +135,21 @@ impl<'r> Run<'r> {
             caches: BTreeMap::new(),
             sparse: None,
             scalars: Scalars::new(prepared.graph()),
-            writers: writers.try_collect()?,
+            writers: BTreeMap::new(),
+            carried: Mutex::default(),
+            dropped: prepared
+                .route
+                .rows
+                .as_ref()
+                .map(|staged| staged.dropped.clone())
+                .unwrap_or_default()
+                .into(),
             warnings: Vec::new(),
             resumed_from: 0,
-            spilled_bytes_read: AtomicU64::new(0),
+            other_bytes_read: AtomicU64::new(0),
             odd_results: Mutex::default(),
             rounds_integers: AtomicUsize::new(usize::MAX),
-        })
+        }
     }
 
     /// The reader of a node that is an input.
@@ -220,77 +162,7 @@ impl<'r> Run<'r> {
 
     fn bytes_read(&self) -> u64 {
         let counts = self.files.iter().map(|(files, _)| &files.bytes_read);
-        counts.chain([&self.spilled_bytes_read]).map(|count| count.load(Relaxed)).sum()
-    }
-
-    /// Nothing is renamed until everything is written and synced.
-    fn commit(
-        self,
-        plan: &Plan<'_>,
-        report_file: Option<PendingFile>,
-        spent: &Spent,
-    ) -> Result<Outputs> {
-        for (view, (files, _)) in self.prepared.views.iter().zip(&self.files) {
-            view.as_ref().map_or(Ok(()), |view| files.verify(&view.parts))?;
-        }
-        let mut report = self.report(plan, spent);
-        let (mut files, mut outputs) = (Vec::new(), Vec::new());
-        for writer in self.writers.into_values() {
-            let (written, in_memory) = writer.finish()?;
-            files.extend(written);
-            outputs.extend(in_memory);
-        }
-        files.iter().try_for_each(PendingFile::sync)?;
-        report.seconds = spent.start.elapsed().as_secs_f64();
-        if let Some(file) = report_file {
-            file.write(0, report.to_json().as_bytes())?;
-            file.sync()?;
-            files.push(file);
-        }
-        self.session.go_on()?;
-        files.into_iter().try_for_each(PendingFile::commit)?;
-        Ok(Outputs { outputs, report })
-    }
-
-    fn report(&self, plan: &Plan<'_>, spent: &Spent) -> Report {
-        let (prepared, finite) = (self.prepared, &self.prepared.rows.finite);
-        let dropped = finite
-            .left_out()
-            .take(MOST_NAMED_ROWS)
-            .map(|row| prepared.stack().row_name(row))
-            .collect_vec();
-        let mut warnings = [&prepared.warnings[..], &self.warnings].concat();
-        if let count @ 1.. = finite.left_out_count() {
-            let (names, more) =
-                (dropped.iter().take(10).join(", "), if count > 10 { ", ..." } else { "" });
-            warnings.push(format!(
-                "dropped {} with a NaN or an infinity: {names}{more}",
-                Count(count).of("row")
-            ));
-        }
-        for (position, &(band, column)) in lock(&self.odd_results).iter() {
-            let output = &prepared.outputs[position];
-            let place = output.layout.place(band, column);
-            warnings
-                .push(format!("the output `{}` holds a NaN or an infinity{place}", output.name));
-        }
-        if let id @ ..usize::MAX = self.rounds_integers.load(Relaxed) {
-            let label = prepared.graph().label(id);
-            warnings.push(format!(
-                "`{label}` takes integers past 2^53 as f64, so results may not be exact"
-            ));
-        }
-        let to_resume = self.saver.map_or(0, |saver| saver.bytes_read.load(Relaxed));
-        Report {
-            seconds: 0.0,
-            bytes_read: spent.bytes_read + to_resume + self.bytes_read(),
-            iterations: self.resumed_from + spent.iterations,
-            resumed_from: self.resumed_from,
-            dropped,
-            dropped_count: finite.left_out_count(),
-            warnings,
-            plan: plan.chosen.clone(),
-        }
+        counts.chain([&self.other_bytes_read]).map(|count| count.load(Relaxed)).sum()
     }
 }
 
@@ -299,6 +171,6 @@ pub(crate) fn allocate(bytes: u64) -> Result<Buffer> {
     usize::try_from(bytes).ok().and_then(Buffer::try_zeroed).ok_or_else(|| refused_memory(bytes))
 }
 
-fn refused_memory(bytes: u64) -> Error {
+pub(crate) fn refused_memory(bytes: u64) -> Error {
     Error::System(format!("the system refused {} of memory; lower --memory", Bytes(bytes)))
 }

@@ -68,8 +68,9 @@ impl Run<'_> {
         let mut values = graph.operands(id).filter(|&id| graph[id].kind != Kind::Scalar);
         let rows = &self.prepared.rows;
         // Rows without weight are not searched, so the value of one may well come from a NaN.
-        let may_be_excused =
-            graph[id].kind.has_rows() && rows.weighed.len() < rows.of(graph[id].domain).len();
+        let has_weightless = rows.weighed.len() < rows.of(graph[id].domain).len()
+            || self.prepared.is_direct() && graph.common_weights().is_some();
+        let may_be_excused = graph[id].kind.has_rows() && has_weightless;
         let overflow = !may_be_excused && values.all(|id| self.prepared.input(id).is_some());
         let overflow = overflow
             .then(|| Error::Overflow(format!("{} overflows f64{}", graph.label(id), place())));
@@ -107,7 +108,11 @@ pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>
     };
     let (prepared, graph) = (run.prepared, run.prepared.graph());
     let finite = prepared.rows.finite.without(|drop_row| {
-        for (id, mut reader) in graph.ids().filter_map(|id| Some((id, run.reader(id)?))) {
+        for (id, mut reader) in graph
+            .ids()
+            .filter(|&id| !prepared.is_screened(id))
+            .filter_map(|id| Some((id, run.reader(id)?)))
+        {
             if graph[id].kind.has_rows() {
                 reader.selection = &prepared.rows.weighed;
             }

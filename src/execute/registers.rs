@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Instruction, Kind, Node, NodeId, Place};
+use aggplan_planner::{Action, Instruction, Kind, NodeId, Place};
 
 use super::{
     Stop,
@@ -22,8 +22,8 @@ pub(super) struct Area {
 
 impl Area {
     /// The part of a value that may lack an axis, and have an extra one.
-    fn within(&self, node: &Node) -> (Range<u64>, Window) {
-        let extra = Window::without_columns(node.breadth());
+    fn within(&self, round: &Round<'_>, id: NodeId) -> (Range<u64>, Window) {
+        let (node, extra) = (&round[id], Window { band: 0, columns: round.groups_of(id) });
         match (node.kind.has_rows(), node.kind.has_columns()) {
             (true, true) => (self.rows.clone(), self.window.clone()),
             (true, false) => (self.rows.clone(), extra),
@@ -40,8 +40,8 @@ impl Area {
         ((self.rows.end - self.rows.start) as usize, self.window.width())
     }
 
-    pub fn shape_of(&self, node: &Node) -> (usize, usize) {
-        let (rows, window) = self.within(node);
+    pub fn shape_of(&self, round: &Round<'_>, id: NodeId) -> (usize, usize) {
+        let (rows, window) = self.within(round, id);
         ((rows.end - rows.start) as usize, window.width())
     }
 }
@@ -77,10 +77,11 @@ impl<'r> Registers<'r> {
             let kind = round[id].kind;
             if (kind == round.node.axis.along()) != is_along
                 || kind == Kind::Stack && round.is_sparse
+                || round.is_streamed() && run.prepared.is_fed(id)
             {
                 continue;
             }
-            let (rows, Window { band, columns }) = area.within(&round[id]);
+            let (rows, Window { band, columns }) = area.within(round, id);
             let block = &mut self.blocks[position][if kind.has_columns() { area.index } else { 0 }];
             if let Some(kept) = run.kept.get(&id) {
                 kept.fetch(run, band, (rows, columns), block)?;
@@ -100,9 +101,24 @@ impl<'r> Registers<'r> {
         Ok(())
     }
 
-    /// Where each operand of an instruction has its values in an area.
+    /// The block of one of the schedule's reads, in one of the windows.
+    pub fn block(&mut self, position: usize, window: usize) -> &mut Block<'r> {
+        &mut self.blocks[position][window]
+    }
+
+    /// Where each operand of an instruction has its values in an area, and then the stack if it has a mask.
     pub fn sources(&self, step: &Instruction, area: &Area) -> Result<Vec<Source<'_>>> {
-        step.operands.iter().map(|&operand| self.source(operand, area)).collect()
+        let (prepared, reads) = (self.round.run.prepared, &self.round.node.schedule.reads);
+        let is_masked = step.action != Action::Keep && prepared.types.masked.contains(&step.node);
+        let stack = reads
+            .iter()
+            .position(|&id| is_masked && self.round[id].kind == Kind::Stack && prepared.is_fed(id));
+        let operands = step
+            .operands
+            .iter()
+            .copied()
+            .chain(stack.map(|position| (reads[position], Place::Read(position))));
+        operands.map(|operand| self.source(operand, area)).collect()
     }
 
     /// The operands of an instruction that takes a whole area, and so none from a tile register.
@@ -133,7 +149,7 @@ impl<'r> Registers<'r> {
             Place::Held(position) => block(round.node.schedule.reads.len() + position),
             Place::Vector(register) => {
                 let (dtype, (rows, columns)) =
-                    (round.run.prepared.types.of(id, area.window.band), area.shape_of(node));
+                    (round.run.prepared.types.of(id, area.window.band), area.shape_of(round, id));
                 Ok(Tile::strided(dtype, &self.vectors[register], rows, columns, columns)?)
             }
             Place::Tile(_) => unreachable!("a tile register holds only part of an area"),

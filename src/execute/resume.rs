@@ -28,7 +28,7 @@ use super::{
     store::Filling,
 };
 use crate::{
-    Error, Result,
+    Error, Job, Result,
     coordinator::{Interceptor, Iteration, Session},
     error::{invalid, require},
     prepare::Prepared,
@@ -50,7 +50,7 @@ const PAUSE_FACTOR: u32 = 20;
 type Json = serde_json::Value;
 
 pub(super) struct Saver<'s> {
-    prepared: &'s Prepared<'s>,
+    save_every: Option<u64>,
     folder: &'s Path,
     /// The program, the parameters and the inputs, to which the state belongs.
     job: Mutex<Json>,
@@ -59,11 +59,10 @@ pub(super) struct Saver<'s> {
 }
 
 impl<'s> Saver<'s> {
-    pub fn new(prepared: &'s Prepared<'s>) -> Option<Self> {
+    pub fn new(of: &'s Job<'_>) -> Option<Self> {
         let (job, bytes_read) = Default::default();
-        let (folder, due) =
-            (prepared.job.resume_dir.as_deref()?, Mutex::new(Instant::now() + LEAST_PAUSE));
-        Some(Self { prepared, folder, job, due, bytes_read })
+        let (folder, due) = (of.resume_dir.as_deref()?, Mutex::new(Instant::now() + LEAST_PAUSE));
+        Some(Self { save_every: of.save_every, folder, job, due, bytes_read })
     }
 
     fn path(&self, scope: Scope) -> PathBuf {
@@ -71,9 +70,9 @@ impl<'s> Saver<'s> {
     }
 
     /// Refuses a folder that holds a damaged state, or one of another job.
-    pub fn open(&self, session: &Session<'_>) -> Result<()> {
+    pub fn open(&self, session: &Session<'_>, prepared: &Prepared<'_>) -> Result<()> {
         fs::create_dir_all(self.folder).map_err(Error::io(self.folder))?;
-        let job = self.describe(session)?;
+        let job = self.describe(session, prepared)?;
         for entry in fs::read_dir(self.folder).map_err(Error::io(self.folder))? {
             let path = entry.map_err(Error::io(self.folder))?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -92,14 +91,14 @@ impl<'s> Saver<'s> {
     }
 
     /// Inputs count by their values, so a file may move, and cannot change unnoticed.
-    fn describe(&self, session: &Session<'_>) -> Result<Json> {
+    fn describe(&self, session: &Session<'_>, prepared: &Prepared<'_>) -> Result<Json> {
         let (job, level, mut inputs) =
-            (self.prepared.job, session.runtime.0.registry.level(), Map::new());
-        for (input, view) in job.program.inputs().iter().zip(&*self.prepared.views) {
+            (prepared.job, session.runtime.0.registry.level(), Map::new());
+        for (input, view) in job.program.inputs().iter().zip(&*prepared.views) {
             let Some(view) = view else {
                 inputs.insert(
                     input.name.clone(),
-                    json!(self.prepared.numbers.get(&input.name).map(f64::to_string)),
+                    json!(prepared.numbers.get(&input.name).map(f64::to_string)),
                 );
                 continue;
             };
@@ -111,7 +110,18 @@ impl<'s> Saver<'s> {
                 .iter()
                 .map(|it| json!([it.name, it.shape, view.dtypes[it.band].name()]));
             tensors.for_each(|tensor| hasher.update(tensor.to_string().as_bytes()));
-            for band in 0..view.layout.bands.len() {
+            let mut piece = Buffer::default();
+            for spool in view.sparse().iter().flat_map(|stored| &stored.spools) {
+                for range in cut(0..spool.len(), PIECE_BYTES) {
+                    spool.read_counted(
+                        range.start,
+                        piece.reuse((range.end - range.start) as usize),
+                        &files.bytes_read,
+                    )?;
+                    hasher.update(&piece);
+                }
+            }
+            for band in (0..view.layout.bands.len()).filter(|_| view.sparse().is_none()) {
                 Reader { view, files, selection, level }.scan(
                     band,
                     PIECE_BYTES / 8,
@@ -220,7 +230,7 @@ impl Interceptor for Saver<'_> {
         let (Some(state), 0, now) = (iteration.state, iteration.depth, Instant::now()) else {
             return Ok(());
         };
-        let every = self.prepared.job.save_every;
+        let every = self.save_every;
         if iteration.is_last
             || every.map_or(now >= *lock(&self.due), |every| {
                 (iteration.index + 1).is_multiple_of(every)

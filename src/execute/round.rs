@@ -7,11 +7,16 @@ use std::{
 
 use aggplan_aggregators::Buffer;
 use aggplan_planner::{
-    Axis, Exec, Format, Kind, Node, NodeId, Op, PlanNode, geometry::TILE_COLUMNS,
+    Axis, Configuration, Exec, Format, Kind, Node, NodeId, Op, PlanNode, geometry::TILE_COLUMNS,
 };
 use itertools::Itertools;
 
-use super::{Run, Stop, combiner::Combiner, store::Filling, sweeper::Sweeper};
+use super::{
+    Run, Stop,
+    combiner::{Combiner, Scalars},
+    store::Filling,
+    sweeper::Sweeper,
+};
 use crate::{Tensor, coordinator::Verdict};
 
 pub(super) struct Round<'r> {
@@ -26,6 +31,8 @@ pub(super) struct Round<'r> {
     /// For each band and each read, whether to look for NaNs and infinities.
     pub unguarded: Vec<Vec<bool>>,
     pub filling: BTreeMap<NodeId, Filling>,
+    /// Which of the slices of the groups it is at.
+    slice: u64,
 }
 
 /// Where a tile starts. The row of a `per_column` value is its group.
@@ -71,7 +78,8 @@ impl Run<'_> {
             .keeps
             .iter()
             .filter(|it| graph[it.node].kind != Kind::Scalar || graph[it.node].op == Op::Gather);
-        let round = Round {
+        let mut round = Round {
+            slice: 0,
             run: self,
             node,
             by_rows,
@@ -91,13 +99,11 @@ impl Run<'_> {
                 })
                 .try_collect()?,
         };
-        let sweepers = (0..configuration.threads).map(|_| Sweeper::new(&round)).collect();
-        let (Verdict::Halt(scalars) | Verdict::Continue(scalars)) = self.session.round(
-            configuration.exec == Exec::Threads,
-            &mut Combiner::new(&round),
-            sweepers,
-            None,
-        )?;
+        let mut scalars = Vec::new();
+        while round.slice < configuration.group_slices {
+            scalars = if round.is_streamed() { round.stream() } else { round.sweep() }?;
+            round.slice += 1;
+        }
         for (id, filling) in round.filling {
             let kept = filling.finish();
             if graph[id].kind == Kind::Scalar {
@@ -116,6 +122,37 @@ impl Run<'_> {
 }
 
 impl Round<'_> {
+    fn sweep(&self) -> Result<Scalars, Stop> {
+        let Configuration { threads, exec, .. } = self.node.configuration;
+        let sweepers = (0..threads).map(|_| Sweeper::new(self)).collect();
+        let (Verdict::Halt(scalars) | Verdict::Continue(scalars)) = self.run.session.round(
+            exec == Exec::Threads,
+            &mut Combiner::new(self),
+            sweepers,
+            None,
+        )?;
+        Ok(scalars)
+    }
+
+    /// Whether it reads a table itself.
+    pub fn is_streamed(&self) -> bool {
+        self.node.configuration.format.is_sequential()
+    }
+
+    /// The part of a node's extra axis that it works on.
+    pub fn groups_of(&self, id: NodeId) -> Range<u64> {
+        let (all, slices) = (self[id].breadth(), self.node.configuration.group_slices);
+        if self[id].extra.is_some() {
+            all * self.slice / slices..all * (self.slice + 1) / slices
+        } else {
+            0..1
+        }
+    }
+
+    pub fn first_group(&self, id: NodeId) -> u64 {
+        self.groups_of(id).start
+    }
+
     /// Every swept band, whole.
     pub fn windows(&self) -> impl Iterator<Item = Window> {
         self.bands

@@ -126,7 +126,7 @@ impl Sweeper<'_> {
                         &mut self.tiles,
                         step.result.filter(|_| step.action == Action::Compute),
                     );
-                    let mut operands = [Tile::of_row::<f64>(&[]); 3];
+                    let mut operands = [Tile::of_row::<f64>(&[]); 4];
                     for (operand, source) in operands.iter_mut().zip(sources) {
                         *operand = source.tile(&self.tiles, &rows, &columns)?;
                     }
@@ -158,7 +158,7 @@ impl Sweeper<'_> {
         let Action::Aggregate { is_along: true, .. } = step.action else { return Ok(()) };
         let (round, scratch, id) = (self.round, &mut self.scratch, step.node);
         let (prepared, (rows, columns), spot) =
-            (round.run.prepared, area.shape_of(&round[id]), area.spot());
+            (round.run.prepared, area.shape_of(round, id), area.spot());
         let mut result = lend(&mut self.registers.vectors, step.result);
         let mut register =
             result.as_mut().map(|(_, result)| result.reuse(rows * columns * size_of::<f64>()));
@@ -170,7 +170,7 @@ impl Sweeper<'_> {
                 reducer.partials.resize(rows, reducer.reduction.of_nothing());
                 reducer.reduction.finish(&reducer.partials, &mut scratch.result[0]);
                 reducer.partials.clear();
-                round.deliver(step, spot, scratch, register)?;
+                round.deliver(step, (spot, 1), scratch, register)?;
             }
             Slot::Pairs(pairs) => {
                 pairs.totals.resize(rows * columns, 0.0);
@@ -179,20 +179,21 @@ impl Sweeper<'_> {
             }
             Slot::Across(strips) => {
                 let (mut all, mut part) = (strips.merged()?, [Default::default()]);
-                for group in 0..rows {
+                for batch in all[0].batches(all.len() == 1) {
                     // Gathered, so that a block is one write and not one for each strip.
                     scratch.result[0].clear();
                     for (strip, groups) in
                         round.strips(id, std::slice::from_ref(&area.window)).zip(&mut all)
                     {
-                        groups.finish(round, id, (group, &strip), &mut part)?;
+                        groups.finish(round, id, (batch.clone(), strip.band), &mut part)?;
                         scratch.result[0].reserve(columns, !part[0].integers.is_empty());
                         scratch.result[0].append(&part[0]);
                     }
-                    let register = register
-                        .as_mut()
-                        .and_then(|all| all.split_off_mut(..columns * size_of::<f64>()));
-                    round.deliver(step, Spot { row: group as u64, ..spot }, scratch, register)?;
+                    let register = register.as_mut().and_then(|all| {
+                        all.split_off_mut(..batch.len() * columns * size_of::<f64>())
+                    });
+                    let row = round.first_group(id) + batch.start as u64;
+                    round.deliver(step, (Spot { row, ..spot }, batch.len()), scratch, register)?;
                 }
                 strips.reset();
             }
@@ -205,7 +206,7 @@ impl Sweeper<'_> {
                     .create(intrinsic)?
                     .unrounded_of(&inputs, &mut scratch.result);
                 round.finished(id, outcome, &scratch.result[0], columns)?;
-                round.deliver(step, spot, scratch, register)?;
+                round.deliver(step, (spot, 1), scratch, register)?;
             }
         }
         put_back(&mut self.registers.vectors, result);

@@ -1,22 +1,29 @@
 //! Sorts the rows of a tile by their groups.
 
-use aggplan_aggregators::Tile;
+use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::Number;
 
 use crate::{DType, Result, error::invalid};
 
 #[derive(Default)]
 pub(super) struct Sorter {
-    /// The group of each row.
+    /// The group of each row, counted from the first that is held. Any other is past the last.
     pub labels: Vec<u32>,
+    /// For an accumulator that holds all groups.
+    pub widened: Buffer,
     starts: Vec<u32>,
     rows: Vec<u32>,
 }
 
 impl Sorter {
-    pub fn take_labels(&mut self, labels: &Tile<'_>, groups: usize) -> Result<()> {
+    pub fn take_one_group(&mut self, rows: usize) {
+        self.labels.clear();
+        self.labels.resize(rows, 0);
+    }
+
+    pub fn take_labels(&mut self, labels: &Tile<'_>, first: u64, groups: u64) -> Result<()> {
         let group = |label: f64| match label as i32 {
-            group if (group as usize) < groups && f64::from(group) == label => group as u32,
+            group if (group as u64) < groups && f64::from(group) == label => group as u32,
             _ => u32::MAX,
         };
         self.labels.clear();
@@ -24,14 +31,21 @@ impl Sorter {
             Some((DType::F64, flat)) => {
                 self.labels.extend(flat.row::<f64>(0).iter().map(|&label| group(label)))
             }
+            Some((DType::I32, flat)) => self.labels.extend(
+                flat.row::<u32>(0)
+                    .iter()
+                    .map(|&label| if label < groups as u32 { label } else { u32::MAX }),
+            ),
             Some((DType::I64, flat)) => {
                 self.labels.extend(flat.row::<i64>(0).iter().map(|&label| group(label as f64)))
             }
             _ => self.labels.extend((0..labels.rows()).map(|row| group(labels.float(row, 0)))),
         }
-        let Some(row) = self.labels.iter().position(|&group| group == u32::MAX) else {
+        if self.labels.iter().fold(0, |most, &group| most.max(group)) < u32::MAX {
+            self.labels.iter_mut().for_each(|group| *group = group.wrapping_sub(first as u32));
             return Ok(());
-        };
+        }
+        let row = self.labels.iter().position(|&group| group == u32::MAX).unwrap_or(0);
         Err(invalid!(
             "`by` must give whole numbers from 0 to {}, not {}",
             groups - 1,
@@ -41,17 +55,18 @@ impl Sorter {
 
     /// Each group that has rows, with its rows in order.
     pub fn sorted(&mut self, groups: usize) -> impl Iterator<Item = (usize, &[u32])> {
-        let Self { labels, starts, rows } = self;
+        let Self { labels, starts, rows, .. } = self;
+        let held = (0..).zip(&*labels).filter(|it: &(u32, &u32)| (*it.1 as usize) < groups);
         rows.clear();
-        rows.extend(0..labels.len() as u32);
+        rows.extend(held.clone().map(|it| it.0));
         if groups > labels.len() {
             rows.sort_unstable_by_key(|&row| (labels[row as usize], row));
         } else {
             starts.clear();
             starts.resize(groups + 1, 0);
-            labels.iter().for_each(|&group| starts[group as usize + 1] += 1);
+            held.clone().for_each(|(_, &group)| starts[group as usize + 1] += 1);
             (1..groups).for_each(|group| starts[group] += starts[group - 1]);
-            for (row, &group) in (0..).zip(&*labels) {
+            for (row, &group) in held {
                 rows[starts[group as usize] as usize] = row;
                 starts[group as usize] += 1;
             }

@@ -26,7 +26,7 @@ const NEEDS_DENSE: Stop = Stop::Unsound(Constraint::Format(Format::Dense));
 
 #[derive(Default)]
 pub(super) struct SparseBlock<'r> {
-    /// The block's rows, if the cache has them.
+    /// The block's rows, if they lie in memory.
     cached: Option<SparseTile<'r>>,
     converted: Option<SparseRows>,
     dense: Block<'r>,
@@ -59,14 +59,31 @@ impl<'r> SparseBlock<'r> {
                     cache.tile().part(rows.start as usize..cache.rows().min(rows.end as usize));
                 rest.part(0..rest.rows_within(configuration.block_values as usize))
             });
-        if self.cached.is_none() {
+        let reader = run.reader(id).expect("only an input is made sparse");
+        if let (Some(stored), None) = (reader.view.sparse(), self.cached) {
+            let stretch = reader
+                .selection
+                .stretches(rows.clone())
+                .next()
+                .and_then(|rows| stored.borrow(rows));
+            self.cached = stretch
+                .map(|all| all.part(0..all.rows_within(configuration.block_values as usize)));
+            if self.cached.is_none() {
+                let made = || {
+                    sparse_rows(stored.width, configuration.block_rows, configuration.block_values)
+                };
+                let mut copy = self.converted.take().map_or_else(made, Ok)?;
+                copy.clear();
+                reader.fetch_sparse(rows.clone(), &mut copy)?;
+                self.converted = Some(copy);
+            }
+        } else if self.cached.is_none() {
             let (height, width) = fill_block(
                 configuration.block_rows,
                 configuration.block_columns,
                 Order::AdjacentRows,
                 Format::Sparse,
             );
-            let reader = run.reader(id).expect("only an input is made sparse");
             reader.fetch(
                 band,
                 rows.start..rows.end.min(rows.start + height),

@@ -161,7 +161,7 @@ impl Kept {
             return Ok(());
         }
         let buffer = block.buffer(band.dtype, height, width);
-        run.spilled_bytes_read.fetch_add(buffer.len() as u64, Relaxed);
+        run.other_bytes_read.fetch_add(buffer.len() as u64, Relaxed);
         let piece =
             if width as u64 == band.width { buffer.len() } else { width * band.dtype.size() };
         rows.zip(buffer.chunks_mut(piece))

@@ -62,7 +62,7 @@ impl<'r> Sweeper<'r> {
     }
 
     /// Makes new aggregators for these windows, after freeing all the old ones.
-    fn fit(&mut self, windows: &[Window]) -> Result<()> {
+    pub fn fit(&mut self, windows: &[Window]) -> Result<()> {
         for is_making in [false, true] {
             for (step, slot) in self.round.node.schedule.instructions().zip(&mut self.slots) {
                 if let Slot::Across(strips) = slot {
@@ -85,7 +85,7 @@ impl<'r> Sweeper<'r> {
         self.slots[slots].iter_mut().map(goes_on).fold(false, |any, goes_on| any | goes_on)
     }
 
-    fn block(&mut self, rows: Range<u64>, windows: &[Window]) -> Result<(), Stop> {
+    pub fn block(&mut self, rows: Range<u64>, windows: &[Window]) -> Result<(), Stop> {
         let (round, configuration) = (self.round, &self.round.node.configuration);
         let is_held = rows.end - rows.start <= configuration.block_rows
             && windows.iter().all(|window| window.width() as u64 <= configuration.block_columns);
@@ -150,9 +150,10 @@ impl<'r> Sweeper<'r> {
                 call.run(&[part], &Position { spot, in_run, ..Position::default() }, None)?;
             }
         } else {
+            let spot = Spot { row: spot.row + self.round.first_group(step.node), ..spot };
             let position = Position {
                 spot,
-                shape: area.shape_of(&self.round[step.node]),
+                shape: area.shape_of(self.round, step.node),
                 ..Position::default()
             };
             call.run(&operands, &position, result.as_mut().map(|(_, buffer)| buffer))?;
@@ -206,12 +207,17 @@ impl<'r> Sweeper<'r> {
 
 impl<'r> Worker<Combiner<'r>> for Sweeper<'r> {
     fn compute(&mut self, task: Task, _: Option<&Scalars>) -> Result<State, Stop> {
-        let (band, by_rows) =
-            (if let Task::Columns(run) = &task { run.band } else { 0 }, self.round.by_rows);
         match task {
-            Task::Rows(rows) => self.by_rows(rows)?,
-            Task::Columns(run) => self.by_columns(&run)?,
+            Task::Rows(rows) => self.by_rows(rows).and_then(|()| self.state(0)),
+            Task::Columns(run) => self.by_columns(&run).and_then(|()| self.state(run.band)),
         }
+    }
+}
+
+impl Sweeper<'_> {
+    /// Takes what the blocks since the last call have left.
+    pub fn state(&mut self, band: usize) -> Result<State, Stop> {
+        let by_rows = self.round.by_rows;
         let partials = self.slots.iter_mut().filter_map(|slot| match slot {
             Slot::Across(strips) if by_rows => {
                 Some(std::mem::take(strips).into_groups().map(Partial::AcrossRows))

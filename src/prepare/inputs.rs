@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::layout::{Layout, Unsorted};
 use crate::{
-    Arrangement, DType, Job, Result,
+    Arrangement, DType, Result,
     error::{invalid, require},
-    source::{Content, MAX_VALUES, Part, Tensors, View, value_table},
+    source::{Content, Entry, MAX_VALUES, Part, Tensors, View, value_table},
 };
 
 pub(super) enum Given<'j> {
@@ -28,11 +28,11 @@ pub(super) struct Inputs<'j> {
 }
 
 /// An input that has columns, with the tensors of one of its rows.
-struct Wide<'j> {
+struct Wide<'s, 'j> {
     index: usize,
-    source: &'j Tensors<'j>,
+    source: &'s Tensors<'j>,
     has_many_rows: bool,
-    row: Vec<RowTensor<'j>>,
+    row: Vec<RowTensor<'s>>,
 }
 
 #[derive(Clone)]
@@ -42,16 +42,21 @@ struct RowTensor<'j> {
     dtype: DType,
 }
 
-pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<Inputs<'j>> {
-    let declared = job.program.inputs();
-    let content = |index: usize| job.inputs.get(&declared[index].name).map(|source| &source.0);
+/// While the number of rows `is_estimate`, no input is held to it.
+pub(super) fn align<'j>(
+    declared: &[Input],
+    contents: &[Option<Content<'j>>],
+    is_estimate: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Inputs<'j>> {
+    let content = |index: usize| contents[index].as_ref();
     let first =
         declared.iter().position(|input| input.kind == Kind::Stack).expect("a program has a stack");
     let name = &declared[first].name;
     require!(content(first).is_some(), "the input `{name}` is missing; give its files");
     require!(
         matches!(content(first), Some(Content::Tensors(_))),
-        "`{name}` must be tensors, such as .safetensors or .npy files"
+        "`{name}` must be tensors or a table, such as .safetensors, .npy or .csv files"
     );
     let mut wides = Vec::new();
     for index in [first].into_iter().chain((0..declared.len()).filter(|&index| index != first)) {
@@ -74,8 +79,8 @@ pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<
         Unsorted { name: tensor.name.into(), shape: tensor.shape.into(), class }
     });
     let Wide { source: stack, has_many_rows, .. } = wides[0];
-    let layout =
-        Arc::new(Layout::new(&tensors.collect_vec(), !has_many_rows, stack.metadata.clone()));
+    let layout = Layout::new(&tensors.collect_vec(), !has_many_rows, stack.metadata.clone());
+    let layout = Arc::new(Layout { columns: stack.columns.clone(), ..layout });
     let mut views: HashMap<_, _> = (wides.iter().zip(&dtypes))
         .map(|(wide, dtypes)| {
             let dtypes = layout
@@ -107,12 +112,6 @@ pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<
             (Some(Content::Number(number)), _) => return Ok(Given::Number(*number)),
             (Some(Content::Tensors(source)), _) => narrow(input, source.parts.clone())?,
             (Some(Content::ValueTable { name, text }), _) => {
-                require!(
-                    input.kind == Kind::PerRow,
-                    "{name}: a CSV can only give a value for each row, and `{}` is a {} input",
-                    input.name,
-                    input.kind
-                );
                 let files = stack
                     .parts
                     .iter()
@@ -122,13 +121,16 @@ pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<
                 let values = value_table::values(name, text, &input.name, &files, warnings)?;
                 narrow(input, [Part::of_numbers(name, &values)].into())?
             }
+            (Some(Content::Table(_) | Content::Columns(_)), _) => {
+                unreachable!("an array stands in for it")
+            }
         };
         let (expected, noun) = (
             if input.kind.has_rows() { rows } else { 1 },
             if input.kind.has_columns() { "row" } else { "value" },
         );
         require!(
-            view.rows() == expected || input.has_groups,
+            view.rows() == expected || input.has_groups || is_estimate && input.kind.has_rows(),
             "`{}` needs {}, but {} has {}",
             input.name,
             if input.kind == Kind::PerRow {
@@ -145,6 +147,16 @@ pub(super) fn align<'j>(job: &'j Job<'j>, warnings: &mut Vec<String>) -> Result<
     Ok(Inputs { given: given.collect::<Result<_>>()?, layout, rows, carrier })
 }
 
+fn numeric(part: &Part<'_>, entry: &Entry) -> Result<()> {
+    require!(
+        entry.dtype != DType::String,
+        "{}: tensor {:?} holds strings, and a program takes numbers",
+        part.name,
+        entry.name
+    );
+    Ok(())
+}
+
 /// An input without columns, as a view of one column.
 fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
     let name = &input.name;
@@ -158,6 +170,7 @@ fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
             part.entries.len()
         ));
     };
+    numeric(part, entry)?;
     let is_column = entry.shape.iter().skip(1).all(|&length| length == 1);
     require!(
         is_column,
@@ -169,9 +182,9 @@ fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
     Ok(View::new(parts, has_many_rows, Arc::new(Layout::single(&[])), dtypes))
 }
 
-impl<'j> Wide<'j> {
+impl<'s, 'j> Wide<'s, 'j> {
     /// Checks that all its parts have the same tensors.
-    fn new(index: usize, input: &Input, source: &'j Tensors<'j>) -> Result<Self> {
+    fn new(index: usize, input: &Input, source: &'s Tensors<'j>) -> Result<Self> {
         let Tensors { parts, are_named, arrangement, .. } = source;
         require!(!parts.is_empty(), "`{}` has no rows", input.name);
         let has_many_rows = match arrangement {
@@ -190,7 +203,7 @@ impl<'j> Wide<'j> {
             "{}: a checkpoint is one row, so --concat does not apply",
             parts[0].name
         );
-        let row_of = |part: &'j Part<'j>| {
+        let row_of = |part: &'s Part<'j>| {
             require!(!part.entries.is_empty(), "{}: it has no tensors", part.name);
             let twice = part.entries.iter().map(|entry| &entry.name).duplicates().next();
             require!(
@@ -200,6 +213,7 @@ impl<'j> Wide<'j> {
                 twice.map_or("", |name| name)
             );
             let tensors = part.entries.iter().map(|entry| {
+                numeric(part, entry)?;
                 let shape = entry.shape.get(usize::from(has_many_rows)..);
                 let shape = shape.ok_or_else(|| {
                     invalid!("{}: one number has no rows; use --stack", part.name)

@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     /// Whether each row is a thing of its own, whose dtypes the results keep.
     pub is_checkpoint: bool,
     pub metadata: Arc<BTreeMap<String, String>>,
+    /// The names of a table's columns, if it has any.
+    pub columns: Arc<[String]>,
 }
 
 /// One tensor of a row.
@@ -87,7 +89,7 @@ impl Layout {
             let domain = if *is_carried { Domain::Carried } else { Domain::Computed };
             bands.push(Band { segments: first..segments.len(), width, start, domain });
         }
-        Self { segments, bands, is_checkpoint, metadata }
+        Self { segments, bands, is_checkpoint, metadata, columns: Arc::default() }
     }
 
     /// The one tensor of a value that has no axis of columns.
@@ -127,6 +129,9 @@ impl Layout {
 
     /// A column as people know it, such as ` in tensor "bias" at [3]`.
     pub fn place(&self, band: usize, column: u64) -> String {
+        if let Some(name) = self.columns.get(column as usize) {
+            return format!(" in column {name:?}");
+        }
         let Some(piece) = self.pieces(band, column..column + 1).next() else {
             return String::new();
         };

@@ -2,19 +2,24 @@
 
 mod density;
 mod inputs;
+mod intake;
 mod layout;
 mod outputs;
 mod rows;
+mod stand_ins;
+mod statistics;
 mod types;
+mod usage;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_aggregators::Level;
 use aggplan_planner::{
-    Binding, Bindings, Constraint, Constraints, Count, Domain, Extent, Format, Graph, Kind, NodeId,
-    Op, Problem, Statistics, language::Input,
+    BindError, Binding, Bindings, Constraint, Constraints, Domain, Extent, Graph, Kind, NodeId, Op,
+    Problem, Statistics, language::Input,
 };
 use inputs::{Given, Inputs};
+pub(crate) use intake::{Intake, stage_early};
 use itertools::Itertools;
 pub(crate) use layout::{Band, Layout, Piece};
 use rows::Rows;
@@ -23,18 +28,50 @@ use types::Types;
 use crate::{
     DType, Error, Job, NonFinite, Result, Runtime,
     error::{position, require},
-    execute::RESUME_BYTES,
-    runtime::descriptor_quota,
     sink::OutputLayout,
-    source::{OpenFiles, Reader, Selection, View},
+    source::{Content, Selection, View},
+    stage::{Allowance, Route},
+    table::{Shape, Usage},
 };
 
-/// Headers exist before a run reserves anything. This much of them is left to the 32 MiB that a
-/// process has beside its budget.
-const UNCOUNTED_HEADER_BYTES: u64 = 8 << 20;
+/// The groups that a plan assumes until they are counted.
+const ASSUMED_GROUPS: u64 = 100;
+
+/// What a job is planned from.
+#[derive(Clone)]
+pub(crate) struct Setup<'j> {
+    pub runtime: Runtime,
+    pub job: &'j Job<'j>,
+    pub intake: Arc<Intake>,
+    pub budget: u64,
+    pub constraints: Constraints,
+    /// The rows that are left, once a run has dropped some.
+    pub finite: Option<Selection>,
+}
+
+impl<'j> Setup<'j> {
+    pub fn new(runtime: &Runtime, job: &'j Job<'j>) -> Result<Self> {
+        check_options(job)?;
+        outputs::sinks(job)?;
+        let (intake, constraints) = (Intake::open(runtime, job)?.into(), job.constraints.clone());
+        Ok(Self {
+            runtime: runtime.clone(),
+            job,
+            intake,
+            budget: runtime.0.budget.total,
+            constraints,
+            finite: None,
+        })
+    }
+}
 
 pub(crate) struct Prepared<'j> {
     pub job: &'j Job<'j>,
+    pub setup: Setup<'j>,
+    pub route: Route,
+    /// For its staging, if it has one.
+    pub allowance: Option<Allowance>,
+    pub usage: Usage,
     pub problem: Problem,
     pub layout: Arc<Layout>,
     /// For each of the program's inputs that is data.
@@ -55,32 +92,42 @@ fn first_stack<'v, 'j>(job: &Job<'_>, views: &'v [Option<View<'j>>]) -> &'v View
 }
 
 impl<'j> Prepared<'j> {
-    /// `finite` has the rows that are left, once a run has dropped some.
-    pub fn new(
-        runtime: &Runtime,
-        job: &'j Job<'j>,
-        finite: Option<Selection>,
-        constraints: &Constraints,
-    ) -> Result<Self> {
-        let (level, mut warnings) = (runtime.0.registry.level(), Vec::new());
-        check_options(job)?;
-        let sinks = outputs::sinks(job)?;
-        let Inputs { layout, rows, given, carrier } = inputs::align(job, &mut warnings)?;
-        let finite = finite.unwrap_or(Selection::all(rows));
+    /// The job on a route, or only its part in one `domain`. It gives nothing if the program cannot
+    /// be checked against an estimate of a table's size.
+    pub fn new(setup: &Setup<'j>, route: Route, domain: Option<Domain>) -> Result<Option<Self>> {
+        let (Setup { runtime, job, intake, .. }, declared) = (setup, setup.job.program.inputs());
+        let (level, mut warnings, contents) =
+            (runtime.0.registry.level(), intake.warnings.clone(), intake.contents(job, &route));
+        let shape =
+            intake.feed.as_ref().filter(|_| route.rows.is_none()).map(|feed| &feed.schema().shape);
+        let (is_estimate, lacks_width) =
+            (shape.is_some(), matches!(shape, Some(Shape::Sparse { has_known_size: false, .. })));
+        let is_wide = |(input, content): &(&Input, &Option<Content<'_>>)| {
+            input.kind.has_columns() && matches!(content, Some(Content::Tensors(_)))
+        };
+        if lacks_width && declared.iter().zip(&contents).filter(is_wide).count() > 1 {
+            return Ok(None);
+        }
+        let Inputs { layout, rows, given, carrier } =
+            inputs::align(declared, &contents, is_estimate, &mut warnings)?;
+        let finite = setup
+            .finite
+            .clone()
+            .or(route.rows.as_ref().map(|staged| staged.kept.clone()))
+            .unwrap_or(Selection::all(rows));
         let extent = |domain, rows: &Selection| Extent {
             rows: rows.len(),
             bands: layout.swept(domain).into_iter().map(|band| layout.bands[band].width).collect(),
         };
-        let (inputs, views): (Vec<_>, Vec<_>) = (job.program.inputs().iter().zip(given))
+        let (inputs, views): (Vec<_>, Vec<_>) = declared
+            .iter()
+            .zip(given)
             .map(|(input, given)| bind_input(job, input, given, level))
             .collect::<Result<_>>()?;
-        let numbers =
-            job.program.inputs().iter().zip(&inputs).filter_map(
-                |(input, binding)| match *binding {
-                    Binding::Number(number) => Some((input.name.clone(), number)),
-                    _ => None,
-                },
-            );
+        let numbers = declared.iter().zip(&inputs).filter_map(|(input, binding)| match *binding {
+            Binding::Number(number) => Some((input.name.clone(), number)),
+            _ => None,
+        });
         let numbers = numbers.collect();
         let bindings = Bindings {
             inputs,
@@ -90,20 +137,41 @@ impl<'j> Prepared<'j> {
                 .iter()
                 .map(|it| job.parameters.get(&it.name).map(|value| value.0))
                 .collect(),
-            outputs: sinks.iter().map(|sinks| !sinks.is_empty()).collect(),
+            outputs: outputs::sinks(job)?.iter().map(|sinks| !sinks.is_empty()).collect(),
             rows: finite.len(),
             columns: extent(Domain::Computed, &finite).columns(),
+            groups: route
+                .keys
+                .as_ref()
+                .map(|keys| keys.count)
+                .or(intake.keys.map(|_| rows.min(ASSUMED_GROUPS)))
+                .unwrap_or(0),
             carried: carrier.filter(|_| !layout.swept(Domain::Carried).is_empty()),
             weight_scales: BTreeMap::new(),
         };
-        let (mut graph, more) = job.program.bind(&bindings)?;
-        warnings.extend(more);
-        let rows = Rows::new(job, &graph, &views, finite, level)?;
+        let is_doubtful = is_estimate && job.program.counts_rows() || lacks_width;
+        let (mut graph, more) = match job.program.bind(&bindings) {
+            // Contributions cannot be counted before they come, so their expected number is trusted.
+            Err(BindError::Requirement(_))
+                if is_doubtful && !matches!(shape, Some(Shape::Tensors(_))) =>
+            {
+                return Ok(None);
+            }
+            bound => bound?,
+        };
+        warnings.extend(more.into_iter().filter(|_| !is_doubtful));
+        warnings.extend(route.keys.as_ref().map(|keys| keys.look_alikes()).transpose()?.flatten());
+        let rows = Rows::new(job, &graph, &views, (finite, is_estimate), level)?;
         if !rows.weight_scales.is_empty() {
             graph = job
                 .program
                 .bind(&Bindings { weight_scales: rows.weight_scales.clone(), ..bindings })?
                 .0;
+        }
+        if let Some(domain) =
+            domain.or((is_estimate && route.location.is_none()).then_some(Domain::Computed))
+        {
+            graph = graph.of_domain(domain);
         }
         let statistics = Statistics {
             computed: extent(Domain::Computed, rows.of(Domain::Computed)),
@@ -115,34 +183,92 @@ impl<'j> Prepared<'j> {
             statistics,
             catalog: BTreeMap::new(),
             machine: runtime.0.machine.clone(),
-            budget: runtime.0.budget.total,
+            budget: setup.budget,
             threads: runtime.0.threads,
-            constraints: constraints.clone(),
+            constraints: setup.constraints.clone(),
         };
-        let (views, rows, types, outputs) =
-            (views.into(), rows.into(), Types::default(), BTreeMap::new());
-        let mut prepared =
-            Self { job, problem, layout, views, numbers, types, outputs, rows, warnings };
-        prepared.describe(runtime)?;
+        let (views, rows, (allowance, usage, types, outputs)) =
+            (views.into(), rows.into(), Default::default());
+        let mut prepared = Self {
+            job,
+            setup: setup.clone(),
+            route,
+            allowance,
+            usage,
+            problem,
+            layout,
+            views,
+            numbers,
+            types,
+            outputs,
+            rows,
+            warnings,
+        };
+        prepared.describe()?;
         prepared.sample_density(level)?;
-        Ok(prepared)
+        Ok(Some(prepared))
+    }
+
+    /// Whether the number of rows is only an estimate.
+    pub fn is_estimate(&self) -> bool {
+        self.setup.intake.feed.is_some() && self.route.rows.is_none()
+    }
+
+    /// Whether passes read the table themselves.
+    pub fn is_direct(&self) -> bool {
+        self.is_estimate() && self.route.location.is_none()
+    }
+
+    /// Whether a staging has yet to run.
+    pub fn awaits_staging(&self) -> bool {
+        self.route.location.is_some()
+            && (self.is_estimate() || self.setup.intake.keys.is_some() && self.route.keys.is_none())
+    }
+
+    /// Whether a node is an input whose values were checked as they were read, or are group numbers.
+    pub fn is_screened(&self, id: NodeId) -> bool {
+        self.is_fed(id)
+            || self.input(id).is_some_and(|(input, _)| self.setup.intake.keys == Some(input))
+    }
+
+    /// Whether a node is an input that the table gives.
+    pub fn is_fed(&self, id: NodeId) -> bool {
+        self.input(id).is_some_and(|(input, _)| self.setup.intake.feeds(input))
+    }
+
+    /// Whether its plans could run. A pass that reads the table itself must be there to take its rows,
+    /// and writes rows of one tensor alone, since it cannot know where a second would start.
+    pub fn is_possible(&self) -> bool {
+        let reads_rows =
+            self.stack_node().is_some() && self.problem.statistics.computed.columns() > 0;
+        !self.is_direct()
+            || reads_rows
+                && self
+                    .outputs
+                    .values()
+                    .all(|it| !it.kind.has_rows() || it.layout.segments.len() == 1)
     }
 
     /// The same job in the Gram form, if it has one. With more rows than columns, the products of
     /// the rows would be larger than the stack.
-    pub fn in_gram_form(&self, runtime: &Runtime) -> Result<Option<Self>> {
+    pub fn in_gram_form(&self) -> Result<Option<Self>> {
         let (graph, extent) = (self.graph(), &self.problem.statistics.computed);
         let is_of_floats = |&id: &NodeId| {
             self.bands(id).into_iter().all(|band| self.types.of(id, band).is_float())
         };
-        let may_pay =
-            extent.rows <= extent.columns() && !self.problem.constraints.has(Constraint::NoRewrite);
+        let may_pay = extent.rows <= extent.columns()
+            && !self.is_direct()
+            && !self.problem.constraints.has(Constraint::NoRewrite);
         let stack = self.stack_node().filter(|_| may_pay).filter(is_of_floats);
         let Some(graph) = stack.and_then(|stack| graph.in_gram_form(stack, extent.rows)) else {
             return Ok(None);
         };
         let mut rewritten = Self {
             problem: Problem { graph, ..self.problem.clone() },
+            setup: self.setup.clone(),
+            route: self.route.clone(),
+            allowance: None,
+            usage: Usage::default(),
             layout: self.layout.clone(),
             views: self.views.clone(),
             numbers: self.numbers.clone(),
@@ -152,57 +278,49 @@ impl<'j> Prepared<'j> {
             warnings: self.warnings.clone(),
             ..*self
         };
-        rewritten.describe(runtime)?;
+        rewritten.describe()?;
         let density = stack.and_then(|stack| self.problem.statistics.inputs[&stack].density);
         rewritten.set_density(density);
         Ok(Some(rewritten))
     }
 
     /// Fills in all that depends on the graph.
-    fn describe(&mut self, runtime: &Runtime) -> Result<()> {
+    fn describe(&mut self) -> Result<()> {
+        let (feed, has_missing) = (
+            self.setup.intake.feed.as_ref(),
+            self.route.rows.as_ref().is_some_and(|staged| staged.has_missing),
+        );
+        let (usage, mut masked) =
+            feed.map(|feed| usage::of(self.graph(), feed)).unwrap_or_default();
+        require!(
+            !(has_missing && usage.needs_whole_rows),
+            "{}: a value is missing, and the program needs whole rows; --missing drop leaves such rows out",
+            self.stack().parts[0].name
+        );
+        let may_be_missing =
+            self.is_direct() && !usage.needs_whole_rows && !self.layout.is_checkpoint;
+        masked.retain(|_| has_missing || may_be_missing);
         let rows = |domain| self.rows.of(domain).len();
-        self.types =
-            Types::infer(self.graph(), &self.layout, &self.views, &runtime.0.registry, rows)?;
-        self.problem.catalog = self.types.catalog(self.graph(), &self.layout);
+        self.types = Types::infer(
+            self.graph(),
+            &self.layout,
+            &self.views,
+            &self.setup.runtime.0.registry,
+            rows,
+            masked,
+        )?;
+        (self.usage, self.problem.catalog) =
+            (usage, self.types.catalog(self.graph(), &self.layout));
         self.describe_inputs()?;
         self.describe_outputs(&outputs::sinks(self.job)?)
     }
 
     /// The node of the computed columns of the first stack that is used.
-    fn stack_node(&self) -> Option<NodeId> {
+    pub fn stack_node(&self) -> Option<NodeId> {
         let is_stack = |id: NodeId| {
             (self.graph()[id].kind, self.graph()[id].domain) == (Kind::Stack, Domain::Computed)
         };
         self.problem.statistics.inputs.keys().copied().find(|&id| is_stack(id))
-    }
-
-    /// Only a loop reads a stack often enough to pay for making it sparse.
-    fn sample_density(&mut self, level: Level) -> Result<()> {
-        let has = |format| self.problem.constraints.has(Constraint::Format(format));
-        let is_pinned_sparse = self.job.pinned.as_ref().is_some_and(|it| it.0.is_sparse());
-        let is_wanted = has(Format::Sparse)
-            || is_pinned_sparse
-            || self.graph().has_loop() && !has(Format::Dense);
-        if let Some(id) = self.stack_node().filter(|_| is_wanted)
-            && let (Some((_, view)), &[band]) = (self.input(id), &self.bands(id)[..])
-            && view.dtypes[band].is_float()
-            && u32::try_from(self.layout.bands[band].width).is_ok()
-        {
-            let (files, selection) =
-                (&OpenFiles::new(view.parts.len()), self.rows.of(Domain::Computed));
-            let order = self.problem.statistics.inputs[&id].order;
-            let density = density::sample(Reader { view, files, selection, level }, band, order)?;
-            self.set_density(Some(density));
-        }
-        Ok(())
-    }
-
-    fn set_density(&mut self, density: Option<f64>) {
-        if let Some(input) =
-            self.stack_node().and_then(|id| self.problem.statistics.inputs.get_mut(&id))
-        {
-            input.density = density;
-        }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -223,41 +341,6 @@ impl<'j> Prepared<'j> {
     pub fn bands(&self, id: NodeId) -> Vec<usize> {
         let node = &self.graph()[id];
         if node.kind.has_columns() { self.layout.swept(node.domain) } else { vec![0] }
-    }
-
-    fn describe_inputs(&mut self) -> Result<()> {
-        let files: usize = self.views.iter().flatten().map(View::file_count).sum();
-        let reopened = files.saturating_sub(descriptor_quota()) as f64 / files.max(1) as f64;
-        let inputs =
-            self.graph().ids().filter_map(|id| Some((id, self.input(id)?.1))).map(|(id, view)| {
-                let node = &self.graph()[id];
-                require!(
-                    node.extra.is_none() || view.rows() == node.breadth(),
-                    "`{}` needs a row for each of {}, but {} has {}",
-                    self.graph().label(id),
-                    Count(node.breadth()).of("group"),
-                    if view.parts.len() == 1 { &view.parts[0].name } else { "it" },
-                    Count(view.rows())
-                );
-                let rows = if node.kind.has_rows() {
-                    self.rows.of(node.domain).len()
-                } else {
-                    node.breadth()
-                };
-                Ok((id, view.statistics(&self.bands(id), rows, reopened)))
-            });
-        self.problem.statistics.inputs = inputs.collect::<Result<_>>()?;
-
-        let headers =
-            self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);
-        let headers = headers.fold(0, u64::saturating_add).saturating_sub(UNCOUNTED_HEADER_BYTES);
-        // A run holds a few words for each node, scalars among them, and a handle for each part.
-        let parts: usize = self.views.iter().flatten().map(|view| view.parts.len()).sum();
-        let bookkeeping = (256 * self.graph().ids().len() + 16 * parts) as u64;
-        let to_resume = if self.job.resume_dir.is_some() { RESUME_BYTES } else { 0 };
-        self.problem.statistics.resident_bytes =
-            headers + bookkeeping + to_resume + self.rows.heap_bytes(self.job);
-        Ok(())
     }
 }
 

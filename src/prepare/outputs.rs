@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aggplan_aggregators::ResultKind;
 use aggplan_planner::{Domain, Extra, NodeId, Op};
 
-use super::{Layout, Prepared};
+use super::{Layout, Prepared, usage};
 use crate::{
     DType, Job, Result, Sink,
     error::{position, require},
@@ -99,6 +99,18 @@ impl Prepared<'_> {
             .sum::<u64>()
             .saturating_mul(rows.unwrap_or(1));
         require!(values <= MAX_VALUES, "the output `{}` has more than 2^56 values", declared.name);
-        OutputLayout::new(&declared.name, layout.clone(), rows, dtypes, sinks)
+        let is_keyed = !declared.kind.has_rows()
+            && self.setup.intake.keys.is_some_and(|keys| usage::keyed(graph, keys).contains(&id));
+        OutputLayout {
+            name: declared.name.clone(),
+            kind: declared.kind,
+            layout: layout.clone(),
+            rows,
+            dtypes,
+            sinks,
+            is_open_ended: self.is_direct() && declared.kind.has_rows(),
+            keys: self.route.keys.clone().filter(|_| is_keyed),
+        }
+        .checked()
     }
 }

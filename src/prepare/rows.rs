@@ -34,7 +34,7 @@ impl Rows {
         job: &Job<'_>,
         graph: &Graph,
         views: &[Option<View<'_>>],
-        finite: Selection,
+        (finite, is_estimate): (Selection, bool),
         level: Level,
     ) -> Result<Self> {
         let has_output = |kind| {
@@ -49,7 +49,9 @@ impl Rows {
             positive_weights: Vec::new(),
             weight_scales: BTreeMap::new(),
         };
-        for weights in graph.ids().filter_map(|id| graph.weights(id)).unique() {
+        for weights in
+            graph.ids().filter_map(|id| graph.weights(id)).unique().filter(|_| !is_estimate)
+        {
             let Op::Input(input) = graph[weights].op else { continue };
             let (name, view) =
                 (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
@@ -67,6 +69,11 @@ impl Rows {
             }
         }
         Ok(rows)
+    }
+
+    /// Whether a row that weighs nothing is read all the same.
+    pub fn reads_weightless(&self) -> bool {
+        self.reads_all[0]
     }
 
     /// The rows that a sweep of this domain reads.
@@ -88,7 +95,9 @@ impl Rows {
     pub(super) fn heap_bytes(&self, job: &Job<'_>) -> u64 {
         let has_zeros = self.weighed.len() < self.finite.len();
         self.finite.bytes_with_gaps()
-            * (u64::from(job.non_finite == NonFinite::Drop) + u64::from(has_zeros))
+            * (u64::from(job.non_finite == NonFinite::Drop)
+                + u64::from(has_zeros)
+                + u64::from(self.finite.left_out_count() > 0 && job.non_finite != NonFinite::Drop))
     }
 }
 

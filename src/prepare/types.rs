@@ -14,6 +14,9 @@ use crate::{DType, Result, Tensor, error::invalid, source::View};
 
 /// A group may have any number of rows, and a sorting network needs the most room at this many.
 const ROWS_OF_A_NETWORK: u64 = 4096;
+/// With missing values, each column has an aggregator of its own, and its rows are picked out for it.
+const AGGREGATOR_BYTES: u64 = 512;
+const MASKING_OPERATIONS: f64 = 100.0;
 /// From here on, a whole f64 need not be the integer that was meant.
 const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 
@@ -25,6 +28,8 @@ pub(crate) struct Types {
     descriptions: BTreeMap<NodeId, Vec<(Description, Option<Description>)>>,
     /// The bands in which a slot holds floats. It holds integers only if it gets nothing else.
     float_slots: BTreeSet<(Slot, usize)>,
+    /// The aggregates that pass over the stack's missing values.
+    pub masked: BTreeSet<NodeId>,
 }
 
 impl Types {
@@ -34,8 +39,9 @@ impl Types {
         views: &[Option<View<'_>>],
         registry: &Registry,
         rows: impl Fn(Domain) -> u64,
+        masked: BTreeSet<NodeId>,
     ) -> Result<Self> {
-        let mut types = Self::default();
+        let mut types = Self { masked, ..Self::default() };
         loop {
             let known = types.float_slots.len();
             types.dtypes.clear();
@@ -74,17 +80,22 @@ impl Types {
             }
             let mut intrinsic = self.intrinsic(graph, id, band, 1);
             let mut description = registry.describe(&intrinsic, rows)?;
-            if matches!(node.op, Op::AcrossRows { is_grouped: true, .. }) {
+            let (is_grouped, is_masked) = (
+                matches!(node.op, Op::AcrossRows { is_grouped: true, .. }),
+                self.masked.contains(&id),
+            );
+            if is_grouped || is_masked {
                 let fewer = registry.describe(&intrinsic, rows.min(ROWS_OF_A_NETWORK));
                 description.scratch_bytes =
                     fewer.map_or(0, |it| it.scratch_bytes).max(description.scratch_bytes);
-                return Ok((for_one_of(node.breadth(), description), None));
             }
-            let in_rounds = description.in_rounds.clone().map(|uri| {
+            let in_rounds = description.in_rounds.clone().filter(|_| !is_grouped).map(|uri| {
                 intrinsic.uri = uri;
                 registry.describe(&intrinsic, rows)
             });
-            Ok((description, in_rounds.transpose()?))
+            let held =
+                |description| as_held(description, is_grouped.then(|| node.breadth()), is_masked);
+            Ok((held(description), in_rounds.transpose()?.map(held)))
         };
         let descriptions: Vec<_> =
             (0..bands(graph, id, layout)).map(describe).try_collect().map_err(
@@ -224,6 +235,7 @@ impl Types {
                     .is_some_and(|[stack, _]| self.of(stack, band).is_float());
                 AggregateInfo {
                     in_rounds,
+                    is_masked: self.masked.contains(&id),
                     takes_factors: usual.takes_factors && scales_floats,
                     ..info(usual, takes_floats)
                 }
@@ -238,12 +250,27 @@ fn bands(graph: &Graph, id: NodeId, layout: &Layout) -> usize {
     if graph[id].kind.has_columns() { layout.bands.len() } else { 1 }
 }
 
-/// The description of the aggregator of one group, which the planner takes for each.
-fn for_one_of(groups: u64, mut description: Description) -> Description {
-    if std::mem::take(&mut description.reads_tiles_in_place) {
+/// The description of what holds one group. It keeps its `grouped_bytes` only if one accumulator is to
+/// hold them all.
+fn as_held(mut description: Description, groups: Option<u64>, is_masked: bool) -> Description {
+    let Size { fixed, per_column, .. } = description.state;
+    description.grouped_bytes.take_if(|_| groups.is_none() && !is_masked || !description.mergeable);
+    description.state = match (description.grouped_bytes, groups) {
+        (Some(bytes), _) => Size::new(8, bytes + 8 * u64::from(is_masked)),
         // Together they hold each row once, in vectors that double as they grow.
-        description.state.per_column = description.state.per_column.saturating_mul(3) / groups + 64;
+        (None, Some(groups)) if description.reads_tiles_in_place => {
+            Size::new(fixed, per_column.saturating_mul(3) / groups + 64)
+        }
+        (None, _) => description.state,
+    };
+    if is_masked && description.grouped_bytes.is_none() {
+        description.state =
+            Size::new(0, description.state.per_column.saturating_add(fixed + AGGREGATOR_BYTES));
+        description.operations += MASKING_OPERATIONS;
     }
+    description.reads_tiles_in_place &= groups.is_none() && !is_masked;
+    description.takes_factors &= !is_masked;
+    description.takes_sparse &= !is_masked;
     description
 }
 
@@ -260,8 +287,10 @@ fn info(description: &Description, takes_floats: bool) -> AggregateInfo {
         },
         reads_tiles_in_place: description.reads_tiles_in_place,
         operations: description.operations,
+        holds_groups: description.grouped_bytes.is_some(),
         takes_sparse: description.takes_sparse,
         takes_factors: false,
+        is_masked: false,
         rounds: description.rounds.max(1),
         in_rounds: None,
     }

@@ -33,7 +33,7 @@ struct Ledger {
 /// Gives its bytes back when it is dropped.
 pub(crate) struct Reservation<'b> {
     budget: &'b Budget,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 impl Budget {

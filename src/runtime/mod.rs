@@ -7,11 +7,11 @@ use std::{
 };
 
 use aggplan_aggregators::Registry;
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Budget, Reservation};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 pub(crate) use system::descriptor_quota;
 
-use crate::{Error, Job, Machine, Plan, Result, error::require, prepare::Prepared};
+use crate::{Error, Job, Machine, Plan, Result, error::require};
 
 const MAX_THREADS: usize = 1024;
 
@@ -38,7 +38,7 @@ pub struct RuntimeBuilder {
     memory: Option<u64>,
     threads: Option<usize>,
     machine: Machine,
-    registry: Registry,
+    registry: Option<Registry>,
     temp_dir: Option<PathBuf>,
 }
 
@@ -64,9 +64,9 @@ impl RuntimeBuilder {
         Self { machine, ..self }
     }
 
-    /// The aggregators that programs can use. The default has the built-in ones.
+    /// The aggregators that programs can use. The default is a copy of [`Registry::shared`].
     pub fn registry(self, registry: Registry) -> Self {
-        Self { registry, ..self }
+        Self { registry: Some(registry), ..self }
     }
 
     /// Checks the settings. No thread starts until a plan needs one.
@@ -90,6 +90,7 @@ impl RuntimeBuilder {
         let budget = Budget::new(memory.ok_or_else(unknown)?);
         let Self { machine, registry, temp_dir, .. } = self;
         let (temp_dir, pool) = (temp_dir.unwrap_or_else(std::env::temp_dir), Mutex::default());
+        let registry = registry.unwrap_or_else(Registry::shared);
         Ok(Runtime(Arc::new(Shared { budget, threads, machine, registry, temp_dir, pool })))
     }
 }
@@ -100,10 +101,10 @@ impl Runtime {
         RuntimeBuilder::default()
     }
 
-    /// Finds the fastest plan that fits the budget. Of the data it reads only weights, scalars and, for
-    /// a program with a loop, a small sample.
+    /// Finds the fastest plan that fits the budget. Of the stack it reads only headers and a small
+    /// sample, unless the program cannot be checked without the exact size of a table.
     pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
-        Plan::new(self, Prepared::new(self, job, None, &job.constraints)?, job.pinned.as_ref())
+        Plan::of_job(self, job)
     }
 
     pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {

@@ -2,6 +2,7 @@
 
 use std::{cmp::Reverse, path::Path};
 
+use aggplan_aggregators::fcv1;
 use itertools::Itertools;
 use serde_json::json;
 
@@ -13,19 +14,69 @@ use crate::{
 };
 
 pub(super) struct Header {
-    pub bytes: Vec<u8>,
-    /// For each segment, from the end of the header.
+    /// Each offset in the file, and what goes there.
+    pub pieces: Vec<(u64, Vec<u8>)>,
+    /// Where the values of each segment go.
     pub offsets: Vec<u64>,
 }
 
-pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Header> {
+impl Header {
+    /// `offsets` count from the end of the bytes.
+    fn before(bytes: Vec<u8>, offsets: Vec<u64>) -> Self {
+        Self {
+            offsets: offsets.into_iter().map(|offset| bytes.len() as u64 + offset).collect(),
+            pieces: vec![(0, bytes)],
+        }
+    }
+}
+
+/// Text has none, since its values have no fixed places.
+pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header>> {
     let header =
         match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-            "safetensors" => safetensors(output),
-            "npy" => npy(output),
-            _ => Err(invalid!("an output file must end in .safetensors or .npy")),
+            "safetensors" => safetensors(output).map(Some),
+            "fcv1" => report(output).map(Some),
+            "npy" => one_tensor(output).and_then(|()| npy(output)).map(Some),
+            "csv" | "tsv" => one_tensor(output).map(|()| None),
+            _ => {
+                Err(invalid!("an output file must end in .safetensors, .npy, .csv, .tsv or .fcv1"))
+            }
         };
     header.map_err(|problem| invalid!("{}: {problem}", path.display()))
+}
+
+fn one_tensor(output: &OutputLayout) -> Result<()> {
+    let (name, tensors) = (&output.name, output.layout.segments.len());
+    require!(
+        tensors == 1,
+        "the output `{name}` has {tensors} tensors; write it to a .safetensors file"
+    );
+    Ok(())
+}
+
+fn tensor_name(output: &OutputLayout, segment: usize) -> &str {
+    Some(&output.layout.segments[segment].name)
+        .filter(|name| !name.is_empty())
+        .unwrap_or(&output.name)
+}
+
+fn report(output: &OutputLayout) -> Result<Header> {
+    let (segments, mut end) = (&output.layout.segments, fcv1::MAGIC.len() as u64);
+    let mut header =
+        Header { pieces: vec![(0, fcv1::MAGIC.into())], offsets: vec![0; segments.len()] };
+    for segment in (0..segments.len()).sorted_by_key(|&segment| segments[segment].position) {
+        let bytes = output.bytes(segment, u64::MAX);
+        let prefix = fcv1::prefix(
+            tensor_name(output, segment),
+            output.dtype(segment),
+            &output.shape(segment),
+            bytes,
+        )?;
+        header.offsets[segment] = end + prefix.len() as u64;
+        header.pieces.push((std::mem::replace(&mut end, header.offsets[segment] + bytes), prefix));
+    }
+    header.pieces.push((end, fcv1::TERMINATOR.into()));
+    Ok(header)
 }
 
 /// Written here, because the safetensors crate orders metadata differently from run to run.
@@ -41,8 +92,7 @@ fn safetensors(output: &OutputLayout) -> Result<Header> {
     for segment in
         (0..segments.len()).sorted_by_key(|&segment| Reverse(output.dtype(segment).size()))
     {
-        let name =
-            Some(&segments[segment].name).filter(|name| !name.is_empty()).unwrap_or(&output.name);
+        let name = tensor_name(output, segment);
         require!(name != "__metadata__", "a tensor cannot be named {name:?}");
         let dtype = safetensors_dtype_code(output.dtype(segment));
         let dtype =
@@ -57,15 +107,10 @@ fn safetensors(output: &OutputLayout) -> Result<Header> {
     bytes.resize(bytes.len().next_multiple_of(8), b' ');
     let length = bytes.len() as u64 - 8;
     bytes[..8].copy_from_slice(&length.to_le_bytes());
-    Ok(Header { bytes, offsets })
+    Ok(Header::before(bytes, offsets))
 }
 
 fn npy(output: &OutputLayout) -> Result<Header> {
-    let (name, tensors) = (&output.name, output.layout.segments.len());
-    require!(
-        tensors == 1,
-        "the output `{name}` has {tensors} tensors; write it to a .safetensors file"
-    );
     let code = npy_dtype_code(output.dtype(0));
     let code = code.ok_or_else(|| invalid!("npy has no {}; add --dtype f32", output.dtype(0)))?;
     let shape: String = output.shape(0).iter().map(|length| format!("{length},")).collect();
@@ -74,9 +119,8 @@ fn npy(output: &OutputLayout) -> Result<Header> {
     // The data starts at a multiple of 64, after 10 bytes of prefix and a newline.
     let length = (dictionary.len() + 11).next_multiple_of(64) - 10;
     let text = format!("{dictionary:width$}\n", width = length - 1);
-    Ok(Header {
-        bytes: [&b"\x93NUMPY\x01\x00"[..], &(length as u16).to_le_bytes(), text.as_bytes()]
-            .concat(),
-        offsets: vec![0],
-    })
+    Ok(Header::before(
+        [&b"\x93NUMPY\x01\x00"[..], &(length as u16).to_le_bytes(), text.as_bytes()].concat(),
+        vec![0],
+    ))
 }

@@ -1,5 +1,7 @@
-//! Where outputs go. Every sink is written by position, so any sweep can stream into it.
+//! Where outputs go. Every sink is written by position, so any sweep can stream into it. Text, and rows
+//! whose number is not known, go through a spool for that.
 
+mod csv;
 mod headers;
 mod pending;
 mod writer;
@@ -9,12 +11,17 @@ use std::{
     sync::Arc,
 };
 
-use aggplan_planner::OutputStatistics;
+use aggplan_planner::{Kind, OutputStatistics};
 use itertools::Itertools;
 pub(crate) use pending::{PendingFile, check_distinct};
 pub(crate) use writer::Writer;
 
-use crate::{DType, Result, error::require, prepare::Layout};
+use crate::{
+    DType, Result,
+    error::require,
+    prepare::Layout,
+    stage::{Keys, Spool},
+};
 
 /// Where an output goes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,7 +35,7 @@ enum Target {
 }
 
 impl Sink {
-    /// A `.safetensors` or `.npy` file. It replaces an existing one only when the run succeeds.
+    /// A `.safetensors`, `.npy`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Target::File(path.into()))
     }
@@ -55,28 +62,48 @@ pub(crate) struct OutputLayout {
     pub name: String,
     pub layout: Arc<Layout>,
     /// The length of a first axis that each tensor gets, for the rows or the groups of the output.
-    rows: Option<u64>,
+    pub rows: Option<u64>,
+    /// Whether those rows are an estimate until the job ends.
+    pub is_open_ended: bool,
+    pub kind: Kind,
+    /// The keys of its groups.
+    pub keys: Option<Arc<Keys>>,
     /// For each band.
     pub dtypes: Vec<DType>,
-    sinks: Vec<Sink>,
+    pub sinks: Vec<Sink>,
 }
 
 impl OutputLayout {
     /// Refuses a sink whose format cannot hold the output.
-    pub fn new(
-        name: &str,
-        layout: Arc<Layout>,
-        rows: Option<u64>,
-        dtypes: Vec<DType>,
-        sinks: Vec<Sink>,
-    ) -> Result<Self> {
-        let output = Self { name: name.into(), layout, rows, dtypes, sinks };
-        let in_memory = output.sinks.iter().filter(|sink| sink.path().is_none()).count();
-        require!(in_memory <= 1, "the output `{name}` is sent to memory twice");
-        for path in output.sinks.iter().filter_map(Sink::path) {
-            headers::header(path, &output)?;
-        }
-        Ok(output)
+    pub fn checked(self) -> Result<Self> {
+        let in_memory = self.sinks.iter().filter(|sink| sink.path().is_none()).count();
+        require!(in_memory <= 1, "the output `{}` is sent to memory twice", self.name);
+        self.sinks
+            .iter()
+            .filter_map(Sink::path)
+            .try_for_each(|path| headers::header(path, &self).map(drop))?;
+        Ok(self)
+    }
+
+    fn needs_spool(&self) -> bool {
+        self.is_open_ended
+            || self.sinks.iter().filter_map(Sink::path).any(|path| csv::delimiter(path).is_some())
+    }
+
+    fn spool_room(&self) -> u64 {
+        self.bytes(0, u64::MAX).min(2 * Spool::BUFFER_BYTES)
+    }
+
+    /// Its lines as a table, and the values of each.
+    fn table_shape(&self) -> (u64, u64) {
+        let len = self.layout.segments[0].len;
+        if self.kind == Kind::Scalar { (len, 1) } else { (self.rows.unwrap_or(1), len) }
+    }
+
+    /// The groups that its first `most` values reach into.
+    fn groups_within(&self, most: u64) -> u64 {
+        let (lines, width) = self.table_shape();
+        lines.min(most.div_ceil(width.max(1)))
     }
 
     fn dtype(&self, segment: usize) -> DType {
@@ -110,7 +137,18 @@ impl OutputLayout {
         });
         let metadata =
             self.layout.metadata.iter().map(|(key, value)| 4 * (key.len() + value.len()) as u64);
-        bytes.chain(metadata).fold(0, u64::saturating_add)
+        let keys =
+            self.keys.iter().cartesian_product(&self.sinks).map(|(keys, sink)| match sink.0 {
+                // Each is held as a vector while the tensors are made.
+                Target::Memory(most) => {
+                    self.groups_within(most)
+                        * (2 * keys.texts.len().div_ceil(keys.count) + 32 * keys.names.len() as u64)
+                        + Spool::BUFFER_BYTES
+                }
+                Target::File(_) => 0,
+            });
+        let spool = self.needs_spool().then(|| self.spool_room() + 4 * Spool::BUFFER_BYTES);
+        bytes.chain(metadata).chain(keys).chain(spool).fold(0, u64::saturating_add)
     }
 
     pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {

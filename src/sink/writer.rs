@@ -1,41 +1,63 @@
 //! One output while it is being written, from any number of threads.
 
-use std::{ops::Range, sync::Mutex};
+use std::{ops::Range, path::Path, sync::Mutex};
 
 use aggplan_aggregators::Buffer;
 use itertools::Itertools;
 
-use super::{OutputLayout, PendingFile, Target, headers};
-use crate::{Output, Result, Tensor, execute::allocate, runtime::lock};
+use super::{OutputLayout, PendingFile, Target, csv, headers};
+use crate::{
+    Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate, runtime::lock,
+    stage::Spool,
+};
 
-pub(crate) struct Writer<'o> {
-    pub output: &'o OutputLayout,
-    /// Each file, and the offset of each segment in it.
-    files: Vec<(PendingFile, Vec<u64>)>,
+pub(crate) struct Writer {
+    pub output: OutputLayout,
+    /// Each file, and the offset of each segment in it. Text has none, and nor has a file whose size is not known.
+    files: Vec<(PendingFile, Option<Vec<u64>>)>,
     memory: Option<Vec<Mutex<Buffer>>>,
+    /// The values of its one tensor, for the sinks that cannot take them yet.
+    spool: Option<Mutex<Spool>>,
 }
 
-impl<'o> Writer<'o> {
-    pub fn open(output: &'o OutputLayout) -> Result<Self> {
-        let mut writer = Self { output, files: Vec::new(), memory: None };
-        for sink in &output.sinks {
-            match &sink.0 {
-                Target::File(path) => {
-                    let (header, file) =
-                        (headers::header(path, output)?, PendingFile::create(path)?);
-                    file.write(0, &header.bytes)?;
-                    let offsets =
-                        header.offsets.iter().map(|offset| header.bytes.len() as u64 + offset);
-                    writer.files.push((file, offsets.collect()));
-                }
-                Target::Memory(most) => {
-                    let tensor = |segment| allocate(output.bytes(segment, *most)).map(Mutex::new);
-                    writer.memory =
-                        Some((0..output.layout.segments.len()).map(tensor).try_collect()?);
-                }
-            }
+impl Writer {
+    pub fn open(output: &OutputLayout, folder: &Path) -> Result<Self> {
+        let files = output
+            .sinks
+            .iter()
+            .filter_map(Sink::path)
+            .map(|path| PendingFile::create(path).map(|file| (file, None)));
+        let spool = output.needs_spool().then(|| Spool::new(output.spool_room(), folder).into());
+        let mut writer =
+            Self { output: output.clone(), files: files.try_collect()?, memory: None, spool };
+        if !output.is_open_ended {
+            writer.lay_out()?;
         }
         Ok(writer)
+    }
+
+    /// Writes the headers, and allocates what goes to memory.
+    fn lay_out(&mut self) -> Result<()> {
+        let output = &self.output;
+        for (path, (file, offsets)) in
+            output.sinks.iter().filter_map(Sink::path).zip(&mut self.files)
+        {
+            let Some(header) = headers::header(path, output)? else { continue };
+            header.pieces.iter().try_for_each(|(offset, bytes)| file.write(*offset, bytes))?;
+            *offsets = Some(header.offsets);
+        }
+        if let Some(most) = self.most_in_memory() {
+            let tensor = |segment| allocate(output.bytes(segment, most)).map(Mutex::new);
+            self.memory = Some((0..output.layout.segments.len()).map(tensor).try_collect()?);
+        }
+        Ok(())
+    }
+
+    fn most_in_memory(&self) -> Option<u64> {
+        self.output
+            .sinks
+            .iter()
+            .find_map(|sink| if let Target::Memory(most) = sink.0 { Some(most) } else { None })
     }
 
     /// Writes `values`, which are rows of these columns of a band, one after the other.
@@ -66,20 +88,75 @@ impl<'o> Writer<'o> {
     }
 
     fn put(&self, segment: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.spool.iter().try_for_each(|spool| lock(spool).write_at(offset, bytes))?;
         if let Some(tensors) = &self.memory
             && let Some(rest) = lock(&tensors[segment]).get_mut(offset as usize..)
         {
             let len = rest.len().min(bytes.len());
             rest[..len].copy_from_slice(&bytes[..len]);
         }
-        self.files
-            .iter()
-            .try_for_each(|(file, offsets)| file.write(offsets[segment] + offset, bytes))
+        self.files.iter().try_for_each(|(file, offsets)| {
+            offsets.iter().try_for_each(|offsets| file.write(offsets[segment] + offset, bytes))
+        })
+    }
+
+    fn empty_spool(&mut self, session: &Session<'_>) -> Result<()> {
+        let Some(spool) = self.spool.take() else { return Ok(()) };
+        let spool =
+            spool.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).sealed()?;
+        if self.output.is_open_ended {
+            self.output.rows = Some(
+                spool.len()
+                    / (self.output.layout.segments[0].len * self.output.dtype(0).size() as u64),
+            );
+            if let Some(bytes) = self
+                .most_in_memory()
+                .map(|most| self.output.bytes(0, most))
+                .filter(|&it| it > session.runtime.0.budget.total)
+            {
+                return Err(Error::Budget { least_bytes: (2 * bytes).next_multiple_of(1024) });
+            }
+            self.lay_out()?;
+            let mut piece = Buffer::default();
+            for offset in (0..spool.len()).step_by(Spool::BUFFER_BYTES as usize) {
+                spool.read_at(
+                    offset,
+                    piece.reuse(Spool::BUFFER_BYTES.min(spool.len() - offset) as usize),
+                )?;
+                session.go_on().and_then(|()| self.put(0, offset, &piece))?;
+            }
+        }
+        let files = self.files.iter().zip(self.output.sinks.iter().filter_map(Sink::path));
+        files.filter(|it| it.0.1.is_none()).try_for_each(|((file, _), path)| {
+            csv::write(&self.output, &spool, (file, path), &|| session.go_on())
+        })
+    }
+
+    /// A tensor of strings for each field of the keys of the groups that are in memory.
+    fn keys(&self) -> Result<Vec<Tensor>> {
+        let (Some(keys), Some(most)) = (&self.output.keys, self.most_in_memory()) else {
+            return Ok(Vec::new());
+        };
+        let (count, mut reader) = (self.output.groups_within(most) as usize, keys.in_order());
+        let mut fields = keys.names.iter().map(|_| Vec::with_capacity(count)).collect_vec();
+        for _ in 0..count {
+            fields
+                .iter_mut()
+                .zip(reader.next()?)
+                .for_each(|(texts, text)| texts.push(text.to_vec()));
+        }
+        fields
+            .into_iter()
+            .zip(&*keys.names)
+            .map(|(texts, name)| Ok(Tensor::of_strings(&[count], &texts)?.named(name)))
+            .collect()
     }
 
     /// The files, still to be committed, and what went to memory.
-    pub fn finish(self) -> Result<(Vec<PendingFile>, Option<Output>)> {
-        let (output, files) = (self.output, self.files.into_iter().map(|(file, _)| file).collect());
+    pub fn finish(mut self, session: &Session<'_>) -> Result<(Vec<PendingFile>, Option<Output>)> {
+        self.empty_spool(session)?;
+        let (keys, output, files) =
+            (self.keys()?, self.output, self.files.into_iter().map(|(file, _)| file).collect());
         let Some(buffers) = self.memory else { return Ok((files, None)) };
         let (mut tensors, mut shapes) =
             (Vec::with_capacity(buffers.len()), Vec::with_capacity(buffers.len()));
@@ -92,6 +169,15 @@ impl<'o> Writer<'o> {
             tensors.push(Tensor::from_buffer(dtype, kept, buffer)?.named(&segments[index].name));
             shapes.push(shape);
         }
-        Ok((files, Some(Output { name: output.name.clone(), tensors, shapes })))
+        Ok((
+            files,
+            Some(Output {
+                name: output.name.clone(),
+                tensors,
+                shapes,
+                columns: output.layout.columns.clone(),
+                keys,
+            }),
+        ))
     }
 }

@@ -2,11 +2,12 @@
 
 use std::{
     fs::{self, File, Metadata},
-    io::ErrorKind,
+    io::{self, ErrorKind, Read},
+    ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -54,7 +55,12 @@ impl InputFile {
         invalid!("{}: {what}", self.path.display())
     }
 
-    fn reopen(&self) -> Result<File> {
+    /// Some of its bytes, to be read in order.
+    pub fn stream(&self, bytes: Range<u64>) -> Result<FileStream> {
+        Ok(FileStream { file: self.clone().into(), handle: self.reopen()?.into(), rest: bytes })
+    }
+
+    pub fn reopen(&self) -> Result<File> {
         let handle = File::open(&self.path).map_err(Error::io(&self.path))?;
         self.verify(&handle).map(|()| handle)
     }
@@ -67,6 +73,39 @@ impl InputFile {
         } else {
             Err(self.problem("the file changed after its header was read"))
         }
+    }
+}
+
+/// At its end it fails if the file has changed.
+pub(crate) struct FileStream {
+    pub file: Arc<InputFile>,
+    handle: Arc<File>,
+    rest: Range<u64>,
+}
+
+impl FileStream {
+    /// Other bytes of the same file.
+    #[cfg(feature = "parquet")]
+    pub fn part(&self, bytes: Range<u64>) -> Self {
+        Self { file: self.file.clone(), handle: self.handle.clone(), rest: bytes }
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        self.file.verify(&self.handle)
+    }
+}
+
+impl Read for FileStream {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = self.rest.end.saturating_sub(self.rest.start).min(into.len() as u64);
+        self.file
+            .read(&self.handle, self.rest.start, &mut into[..len as usize])
+            .map_err(io::Error::other)?;
+        self.rest.start += len;
+        if len == 0 {
+            self.verify().map_err(io::Error::other)?;
+        }
+        Ok(len as usize)
     }
 }
 

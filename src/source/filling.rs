@@ -89,7 +89,8 @@ impl Target<'_> {
         let (first, next) =
             (self.view.entry(self.part, left.segment), self.view.entry(self.part, right.segment));
         let end = first.offset + (left.start + left.len as u64) * self.dtype.size() as u64;
-        let is_file = matches!(self.view.parts[self.part].backing, Backing::File(..));
+        let is_file =
+            matches!(self.view.parts[self.part].backing, Backing::File(..) | Backing::Spooled(..));
         if is_file && end == next.offset && first.is_plain(self.dtype) && next.is_plain(self.dtype)
         {
             Ok(Piece { len: left.len + right.len, ..left })

@@ -1,8 +1,10 @@
 //! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
 
+mod fcv1;
 mod file;
 mod filling;
-mod npy;
+pub(crate) mod npy;
+mod opening;
 mod part;
 mod reader;
 mod safetensors;
@@ -11,9 +13,11 @@ mod transpose;
 pub(crate) mod value_table;
 mod view;
 
-use std::{collections::BTreeMap, collections::HashSet, path::Path, sync::Arc};
+use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
 
-pub(crate) use file::OpenFiles;
+#[cfg(feature = "parquet")]
+pub(crate) use file::FileStream;
+pub(crate) use file::{InputFile, OpenFiles};
 use itertools::Itertools;
 pub(crate) use part::{Backing, Entry, MAX_VALUES, Part};
 pub(crate) use reader::{Block, Reader};
@@ -23,23 +27,23 @@ pub(crate) use view::View;
 pub(crate) use self::{
     npy::dtype_code as npy_dtype_code, safetensors::dtype_code as safetensors_dtype_code,
 };
-use crate::{
-    DType, Element, Result, Tensor,
-    error::{invalid, require},
-};
+use crate::{DType, Element, Result, Tensor, error::require, table::TableSource};
 
-/// The data of one input: files, borrowed slices, numbers, or only a description.
+/// The data of one input: files, streams, borrowed slices, numbers, or only a description.
 #[derive(Debug, Clone)]
 pub struct Source<'a>(pub(crate) Content<'a>);
 
 #[derive(Debug, Clone)]
 pub(crate) enum Content<'a> {
     Number(f64),
-    /// A CSV with a value for each row, to be matched to the stack's files.
+    /// What a job finds a CSV to be: a value for each row, to be matched to the stack's files.
     ValueTable {
         name: String,
-        text: String,
+        text: Arc<str>,
     },
+    Table(TableSource),
+    /// Columns of the first stack's table.
+    Columns(Vec<String>),
     Tensors(Tensors<'a>),
 }
 
@@ -50,6 +54,20 @@ pub(crate) struct Tensors<'a> {
     pub are_named: bool,
     pub arrangement: Option<Arrangement>,
     pub metadata: Arc<BTreeMap<String, String>>,
+    /// The names of the columns, if it was a table that has them.
+    pub columns: Arc<[String]>,
+}
+
+impl<'a> Tensors<'a> {
+    pub fn new(parts: Vec<Part<'a>>, are_named: bool, arrangement: Option<Arrangement>) -> Self {
+        Self {
+            parts: parts.into(),
+            are_named,
+            arrangement,
+            metadata: Arc::default(),
+            columns: Arc::default(),
+        }
+    }
 }
 
 /// What the rows of several arrays are.
@@ -99,59 +117,6 @@ impl<'a> From<&'a Tensor> for TensorRef<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// Reads the headers of `.safetensors` files, each one row, or of `.npy` files. Several `.npy`
-    /// files also need [`arranged`](Self::arranged). One `.csv` can give a value for each row.
-    pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let (mut parts, mut tables) = (Vec::new(), HashSet::new());
-        let (mut first, mut checkpoints) = (None, safetensors::HeaderReader::default());
-        let mut paths = paths.into_iter().peekable();
-        while let Some(path) = paths.next() {
-            let path = path.as_ref();
-            let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-            let (file, handle) = file::InputFile::open(path)?;
-            let (header, are_named) = match extension.as_str() {
-                "safetensors" => (checkpoints.read(&file, &handle)?, true),
-                "npy" => (npy::read_header(&file, &handle)?, false),
-                "csv" | "tsv" | "txt" if parts.is_empty() && paths.peek().is_none() => {
-                    let (name, text) =
-                        (path.display().to_string(), value_table::read(&file, &handle)?);
-                    return Ok(Self(Content::ValueTable { name, text }));
-                }
-                _ => {
-                    return Err(invalid!(
-                        "{}: only .safetensors and .npy files hold tensors",
-                        path.display()
-                    ));
-                }
-            };
-            let (first_are_named, _) = first.get_or_insert((are_named, header.metadata));
-            require!(
-                *first_are_named == are_named,
-                "{}: .safetensors and .npy files cannot be mixed",
-                path.display()
-            );
-            let entries = shared(&mut tables, header.entries);
-            parts.push(Part::new(
-                path.display().to_string(),
-                Backing::File(file, header.data_start),
-                entries,
-            ));
-        }
-        let (are_named, metadata) = first.ok_or_else(|| invalid!("no files were given"))?;
-        let arrangement = are_named.then_some(Arrangement::Stack);
-        Ok(Self(Content::Tensors(Tensors {
-            parts: parts.into(),
-            are_named,
-            arrangement,
-            metadata,
-        })))
-    }
-
-    /// Reads the header of one file.
-    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::files([path])
-    }
-
     /// Says what the rows of `.npy` files are.
     pub fn arranged(mut self, arrangement: Arrangement) -> Self {
         if let Content::Tensors(tensors) = &mut self.0 {
@@ -191,6 +156,13 @@ impl<'a> Source<'a> {
     ) -> Self {
         let rows = rows.into_iter().map(|row| row.into_iter().map(Into::into));
         Self::in_memory(rows, true, Some(Arrangement::Stack))
+    }
+
+    /// Takes over one checkpoint, or one array if it is a single tensor without a name.
+    pub fn tensors(tensors: impl Into<Arc<[Tensor]>>) -> Self {
+        let part = Part::of_tensors("the tensors", tensors.into());
+        let are_named = !matches!(&part.entries[..], [only] if only.name.is_empty());
+        Self::of_parts(vec![part], are_named, are_named.then_some(Arrangement::Stack))
     }
 
     /// Describes `count` checkpoint files with these tensors. Its plans explain, but cannot run.
@@ -234,7 +206,8 @@ impl<'a> Source<'a> {
         are_named: bool,
         arrangement: Option<Arrangement>,
     ) -> Self {
-        let backing = Backing::Described { copies, is_in_memory: false, density: 1.0 };
+        let backing =
+            Backing::Described { copies, is_in_memory: false, density: 1.0, is_sparse: false };
         Self::of_parts(
             vec![Part::new("the described source".into(), backing, entries.into())],
             are_named,
@@ -261,12 +234,7 @@ impl<'a> Source<'a> {
     }
 
     fn of_parts(parts: Vec<Part<'a>>, are_named: bool, arrangement: Option<Arrangement>) -> Self {
-        Self(Content::Tensors(Tensors {
-            parts: parts.into(),
-            are_named,
-            arrangement,
-            metadata: Arc::default(),
-        }))
+        Self(Content::Tensors(Tensors::new(parts, are_named, arrangement)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The header of a NumPy file.
 
-use std::fs::File;
+use std::{fs::File, io::Read};
 
 use itertools::Itertools;
 use npyz::{Endianness, NpyHeader, Order};
@@ -14,15 +14,22 @@ const MAX_HEADER_BYTES: u32 = 10_000;
 /// The kind and size in a `descr`, such as `f4`.
 pub(crate) fn dtype_code(dtype: DType) -> Option<String> {
     let kind = match dtype {
-        DType::BF16 => return None,
+        DType::BF16 | DType::String => return None,
         _ => &dtype.name()[..1],
     };
     Some(format!("{kind}{}", dtype.size()))
 }
 
-pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+/// The array, and the length of its header.
+pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String> {
+    let mut read = |into: &mut [u8]| {
+        reader.read_exact(into).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::UnexpectedEof => "the file is truncated".into(),
+            _ => cause.to_string(),
+        })
+    };
     let mut start = [0; 12];
-    file.read(handle, 0, &mut start)?;
+    read(&mut start)?;
     let (prefix, length) = match start {
         [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => {
             (10, u16::from_le_bytes([a, b]).into())
@@ -30,20 +37,18 @@ pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
         [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, _, length @ ..] => {
             (12, u32::from_le_bytes(length))
         }
-        _ => return Err(file.problem("this is not an npy file of version 1, 2 or 3")),
+        _ => return Err("this is not an npy file of version 1, 2 or 3".into()),
     };
     if length > MAX_HEADER_BYTES {
-        return Err(
-            file.problem(format_args!("the header is over the limit of {MAX_HEADER_BYTES} bytes"))
-        );
+        return Err(format!("the header is over the limit of {MAX_HEADER_BYTES} bytes"));
     }
-    let mut bytes = vec![0; prefix + length as usize];
-    file.read(handle, 0, &mut bytes)?;
-    screen(&bytes[prefix..]).map_err(|what| file.problem(what))?;
+    let mut bytes = start.to_vec();
+    bytes.resize(start.len().max(prefix + length as usize), 0);
+    read(&mut bytes[start.len()..])?;
+    screen(&bytes[prefix..])?;
     let header = NpyHeader::from_reader(&bytes[..])
-        .map_err(|cause| file.problem(format_args!("the npy header is damaged: {cause}")))?;
-    let unsupported =
-        || file.problem(format_args!("the dtype {} is not a real number", header.dtype().descr()));
+        .map_err(|cause| format!("the npy header is damaged: {cause}"))?;
+    let unsupported = || format!("the dtype {} is not a real number", header.dtype().descr());
     let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
     let wanted = Some(format!("{}{}", code.type_char().to_str(), code.size_field()));
     let &dtype =
@@ -53,9 +58,13 @@ pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
         is_big_endian: code.endianness() == Endianness::Big && dtype.size() > 1,
         is_column_major: header.order() == Order::Fortran
             && shape.iter().filter(|&&n| n > 1).count() > 1,
-        ..Entry::new("", dtype, &shape).map_err(|cause| file.problem(cause))?
+        ..Entry::new("", dtype, &shape).map_err(|cause| cause.to_string())?
     };
-    let data_start = bytes.len() as u64;
+    Ok((entry, bytes.len() as u64))
+}
+
+pub(super) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header> {
+    let (entry, data_start) = read_entry(&mut handle).map_err(|what| file.problem(what))?;
     match (data_start + entry.bytes(), file.len) {
         (needed, len) if needed > len => {
             Err(file

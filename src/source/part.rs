@@ -5,7 +5,11 @@ use std::sync::Arc;
 use aggplan_planner::Location;
 
 use super::file::InputFile;
-use crate::{DType, Result, Tensor, error::require};
+use crate::{
+    DType, Result, Tensor,
+    error::require,
+    stage::{SparseSpool, Spool},
+};
 
 /// More dimensions than NumPy allows.
 const MAX_RANK: usize = 64;
@@ -25,11 +29,15 @@ pub(crate) enum Backing<'a> {
     File(InputFile, u64),
     /// The bytes of each entry.
     Borrowed(Vec<&'a [u8]>),
-    Owned(Tensor),
+    Owned(Arc<[Tensor]>),
+    /// What a staging stored, and where its data starts.
+    Spooled(Arc<Spool>, u64),
+    Sparse(Arc<SparseSpool>),
     Described {
         copies: usize,
         is_in_memory: bool,
         density: f64,
+        is_sparse: bool,
     },
 }
 
@@ -91,12 +99,34 @@ impl<'a> Part<'a> {
             Tensor::new(&shape, values)
         };
         let tensor = tensor.expect("the shape is the length");
-        let entries = [Entry::unchecked("", tensor.dtype(), &shape)].into();
-        Self::new(name.into(), Backing::Owned(tensor), entries)
+        Self::of_tensors(name, [tensor].into())
+    }
+
+    pub fn of_tensors(name: &str, tensors: Arc<[Tensor]>) -> Self {
+        let entries =
+            tensors.iter().map(|it| Entry::unchecked(it.name(), it.dtype(), it.shape())).collect();
+        Self::new(name.into(), Backing::Owned(tensors), entries)
+    }
+
+    /// If it is stored sparse, its values and the most of one row.
+    pub fn sparse_size(&self) -> Option<(u64, u64)> {
+        match (&self.backing, &self.entries[0].shape[..]) {
+            (Backing::Sparse(stored), _) => Some((stored.entries, stored.longest)),
+            (Backing::Described { is_sparse: true, density, .. }, &[rows, width]) => {
+                let usual = density * width as f64;
+                Some((
+                    (usual * rows as f64).round() as u64,
+                    (4 * usual as u64 + 16).min(width as u64),
+                ))
+            }
+            _ => None,
+        }
     }
 
     pub fn location(&self) -> Location {
-        match self.backing {
+        match &self.backing {
+            Backing::Spooled(spool, _) => spool.location(),
+            Backing::Sparse(stored) => stored.location(),
             Backing::File(..) | Backing::Described { is_in_memory: false, .. } => Location::Disk,
             _ => Location::Memory,
         }
@@ -111,18 +141,21 @@ impl<'a> Part<'a> {
     pub fn slice(&self, entry: usize) -> Option<&[u8]> {
         match &self.backing {
             Backing::Borrowed(slices) => Some(slices[entry]),
-            Backing::Owned(tensor) => Some(tensor.bytes()),
-            Backing::File(..) | Backing::Described { .. } => None,
+            Backing::Owned(tensors) => Some(tensors[entry].bytes()),
+            Backing::Spooled(spool, start) => {
+                Some(&spool.in_memory()?[(start + self.entries[entry].offset) as usize..])
+            }
+            Backing::File(..) | Backing::Sparse(_) | Backing::Described { .. } => None,
         }
     }
 
-    /// About what it holds on the heap, without its shared entries.
+    /// About what it holds on the heap, without its shared entries and spools.
     pub fn heap_bytes(&self) -> u64 {
         let backing = match &self.backing {
             Backing::File(..) => self.name.len(),
             Backing::Borrowed(slices) => size_of_val(&slices[..]),
-            Backing::Owned(tensor) => tensor.bytes().len(),
-            Backing::Described { .. } => 0,
+            Backing::Owned(tensors) => tensors.iter().map(|tensor| tensor.bytes().len()).sum(),
+            Backing::Spooled(..) | Backing::Sparse(_) | Backing::Described { .. } => 0,
         };
         (256 + self.name.len() + backing) as u64 * self.copies()
     }

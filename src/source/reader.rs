@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
-use aggplan_aggregators::{Buffer, Level, Tile};
+use aggplan_aggregators::{Buffer, Level, SparseRows, Tile};
 use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 
@@ -69,6 +69,15 @@ impl<'r> Reader<'r> {
         let (view, dtype) = (self.view, self.view.dtypes[band]);
         let (height, width) =
             ((rows.end - rows.start) as usize, (columns.end - columns.start) as usize);
+        if let Some(stored) = view.sparse() {
+            let mut rest: &mut [f64] = bytemuck::cast_slice_mut(block.buffer(dtype, height, width));
+            return self.selection.stretches(rows).try_for_each(|rows| {
+                let into = rest
+                    .split_off_mut(..(rows.end - rows.start) as usize * width)
+                    .expect("the stretches are the block");
+                stored.spread((rows, columns.clone()), into, staging, &self.files.bytes_read)
+            });
+        }
         let pieces = view.layout.pieces(band, columns.clone());
         if let Ok(piece) = pieces.clone().exactly_one()
             && let Some(held) = self.borrow(dtype, rows.clone(), &piece, &mut block.listed)?
@@ -88,6 +97,17 @@ impl<'r> Reader<'r> {
             })?;
         }
         block.held = Some(Held::Buffered { dtype, rows: height, columns: width, stride });
+        Ok(())
+    }
+
+    /// Appends rows of a stack that is stored sparse, as many as fit.
+    pub fn fetch_sparse(&self, rows: Range<u64>, into: &mut SparseRows) -> Result<()> {
+        let stored = self.view.sparse().expect("the stack is stored sparse");
+        for rows in self.selection.stretches(rows) {
+            if !stored.copy(rows, into, &self.files.bytes_read)? {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -152,6 +172,15 @@ impl<'r> Reader<'r> {
         work: impl FnOnce(&mut Fetch<'_>) -> Result<()>,
     ) -> Result<()> {
         let part = &self.view.parts[index];
+        if let Backing::Spooled(spool, start) = &part.backing {
+            return work(&mut |entry, offset, into| {
+                spool.read_counted(
+                    start + part.entries[entry].offset + offset,
+                    into,
+                    &self.files.bytes_read,
+                )
+            });
+        }
         let Backing::File(file, data_start) = &part.backing else {
             return work(&mut |entry, offset, into| {
                 let slice =

@@ -57,7 +57,7 @@ impl Selection {
         self.all.div_ceil(64) * size_of::<(u64, u64)>() as u64
     }
 
-    fn is_left_out(&self, row: u64) -> bool {
+    pub fn is_left_out(&self, row: u64) -> bool {
         self.words.get((row / 64) as usize).is_some_and(|(bits, _)| bits >> (row % 64) & 1 == 1)
     }
 

@@ -9,6 +9,7 @@ use super::{Backing, Entry, Part, Selection, transpose::has_short_columns};
 use crate::{
     DType,
     prepare::{Band, Layout},
+    stage::SparseSpool,
 };
 
 pub(crate) struct View<'j> {
@@ -73,7 +74,7 @@ impl<'j> View<'j> {
     }
 
     fn part_of(&self, row: u64) -> usize {
-        self.starts.partition_point(|&start| start <= row) - 1
+        self.starts[..self.parts.len()].partition_point(|&start| start <= row) - 1
     }
 
     /// Each part that holds some of these selected rows, with their numbers within it.
@@ -107,6 +108,10 @@ impl<'j> View<'j> {
         matches!(self.parts[0].backing, Backing::Described { .. })
     }
 
+    pub fn sparse(&self) -> Option<&SparseSpool> {
+        if let Backing::Sparse(stored) = &self.parts[0].backing { Some(stored) } else { None }
+    }
+
     pub fn file_count(&self) -> usize {
         self.parts.iter().filter(|part| matches!(part.backing, Backing::File(..))).count()
     }
@@ -129,6 +134,9 @@ impl<'j> View<'j> {
             band.segments.clone().filter(|&segment| self.layout.segments[segment].len > 0);
         let is_adjacent = |(left, right): &(&Entry, &Entry)| match self.parts[part].backing {
             Backing::File(..) => left.offset + left.bytes() == right.offset,
+            Backing::Spooled(ref spool, _) => {
+                spool.location() == Location::Disk && left.offset + left.bytes() == right.offset
+            }
             _ => self.parts[part].location() == Location::Disk,
         };
         let pairs = segments.map(|segment| self.entry(part, segment)).tuple_windows();
@@ -168,23 +176,30 @@ impl<'j> View<'j> {
             count => format!(" in {}", Count(count as u64).of("tensor")),
         };
         let place = match location {
+            Location::Disk if matches!(self.parts[0].backing, Backing::Spooled(..)) => {
+                "a temporary file".into()
+            }
             Location::Disk => Count(self.parts.iter().map(Part::copies).sum()).of("file"),
             _ => "memory".into(),
         };
-        let bytes = Bytes(rows.saturating_mul(row_bytes));
+        let (bytes, sparse) = (Bytes(rows.saturating_mul(row_bytes)), self.parts[0].sparse_size());
+        let order = sparse.map_or(order, |(_, longest)| Order::SparseRows(longest));
+        let size = sparse.map_or(format!("{bytes} in {place}"), |(entries, _)| {
+            format!("sparse with {}", Count(entries).of("value"))
+        });
         InputStatistics {
-            summary: format!(
-                "{} x {} {dtypes}{tensors}, {bytes} in {place}",
-                Count(rows),
-                Count(columns)
-            ),
+            summary: format!("{} x {} {dtypes}{tensors}, {size}", Count(rows), Count(columns)),
             shape: format!("{} x {} {dtypes}{tensors}", Count(self.rows()), Count(columns)),
-            density: None,
+            density: sparse.map(|(entries, _)| {
+                entries as f64 / (self.rows() as f64 * columns as f64).max(1.0)
+            }),
+            sequence: None,
             location,
             order,
             value_bytes: bands.iter().map(|&band| self.dtypes[band].size() as u64).collect(),
             breaks: self.distinct_parts().map(breaks).max().unwrap_or(0),
-            is_converted: entries.iter().any(|&(band, entry)| !entry.is_plain(self.dtypes[band])),
+            is_converted: sparse.is_some()
+                || entries.iter().any(|&(band, entry)| !entry.is_plain(self.dtypes[band])),
             reopened: if self.file_count() > 0 { reopened } else { 0.0 },
         }
     }

@@ -1,8 +1,10 @@
 //! The product as its users see it.
 
+mod arrivals;
 mod command;
 mod coordinator;
 mod files;
+mod groups;
 mod iterative;
 mod loops;
 mod manual;
@@ -12,11 +14,14 @@ mod runtime;
 mod saved;
 mod snapshots;
 mod strategies;
+mod streams;
 #[path = "../support/files.rs"]
 mod support;
+mod table_formats;
+mod tables;
 mod weights;
 
-use aggplan::{Job, Outputs, Program, Result, Runtime};
+use aggplan::{Job, Outputs, Program, Result, Runtime, Source};
 
 fn runtime() -> Runtime {
     Runtime::builder().memory(64 << 20).threads(2).build().unwrap()
@@ -24,6 +29,24 @@ fn runtime() -> Runtime {
 
 fn run(job: &Job<'_>) -> Result<Outputs> {
     runtime().optimize(job)?.run()
+}
+
+/// A file with these bytes, in the build's folder for tests.
+fn file(name: &str, bytes: impl AsRef<[u8]>) -> std::path::PathBuf {
+    let (test, checksum) = (
+        std::thread::current().name().unwrap_or_default().replace(':', "_"),
+        crc32fast::hash(bytes.as_ref()),
+    );
+    let folder =
+        std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(test).join(format!("{checksum:x}"));
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| std::fs::write(folder.join(name), bytes))
+        .unwrap();
+    folder.join(name)
+}
+
+fn table(name: &str, bytes: impl AsRef<[u8]>) -> Source<'static> {
+    Source::file(file(name, bytes)).unwrap()
 }
 
 fn recipe<'a>(name: &str) -> Job<'a> {

@@ -220,3 +220,64 @@ fn each_validity_check_fires() {
         snapshot(&format!("check_{}", check.replace(' ', "_")), &text);
     }
 }
+
+/// A CSV of about so many bytes, whose path does not depend on the machine.
+fn csv(name: &str, bytes: usize) -> Source<'static> {
+    let lines = (0..).map(|row: u64| {
+        format!(
+            "{},{},{}.25,{}.5,{}.125\n",
+            ["north", "south"][row as usize % 2],
+            row % 2,
+            100 + row % 900,
+            10 + row % 90,
+            1 + row % 9
+        )
+    });
+    let text = "site,y,a,b,c\n".to_owned() + &lines.take(bytes / 26).collect::<String>();
+    match name {
+        "-" => {
+            Source::reader("standard input", std::io::Cursor::new(text), aggplan::InputFormat::Csv)
+        }
+        _ => crate::table(name, text),
+    }
+}
+
+fn explain_table(name: &str, job: &Job<'_>, mib: u64, is_why: bool) -> String {
+    let plan = runtime(mib, machine()).optimize(job).unwrap();
+    let text = if is_why { plan.explain_why(ExplainFormat::Text) } else { plan.explain() };
+    let without_folder = |line: &str| {
+        line.split_once("from /").map_or(line.into(), |(start, path)| {
+            format!("{start}from {}", path.rsplit('/').next().unwrap())
+        })
+    };
+    let text = text.lines().map(|line| without_folder(line) + "\n").collect::<String>();
+    snapshot(name, &text);
+    text
+}
+
+#[test]
+fn text_is_swept_itself_or_staged() {
+    let (rows, stats) = (csv("rows.csv", 4 << 20), recipe("stats"));
+    assert_eq!(explain("stats_tall", &tall(stats.clone()), 64, machine()).len(), 1);
+    assert!(
+        explain_table("stats_csv", &stats.clone().input("X", rows.clone()), 64, false)
+            .contains("text blocks")
+    );
+    explain_table(
+        "stats_csv_by_keys",
+        &stats.input("X", rows.clone()).input("by", Source::column("site")),
+        64,
+        false,
+    );
+    let descent = Job::new(
+        Program::parse_named("descent.agg", include_str!("../../examples/gradient_descent.agg"))
+            .unwrap(),
+    );
+    let descent = descent.input("X", rows.clone()).input("y", Source::column("y"));
+    assert!(explain_table("descent_csv", &descent, 64, false).contains("MiB in memory\n"));
+    assert!(explain_table("descent_csv_tight", &descent, 2, false).contains("MiB on disk\n"));
+    let why = explain_table("median_csv_why", &recipe("median").input("X", rows), 64, true);
+    assert!(why.contains("text cannot be swept by columns"), "{why}");
+    let spread = program("output result = mean(abs(X - mean(X)))").input("X", csv("-", 4 << 20));
+    assert!(explain_table("stream_read_twice_why", &spread, 64, true).contains("can be read once"));
+}

@@ -133,8 +133,14 @@ impl Interpreter {
             }
             "sum" | "mean" | "min" | "max" | "count" | "variance" | "median" | "quantile"
             | "trimmed_mean" => {
-                let labels = (variant == "by").then(|| arguments.pop().unwrap());
-                let groups = if labels.is_some() { Expression::GROUPS } else { shape[EXTRA] };
+                let labels = matches!(variant, "by" | "keys").then(|| arguments.pop().unwrap());
+                let groups = match (variant, &labels) {
+                    ("keys", Some(labels)) => {
+                        labels.values.iter().fold(0, |most, &label| most.max(label as usize + 1))
+                    }
+                    ("by", _) => Expression::GROUPS,
+                    _ => shape[EXTRA],
+                };
                 Array::of([1, groups, shape[COLUMNS]], |[_, group, column]| {
                     let rows = (0..shape[ROWS]).filter(|&row| {
                         labels.as_ref().is_none_or(|it| it.at([row, 0, 0]) == group as f64)

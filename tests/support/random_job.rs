@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use aggplan::{Arrangement, DType, Job, Program, Source, Tensor};
+use aggplan::{Arrangement, DType, InputFormat, Job, Program, Source, Tensor};
 use fastrand::Rng;
+use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::{
@@ -20,7 +21,17 @@ pub struct RandomJob {
     checkpoints: Vec<Vec<Tensor>>,
     weights: Tensor,
     storage: u8,
+    /// If there is one, `X`, `w` and `g` are a table in place of that storage.
+    pub table: Option<Table>,
+    keys: Vec<i64>,
     folder: TempDir,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Table {
+    Csv,
+    Stream,
+    MatrixMarket,
 }
 
 impl RandomJob {
@@ -40,7 +51,12 @@ impl RandomJob {
         ];
         let style = [Style::Any, Style::Any, Style::Linear, Style::KeepingZeros][random.usize(..4)];
         let (rows, widths) = shapes[random.usize(..if style == Style::Linear { 8 } else { 10 })];
-        let storage = random.u8(..if rows > 100 { 3 } else { 7 });
+        let table =
+            [Table::Csv, Table::Stream, Table::MatrixMarket].get(random.usize(..10)).copied();
+        let table = table.map(|it| {
+            if style == Style::KeepingZeros && random.bool() { Table::MatrixMarket } else { it }
+        });
+        let storage = if table.is_some() { 0 } else { random.u8(..if rows > 100 { 3 } else { 7 }) };
         let widths = if storage < 5 { vec![widths.iter().sum()] } else { widths.to_vec() };
         let all = [
             DType::F32,
@@ -69,6 +85,9 @@ impl RandomJob {
         if style == Style::KeepingZeros {
             dtypes = vec![dtypes[0]; widths.len()];
         }
+        if table.is_some() {
+            dtypes = vec![DType::F64];
+        }
         let density = if style == Style::KeepingZeros { 0.2 } else { 1.0 };
         // The order in which the product numbers columns.
         dtypes.sort();
@@ -80,7 +99,11 @@ impl RandomJob {
                             |_| if random.f64() < density { 8.0 * random.f64() - 4.0 } else { 0.0 },
                         )
                         .collect();
-                    let shape = if width % 6 == 0 { vec![3, width / 6, 2] } else { vec![width] };
+                    let shape = if width % 6 == 0 && table.is_none() {
+                        vec![3, width / 6, 2]
+                    } else {
+                        vec![width]
+                    };
                     tensor(&format!("t{index}"), dtype, &shape, &values)
                 });
             tensors.collect::<Vec<_>>()
@@ -88,6 +111,13 @@ impl RandomJob {
         let checkpoints: Vec<_> = (0..=rows).map(&mut checkpoint).collect();
         let weights: Vec<f64> = (0..rows)
             .map(|row| if row > 0 && random.u8(..6) == 0 { 0.0 } else { 1.0 + random.f64() })
+            .collect();
+        let keys: Vec<i64> =
+            (0..rows).map(|_| random.i64(-3..rows.min(300) as i64) * 1001).collect();
+        let distinct: Vec<_> = keys.iter().unique().collect();
+        let labels = keys
+            .iter()
+            .map(|key| distinct.iter().position(|it| *it == key).unwrap() as f64)
             .collect();
         let columns = widths.iter().sum();
         let array = |rows: &[Vec<Tensor>]| Array {
@@ -97,6 +127,7 @@ impl RandomJob {
         let inputs = [
             ("X".into(), array(&checkpoints[..rows])),
             ("b".into(), array(&checkpoints[rows..])),
+            ("g".into(), Array { shape: [rows, 1, 1], values: labels }),
             ("w".into(), Array { shape: [rows, 1, 1], values: weights.clone() }),
         ];
         let (program, weights) = (
@@ -110,6 +141,8 @@ impl RandomJob {
             checkpoints,
             weights,
             storage,
+            table,
+            keys,
             folder: TempDir::new().unwrap(),
         }
     }
@@ -125,6 +158,7 @@ impl RandomJob {
         };
         let each = rows.iter().enumerate();
         let x = match self.storage {
+            _ if self.table.is_some() => self.as_table(),
             0 | 1 => Source::file(npy("x", &array(rows), 3 * usize::from(self.storage))).unwrap(),
             2 => {
                 let parts = rows.chunks(rows.len().div_ceil(3)).enumerate();
@@ -153,9 +187,59 @@ impl RandomJob {
                 Source::file(npy("w", &self.weights, 0)),
             ),
         };
-        Job::new(Program::parse(&self.program.source()).unwrap_or_else(|error| panic!("{error}")))
+        let (w, g) = match self.table {
+            Some(Table::Csv | Table::Stream) => (Source::column("w"), Source::column("g")),
+            _ => (w.unwrap(), Source::array(&self.keys, &[self.keys.len()]).unwrap()),
+        };
+        let program =
+            Program::parse(&self.program.source()).unwrap_or_else(|error| panic!("{error}"));
+        let has_keys = program.inputs().iter().any(|input| input.is_key);
+        Job::new(program)
             .input("X", x)
             .input("b", b)
-            .input("w", w.unwrap())
+            .input("w", w)
+            .input("g", if has_keys { g } else { Source::number(0.0) })
+    }
+
+    pub fn as_table(&self) -> Source<'static> {
+        let (x, is_csv) = (&self.inputs["X"], self.table != Some(Table::MatrixMarket));
+        let ([rows, _, columns], path) =
+            (x.shape, self.folder.path().join(if is_csv { "x.csv" } else { "x.mtx" }));
+        if !path.exists() {
+            let text = if is_csv {
+                let line = |(row, values): (usize, &[f64])| {
+                    format!(
+                        "{:?},key {},{}\n",
+                        self.inputs["w"].values[row],
+                        self.keys[row],
+                        values.iter().format(",")
+                    )
+                };
+                format!(
+                    "w,g,x{}\n{}",
+                    (0..columns).format(",x"),
+                    x.values.chunks(columns).enumerate().map(line).format("")
+                )
+            } else {
+                let entries = x.values.iter().enumerate().rev().filter(|it| *it.1 != 0.0);
+                let lines = entries
+                    .map(|(at, value)| {
+                        format!("{} {} {value}\n", at / columns + 1, at % columns + 1)
+                    })
+                    .collect_vec();
+                format!(
+                    "%%MatrixMarket matrix coordinate real general\n{rows} {columns} {}\n{}",
+                    lines.len(),
+                    lines.concat()
+                )
+            };
+            std::fs::write(&path, text).unwrap();
+        }
+        match self.table {
+            Some(Table::Stream) => {
+                Source::reader("the stream", std::fs::File::open(path).unwrap(), InputFormat::Csv)
+            }
+            _ => Source::file(path).unwrap(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded random programs of the stack `X`, the `per_column` `b` and the `per_row` `w`.
+//! Seeded random programs of the stack `X`, the `per_column` `b`, the `per_row` `w` and the keys `g`.
 
 use fastrand::Rng;
 
@@ -54,6 +54,12 @@ impl RandomProgram {
                 generator.expression(axes, 4)
             });
         }
+        if generator.random.u8(..6) == 0 && columns < 1000 {
+            let function =
+                generator.pick(&["sum:keys", "mean:keys", "count:keys", "max:keys", "median:keys"]);
+            let (x, factor) = (generator.expression(STACK, 1), name(generator.pick(&["1", "b"])));
+            outputs.push(call("*", [call(function, [x, name("g")]), factor]));
+        }
         Self { statements, outputs }
     }
 
@@ -65,7 +71,7 @@ impl RandomProgram {
             .map(|(index, value)| format!("output o{index}: f64 = {value}\n"));
         let lines: String =
             self.statements.iter().map(Statement::to_string).chain(outputs).collect();
-        format!("input X: stack\ninput b: per_column\ninput w: per_row\n{lines}")
+        format!("input X: stack\ninput b: per_column\ninput w: per_row\ninput g: per_row\n{lines}")
     }
 }
 

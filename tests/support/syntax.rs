@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 /// A call, or with no arguments a name or a number.
 ///
-/// A function may end in `:by` (the last argument has the labels), `:peers` (it has the peers) or
+/// A function may end in `:by` (the last argument has the labels), `:keys` (it has keys), `:peers` (it has the peers) or
 /// `:extra` (it reduces the groups or the peers).
 #[derive(Clone)]
 pub struct Expression {
@@ -39,6 +39,7 @@ impl Display for Expression {
             Some((labels, rest)) if variant == "by" => {
                 (rest, format!(", by = {labels}, groups = {}", Self::GROUPS))
             }
+            Some((keys, rest)) if variant == "keys" => (rest, format!(", by = {keys}")),
             _ => (&self.arguments[..], String::new()),
         };
         match (name, arguments) {

@@ -15,7 +15,7 @@ use crate::{
 
 /// An aggregate of floats with `K` running values for each column. `total` is the sum of the
 /// weights so far, which without weights is the number of rows.
-pub(super) trait Rule<const K: usize>: Step<K> + Send + 'static {
+pub(super) trait Rule<const K: usize>: Send + 'static {
     const START: [f64; K];
     /// The result of no rows, if there is one.
     const OF_NOTHING: Option<f64> = None;
@@ -23,6 +23,11 @@ pub(super) trait Rule<const K: usize>: Step<K> + Send + 'static {
     /// Whether the first cell is a weighted sum, to which a 0 adds nothing. Any others are the
     /// least and the greatest value, which sparse rows keep only while all of them are the same.
     const TAKES_SPARSE: bool = false;
+
+    const READS_VALUES: bool = true;
+
+    /// What [`Step::step`] does in one lane.
+    fn step_one(cells: [f64; K], value: f64, factor: f64) -> [f64; K];
 
     /// The number that the step is given for a row, which `total` includes.
     fn factor(weight: f64, _total: f64) -> f64 {
@@ -82,6 +87,7 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
             notices_non_finite: true,
             takes_sparse: R::TAKES_SPARSE,
             takes_factors: R::TAKES_SPARSE,
+            grouped_bytes: Some(8 * K as u64),
             ..plain
         }
     }
@@ -160,7 +166,7 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
     }
 }
 
-impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
+impl<R: Rule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
     fn validate(&self, inputs: &[Tile<'_>]) -> Result<()> {
         inputs.get(1).map_or(Ok(()), validate_weights)
     }
@@ -250,7 +256,7 @@ impl<R: Rule<K>, const K: usize> Accumulator for Columns<R, K> {
 }
 
 /// The value in each row of a tile of one column, which is mostly a plain slice of f64.
-fn column<'t>(tile: &Tile<'t>) -> impl Fn(usize) -> f64 + use<'t> {
+pub(super) fn column<'t>(tile: &Tile<'t>) -> impl Fn(usize) -> f64 + use<'t> {
     let (tile, flat) = (*tile, tile.reshaped(1, tile.rows()).filter(|it| it.dtype() == DType::F64));
     let values: &[f64] = flat.map_or(&[], |flat| flat.row(0));
     move |row| values.get(row).copied().unwrap_or_else(|| tile.float(row, 0))

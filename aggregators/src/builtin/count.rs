@@ -2,10 +2,10 @@
 
 use alloc::boxed::Box;
 
-use super::signature::Signature;
+use super::{cells::Cells, columns::Rule, signature::Signature};
 use crate::{
-    Accumulator, Description, Factory, Intrinsic, Registry, Result, ResultKind, Size, SparseTile,
-    StateReader, StateWriter, Tile, Unrounded,
+    Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry, Result,
+    ResultKind, Size, SparseTile, StateReader, StateWriter, Tile, Unrounded,
 };
 
 const SIGNATURE: Signature =
@@ -18,11 +18,44 @@ impl Factory for Count {
         SIGNATURE.check(intrinsic)?;
         let state = Size::new(size_of::<Counter>() as u64, 0);
         let plain = Description::new(state, 0.0);
-        Ok(Description { result: ResultKind::Count, takes_sparse: true, ..plain })
+        Ok(Description {
+            result: ResultKind::Count,
+            takes_sparse: true,
+            grouped_bytes: Some(0),
+            ..plain
+        })
+    }
+
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Ok(Cells::<Self, 0>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.1, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
         Ok(Box::new(Counter { width: SIGNATURE.check(intrinsic)?.1, rows: 0 }))
+    }
+}
+
+impl Rule<0> for Count {
+    const START: [f64; 0] = [];
+    const OF_NOTHING: Option<f64> = Some(0.0);
+    const TAKES_SPARSE: bool = true;
+    const READS_VALUES: bool = false;
+
+    fn step_one(_: [f64; 0], _: f64, _: f64) -> [f64; 0] {
+        []
+    }
+
+    fn merge(_: [f64; 0], _: f64, _: [f64; 0], _: f64) -> [f64; 0] {
+        []
+    }
+
+    fn finish(_: [f64; 0], total: f64) -> f64 {
+        total
     }
 }
 

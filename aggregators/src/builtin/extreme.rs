@@ -5,13 +5,14 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use fearless_simd::{f64x8, prelude::*};
 
 use super::{
+    cells::Cells,
     columns::{Columns, Rule},
     no_contributions,
     signature::Signature,
 };
 use crate::{
-    Accumulator, Description, Factory, Intrinsic, Level, Registry, Result, ResultKind, Size,
-    StateReader, StateWriter, Tile, Unrounded,
+    Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Level, Registry,
+    Result, ResultKind, Size, StateReader, StateWriter, Tile, Unrounded,
     dtype::{Integer, by_dtype},
     error::invalid,
     kernels::{Step, keep_extremes},
@@ -29,6 +30,19 @@ impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
             let state = Size::new(size_of::<IntegerExtremes<u8>>() as u64, dtype.size() as u64);
             Description { result: ResultKind::Integer, ..Description::new(state, 1.0) }
         })
+    }
+
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Ok(Cells::<Self, 1>::boxed(
+            registry.level(),
+            Signature::default().check(intrinsic)?.1,
+            grouping,
+        ))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -54,6 +68,11 @@ impl<const IS_MAXIMUM: bool> Step<1> for Extreme<IS_MAXIMUM> {
 
 impl<const IS_MAXIMUM: bool> Rule<1> for Extreme<IS_MAXIMUM> {
     const START: [f64; 1] = [if IS_MAXIMUM { f64::NEG_INFINITY } else { f64::INFINITY }];
+
+    #[inline(always)]
+    fn step_one(extreme: [f64; 1], value: f64, _: f64) -> [f64; 1] {
+        <Self as Rule<1>>::merge(extreme, 1.0, [value], 1.0)
+    }
 
     fn merge([extreme]: [f64; 1], _: f64, [later]: [f64; 1], _: f64) -> [f64; 1] {
         let is_better = if IS_MAXIMUM { later > extreme } else { later < extreme };

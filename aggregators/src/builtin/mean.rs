@@ -5,14 +5,15 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use fearless_simd::{f64x8, prelude::*};
 
 use super::{
+    cells::Cells,
     columns::{Columns, Rule, check_total, validate_weights},
     double_double::DoubleDouble,
     signature::Signature,
     sum::{Add, IntegerSums},
 };
 use crate::{
-    Accumulator, DType, Description, Factory, Intrinsic, Registry, Result, Size, StateReader,
-    StateWriter, Tile, Unrounded, dtype::by_dtype, kernels::Step,
+    Accumulator, DType, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry,
+    Result, Size, StateReader, StateWriter, Tile, Unrounded, dtype::by_dtype, kernels::Step,
 };
 
 pub(super) struct Mean {
@@ -53,6 +54,20 @@ impl Factory for Mean {
         })
     }
 
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Ok(match self.method(intrinsic)? {
+            (Method::Plain, width) => {
+                Cells::<Add<true>, 1>::boxed(registry.level(), width, grouping)
+            }
+            (_, width) => Cells::<Clamped, 3>::boxed(registry.level(), width, grouping),
+        })
+    }
+
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
         let ((method, width), level) = (self.method(intrinsic)?, registry.level());
         Ok(match method {
@@ -82,6 +97,15 @@ impl Step<3> for Clamped {
 impl Rule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
     const TAKES_SPARSE: bool = true;
+
+    #[inline(always)]
+    fn step_one([sum, low, high]: [f64; 3], value: f64, weight: f64) -> [f64; 3] {
+        [
+            sum + value * weight,
+            if value < low { value } else { low },
+            if value > high { value } else { high },
+        ]
+    }
 
     fn merge(cells: [f64; 3], _: f64, later: [f64; 3], _: f64) -> [f64; 3] {
         [cells[0] + later[0], cells[1].min(later[1]), cells[2].max(later[2])]

@@ -1,10 +1,13 @@
 //! The built-in aggregators. Each is a file with a factory, and a line in [`factories`].
 
+mod cells;
 mod columns;
 mod count;
 mod double_double;
 mod exact_sum;
 mod extreme;
+mod group_by;
+mod group_sum;
 mod mean;
 mod order;
 mod seeker;
@@ -17,8 +20,12 @@ use alloc::sync::Arc;
 
 use crate::{Error, ErrorKind, Factory};
 
-pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 13] {
+pub(crate) const GROUP_BY: &str = "fedsql_group_by";
+
+pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 15] {
     [
+        (GROUP_BY, Arc::new(group_by::GroupBy)),
+        ("GoogleSQL:sum", Arc::new(group_sum::GroupSum)),
         ("federated_sum", Arc::new(sum::Sum)),
         ("federated_mean", Arc::new(mean::Mean { is_weighted: false })),
         ("federated_weighted_mean", Arc::new(mean::Mean { is_weighted: true })),
@@ -36,6 +43,11 @@ pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 13] {
             Arc::new(selection::InRounds(order::Order::TrimmedMean)),
         ),
     ]
+}
+
+/// What an aggregator of whole columns says to a planner, which has only rows to give.
+fn takes_no_rows(uri: &str) -> Error {
+    crate::error::invalid!("`{uri}` takes columns of keys and values; in a program, use `by =`")
 }
 
 fn no_contributions() -> Error {

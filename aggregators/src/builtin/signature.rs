@@ -23,6 +23,10 @@ impl Signature {
         require!(outputs.len() == 1, "`{uri}` has one output");
         require!(nested.is_empty(), "`{uri}` takes no nested intrinsics");
         let (input, output) = (&inputs[0], &outputs[0]);
+        require!(
+            inputs.iter().chain(outputs).all(|spec| spec.dtype != DType::String),
+            "`{uri}` takes numbers, not strings"
+        );
         require!(input.shape == output.shape, "the input and output of `{uri}` differ in shape");
         require!(
             self.has_any_output_dtype || input.dtype == output.dtype,

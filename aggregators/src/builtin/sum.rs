@@ -5,13 +5,14 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use fearless_simd::{Simd, f64x8};
 
 use super::{
+    cells::Cells,
     columns::{Columns, Rule},
     no_contributions,
     signature::Signature,
 };
 use crate::{
-    Accumulator, Description, Factory, Intrinsic, Level, Registry, Result, ResultKind, Size,
-    StateReader, StateWriter, Tile, Unrounded,
+    Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Level, Registry,
+    Result, ResultKind, Size, StateReader, StateWriter, Tile, Unrounded,
     dtype::by_dtype,
     error::require,
     kernels::{Step, add_integers},
@@ -26,6 +27,19 @@ impl Factory for Sum {
         } else {
             Description { result: ResultKind::Integer, ..IntegerSums::describe() }
         })
+    }
+
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Ok(Cells::<Add<false>, 1>::boxed(
+            registry.level(),
+            Signature::default().check(intrinsic)?.1,
+            grouping,
+        ))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -53,6 +67,11 @@ impl<const AVERAGES: bool> Rule<1> for Add<AVERAGES> {
     const START: [f64; 1] = [-0.0];
     const TAKES_SPARSE: bool = true;
     const OF_NOTHING: Option<f64> = if AVERAGES { None } else { Some(0.0) };
+
+    #[inline(always)]
+    fn step_one([sum]: [f64; 1], value: f64, _: f64) -> [f64; 1] {
+        [sum + value]
+    }
 
     fn merge([sum]: [f64; 1], _: f64, [later]: [f64; 1], _: f64) -> [f64; 1] {
         [sum + later]

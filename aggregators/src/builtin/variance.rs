@@ -7,12 +7,13 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use fearless_simd::{f64x8, prelude::*};
 
 use super::{
+    cells::Cells,
     columns::{Columns, Rule},
     signature::Signature,
 };
 use crate::{
-    Accumulator, Description, Factory, Intrinsic, Registry, Result, Size, StateReader, StateWriter,
-    Tile, Unrounded, error::require, kernels::Step,
+    Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry, Result,
+    Size, StateReader, StateWriter, Tile, Unrounded, error::require, kernels::Step,
 };
 
 const SIGNATURE: Signature =
@@ -28,6 +29,15 @@ impl Factory for Variance {
         }
         let fixed = floats.state.fixed + size_of::<IntegerVariance>() as u64;
         Ok(Description::new(Size::new(fixed, floats.state.per_column + 16 + 8), 60.0))
+    }
+
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        Ok(Cells::<Self, 3>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.1, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -58,6 +68,14 @@ impl Step<3> for Variance {
 
 impl Rule<3> for Variance {
     const START: [f64; 3] = [0.0; 3];
+
+    #[inline(always)]
+    fn step_one([origin, mean, squares]: [f64; 3], value: f64, share: f64) -> [f64; 3] {
+        let origin = if share == 1.0 { value } else { origin };
+        let (offset, deviation) = (value - origin, value - origin - mean);
+        let mean = mean + deviation * share;
+        [origin, mean, squares + deviation * (offset - mean)]
+    }
 
     fn factor(_: f64, total: f64) -> f64 {
         1.0 / total

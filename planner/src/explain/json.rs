@@ -2,7 +2,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::why::RunnerUp;
-use crate::{Cache, Domain, Loop, Plan, PlanNode, Stored, Work};
+use crate::{Cache, Domain, Loop, Plan, PlanNode, Staging, Stored, Work};
 
 pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
     let Plan { graph, search, cost, .. } = plan;
@@ -28,6 +28,7 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
         "pinned": search.is_pinned,
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
+        "staging": plan.statistics.staging.as_ref().map(|it| staging(plan, it)),
         "caches": plan.caches.iter().map(|it| cache(plan, it)).collect_vec(),
         "loops": plan.loops().into_iter().map(|it| repeat(plan, it)).collect_vec(),
         "passes": passes(plan),
@@ -53,6 +54,17 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
 
 fn passes(plan: &Plan) -> Value {
     plan.passes().map(|pass| node(plan, pass)).collect()
+}
+
+fn staging(plan: &Plan, staging: &Staging) -> Value {
+    json!({
+        "inputs": staging.inputs,
+        "format": staging.source.format,
+        "location": staging.location,
+        "bytes": staging.bytes,
+        "threads": staging.threads,
+        "estimated_seconds": plan.staging_seconds,
+    })
 }
 
 fn cache(plan: &Plan, cache: &Cache) -> Value {
@@ -103,6 +115,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "format": configuration.format,
         "exec": configuration.exec,
         "threads": configuration.threads,
+        "group_slices": configuration.group_slices,
         "carried": node.domain == Domain::Carried,
         "reads": node.reads.iter().map(stored).collect_vec(),
         "computes": node.definitions(graph),

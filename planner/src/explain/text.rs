@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{title, why::RunnerUp};
 use crate::{
-    Action, Bytes, Cache, Configuration, Count, Domain, Exec, Format, Kind, Location, Loop, Op,
-    Plan, PlanNode, Search, Stored, Work, words::Seconds,
+    Action, Bytes, Cache, Configuration, Count, Domain, Exec, Kind, Location, Loop, Op, Order,
+    Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
@@ -33,6 +33,7 @@ impl fmt::Display for Text<'_> {
             let carried = if graph[id].domain == Domain::Carried { ", carried" } else { "" };
             let density = input
                 .density
+                .filter(|_| !matches!(input.order, Order::SparseRows(_)))
                 .map_or(String::new(), |it| format!(", {:.1}% not 0 in a sample", 100.0 * it));
             writeln!(
                 f,
@@ -45,11 +46,21 @@ impl fmt::Display for Text<'_> {
         if let Some(rewrite) = graph.rewrite {
             writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
         }
+        statistics.staging.iter().try_for_each(|staging| self.staging(f, staging))?;
         if !self.plan.caches.is_empty() {
             writeln!(f, "\nCaches")?;
             self.plan.caches.iter().try_for_each(|cache| self.cache(f, cache))?;
         }
         self.work(f, &self.plan.work)?;
+        if statistics.carried.columns() > 0
+            && graph.ids().all(|id| graph[id].domain != Domain::Carried)
+        {
+            let columns = Count(statistics.carried.columns()).of("carried integer");
+            writeln!(
+                f,
+                "\nThen: the median of the {columns} of each row, which are spilled as they come"
+            )?;
+        }
         let is_scalar_goal = |&id: &usize| {
             matches!(graph[id].op, Op::Output(_) | Op::Check { .. })
                 && graph[id].kind == Kind::Scalar
@@ -85,6 +96,35 @@ impl Text<'_> {
             &Work::Node(id) => self.node(f, &self.plan.nodes[id]),
             Work::Loop(repeat) => self.repeat(f, repeat),
         })
+    }
+
+    fn staging(&self, f: &mut Formatter<'_>, staging: &Staging) -> fmt::Result {
+        let Staging { source, inputs, location, bytes, threads, peak_bytes, is_done } = staging;
+        writeln!(f, "\nStaging: once, on {}", Count(*threads as u64).of("thread"))?;
+        writeln!(
+            f,
+            "  {:9} {} ({} of {})",
+            "reads",
+            inputs.join(", "),
+            Bytes(source.bytes),
+            source.format
+        )?;
+        writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), place(*location))?;
+        writeln!(
+            f,
+            "  {:9} {}, {}",
+            "takes",
+            Seconds(self.plan.staging_seconds),
+            Bytes(*peak_bytes)
+        )?;
+        if *is_done {
+            Ok(())
+        } else {
+            writeln!(
+                f,
+                "  It counts the rows and the groups, and what follows is then planned again."
+            )
+        }
     }
 
     fn cache(
@@ -132,6 +172,13 @@ impl Text<'_> {
 
     fn stored(&self, Stored { node, bytes, properties }: &Stored) -> String {
         let blocks = match self.plan.graph[*node].kind {
+            _ if properties.format.is_sequential() => {
+                return format!(
+                    "{} (in order, from {})",
+                    self.plan.graph.label(*node),
+                    properties.format
+                );
+            }
             Kind::Stack => {
                 format!(", {}, in runs of {}", properties.format, Count(properties.block))
             }
@@ -148,7 +195,7 @@ impl Text<'_> {
     fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
         let (Plan { graph, statistics, .. }, stored) = (self.plan, |it| self.stored(it));
         let carried = if node.domain == Domain::Carried { " (carried integers)" } else { "" };
-        let rounding = if node.configuration.format == Format::Dense { "" } else { ROUNDING };
+        let rounding = if self.plan.changes_format(node) { ROUNDING } else { "" };
         writeln!(f, "\n{}{carried}: {}{rounding}", title(self.plan, node.id), node.configuration)?;
         let selected = node
             .schedule
@@ -232,6 +279,9 @@ impl fmt::Display for Configuration {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (rows, columns) = (Count(self.block_rows), Count(self.block_columns));
         write!(f, "by {}, in {} blocks of {rows} x {columns}, ", self.sweep, self.format)?;
+        if self.group_slices > 1 {
+            write!(f, "once for each of {} slices of the groups, ", Count(self.group_slices))?;
+        }
         match self.exec {
             Exec::Serial => write!(f, "serial"),
             Exec::Threads => write!(f, "on {}", Count(self.threads as u64).of("thread")),

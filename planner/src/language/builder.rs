@@ -62,6 +62,7 @@ impl ProgramBuilder {
             default: None,
             carries_integers: false,
             has_groups: false,
+            is_key: false,
         };
         self.program.borrow_mut().inputs.push(input);
         self.operation(Op::Input(position), &[], kind).named(name)

@@ -2,7 +2,7 @@
 //!
 //! Rust's types do not track such an axis, so a value that has one is [`Dynamic`].
 
-use super::{Axes, Dynamic, Expr, ExtraAxis, HasColumns, Operand, ProgramBuilder, What};
+use super::{Axes, Dynamic, Expr, ExtraAxis, HasColumns, Operand, ProgramBuilder, Question, What};
 use crate::{Binary, Kind, Op, Pairwise, WithinRow};
 
 type Value<'b> = Expr<'b, Dynamic>;
@@ -77,6 +77,34 @@ impl<'b, K: Axes> Expr<'b, K> {
         builder.aggregates.update(|count| count.saturating_sub(1));
         let op = Op::AcrossRows { uri, is_weighted, is_grouped: true, parameters };
         builder.operation(op, &operands, term.kind).with_groups(groups)
+    }
+
+    /// This aggregate across rows for each different value of `keys`, in order of first appearance.
+    /// The keys are a `per_row` input, and may be text. If they are one number, there are no groups.
+    pub fn by_keys(self, keys: impl Operand<'b>) -> Value<'b> {
+        let (keys, builder) = (self.operand(keys), self.builder);
+        let is_marked = builder.edit(|program| {
+            let mut term = program.terms.get(keys.id)?;
+            while let What::Head(_) = term.what {
+                term = &program.terms[term.operands[0]];
+            }
+            let (&What::Op(Op::Input(input)), Kind::PerRow) = (&term.what, term.kind) else {
+                return None;
+            };
+            program.inputs[input].is_key = true;
+            Some(program.inputs.iter().filter(|input| input.is_key).count() == 1)
+        });
+        match is_marked {
+            Some(true) => {
+                self.by(keys, builder.term(What::Question(Question::Groups), &[], Kind::Scalar))
+            }
+            Some(false) => self
+                .refused("a program has one input of keys, which may be several columns")
+                .dynamic(),
+            None => {
+                self.refused("without `groups = k`, `by` takes a per_row input of keys").dynamic()
+            }
+        }
     }
 
     /// Swaps the rows and the peers. A `per_row` value becomes one for each peer, and back.

@@ -89,7 +89,8 @@ fn grouped<'b>(
     match (by, groups) {
         (None, None) => Ok(value),
         (Some(by), Some(groups)) => Ok(value.by(by, groups)),
-        _ => Err(ProgramError::new("`by` and `groups` go together")
+        (Some(keys), None) => Ok(value.by_keys(keys)),
+        _ => Err(ProgramError::new("`groups` needs `by`")
             .help("write `by = labels, groups = k`, for labels from 0 to k - 1")),
     }
 }

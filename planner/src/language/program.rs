@@ -25,6 +25,8 @@ pub struct Input {
     pub carries_integers: bool,
     /// Whether it is a `per_column` value with a row for each group.
     pub has_groups: bool,
+    /// Whether it is the keys of `by =`, which a job turns into group numbers.
+    pub is_key: bool,
 }
 
 /// A number that is fixed before planning.
@@ -96,6 +98,8 @@ pub(crate) enum Question {
     IsInputGiven(usize),
     Rows,
     Size,
+    /// The number of different keys.
+    Groups,
 }
 
 impl Program {
@@ -124,6 +128,11 @@ impl Program {
             .iter()
             .map(|it| format!("{} {:?} {}", it.kind, it.default, it.carries_integers));
         terms.chain(inputs).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Whether it asks for the number of rows.
+    pub fn counts_rows(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term.what, What::Question(Question::Rows)))
     }
 
     /// Its inputs, as declared.

@@ -122,9 +122,15 @@ impl Binder<'_> {
             (What::Op(op), _) => self.operation(term, op, &operands),
             _ => Err(unset(term)),
         };
-        Ok(value.and_then(|value| match term.extra.is_some() && value.extra.is_none() {
-            true => Err(operands.into_iter().rev().find_map(Result::err).unwrap_or(unset(term))),
-            false => Ok(value),
+        let has_no_keys =
+            self.bindings.groups == 0 && self.program.inputs.iter().any(|input| input.is_key);
+        Ok(value.and_then(|value| {
+            match term.extra.is_some() && value.extra.is_none() && !has_no_keys {
+                true => {
+                    Err(operands.into_iter().rev().find_map(Result::err).unwrap_or(unset(term)))
+                }
+                false => Ok(value),
+            }
         }))
     }
 
@@ -137,6 +143,7 @@ impl Binder<'_> {
             Question::IsInputGiven(at) => (bindings.inputs[at] != Binding::Absent).into(),
             Question::Rows => bindings.rows as f64,
             Question::Size => bindings.columns as f64,
+            Question::Groups => bindings.groups as f64,
         })
     }
 
@@ -163,6 +170,11 @@ impl Binder<'_> {
             });
         };
         match self.to.graph.constant(self.values[groups].clone()?.node) {
+            Some(0.0)
+                if matches!(self.program.terms[groups].what, What::Question(Question::Groups)) =>
+            {
+                Ok(None)
+            }
             Some(count @ 1.0..=MOST_GROUPS) if count.fract() == 0.0 => {
                 Ok(Some(Extra::Groups(count as u64)))
             }
@@ -257,7 +269,19 @@ impl Binder<'_> {
                         &format!("`{}`", parameters[at]),
                     )));
                 }
-                if *is_grouped {
+                if *is_grouped && extra.is_none() {
+                    nodes.remove(1 + usize::from(*is_weighted));
+                    let (uri, parameters) = (uri.clone(), parameters.clone());
+                    return Ok(self.to.add(
+                        Op::AcrossRows {
+                            uri,
+                            is_weighted: *is_weighted,
+                            is_grouped: false,
+                            parameters,
+                        },
+                        nodes,
+                    ));
+                } else if *is_grouped {
                     return Ok(self.to.shaped(op.clone(), nodes, (term.kind, extra), 0));
                 }
             }

@@ -26,6 +26,8 @@ pub struct Bindings {
     pub rows: u64,
     /// The number of computed columns.
     pub columns: u64,
+    /// The number of different keys, or 0 if no keys are given as data.
+    pub groups: u64,
     /// The input whose integer tensors are carried, if it has any.
     pub carried: Option<usize>,
     /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.

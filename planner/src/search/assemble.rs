@@ -31,6 +31,11 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
     let peak_bytes = nodes.iter().map(|node| node.cost.peak_bytes).max();
     let bytes_read =
         nodes.iter().map(|node| node.cost.bytes_read as f64 * node.runs).sum::<f64>() as u64;
+    let staging = setting.topology.problem.statistics.staging.as_ref();
+    let (peak_bytes, bytes_read) = (
+        peak_bytes.max(staging.map(|it| it.peak_bytes)),
+        bytes_read.saturating_add(staging.map_or(0, |it| it.source.bytes)),
+    );
     let cost = Cost {
         seconds: Rank::default().then(rounds).seconds.0 + setting.fill_seconds(),
         peak_bytes: peak_bytes
@@ -45,6 +50,7 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
         budget: setting.budget,
         constraints: setting.constraints.clone(),
         strategy: setting.strategy.clone(),
+        staging_seconds: setting.staging_seconds(),
         caches: filled,
         nodes,
         work,

@@ -5,12 +5,12 @@ use super::{
     load::{Load, operations},
     memo::SLACK,
     scheduling::Draft,
-    setting::Prefix,
+    setting::{Prefix, Storage},
     space::{Move, Space, State},
     sparse::{ROW_OPERATIONS, VALUE_OPERATIONS},
 };
 use crate::{
-    Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op, geometry::TILE_VALUES,
+    Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op, Order, geometry::TILE_VALUES,
 };
 
 /// From `state` on, each needed stack is fetched once, each needed operation on one is done once on
@@ -99,9 +99,9 @@ impl Floor {
     pub fn seconds(&self, machine: &Machine, load: &Load, configuration: &Configuration) -> f64 {
         let blocks = load.lengths().sum::<u64>() as f64 / load.block_length(configuration) as f64;
         let calls = blocks * (CALLS_PER_BLOCK + load.vector_calls) as f64;
-        SLACK
-            * (self.on(machine, configuration.threads, calls * machine.call_seconds)
-                + waking(machine, configuration))
+        let sweep =
+            self.on(machine, configuration.threads, calls * machine.call_seconds) - self.alone;
+        SLACK * (self.alone + load.group_slices as f64 * sweep + waking(machine, configuration))
     }
 }
 
@@ -132,7 +132,11 @@ fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, may_be_sparse: bool, wor
         work.thread_seconds += least / machine.memory_bandwidth.max(machine.read_bandwidth);
         return;
     }
-    let location = space.setting.storage(id, prefix).location;
+    let Storage { location, order, density, .. } = space.setting.storage(id, prefix);
+    if let Order::SparseRows(_) = order {
+        let extent = &space.problem.statistics.computed;
+        return work.fetch(machine, location, sparse_bytes(extent.rows, extent.columns(), density));
+    }
     work.fetch(machine, location, bytes);
     if location == Location::Disk && !may_be_sparse {
         work.thread_seconds += 2.0 * bytes * fastest_byte(space);
@@ -150,8 +154,9 @@ fn of_operation(space: &Space<'_>, id: NodeId) -> f64 {
         let operations = padded(width) as f64
             * info.map_or_else(|| operations(space.graph, id, true), |it| it.operations);
         let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
-        let folded =
-            info.filter(|info| is_tiled && info.mergeable).map_or(0, |info| info.column_bytes);
+        let folded = info
+            .filter(|info| is_tiled && info.mergeable && space.graph[id].extra.is_none())
+            .map_or(0, |info| info.column_bytes);
         let state_bytes = 2.0 * width as f64 * folded as f64 / ROWS_AT_ONCE as f64;
         operations / machine.operations_per_second
             + calls * machine.call_seconds

@@ -5,6 +5,7 @@ use super::{
     memory::Footprint,
     space::Space,
     sparse::{Obstacle, Sparse},
+    streamed,
 };
 use crate::{Bytes, Configuration, Constraint, Count, Exec, Format, geometry::LANES};
 
@@ -25,8 +26,9 @@ pub(super) struct Check {
 
 pub(super) const MEMORY: &str = "memory";
 
-pub(super) const CHECKS: [Check; 5] = [
-    Check { name: "format", rejects: cannot_take_format, reason: why_not_sparse },
+pub(super) const CHECKS: [Check; 6] = [
+    Check { name: "format", rejects: cannot_take_format, reason: why_not_format },
+    Check { name: "rescan", rejects: reads_stream_again, reason: why_once },
     Check { name: "carried value", rejects: changes_carried_value, reason: why_carried },
     Check { name: "exec type", rejects: has_nothing_to_share, reason: why_one_thread },
     Check { name: "block size", rejects: splits_lanes, reason: why_lanes },
@@ -41,6 +43,33 @@ impl Candidate<'_> {
 
 fn cannot_take_format(candidate: &Candidate<'_>) -> bool {
     candidate.sparse().is_some_and(|sparse| sparse.obstacle.is_some())
+        || candidate.load.streamed.is_some_and(|streamed| streamed.obstacle.is_some())
+}
+
+fn why_not_format(candidate: &Candidate<'_>) -> String {
+    let format = candidate.configuration.format;
+    match candidate.load.streamed.and_then(|streamed| streamed.obstacle) {
+        Some(streamed::Obstacle::ByColumns) => format!("{format} cannot be swept by columns"),
+        Some(streamed::Obstacle::NeedsCount(id)) => {
+            format!(
+                "`{}` needs the number of rows, which {format} does not tell",
+                candidate.space.graph.label(id)
+            )
+        }
+        None => why_not_sparse(candidate),
+    }
+}
+
+fn reads_stream_again(Candidate { load, .. }: &Candidate<'_>) -> bool {
+    load.streamed.is_some_and(|it| it.sequence.is_once && it.needed_again.is_some())
+}
+
+fn why_once(Candidate { space, load, .. }: &Candidate<'_>) -> String {
+    let input = load.streamed.and_then(|it| it.needed_again).map(|id| space.graph.label(id));
+    format!(
+        "`{}` is needed again, and is a stream that can be read once",
+        input.unwrap_or_default()
+    )
 }
 
 fn why_not_sparse(candidate: &Candidate<'_>) -> String {
@@ -78,6 +107,7 @@ fn has_nothing_to_share(Candidate { space, configuration, .. }: &Candidate<'_>) 
 fn why_one_thread(Candidate { space, load, .. }: &Candidate<'_>) -> String {
     match load.by_rows {
         _ if space.problem.threads == 1 => "the runtime has one thread".into(),
+        _ if load.streamed.is_some() => "its source is decoded by one thread".into(),
         true => format!(
             "its {} are one task, since a block or a leaf of a sum is never split",
             Count(load.rows).of("row")

@@ -19,8 +19,8 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    Configuration, Constraint, Cost, Exec, Format, Kind, Order, Sweep,
-    geometry::{LEAF_COLUMNS, fill_block},
+    Configuration, Constraint, Cost, Exec, Extra, Format, Instruction, Kind, Op, Order, Sweep,
+    geometry::{LEAF_COLUMNS, ONE_LEAF, fill_block},
 };
 
 /// No block is longer than this along its sweep. The fixed cost of a read is long gone by then.
@@ -34,6 +34,8 @@ const STREAMED_VALUES: u64 = 1 << 15;
 const LEAST_STREAMED_ROWS: u64 = 4;
 /// The widths of the panels into which a pass along the rows may cut them.
 const PANEL_COLUMNS: [u64; 3] = [512, 4096, 32_768];
+/// The fewest groups of a slice.
+const LEAST_SLICE: u64 = 64;
 /// Tasks grow to this many values, as long as each thread still gets [`TASKS_PER_THREAD`].
 const TASK_VALUES: u64 = 1 << 18;
 const TASKS_PER_THREAD: u64 = 8;
@@ -77,62 +79,98 @@ impl Space<'_> {
         draft: &Draft,
         tally: &mut Tally,
         floor: Option<Floor>,
-        select: impl FnOnce(Vec<Configuration>) -> Vec<Configuration>,
+        select: impl Fn(Vec<Configuration>) -> Vec<Configuration>,
     ) -> Vec<Priced> {
-        let loads =
-            self.setting.prefixes().map(|(prefix, weight)| (Load::of(self, draft, prefix), weight));
-        let is_pass = draft.schedule.scans_stack();
-        let loads = if is_pass { loads.collect_vec() } else { loads.take(1).collect() };
-        let (load, mut valid) = (&loads[0].0, Vec::new());
+        let (is_pass, mut valid) = (draft.schedule.scans_stack(), Vec::new());
         let (mut least, mut least_too_large) = (f64::INFINITY, f64::INFINITY);
         let stacks = draft.schedule.reads.iter().filter(|&&id| self.graph[id].kind == Kind::Stack);
         let stacks = stacks.map(|&id| {
             let storage = self.setting.storage(id, Prefix::AsNothing);
             (storage.order == Order::Columns, self.setting.stored(id, storage).properties.block)
         });
-        let (stacks, mut all) = (stacks.collect_vec(), select(self.configurations(load, is_pass)));
-        // The likely winners come first, so that the floor rules out the most.
-        all.sort_by_key(|it| {
-            (
-                Reverse((it.format, it.threads)),
-                it.block_values.ilog2().abs_diff(STREAMED_VALUES.ilog2()),
-            )
-        });
-        for configuration in all {
-            tally.enumerated += u64::from(is_pass);
-            let floor = floor.as_ref().filter(|_| configuration.format == Format::Dense);
-            if floor
-                .is_some_and(|it| it.seconds(&self.problem.machine, load, &configuration) > least)
-            {
-                continue;
-            }
-            let candidate = Candidate {
-                space: self,
-                load,
-                configuration,
-                footprint: Footprint::of(load, &configuration),
-            };
-            let price = || self.price(&loads, &configuration, &candidate.footprint);
-            let Some(check) = CHECKS.iter().find(|check| (check.rejects)(&candidate)) else {
-                let cost = price();
-                least = least.min(cost.seconds);
-                valid.push(Priced {
+        let stacks = stacks.collect_vec();
+        for group_slices in self.group_slices(draft) {
+            let prefixes = self.setting.prefixes().take(if is_pass { 2 } else { 1 });
+            let loads = prefixes
+                .map(|(prefix, weight)| (Load::of(self, draft, prefix, group_slices), weight))
+                .collect_vec();
+            let (load, mut all) = (&loads[0].0, select(self.configurations(&loads[0].0, is_pass)));
+            // The likely winners come first, so that the floor rules out the most.
+            all.sort_by_key(|it| {
+                (
+                    Reverse((it.format, it.threads)),
+                    it.block_values.ilog2().abs_diff(STREAMED_VALUES.ilog2()),
+                )
+            });
+            for configuration in all {
+                tally.enumerated += u64::from(is_pass);
+                let floor = floor.as_ref().filter(|_| configuration.format == Format::Dense);
+                if floor.is_some_and(|it| {
+                    it.seconds(&self.problem.machine, load, &configuration) > least
+                }) {
+                    continue;
+                }
+                let candidate = Candidate {
+                    space: self,
+                    load,
                     configuration,
-                    cost,
-                    mismatch: mismatch(&stacks, load, &configuration),
-                });
-                continue;
-            };
-            let seconds = if check.name == MEMORY { price().seconds } else { 0.0 };
-            least_too_large =
-                if check.name == MEMORY { least_too_large.min(seconds) } else { least_too_large };
-            if is_pass {
-                tally.reject(check, draft, &candidate, seconds);
+                    footprint: Footprint::of(load, &configuration),
+                };
+                let price = || self.price(&loads, &configuration, &candidate.footprint);
+                let Some(check) = CHECKS.iter().find(|check| (check.rejects)(&candidate)) else {
+                    let cost = price();
+                    least = least.min(cost.seconds);
+                    valid.push(Priced {
+                        configuration,
+                        cost,
+                        mismatch: mismatch(&stacks, load, &configuration),
+                    });
+                    continue;
+                };
+                let seconds = if check.name == MEMORY { price().seconds } else { f64::INFINITY };
+                least_too_large = least_too_large.min(seconds);
+                if is_pass {
+                    tally.reject(check, draft, &candidate, seconds);
+                }
             }
         }
         tally.is_pinched |= least_too_large < least
             || least_too_large.is_finite() && self.setting.constraints.block().is_some();
         valid
+    }
+
+    /// The numbers of slices into which a draft may cut its groups. Each is a sweep of its own, so no
+    /// group may need another, and the size of a group must not depend on its rows.
+    fn group_slices(&self, draft: &Draft) -> impl Iterator<Item = u64> {
+        let graph = self.graph;
+        let of_step = |step: &Instruction| {
+            let is_apart = match graph[step.node].op {
+                Op::AcrossRows { .. } => {
+                    self.problem.catalog[&step.node].iter().all(|info| info.mergeable)
+                }
+                Op::AlongExtra(_) => false,
+                ref op => !op.is_aggregate(),
+            };
+            let nodes = step.operands.iter().map(|&(id, _)| id).chain([step.node]).collect_vec();
+            nodes.into_iter().filter_map(move |id| match graph[id].extra? {
+                Extra::Groups(groups) if is_apart && graph[id].kind == Kind::PerColumn => {
+                    Some(groups)
+                }
+                _ => Some(0),
+            })
+        };
+        let has_groups =
+            draft.schedule.instructions().any(|step| graph[step.node].breadth() >= 2 * LEAST_SLICE);
+        let mut lengths =
+            draft.schedule.instructions().take_while(|_| has_groups).flat_map(of_step);
+        let groups = lengths
+            .all_equal_value()
+            .ok()
+            .filter(|_| self.topology.sequence.is_none())
+            .unwrap_or(0);
+        successors(Some(1), move |&slices| {
+            (groups / slices >= 2 * LEAST_SLICE).then_some(2 * slices)
+        })
     }
 
     /// With a prefix in a cache, a pass costs its share of what it would with everything there.
@@ -172,13 +210,19 @@ impl Space<'_> {
     /// The ways to cut blocks that are so long along the sweep.
     fn shapes(&self, load: &Load, is_pass: bool, length: u64, shapes: &mut Vec<Shape>) {
         let (rows, columns) = (length.min(load.rows), load.columns.max(1));
-        let can_cut_both = is_pass && !load.holds_block;
+        let can_cut_both = is_pass && !load.holds_block && load.streamed.is_none();
         let must_cut_both =
             load.has_spilled_hold || self.setting.constraints.has(Constraint::Sweep(Sweep::Panels));
         let whole = if load.by_rows { Sweep::Rows } else { Sweep::Columns };
         let sweep = if can_cut_both && must_cut_both { Sweep::Panels } else { whole };
         let dense = |sweep, rows: u64, columns: u64| {
-            (sweep, Format::Dense, rows, columns, rows.saturating_mul(columns))
+            (
+                sweep,
+                load.streamed.map_or(Format::Dense, |it| it.sequence.format),
+                rows,
+                columns,
+                rows.saturating_mul(columns),
+            )
         };
         if load.by_rows {
             shapes.push(dense(sweep, rows, columns));
@@ -198,8 +242,13 @@ impl Space<'_> {
         // One is enough to be told that a pass cannot be sparse.
         if let Some(sparse) = load.sparse.as_ref().filter(|it| it.obstacle.is_none() || length == 1)
         {
-            let converted =
-                fill_block(rows, columns, Order::AdjacentRows, Format::Sparse).0 * columns;
+            let mut orders = load.reads.iter().map(|read| read.storage.order);
+            let longest = orders.find_map(|it| {
+                if let Order::SparseRows(longest) = it { Some(longest.max(1)) } else { None }
+            });
+            let converted = longest.unwrap_or(
+                fill_block(rows, columns, Order::AdjacentRows, Format::Sparse).0 * columns,
+            );
             let expected = (2.0 * sparse.density).min(1.0) * rows as f64 * columns as f64;
             shapes.push((whole, Format::Sparse, rows, columns, converted.max(expected as u64)));
         }
@@ -208,6 +257,7 @@ impl Space<'_> {
     fn configurations(&self, load: &Load, is_pass: bool) -> Vec<Configuration> {
         let (constraints, mut shapes) = (self.setting.constraints, Vec::new());
         let (longest, growth) = if is_pass { (LONGEST_BLOCK, 2) } else { (LONGEST_STEP, 8) };
+        let longest = load.streamed.map_or(longest, |it| it.sequence.batch_rows.min(longest));
         let longest = load.lengths().max().unwrap_or(1).min(longest);
         // With many threads and little memory, fewer threads may fit where all do not.
         let pools = successors(Some(self.problem.threads), |&threads| {
@@ -227,8 +277,16 @@ impl Space<'_> {
                     continue;
                 }
                 configurations.extend(execs.clone().map(|(exec, threads)| {
-                    let task_length = task_length(load, length, threads as u64);
-                    let threads = load.tasks(task_length).clamp(1, threads as u64) as usize;
+                    let task_length = if load.streamed.is_some() {
+                        ONE_LEAF
+                    } else {
+                        task_length(load, length, threads as u64)
+                    };
+                    let most = load.streamed.map_or_else(
+                        || load.tasks(task_length),
+                        |it| it.sequence.most_threads as u64,
+                    );
+                    let threads = most.clamp(1, threads as u64) as usize;
                     Configuration {
                         sweep,
                         block_rows,
@@ -238,6 +296,7 @@ impl Space<'_> {
                         exec,
                         threads,
                         task_length,
+                        group_slices: load.group_slices,
                     }
                 }));
             }

@@ -9,6 +9,7 @@ use super::{
     setting::Setting,
     space::Space,
     sparse::Sparse,
+    streamed::Streamed,
 };
 use crate::{
     Caching, Configuration, Cost, Exec, Format, Kind, Location, Machine, Order,
@@ -65,6 +66,29 @@ pub(super) fn price(
     configuration: &Configuration,
     footprint: &Footprint,
 ) -> Cost {
+    let Some(Streamed { sequence, .. }) = load.streamed else {
+        return of_sweep(machine, load, configuration, footprint);
+    };
+    let sweep = of_sweep(
+        machine,
+        load,
+        &Configuration { exec: Exec::Serial, threads: 1, ..*configuration },
+        footprint,
+    );
+    let waking = if configuration.threads == 1 { waking(machine, configuration) } else { 0.0 };
+    Cost {
+        seconds: sequence.seconds(machine, configuration.threads, sweep.seconds) + waking,
+        bytes_read: sequence.bytes,
+        ..sweep
+    }
+}
+
+fn of_sweep(
+    machine: &Machine,
+    load: &Load,
+    configuration: &Configuration,
+    footprint: &Footprint,
+) -> Cost {
     let mut work = Work::default();
     let block = (configuration.block_rows, configuration.block_columns);
     let sparse = load.sparse.as_ref().filter(|_| configuration.format == Format::Sparse);
@@ -90,7 +114,7 @@ pub(super) fn price(
     }
     work.thread_seconds += compute(machine, load, sparse, configuration, per_byte);
     for amount in [&mut work.thread_seconds, &mut work.disk_bytes, &mut work.memory_bytes] {
-        *amount *= f64::from(load.rounds);
+        *amount *= load.sweeps();
     }
     let allocated = footprint.per_thread() * footprint.threads + footprint.partials;
     let tasks = load.tasks(configuration.task_length).max(1);
@@ -140,8 +164,13 @@ pub(super) fn to_fill(setting: &Setting<'_>, caching: Caching) -> (usize, Cost) 
             + written
     };
     // Threads take turns to write, so more than a few gain nothing.
-    let pool =
-        if setting.constraints.allow_exec(Exec::Threads) { problem.threads.min(4) } else { 1 };
+    let is_plain_copy =
+        caching.density.is_some() && matches!(read.storage.order, Order::SparseRows(_));
+    let pool = if setting.constraints.allow_exec(Exec::Threads) && !is_plain_copy {
+        problem.threads.min(4)
+    } else {
+        1
+    };
     let (threads, share) =
         (if on(pool) < on(1) { pool } else { 1 }, f64::from(caching.eighths) / 8.0);
     (
@@ -163,6 +192,12 @@ pub(super) fn sparse_bytes(rows: u64, columns: u64, density: f64) -> f64 {
 /// bytes that they then take.
 fn sparsify(machine: &Machine, read: &Read, density: f64, most_rows: u64, work: &mut Work) -> f64 {
     let columns = read.bands.iter().map(|band| band.0).sum();
+    if let Order::SparseRows(_) = read.storage.order {
+        let bytes = sparse_bytes(read.rows, columns, density);
+        work.fetch(machine, read.storage.location, bytes);
+        work.thread_seconds += 3.0 * read.rows.div_ceil(most_rows) as f64 * machine.read_seconds;
+        return bytes;
+    }
     fetch(
         machine,
         read,
@@ -228,9 +263,15 @@ fn fetch(machine: &Machine, read: &Read, block: (u64, u64), times: f64, work: &m
             Order::Columns if is_short => row_blocks * (stripes + bytes / STAGING_BYTES as f64),
             Order::Columns => row_blocks * width as f64 + bytes / STAGING_BYTES as f64,
             Order::TransposedRows(places) => rows * (stripes * places as f64).min(width as f64),
+            Order::SparseRows(_) => 3.0 * stripes * row_blocks,
         };
-        (values, moved, fetched) =
-            (values + rows * width as f64, moved + bytes, fetched + bytes * rereads);
+        // Each stripe goes through all the stored values of its rows.
+        let stored = if let Order::SparseRows(_) = order {
+            stripes * sparse_bytes(read.rows, width, storage.density)
+        } else {
+            bytes * rereads
+        };
+        (values, moved, fetched) = (values + rows * width as f64, moved + bytes, fetched + stored);
     }
     work.fetch(machine, location, fetched * times);
     let piece_seconds = match location {
@@ -238,7 +279,9 @@ fn fetch(machine: &Machine, read: &Read, block: (u64, u64), times: f64, work: &m
         Location::Memory => machine.jump_seconds,
     };
     work.thread_seconds += (pieces * times + rows * storage.breaks as f64) * piece_seconds;
-    if storage.is_converted {
+    if let Order::SparseRows(_) = order {
+        work.thread_seconds += (values + 2.0 * fetched) / machine.operations_per_second;
+    } else if storage.is_converted {
         work.thread_seconds += values * CONVERT_OPERATIONS / machine.operations_per_second;
     }
     if location == Location::Memory && !storage.is_converted && storage.breaks > 0 {

@@ -5,14 +5,15 @@ use super::{
     setting::{Prefix, Storage},
     space::Space,
     sparse::{self, Sparse},
+    streamed::{self, Streamed},
 };
 use crate::{
     Action, Axis, Binary, Configuration, Graph, Instruction, Kind, NodeId, Op, Unary, WithinRow,
-    geometry::{PANEL_PARTNERS, TILE_COLUMNS, leaf_rows},
+    geometry::{LANES, ONE_LEAF, PANEL_PARTNERS, TILE_COLUMNS, leaf_rows},
 };
 
-/// To sort one row by its group, and to hand it to that group's aggregator.
-const GROUPING_OPERATIONS: f64 = 300.0;
+/// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
+const GROUPING_OPERATIONS: [f64; 2] = [60.0, 300.0];
 /// To store one value of a partner column by column.
 const PACKING_OPERATIONS: f64 = 12.0;
 
@@ -31,6 +32,8 @@ pub(super) struct Load {
     pub has_spilled_hold: bool,
     /// If its stack may be taken in the sparse format.
     pub sparse: Option<Sparse>,
+    pub streamed: Option<Streamed>,
+    pub group_slices: u64,
     pub scans: usize,
     /// How often it goes through its rows.
     pub rounds: u32,
@@ -80,7 +83,9 @@ pub(super) struct Band {
 /// The aggregators of a band, added up.
 #[derive(Default, Clone, Copy)]
 pub(super) struct States {
+    /// One for each group, and of those the ones that are allocated apart.
     pub count: f64,
+    pub objects: f64,
     pub fixed_bytes: f64,
     pub column_bytes: f64,
     /// Of those, the bytes that one row is folded into.
@@ -111,7 +116,7 @@ impl Read {
 }
 
 impl Load {
-    pub fn of(space: &Space<'_>, draft: &Draft, prefix: Prefix) -> Self {
+    pub fn of(space: &Space<'_>, draft: &Draft, prefix: Prefix, group_slices: u64) -> Self {
         let (schedule, extent) = (&draft.schedule, space.problem.statistics.extent(draft.domain));
         let (is_pass, by_rows, setting) =
             (schedule.scans_stack(), draft.axis == Axis::Rows, space.setting);
@@ -119,7 +124,11 @@ impl Load {
         let reads = schedule
             .reads
             .iter()
-            .map(|&id| Read::of(space, id, setting.storage(id, prefix), false));
+            .map(|&id| Read::of(space, id, setting.storage(id, prefix), false))
+            .map(|read| match read.kind {
+                Kind::PerColumn => Read { rows: read.rows.div_ceil(group_slices), ..read },
+                _ => read,
+            });
         let spilled = schedule.holds.iter().filter(|&&id| setting.is_spilled(id));
         let spilled = spilled.map(|&id| Read::of(space, id, setting.storage_of_copy(id), true));
         let mut load = Self {
@@ -131,6 +140,8 @@ impl Load {
             has_spilled_hold: spilled.clone().next().is_some(),
             reads: reads.chain(spilled).collect(),
             sparse: sparse::load(space, draft, prefix),
+            streamed: streamed::load(space, draft),
+            group_slices,
             scans: schedule.scans(),
             rounds: 1,
             holds_block: schedule.scans() > 1,
@@ -152,7 +163,8 @@ impl Load {
                 load.add(space, step, is_on_tiles);
                 if let Some(at) = step.result.filter(|_| space.graph[step.node].kind != Kind::Stack)
                 {
-                    registers[at] = registers[at].max(space.graph[step.node].breadth() as f64);
+                    registers[at] =
+                        registers[at].max(load.breadth_of(space.graph, step.node) as f64);
                 }
             }
         }
@@ -160,9 +172,15 @@ impl Load {
         load
     }
 
+    /// Only a draft in which all extra axes are of the same groups is sliced.
+    fn breadth_of(&self, graph: &Graph, id: NodeId) -> u64 {
+        graph[id].breadth().div_ceil(self.group_slices)
+    }
+
     fn write(&mut self, space: &Space<'_>, id: NodeId, bytes: f64, files: f64) {
         let node = &space.graph[id];
-        let pieces = if node.kind == Kind::PerColumn { node.breadth() as f64 } else { 1.0 };
+        let is_cut = node.kind == Kind::PerColumn && self.columns > LANES as u64;
+        let pieces = if is_cut { self.breadth_of(space.graph, id) as f64 } else { 1.0 };
         self.file_bytes += bytes * files;
         self.file_outputs[usize::from(node.kind != Kind::Stack)] += files * pieces;
     }
@@ -179,11 +197,13 @@ impl Load {
             Action::Compute => self.needs_scratch = true,
             Action::Keep => {}
         }
-        let own = graph[id].breadth() as f64;
+        let own = self.breadth_of(graph, id) as f64;
+        // An aggregator hands on a few groups at a time.
+        let at_once = if matches!(graph[id].op, Op::AcrossRows { .. }) { 1.0 } else { own };
         for &id in written {
             let output = &space.problem.statistics.outputs[&id];
             self.write(space, id, output.bytes as f64, output.files as f64);
-            self.result_bytes = self.result_bytes.max(16.0 * own);
+            self.result_bytes = self.result_bytes.max(16.0 * at_once);
         }
         self.holds_block |= is_in_place;
         self.tile_calls += usize::from(is_on_tiles && !is_in_place);
@@ -193,7 +213,8 @@ impl Load {
         {
             return self.add_aggregator(space, id, is_grouped, (is_on_tiles, is_in_place));
         }
-        let of_operands = step.operands.iter().map(|&(operand, _)| graph[operand].breadth() as f64);
+        let of_operands =
+            step.operands.iter().map(|&(operand, _)| self.breadth_of(graph, operand) as f64);
         // Gathering and scattering only move values, whose other axis is the sweep's.
         let breadth = match graph[id].op {
             Op::Gather => of_operands.fold(1.0, f64::max),
@@ -235,23 +256,30 @@ impl Load {
         how: (bool, bool),
     ) {
         let ((is_on_tiles, is_in_place), breadth) = (how, space.graph[id].breadth());
-        let (groups, columns) =
-            if is_grouped { (breadth as f64, 1.0) } else { (1.0, breadth as f64) };
-        let instances = groups * (columns / TILE_COLUMNS as f64).ceil();
+        let (groups, columns) = if is_grouped {
+            (breadth.div_ceil(self.group_slices) as f64, 1.0)
+        } else {
+            (1.0, breadth as f64)
+        };
+        let (strips, mut holds_groups) = ((columns / TILE_COLUMNS as f64).ceil(), false);
+        let mut is_sorted = is_grouped;
         let leaf =
             leaf_rows(if is_on_tiles { self.columns } else { 1 }, is_grouped.then_some(breadth));
         let bands =
             if is_on_tiles { &mut self.bands[..] } else { std::slice::from_mut(&mut self.per_row) };
         for (band, info) in bands.iter_mut().zip(space.setting.infos(id).into_iter().flatten()) {
             band.operations += info.operations * columns;
-            let states = match (is_in_place, info.mergeable) {
+            let states = match (is_in_place, info.mergeable && leaf < ONE_LEAF) {
                 (true, _) => &mut band.in_place,
                 (false, true) => &mut band.mergeable,
                 (false, false) => &mut band.whole,
             };
             let column_bytes = if is_in_place { 0.0 } else { info.column_bytes as f64 * columns };
-            states.count += instances;
-            states.fixed_bytes += info.fixed_bytes as f64 * instances;
+            (holds_groups, is_sorted) =
+                (holds_groups || info.holds_groups, is_sorted || info.is_masked);
+            states.count += strips * groups;
+            states.objects += strips * if info.holds_groups { 1.0 } else { groups };
+            states.fixed_bytes += info.fixed_bytes as f64 * strips * groups;
             states.column_bytes += column_bytes * groups;
             states.folded_bytes += column_bytes;
             band.longest_leaf = band.longest_leaf.max(if info.mergeable { leaf } else { 0 });
@@ -259,7 +287,18 @@ impl Load {
             self.scratch_bytes = self.scratch_bytes.max(info.scratch_bytes as f64);
             self.result_bytes = self.result_bytes.max(info.result_bytes as f64 + 8.0);
         }
-        self.row_operations += if is_grouped { GROUPING_OPERATIONS } else { 0.0 };
+        let is_far = groups * 32.0 > space.problem.machine.cache_bytes;
+        self.row_operations += match (is_sorted, holds_groups) {
+            (true, false) => GROUPING_OPERATIONS[1],
+            (true, true) if is_far => GROUPING_OPERATIONS[1],
+            (_, true) => GROUPING_OPERATIONS[0],
+            (false, false) => 0.0,
+        };
+    }
+
+    /// How often it goes through its blocks.
+    pub fn sweeps(&self) -> f64 {
+        f64::from(self.rounds) * self.group_slices as f64
     }
 
     pub fn reduces_within_rows(&self) -> bool {

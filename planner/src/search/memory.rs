@@ -17,6 +17,8 @@ use crate::{
 
 /// To sort the rows of a tile by their groups.
 const GROUPING_BYTES: f64 = 40.0 * TILE_VALUES as f64;
+/// A source that is read in order has room for this many times the rows that it is expected to have.
+const UNDERESTIMATE: u64 = 1024;
 /// For the bookkeeping of one aggregator, one instruction or one buffer.
 const OBJECT_BYTES: f64 = 1024.0;
 /// For the bookkeeping of a round, and of each of its threads.
@@ -40,6 +42,16 @@ pub(super) struct Footprint {
 
 impl Footprint {
     pub fn of(load: &Load, configuration: &Configuration) -> Self {
+        let Some(streamed) = load.streamed else { return Self::of_sweep(load, configuration) };
+        // The threads decode, and take turns with one sweeper.
+        let sweep = Self::of_sweep(load, &Configuration { threads: 1, ..*configuration });
+        Self {
+            buffers: sweep.buffers + streamed.sequence.working_bytes(configuration.threads) as f64,
+            ..sweep
+        }
+    }
+
+    fn of_sweep(load: &Load, configuration: &Configuration) -> Self {
         let (accumulators, partials) = match load.by_rows {
             true => states_by_rows(load, configuration),
             false => states_by_columns(load, configuration),
@@ -50,6 +62,12 @@ impl Footprint {
             storage.is_converted || is_cut && storage.is_input
         });
         let buffers = load.reads.iter().map(|read| match configuration.format {
+            Format::Sparse if matches!(read.storage.order, Order::SparseRows(_)) => {
+                let values = configuration.block_values as f64 * SPARSE_VALUE_BYTES as f64;
+                values
+                    + (configuration.block_rows as usize * SPARSE_ROW_BYTES) as f64
+                    + OBJECT_BYTES
+            }
             Format::Sparse if read.kind == Kind::Stack => {
                 let block = fill_block(
                     configuration.block_rows,
@@ -89,6 +107,9 @@ impl Footprint {
 pub(super) fn to_fill(setting: &Setting<'_>, cache: &Cache) -> f64 {
     let (id, format) = (cache.caching.node, cache.caching.format());
     let read = Read::of(&Space::new(setting, 0, 0), id, setting.source(id), false);
+    if format == Format::Sparse && matches!(read.storage.order, Order::SparseRows(_)) {
+        return 0.0;
+    }
     let blocks =
         cache.bands.iter().map(|&width| fill_block(cache.rows, width, read.storage.order, format));
     let per_thread = blocks.map(|block| {
@@ -146,7 +167,7 @@ fn depth(count: u64) -> f64 {
 
 fn aggregators(states: States, columns: u64) -> f64 {
     let instances = columns.div_ceil(TILE_COLUMNS as u64) as f64;
-    instances * (states.fixed_bytes + states.count * OBJECT_BYTES)
+    instances * (states.fixed_bytes + states.objects * OBJECT_BYTES)
         + columns as f64 * states.column_bytes
 }
 
@@ -195,7 +216,9 @@ fn states_by_columns(load: &Load, configuration: &Configuration) -> (f64, f64) {
 fn states_by_rows(load: &Load, configuration: &Configuration) -> (f64, f64) {
     let (mut open, mut closed) = (0.0, 0.0);
     for (&Band { width, mergeable, whole, .. }, leaf) in load.leaves() {
-        let leaves = configuration.task_length.min(load.rows).div_ceil(leaf);
+        let most_rows =
+            load.rows.saturating_mul(if load.streamed.is_some() { UNDERESTIMATE } else { 1 });
+        let leaves = configuration.task_length.min(most_rows).div_ceil(leaf);
         open += aggregators(mergeable, width) + aggregators(whole, width);
         closed += aggregators(mergeable, width) * (depth(leaves) - 1.0);
     }

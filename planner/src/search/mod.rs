@@ -26,6 +26,7 @@ mod setting;
 mod space;
 mod sparse;
 mod strategies;
+mod streamed;
 mod tally;
 mod topology;
 
@@ -54,7 +55,7 @@ pub enum Refusal {
     Invalid(String),
 }
 
-/// One job as it was written, and then in each form that a rewrite gives it. All have the first
+/// One job as it was written, and in each form that a rewrite or a staging gives it. All have the first
 /// one's budget and constraints.
 #[derive(Debug, Clone)]
 pub struct Forms<'p>(Vec<&'p Problem>);
@@ -108,11 +109,8 @@ impl<'p> Forms<'p> {
     }
 
     fn allowed(&self, constraints: &Constraints) -> impl Iterator<Item = &'p Problem> {
-        self.0.iter().copied().take(if constraints.has(Constraint::NoRewrite) {
-            1
-        } else {
-            usize::MAX
-        })
+        let may_rewrite = !constraints.has(Constraint::NoRewrite);
+        self.0.iter().copied().filter(move |problem| may_rewrite || problem.graph.rewrite.is_none())
     }
 
     fn topologies(&self, constraints: &Constraints) -> Vec<Topology<'p>> {

@@ -18,8 +18,8 @@ use super::{
     topology::Topology,
 };
 use crate::{
-    Axis, Bytes, Configuration, Constraint, Domain, Exec, Extra, Format, Graph, NodeId, Order,
-    Plan, Problem, Rewrite, Statistics, Strategy, Sweep, Work,
+    Axis, Bytes, Configuration, Constraint, Domain, Exec, Extra, Format, Graph, Location, NodeId,
+    Order, Plan, Problem, Rewrite, Statistics, Strategy, Sweep, Work,
 };
 
 const KIND: &str = "aggplan plan";
@@ -33,6 +33,7 @@ pub struct Pinned {
     program: u32,
     inputs: Vec<Input>,
     rewrite: Option<Rewrite>,
+    staging: Option<Location>,
     strategy: Strategy,
     work: Vec<Pin>,
 }
@@ -55,6 +56,7 @@ enum Pin {
         block: [u64; 2],
         exec: Exec,
         threads: usize,
+        group_slices: u64,
     },
     Loop {
         node: usize,
@@ -71,14 +73,16 @@ fn checksum(value: &Value) -> u32 {
     crc32fast::hash(value.to_string().as_bytes())
 }
 
-fn shape_of(graph: &Graph) -> u32 {
+/// A staging may be what counts the groups.
+fn shape_of(graph: &Graph, statistics: &Statistics) -> u32 {
     let ids = numbered(graph);
     let nodes = ids.iter().map(|&id| {
         let (node, operands) =
             (&graph[id], graph.operands(id).map(|it| ids.binary_search(&it).ok()));
         // The number of peers is that of the rows whose weight is not 0.
-        let groups =
-            node.extra.map(|extra| if let Extra::Groups(count) = extra { count } else { 0 });
+        let groups = node.extra.map(|extra| {
+            if let (Extra::Groups(count), None) = (extra, &statistics.staging) { count } else { 0 }
+        });
         json!([node.op, node.kind, groups, node.scope, operands.collect_vec()])
     });
     checksum(&nodes.collect())
@@ -89,6 +93,7 @@ fn inputs(graph: &Graph, statistics: &Statistics) -> Vec<Input> {
         let format = match input.order {
             Order::SeparateRows => "rows that are stored apart",
             Order::AdjacentRows => "an array in row-major order",
+            Order::SparseRows(_) => "sparse rows",
             Order::Columns | Order::TransposedRows(_) => "arrays in column-major order",
         };
         Input { name: graph.label(id), shape: input.shape.clone(), format: format.into() }
@@ -101,11 +106,13 @@ impl Plan {
     pub fn pinned(&self) -> Pinned {
         let (ids, mut strategy) = (numbered(&self.graph), self.strategy.clone());
         strategy.caches.iter_mut().for_each(|it| it.node = ids.partition_point(|&id| id < it.node));
-        let (program, inputs) = (shape_of(&self.graph), inputs(&self.graph, &self.statistics));
+        let (program, inputs) =
+            (shape_of(&self.graph, &self.statistics), inputs(&self.graph, &self.statistics));
         Pinned {
             program,
             inputs,
             rewrite: self.graph.rewrite,
+            staging: self.statistics.staging.as_ref().map(|it| it.location),
             strategy,
             work: self.pins(&self.work, &ids),
         }
@@ -120,7 +127,14 @@ impl Plan {
             &Work::Node(id) => {
                 let node = &self.nodes[id];
                 let Configuration {
-                    sweep, format, exec, threads, block_rows, block_columns, ..
+                    sweep,
+                    format,
+                    exec,
+                    threads,
+                    block_rows,
+                    block_columns,
+                    group_slices,
+                    ..
                 } = node.configuration;
                 let (axis, targets) =
                     (node.axis, node.targets.iter().copied().map(number).collect());
@@ -133,6 +147,7 @@ impl Plan {
                     block,
                     exec,
                     threads,
+                    group_slices,
                 })
             }
         };
@@ -175,7 +190,12 @@ impl Pinned {
 
     pub(super) fn replay(&self, forms: &[&Problem]) -> Result<Plan, String> {
         let (plain, constraints) = (forms[0], &forms[0].constraints);
-        let form = forms.iter().find(|form| form.graph.rewrite == self.rewrite);
+        let staging = |form: &Problem| form.statistics.staging.as_ref().map(|it| it.location);
+        let alike = forms.iter().filter(|form| {
+            (form.graph.rewrite, staging(form).is_some()) == (self.rewrite, self.staging.is_some())
+        });
+        // A staging that outgrows its memory ends on disk.
+        let form = alike.min_by_key(|form| staging(form) != self.staging);
         let given = inputs(&plain.graph, &plain.statistics);
         for (old, new) in self
             .inputs
@@ -192,8 +212,10 @@ impl Pinned {
                 ));
             }
         }
-        let problem = form.ok_or("it has a rewrite that is forbidden or does not apply")?;
-        if shape_of(&problem.graph) != self.program {
+        let problem = form.ok_or(
+            "it has a rewrite or a way to read its input that is forbidden or does not apply",
+        )?;
+        if shape_of(&problem.graph, &problem.statistics) != self.program {
             return Err(
                 "it was made for another program, or for other inputs, parameters or outputs of it"
                     .into(),
@@ -283,9 +305,12 @@ fn rounds(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Round>,
 
 /// The configuration that is most like a pinned one, whether or not it is valid.
 fn nearest(all: Vec<Configuration>, pin: &Pin) -> Vec<Configuration> {
-    let &Pin::Pass { sweep, format, block, exec, threads, .. } = pin else { return all };
-    let alike =
-        all.into_iter().filter(|it| (it.sweep, it.format, it.exec) == (sweep, format, exec));
+    let &Pin::Pass { sweep, format, block, exec, threads, group_slices, .. } = pin else {
+        return all;
+    };
+    let alike = all.into_iter().filter(|it| {
+        (it.sweep, it.format, it.exec, it.group_slices) == (sweep, format, exec, group_slices)
+    });
     let nearest = alike.min_by_key(|it| {
         (
             distance(it.block_rows, block[0]) + distance(it.block_columns, block[1]),

@@ -45,12 +45,22 @@ pub(super) struct Storage {
     pub is_converted: bool,
     pub reopened: f64,
     pub is_input: bool,
+    /// The share of the values that are stored.
+    pub density: f64,
 }
 
 impl Storage {
     fn of_copy(location: Location) -> Self {
         let order = Order::AdjacentRows;
-        Self { location, order, breaks: 0, is_converted: false, reopened: 0.0, is_input: false }
+        Self {
+            location,
+            order,
+            breaks: 0,
+            is_converted: false,
+            reopened: 0.0,
+            is_input: false,
+            density: 1.0,
+        }
     }
 
     /// Whether blocks are copied. If not, they are borrowed where they lie.
@@ -109,8 +119,8 @@ impl<'p> Setting<'p> {
             .density
             .map_or(all, |it| all.min((all as f64 * it * SPARSE_MARGIN) as u64 + 1024));
         let bytes = match caching.format() {
-            Format::Dense => bands.clone().map(|(width, size)| rows * width * size).sum(),
             Format::Sparse => values * SPARSE_VALUE_BYTES as u64 + rows * SPARSE_ROW_BYTES as u64,
+            _ => bands.clone().map(|(width, size)| rows * width * size).sum(),
         };
         let (threads, cost) = cost::to_fill(self, caching);
 
@@ -119,8 +129,13 @@ impl<'p> Setting<'p> {
         Cache { caching, rows, bands, values, bytes, threads, seconds, bytes_read }
     }
 
+    pub fn staging_seconds(&self) -> f64 {
+        let problem = self.topology.problem;
+        problem.statistics.staging.as_ref().map_or(0.0, |staging| staging.seconds(&problem.machine))
+    }
+
     pub fn fill_seconds(&self) -> f64 {
-        self.caches.iter().map(|cache| cache.seconds).sum()
+        self.caches.iter().map(|cache| cache.seconds).sum::<f64>() + self.staging_seconds()
     }
 
     /// Scalars are part of what every plan holds.
@@ -188,6 +203,7 @@ impl<'p> Setting<'p> {
                 is_converted: input.is_converted,
                 reopened: input.reopened,
                 is_input: true,
+                density: input.density.unwrap_or(1.0),
             },
         )
     }
@@ -207,10 +223,21 @@ impl<'p> Setting<'p> {
             Order::SeparateRows => columns / (runs + storage.breaks),
             Order::Columns => rows,
             Order::TransposedRows(_) => 1,
+            Order::SparseRows(longest) => longest,
         };
-        let properties =
-            Properties { block: block.max(1), format: Format::Dense, location: storage.location };
-        Stored { node: id, bytes: self.topology.bytes(id) as u64, properties }
+        let (format, bytes) =
+            match (storage.order, self.topology.input(id).and_then(|input| input.sequence)) {
+                (_, Some(sequence)) => (sequence.format, sequence.bytes as f64),
+                (Order::SparseRows(_), _) => {
+                    (Format::Sparse, cost::sparse_bytes(rows, columns, storage.density))
+                }
+                _ => (Format::Dense, self.topology.bytes(id)),
+            };
+        Stored {
+            node: id,
+            bytes: bytes as u64,
+            properties: Properties { block: block.max(1), format, location: storage.location },
+        }
     }
 
     pub fn stored_copy(&self, id: NodeId) -> Stored {

@@ -25,7 +25,9 @@ pub(super) struct Plain {
 /// also be sparse, and stacks that are slow to read can be copied to a file.
 pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<Plain> {
     let (graph, inputs) = (topology.graph, &topology.problem.statistics.inputs);
-    let inputs = inputs.iter().filter(|&(&id, _)| graph[id].domain == Domain::Computed);
+    let inputs = inputs
+        .iter()
+        .filter(|&(&id, it)| graph[id].domain == Domain::Computed && it.sequence.is_none());
     let (stacks, vectors): (Vec<_>, Vec<_>) =
         inputs.partition(|&(&id, _)| graph[id].kind == Kind::Stack);
     let may_cache = !constraints.has(Constraint::NoCache);
@@ -59,9 +61,12 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
         }
     }
     let is_demanded = constraints.has(Constraint::Format(Format::Sparse));
+    let is_stored_sparse =
+        stacks.iter().any(|(_, input)| matches!(input.order, Order::SparseRows(_)));
     let sampled = stacks.iter().find_map(|&(&id, input)| Some((id, input.density?)));
     let sparse = sampled.filter(|&(_, density)| {
-        density <= DENSEST && may_cache && constraints.allow_format(Format::Sparse)
+        (density <= DENSEST && may_cache || is_stored_sparse)
+            && constraints.allow_format(Format::Sparse)
     });
     let demanded = sampled.or(stacks.first().map(|&(&id, _)| (id, 1.0))).filter(|_| is_demanded);
     if let Some((id, density)) = sparse.or(demanded) {

@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 
 use super::space::KnownMoves;
-use crate::{Graph, InputStatistics, Kind, NodeId, Op, Problem, Scope, iteration_limit};
+use crate::{Graph, InputStatistics, Kind, NodeId, Op, Problem, Scope, Sequence, iteration_limit};
 
 /// A loop that the data end is priced at this many iterations, or at its count if that is less.
 const ESTIMATED_ITERATIONS: u64 = 20;
@@ -42,6 +42,8 @@ pub(super) struct Topology<'p> {
     pub scalar_bytes: f64,
     /// For each loop, the iterations that it is priced at, and whether that is a guess.
     pub iterations: BTreeMap<NodeId, (u64, bool)>,
+    /// The source of the inputs that are read in order.
+    pub sequence: Option<Sequence>,
     pub known: RefCell<KnownMoves>,
     /// How many have been made of it.
     pub settings: Cell<usize>,
@@ -74,6 +76,7 @@ impl<'p> Topology<'p> {
             direct_outputs: direct_outputs.collect(),
             members: BTreeMap::new(),
             iterations: BTreeMap::new(),
+            sequence: problem.statistics.inputs.values().find_map(|input| input.sequence),
             known: RefCell::default(),
             settings: Cell::new(0),
             // The largest also needs room to be sorted or rounded.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use aggplan_planner::{
-    AggregateInfo, Binding, Bindings, Constraints, Extent, Forms, Graph, InputStatistics, Kind,
-    Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal, Statistics,
-    language::Program,
+    AggregateInfo, Binding, Bindings, Constraints, Extent, Format, Forms, Graph, InputStatistics,
+    Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal, Sequence,
+    Staging, Statistics, language::Program,
 };
 use fastrand::Rng;
 
@@ -22,6 +22,7 @@ pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Probl
         summary: String::new(),
         shape: String::new(),
         density: None,
+        sequence: None,
         location,
         order: Order::AdjacentRows,
         value_bytes: vec![4],
@@ -46,13 +47,18 @@ fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> 
             Op::Output(_) => {
                 let bytes = 4
                     * if kind.has_rows() { rows } else { 1 }
-                    * if kind.has_columns() { columns } else { 1 };
+                    * if kind.has_columns() { columns } else { 1 }
+                    * graph[id].breadth();
                 statistics
                     .outputs
                     .insert(id, OutputStatistics { summary: String::new(), bytes, files: 1 });
             }
-            Op::AcrossRows { uri, .. } => {
-                _ = catalog.insert(id, vec![info(uri.ends_with("median"), rows)])
+            Op::AcrossRows { uri, is_grouped, .. } => {
+                let info = AggregateInfo {
+                    holds_groups: *is_grouped && uri.ends_with("sum"),
+                    ..info(uri.ends_with("median"), rows)
+                };
+                catalog.insert(id, vec![info]);
             }
             _ => {}
         }
@@ -71,6 +77,8 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
         reads_tiles_in_place: sorts,
         operations: if sorts { 8.0 } else { 1.0 },
         takes_sparse: !sorts,
+        holds_groups: false,
+        is_masked: false,
         takes_factors: !sorts,
         rounds: 1,
         in_rounds: None,
@@ -84,8 +92,34 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
     AggregateInfo { in_rounds: (sorts && rows > 4096).then(|| in_rounds.into()), ..info }
 }
 
-/// Calls `work` with a problem and its Gram form, if it has one that is small enough for brute force.
+/// The same problem after a staging of its inputs that are read in order.
+fn staged(problem: &Problem, source: Sequence, location: Location) -> Problem {
+    let (mut staged, extent) = (problem.clone(), &problem.statistics.computed);
+    let bytes = 4 * extent.rows * extent.columns();
+    for input in staged.statistics.inputs.values_mut().filter(|input| input.sequence.is_some()) {
+        (input.sequence, input.location) = (None, location);
+    }
+    staged.statistics.resident_bytes = if location == Location::Memory { bytes } else { 0 };
+    staged.statistics.staging = Some(Staging {
+        source,
+        inputs: Vec::new(),
+        location,
+        bytes,
+        threads: 1,
+        peak_bytes: 0,
+        is_done: false,
+    });
+    staged
+}
+
+/// Calls `work` with a problem and its stagings, or its Gram form if it has one that is small enough for brute force.
 pub fn with_forms<T>(problem: &Problem, work: impl FnOnce(Forms<'_>) -> T) -> T {
+    if let Some(source) = problem.statistics.inputs.values().find_map(|input| input.sequence) {
+        return work(Forms::new(
+            problem,
+            &[Location::Memory, Location::Disk].map(|it| staged(problem, source, it)),
+        ));
+    }
     let (extent, mut inputs) = (&problem.statistics.computed, problem.statistics.inputs.iter());
     let stack = inputs
         .find(|&(&id, _)| problem.graph[id].kind == Kind::Stack)
@@ -158,7 +192,12 @@ fn random_program(random: &mut Rng) -> String {
 }
 
 pub fn random_problem(random: &mut Rng) -> (String, Problem) {
-    let body = random_program(random);
+    let mut body = random_program(random);
+    if random.u8(..6) == 0 {
+        let (function, groups) =
+            (["sum", "mean"][random.usize(..2)], [200, 3000][random.usize(..2)]);
+        body += &format!("\noutput g = {function}(X, by = w, groups = {groups})");
+    }
     let shapes = [(8, 3_000_000), (300, 20_000), (2_000_000, 20), (5000, 5000), (300_000, 300_000)];
     let (rows, columns) = shapes[random.usize(..shapes.len())];
     let mut problem = problem(
@@ -172,6 +211,31 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
     for (&id, input) in &mut problem.statistics.inputs {
         (input.density, input.reopened) =
             (density.filter(|_| problem.graph[id].kind == Kind::Stack), reopened);
+    }
+    if random.u8(..4) == 0 {
+        let (bytes, is_once) = (10 * rows * columns, random.bool());
+        let source = Sequence {
+            format: Format::Text,
+            bytes,
+            operations: bytes as f64 * [0.1, 25.0][random.usize(..2)],
+            is_once,
+            batch_rows: 1000,
+            most_threads: 8,
+            working_bytes: [20_000, 50_000],
+        };
+        for (_, input) in
+            problem.statistics.inputs.iter_mut().filter(|it| problem.graph[*it.0].kind.has_rows())
+        {
+            (input.sequence, input.density, input.location) =
+                (Some(source), None, Location::Memory);
+        }
+    } else if let Some(input) = problem
+        .statistics
+        .inputs
+        .values_mut()
+        .find(|it| it.density.is_some() && rows > columns && random.bool())
+    {
+        (input.order, input.is_converted) = (Order::SparseRows(columns / 2), true);
     }
     problem.budget = (8 + random.u64(..8)) << random.u32(13..26);
     problem.threads = random.usize(1..6);

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use aggplan::{Constraint, ConstraintError, DType, ExplainFormat, NonFinite};
+use aggplan::{
+    Constraint, ConstraintError, DType, ExplainFormat, InputFormat, Missing, NonFinite,
+    TableOptions,
+};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Combines many tensors into one, within a memory budget.
@@ -16,6 +19,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "Examples:
   aggplan run median updates/*.safetensors -o model.safetensors --memory 256MiB
   aggplan run mean updates/*.safetensors -i weights=samples.csv -o model.safetensors
+  aggplan run stats penguins.csv -i by=@species
   aggplan explain clipped_mean updates/*.safetensors -i base=global.safetensors -p bound=1 --why";
 
 #[derive(Subcommand)]
@@ -45,17 +49,17 @@ pub enum Command {
 pub struct JobArguments {
     /// A recipe's name, or an .agg file
     pub program: PathBuf,
-    /// The program's first stack: .safetensors or .npy files, in order
+    /// The program's first stack: checkpoints, arrays or tables, in order; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
-    /// Another input: a file, or numbers such as 0 or 10,20,30
+    /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
     pub inputs: Vec<(String, String)>,
     /// A parameter: a number, true or false
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<(String, String)>,
-    /// Writes an output, by default the first, as .safetensors or .npy
+    /// Writes an output, by default the first, as .safetensors, .npy, .csv, .tsv or .fcv1
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
     /// Prints all outputs as one JSON object
@@ -76,6 +80,13 @@ pub struct JobArguments {
     /// Each .npy file holds many rows
     #[arg(long)]
     pub concat: bool,
+
+    /// The format of the FILEs, where their extension does not tell: csv, tsv, parquet, libsvm, mtx, npz,
+    /// tfrecord, tfrecord.gz, npy, safetensors or fcv1
+    #[arg(long, value_name = "NAME")]
+    pub input_format: Option<InputFormat>,
+    #[command(flatten)]
+    pub table: TableArguments,
 
     /// The memory budget, such as 256MiB [default: half of what the process may use]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
@@ -110,6 +121,77 @@ pub struct JobArguments {
     /// Takes a pinned plan in place of a search, after checking that it is still valid
     #[arg(long, value_name = "FILE", help_heading = "Plans")]
     pub plan: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TableArguments {
+    /// The columns to use [default: all numeric ones]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Tables")]
+    columns: Vec<String>,
+    /// Columns to leave out
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Tables")]
+    exclude_columns: Vec<String>,
+    /// What to do about a missing value where the whole row is needed
+    #[arg(long, value_enum, default_value = "error", value_name = "RULE", help_heading = "Tables")]
+    missing: MissingRule,
+    /// Another spelling of a missing value, beside an empty cell, NA, N/A and null
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Tables")]
+    na: Vec<String>,
+    /// What stands between the cells of a CSV: one character, or `tab`
+    #[arg(long, value_name = "CHARACTER", value_parser = character, help_heading = "Tables")]
+    delimiter: Option<char>,
+    /// The decimal mark of a CSV: . or ,
+    #[arg(long, value_name = "CHARACTER", value_parser = character, help_heading = "Tables")]
+    decimal: Option<char>,
+    /// The encoding of text, such as windows-1252 or utf-16 [default: UTF-8]
+    #[arg(long, value_name = "NAME", help_heading = "Tables")]
+    encoding: Option<String>,
+    /// A CSV's first row is data, and its columns are named 0, 1 and so on
+    #[arg(long, help_heading = "Tables")]
+    no_header: bool,
+    /// A CSV's first row is a header, even if it looks like data
+    #[arg(long, conflicts_with = "no_header", help_heading = "Tables")]
+    header: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum MissingRule {
+    /// Fail, naming the line and the column
+    Error,
+    /// Leave that row out, and say so
+    Drop,
+}
+
+impl TableArguments {
+    pub fn options(&self) -> TableOptions {
+        let mut options = TableOptions::default();
+        (options.columns, options.exclude_columns) =
+            (self.columns.clone(), self.exclude_columns.clone());
+        (options.na, options.encoding) = (self.na.clone(), self.encoding.clone());
+        (options.delimiter, options.decimal) = (self.delimiter, self.decimal);
+        options.header = (self.header || self.no_header).then_some(self.header);
+        options
+    }
+
+    pub fn missing(&self) -> Missing {
+        match self.missing {
+            MissingRule::Error => Missing::Error,
+            MissingRule::Drop => Missing::Drop,
+        }
+    }
+}
+
+fn character(text: &str) -> Result<char, &'static str> {
+    let names = [
+        ("tab", '\t'),
+        ("\\t", '\t'),
+        ("space", ' '),
+        ("comma", ','),
+        ("semicolon", ';'),
+        ("point", '.'),
+    ];
+    let named = names.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
+    named.or(text.parse().ok()).ok_or("write one character, or `tab`")
 }
 
 #[derive(Clone, Copy, ValueEnum)]

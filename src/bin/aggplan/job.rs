@@ -3,12 +3,16 @@
 use std::{fs::File, io::Read, path::Path};
 
 use aggplan::{
-    Arrangement, Constraint, Format, Job, Machine, PinnedPlan, Program, Recipe, Runtime,
-    RuntimeBuilder, Sink, Source, language::Kind,
+    Arrangement, Constraint, Format, InputFormat, Job, Machine, PinnedPlan, Program, Recipe,
+    Runtime, RuntimeBuilder, Sink, Source, TableOptions, language::Kind,
 };
 use itertools::Itertools;
 
-use crate::{Result, arguments::JobArguments, printing::PREVIEW_VALUES};
+use crate::{
+    Result,
+    arguments::JobArguments,
+    printing::{PREVIEW_VALUES, TABLE_VALUES},
+};
 
 pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
     let mut builder = Runtime::builder();
@@ -27,24 +31,49 @@ pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
 
 pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
     let mut job = with_outputs(Job::new(program(&arguments.program)?), arguments);
+    let stack = job
+        .program()
+        .inputs()
+        .iter()
+        .find(|input| input.kind == Kind::Stack)
+        .map(|input| input.name.clone());
+    let files = stack.as_ref().filter(|_| !arguments.files.is_empty());
+    let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
+    if let Some(name) = names.chain(files).duplicates().next() {
+        return Err(format!("`{name}` is given twice").into());
+    }
+    let mut sources = Vec::new();
+    if let Some(name) = files {
+        sources.push((name, of_files(arguments)?));
+    }
+    for (name, value) in &arguments.inputs {
+        sources.push((name, source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
+    }
+    // The options for tables are the stack's, or else those of the other inputs.
+    let (options, is_stack) =
+        (arguments.table.options(), |name: &String| Some(name) == stack.as_ref());
+    let is_of_stack = sources.iter().any(|(name, source)| is_stack(name) && source.is_table());
+    if options != TableOptions::default() && !sources.iter().any(|it| it.1.is_table()) {
+        return Err(
+            "the options for tables, such as --columns, need a table, such as a CSV or Parquet"
+                .into(),
+        );
+    } else if is_of_stack && arguments.stack {
+        return Err("a table holds many rows, so --stack does not apply".into());
+    }
     let arrangement = arguments
         .stack
         .then_some(Arrangement::Stack)
         .or(arguments.concat.then_some(Arrangement::Concat));
-    let arranged = |source: Source<'static>| arrangement.into_iter().fold(source, Source::arranged);
-    let stack = job.program().inputs().iter().find(|input| input.kind == Kind::Stack);
-    let stack = stack.filter(|_| !arguments.files.is_empty()).map(|input| input.name.clone());
-    let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
-    if let Some(name) = names.chain(&stack).duplicates().next() {
-        return Err(format!("`{name}` is given twice").into());
+    for (name, source) in sources {
+        let source = if source.is_table() && is_stack(name) == is_of_stack {
+            source.table_options(options.clone())?
+        } else {
+            source
+        };
+        job = job.input(name, arrangement.into_iter().fold(source, Source::arranged));
     }
-    if let Some(stack) = stack {
-        job = job.input(&stack, arranged(Source::files(&arguments.files)?));
-    }
-    for (name, value) in &arguments.inputs {
-        job = job
-            .input(name, arranged(source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
-    }
+    job = job.missing(arguments.table.missing());
     for (name, value) in &arguments.params {
         let number = value.trim().parse().ok().or(value
             .trim()
@@ -79,7 +108,7 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
 /// A bare word is a recipe, so a stray file of that name cannot take its place.
 fn program(path: &Path) -> Result<Program> {
     let name = path.to_string_lossy();
-    if path.extension().is_some_and(|extension| extension == "safetensors" || extension == "npy") {
+    if InputFormat::of_path(path).is_some() && !name.ends_with(".txt") {
         return Err(format!("{name} is data; name a recipe or an .agg file before it").into());
     }
     if !name.contains(['.', '/']) {
@@ -95,7 +124,23 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)
 }
 
+fn of_files(JobArguments { files, input_format, .. }: &JobArguments) -> Result<Source<'static>> {
+    match (files.iter().any(|file| file == "-"), *input_format) {
+        (true, _) if files.len() > 1 => Err("standard input, -, cannot be mixed with files".into()),
+        (true, format) => Ok(Source::reader(
+            "standard input",
+            std::io::stdin(),
+            format.unwrap_or(InputFormat::Csv),
+        )),
+        (false, Some(format)) => Ok(Source::files_as(files, format)?),
+        (false, None) => Ok(Source::files(files)?),
+    }
+}
+
 fn source(value: &str) -> Result<Source<'static>> {
+    if let Some(names) = value.trim_start().strip_prefix('@') {
+        return Ok(Source::columns(names.replace(", @", ",@").split(",@")));
+    }
     let numbers: Vec<Option<f64>> =
         value.split(',').map(|number| number.trim().parse().ok()).collect();
     match numbers.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
@@ -123,7 +168,13 @@ fn with_outputs(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static>
     }
     let printed = match arguments {
         JobArguments { json: true, .. } => Sink::memory(),
-        JobArguments { outputs, .. } if outputs.is_empty() => Sink::head(PREVIEW_VALUES),
+        JobArguments { outputs, inputs, .. } if outputs.is_empty() => {
+            Sink::head(if inputs.iter().any(|it| it.1.starts_with('@')) {
+                TABLE_VALUES
+            } else {
+                PREVIEW_VALUES
+            })
+        }
         _ => return job,
     };
     names.iter().fold(job, |job, name| job.output(name, printed.clone()))

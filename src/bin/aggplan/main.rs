@@ -7,6 +7,7 @@ mod progress;
 
 use std::{
     io::{self, BufWriter, Write},
+    panic::{self, AssertUnwindSafe},
     process::ExitCode,
 };
 
@@ -23,7 +24,17 @@ fn main() -> ExitCode {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let mut out = BufWriter::new(io::stdout().lock());
-    match execute(arguments.command, &mut out).and_then(|()| Ok(out.flush()?)) {
+    // The Parquet library panics on some damaged files. That becomes an error, which is printed once.
+    panic::set_hook(Box::new(|_| {}));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| execute(arguments.command, &mut out)))
+        .unwrap_or_else(|panic| {
+            let message = panic
+                .downcast_ref::<&str>()
+                .copied()
+                .or(panic.downcast_ref::<String>().map(String::as_str));
+            Err(format!("aggplan panicked: {}", message.unwrap_or("no message")).into())
+        });
+    match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // A reader that has seen enough, such as `head`, needs no message.
@@ -66,6 +77,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
 
 fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Result<Plan<'j>> {
     let plan = runtime.optimize(job)?;
+    plan.notices().iter().for_each(|notice| tell("note", notice));
     plan.warnings().iter().for_each(|warning| tell("warning", warning));
     arguments.save_plan.iter().try_for_each(|path| plan.pin().write(path))?;
     Ok(plan)

@@ -3,10 +3,14 @@
 use std::io::{Result, Write};
 
 use aggplan::{DType, Output, Outputs, Tensor, aggregators::Tile};
+use itertools::Itertools;
 use serde_json::json;
 
 /// A tensor with more values is printed in brief.
 pub const PREVIEW_VALUES: usize = 100;
+/// For a job that may have groups.
+pub const TABLE_VALUES: usize = 1000;
+const MOST_LINES: usize = 50;
 const BRIEF_VALUES: usize = 6;
 const MOST_TENSORS: usize = 20;
 
@@ -19,6 +23,11 @@ enum Style {
 
 pub fn text(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
     for output in outputs.iter() {
+        if !(output.columns().is_empty() && output.keys().is_empty()) && output.tensors().len() == 1
+        {
+            table(output, out)?;
+            continue;
+        }
         for (tensor, shape) in output.tensors().iter().zip(output.shapes()).take(MOST_TENSORS) {
             let name = if tensor.name().is_empty() {
                 String::new()
@@ -45,29 +54,127 @@ pub fn text(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
+/// An output with named columns or with keys, as aligned cells. One long row runs down the page.
+fn table(output: &Output, out: &mut impl Write) -> Result<()> {
+    let (values, shape) =
+        (output.tensors()[0].as_tile(), output.shapes().next().unwrap_or_default());
+    let cell = |index: usize| {
+        let mut text = Vec::new();
+        number(&values, index, Style::Text, &mut text)
+            .map(|()| String::from_utf8_lossy(&text).into_owned())
+    };
+    let text = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .chars()
+            .flat_map(|it| if it.is_control() { it.escape_default().collect() } else { vec![it] })
+            .collect::<String>()
+    };
+    let (mut lines, width) = (Vec::new(), shape.iter().skip(1).product::<usize>().max(1));
+    let shown = values.columns().div_ceil(width).min(shape[0]).min(MOST_LINES);
+    let is_one_row = shape.len() == 1 && output.keys().is_empty();
+    let titles = (0..width.min(values.columns()))
+        .map(|at| output.columns().get(at).map_or(at.to_string(), |name| text(name.as_bytes())));
+    if !is_one_row {
+        let titles =
+            titles.map(|title| if shape.len() == 1 { output.name().into() } else { title });
+        lines.push(
+            output
+                .keys()
+                .iter()
+                .map(|key| text(key.name().as_bytes()))
+                .chain(titles)
+                .collect::<Vec<_>>(),
+        );
+    }
+    for line in 0..shown {
+        let name = output.columns().get(line).filter(|_| is_one_row).map(String::as_bytes);
+        let keys = output
+            .keys()
+            .iter()
+            .filter_map(|key| key.elements().nth(line))
+            .chain(name)
+            .map(|key| Ok(text(key)));
+        lines.push(
+            keys.chain((line * width..values.columns().min((line + 1) * width)).map(cell))
+                .collect::<Result<_>>()?,
+        );
+    }
+    writeln!(out, "{}: {} {shape:?}", output.name(), values.dtype())?;
+    let room = |at: usize| {
+        lines
+            .iter()
+            .filter_map(|line| line.get(at))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let room: Vec<_> = (0..lines.first().map_or(0, Vec::len)).map(room).collect();
+    for line in &lines {
+        writeln!(
+            out,
+            "{}",
+            line.iter()
+                .zip(&room)
+                .map(|(cell, room)| format!("  {cell:room$}"))
+                .collect::<String>()
+                .trim_end()
+        )?;
+    }
+    let is_cut = shown < shape[0] || values.columns() < shown * width;
+    if is_cut {
+        writeln!(out, "  ...; -o {}=FILE.csv writes all of it", output.name())
+    } else {
+        Ok(())
+    }
+}
+
+/// Beside the outputs stand `@columns` and `@keys`, if there are any. No output has such a name.
 pub fn json(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
     let values = |tensor: &Tensor, out: &mut dyn Write| {
         nested(&tensor.as_tile(), tensor.shape(), 0, Style::Json, out)
     };
-    object(outputs.iter(), Output::name, out, |output, out| match output.tensors() {
+    write!(out, "{{")?;
+    members(outputs.iter(), Output::name, out, |output, out| match output.tensors() {
         [tensor] if tensor.name().is_empty() => values(tensor, out),
-        tensors => object(tensors.iter(), Tensor::name, out, values),
+        tensors => object(tensors, out, values),
     })?;
-    writeln!(out)
+    if let Some(columns) = outputs.iter().map(Output::columns).find(|columns| !columns.is_empty()) {
+        write!(out, ", \"@columns\": {}", json!(columns))?;
+    }
+    if let Some(keys) = outputs.iter().map(Output::keys).find(|keys| !keys.is_empty()) {
+        write!(out, ", \"@keys\": ")?;
+        object(keys, out, |key, out| {
+            write!(
+                out,
+                "[{}]",
+                key.elements().map(|text| json!(String::from_utf8_lossy(text))).format(", ")
+            )
+        })?;
+    }
+    writeln!(out, "}}")
 }
 
-fn object<'i, T: 'i>(
+fn object(
+    tensors: &[Tensor],
+    out: &mut dyn Write,
+    value: impl Fn(&Tensor, &mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    write!(out, "{{")?;
+    members(tensors.iter(), Tensor::name, out, value)?;
+    write!(out, "}}")
+}
+
+fn members<'i, T: 'i>(
     items: impl Iterator<Item = &'i T>,
     name: fn(&T) -> &str,
     out: &mut dyn Write,
     value: impl Fn(&T, &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    write!(out, "{{")?;
     for (index, item) in items.enumerate() {
         write!(out, "{}{}: ", if index > 0 { ", " } else { "" }, json!(name(item)))?;
         value(item, out)?;
     }
-    write!(out, "}}")
+    Ok(())
 }
 
 fn nested(

@@ -3,21 +3,17 @@
 //! The names of the stack's files are known, so they show the separator, the column of names and
 //! where the data starts, and nothing has to be guessed from the look of the file.
 
+mod column;
 mod names;
-mod numbers;
-
-use std::fs::File;
 
 use itertools::Itertools;
 
-use self::{
-    names::Names,
-    numbers::{looks_numeric, parse_column},
-};
-use super::file::InputFile;
+use self::{column::parse_column, names::Names};
+
 use crate::{
     Result,
     error::{invalid, require},
+    table::{Origin, numbers::looks_numeric},
 };
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -26,19 +22,18 @@ const MAX_LINES: usize = 50_000;
 const MAX_SEPARATORS: usize = 500_000;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
-pub(super) fn read(file: &InputFile, handle: &File) -> Result<String> {
-    let too_large = || {
-        file.problem("a table of values has a limit of 4 MiB, 50,000 lines and 500,000 cells; use an .npy file")
-    };
-    if file.len > MAX_BYTES {
-        return Err(too_large());
+/// Its text, unless that is over 4 MiB, 50,000 lines or 500,000 cells.
+pub(crate) fn read(origin: &Origin, encoding: Option<&str>) -> Result<Option<String>> {
+    if origin.file().is_none_or(|file| file.len > MAX_BYTES) {
+        return Ok(None);
     }
-    let text = std::io::read_to_string(handle);
-    let text =
-        text.map_err(|cause| file.problem(format_args!("{cause}; save it as CSV in UTF-8")))?;
+    let text = std::io::read_to_string(origin.text(encoding, false)?);
+    let text = text.map_err(|cause| {
+        invalid!("{}: {cause}; save it as CSV in UTF-8, or give --encoding", origin.name())
+    })?;
     let lines = text.split(['\r', '\n']).filter(|line| !line.is_empty()).count();
     let separators = text.bytes().filter(|byte| SEPARATORS.contains(byte)).count();
-    if lines > MAX_LINES || separators > MAX_SEPARATORS { Err(too_large()) } else { Ok(text) }
+    Ok((lines <= MAX_LINES && separators <= MAX_SEPARATORS).then_some(text))
 }
 
 struct Record {

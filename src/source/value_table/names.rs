@@ -22,7 +22,11 @@ fn components(path: &str) -> impl Iterator<Item = &str> {
 /// What all spellings of one file share: no folders, extension or letter case.
 fn key(path: &str) -> String {
     let name = components(path).next().unwrap_or_default().to_lowercase();
-    name.strip_suffix(".safetensors").or(name.strip_suffix(".npy")).unwrap_or(&name).into()
+    [".safetensors", ".fcv1", ".npy"]
+        .iter()
+        .find_map(|extension| name.strip_suffix(extension))
+        .unwrap_or(&name)
+        .into()
 }
 
 /// The key, and then the key with one more folder each time.

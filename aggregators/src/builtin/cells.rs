@@ -1,0 +1,246 @@
+//! Every group of a [`Rule`] in one accumulator, one value at a time.
+
+use alloc::{boxed::Box, vec, vec::Vec};
+use core::{marker::PhantomData, ops::Range};
+
+use fearless_simd::{Simd, dispatch};
+use fearless_simd_macros::simd;
+
+use super::columns::{Rule, check_total, column, validate_weights};
+use crate::{
+    AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, Result, SparseTile,
+    Tile, Unrounded, error::require, is_missing,
+};
+
+pub(super) struct Cells<R, const K: usize> {
+    level: Level,
+    width: usize,
+    has_missing: bool,
+    /// For each group, `K` rows of running values, and then the total of the weights: one for each
+    /// column if values can be missing.
+    state: Vec<f64>,
+    rule: PhantomData<R>,
+}
+
+impl<R: Rule<K>, const K: usize> Cells<R, K> {
+    pub fn boxed(
+        level: Level,
+        width: usize,
+        Grouping { groups, has_missing }: Grouping,
+    ) -> Box<dyn GroupedAccumulator> {
+        let mut cells = Self { level, width, has_missing, state: Vec::new(), rule: PhantomData };
+        cells.state = vec![0.0; groups * cells.stride()];
+        cells.reset();
+        Box::new(cells)
+    }
+
+    fn stride(&self) -> usize {
+        K * self.width + if self.has_missing { self.width } else { 1 }
+    }
+
+    /// The running values and the total of one column of a group's state.
+    #[inline(always)]
+    fn get(&self, state: &[f64], at: usize) -> ([f64; K], f64) {
+        (
+            core::array::from_fn(|k| state[k * self.width + at]),
+            state[K * self.width + at * usize::from(self.has_missing)],
+        )
+    }
+
+    /// The range of a column cannot be kept without visiting every 0, so it is opened wide.
+    fn fold_sparse(&mut self, tile: &SparseTile<'_>, of_row: impl Fn(usize) -> (usize, f64)) {
+        let (stride, width) = (self.stride(), self.width);
+        for row in 0..tile.rows() {
+            let ((group, weight), (columns, values)) = (of_row(row), tile.row(row));
+            let Some(state) =
+                self.state.get_mut(group * stride..(group + 1) * stride).filter(|_| weight != 0.0)
+            else {
+                continue;
+            };
+            if state[K * width] == 0.0 {
+                state
+                    .chunks_mut(width)
+                    .zip([0.0, f64::NEG_INFINITY, f64::INFINITY])
+                    .take(K)
+                    .for_each(|(cells, start)| cells.fill(start));
+            }
+            state[K * width] += weight;
+            for (&at, value) in columns.iter().zip(values).filter(|_| R::READS_VALUES) {
+                state[at as usize] += value * weight;
+            }
+        }
+    }
+}
+
+#[simd]
+fn fold_dense<S: Simd, R: Rule<K>, const K: usize, F: Fn(usize) -> (usize, f64)>(
+    _: S,
+    cells: &mut Cells<R, K>,
+    values: &Tile<'_>,
+    presence: Option<&Tile<'_>>,
+    of_row: &F,
+) {
+    let (stride, width) = (cells.stride(), cells.width);
+    if let (Some(flat), None) = (values.reshaped(1, values.rows()), presence) {
+        for (row, value) in flat.row::<f64>(0).chunks_exact(1).enumerate() {
+            let (group, weight) = of_row(row);
+            if let Some(state) = cells
+                .state
+                .get_mut(group * (K + 1)..(group + 1) * (K + 1))
+                .filter(|_| weight != 0.0)
+            {
+                fold_row::<R, K>(state, value, weight);
+            }
+        }
+        return;
+    }
+    for row in 0..values.rows() {
+        let ((group, weight), values) = (of_row(row), &values.row(row)[..width]);
+        match (
+            cells.state.get_mut(group * stride..(group + 1) * stride).filter(|_| weight != 0.0),
+            presence,
+        ) {
+            (Some(state), Some(presence)) => {
+                fold_present::<R, K>(state, values, &presence.row(row)[..width], weight)
+            }
+            (Some(state), None) => fold_row::<R, K>(state, values, weight),
+            (None, _) => {}
+        }
+    }
+}
+
+#[inline(always)]
+fn split<const K: usize>(mut state: &mut [f64], width: usize) -> ([&mut [f64]; K], &mut [f64]) {
+    let mut rows = [const { None }; K];
+    for row in &mut rows {
+        let (front, rest) = state.split_at_mut(width);
+        (*row, state) = (Some(front), rest);
+    }
+    (rows.map(|row| &mut row.expect("each was set")[..width]), state)
+}
+
+#[inline(always)]
+fn fold_row<R: Rule<K>, const K: usize>(state: &mut [f64], values: &[f64], weight: f64) {
+    let (rows, total) = split::<K>(state, values.len());
+    total[0] += weight;
+    let factor = R::factor(weight, total[0]);
+    for (at, &value) in values.iter().enumerate() {
+        let next = R::step_one(core::array::from_fn(|k| rows[k][at]), value, factor);
+        (0..K).for_each(|k| rows[k][at] = next[k]);
+    }
+}
+
+#[inline(always)]
+fn fold_present<R: Rule<K>, const K: usize>(
+    state: &mut [f64],
+    values: &[f64],
+    presence: &[f64],
+    weight: f64,
+) {
+    let (rows, totals) = split::<K>(state, values.len());
+    let totals = &mut totals[..values.len()];
+    for at in 0..values.len() {
+        let (old, is_absent): ([f64; K], _) =
+            (core::array::from_fn(|k| rows[k][at]), is_missing(presence[at]));
+        let next = R::step_one(old, values[at], R::factor(weight, totals[at] + weight));
+        (0..K).for_each(|k| rows[k][at] = if is_absent { old[k] } else { next[k] });
+        totals[at] += if is_absent { 0.0 } else { weight };
+    }
+}
+
+impl<R: Rule<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
+    fn fold(&mut self, rows: &GroupedRows<'_>, scratch: &mut Buffer) -> Result<()> {
+        let GroupedRows { values, groups, weights, presence } = *rows;
+        let fits = |tile: &Tile<'_>, width| (tile.rows(), tile.columns()) == (values.rows(), width);
+        let takes_values = match values {
+            AnyTile::Dense(tile) => tile.columns() == self.width,
+            AnyTile::Sparse(tile) => {
+                tile.width() == self.width && R::TAKES_SPARSE && !self.has_missing
+            }
+        };
+        require!(
+            takes_values
+                && groups.is_none_or(|groups| groups.len() == values.rows())
+                && weights.is_none_or(|weights| fits(&weights, 1))
+                && presence.map_or(!self.has_missing, |it| self.has_missing
+                    && fits(&it, self.width)
+                    && it.dtype() == DType::F64),
+            "the rows are not what the aggregator was made for"
+        );
+        weights.as_ref().map_or(Ok(()), validate_weights)?;
+        let weight = weights.as_ref().map(column);
+        let of_row = |row: usize| {
+            (
+                groups.map_or(0, |groups| groups[row] as usize),
+                weight.as_ref().map_or(1.0, |weight| weight(row)),
+            )
+        };
+        match values {
+            AnyTile::Sparse(tile) => self.fold_sparse(&tile, of_row),
+            AnyTile::Dense(tile) => {
+                let tile = if R::READS_VALUES {
+                    tile.widened(self.level, scratch)
+                } else {
+                    zeros(&tile, scratch)?
+                };
+                dispatch!(self.level, simd => fold_dense(simd, self, &tile, presence.as_ref(), &of_row));
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, later: &dyn GroupedAccumulator) -> Result<()> {
+        let (later, stride, width) = (later.downcast::<Self>()?, self.stride(), self.width);
+        require!(
+            (later.stride(), later.state.len()) == (stride, self.state.len()),
+            "the aggregators differ in size"
+        );
+        for (state, other) in self.state.chunks_mut(stride).zip(later.state.chunks(stride)) {
+            for at in 0..width {
+                let merged = match (later.get(state, at), later.get(other, at)) {
+                    ((cells, _), (_, 0.0)) | ((_, 0.0), (cells, _)) => cells,
+                    ((cells, total), (more, more_total)) => {
+                        R::merge(cells, total, more, more_total)
+                    }
+                };
+                (0..K).for_each(|k| state[k * width + at] = merged[k]);
+            }
+            state[K * width..]
+                .iter_mut()
+                .zip(&other[K * width..])
+                .for_each(|(total, more)| *total += more);
+        }
+        Ok(())
+    }
+
+    fn finish(&self, groups: Range<usize>, output: &mut Unrounded) -> Result<()> {
+        output.reserve(output.floats.len() + groups.len() * self.width, false);
+        for state in self.state.chunks(self.stride()).skip(groups.start).take(groups.len()) {
+            for (cells, total) in (0..self.width).map(|at| self.get(state, at)) {
+                if total == 0.0 {
+                    output.floats.push(R::OF_NOTHING.unwrap_or(f64::NAN));
+                    continue;
+                }
+                check_total(total)?;
+                let result = R::finish(cells, total);
+                output.suspect |= R::is_suspect(cells, result);
+                output.floats.push(result);
+            }
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) {
+        let (stride, width) = (self.stride(), self.width);
+        for state in self.state.chunks_mut(stride) {
+            let (rows, totals) = split::<K>(state, width);
+            rows.into_iter().zip(R::START).for_each(|(row, start)| row.fill(start));
+            totals.fill(0.0);
+        }
+    }
+}
+
+/// Stands for a tile whose values do not matter.
+fn zeros<'s>(tile: &Tile<'_>, scratch: &'s mut Buffer) -> Result<Tile<'s>> {
+    Tile::strided(DType::F64, scratch.reuse(8 * tile.columns()), tile.rows(), tile.columns(), 0)
+}

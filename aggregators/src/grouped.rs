@@ -1,0 +1,78 @@
+//! The contract of an accumulator that holds every group in one, and can pass over missing values.
+
+use core::{any::Any, ops::Range};
+
+use crate::{AnyTile, Buffer, Result, Tile, Unrounded};
+
+/// The f64 that stands for a missing value. It is a NaN that no arithmetic makes.
+pub const MISSING: f64 = f64::from_bits(0x7ff8_0000_4d49_5353);
+
+/// Whether a value is [`MISSING`], and no other NaN.
+#[inline(always)]
+pub fn is_missing(value: f64) -> bool {
+    value.to_bits() == MISSING.to_bits()
+}
+
+/// Some rows for a [`GroupedAccumulator`].
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct GroupedRows<'a> {
+    /// The values.
+    pub values: AnyTile<'a>,
+    /// The group of each row. A row whose group the accumulator does not have is passed over.
+    /// Without them all rows are in group 0.
+    pub groups: Option<&'a [u32]>,
+    /// A column of weights, if the intrinsic has any.
+    pub weights: Option<Tile<'a>>,
+    /// An f64 tile of the shape of the values, which is [`MISSING`] where one is to be passed over.
+    pub presence: Option<Tile<'a>>,
+}
+
+impl<'a> GroupedRows<'a> {
+    /// Rows of one group, all present, without weights.
+    pub fn new(values: AnyTile<'a>) -> Self {
+        Self { values, groups: None, weights: None, presence: None }
+    }
+}
+
+/// What a [`GroupedAccumulator`] is made for.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Grouping {
+    /// The number of groups.
+    pub groups: usize,
+    /// Whether its rows come with a [`presence`](GroupedRows::presence).
+    pub has_missing: bool,
+}
+
+impl Grouping {
+    /// Makes one.
+    pub fn new(groups: usize, has_missing: bool) -> Self {
+        Self { groups, has_missing }
+    }
+}
+
+/// Gives the same bits as one [`Accumulator`](crate::Accumulator) for each group and column would,
+/// from state that lies in vectors indexed by group.
+pub trait GroupedAccumulator: Any + Send {
+    /// Takes in rows. `scratch` may grow to an f64 for each value.
+    fn fold(&mut self, rows: &GroupedRows<'_>, scratch: &mut Buffer) -> Result<()>;
+
+    /// Takes in the rows of `later`, which was made in the same way.
+    fn merge(&mut self, later: &dyn GroupedAccumulator) -> Result<()>;
+
+    /// Appends a row of results for each of these groups, with NaN where there is none.
+    fn finish(&self, groups: Range<usize>, output: &mut Unrounded) -> Result<()>;
+
+    /// Forgets every row.
+    fn reset(&mut self);
+}
+
+impl dyn GroupedAccumulator {
+    /// This accumulator as its own type, for [`GroupedAccumulator::merge`].
+    pub fn downcast<T: GroupedAccumulator>(&self) -> Result<&T> {
+        let any: &dyn Any = self;
+        any.downcast_ref()
+            .ok_or_else(|| crate::error::invalid!("the aggregators are of different kinds"))
+    }
+}

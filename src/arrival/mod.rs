@@ -1,0 +1,173 @@
+//! Any job, fed one contribution at a time.
+
+mod contribution;
+mod inbox;
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        mpsc::{self, SyncSender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use aggplan_planner::{Format, Kind};
+pub use contribution::Contribution;
+use inbox::{Inbox, Message};
+use itertools::Itertools;
+
+use crate::{
+    Error, Job, Monitor, Outputs, Result, Runtime, Source, TensorSpec,
+    error::{invalid, require},
+    runtime::lock,
+    source::{Content, Entry},
+    table::{Column, Schema, Shape, TableSource},
+};
+
+/// A job whose first stack comes one [`Contribution`] at a time, from any number of threads.
+///
+/// Its plan folds each contribution in at once where the program allows that, and otherwise stores
+/// them, in memory or spilled. The job holds its share of the runtime's budget until it is finished
+/// or dropped. Dropping it abandons the job, and leaves no file.
+#[derive(Debug)]
+pub struct Arrivals {
+    messages: SyncSender<Message>,
+    job: Mutex<Running>,
+    monitor: Monitor,
+    explanation: String,
+}
+
+#[derive(Debug)]
+struct Running {
+    thread: Option<JoinHandle<Result<Outputs>>>,
+    outcome: Result<Outputs>,
+}
+
+impl Running {
+    fn wait(&mut self) -> &mut Result<Outputs> {
+        if let Some(thread) = self.thread.take() {
+            self.outcome = thread
+                .join()
+                .unwrap_or_else(|_| Err(Error::System("the job's thread failed".into())));
+        }
+        &mut self.outcome
+    }
+}
+
+fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema> {
+    let entries = tensors.iter().map(|spec| {
+        let shape = spec.shape.iter().copied().collect::<Option<Vec<_>>>();
+        Entry::new(
+            &spec.name,
+            spec.dtype,
+            &shape.ok_or_else(|| invalid!("tensor {:?} needs a shape that is known", spec.name))?,
+        )
+    });
+    let (entries, rows): (Arc<[Entry]>, _) = (entries.try_collect()?, expected.max(1));
+    let bytes = entries
+        .iter()
+        .map(Entry::bytes)
+        .fold(0, u64::saturating_add)
+        .checked_mul(rows)
+        .filter(|&bytes| bytes < 1 << 56);
+    let names = job
+        .inputs
+        .values()
+        .flat_map(|source| if let Content::Columns(names) = &source.0 { &names[..] } else { &[] });
+    Ok(Schema {
+        name: "the contributions".into(),
+        parts: 1,
+        columns: names
+            .unique()
+            .map(|name| Column { name: name.clone(), is_numeric: true })
+            .collect(),
+        shape: Shape::Tensors(entries),
+        format: Format::Records,
+        rows,
+        bytes: bytes
+            .ok_or_else(|| invalid!("the contributions would have more than 2^56 bytes"))?,
+        operations: 0.5,
+        is_once: true,
+        warnings: Vec::new(),
+    })
+}
+
+impl Arrivals {
+    /// Plans and starts a job that lacks its first stack. Each contribution must have these tensors.
+    /// The plan is made for about `expected` of them, and any number may come.
+    pub fn start(
+        runtime: &Runtime,
+        job: Job<'static>,
+        tensors: &[TensorSpec],
+        expected: u64,
+    ) -> Result<Self> {
+        let stack = job
+            .program
+            .inputs()
+            .iter()
+            .find(|input| input.kind == Kind::Stack)
+            .expect("a program has a stack")
+            .name
+            .clone();
+        require!(
+            !job.inputs.contains_key(&stack),
+            "`{stack}` is given, but it is to be the contributions"
+        );
+        let ((messages, inbox), (planned, explanation)) =
+            (mpsc::sync_channel(0), mpsc::sync_channel(1));
+        let inbox = Inbox { schema: schema(&job, tensors, expected)?, messages: inbox.into() };
+        let job = job.input(&stack, Source(Content::Table(TableSource::Open(Arc::new(inbox)))));
+        let (runtime, monitor) = (runtime.clone(), Monitor::new());
+        let watcher = monitor.clone();
+        let work = move || {
+            let plan = runtime.optimize(&job)?;
+            planned.send(plan.explain()).map_err(|_| Error::Cancelled)?;
+            plan.run_with(&[&watcher])
+        };
+        let thread = thread::Builder::new().name("aggplan-arrivals".into()).spawn(work);
+        let thread =
+            thread.map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
+        let job = Running { thread: Some(thread), outcome: Err(Error::Cancelled) }.into();
+        let mut started = Self { messages, job, monitor, explanation: String::new() };
+        started.explanation =
+            explanation.recv().map_err(|_| started.outcome().err().unwrap_or(Error::Cancelled))?;
+        Ok(started)
+    }
+
+    /// The plan, as [`Plan::explain`](crate::Plan::explain) gives it.
+    pub fn explain(&self) -> &str {
+        &self.explanation
+    }
+
+    /// Waits until the contribution before it is dealt with, and hands it over.
+    ///
+    /// One with other tensors, a bad weight, or a NaN or an infinity that the job does not allow is refused
+    /// and changes nothing. If the job itself has failed, the error says so, and [`finish`](Self::finish) gives its cause.
+    pub fn add(&self, contribution: Contribution) -> Result<()> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        drop(self.messages.send(Message::Row(contribution, answer)));
+        answered.recv().unwrap_or_else(|_| {
+            let cause = lock(&self.job).wait().as_ref().err().map(Error::to_string);
+            Err(Error::System(format!("the job has ended: {}", cause.unwrap_or_default())))
+        })
+    }
+
+    /// Ends the contributions, and waits for the rest of the job.
+    pub fn finish(self) -> Result<Outputs> {
+        drop(self.messages.send(Message::End));
+        self.outcome()
+    }
+
+    fn outcome(&self) -> Result<Outputs> {
+        std::mem::replace(lock(&self.job).wait(), Err(Error::Cancelled))
+    }
+}
+
+impl Drop for Arrivals {
+    fn drop(&mut self) {
+        self.monitor.cancel();
+        // Hanging up wakes a job that waits for a contribution.
+        self.messages = mpsc::sync_channel(0).0;
+        lock(&self.job).wait();
+    }
+}

@@ -1,0 +1,232 @@
+//! Takes a job from its plan to its outputs. It plans again after a staging, after dropping rows, and
+//! when the values turn out to need another format or form.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+
+use aggplan_planner::{Domain, Location};
+use itertools::Itertools;
+
+use super::{Run, Stop, commit::Spent, non_finite, resume::Saver};
+use crate::{
+    Outputs, PinnedPlan, Plan, Result, Sink,
+    coordinator::{Interceptor, Session, Statistics},
+    error::require,
+    prepare::{Prepared, Setup},
+    runtime::{Reservation, lock},
+    sink::{PendingFile, Writer},
+    source::{OpenFiles, Reader, Selection},
+    stage::{Allowance, Demand, Numberer, Route, Stager},
+};
+
+pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
+    let prepared = plan.prepared();
+    let mut views = prepared
+        .views
+        .iter()
+        .enumerate()
+        .filter(|it| !prepared.setup.intake.feeds(it.0))
+        .filter_map(|it| it.1.as_ref());
+    require!(
+        !views.any(|view| view.is_described()),
+        "a described source has no data, so its plan cannot run"
+    );
+    let (statistics, saver) = (Statistics::new(), Saver::new(prepared.job));
+    let own = saver.iter().map(|saver| saver as &dyn Interceptor).chain([&statistics as _]);
+    let session = Session::new(&plan.runtime, interceptors.iter().copied().chain(own).collect());
+    let attempts = Attempts {
+        session: &session,
+        saver: saver.as_ref(),
+        statistics: &statistics,
+        pinned: prepared.job.pinned.as_ref(),
+        reservation: None,
+        spent: Spent { start: Instant::now(), bytes_read: 0, iterations: 0 },
+    };
+    session.job(|| attempts.run(plan.clone()))
+}
+
+struct Attempts<'a> {
+    session: &'a Session<'a>,
+    saver: Option<&'a Saver<'a>>,
+    statistics: &'a Statistics,
+    pinned: Option<&'a PinnedPlan>,
+    reservation: Option<Reservation<'a>>,
+    spent: Spent,
+}
+
+impl<'a> Attempts<'a> {
+    /// It keeps what it has if that is enough, and holds nothing while it waits for more.
+    fn reserve(&mut self, plan: &Plan<'_>) -> Result<()> {
+        self.reservation.take_if(|held| held.bytes < plan.peak_bytes());
+        if self.reservation.is_none() {
+            self.reservation = Some(
+                self.session
+                    .runtime
+                    .0
+                    .budget
+                    .reserve(plan.peak_bytes(), || self.session.go_on())?,
+            );
+        }
+        Ok(())
+    }
+
+    fn run(mut self, mut plan: Plan<'_>) -> Result<Outputs> {
+        let (session, mut is_verified, mut warnings) = (self.session, false, Vec::new());
+        plan = self.staged(plan)?;
+        self.saver.map_or(Ok(()), |saver| saver.open(session, plan.prepared()))?;
+        loop {
+            let (prepared, chosen, earlier) =
+                (plan.prepared(), &*plan.chosen, self.statistics.iterations());
+            let (mut run, report_file) = session.barrier(|| self.open(&plan, is_verified))?;
+            let values = chosen.passes().map(|pass| {
+                (
+                    chosen.statistics.extent(pass.domain),
+                    pass.runs * pass.configuration.group_slices as f64,
+                )
+            });
+            session.expect(
+                values.map(|(it, runs)| (it.rows * it.columns()) as f64 * runs).sum::<f64>() as u64,
+            );
+            run.warnings.clone_from(&warnings);
+            let Err(stop) = run.work(chosen, &chosen.work, (0, 0)) else {
+                self.spent.iterations = self.statistics.iterations() - earlier;
+                self.carry(&mut run)?;
+                return run.commit(&plan, report_file, &self.spent);
+            };
+            (run.kept, run.caches, run.sparse, run.writers) = Default::default();
+            let (mut setup, mut route) = (prepared.setup.clone(), prepared.route.clone());
+            let is_changed = if let Stop::Unsound(constraint) = stop {
+                setup.constraints.set(constraint);
+                self.pinned = None;
+                warnings.push(format!(
+                    "the plan could not take these values, so the job ran again under {constraint}"
+                ));
+                true
+            } else {
+                is_verified = true;
+                let finite = non_finite::investigate(&run, stop)?;
+                // A key that only dropped rows have is no group.
+                route.keys.take_if(|_| {
+                    finite.is_some()
+                        && setup.intake.keys.is_some_and(|keys| !setup.intake.feeds(keys))
+                });
+                finite.map(|finite| setup.finite = Some(finite)).is_some()
+            };
+            self.spent.bytes_read += run.bytes_read();
+            drop(run);
+            if is_changed {
+                drop(plan);
+                plan = Plan::again(&setup, route, None, self.pinned)
+                    .and_then(|plan| self.staged(plan))?;
+            }
+        }
+    }
+
+    fn open<'r>(
+        &mut self,
+        plan: &'r Plan<'r>,
+        is_verified: bool,
+    ) -> Result<(Run<'r>, Option<PendingFile>)>
+    where
+        'a: 'r,
+    {
+        self.reserve(plan)?;
+        let (prepared, session) = (plan.prepared(), self.session);
+        let mut run = Run::new(prepared, session, self.saver, is_verified);
+        let writers = prepared.outputs.iter().map(|(&at, output)| {
+            Writer::open(output, &session.runtime.0.temp_dir).map(|it| (at, it))
+        });
+        run.writers = writers.try_collect()?;
+        if let Some(feed) = prepared.setup.intake.feed.as_ref().filter(|_| prepared.is_direct()) {
+            // A stream could not be read again after a false suspicion.
+            if run.is_watching() {
+                non_finite::investigate(&run, Stop::Suspect(None))?;
+            }
+            run.unverified.clear();
+            if !prepared.layout.swept(Domain::Carried).is_empty() {
+                let (demand, setup) =
+                    (Demand { feed: Some(feed), rows: 0, has_keys: false }, &prepared.setup);
+                let allowance = Allowance::new(
+                    session.runtime,
+                    demand,
+                    Location::Disk,
+                    (setup.budget, &setup.constraints),
+                );
+                let mut stager = Stager::new(session, feed, prepared.job.non_finite, &allowance)?;
+                stager.keeps_only_integers = true;
+                run.carried = Some(stager).into();
+            }
+        }
+        Ok((run, prepared.job.report.as_deref().map(PendingFile::create).transpose()?))
+    }
+
+    /// Runs the stagings that a plan waits for, and plans again after each.
+    fn staged<'j>(&mut self, mut plan: Plan<'j>) -> Result<Plan<'j>> {
+        while plan.prepared().awaits_staging() {
+            let (session, prepared) = (self.session, plan.prepared());
+            session.barrier(|| {
+                // An output that cannot be written is refused before the work.
+                let paths = prepared
+                    .outputs
+                    .values()
+                    .flat_map(|output| &output.sinks)
+                    .filter_map(Sink::path);
+                paths
+                    .chain(prepared.job.report.as_deref())
+                    .try_for_each(|path| PendingFile::create(path).map(drop))?;
+                self.reserve(&plan)
+            })?;
+            let (setup, route) = (prepared.setup.clone(), self.stage(prepared)?);
+            drop(plan);
+            plan = Plan::again(&setup, route, None, self.pinned)?;
+        }
+        Ok(plan)
+    }
+
+    fn stage(&mut self, prepared: &Prepared<'_>) -> Result<Route> {
+        let (session, Setup { runtime, job, intake, .. }) = (self.session, &prepared.setup);
+        let allowance = prepared.allowance.as_ref().expect("a staging has one");
+        if let Some(feed) = intake.feed.as_ref().filter(|_| prepared.is_estimate()) {
+            let reading = feed.reading(runtime, job, &prepared.usage);
+            let route = Stager::run(session, feed, &reading, allowance)?;
+            self.spent.bytes_read += reading.bytes_read.into_inner();
+            return Ok(route);
+        }
+        let input = intake.keys.expect("what is left to stage is keys");
+        let view = prepared.views[input].as_ref().expect("keys are data");
+        let (files, selection) = (&OpenFiles::new(view.parts.len()), &Selection::all(view.rows()));
+        let mut numberer =
+            Numberer::new(allowance.rows, allowance.spare_bytes, &runtime.0.temp_dir)?;
+        session.expect(view.rows());
+        numberer.push_array(
+            session,
+            Reader { view, files, selection, level: runtime.0.registry.level() },
+            &prepared.rows.finite,
+        )?;
+        files.verify(&view.parts)?;
+        self.spent.bytes_read += files.bytes_read.load(Relaxed);
+        let keys = numberer.finish(session, [job.program.inputs()[input].name.clone()].into())?;
+        Ok(Route { keys: Some(keys.into()), ..prepared.route.clone() })
+    }
+
+    /// Works out the carried integers that a pass over a table has stored, by a plan of their own.
+    fn carry(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let Some(stager) = lock(&run.carried).take() else { return Ok(()) };
+        let route = Route { location: Some(Location::Disk), ..stager.finish(self.session)? };
+        let plan = Plan::again(
+            &Setup { constraints: Default::default(), ..run.prepared.setup.clone() },
+            route,
+            Some(Domain::Carried),
+            None,
+        )?;
+        (run.kept, run.caches) = Default::default();
+        self.reserve(&plan)?;
+        let mut part = Run::new(plan.prepared(), self.session, None, true);
+        part.writers = std::mem::take(&mut run.writers);
+        if let Err(Stop::Failed(error)) = part.work(&plan.chosen, &plan.chosen.work, (0, 0)) {
+            return Err(error);
+        }
+        self.spent.bytes_read += part.bytes_read();
+        run.writers = part.writers;
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! The end of a run: its report, and the one step that replaces its files.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+
+use aggplan_planner::Count;
+use itertools::Itertools;
+
+use super::Run;
+use crate::{
+    Missing, NonFinite, Outputs, Plan, Report, Result, runtime::lock, sink::PendingFile,
+    table::MOST_NAMED_ROWS,
+};
+
+/// What the attempts at a job have taken.
+pub(super) struct Spent {
+    pub start: Instant,
+    pub bytes_read: u64,
+    pub iterations: u64,
+}
+
+impl Run<'_> {
+    /// Nothing is renamed until everything is written and synced.
+    pub(super) fn commit(
+        self,
+        plan: &Plan<'_>,
+        report_file: Option<PendingFile>,
+        spent: &Spent,
+    ) -> Result<Outputs> {
+        for (view, (files, _)) in self.prepared.views.iter().zip(&self.files) {
+            view.as_ref().map_or(Ok(()), |view| files.verify(&view.parts))?;
+        }
+        let mut report = self.report(plan, spent);
+        let (mut files, mut outputs) = (Vec::new(), Vec::new());
+        for writer in self.writers.into_values() {
+            let (written, in_memory) = writer.finish(self.session)?;
+            files.extend(written);
+            outputs.extend(in_memory);
+        }
+        files.iter().try_for_each(PendingFile::sync)?;
+        report.seconds = spent.start.elapsed().as_secs_f64();
+        if let Some(file) = report_file {
+            file.write(0, report.to_json().as_bytes())?;
+            file.sync()?;
+            files.push(file);
+        }
+        self.session.go_on()?;
+        files.into_iter().try_for_each(PendingFile::commit)?;
+        Ok(Outputs { outputs, report })
+    }
+
+    fn report(&self, plan: &Plan<'_>, spent: &Spent) -> Report {
+        let (prepared, finite) = (self.prepared, &self.prepared.rows.finite);
+        let (early, staged) =
+            (lock(&self.dropped).clone(), prepared.route.rows.as_ref().map(|staged| &staged.kept));
+        let later =
+            finite.left_out().filter(|&row| !staged.is_some_and(|kept| kept.is_left_out(row)));
+        let dropped = early
+            .names
+            .into_iter()
+            .chain(later.map(|row| prepared.stack().row_name(row)))
+            .take(MOST_NAMED_ROWS)
+            .collect_vec();
+        let dropped_count =
+            if prepared.is_direct() { early.count } else { finite.left_out_count() };
+        let mut warnings = [&prepared.warnings[..], &self.warnings].concat();
+        if let count @ 1.. = dropped_count {
+            let cause = match (prepared.job.missing, prepared.job.non_finite) {
+                (Missing::Drop, NonFinite::Drop) => "a missing value, a NaN or an infinity",
+                (Missing::Drop, _) => "a missing value",
+                _ => "a NaN or an infinity",
+            };
+            let (names, more) =
+                (dropped.iter().take(10).join(", "), if count > 10 { ", ..." } else { "" });
+            warnings
+                .push(format!("dropped {} with {cause}: {names}{more}", Count(count).of("row")));
+        }
+        for (position, &(band, column)) in lock(&self.odd_results).iter() {
+            let output = &prepared.outputs[position];
+            let place = output.layout.place(band, column);
+            warnings
+                .push(format!("the output `{}` holds a NaN or an infinity{place}", output.name));
+        }
+        if let id @ ..usize::MAX = self.rounds_integers.load(Relaxed) {
+            let label = prepared.graph().label(id);
+            warnings.push(format!(
+                "`{label}` takes integers past 2^53 as f64, so results may not be exact"
+            ));
+        }
+        let to_resume = self.saver.map_or(0, |saver| saver.bytes_read.load(Relaxed));
+        Report {
+            seconds: 0.0,
+            bytes_read: spent.bytes_read + to_resume + self.bytes_read(),
+            iterations: self.resumed_from + spent.iterations,
+            resumed_from: self.resumed_from,
+            dropped,
+            dropped_count,
+            warnings,
+            plan: plan.chosen.clone(),
+        }
+    }
+}

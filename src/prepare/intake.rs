@@ -1,0 +1,184 @@
+//! A job's tables. That of the first stack is opened and left to the plan. Any other is staged at once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use aggplan_planner::{Constraints, Kind, Location, language::Input};
+
+use super::stand_ins;
+use crate::{
+    InputFormat, Job, Missing, Result, Runtime, TableOptions,
+    coordinator::Session,
+    error::{invalid, require},
+    source::{Content, Entry, value_table},
+    stage::{Allowance, Demand, Route, Stager},
+    table::{Feed, Projection, Shape, TableSource, Usage, Use},
+};
+
+/// What is staged before there is a plan stays in memory up to this size.
+const EARLY_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(crate) struct Intake {
+    pub feed: Option<Feed>,
+    /// The input that is keys, if they are data.
+    pub keys: Option<usize>,
+    /// What stands for the other tables, and what they hold.
+    others: BTreeMap<usize, Content<'static>>,
+    pub memory_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+fn options(source: &TableSource) -> TableOptions {
+    if let TableSource::Encoded { options, .. } = source {
+        options.clone()
+    } else {
+        TableOptions::default()
+    }
+}
+
+impl Intake {
+    pub fn open(runtime: &Runtime, job: &Job<'_>) -> Result<Self> {
+        let (declared, mut intake) = (job.program.inputs(), Self::default());
+        let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
+        let first = declared
+            .iter()
+            .position(|input| input.kind == Kind::Stack)
+            .expect("a program has a stack");
+        if let Some(Content::Table(source)) = content(&declared[first]) {
+            let table = source.open()?;
+            let projection = Projection::new(Some(job), &*table, &options(source))?;
+            intake.warnings.clone_from(&table.schema().warnings);
+            intake.feed = Some(Feed { table, input: first, projection });
+        }
+        for (index, input) in declared.iter().enumerate().filter(|it| it.0 != first) {
+            match content(input) {
+                None | Some(Content::Number(_)) => continue,
+                Some(Content::Columns(_)) => require!(
+                    intake.feed.is_some(),
+                    "`{}` is a column, but `{}` is not a table",
+                    input.name,
+                    declared[first].name
+                ),
+                Some(Content::Table(source)) => {
+                    let other = intake.other(runtime, job, index, source)?;
+                    intake.others.insert(index, other);
+                }
+                Some(_) => {}
+            }
+            intake.keys = intake.keys.or(input.is_key.then_some(index));
+        }
+        Ok(intake)
+    }
+
+    fn other(
+        &mut self,
+        runtime: &Runtime,
+        job: &Job<'_>,
+        index: usize,
+        source: &TableSource,
+    ) -> Result<Content<'static>> {
+        let (input, mut options) = (&job.program.inputs()[index], options(source));
+        if let TableSource::Encoded { origins, format: InputFormat::Csv | InputFormat::Tsv, .. } =
+            source
+            && let ([origin], Kind::PerRow, []) = (&origins[..], input.kind, &options.columns[..])
+            && let Some(text) = value_table::read(origin, options.encoding.as_deref())?
+        {
+            return Ok(Content::ValueTable { name: origin.name(), text: text.into() });
+        }
+        let table = source.open()?;
+        if let (Some(feed), true, Shape::Columns) = (
+            &self.feed,
+            input.kind.has_columns() && options.columns.is_empty(),
+            &table.schema().shape,
+        ) {
+            options.columns = feed.names(&feed.projection.stack).to_vec();
+        }
+        let feed =
+            Feed { projection: Projection::new(None, &*table, &options)?, table, input: index };
+        // A row that is dropped here would no longer line up with the stack's.
+        let strict = Job::new(job.program.clone())
+            .missing(Missing::Error)
+            .non_finite(crate::NonFinite::Keep);
+        let route = stage_early(runtime, &strict, &feed, true).map_err(|cause| match cause {
+            crate::Error::Invalid(message) => invalid!(
+                "`{}`: {}",
+                input.name,
+                message.replace("; --missing drop leaves such rows out", "")
+            ),
+            other => other,
+        })?;
+        self.memory_bytes += route.memory_bytes();
+        let mut tensors = stand_ins::stack(&feed, route.rows.as_deref(), Location::Memory);
+        if let [part] = Arc::make_mut(&mut tensors.parts)
+            && let [entry] = &part.entries[..]
+        {
+            let is_one_row =
+                entry.shape[0] == 1 && input.kind == Kind::PerColumn && !input.has_groups;
+            part.entries =
+                [Entry::unchecked("", entry.dtype, &entry.shape[usize::from(is_one_row)..])].into();
+        }
+        Ok(Content::Tensors(tensors))
+    }
+
+    /// Each of the program's inputs that is given, with arrays in place of tables and keys.
+    pub fn contents<'j>(&self, job: &Job<'j>, route: &Route) -> Vec<Option<Content<'j>>> {
+        let given = |(index, input): (usize, &Input)| {
+            self.others.get(&index).or(job.inputs.get(&input.name).map(|source| &source.0)).cloned()
+        };
+        let mut contents: Vec<Option<Content<'j>>> =
+            job.program.inputs().iter().enumerate().map(given).collect();
+        for (index, tensors) in stand_ins::all(self, route) {
+            contents[index] = Some(Content::Tensors(tensors));
+        }
+        contents
+    }
+
+    /// Whether an input is the stack of the table, or columns of it.
+    pub fn feeds(&self, input: usize) -> bool {
+        self.feed.as_ref().is_some_and(|Feed { input: stack, projection, .. }| {
+            *stack == input
+                || projection.numbers.iter().any(|it| it.0 == input)
+                || self.keys == Some(input) && !projection.keys.is_empty()
+        })
+    }
+
+    /// The routes among which the search chooses.
+    pub fn routes(&self, job: &Job<'_>) -> Vec<Route> {
+        let is_dense = self
+            .feed
+            .as_ref()
+            .is_some_and(|feed| !matches!(feed.schema().shape, Shape::Sparse { .. }));
+        let needs_count =
+            self.keys.is_some() || job.program.counts_rows() || job.resume_dir.is_some();
+        let direct = (is_dense && !needs_count || self.feed.is_none() && self.keys.is_none())
+            .then_some(None);
+        let staged = [Some(Location::Memory), Some(Location::Disk)]
+            .into_iter()
+            .filter(|_| self.feed.is_some() || self.keys.is_some());
+        direct.into_iter().chain(staged).map(Route::to).collect()
+    }
+}
+
+/// Stages a table before anything is known of how the program uses it.
+pub(crate) fn stage_early(
+    runtime: &Runtime,
+    job: &Job<'_>,
+    feed: &Feed,
+    needs_whole_rows: bool,
+) -> Result<Route> {
+    let demand = Demand {
+        feed: Some(feed),
+        rows: feed.schema().rows,
+        has_keys: !feed.projection.keys.is_empty(),
+    };
+    let (budget, session) = (&runtime.0.budget, Session::new(runtime, Vec::new()));
+    let allow = |location| {
+        Allowance::new(runtime, demand, location, (budget.total, &Constraints::default()))
+    };
+    let allowance = Some(allow(Location::Memory))
+        .filter(|it| it.room_bytes <= EARLY_BYTES.min(budget.total / 8))
+        .unwrap_or_else(|| allow(Location::Disk));
+    let usage = Usage { uses: vec![Use::Values; feed.projection.numbers.len()], needs_whole_rows };
+    let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
+    session.job(|| Stager::run(&session, feed, &feed.reading(runtime, job, &usage), &allowance))
+}

@@ -1,0 +1,23 @@
+//! The tensors of a federated-compute report.
+
+use std::fs::File;
+
+use aggplan_aggregators::fcv1;
+use itertools::Itertools;
+
+use super::{Entry, Header, file::InputFile};
+use crate::{Error, Result};
+
+pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+    let mut has_failed = false;
+    let found = fcv1::entries(file.len, |offset, into| {
+        file.read(handle, offset, into).inspect_err(|_| has_failed = true)
+    });
+    let found =
+        found.map_err(|cause: Error| if has_failed { cause } else { file.problem(cause) })?;
+    let entries = found.into_iter().map(|it| {
+        let entry = Entry::new(&it.name, it.dtype, &it.shape).map_err(|cause| file.problem(cause));
+        entry.map(|entry| Entry { offset: it.content.start, ..entry })
+    });
+    Ok(Header { entries: entries.try_collect()?, data_start: 0, metadata: Default::default() })
+}

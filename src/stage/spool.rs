@@ -1,0 +1,188 @@
+//! Bytes whose number is not known in advance: in memory up to a limit, and then in a file without a name.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use aggplan_planner::Location;
+
+use crate::{Error, Result, execute::refused_memory};
+
+pub(crate) struct Spool {
+    folder: PathBuf,
+    room: u64,
+    len: u64,
+    /// All its bytes, while there is no file.
+    words: Vec<u64>,
+    file: Option<File>,
+    /// The last bytes, which the file does not have yet.
+    tail: Vec<u8>,
+}
+
+impl Spool {
+    /// What it holds beside its room while it is written, and what a [`reader`](Self::reader) does.
+    pub const BUFFER_BYTES: u64 = 32 << 10;
+
+    pub fn new(room: u64, folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            room,
+            len: 0,
+            words: Vec::new(),
+            file: None,
+            tail: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn location(&self) -> Location {
+        if self.file.is_some() { Location::Disk } else { Location::Memory }
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        8 * self.words.len() as u64
+    }
+
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        self.file.is_none().then(|| &bytemuck::cast_slice(&self.words)[..self.len as usize])
+    }
+
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_at(self.len, bytes)
+    }
+
+    pub fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let end = offset + bytes.len() as u64;
+        if self.file.is_none() && end <= self.room {
+            if self.words.is_empty() {
+                // Zeroed by the system, so the part that is never written takes nothing.
+                self.words = bytemuck::try_zeroed_vec(self.room.div_ceil(8) as usize)
+                    .map_err(|()| refused_memory(self.room))?;
+            }
+            bytemuck::cast_slice_mut(&mut self.words)[offset as usize..end as usize]
+                .copy_from_slice(bytes);
+        } else {
+            let is_buffered = offset == self.len && (bytes.len() as u64) < Self::BUFFER_BYTES / 2;
+            if self.file.is_none()
+                || !is_buffered
+                || (self.tail.len() + bytes.len()) as u64 > Self::BUFFER_BYTES
+            {
+                self.spill()?;
+            }
+            if is_buffered {
+                self.tail.reserve_exact(Self::BUFFER_BYTES as usize - self.tail.len());
+                self.tail.extend_from_slice(bytes);
+            } else {
+                self.write_file(offset, bytes)?;
+            }
+        }
+        self.len = self.len.max(end);
+        Ok(())
+    }
+
+    fn write_file(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file
+            .iter()
+            .try_for_each(|file| file.write_all_at(bytes, offset))
+            .map_err(Error::io(&self.folder))
+    }
+
+    /// Moves all that is in memory to the file.
+    pub fn spill(&mut self) -> Result<()> {
+        if self.file.is_none() {
+            self.file = Some(tempfile::tempfile_in(&self.folder).map_err(Error::io(&self.folder))?);
+            let words = std::mem::take(&mut self.words);
+            self.write_file(0, &bytemuck::cast_slice(&words)[..self.len as usize])?;
+        }
+        self.flush()
+    }
+
+    /// Makes all that was written readable.
+    pub fn flush(&mut self) -> Result<()> {
+        self.write_file(self.len - self.tail.len() as u64, &self.tail)?;
+        self.tail.clear();
+        Ok(())
+    }
+
+    /// Ends the writing, and frees the room that was not used.
+    pub fn sealed(mut self) -> Result<Arc<Self>> {
+        self.flush()?;
+        self.words.truncate(self.len.div_ceil(8) as usize);
+        self.words.shrink_to_fit();
+        Ok(Arc::new(Self { tail: Vec::new(), ..self }))
+    }
+
+    pub fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<()> {
+        match &self.file {
+            Some(file) => file.read_exact_at(into, offset).map_err(Error::io(&self.folder))?,
+            None => into.copy_from_slice(
+                &bytemuck::cast_slice(&self.words)[offset as usize..][..into.len()],
+            ),
+        }
+        Ok(())
+    }
+
+    /// Also counts the bytes, if they come from the file.
+    pub fn read_counted(&self, offset: u64, into: &mut [u8], bytes_read: &AtomicU64) -> Result<()> {
+        bytes_read.fetch_add(self.file.as_ref().map_or(0, |_| into.len() as u64), Relaxed);
+        self.read_at(offset, into)
+    }
+
+    pub fn reader(&self) -> SpoolReader<'_> {
+        SpoolReader(BufReader::with_capacity(
+            Self::BUFFER_BYTES.min(self.len) as usize,
+            Cursor(self, 0),
+        ))
+    }
+
+    /// Appends a string that [`SpoolReader::string`] reads.
+    pub fn append_string(&mut self, string: &[u8]) -> Result<()> {
+        self.append(&(string.len() as u32).to_ne_bytes()).and_then(|()| self.append(string))
+    }
+}
+
+impl std::fmt::Debug for Spool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Spool({} bytes in {})", self.len, self.location())
+    }
+}
+
+struct Cursor<'s>(&'s Spool, u64);
+
+impl Read for Cursor<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let len = (self.0.len - self.1).min(into.len() as u64);
+        self.0.read_at(self.1, &mut into[..len as usize]).map_err(io::Error::other)?;
+        self.1 += len;
+        Ok(len as usize)
+    }
+}
+
+/// Reads a spool from its start.
+pub(crate) struct SpoolReader<'s>(BufReader<Cursor<'s>>);
+
+impl SpoolReader<'_> {
+    pub fn read(&mut self, into: &mut [u8]) -> Result<()> {
+        self.0
+            .read_exact(into)
+            .map_err(|cause| cause.downcast().unwrap_or_else(Error::io(&self.0.get_ref().0.folder)))
+    }
+
+    pub fn string(&mut self, into: &mut Vec<u8>) -> Result<()> {
+        let mut len = [0; 4];
+        self.read(&mut len)?;
+        into.resize(u32::from_ne_bytes(len) as usize, 0);
+        self.read(into)
+    }
+}

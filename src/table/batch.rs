@@ -1,0 +1,125 @@
+//! Decoded rows.
+
+use std::ops::Range;
+
+use crate::Tensor;
+
+/// It stands between the fields of a key, and in no UTF-8.
+pub(crate) const FIELD_SEPARATOR: u8 = 0xff;
+pub(crate) const MOST_NAMED_ROWS: usize = 10_000;
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// It is 0 for entries of a matrix, which name their own rows.
+    pub rows: usize,
+    /// The stack, by the table's shape: row after row, as entries, or as the tensors of one row.
+    pub values: Vec<f64>,
+    pub triples: Vec<Triple>,
+    pub tensors: Vec<Tensor>,
+    /// Each column that is a `per_row` input.
+    pub numbers: Vec<Vec<f64>>,
+    /// The keys as text, or else as integers. The name of a checkpoint is apart from them.
+    pub keys: Strings,
+    pub integer_keys: Vec<i64>,
+    pub name: String,
+    /// The rows that take no part, in order.
+    pub left_out: Vec<usize>,
+    pub dropped: Dropped,
+    /// Whether the stack has a missing value in a row that takes part.
+    pub has_missing: bool,
+}
+
+/// One entry of a sparse stack.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Triple {
+    pub row: u32,
+    pub column: u32,
+    pub value: f64,
+}
+
+/// Strings side by side.
+#[derive(Default)]
+pub(crate) struct Strings {
+    pub bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Strings {
+    /// Makes a string of the bytes since the last one.
+    pub fn close(&mut self) {
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn push(&mut self, string: &[u8]) {
+        self.bytes.extend_from_slice(string);
+        self.close();
+    }
+
+    /// Appends a key of several fields.
+    pub fn push_fields<'f>(&mut self, fields: impl IntoIterator<Item = &'f [u8]>) {
+        for (at, field) in fields.into_iter().enumerate() {
+            self.bytes.extend((at > 0).then_some(FIELD_SEPARATOR));
+            self.bytes.extend_from_slice(field);
+        }
+        self.close();
+    }
+
+    /// Appends a number as people write it, so that 7 and 7.0 are one key.
+    pub fn write_number(&mut self, number: f64) {
+        match number as i64 {
+            whole if whole as f64 == number => self.write_integer(whole),
+            _ => self.bytes.extend(number.to_string().bytes()),
+        }
+    }
+
+    pub fn write_integer(&mut self, integer: impl itoa::Integer) {
+        self.bytes.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+}
+
+/// The rows that were dropped, and the first of them by name.
+#[derive(Default, Clone)]
+pub(crate) struct Dropped {
+    pub count: u64,
+    pub names: Vec<String>,
+}
+
+impl Dropped {
+    pub fn push(&mut self, name: impl FnOnce() -> String) {
+        self.count += 1;
+        self.names.extend((self.names.len() < MOST_NAMED_ROWS).then(name));
+    }
+
+    pub fn why_no_rows(&self) -> &'static str {
+        if self.count > 0 {
+            "every row was dropped, for a missing value, a NaN or an infinity"
+        } else {
+            "there are no rows"
+        }
+    }
+
+    pub fn append(&mut self, later: &Self) {
+        self.count += later.count;
+        self.names.extend(later.names.iter().take(MOST_NAMED_ROWS - self.names.len()).cloned());
+    }
+}
+
+impl Batch {
+    /// The stretches of rows that take part.
+    pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
+        let starts = [0].into_iter().chain(self.left_out.iter().map(|row| row + 1));
+        starts
+            .zip(self.left_out.iter().copied().chain([self.rows]))
+            .map(|(start, end)| start..end)
+            .filter(|rows| !rows.is_empty())
+    }
+}

@@ -1,0 +1,196 @@
+//! Cuts text into chunks of whole lines, which threads can parse apart.
+
+use std::io::Read;
+
+use memchr::{memchr, memchr_iter, memrchr};
+
+use super::{
+    Origin, Reading,
+    origin::{Bytes, unreadable},
+};
+use crate::{Result, error::require};
+
+/// A sample takes no longer line.
+const MOST_SAMPLED_BYTES: usize = 16 << 20;
+
+pub(super) struct Chunk {
+    pub text: Vec<u8>,
+    /// The number of its first line, from 1.
+    pub line: u64,
+}
+
+pub(super) struct Lines<'r> {
+    name: String,
+    reader: Bytes,
+    rest: Vec<u8>,
+    line: u64,
+    pub has_ended: bool,
+    /// If cells can be quoted, what stands between them.
+    pub delimiter: Option<u8>,
+    pub chunk_bytes: usize,
+    reading: Option<&'r Reading>,
+}
+
+impl<'r> Lines<'r> {
+    pub fn sample(origin: &Origin, encoding: Option<&str>, chunk_bytes: usize) -> Result<Self> {
+        let (name, reader) = (origin.name(), origin.text(encoding, true)?);
+        Ok(Self {
+            name,
+            reader,
+            rest: Vec::new(),
+            line: 1,
+            has_ended: false,
+            delimiter: None,
+            chunk_bytes,
+            reading: None,
+        })
+    }
+
+    pub fn all(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
+        let (name, reader, chunk_bytes) =
+            (origin.name(), origin.text(encoding, false)?, reading.piece_bytes);
+        Ok(Self {
+            name,
+            reader,
+            rest: Vec::new(),
+            line: 1,
+            has_ended: false,
+            delimiter: None,
+            chunk_bytes,
+            reading: Some(reading),
+        })
+    }
+
+    fn chunk(&mut self) -> Result<Option<Chunk>> {
+        let (mut text, most) = (
+            std::mem::take(&mut self.rest),
+            self.reading.map_or(MOST_SAMPLED_BYTES, |it| it.most_row_bytes),
+        );
+        let end = loop {
+            let wanted = self.chunk_bytes.max(text.len() / 2);
+            text.reserve_exact(wanted);
+            let read = self
+                .reader
+                .by_ref()
+                .take(wanted as u64)
+                .read_to_end(&mut text)
+                .map_err(unreadable(&self.name))?;
+            self.reading.inspect(|reading| reading.count(read));
+            self.has_ended = read < wanted;
+            if self.line == 1 {
+                let is_wide = text.starts_with(b"\xff\xfe")
+                    || text.starts_with(b"\xfe\xff")
+                    || text.iter().take(64).any(|&byte| byte == 0);
+                require!(
+                    !is_wide,
+                    "{}: this is not text in UTF-8; if it is in UTF-16, add --encoding utf-16",
+                    self.name
+                );
+                text.drain(..if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+            }
+            match self.last_end(&text) {
+                _ if self.has_ended => break text.len(),
+                Some(end) => break end,
+                None => {}
+            }
+            require!(
+                text.len() <= most,
+                "{} line {}: a row is longer than the {most} bytes that the budget allows; a quote may never be closed",
+                self.name,
+                self.line
+            );
+        };
+        self.rest = text.split_off(end);
+        let line = self.line;
+        self.line += memchr_iter(line_end(&text), &text).count() as u64;
+        Ok(Some(Chunk { text, line }).filter(|chunk| !chunk.text.is_empty()))
+    }
+
+    /// Where the last line ends that is not inside quotes.
+    fn last_end(&self, text: &[u8]) -> Option<usize> {
+        // A `\r` at the very end may be half of a line's end.
+        let (text, mut from, mut end) = (text.strip_suffix(b"\r").unwrap_or(text), 0, None);
+        let ending = line_end(text);
+        loop {
+            let opens = |&at: &usize| {
+                let before =
+                    text[..at].iter().rfind(|&&byte| byte != b' ' || Some(byte) == self.delimiter);
+                before.is_none_or(|&byte| {
+                    Some(byte) == self.delimiter || byte == b'\n' || byte == b'\r'
+                })
+            };
+            let open = self
+                .delimiter
+                .and_then(|_| memchr_iter(b'"', &text[from..]).map(|at| from + at).find(opens));
+            end = memrchr(ending, &text[from..open.unwrap_or(text.len())])
+                .map(|at| from + at + 1)
+                .or(end);
+            match open.and_then(|open| closing_quote(text, open + 1)) {
+                Some(close) => from = close + 1,
+                None => return end,
+            }
+        }
+    }
+}
+
+impl Iterator for Lines<'_> {
+    type Item = Result<Chunk>;
+
+    fn next(&mut self) -> Option<Result<Chunk>> {
+        if self.has_ended {
+            None
+        } else {
+            self.chunk().inspect_err(|_| self.has_ended = true).transpose()
+        }
+    }
+}
+
+/// Old Macs end a line with `\r` alone.
+fn line_end(text: &[u8]) -> u8 {
+    if memchr(b'\n', text).is_some() { b'\n' } else { b'\r' }
+}
+
+/// The first quote from `from` on that is not doubled.
+pub(super) fn closing_quote(text: &[u8], mut from: usize) -> Option<usize> {
+    loop {
+        let quote = from + memchr(b'"', &text[from..])?;
+        if text.get(quote + 1) != Some(&b'"') {
+            return Some(quote);
+        }
+        from = quote + 2;
+    }
+}
+
+impl Chunk {
+    /// Each line that has more than spaces and a comment, with its number.
+    pub fn lines(&self, comment: u8) -> impl Iterator<Item = (u64, &[u8])> + Clone {
+        let mut start = 0;
+        let lines = memchr_iter(line_end(&self.text), &self.text).chain([self.text.len()]).map(
+            move |end| {
+                let line = &self.text[std::mem::replace(&mut start, end + 1)..end];
+                line[..memchr(comment, line).unwrap_or(line.len())].trim_ascii()
+            },
+        );
+        (self.line..).zip(lines).filter(|(_, line)| !line.is_empty())
+    }
+}
+
+/// What stands between the spaces of a line.
+pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+pub(super) fn whole_number(word: &[u8]) -> Option<u64> {
+    let digit = |number: u64, byte: &u8| {
+        number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
+    };
+    word.iter().try_fold(0, digit).filter(|_| !word.is_empty())
+}
+
+/// A number of a format that has one spelling for them, or what is wrong with it.
+pub(super) fn plain_number(word: &[u8]) -> Result<f64, String> {
+    fast_float2::parse(word).map_err(|_| {
+        let advice = if word.contains(&b',') { "; the format needs a decimal point" } else { "" };
+        format!("{} is not a number{advice}", super::quoted(word))
+    })
+}

@@ -1,0 +1,345 @@
+//! Parquet, a row group at a time, with a page of each column in memory.
+
+mod column;
+mod turns;
+
+use std::{
+    io::BufReader,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use aggplan_planner::Format;
+use column::{Column, Meaning};
+use itertools::Itertools;
+use parquet::{
+    column::reader::get_column_reader,
+    errors::ParquetError,
+    file::{
+        metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData},
+        reader::{ChunkReader, Length},
+        serialized_reader::SerializedPageReader,
+    },
+};
+use turns::{Ticket, Turns};
+
+use super::{
+    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table, chained,
+};
+use crate::{
+    Error, Result,
+    error::{invalid, require},
+    source::{FileStream, InputFile},
+    stage::Spool,
+};
+
+/// Writers end a page, and give up a dictionary, at about this size.
+const PAGE_BYTES: u64 = 1100 << 10;
+const SPILLED_ROWS: usize = 8192;
+
+pub(super) struct Parquet {
+    files: Vec<File>,
+    schema: Schema,
+    /// For each column, the most that a reader of it holds.
+    reader_bytes: Vec<u64>,
+}
+
+struct File {
+    file: InputFile,
+    /// For each of the schema's columns that it has, its place and its meaning here.
+    columns: Vec<Option<(usize, Meaning)>>,
+}
+
+/// A column of a row group, or where it was decoded to because not all readers fit at once.
+enum Supply {
+    Reader(Box<Column>),
+    Spilled(Arc<Spool>, u64),
+}
+
+struct Chunks(FileStream);
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.0.file.len
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = BufReader<FileStream>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(512, self.0.part(start..self.len())))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<bytes::Bytes, ParquetError> {
+        if length as u64 > self.len().saturating_sub(start) {
+            return Err(ParquetError::EOF("it claims more than the file holds".into()));
+        }
+        let mut bytes = vec![0; length];
+        std::io::Read::read_exact(&mut self.0.part(start..self.len()), &mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+/// The library trusts some of what a file says, and panics where that is false.
+fn guarded<T>(
+    place: impl FnOnce() -> String,
+    work: impl FnOnce() -> Result<T, ParquetError>,
+) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())));
+    outcome.map_err(|cause| invalid!("{}: {cause}", place()))
+}
+
+fn footer(file: &InputFile) -> Result<(Arc<Chunks>, ParquetMetaData)> {
+    let chunks = Arc::new(Chunks(file.stream(0..file.len)?));
+    let footer = guarded(
+        || file.path.display().to_string(),
+        || ParquetMetaDataReader::new().parse_and_finish(&*chunks),
+    )?;
+    Ok((chunks, footer))
+}
+
+impl Parquet {
+    pub fn open(origins: &[Origin]) -> Result<Self> {
+        let (mut files, mut columns, mut reader_bytes, mut rows) =
+            (Vec::new(), Vec::<super::Column>::new(), Vec::new(), 0u64);
+        let mut known = std::collections::HashMap::new();
+        for origin in origins {
+            let (file, mut places) = (origin.seekable()?, Vec::new());
+            let footer = footer(file)?.1;
+            for (place, descriptor) in
+                footer.file_metadata().schema_descr().columns().iter().enumerate()
+            {
+                let meaning = Meaning::of(descriptor);
+                let name = if descriptor.max_rep_level() > 0 {
+                    descriptor.path().parts()[0].clone()
+                } else {
+                    descriptor.path().string()
+                };
+                let at = *known.entry(name.clone()).or_insert(columns.len());
+                // pandas stores an index that has no name in this way.
+                columns.extend((at == columns.len()).then(|| super::Column {
+                    is_numeric: meaning.is_numeric() && !name.starts_with("__index_level_"),
+                    name,
+                }));
+                places.resize(columns.len(), None);
+                reader_bytes.resize(columns.len(), 0);
+                let is_twice = places[at].replace((place, meaning)).is_some();
+                require!(
+                    !is_twice || meaning == Meaning::Other,
+                    "{}: the column {:?} is there twice",
+                    origin.name(),
+                    columns[at].name
+                );
+                let chunks =
+                    footer.row_groups().iter().filter_map(|group| group.columns().get(place));
+                let pages = chunks.map(|it| {
+                    (it.uncompressed_size() as u64).min(PAGE_BYTES)
+                        * (1 + u64::from(it.dictionary_page_offset().is_some()))
+                });
+                reader_bytes[at] = pages.fold(reader_bytes[at], u64::max);
+            }
+            rows = footer
+                .row_groups()
+                .iter()
+                .fold(rows, |rows, group| rows.saturating_add(group.num_rows().max(0) as u64));
+            files.push(File { file: file.clone(), columns: places });
+        }
+        let bytes = files.iter().map(|it| it.file.len).sum();
+        let schema = Schema {
+            name: origins[0].name(),
+            parts: origins.len(),
+            columns,
+            shape: Shape::Columns,
+            format: Format::Records,
+            rows,
+            bytes,
+            operations: 12.0,
+            is_once: false,
+            warnings: Vec::new(),
+        };
+        Ok(Self { files, schema, reader_bytes })
+    }
+
+    /// What the readers hold if all are open at once, and if the numbers are spilled one by one.
+    fn bytes_of_readers(&self, projection: &Projection) -> [u64; 2] {
+        let numbers = numbers(projection).map(|column| self.reader_bytes[column] + (16 << 10));
+        // A dictionary of strings has a handle for each, and a page is held twice while it is inflated.
+        let keys = projection.keys.iter().map(|&column| 3 * self.reader_bytes[column]).sum::<u64>();
+        let largest = numbers.clone().max().unwrap_or(0);
+        [keys + largest + numbers.sum::<u64>(), keys + 2 * largest + (256 << 10)]
+    }
+
+    fn supplies(
+        &self,
+        file: &File,
+        chunks: &Arc<Chunks>,
+        group: &RowGroupMetaData,
+        reading: &Reading,
+    ) -> Result<Vec<Supply>> {
+        let (projection, rows, (room, folder)) =
+            (&reading.projection, group.num_rows().max(0) as usize, &reading.state);
+        let place = |column: usize| {
+            move || {
+                format!(
+                    "{}, column {:?}",
+                    file.file.path.display(),
+                    self.schema.columns[column].name
+                )
+            }
+        };
+        let open = |column: usize| {
+            let (at, meaning) = file.columns[column].expect("the columns were checked");
+            guarded(place(column), || {
+                let (chunk, descriptor) = (group.column(at), group.column(at).column_descr_ptr());
+                reading.count(chunk.compressed_size().max(0) as usize);
+                let (pages, defined) = (
+                    SerializedPageReader::new(chunks.clone(), chunk, rows, None)?,
+                    descriptor.max_def_level(),
+                );
+                Ok(Box::new(Column {
+                    reader: get_column_reader(descriptor, Box::new(pages)),
+                    meaning,
+                    defined,
+                }))
+            })
+        };
+        let keys = projection.keys.iter().map(|&column| open(column).map(Supply::Reader));
+        if self.bytes_of_readers(projection)[0] <= *room {
+            return numbers(projection)
+                .map(|column| open(column).map(Supply::Reader))
+                .chain(keys)
+                .collect();
+        }
+        let mut spool = Spool::new(0, folder);
+        for column in numbers(projection) {
+            let mut reader = open(column)?;
+            for start in (0..rows).step_by(SPILLED_ROWS) {
+                spool.append(bytemuck::cast_slice(&guarded(place(column), || {
+                    reader.numbers(SPILLED_ROWS.min(rows - start))
+                })?))?;
+            }
+        }
+        let spool = spool.sealed()?;
+        (0..numbers(projection).count())
+            .map(|at| Ok(Supply::Spilled(spool.clone(), (8 * at * rows) as u64)))
+            .chain(keys)
+            .collect()
+    }
+
+    fn decode(
+        &self,
+        file: &File,
+        (first, rows): (u64, usize),
+        mut ticket: Ticket<Supply>,
+        reading: &Reading,
+    ) -> Result<Batch> {
+        let (projection, name, width) =
+            (&reading.projection, file.file.path.display(), reading.projection.stack.len());
+        let place = |column: usize| {
+            format!("{name} from row {first}, column {:?}", self.schema.columns[column].name)
+        };
+        let mut batch = Batch { rows, values: vec![0.0; rows * width], ..Batch::default() };
+        for (at, column) in numbers(projection).enumerate() {
+            let values = ticket.with_next(|supply| match supply {
+                Supply::Reader(reader) => guarded(|| place(column), || reader.numbers(rows)),
+                Supply::Spilled(spool, offset) => {
+                    let mut values = vec![0.0; rows];
+                    spool
+                        .read_at(
+                            std::mem::replace(offset, *offset + 8 * rows as u64),
+                            bytemuck::cast_slice_mut(&mut values),
+                        )
+                        .map(|()| values)
+                }
+            });
+            let values = values.ok_or(Error::Cancelled)??;
+            match at < width {
+                true => batch.values[at..]
+                    .iter_mut()
+                    .step_by(width)
+                    .zip(values)
+                    .for_each(|(cell, value)| *cell = value),
+                false => batch.numbers.push(values),
+            }
+        }
+        let mut fields = Vec::new();
+        for &column in &projection.keys {
+            let texts = ticket.with_next(|supply| match supply {
+                Supply::Reader(reader) => {
+                    guarded(|| place(column), || reader.keys(rows, projection.keys.len() == 1))
+                }
+                Supply::Spilled(..) => unreachable!("only numbers are spilled"),
+            });
+            fields.push(texts.ok_or(Error::Cancelled)??);
+        }
+        match fields.len() {
+            0 | 1 => (batch.integer_keys, batch.keys) = fields.pop().unwrap_or_default(),
+            _ => (0..rows).for_each(|row| {
+                batch.keys.push_fields(fields.iter().map(|field: &(_, Strings)| field.1.get(row)))
+            }),
+        }
+        reading.screened(&self.schema, batch, |row| format!("{name} row {}", first + row as u64))
+    }
+}
+
+/// The columns that are read as numbers, those of the stack first.
+fn numbers(projection: &Projection) -> impl Iterator<Item = usize> + Clone {
+    projection.stack.iter().copied().chain(projection.numbers.iter().map(|it| it.1))
+}
+
+impl Table for Parquet {
+    fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    fn check(&self, projection: &Projection) -> Result<()> {
+        let uses = numbers(projection)
+            .map(|column| (column, true))
+            .chain(projection.keys.iter().map(|&column| (column, false)));
+        for (File { file, columns }, (column, is_number)) in
+            self.files.iter().cartesian_product(uses)
+        {
+            let problem = match columns.get(column).copied().flatten().map(|it| it.1) {
+                None => "is missing, and another file has it",
+                Some(Meaning::Other) => {
+                    "holds lists, times or the like, which are neither numbers nor keys"
+                }
+                Some(Meaning::Text | Meaning::Date) if is_number => "does not hold numbers",
+                Some(_) => continue,
+            };
+            return Err(file.problem(format_args!(
+                "the column {:?} {problem}",
+                self.schema.columns[column].name
+            )));
+        }
+        Ok(())
+    }
+
+    fn state_bytes(&self, projection: &Projection, room: u64) -> u64 {
+        let [at_once, spilled] = self.bytes_of_readers(projection);
+        if at_once <= room { at_once } else { spilled }
+    }
+
+    fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
+        let at_once = (reading.piece_bytes
+            / (4 * numbers(&reading.projection).count() + 16 * reading.projection.keys.len()))
+        .max(1);
+        chained(&self.files, move |file| {
+            let ((chunks, footer), mut next) = (footer(&file.file)?, 0);
+            Ok(chained(0..footer.num_row_groups(), move |group| {
+                let (group, start) = (footer.row_group(group), next);
+                next += group.num_rows().max(0) as u64;
+                chunks.0.verify()?;
+                let (turns, end) =
+                    (Turns::new(self.supplies(file, &chunks, group, reading)?), next);
+                Ok((start..end).step_by(at_once).enumerate().map(move |(piece, first)| {
+                    let (rows, ticket) =
+                        ((first, at_once.min((end - first) as usize)), turns.ticket(piece));
+                    Ok(Box::new(move || self.decode(file, rows, ticket, reading)) as Piece<'t>)
+                }))
+            }))
+        })
+    }
+}
