@@ -61,10 +61,11 @@ impl<'j> Plan<'j> {
         Ok(plan?.expect("it was planned before"))
     }
 
-    /// Two wishes that hold only where they can: `cache=none` stages nothing, and `--reproducible` leaves
-    /// sparse rows sparse.
+    /// Wishes that hold only where they can. Nothing is staged under `cache=none`, or of a stream, whose
+    /// length has no bound. `--reproducible` leaves sparse rows sparse.
     fn preferred(setup: &Setup<'j>, options: Options<'_>) -> Result<Option<Self>> {
-        if setup.constraints.has(Constraint::NoCache)
+        let is_stream = setup.intake.feed.as_ref().is_some_and(|feed| feed.schema().is_once);
+        if (is_stream || setup.constraints.has(Constraint::NoCache))
             && let [direct @ Route { location: None, .. }, _, ..] = options.routes
             && let Ok(Some(plan)) =
                 Self::cheapest(setup, Options { routes: std::slice::from_ref(direct), ..options })

@@ -27,21 +27,27 @@ impl Sorter {
             _ => u32::MAX,
         };
         self.labels.clear();
-        match labels.reshaped(1, labels.rows()).map(|flat| (flat.dtype(), flat)) {
+        let flat = labels.reshaped(1, labels.rows());
+        // Those of keys. With the sign bit clear in each and in each distance from the last, all are groups.
+        if let Some(own) = flat.filter(|it| it.dtype() == DType::I32).map(|it| it.row::<i32>(0))
+            && own
+                .iter()
+                .fold(0, |signs, &label| signs | label | (groups as i32 - 1).wrapping_sub(label))
+                >= 0
+        {
+            self.labels.extend(own.iter().map(|&label| (label as u32).wrapping_sub(first as u32)));
+            return Ok(());
+        }
+        match flat.map(|flat| (flat.dtype(), flat)) {
             Some((DType::F64, flat)) => {
                 self.labels.extend(flat.row::<f64>(0).iter().map(|&label| group(label)))
             }
-            Some((DType::I32, flat)) => self.labels.extend(
-                flat.row::<u32>(0)
-                    .iter()
-                    .map(|&label| if label < groups as u32 { label } else { u32::MAX }),
-            ),
             Some((DType::I64, flat)) => {
                 self.labels.extend(flat.row::<i64>(0).iter().map(|&label| group(label as f64)))
             }
             _ => self.labels.extend((0..labels.rows()).map(|row| group(labels.float(row, 0)))),
         }
-        if self.labels.iter().fold(0, |most, &group| most.max(group)) < u32::MAX {
+        if !self.labels.contains(&u32::MAX) {
             self.labels.iter_mut().for_each(|group| *group = group.wrapping_sub(first as u32));
             return Ok(());
         }

@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// The groups that a plan assumes until they are counted.
-const ASSUMED_GROUPS: u64 = 100;
+const ASSUMED_GROUPS: u64 = 1000;
 
 /// What a job is planned from.
 #[derive(Clone)]

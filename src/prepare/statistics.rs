@@ -26,7 +26,7 @@ impl Prepared<'_> {
         let is_pinned_sparse = self.job.pinned.as_ref().is_some_and(|it| it.0.is_sparse());
         let is_wanted = has(Format::Sparse)
             || is_pinned_sparse
-            || self.graph().has_loop() && !has(Format::Dense);
+            || self.graph().has_loop() && !has(Format::Dense) && !self.is_estimate();
         if let Some(id) = self.stack_node().filter(|_| is_wanted)
             && let (Some((_, view)), &[band]) = (self.input(id), &self.bands(id)[..])
             && view.dtypes[band].is_float()

@@ -86,6 +86,8 @@ pub(crate) struct Numberer {
     most_keys: usize,
     /// For each small integer, one more than its label if that is known, which spares a search.
     small: Vec<i32>,
+    /// Whether no key will come as text, so that a small one needs no entry in the table.
+    has_only_integers: bool,
     count: i32,
     labels: Spool,
     texts: Spool,
@@ -114,6 +116,7 @@ impl Numberer {
             // A bucket has 5 bytes, there are 2^n of them, 7 in 8 are used, and growing holds half as many again.
             most_keys: (1 << (3 * eighth / 8).max(8).ilog2()) / 8 * 7,
             small: bytemuck::try_zeroed_vec(eighth / 4).map_err(|()| refused_memory(room))?,
+            has_only_integers: false,
             count: 0,
             labels: Spool::new(4 * rows, folder),
             texts: Spool::new(eighth as u64, folder),
@@ -138,23 +141,41 @@ impl Numberer {
         if self.put_off.len() > 0 || is_full && !table.is_empty() {
             return self.put_off.append_string(key).map(|()| PUT_OFF);
         }
-        require!(self.count < MOST_GROUPS, "there are more than 2^30 groups");
+
         table
             .insert_unique(hash, entries.len() as u32, |&at| hasher.hash_one(entry(entries, at).1));
         entries.extend_from_slice(bytemuck::bytes_of(&[self.count, key.len() as i32]));
         entries.extend_from_slice(key);
+        self.new_group(key)
+    }
+
+    fn new_group(&mut self, key: &[u8]) -> Result<i32> {
+        require!(self.count < MOST_GROUPS, "there are more than 2^30 groups");
         self.count += 1;
         self.texts.append_string(key).map(|()| self.count - 1)
     }
 
-    #[inline]
-    fn of_integer(&mut self, key: i64) -> Result<i32> {
-        if let Some(&known @ 1..) = self.small.get(key as usize) {
-            return Ok(known - 1);
+    fn of_integers(&mut self, keys: &[i64], labels: &mut [i32]) -> Result<()> {
+        // In a loop of their own, many of these reads are under way at once.
+        let known =
+            |key: i64, small: &[i32]| small.get(key as usize).map_or(PUT_OFF, |known| known - 1);
+        labels.iter_mut().zip(keys).for_each(|(label, &key)| *label = known(key, &self.small));
+        if !labels.contains(&PUT_OFF) {
+            return Ok(());
         }
-        let label = self.of_text(itoa::Buffer::new().format(key).as_bytes())?;
-        self.small.get_mut(key as usize).into_iter().for_each(|known| *known = label + 1);
-        Ok(label)
+        for (label, &key) in labels.iter_mut().zip(keys).filter(|it| *it.0 == PUT_OFF) {
+            *label = known(key, &self.small);
+            if *label == PUT_OFF {
+                let is_new = (key as usize) < self.small.len()
+                    && self.has_only_integers
+                    && self.put_off.len() == 0;
+                let mut digits = itoa::Buffer::new();
+                let text = digits.format(key).as_bytes();
+                *label = if is_new { self.new_group(text) } else { self.of_text(text) }?;
+                self.small.get_mut(key as usize).into_iter().for_each(|known| *known = *label + 1);
+            }
+        }
+        Ok(())
     }
 
     /// A row that is left out makes no group.
@@ -162,11 +183,7 @@ impl Numberer {
         let mut labels = vec![0; batch.rows];
         for rows in batch.stretches() {
             match batch.integer_keys.get(rows.clone()) {
-                Some(keys) => {
-                    for (label, &key) in labels[rows].iter_mut().zip(keys) {
-                        *label = self.of_integer(key)?;
-                    }
-                }
+                Some(keys) => self.of_integers(keys, &mut labels[rows])?,
                 None => {
                     for row in rows {
                         labels[row] = self.of_text(batch.keys.get(row))?;
@@ -184,6 +201,8 @@ impl Numberer {
         reader: Reader<'_>,
         kept: &Selection,
     ) -> Result<()> {
+        self.has_only_integers =
+            matches!(reader.view.dtypes[0], crate::DType::I64 | crate::DType::I32);
         reader.scan(0, LABELS_AT_ONCE as u64, |first, _, tile| {
             let (rows, mut batch) =
                 (0..tile.rows(), Batch { rows: tile.rows(), ..Batch::default() });
@@ -194,6 +213,9 @@ impl Numberer {
                 Some((crate::DType::I32, flat)) => {
                     batch.integer_keys.extend(flat.row::<i32>(0).iter().map(|&key| i64::from(key)))
                 }
+                _ if self.has_only_integers => batch
+                    .integer_keys
+                    .extend(rows.clone().filter_map(|row| Some(tile.integer(row, 0)? as i64))),
                 _ => {
                     for row in rows.clone() {
                         match tile.integer(row, 0) {

@@ -8,7 +8,7 @@ use super::{Projection, Reading, Schema, Shape, Table, Use};
 use crate::{Job, Runtime};
 
 /// Smaller pieces cost time, and larger ones leave the caches.
-const PIECE_BYTES: [u64; 2] = [4 << 10, 256 << 10];
+const PIECE_BYTES: [u64; 2] = [4 << 10, 128 << 10];
 /// A piece with its batch takes up to this many times its encoded bytes: "1," becomes an f64, and
 /// its row has a line number.
 const GROWTH: u64 = 12;

@@ -5,6 +5,7 @@
 
 mod batch;
 mod csv;
+mod decimal;
 mod examples;
 mod feed;
 mod libsvm;

@@ -8,6 +8,7 @@ use std::{
 
 use aggplan_aggregators::{Buffer, Level, Tile};
 use aggplan_planner::Format;
+use crc32fast::Hasher;
 use flate2::{CrcReader, read::DeflateDecoder};
 use zip::{CompressionMethod, ZipArchive};
 
@@ -53,12 +54,13 @@ struct Archive {
 /// The values of one array, in order. Indices are under 2^53, so f64 holds them.
 struct Member {
     name: String,
-    reader: CrcReader<Bytes>,
+    reader: Bytes,
+    hasher: Hasher,
     checksum: u32,
     entry: Entry,
     left: u64,
     bytes: Buffer,
-    values: std::vec::IntoIter<f64>,
+    values: Vec<f64>,
 }
 
 impl Archive {
@@ -107,7 +109,8 @@ impl Archive {
         );
         Ok(Member {
             name,
-            reader,
+            hasher: Hasher::new_with_initial(reader.crc().sum()),
+            reader: reader.into_inner(),
             checksum: *checksum,
             left: entry.len(),
             entry,
@@ -118,43 +121,81 @@ impl Archive {
 }
 
 impl Member {
-    fn next(&mut self) -> Result<f64> {
-        if let Some(value) = self.values.next() {
-            return Ok(value);
-        }
-        let (count, dtype) = (self.left.min(VALUES_AT_ONCE as u64) as usize, self.entry.dtype);
-        require!(count > 0, "{}: it has too few values", self.name);
+    /// Its next values.
+    fn take(&mut self, count: usize) -> Result<&[f64]> {
+        require!(count as u64 <= self.left, "{}: it has too few values", self.name);
+        let (dtype, bytes) = (self.entry.dtype, self.bytes.reuse(count * self.entry.dtype.size()));
         self.reader
-            .read_exact(self.bytes.reuse(count * dtype.size()))
+            .read_exact(bytes)
             .map_err(|cause| invalid!("{}: it is damaged: {cause}", self.name))?;
+        self.hasher.update(bytes);
         self.left -= count as u64;
         require!(
-            self.left > 0 || self.reader.crc().sum() == self.checksum,
+            self.left > 0 || self.hasher.clone().finalize() == self.checksum,
             "{}: its checksum is wrong",
             self.name
         );
-        self.bytes
-            .chunks_exact_mut(dtype.size())
-            .filter(|_| self.entry.is_big_endian)
-            .for_each(<[u8]>::reverse);
-        let mut values = vec![0.0; count];
-        Tile::of_buffer(dtype, &self.bytes).widen(Level::baseline(), &mut values);
-        self.values = values.into_iter();
-        self.next()
+        if self.entry.is_big_endian {
+            bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        }
+        self.values.resize(count, 0.0);
+        Tile::of_buffer(dtype, &self.bytes).widen(Level::baseline(), &mut self.values);
+        Ok(&self.values)
     }
 
-    fn index(&mut self, within: Range<u64>) -> Result<u64> {
-        let value = self.next()?;
-        let (index, at) =
-            (value as i64 as u64, self.entry.len() - self.left - self.values.len() as u64 - 1);
-        require!(
-            within.contains(&index) && index as i64 as f64 == value,
-            "{}: value {at} is {value}, and must be from {} and under {}",
-            self.name,
-            within.start,
-            within.end
-        );
-        Ok(index)
+    fn indices(&mut self, count: usize, end: u64) -> Result<&[f64]> {
+        require!(!self.entry.dtype.is_float(), "{}: it must hold integers", self.name);
+        let is_wrong = |value: f64| (value < 0.0) | (value >= end as f64);
+        if self.take(count)?.iter().fold(false, |any, &value| any | is_wrong(value)) {
+            let at = self.values.iter().position(|&value| is_wrong(value)).unwrap_or(0);
+            let place = self.entry.len() - self.left - (count - at) as u64;
+            return Err(invalid!(
+                "{}: value {place} is {}, and must be from 0 and under {end}",
+                self.name,
+                self.values[at]
+            ));
+        }
+        Ok(&self.values)
+    }
+}
+
+/// The rows of CSR or the columns of CSC, from where each ends.
+struct Lines {
+    ends: std::vec::IntoIter<f64>,
+    /// How many ends were taken, with the 0 before the first, and the last of them.
+    count: u32,
+    end: u64,
+}
+
+impl Lines {
+    /// Appends the line of each of these entries.
+    fn extend(
+        &mut self,
+        member: &mut Member,
+        (mut entries, all): (Range<u64>, u64),
+        lines: &mut Vec<u32>,
+    ) -> Result<()> {
+        while !entries.is_empty() {
+            if self.end > entries.start {
+                let count = self.end.min(entries.end) - entries.start;
+                lines.extend(std::iter::repeat_n(self.count - 2, count as usize));
+                entries.start += count;
+            } else if let Some(end) = self.ends.next() {
+                require!(
+                    end as u64 >= self.end && (self.count > 0 || end == 0.0),
+                    "{}: value {} is out of order",
+                    member.name,
+                    self.count
+                );
+                (self.count, self.end) = (self.count + 1, end as u64);
+            } else {
+                self.ends = member
+                    .indices(member.left.clamp(1, VALUES_AT_ONCE as u64) as usize, all + 1)?
+                    .to_vec()
+                    .into_iter();
+            }
+        }
+        Ok(())
     }
 }
 
@@ -175,8 +216,10 @@ impl Matrix {
         };
         let mut shape = archive.member("shape")?;
         require!(shape.entry.len() == 2, "{}: a matrix has two dimensions", shape.name);
-        let shape =
-            [shape.index(0..u64::from(u32::MAX) - first_row)?, shape.index(0..u32::MAX.into())?];
+        let shape = [
+            shape.indices(1, u64::from(u32::MAX) - first_row)?[0] as u64,
+            shape.indices(1, u32::MAX.into())?[0] as u64,
+        ];
         Ok(Self { entries: archive.member("data")?.entry.len(), archive, kind, shape, first_row })
     }
 
@@ -202,29 +245,45 @@ impl Matrix {
             outer.name
         );
         reading.count(self.archive.file.len as usize);
-        let (mut line, mut end) = (0, if self.kind == Kind::Coo { 0 } else { outer.index(0..1)? });
-        let mut triple = move |at: u64| {
-            while self.kind != Kind::Coo && at == end {
-                (line, end) = (line + 1, outer.index(end..self.entries + 1)?);
+        let (mut ends, mut of_lines) =
+            (Lines { ends: Default::default(), count: 0, end: 0 }, Vec::new());
+        let at_once = VALUES_AT_ONCE.min(reading.piece_bytes / 4);
+        Ok((0..self.entries).step_by(at_once).map(move |start| {
+            let count = at_once.min((self.entries - start) as usize);
+            of_lines.clear();
+            match self.kind {
+                Kind::Coo => of_lines
+                    .extend(outer.indices(count, lines)?.iter().map(|&line| line as i64 as u32)),
+                _ => ends.extend(
+                    &mut outer,
+                    (start..start + count as u64, self.entries),
+                    &mut of_lines,
+                )?,
             }
-            let (line, index) = (
-                if self.kind == Kind::Coo { outer.index(0..lines)? } else { line - 1 },
-                inner.index(0..length)?,
-            );
-            let ((row, column), value) =
-                (if self.kind == Kind::Csc { (index, line) } else { (line, index) }, data.next()?);
-            if !value.is_finite() {
-                reading.drops(value, None, || {
-                    format!("{} row {row}, column {column}", self.archive.file.path.display())
+            let (indices, values) = (inner.indices(count, length)?, data.take(count)?);
+            let triple = |(&line, &index, &value): (&u32, &f64, &f64)| {
+                let (row, column) = if self.kind == Kind::Csc {
+                    (index as i64 as u32, line)
+                } else {
+                    (line, index as i64 as u32)
+                };
+                Triple { row: self.first_row as u32 + row, column, value }
+            };
+            let triples: Vec<_> =
+                itertools::izip!(&of_lines, indices, values).map(triple).collect();
+            let suspects =
+                if Tile::of_row(values).is_finite(reading.level) { &[] } else { &triples[..] };
+            for Triple { row, column, value } in
+                suspects.iter().filter(|triple| !triple.value.is_finite())
+            {
+                reading.drops(*value, None, || {
+                    format!(
+                        "{} row {}, column {column}",
+                        self.archive.file.path.display(),
+                        row - self.first_row as u32
+                    )
                 })?;
             }
-            Ok(Triple { row: (self.first_row + row) as u32, column: column as u32, value })
-        };
-        let at_once = reading.piece_bytes / size_of::<Triple>();
-        Ok((0..self.entries).step_by(at_once).map(move |start| {
-            let triples = (start..self.entries.min(start + at_once as u64))
-                .map(&mut triple)
-                .collect::<Result<_>>()?;
             Ok(Box::new(|| Ok(Batch { triples, ..Batch::default() })) as Piece<'t>)
         }))
     }
@@ -262,7 +321,7 @@ impl SparseNpz {
             format: Format::Records,
             rows,
             bytes: matrices.iter().map(|it| it.archive.file.len).sum(),
-            operations: 100.0,
+            operations: 40.0,
             is_once: false,
             warnings: Vec::new(),
         };
@@ -276,7 +335,7 @@ impl Table for SparseNpz {
     }
 
     fn state_bytes(&self, _: &super::Projection, _: u64) -> u64 {
-        3 * (16 * VALUES_AT_ONCE as u64 + (96 << 10))
+        3 * (28 * VALUES_AT_ONCE as u64 + (96 << 10))
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {

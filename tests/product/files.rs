@@ -164,5 +164,5 @@ fn a_format_that_cannot_hold_the_output_is_refused() {
     };
     assert_refused(write(&row[..], "out.npy"), &["2 tensors", ".safetensors"]);
     assert_refused(write(&row[..1], "out.npy"), &["bf16", "--dtype"]);
-    assert_refused(write(&row[..1], "out.pt"), &["out.pt", ".safetensors or .npy"]);
+    assert_refused(write(&row[..1], "out.pt"), &["out.pt", ".safetensors, .npy"]);
 }

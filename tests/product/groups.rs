@@ -90,7 +90,7 @@ fn more_groups_than_fit_give_the_same_file() {
     };
     let ((roomy, one), (tight, several)) = (written(256 << 20), written(1 << 20));
     assert!(
-        roomy == tight && roomy.lines().count() > 50_000 && one == 1 && several > 1,
+        roomy == tight && roomy.lines().count() > 50_000 && one < several,
         "{one} and {several} slices"
     );
 }

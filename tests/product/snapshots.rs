@@ -260,7 +260,7 @@ fn text_is_swept_itself_or_staged() {
     let (rows, stats) = (csv("rows.csv", 4 << 20), recipe("stats"));
     assert_eq!(explain("stats_tall", &tall(stats.clone()), 64, machine()).len(), 1);
     assert!(
-        explain_table("stats_csv", &stats.clone().input("X", rows.clone()), 64, false)
+        explain_table("stats_csv", &stats.clone().input("X", csv("rows.csv", 16 << 20)), 16, false)
             .contains("text blocks")
     );
     explain_table(

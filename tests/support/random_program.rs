@@ -54,7 +54,7 @@ impl RandomProgram {
                 generator.expression(axes, 4)
             });
         }
-        if generator.random.u8(..6) == 0 && columns < 1000 {
+        if generator.random.u8(..if rows > 1000 { 2 } else { 6 }) == 0 && columns < 1000 {
             let function =
                 generator.pick(&["sum:keys", "mean:keys", "count:keys", "max:keys", "median:keys"]);
             let (x, factor) = (generator.expression(STACK, 1), name(generator.pick(&["1", "b"])));

@@ -3,14 +3,21 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{marker::PhantomData, ops::Range};
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::{dispatch, f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::columns::{Rule, check_total, column, validate_weights};
 use crate::{
     AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, Result, SparseTile,
-    Tile, Unrounded, error::require, is_missing,
+    Tile, Unrounded,
+    error::require,
+    is_missing,
+    kernels::{LANES, Lanes, Step, fold_columns, prefetch},
 };
+
+/// The state of a row's group is asked for this many rows ahead, if all of it is larger than this.
+const AHEAD_ROWS: usize = 24;
+const CACHED_VALUES: usize = 1 << 15;
 
 pub(super) struct Cells<R, const K: usize> {
     level: Level,
@@ -22,7 +29,7 @@ pub(super) struct Cells<R, const K: usize> {
     rule: PhantomData<R>,
 }
 
-impl<R: Rule<K>, const K: usize> Cells<R, K> {
+impl<R: Rule<K> + Step<K>, const K: usize> Cells<R, K> {
     pub fn boxed(
         level: Level,
         width: usize,
@@ -45,6 +52,31 @@ impl<R: Rule<K>, const K: usize> Cells<R, K> {
             core::array::from_fn(|k| state[k * self.width + at]),
             state[K * self.width + at * usize::from(self.has_missing)],
         )
+    }
+
+    /// Folds rows of one group in which no value is missing, while all its columns have the same total.
+    fn fold_whole(&mut self, tile: &Tile<'_>, weight_of: impl Fn(usize) -> f64) {
+        let (rows, totals) = split::<K>(&mut self.state, self.width);
+        let mut total = totals[0];
+        for start in (0..self.width).step_by(4 * LANES) {
+            let (len, mut cells) =
+                ((self.width - start).min(4 * LANES), [[Lanes([0.0; LANES]); K]; 4]);
+            let places = || (0..K).flat_map(|k| (0..len).map(move |at| (k, at)));
+            places().for_each(|(k, at)| cells[at / LANES][k].0[at % LANES] = rows[k][start + at]);
+            total = totals[0];
+            fold_columns::<R, K>(
+                self.level,
+                &tile.part(0..tile.rows(), start..start + len),
+                &mut cells[..len.div_ceil(LANES)],
+                |row| {
+                    let weight = weight_of(row);
+                    total += weight;
+                    (weight != 0.0).then(|| R::factor(weight, total))
+                },
+            );
+            places().for_each(|(k, at)| rows[k][start + at] = cells[at / LANES][k].0[at % LANES]);
+        }
+        totals[..self.width].fill(total);
     }
 
     /// The range of a column cannot be kept without visiting every 0, so it is opened wide.
@@ -73,37 +105,49 @@ impl<R: Rule<K>, const K: usize> Cells<R, K> {
 }
 
 #[simd]
-fn fold_dense<S: Simd, R: Rule<K>, const K: usize, F: Fn(usize) -> (usize, f64)>(
-    _: S,
+fn fold_dense<S: Simd, R: Rule<K> + Step<K>, const K: usize, F: Fn(usize) -> f64>(
+    simd: S,
     cells: &mut Cells<R, K>,
-    values: &Tile<'_>,
-    presence: Option<&Tile<'_>>,
-    of_row: &F,
+    (values, presence): (&Tile<'_>, Option<&Tile<'_>>),
+    groups: Option<&[u32]>,
+    weight_of: &F,
 ) {
-    let (stride, width) = (cells.stride(), cells.width);
-    if let (Some(flat), None) = (values.reshaped(1, values.rows()), presence) {
-        for (row, value) in flat.row::<f64>(0).chunks_exact(1).enumerate() {
-            let (group, weight) = of_row(row);
-            if let Some(state) = cells
-                .state
-                .get_mut(group * (K + 1)..(group + 1) * (K + 1))
-                .filter(|_| weight != 0.0)
-            {
-                fold_row::<R, K>(state, value, weight);
+    let (stride, width, state) = (cells.stride(), cells.width, &mut cells.state[..]);
+    let ahead = groups
+        .and_then(|groups| groups.get(AHEAD_ROWS..))
+        .filter(|_| state.len() > CACHED_VALUES)
+        .unwrap_or_default();
+    if let (Some(flat), None, Some(groups)) = (values.reshaped(1, values.rows()), presence, groups)
+    {
+        for (row, (&value, &group)) in flat.row::<f64>(0).iter().zip(groups).enumerate() {
+            ahead.get(row).inspect(|&&later| prefetch(state, later as usize * (K + 1)));
+            let (start, weight) = (group as usize * (K + 1), weight_of(row));
+            if let Some(state) = state.get_mut(start..start + K + 1).filter(|_| weight != 0.0) {
+                state[K] += weight;
+                let next = R::step_one(
+                    core::array::from_fn(|k| state[k]),
+                    value,
+                    R::factor(weight, state[K]),
+                );
+                state[..K].copy_from_slice(&next);
             }
         }
         return;
     }
     for row in 0..values.rows() {
-        let ((group, weight), values) = (of_row(row), &values.row(row)[..width]);
-        match (
-            cells.state.get_mut(group * stride..(group + 1) * stride).filter(|_| weight != 0.0),
-            presence,
-        ) {
-            (Some(state), Some(presence)) => {
-                fold_present::<R, K>(state, values, &presence.row(row)[..width], weight)
+        ahead.get(row).inspect(|&&later| prefetch(state, later as usize * stride));
+        let (start, weight) =
+            (groups.map_or(0, |groups| groups[row] as usize * stride), weight_of(row));
+        match (state.get_mut(start..start + stride).filter(|_| weight != 0.0), presence) {
+            (Some(state), Some(presence)) => fold_present::<R, K>(
+                state,
+                &values.row(row)[..width],
+                &presence.row(row)[..width],
+                weight,
+            ),
+            (Some(state), None) => {
+                fold_row::<S, R, K>(simd, state, &values.row(row)[..width], weight)
             }
-            (Some(state), None) => fold_row::<R, K>(state, values, weight),
             (None, _) => {}
         }
     }
@@ -120,13 +164,51 @@ fn split<const K: usize>(mut state: &mut [f64], width: usize) -> ([&mut [f64]; K
 }
 
 #[inline(always)]
-fn fold_row<R: Rule<K>, const K: usize>(state: &mut [f64], values: &[f64], weight: f64) {
-    let (rows, total) = split::<K>(state, values.len());
+fn fold_row<S: Simd, R: Rule<K> + Step<K>, const K: usize>(
+    simd: S,
+    state: &mut [f64],
+    values: &[f64],
+    weight: f64,
+) {
+    let (mut rows, total) = split::<K>(state, values.len());
     total[0] += weight;
     let factor = R::factor(weight, total[0]);
-    for (at, &value) in values.iter().enumerate() {
-        let next = R::step_one(core::array::from_fn(|k| rows[k][at]), value, factor);
-        (0..K).for_each(|k| rows[k][at] = next[k]);
+    let Some(last) = values.len().checked_sub(8) else {
+        for (at, &value) in values.iter().enumerate().take(7) {
+            let next = R::step_one(core::array::from_fn(|k| rows[k][at]), value, factor);
+            (0..K).for_each(|k| rows[k][at] = next[k]);
+        }
+        return;
+    };
+    // The last vector overlaps the one before it, so it is worked out before that one is stored.
+    let end = stepped::<S, R, K>(simd, &rows, values, last, factor);
+    for at in (0..last).step_by(8) {
+        let next = stepped::<S, R, K>(simd, &rows, values, at, factor);
+        store(&mut rows, at, next);
+    }
+    store(&mut rows, last, end);
+}
+
+#[inline(always)]
+fn stepped<S: Simd, R: Step<K>, const K: usize>(
+    simd: S,
+    rows: &[&mut [f64]; K],
+    values: &[f64],
+    at: usize,
+    factor: f64,
+) -> [f64x8<S>; K] {
+    let mut cells = [f64x8::splat(simd, 0.0); K];
+    for k in 0..K {
+        cells[k] = f64x8::from_slice(simd, &rows[k][at..at + 8]);
+    }
+    R::step(&mut cells, f64x8::from_slice(simd, &values[at..at + 8]), f64x8::splat(simd, factor));
+    cells
+}
+
+#[inline(always)]
+fn store<S: Simd, const K: usize>(rows: &mut [&mut [f64]; K], at: usize, cells: [f64x8<S>; K]) {
+    for k in 0..K {
+        cells[k].store_slice(&mut rows[k][at..at + 8]);
     }
 }
 
@@ -148,7 +230,7 @@ fn fold_present<R: Rule<K>, const K: usize>(
     }
 }
 
-impl<R: Rule<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
+impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
     fn fold(&mut self, rows: &GroupedRows<'_>, scratch: &mut Buffer) -> Result<()> {
         let GroupedRows { values, groups, weights, presence } = *rows;
         let fits = |tile: &Tile<'_>, width| (tile.rows(), tile.columns()) == (values.rows(), width);
@@ -168,22 +250,32 @@ impl<R: Rule<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
             "the rows are not what the aggregator was made for"
         );
         weights.as_ref().map_or(Ok(()), validate_weights)?;
-        let weight = weights.as_ref().map(column);
-        let of_row = |row: usize| {
-            (
-                groups.map_or(0, |groups| groups[row] as usize),
-                weight.as_ref().map_or(1.0, |weight| weight(row)),
-            )
+        let (weight, width) = (weights.as_ref().map(column), self.width);
+        let weight_of = |row: usize| weight.as_ref().map_or(1.0, |weight| weight(row));
+        let tile = match values {
+            AnyTile::Dense(tile) if R::READS_VALUES => tile.widened(self.level, scratch),
+            AnyTile::Dense(tile) => stand_in(&tile, scratch)?,
+            AnyTile::Sparse(tile) => {
+                self.fold_sparse(&tile, |row| {
+                    (groups.map_or(0, |groups| groups[row] as usize), weight_of(row))
+                });
+                return Ok(());
+            }
         };
-        match values {
-            AnyTile::Sparse(tile) => self.fold_sparse(&tile, of_row),
-            AnyTile::Dense(tile) => {
-                let tile = if R::READS_VALUES {
-                    tile.widened(self.level, scratch)
-                } else {
-                    zeros(&tile, scratch)?
-                };
-                dispatch!(self.level, simd => fold_dense(simd, self, &tile, presence.as_ref(), &of_row));
+        let has_one_total = || {
+            self.state
+                .get(K * width..(K + 1) * width)
+                .is_some_and(|totals| totals.iter().all(|&it| it == totals[0]))
+        };
+        match (groups, presence) {
+            (None, Some(presence)) if has_one_total() && presence.is_finite(self.level) => {
+                self.fold_whole(&tile, weight_of)
+            }
+            _ if weight.is_none() => {
+                dispatch!(self.level, simd => fold_dense(simd, self, (&tile, presence.as_ref()), groups, &|_| 1.0))
+            }
+            _ => {
+                dispatch!(self.level, simd => fold_dense(simd, self, (&tile, presence.as_ref()), groups, &weight_of))
             }
         }
         Ok(())
@@ -241,6 +333,12 @@ impl<R: Rule<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
 }
 
 /// Stands for a tile whose values do not matter.
-fn zeros<'s>(tile: &Tile<'_>, scratch: &'s mut Buffer) -> Result<Tile<'s>> {
-    Tile::strided(DType::F64, scratch.reuse(8 * tile.columns()), tile.rows(), tile.columns(), 0)
+fn stand_in<'s>(tile: &Tile<'_>, scratch: &'s mut Buffer) -> Result<Tile<'s>> {
+    Tile::strided(
+        DType::F64,
+        scratch.reuse(8 * tile.rows() * tile.columns()),
+        tile.rows(),
+        tile.columns(),
+        tile.columns(),
+    )
 }

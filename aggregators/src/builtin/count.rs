@@ -2,10 +2,12 @@
 
 use alloc::boxed::Box;
 
+use fearless_simd::{Simd, f64x8};
+
 use super::{cells::Cells, columns::Rule, signature::Signature};
 use crate::{
     Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry, Result,
-    ResultKind, Size, SparseTile, StateReader, StateWriter, Tile, Unrounded,
+    ResultKind, Size, SparseTile, StateReader, StateWriter, Tile, Unrounded, kernels::Step,
 };
 
 const SIGNATURE: Signature =
@@ -38,6 +40,10 @@ impl Factory for Count {
     fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
         Ok(Box::new(Counter { width: SIGNATURE.check(intrinsic)?.1, rows: 0 }))
     }
+}
+
+impl Step<0> for Count {
+    fn step<S: Simd>(_: &mut [f64x8<S>; 0], _: f64x8<S>, _: f64x8<S>) {}
 }
 
 impl Rule<0> for Count {

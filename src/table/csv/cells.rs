@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::table::lines::{Chunk, closing_quote};
+use crate::table::{
+    decimal,
+    lines::{Chunk, closing_quote},
+};
 
 pub(super) struct Cells<'c> {
     text: &'c [u8],
@@ -59,13 +62,27 @@ impl<'c> Cells<'c> {
     /// Takes the next cell if it is a number as programs write it, and nothing else.
     #[inline(always)]
     pub fn plain_number(&mut self) -> Option<f64> {
-        let (value, len) = fast_float2::parse_partial(&self.text[self.at..]).ok()?;
+        let (value, len) = decimal::leading(&self.text[self.at..])?;
         self.at += len;
         if self.end_cell() {
             return Some(value);
         }
         self.at -= len;
         None
+    }
+
+    /// Takes such numbers while each has a delimiter after it, and returns how many.
+    #[inline(never)]
+    pub fn plain_numbers(&mut self, values: &mut [f64]) -> usize {
+        let (mut rest, mut count) = (&self.text[self.at..], 0);
+        while let Some(slot) = values.get_mut(count)
+            && let Some((value, len)) = decimal::leading(rest)
+            && rest.get(len) == Some(&self.delimiter)
+        {
+            (*slot, rest, count) = (value, &rest[len + 1..], count + 1);
+        }
+        self.at = self.text.len() - rest.len();
+        count
     }
 
     /// The next cell without the spaces and the quotes around it, or nothing if its quotes are wrong.

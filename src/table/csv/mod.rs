@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// To find and parse one byte of a number.
-const OPERATIONS: f64 = 25.0;
+const OPERATIONS: f64 = 50.0;
 const MOST_WARNINGS: usize = 5;
 
 pub(super) struct Csv {
@@ -40,6 +40,8 @@ struct Role {
     stack: Option<usize>,
     numbers: Vec<usize>,
     keys: Vec<usize>,
+    /// How many cells from this one on are plain numbers for neighboring columns of the stack alone.
+    run: usize,
 }
 
 impl Csv {
@@ -112,7 +114,14 @@ impl Csv {
             }
             let start = batch.values.len();
             batch.values.resize(start + width, 0.0);
-            for (at, role) in roles.iter().enumerate() {
+            let mut at = 0;
+            while at < roles.len() {
+                if let (Some(column), run @ 1.., false) =
+                    (roles[at].stack, roles[at].run, cells.has_ended_row)
+                {
+                    at += cells.plain_numbers(&mut batch.values[start + column..][..run]);
+                }
+                let role = &roles[at];
                 let place = || {
                     format!(
                         "{name} line {line}, column {:?}",
@@ -159,6 +168,7 @@ impl Csv {
                 };
                 role.stack.inspect(|&column| batch.values[start + column] = value);
                 role.numbers.iter().for_each(|&input| batch.numbers[input].push(value));
+                at += 1;
             }
             if !cells.has_ended_row {
                 let extra = cells.rest_of_row().ok_or_else(unclosed)?;
@@ -218,7 +228,23 @@ impl Table for Csv {
             .for_each(|(at, &(_, column))| roles[column].numbers.push(at));
         projection.keys.iter().enumerate().for_each(|(at, &column)| roles[column].keys.push(at));
         chained(self.dialects.iter().enumerate(), move |(file, (dialect, columns))| {
-            let roles: Arc<[Role]> = columns.iter().map(|&column| roles[column].clone()).collect();
+            let mut roles = columns.iter().map(|&column| roles[column].clone()).collect_vec();
+            // The last cell has no delimiter after it.
+            for at in (0..roles.len().saturating_sub(1))
+                .rev()
+                .filter(|&at| dialect.spellings[at].is_plain() && self.options.na.is_empty())
+            {
+                if let (Some(column), [], []) =
+                    (roles[at].stack, &roles[at].numbers[..], &roles[at].keys[..])
+                {
+                    roles[at].run = 1 + if roles[at + 1].stack == Some(column + 1) {
+                        roles[at + 1].run
+                    } else {
+                        0
+                    };
+                }
+            }
+            let roles: Arc<[Role]> = roles.into();
             let mut lines =
                 Lines::all(&self.origins[file], self.options.encoding.as_deref(), reading)?;
             lines.delimiter = Some(dialect.delimiter);

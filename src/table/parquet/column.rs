@@ -74,16 +74,24 @@ pub(super) struct Column {
     pub defined: i16,
 }
 
-/// Visits the next `rows` values.
+/// The definition levels of the next `rows` values, and those that are not null.
+fn read<T: DataType>(
+    reader: &mut ColumnReaderImpl<T>,
+    rows: usize,
+) -> Result<(Vec<i16>, Vec<T::T>)> {
+    let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+    if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
+        return Err(ParquetError::General("it has fewer rows than its footer claims".into()));
+    }
+    Ok((levels, values))
+}
+
 fn visit<T: DataType>(
     reader: &mut ColumnReaderImpl<T>,
     (rows, defined): (usize, i16),
     mut visit: impl FnMut(Option<&T::T>),
 ) -> Result<()> {
-    let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
-    if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
-        return Err(ParquetError::General("it has fewer rows than its footer claims".into()));
-    }
+    let (levels, values) = read(reader, rows)?;
     let mut values = values.iter();
     match values.len() == rows {
         true => values.for_each(|value| visit(Some(value))),
@@ -142,6 +150,19 @@ impl Column {
     }
 
     pub fn numbers(&mut self, rows: usize) -> Result<Vec<f64>> {
+        if let ColumnReader::DoubleColumnReader(reader) = &mut self.reader {
+            let (levels, values) = read(reader, rows)?;
+            if values.len() == rows {
+                return Ok(values);
+            }
+            let mut values = values.into_iter();
+            return Ok(levels
+                .into_iter()
+                .map(|level| {
+                    (level == self.defined).then(|| values.next()).flatten().unwrap_or(MISSING)
+                })
+                .collect());
+        }
         let mut numbers = Vec::with_capacity(rows);
         self.each(rows, |value| {
             numbers.push(match value {

@@ -155,7 +155,7 @@ impl Parquet {
             format: Format::Records,
             rows,
             bytes,
-            operations: 12.0,
+            operations: 25.0,
             is_once: false,
             warnings: Vec::new(),
         };
@@ -240,7 +240,8 @@ impl Parquet {
         let place = |column: usize| {
             format!("{name} from row {first}, column {:?}", self.schema.columns[column].name)
         };
-        let mut batch = Batch { rows, values: vec![0.0; rows * width], ..Batch::default() };
+        let (mut batch, mut stack) =
+            (Batch { rows, ..Batch::default() }, Vec::with_capacity(width));
         for (at, column) in numbers(projection).enumerate() {
             let values = ticket.with_next(|supply| match supply {
                 Supply::Reader(reader) => guarded(|| place(column), || reader.numbers(rows)),
@@ -254,15 +255,8 @@ impl Parquet {
                         .map(|()| values)
                 }
             });
-            let values = values.ok_or(Error::Cancelled)??;
-            match at < width {
-                true => batch.values[at..]
-                    .iter_mut()
-                    .step_by(width)
-                    .zip(values)
-                    .for_each(|(cell, value)| *cell = value),
-                false => batch.numbers.push(values),
-            }
+            if at < width { &mut stack } else { &mut batch.numbers }
+                .push(values.ok_or(Error::Cancelled)??);
         }
         let mut fields = Vec::new();
         for &column in &projection.keys {
@@ -280,8 +274,28 @@ impl Parquet {
                 batch.keys.push_fields(fields.iter().map(|field: &(_, Strings)| field.1.get(row)))
             }),
         }
+        batch.values = transposed(&stack, rows);
         reading.screened(&self.schema, batch, |row| format!("{name} row {}", first + row as u64))
     }
+}
+
+/// Row after row. Four columns are written at once, so that each line of the cache is visited less often.
+fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
+    let (mut values, (fours, rest)) = (vec![0.0; rows * columns.len()], columns.as_chunks::<4>());
+    for (at, [a, b, c, d]) in fours.iter().enumerate() {
+        for (row, (&a, &b, &c, &d)) in
+            values.chunks_exact_mut(columns.len()).zip(itertools::izip!(a, b, c, d))
+        {
+            row[4 * at..][..4].copy_from_slice(&[a, b, c, d]);
+        }
+    }
+    for (at, column) in (4 * fours.len()..).zip(rest) {
+        values
+            .chunks_exact_mut(columns.len())
+            .zip(column)
+            .for_each(|(row, &value)| row[at] = value);
+    }
+    values
 }
 
 /// The columns that are read as numbers, those of the stack first.
