@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import measure
@@ -34,7 +33,7 @@ def show(
         print(f"{'':28} {peer:8} {seconds:6.3f} s  {ratio}, {remark}", flush=True)
 
 
-def beside(case: str, words: Sequence[str | Path], peer: str, query: Callable[[], Any]) -> Any:
+def beside(case: str, words: Sequence[str | Path], peer: str, query: Callable[[], Array]) -> Array:
     """Interleaves aggplan with a peer that has its data in memory, and returns the peer's result."""
     os.sync()
     ours, seconds = [], float("inf")
@@ -62,8 +61,8 @@ def stats(folder: Path) -> None:
     parts = (every.mean(), every.var(), every.min(), every.max())
     results = [part.name.suffix(f"_{index}") for index, part in enumerate(parts)]
     words: list[str | Path] = ["stats", saved(folder / "x.npy", x), *outputs(folder)]
-    expected = beside("stats, tall", words, "Polars", lambda: frame.select(results))
-    np.testing.assert_allclose(np.load(folder / "variance.npy"), expected.row(0)[100:200])
+    expected = beside("stats, tall", words, "Polars", lambda: frame.select(results).to_numpy())
+    np.testing.assert_allclose(np.load(folder / "variance.npy"), expected[0, 100:200])
 
 
 def grouped_sums(folder: Path) -> None:
@@ -78,8 +77,9 @@ def grouped_sums(folder: Path) -> None:
         words: list[str | Path] = [program, saved(folder / "x.npy", values)]
         words += ["-i", f"by={saved(folder / 'by.npy', keys)}", "-o", folder / "ours.npy"]
 
-        def query(connection: duckdb.DuckDBPyConnection = connection) -> Any:
-            return connection.execute("SELECT k, sum(v) AS s FROM t GROUP BY k").fetchnumpy()["s"]
+        def query(connection: duckdb.DuckDBPyConnection = connection) -> Array:
+            sums = connection.execute("SELECT k, sum(v) AS s FROM t GROUP BY k").fetchnumpy()
+            return np.asarray(sums["s"])
 
         expected = beside(f"sum by {groups:,} keys", words, "DuckDB", query)
         found = np.load(folder / "ours.npy")
