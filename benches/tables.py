@@ -34,7 +34,7 @@ def show(
 
 
 def beside(case: str, words: Sequence[str | Path], peer: str, query: Callable[[], Array]) -> Array:
-    """Interleaves aggplan with a peer that has its data in memory, and returns the peer's result."""
+    """Interleaves aggplan with a peer that has its data in memory. Returns the peer's result."""
     os.sync()
     ours, seconds = [], float("inf")
     for _ in range(REPEATS):

@@ -2,7 +2,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use aggplan_planner::Constraints;
 
-use crate::{Constraint, DType, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source};
+use crate::{
+    Constraint, DType, Integers, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source, State,
+};
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
 ///
@@ -23,6 +25,12 @@ pub struct Job<'a> {
     pub(crate) pinned: Option<PinnedPlan>,
     pub(crate) resume_dir: Option<PathBuf>,
     pub(crate) save_every: Option<u64>,
+    pub(crate) include: Vec<String>,
+    pub(crate) exclude: Vec<String>,
+    pub(crate) mismatch: Mismatch,
+    pub(crate) integers: Option<Integers>,
+    pub(crate) shard_bytes: Option<u64>,
+    pub(crate) state: Option<State>,
 }
 
 /// What to do about a NaN or an infinity in an input.
@@ -38,15 +46,42 @@ pub enum NonFinite {
     Keep,
 }
 
-/// The value of a parameter: a number, or a `bool` as 0 or 1.
+/// What to do about checkpoints whose tensors differ.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mismatch {
+    /// Fail, naming the tensors.
+    #[default]
+    Error,
+    /// Take missing tensors and rows from the input `base`, cut surplus ones, and warn of each.
+    Base,
+}
+
+/// The value of a parameter: a number, a `bool` as 0 or 1, or a text of patterns.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Param(pub(crate) f64);
+pub struct Param(Value);
+
+#[derive(Debug, Clone, PartialEq)]
+enum Value {
+    Number(f64),
+    Patterns(String),
+}
+
+impl Param {
+    pub(crate) fn number(&self) -> Option<f64> {
+        if let Value::Number(number) = self.0 { Some(number) } else { None }
+    }
+
+    pub(crate) fn patterns(&self) -> Option<&str> {
+        if let Value::Patterns(text) = &self.0 { Some(text) } else { None }
+    }
+}
 
 macro_rules! param_from {
     ($($type:ty),*) => {$(
         impl From<$type> for Param {
             fn from(value: $type) -> Self {
-                Self(value.into())
+                Self(Value::Number(value.into()))
             }
         }
     )*};
@@ -56,7 +91,13 @@ param_from!(f64, f32, i32, u32, bool);
 
 impl From<usize> for Param {
     fn from(value: usize) -> Self {
-        Self(value as f64)
+        Self(Value::Number(value as f64))
+    }
+}
+
+impl From<&str> for Param {
+    fn from(patterns: &str) -> Self {
+        Self(Value::Patterns(patterns.into()))
     }
 }
 
@@ -77,6 +118,12 @@ impl<'a> Job<'a> {
             pinned: None,
             resume_dir: None,
             save_every: None,
+            include: Vec::new(),
+            exclude: Vec::new(),
+            mismatch: Mismatch::default(),
+            integers: None,
+            shard_bytes: None,
+            state: None,
         }
     }
 
@@ -127,6 +174,39 @@ impl<'a> Job<'a> {
     /// Says what to do about a missing value where a whole row is needed.
     pub fn missing(self, missing: Missing) -> Self {
         Self { missing, ..self }
+    }
+
+    /// Combines only the tensors that match a pattern of this or another call. A result takes the others
+    /// from the input `base`, or else from the first row.
+    pub fn include(mut self, patterns: &str) -> Self {
+        self.include.push(patterns.into());
+        self
+    }
+
+    /// Leaves the tensors that match out, as those that are not [included](Self::include) are.
+    pub fn exclude(mut self, patterns: &str) -> Self {
+        self.exclude.push(patterns.into());
+        self
+    }
+
+    /// Says what to do about checkpoints whose tensors differ.
+    pub fn mismatch(self, mismatch: Mismatch) -> Self {
+        Self { mismatch, ..self }
+    }
+
+    /// Carries the integer tensors of checkpoints by this rule, whatever the program says.
+    pub fn integers(self, rule: Integers) -> Self {
+        Self { integers: Some(rule), ..self }
+    }
+
+    /// The most bytes of a file in a [`Sink::folder`]. The default is 5 GB. A larger tensor has a file of its own.
+    pub fn shard_size(self, bytes: u64) -> Self {
+        Self { shard_bytes: Some(bytes), ..self }
+    }
+
+    /// Makes each run a round: every output that has the name of an input is that input in the next one.
+    pub fn state(self, state: State) -> Self {
+        Self { state: Some(state), ..self }
     }
 
     /// Narrows the search.

@@ -32,25 +32,27 @@ mod runtime;
 mod sink;
 mod source;
 mod stage;
+mod state;
 mod table;
 
 pub use aggplan_aggregators as aggregators;
 pub use aggplan_aggregators::{DType, Element, Tensor, TensorSpec, bf16, f16};
 pub use aggplan_planner::{
     Constraint, ConstraintError, Exec, ExplainFormat, Format, Machine, Sweep, language,
-    language::{Program, ProgramBuilder},
+    language::{Integers, Program, ProgramBuilder},
 };
 pub use arrival::{Arrivals, Contribution};
 pub use coordinator::Monitor;
 pub use error::{Error, Result};
-pub use job::{Job, NonFinite, Param};
+pub use job::{Job, Mismatch, NonFinite, Param};
 pub use outputs::{Output, Outputs, Report};
 pub use pinned::PinnedPlan;
 pub use plan::Plan;
 pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
-pub use source::{Arrangement, Source, TensorRef};
+pub use source::{Arrangement, Source, TensorRef, order::sort_by_numbers};
+pub use state::{Recovery, State};
 pub use table::{ExampleIterator, Examples, InputFormat, Missing, TableOptions};
 
 #[cfg(doctest)]

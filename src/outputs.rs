@@ -107,6 +107,8 @@ pub struct Report {
     pub iterations: u64,
     /// How many of those were done by an earlier run.
     pub resumed_from: u64,
+    /// With a [`State`](crate::State), the number of this round, from 1.
+    pub round: Option<u64>,
     /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop) or
     /// [`Missing::Drop`](crate::Missing::Drop), by file name and line. Only the first 10,000 are named.
     pub dropped: Vec<String>,
@@ -128,6 +130,7 @@ impl Report {
             "bytes_read": self.bytes_read,
             "iterations": self.iterations,
             "resumed_from": self.resumed_from,
+            "round": self.round,
             "dropped": self.dropped,
             "dropped_count": self.dropped_count,
             "warnings": self.warnings,

@@ -79,6 +79,8 @@ impl Size {
 pub enum ResultKind {
     /// Any number, such as a mean.
     Fraction,
+    /// Any number, with what it takes to round it correctly to any dtype.
+    Rounded,
     /// Exact integers, such as the sum of integers.
     Integer,
     /// A number of rows, which is an integer whatever the dtype of the values.

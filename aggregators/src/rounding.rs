@@ -13,6 +13,9 @@ pub struct Unrounded {
     /// For integer inputs, the nearest integer to each exact value (ties to even), which an f64
     /// cannot tell past 2^53. Otherwise empty.
     pub integers: Vec<i128>,
+    /// For a result that is to be correctly rounded: each value rounded to an odd f64 unless it is exact, which
+    /// a narrower float can take without rounding twice.
+    pub(crate) odd_floats: Vec<f64>,
     /// Whether an input may have been NaN or infinite. An overflow looks the same.
     pub suspect: bool,
 }
@@ -22,6 +25,7 @@ impl Unrounded {
     pub fn clear(&mut self) {
         self.floats.clear();
         self.integers.clear();
+        self.odd_floats.clear();
         self.suspect = false;
     }
 
@@ -37,7 +41,26 @@ impl Unrounded {
     pub fn append(&mut self, later: &Self) {
         self.floats.extend_from_slice(&later.floats);
         self.integers.extend_from_slice(&later.integers);
+        self.odd_floats.reserve_exact(if later.odd_floats.is_empty() {
+            0
+        } else {
+            self.floats.capacity() - self.odd_floats.len()
+        });
+        self.odd_floats.extend_from_slice(&later.odd_floats);
         self.suspect |= later.suspect;
+    }
+
+    /// Appends the nearest f64 to a number, which is about `rest` more.
+    pub(crate) fn push_nearest(&mut self, nearest: f64, rest: f64) {
+        let is_kept = rest == 0.0 || !nearest.is_finite() || nearest.to_bits() & 1 == 1;
+        self.floats.push(nearest);
+        self.odd_floats.push(if is_kept {
+            nearest
+        } else if rest > 0.0 {
+            nearest.next_up()
+        } else {
+            nearest.next_down()
+        });
     }
 
     /// Appends an exact integer.
@@ -68,7 +91,9 @@ impl Unrounded {
 
     /// Rounds the values into `out`, which must be aligned for `dtype` and hold as many.
     pub fn round(&self, dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
-        if dtype.is_float() || self.integers.is_empty() {
+        if dtype != DType::F64 && self.odd_floats.len() == self.floats.len() {
+            round_floats(&self.odd_floats, dtype, out)
+        } else if dtype.is_float() || self.integers.is_empty() {
             round_floats(&self.floats, dtype, out)
         } else {
             round_integers(self.integers.iter().copied(), dtype, out)

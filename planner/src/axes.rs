@@ -65,7 +65,7 @@ impl fmt::Display for Kind {
 pub enum Domain {
     /// Those that the program works on.
     Computed,
-    /// The integers that `stack(integers = carry)` keeps out of it.
+    /// Those that `stack(integers = carry)` and `carry` keep out of it.
     Carried,
 }
 
@@ -82,13 +82,15 @@ pub enum Extra {
     Peers(u64),
     /// One place for each pair of so many rows, while a pairwise value is transposed.
     Pairs(u64),
+    /// One place for each tensor.
+    Tensors(u64),
 }
 
 impl Extra {
     /// Its places.
     pub fn length(self) -> u64 {
         match self {
-            Self::Groups(length) | Self::Peers(length) => length,
+            Self::Groups(length) | Self::Peers(length) | Self::Tensors(length) => length,
             Self::Pairs(rows) => rows.saturating_mul(rows),
         }
     }

@@ -49,6 +49,12 @@ pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
     (cells / 4).next_power_of_two().max(if groups.is_some() { 16_384 } else { 4096 })
 }
 
+/// The cells of 8 bytes in which one of so many values is selected. The most fit a core's own cache, and
+/// take two rounds for a million values and three for a billion.
+pub fn selector_cells(longest: u64) -> u64 {
+    longest.clamp(2, 1 << 15).next_power_of_two()
+}
+
 /// The rows and columns that are read at once to fill a cache, or to be made sparse.
 pub fn fill_block(rows: u64, columns: u64, order: Order, format: Format) -> (u64, u64) {
     let width = match (format, order) {

@@ -92,6 +92,15 @@ impl Graph {
         if let Op::Constant(number) = self[id].op { Some(number.get()) } else { None }
     }
 
+    /// The value in one tensor of a node that is known before any data is read.
+    pub(crate) fn known(&self, id: NodeId, tensor: usize) -> Option<f64> {
+        if let Op::PerTensor(numbers) = &self[id].op {
+            Some(numbers[tensor].get())
+        } else {
+            self.constant(id)
+        }
+    }
+
     /// The weights of a weighted aggregate.
     pub fn weights(&self, id: NodeId) -> Option<NodeId> {
         let is_weighted = matches!(self[id].op, Op::AcrossRows { is_weighted: true, .. });

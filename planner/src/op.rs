@@ -46,6 +46,8 @@ pub enum Op {
     Input(usize),
     /// A scalar that is known before any data is read.
     Constant(Number),
+    /// A `per_column` value that has one such number for each tensor.
+    PerTensor(Vec<Number>),
     /// Its operand, repeated along the axes that it lacks.
     Spread,
     /// An element-wise operator.
@@ -70,6 +72,15 @@ pub enum Op {
     },
     /// A reduction within each row.
     WithinRow(WithinRow),
+    /// The value of one rank within each row, or with several ranks within each tensor of it.
+    Kth {
+        /// How many values come before it.
+        ranks: Vec<u64>,
+        /// The most values that one is selected from.
+        longest: u64,
+    },
+    /// Turns a value for each row and tensor into a stack.
+    Expand,
     /// A reduction of each row of a stack with each row of a `per_column` value.
     Pairs(Pairwise),
     /// A reduction of the [`Extra`](crate::Extra) axis.
@@ -113,7 +124,14 @@ pub enum Op {
 impl Op {
     /// Whether it needs all of the rows, or all of the columns.
     pub fn is_aggregate(&self) -> bool {
-        matches!(self, Self::AcrossRows { .. } | Self::WithinRow(_) | Self::Pairs(_) | Self::Gather)
+        matches!(
+            self,
+            Self::AcrossRows { .. }
+                | Self::WithinRow(_)
+                | Self::Kth { .. }
+                | Self::Pairs(_)
+                | Self::Gather
+        )
     }
 
     /// Whether it is one of the things that a run, or an iteration, is for.

@@ -6,9 +6,14 @@ use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 use aggplan_planner::{Domain, Location};
 use itertools::Itertools;
 
-use super::{Run, Stop, commit::Spent, non_finite, resume::Saver};
+use super::{
+    Run, Stop,
+    commit::{Ending, Spent},
+    non_finite,
+    resume::Saver,
+};
 use crate::{
-    Outputs, PinnedPlan, Plan, Result, Sink,
+    Outputs, PinnedPlan, Plan, Result,
     coordinator::{Interceptor, Session, Statistics},
     error::require,
     prepare::{Prepared, Setup},
@@ -76,7 +81,7 @@ impl<'a> Attempts<'a> {
         loop {
             let (prepared, chosen, earlier) =
                 (plan.prepared(), &*plan.chosen, self.statistics.iterations());
-            let (mut run, report_file) = session.barrier(|| self.open(&plan, is_verified))?;
+            let (mut run, ending) = session.barrier(|| self.open(&plan, is_verified))?;
             let values = chosen.passes().map(|pass| {
                 (
                     chosen.statistics.extent(pass.domain),
@@ -90,7 +95,7 @@ impl<'a> Attempts<'a> {
             let Err(stop) = run.work(chosen, &chosen.work, (0, 0)) else {
                 self.spent.iterations = self.statistics.iterations() - earlier;
                 self.carry(&mut run)?;
-                return run.commit(&plan, report_file, &self.spent);
+                return run.commit(&plan, ending, &self.spent);
             };
             (run.kept, run.caches, run.sparse, run.writers) = Default::default();
             let (mut setup, mut route) = (prepared.setup.clone(), prepared.route.clone());
@@ -112,7 +117,7 @@ impl<'a> Attempts<'a> {
                 finite.map(|finite| setup.finite = Some(finite)).is_some()
             };
             self.spent.bytes_read += run.bytes_read();
-            drop(run);
+            drop((run, ending));
             if is_changed {
                 drop(plan);
                 plan = Plan::again(&setup, route, None, self.pinned)
@@ -121,11 +126,7 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    fn open<'r>(
-        &mut self,
-        plan: &'r Plan<'r>,
-        is_verified: bool,
-    ) -> Result<(Run<'r>, Option<PendingFile>)>
+    fn open<'r>(&mut self, plan: &'r Plan<'r>, is_verified: bool) -> Result<(Run<'r>, Ending<'r>)>
     where
         'a: 'r,
     {
@@ -152,11 +153,32 @@ impl<'a> Attempts<'a> {
                     (setup.budget, &setup.constraints),
                 );
                 let mut stager = Stager::new(session, feed, prepared.job.non_finite, &allowance)?;
-                stager.keeps_only_integers = true;
+                let is_computed = |segment: &&crate::prepare::Segment| {
+                    prepared.layout.bands[segment.band].domain == Domain::Computed
+                };
+                stager.skipped = prepared
+                    .layout
+                    .segments
+                    .iter()
+                    .filter(is_computed)
+                    .map(|segment| segment.position)
+                    .collect();
                 run.carried = Some(stager).into();
             }
         }
-        Ok((run, prepared.job.report.as_deref().map(PendingFile::create).transpose()?))
+        let report_file = prepared.job.report.as_deref().map(PendingFile::create).transpose()?;
+        let temporaries = run
+            .writers
+            .values()
+            .flat_map(Writer::temporaries)
+            .chain(report_file.iter().map(PendingFile::temporary));
+        let round = prepared
+            .job
+            .state
+            .as_ref()
+            .map(|state| state.begin(&prepared.job.program, temporaries))
+            .transpose()?;
+        Ok((run, Ending { report_file, round }))
     }
 
     /// Runs the stagings that a plan waits for, and plans again after each.
@@ -165,13 +187,15 @@ impl<'a> Attempts<'a> {
             let (session, prepared) = (self.session, plan.prepared());
             session.barrier(|| {
                 // An output that cannot be written is refused before the work.
-                let paths = prepared
+                prepared
                     .outputs
                     .values()
                     .flat_map(|output| &output.sinks)
-                    .filter_map(Sink::path);
-                paths
-                    .chain(prepared.job.report.as_deref())
+                    .try_for_each(|sink| sink.pending().map(drop))?;
+                prepared
+                    .job
+                    .report
+                    .iter()
                     .try_for_each(|path| PendingFile::create(path).map(drop))?;
                 self.reserve(&plan)
             })?;
@@ -193,7 +217,7 @@ impl<'a> Attempts<'a> {
         }
         let input = intake.keys.expect("what is left to stage is keys");
         let view = prepared.views[input].as_ref().expect("keys are data");
-        let (files, selection) = (&OpenFiles::new(view.parts.len()), &Selection::all(view.rows()));
+        let (files, selection) = (&OpenFiles::new(view.file_count()), &Selection::all(view.rows()));
         let mut numberer =
             Numberer::new(allowance.rows, allowance.spare_bytes, &runtime.0.temp_dir)?;
         session.expect(view.rows());
@@ -202,13 +226,13 @@ impl<'a> Attempts<'a> {
             Reader { view, files, selection, level: runtime.0.registry.level() },
             &prepared.rows.finite,
         )?;
-        files.verify(&view.parts)?;
+        files.verify()?;
         self.spent.bytes_read += files.bytes_read.load(Relaxed);
         let keys = numberer.finish(session, [job.program.inputs()[input].name.clone()].into())?;
         Ok(Route { keys: Some(keys.into()), ..prepared.route.clone() })
     }
 
-    /// Works out the carried integers that a pass over a table has stored, by a plan of their own.
+    /// Works out the carried tensors that a pass over a table has stored, by a plan of their own.
     fn carry(&mut self, run: &mut Run<'_>) -> Result<()> {
         let Some(stager) = lock(&run.carried).take() else { return Ok(()) };
         let route = Route { location: Some(Location::Disk), ..stager.finish(self.session)? };

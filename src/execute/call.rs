@@ -6,6 +6,7 @@ use aggplan_planner::{Action, Instruction, Kind, Op, geometry::TILE_COLUMNS};
 use super::{
     across_rows::{Rows, Strips},
     elementwise::Scratch,
+    kth::Selectors,
     round::{Round, Spot, Window},
     within_rows::{Pairs, Reducer, reduction},
 };
@@ -17,6 +18,7 @@ pub(super) enum Slot {
     Across(Strips),
     Within(Reducer),
     Pairs(Pairs),
+    Kth(Selectors),
     /// The rows of a block as f64, if a later instruction reads them.
     Gathered(Buffer),
 }
@@ -31,6 +33,7 @@ impl Slot {
             (Action::Aggregate { .. }, &Op::Pairs(op), _) => {
                 Self::Pairs(Pairs::new(round, step.node, op))
             }
+            (Action::Aggregate { .. }, Op::Kth { .. }, _) => Self::Kth(Selectors::default()),
             (Action::Aggregate { .. }, Op::Gather, _) => Self::Gathered(Buffer::default()),
             (Action::Aggregate { is_in_place: false, .. }, ..) => Self::Across(Strips::default()),
             _ => Self::Stateless,
@@ -109,6 +112,16 @@ impl Call<'_> {
             (_, Slot::Within(reducer)) => reducer.feed(round, id, position, operands, self.scratch),
             (_, Slot::Pairs(pairs)) => {
                 pairs.feed(position, &operands[0], self.scratch);
+                Ok(())
+            }
+            (_, Slot::Kth(selectors)) => {
+                run.note_rounding(id, operands, true);
+                selectors.feed(
+                    run.level,
+                    position.in_run.0,
+                    &operands[0],
+                    &mut self.scratch.operands[0],
+                );
                 Ok(())
             }
             (_, Slot::Gathered(_)) => self.gather(&operands[0], position),

@@ -7,7 +7,10 @@ use itertools::Itertools;
 
 use super::Run;
 use crate::{
-    Missing, NonFinite, Outputs, Plan, Report, Result, runtime::lock, sink::PendingFile,
+    Missing, NonFinite, Outputs, Plan, Report, Result,
+    runtime::lock,
+    sink::{Pending, PendingFile},
+    state::OpenRound,
     table::MOST_NAMED_ROWS,
 };
 
@@ -18,33 +21,44 @@ pub(super) struct Spent {
     pub iterations: u64,
 }
 
+/// What is committed together with the outputs.
+pub(super) struct Ending<'e> {
+    pub report_file: Option<PendingFile>,
+    pub round: Option<OpenRound<'e>>,
+}
+
 impl Run<'_> {
     /// Nothing is renamed until everything is written and synced.
     pub(super) fn commit(
         self,
         plan: &Plan<'_>,
-        report_file: Option<PendingFile>,
+        ending: Ending<'_>,
         spent: &Spent,
     ) -> Result<Outputs> {
-        for (view, (files, _)) in self.prepared.views.iter().zip(&self.files) {
-            view.as_ref().map_or(Ok(()), |view| files.verify(&view.parts))?;
-        }
-        let mut report = self.report(plan, spent);
-        let (mut files, mut outputs) = (Vec::new(), Vec::new());
+        self.copy_left_out()?;
+        self.files.iter().try_for_each(|(files, _)| files.verify())?;
+        let mut report = Report {
+            round: ending.round.as_ref().map(|round| round.number),
+            ..self.report(plan, spent)
+        };
+        let (mut pending, mut outputs) = (Vec::new(), Vec::new());
         for writer in self.writers.into_values() {
             let (written, in_memory) = writer.finish(self.session)?;
-            files.extend(written);
+            pending.extend(written);
             outputs.extend(in_memory);
         }
-        files.iter().try_for_each(PendingFile::sync)?;
+        pending.iter().try_for_each(Pending::sync)?;
         report.seconds = spent.start.elapsed().as_secs_f64();
-        if let Some(file) = report_file {
+        if let Some(file) = ending.report_file {
             file.write(0, report.to_json().as_bytes())?;
             file.sync()?;
-            files.push(file);
+            pending.push(Pending::File(file));
         }
         self.session.go_on()?;
-        files.into_iter().try_for_each(PendingFile::commit)?;
+        match ending.round {
+            Some(round) => round.commit(pending)?,
+            None => pending.into_iter().try_for_each(Pending::commit)?,
+        }
         Ok(Outputs { outputs, report })
     }
 
@@ -89,6 +103,7 @@ impl Run<'_> {
         let to_resume = self.saver.map_or(0, |saver| saver.bytes_read.load(Relaxed));
         Report {
             seconds: 0.0,
+            round: None,
             bytes_read: spent.bytes_read + to_resume + self.bytes_read(),
             iterations: self.resumed_from + spent.iterations,
             resumed_from: self.resumed_from,

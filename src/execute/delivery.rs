@@ -113,7 +113,7 @@ impl Run<'_> {
         self.note_rounding(id, operands, dtype.is_float());
         let spot = spot.within(node.kind);
         match op {
-            Op::Index | Op::Random => {
+            Op::Index | Op::Random | Op::PerTensor(_) | Op::Expand => {
                 positions::compute(node, &self.prepared.layout, (spot, shape), operands, out);
                 Ok(())
             }

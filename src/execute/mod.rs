@@ -9,10 +9,12 @@ mod cache;
 mod call;
 mod combiner;
 mod commit;
+mod copying;
 mod delivery;
 mod elementwise;
 mod extra_axis;
 mod groups;
+mod kth;
 mod loops;
 mod non_finite;
 mod pairwise;
@@ -40,6 +42,7 @@ use std::{
 use aggplan_aggregators::{Buffer, Level, Registry, SparseRows};
 use aggplan_planner::{Bytes, Constraint, Domain, NodeId};
 pub(crate) use attempts::run;
+pub(crate) use copying::COPYING_BYTES;
 pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
@@ -88,7 +91,7 @@ struct Run<'r> {
     sparse: Option<SparseRows>,
     scalars: Scalars,
     writers: BTreeMap<usize, Writer>,
-    /// Stores the carried integers of the rows that a pass takes straight from the table.
+    /// Stores the carried tensors of the rows that a pass takes straight from the table.
     carried: Mutex<Option<Stager>>,
     /// The rows that the table's last reading dropped.
     dropped: Mutex<Dropped>,
@@ -114,7 +117,7 @@ impl<'r> Run<'r> {
         let sizes = prepared
             .views
             .iter()
-            .map(|view| view.as_ref().map_or((0, 1), |it| (it.parts.len(), it.rows())));
+            .map(|view| view.as_ref().map_or((0, 1), |it| (it.file_count(), it.rows())));
         Self {
             prepared,
             registry,
@@ -124,8 +127,12 @@ impl<'r> Run<'r> {
             unverified: inputs
                 .filter(|&id| {
                     !is_verified
-                        && prepared.graph()[id].domain == Domain::Computed
                         && !prepared.is_screened(id)
+                        && (prepared.graph()[id].domain == Domain::Computed
+                            || prepared
+                                .bands(id)
+                                .into_iter()
+                                .any(|band| prepared.types.of(id, band).is_float()))
                 })
                 .collect(),
             files: sizes

@@ -1,4 +1,4 @@
-//! Values that follow from where they are: `index` and `random`.
+//! Values that follow from where they are: `index`, `random`, and those that have one for each tensor.
 
 use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::{Kind, Node, Op};
@@ -41,6 +41,21 @@ pub(super) fn compute(
             .zip(first..)
             .for_each(|(out, index)| *out = index);
     }
+    let pieces = || layout.pieces(spot.band, spot.column..spot.column + columns as u64);
+    if matches!(node.op, Op::PerTensor(_) | Op::Expand) {
+        let out = out.reuse_as::<f64>(rows * columns);
+        for piece in pieces() {
+            for (row, out) in out.chunks_mut(columns).enumerate() {
+                let value = if let Op::PerTensor(all) = &node.op {
+                    all[piece.segment].get()
+                } else {
+                    operands[0].row(row)[piece.segment]
+                };
+                out[piece.column..][..piece.len].fill(value);
+            }
+        }
+        return;
+    }
     // Adding 0 makes -0 the same seed as 0.
     let numbers = operands.iter().map(|number| (number.float(0, 0) + 0.0).to_bits());
     let key = numbers.fold(node.kind as u64, mix);
@@ -51,7 +66,7 @@ pub(super) fn compute(
             .zip(spot.row..)
             .for_each(|(out, row)| draw(mix(key, row), 0, out));
     }
-    for piece in layout.pieces(spot.band, spot.column..spot.column + columns as u64) {
+    for piece in pieces() {
         let key = layout.segments[piece.segment].name.bytes().map(u64::from).fold(key, mix);
         for (out, row) in out.chunks_mut(columns).zip(spot.row..) {
             draw(mix(!key, row), piece.start, &mut out[piece.column..][..piece.len]);

@@ -103,7 +103,7 @@ impl<'s> Saver<'s> {
                 continue;
             };
             let (files, selection, mut hasher) =
-                (&OpenFiles::new(view.parts.len()), &Selection::all(view.rows()), Hasher::new());
+                (&OpenFiles::new(view.file_count()), &Selection::all(view.rows()), Hasher::new());
             let tensors = view
                 .layout
                 .segments
@@ -136,9 +136,20 @@ impl<'s> Saver<'s> {
             inputs.insert(input.name.clone(), json!([view.rows(), hasher.finalize()]));
         }
         let parameters = job.program.parameters().iter().map(|parameter| {
-            let value =
-                job.parameters.get(&parameter.name).map(|value| value.0).or(parameter.default);
-            (parameter.name.clone(), json!(value.map(|value| value.to_string())))
+            let (given, name) = (job.parameters.get(&parameter.name), parameter.name.clone());
+            let patterns = given
+                .and_then(crate::Param::patterns)
+                .or(parameter.patterns.as_deref())
+                .map(String::from);
+            (
+                name,
+                json!(
+                    patterns.or(given
+                        .and_then(crate::Param::number)
+                        .or(parameter.default)
+                        .map(|value| value.to_string()))
+                ),
+            )
         });
         let program = crc32fast::hash(job.program.outline().as_bytes());
         Ok(

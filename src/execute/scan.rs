@@ -32,10 +32,16 @@ impl Sweeper<'_> {
         let steps =
             steps.iter().zip(slots.clone()).filter(|&(step, slot)| match self.slots[slot] {
                 Slot::Within(_) | Slot::Pairs(_) => !is_rescan,
+                Slot::Kth(_) => false,
                 _ => !matches!(step.action, Action::Aggregate { is_in_place: true, .. }),
             });
         let (steps, mut first_strip) = (steps.collect::<Vec<_>>(), 0);
-        for (index, window) in block.windows.iter().enumerate().filter(|_| !steps.is_empty()) {
+        for (index, window) in block
+            .windows
+            .iter()
+            .enumerate()
+            .filter(|_| steps.iter().any(|it| it.0.action != Action::Compute))
+        {
             for &(step, slot) in &steps {
                 match &mut self.slots[slot] {
                     Slot::Gathered(values) if step.result.is_some() => {
@@ -59,7 +65,12 @@ impl Sweeper<'_> {
                         round.run.session.go_on()?;
                         self.registers.fetch(&area, false)?;
                     }
-                    self.scan_area(&steps, &area, (group.start - rows.start) as usize, strip)?;
+                    self.scan_area(
+                        &steps,
+                        (&area, 0..area.window.width()),
+                        (group.start - rows.start) as usize,
+                        strip,
+                    )?;
                 }
             }
             self.slots[slots.clone()].iter_mut().filter(|_| round.by_rows).for_each(Slot::end_run);
@@ -87,15 +98,15 @@ impl Sweeper<'_> {
             && strips.pass_over(height as u64)
     }
 
-    /// Runs the steps on each tile of an area that starts at `first_row` of its block.
-    fn scan_area(
+    /// Runs the steps on each tile of some columns of an area that starts at `first_row` of its block.
+    pub(super) fn scan_area(
         &mut self,
         steps: &[(&Instruction, usize)],
-        area: &Area,
+        (area, columns): (&Area, std::ops::Range<usize>),
         first_row: usize,
         first_strip: usize,
     ) -> Result<(), Stop> {
-        let (round, band, (height, width)) = (self.round, area.window.band, area.shape());
+        let (round, band, height) = (self.round, area.window.band, area.shape().0);
         for &(step, slot) in steps {
             if let Slot::Pairs(pairs) = &mut self.slots[slot] {
                 let partners = self.registers.operand(step.operands[1], area)?;
@@ -105,10 +116,10 @@ impl Sweeper<'_> {
         let steps =
             steps.iter().map(|&(step, slot)| Ok((step, slot, self.registers.sources(step, area)?)));
         let steps: Vec<_> = steps.collect::<Result<_>>()?;
-        for rows in cut(0..height as u64, tile_rows(width) as u64) {
+        for rows in cut(0..height as u64, tile_rows(columns.len()) as u64) {
             let rows = rows.start as usize..rows.end as usize;
-            for (strip, start) in (0..width).step_by(TILE_COLUMNS).enumerate() {
-                let columns = start..width.min(start + TILE_COLUMNS);
+            for (strip, start) in columns.clone().step_by(TILE_COLUMNS).enumerate() {
+                let columns = start..columns.end.min(start + TILE_COLUMNS);
                 let spot = Spot {
                     band,
                     row: area.rows.start + rows.start as u64,
@@ -171,6 +182,9 @@ impl Sweeper<'_> {
                 reducer.reduction.finish(&reducer.partials, &mut scratch.result[0]);
                 reducer.partials.clear();
                 round.deliver(step, (spot, 1), scratch, register)?;
+            }
+            Slot::Kth(selectors) => {
+                round.deliver_floats(step, spot, &selectors.values, scratch, register)?
             }
             Slot::Pairs(pairs) => {
                 pairs.totals.resize(rows * columns, 0.0);

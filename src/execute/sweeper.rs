@@ -112,6 +112,9 @@ impl<'r> Sweeper<'r> {
                     .try_for_each(|(step, slot)| self.on_sparse(step, slot, &whole))?;
             } else if !slots.is_empty() {
                 self.scan(&stage.on_tiles, slots.start, &block, false)?;
+                (1..=slots.len()).try_for_each(|count| {
+                    self.select(&stage.on_tiles[..count], slots.start, &block)
+                })?;
                 while !round.by_rows && self.next_round(slots.clone()) {
                     self.scan(&stage.on_tiles, slots.start, &block, true)?;
                 }

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use aggplan_planner::{Count, Kind, language::Input};
+use aggplan_planner::{
+    Count, Globs, Kind,
+    language::{Input, Integers},
+};
 use itertools::Itertools;
 
 use super::layout::{Layout, Unsorted};
@@ -23,8 +26,15 @@ pub(super) struct Inputs<'j> {
     pub rows: u64,
     /// In the order of declaration.
     pub given: Vec<Given<'j>>,
-    /// The input whose integer tensors are carried.
+    /// The input of which tensors may be carried.
     pub carrier: Option<usize>,
+}
+
+/// Which tensors stay out of the computation.
+pub(super) struct Carrying {
+    pub input: usize,
+    pub integers: Option<Integers>,
+    pub patterns: Vec<Globs>,
 }
 
 /// An input that has columns, with the tensors of one of its rows.
@@ -44,7 +54,7 @@ struct RowTensor<'j> {
 
 /// While the number of rows `is_estimate`, no input is held to it.
 pub(super) fn align<'j>(
-    declared: &[Input],
+    (declared, carrying): (&[Input], &Carrying),
     contents: &[Option<Content<'j>>],
     is_estimate: bool,
     warnings: &mut Vec<String>,
@@ -70,11 +80,13 @@ pub(super) fn align<'j>(
         .iter()
         .map(|wide| wide.dtypes_like(&wides[0], &declared[wide.index]))
         .try_collect()?;
-    let carrier = wides
-        .iter()
-        .position(|wide| declared[wide.index].carries_integers && wide.source.are_named);
+    let carrier =
+        wides.iter().position(|wide| wide.index == carrying.input && wide.source.are_named);
     let tensors = wides[0].row.iter().enumerate().map(|(at, tensor)| {
-        let is_carried = carrier.is_some_and(|carrier| !dtypes[carrier][at].is_float());
+        let is_carried = carrier.is_some_and(|carrier| {
+            carrying.integers.is_some() && !dtypes[carrier][at].is_float()
+                || carrying.patterns.iter().any(|it| it.matches(tensor.name))
+        });
         let class = (is_carried, dtypes.iter().map(|dtypes| dtypes[at]).collect());
         Unsorted { name: tensor.name.into(), shape: tensor.shape.into(), class }
     });

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
-use super::stand_ins;
+use super::{models::Models, stand_ins};
 use crate::{
     InputFormat, Job, Missing, Result, Runtime, TableOptions,
     coordinator::Session,
@@ -18,7 +18,8 @@ use crate::{
 const EARLY_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Intake {
+pub(crate) struct Intake<'j> {
+    pub models: Models<'j>,
     pub feed: Option<Feed>,
     /// The input that is keys, if they are data.
     pub keys: Option<usize>,
@@ -36,9 +37,11 @@ fn options(source: &TableSource) -> TableOptions {
     }
 }
 
-impl Intake {
-    pub fn open(runtime: &Runtime, job: &Job<'_>) -> Result<Self> {
+impl<'j> Intake<'j> {
+    pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
         let (declared, mut intake) = (job.program.inputs(), Self::default());
+        let fed_back = job.state.as_ref().map_or(Ok(Vec::new()), |state| state.inputs(job))?;
+        intake.models = Models::new(runtime, job, fed_back, &mut intake.warnings)?;
         let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
         let first = declared
             .iter()
@@ -47,7 +50,7 @@ impl Intake {
         if let Some(Content::Table(source)) = content(&declared[first]) {
             let table = source.open()?;
             let projection = Projection::new(Some(job), &*table, &options(source))?;
-            intake.warnings.clone_from(&table.schema().warnings);
+            intake.warnings.extend_from_slice(&table.schema().warnings);
             intake.feed = Some(Feed { table, input: first, projection });
         }
         for (index, input) in declared.iter().enumerate().filter(|it| it.0 != first) {
@@ -121,9 +124,14 @@ impl Intake {
     }
 
     /// Each of the program's inputs that is given, with arrays in place of tables and keys.
-    pub fn contents<'j>(&self, job: &Job<'j>, route: &Route) -> Vec<Option<Content<'j>>> {
+    pub fn contents(&self, job: &Job<'j>, route: &Route) -> Vec<Option<Content<'j>>> {
         let given = |(index, input): (usize, &Input)| {
-            self.others.get(&index).or(job.inputs.get(&input.name).map(|source| &source.0)).cloned()
+            self.models.inputs.get(&input.name).cloned().map(Content::Tensors).or_else(|| {
+                self.others
+                    .get(&index)
+                    .or(job.inputs.get(&input.name).map(|source| &source.0))
+                    .cloned()
+            })
         };
         let mut contents: Vec<Option<Content<'j>>> =
             job.program.inputs().iter().enumerate().map(given).collect();

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use crate::DType;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Layout {
     pub segments: Vec<Segment>,
     pub bands: Vec<Band>,
@@ -35,7 +35,7 @@ pub(crate) struct Segment {
     pub position: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Band {
     pub segments: Range<usize>,
     pub width: u64,
@@ -90,6 +90,21 @@ impl Layout {
             bands.push(Band { segments: first..segments.len(), width, start, domain });
         }
         Self { segments, bands, is_checkpoint, metadata, columns: Arc::default() }
+    }
+
+    /// These tensors, and after them those of another layout in bands of their own.
+    pub(super) fn followed_by(&self, more: &Self) -> Self {
+        let (mut all, segments, bands) = (self.clone(), self.segments.len(), self.bands.len());
+        all.segments.extend(more.segments.iter().map(|it| Segment {
+            band: bands + it.band,
+            position: segments + it.position,
+            ..it.clone()
+        }));
+        all.bands.extend(more.bands.iter().map(|it| Band {
+            segments: segments + it.segments.start..segments + it.segments.end,
+            ..it.clone()
+        }));
+        all
     }
 
     /// The one tensor of a value that has no axis of columns.

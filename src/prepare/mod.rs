@@ -1,9 +1,11 @@
 //! Turns a job into the planner's problem, and keeps what a run needs beside the plan.
 
+mod binding;
 mod density;
 mod inputs;
 mod intake;
 mod layout;
+mod models;
 mod outputs;
 mod rows;
 mod stand_ins;
@@ -13,21 +15,20 @@ mod usage;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_aggregators::Level;
 use aggplan_planner::{
     BindError, Binding, Bindings, Constraint, Constraints, Domain, Extent, Graph, Kind, NodeId, Op,
     Problem, Statistics, language::Input,
 };
-use inputs::{Given, Inputs};
+use inputs::Inputs;
 pub(crate) use intake::{Intake, stage_early};
-use itertools::Itertools;
-pub(crate) use layout::{Band, Layout, Piece};
+
+pub(crate) use layout::{Band, Layout, Piece, Segment};
 use rows::Rows;
 use types::Types;
 
 use crate::{
-    DType, Error, Job, NonFinite, Result, Runtime,
-    error::{position, require},
+    Job, Result, Runtime,
+    error::require,
     sink::OutputLayout,
     source::{Content, Selection, View},
     stage::{Allowance, Route},
@@ -42,7 +43,7 @@ const ASSUMED_GROUPS: u64 = 1000;
 pub(crate) struct Setup<'j> {
     pub runtime: Runtime,
     pub job: &'j Job<'j>,
-    pub intake: Arc<Intake>,
+    pub intake: Arc<Intake<'j>>,
     pub budget: u64,
     pub constraints: Constraints,
     /// The rows that are left, once a run has dropped some.
@@ -51,7 +52,7 @@ pub(crate) struct Setup<'j> {
 
 impl<'j> Setup<'j> {
     pub fn new(runtime: &Runtime, job: &'j Job<'j>) -> Result<Self> {
-        check_options(job)?;
+        binding::check_options(job)?;
         outputs::sinks(job)?;
         let (intake, constraints) = (Intake::open(runtime, job)?.into(), job.constraints.clone());
         Ok(Self {
@@ -108,8 +109,9 @@ impl<'j> Prepared<'j> {
         if lacks_width && declared.iter().zip(&contents).filter(is_wide).count() > 1 {
             return Ok(None);
         }
+        let (parameters, carrying) = binding::parameters(job, &contents)?;
         let Inputs { layout, rows, given, carrier } =
-            inputs::align(declared, &contents, is_estimate, &mut warnings)?;
+            inputs::align((declared, &carrying), &contents, is_estimate, &mut warnings)?;
         let finite = setup
             .finite
             .clone()
@@ -122,7 +124,7 @@ impl<'j> Prepared<'j> {
         let (inputs, views): (Vec<_>, Vec<_>) = declared
             .iter()
             .zip(given)
-            .map(|(input, given)| bind_input(job, input, given, level))
+            .map(|(input, given)| binding::input(job, input, given, level))
             .collect::<Result<_>>()?;
         let numbers = declared.iter().zip(&inputs).filter_map(|(input, binding)| match *binding {
             Binding::Number(number) => Some((input.name.clone(), number)),
@@ -131,12 +133,6 @@ impl<'j> Prepared<'j> {
         let numbers = numbers.collect();
         let bindings = Bindings {
             inputs,
-            parameters: job
-                .program
-                .parameters()
-                .iter()
-                .map(|it| job.parameters.get(&it.name).map(|value| value.0))
-                .collect(),
             outputs: outputs::sinks(job)?.iter().map(|sinks| !sinks.is_empty()).collect(),
             rows: finite.len(),
             columns: extent(Domain::Computed, &finite).columns(),
@@ -146,8 +142,16 @@ impl<'j> Prepared<'j> {
                 .map(|keys| keys.count)
                 .or(intake.keys.map(|_| rows.min(ASSUMED_GROUPS)))
                 .unwrap_or(0),
-            carried: carrier.filter(|_| !layout.swept(Domain::Carried).is_empty()),
-            weight_scales: BTreeMap::new(),
+            tensors: layout
+                .segments
+                .iter()
+                .filter(|it| layout.bands[it.band].domain == Domain::Computed)
+                .map(|it| (it.name.clone(), it.len))
+                .collect(),
+            carried: carrier
+                .filter(|_| !layout.swept(Domain::Carried).is_empty())
+                .map(|input| (input, carrying.integers.unwrap_or_default())),
+            ..parameters
         };
         let is_doubtful = is_estimate && job.program.counts_rows() || lacks_width;
         let (mut graph, more) = match job.program.bind(&bindings) {
@@ -161,6 +165,7 @@ impl<'j> Prepared<'j> {
         };
         warnings.extend(more.into_iter().filter(|_| !is_doubtful));
         warnings.extend(route.keys.as_ref().map(|keys| keys.look_alikes()).transpose()?.flatten());
+        warnings.extend(binding::disorder(job, &graph, first_stack(job, &views), &contents));
         let rows = Rows::new(job, &graph, &views, (finite, is_estimate), level)?;
         if !rows.weight_scales.is_empty() {
             graph = job
@@ -312,7 +317,15 @@ impl<'j> Prepared<'j> {
         (self.usage, self.problem.catalog) =
             (usage, self.types.catalog(self.graph(), &self.layout));
         self.describe_inputs()?;
-        self.describe_outputs(&outputs::sinks(self.job)?)
+        self.describe_outputs(&outputs::sinks(self.job)?)?;
+        self.warnings.extend(
+            self.outputs
+                .values()
+                .filter_map(OutputLayout::warning)
+                .filter(|it| !self.warnings.contains(it))
+                .collect::<Vec<_>>(),
+        );
+        Ok(())
     }
 
     /// The node of the computed columns of the first stack that is used.
@@ -342,53 +355,4 @@ impl<'j> Prepared<'j> {
         let node = &self.graph()[id];
         if node.kind.has_columns() { self.layout.swept(node.domain) } else { vec![0] }
     }
-}
-
-fn check_options(job: &Job<'_>) -> Result<()> {
-    let inputs = job.program.inputs().iter().map(|input| &*input.name);
-    let parameters = job.program.parameters().iter().map(|parameter| &*parameter.name);
-    for name in job.inputs.keys() {
-        require!(
-            !parameters.clone().contains(&&**name),
-            "`{name}` is a parameter, not an input; give it with -p"
-        );
-        position("input", name, inputs.clone())?;
-    }
-    for (name, value) in &job.parameters {
-        require!(
-            !inputs.clone().contains(&&**name),
-            "`{name}` is an input, not a parameter; give it with -i"
-        );
-        position("parameter", name, parameters.clone())?;
-        require!(!value.0.is_nan(), "the parameter `{name}` is NaN");
-    }
-    require!(job.save_every != Some(0), "--save-every must be 1 or more");
-    require!(
-        job.save_every.is_none() || job.resume_dir.is_some(),
-        "--save-every needs --resume-dir"
-    );
-    require!(job.dtype.is_none_or(DType::is_float), "--dtype must be f16, bf16, f32 or f64");
-    Ok(())
-}
-
-fn bind_input<'j>(
-    job: &Job<'_>,
-    input: &Input,
-    given: Given<'j>,
-    level: Level,
-) -> Result<(Binding, Option<View<'j>>)> {
-    let mut number = 0.0;
-    match given {
-        Given::Absent => return Ok((Binding::Absent, None)),
-        Given::Data(view) if input.kind != Kind::Scalar => return Ok((Binding::Data, Some(view))),
-        Given::Number(given) => number = given,
-        Given::Data(view) => rows::for_each_value(&view, &Selection::all(1), level, |_, value| {
-            number = value;
-            Ok(())
-        })?,
-    }
-    if !number.is_finite() && job.non_finite != NonFinite::Keep {
-        return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name)));
-    }
-    Ok((Binding::Number(number), None))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aggplan_aggregators::ResultKind;
-use aggplan_planner::{Domain, Extra, NodeId, Op};
+use aggplan_planner::{Domain, Extra, Kind, NodeId, Op};
 
 use super::{Layout, Prepared, usage};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     error::{position, require},
     sink::{self, OutputLayout},
     source::MAX_VALUES,
+    state::is_fed_back,
 };
 
 /// The sinks of each of the program's outputs.
@@ -21,6 +22,11 @@ pub(super) fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
     for (name, sink) in &job.outputs {
         sinks[position("output", name, outputs.iter().map(|output| &*output.name))?]
             .push(sink.clone());
+    }
+    for (output, sinks) in
+        outputs.iter().zip(&mut sinks).filter(|it| is_fed_back(&job.program, &it.0.name))
+    {
+        sinks.extend(job.state.iter().map(|state| Sink::file(state.file(&output.name))));
     }
     sink::check_distinct(
         sinks.iter().flatten().filter_map(Sink::path).chain(job.report.as_deref()),
@@ -60,10 +66,13 @@ impl Prepared<'_> {
         };
         let asked = declared.dtype.as_deref().map(str::parse::<DType>).transpose()?;
         let value = graph.operands(id).next().expect("an output has a value");
-        let checkpoints = self
-            .views
-            .iter()
-            .flatten()
+        // What is fed back, such as a momentum in f32, must not widen the other results.
+        let views =
+            self.job.program.inputs().iter().zip(&*self.views).filter(|it| {
+                it.0.name == declared.name || !is_fed_back(&self.job.program, &it.0.name)
+            });
+        let checkpoints = views
+            .filter_map(|it| it.1.as_ref())
             .filter(|view| !view.has_many_rows && Arc::ptr_eq(&view.layout, &layout));
         let named = checkpoints.filter(|view| {
             !view.parts[0].entries[0].name.is_empty() || layout.segments[0].name.is_empty()
@@ -74,7 +83,9 @@ impl Prepared<'_> {
                 .description(value, band)
                 .is_some_and(|it| it.result == ResultKind::Count);
             let natural = match self.types.of(id, band) {
-                _ if layout.bands[band].domain == Domain::Carried => {
+                _ if layout.bands[band].domain == Domain::Carried
+                    && !self.stack().dtypes[band].is_float() =>
+                {
                     return self.stack().dtypes[band];
                 }
                 _ if layout.is_checkpoint && !is_count => {
@@ -87,9 +98,27 @@ impl Prepared<'_> {
                 dtype if dtype.is_float() => DType::F64,
                 _ => DType::I64,
             };
-            asked.or(self.job.dtype.filter(|_| natural.is_float())).unwrap_or(natural)
+            let wished = self.job.dtype.filter(|_| natural.is_float());
+            match asked {
+                Some(least) if declared.may_be_wider => [natural]
+                    .into_iter()
+                    .chain(wished)
+                    .fold(least, |widest, it| widest.widest(it).unwrap_or(widest)),
+                _ => asked.or(wished).unwrap_or(natural),
+            }
         };
-        let dtypes = (0..layout.bands.len()).map(dtype).collect();
+        let (models, mut dtypes) =
+            (&self.setup.intake.models, (0..layout.bands.len()).map(dtype).collect::<Vec<_>>());
+        let is_model = declared.kind == Kind::PerColumn
+            && extra.is_none()
+            && !is_fed_back(&self.job.program, &declared.name);
+        let copied = models.copied.as_ref().filter(|_| is_model);
+        dtypes.extend(
+            copied
+                .iter()
+                .flat_map(|view| &view.dtypes)
+                .map(|&own| self.job.dtype.filter(|_| own.is_float()).unwrap_or(own)),
+        );
         let rows = declared.kind.has_rows().then(|| self.rows.of(Domain::Computed).len());
         let rows = rows.or(extra.filter(|_| declared.kind.has_columns()));
         let values = layout
@@ -104,7 +133,10 @@ impl Prepared<'_> {
         OutputLayout {
             name: declared.name.clone(),
             kind: declared.kind,
-            layout: layout.clone(),
+            layout: copied.map_or(layout.clone(), |view| layout.followed_by(&view.layout).into()),
+            has_copies: copied.is_some(),
+            companions: models.companions.clone(),
+            shard_bytes: self.job.shard_bytes,
             rows,
             dtypes,
             sinks,

@@ -108,7 +108,7 @@ pub(super) fn for_each_value(
     level: Level,
     mut visit: impl FnMut(u64, f64) -> Result<()>,
 ) -> Result<()> {
-    let files = OpenFiles::new(view.parts.len());
+    let files = OpenFiles::new(view.file_count());
     Reader { view, files: &files, selection, level }.scan(0, 4096, |row, _, tile| {
         (0..tile.rows())
             .try_for_each(|at| visit(selection.original(row + at as u64), tile.float(at, 0)))

@@ -41,13 +41,13 @@ pub(super) fn stack(feed: &Feed, staged: Option<&Staged>, location: Location) ->
         )
     };
     let (backing, width) = match (staged.map(|staged| &staged.stack), &schema.shape) {
-        (Some(Stack::Dense(spool)), _) => (Backing::Spooled(spool.clone(), 0), width),
+        (Some(Stack::Dense(spool)), _) => (Backing::spooled(spool, 0), width),
         (Some(Stack::Sparse(stored)), _) => (Backing::Sparse(stored.clone()), stored.width),
         (Some(Stack::Checkpoints(spool, entries, names)), _) => {
             let part = |(name, row): (&String, u64)| {
                 Part::new(
                     name.clone(),
-                    Backing::Spooled(spool.clone(), row * (spool.len() / rows)),
+                    Backing::spooled(spool, row * (spool.len() / rows)),
                     entries.clone(),
                 )
             };
@@ -76,7 +76,7 @@ pub(super) fn stack(feed: &Feed, staged: Option<&Staged>, location: Location) ->
 }
 
 /// Each input that the table gives, and the keys once they are numbered.
-pub(super) fn all(intake: &Intake, route: &Route) -> Vec<(usize, Tensors<'static>)> {
+pub(super) fn all(intake: &Intake<'_>, route: &Route) -> Vec<(usize, Tensors<'static>)> {
     // A pass that reads the table itself finds each block in memory.
     let (location, staged, mut all) =
         (route.location.unwrap_or(Location::Memory), route.rows.as_deref(), Vec::new());
@@ -85,7 +85,7 @@ pub(super) fn all(intake: &Intake, route: &Route) -> Vec<(usize, Tensors<'static
             .map(|spool| spool.len() / dtype.size() as u64)
             .or(intake.feed.as_ref().map(|feed| feed.schema().rows.max(1)));
         let backing =
-            spool.map_or(described(1, location, None), |spool| Backing::Spooled(spool.clone(), 0));
+            spool.map_or(described(1, location, None), |spool| Backing::spooled(spool, 0));
         array(name.into(), backing, dtype, rows.as_slice())
     };
     if let Some(feed) = &intake.feed {

@@ -35,7 +35,7 @@ impl Prepared<'_> {
             && u32::try_from(self.layout.bands[band].width).is_ok()
         {
             let (files, selection) =
-                (&OpenFiles::new(view.parts.len()), self.rows.of(Domain::Computed));
+                (&OpenFiles::new(view.file_count()), self.rows.of(Domain::Computed));
             let order = self.problem.statistics.inputs[&id].order;
             let density = density::sample(Reader { view, files, selection, level }, band, order)?;
             self.set_density(Some(density));

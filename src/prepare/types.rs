@@ -143,6 +143,7 @@ impl Types {
             Op::WithinRow(WithinRow::Norm)
             | Op::AlongExtra(WithinRow::Norm)
             | Op::Pairs(_)
+            | Op::Kth { .. }
             | Op::Random => DType::F64,
             Op::Gather if node.kind == Kind::PerColumn => DType::F64,
             Op::WithinRow(_) => {
@@ -198,6 +199,12 @@ impl Types {
             graph.operands(id).map(|operand| (self.of(operand, band), graph.constant(operand)));
         let spec = |name, (dtype, _), shape: &[usize]| TensorSpec::new(name, dtype, shape);
         let values = operands.next().expect("an aggregate has values");
+        // The rule for carried tensors is one for integers.
+        let uri = if graph[id].domain == Domain::Carried && values.0.is_float() {
+            "federated_median"
+        } else {
+            uri
+        };
         let mut intrinsic = Intrinsic::new(uri)
             .input(spec("values", values, &[width]))
             .output(spec("result", values, &[width]));

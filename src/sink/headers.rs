@@ -1,6 +1,6 @@
 //! What a file holds before its values, and where each tensor's values go.
 
-use std::{cmp::Reverse, path::Path};
+use std::{cmp::Reverse, collections::BTreeMap, path::Path};
 
 use aggplan_aggregators::fcv1;
 use itertools::Itertools;
@@ -30,18 +30,33 @@ impl Header {
     }
 }
 
-/// Text has none, since its values have no fixed places.
+/// Text and npz have none, since they are written in order.
 pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header>> {
-    let header =
-        match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-            "safetensors" => safetensors(output).map(Some),
-            "fcv1" => report(output).map(Some),
-            "npy" => one_tensor(output).and_then(|()| npy(output)).map(Some),
-            "csv" | "tsv" => one_tensor(output).map(|()| None),
-            _ => {
-                Err(invalid!("an output file must end in .safetensors, .npy, .csv, .tsv or .fcv1"))
-            }
-        };
+    let header = match path
+        .extension()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+        .as_str()
+    {
+        "safetensors" => safetensors(
+            output,
+            &(0..output.layout.segments.len()).collect_vec(),
+            &output.layout.metadata,
+        )
+        .map(Some),
+        "npz" => (0..output.layout.segments.len())
+            .try_for_each(|segment| npy(output, segment).map(drop))
+            .map(|()| None),
+        "fcv1" => report(output).map(Some),
+        "npy" => one_tensor(output)
+            .and_then(|()| npy(output, 0))
+            .map(|bytes| Some(Header::before(bytes, vec![0]))),
+        "csv" | "tsv" => one_tensor(output).map(|()| None),
+        _ => Err(invalid!(
+            "an output file must end in .safetensors, .npy, .npz, .csv, .tsv or .fcv1, and a model folder in /"
+        )),
+    };
     header.map_err(|problem| invalid!("{}: {problem}", path.display()))
 }
 
@@ -54,7 +69,7 @@ fn one_tensor(output: &OutputLayout) -> Result<()> {
     Ok(())
 }
 
-fn tensor_name(output: &OutputLayout, segment: usize) -> &str {
+pub(super) fn tensor_name(output: &OutputLayout, segment: usize) -> &str {
     Some(&output.layout.segments[segment].name)
         .filter(|name| !name.is_empty())
         .unwrap_or(&output.name)
@@ -80,25 +95,29 @@ fn report(output: &OutputLayout) -> Result<Header> {
 }
 
 /// Written here, because the safetensors crate orders metadata differently from run to run.
-fn safetensors(output: &OutputLayout) -> Result<Header> {
-    let (segments, metadata) = (&output.layout.segments, &output.layout.metadata);
+/// The offsets are for these segments.
+pub(super) fn safetensors(
+    output: &OutputLayout,
+    segments: &[usize],
+    metadata: &BTreeMap<String, String>,
+) -> Result<Header> {
     // The first eight bytes are for the length.
     let mut json = String::from("        {");
     if !metadata.is_empty() {
-        json += &format!("\"__metadata__\":{},", json!(**metadata));
+        json += &format!("\"__metadata__\":{},", json!(metadata));
     }
     let (mut offsets, mut end) = (vec![0; segments.len()], 0);
     // Widest first, so that every tensor is aligned.
-    for segment in
-        (0..segments.len()).sorted_by_key(|&segment| Reverse(output.dtype(segment).size()))
+    for (at, &segment) in
+        segments.iter().enumerate().sorted_by_key(|it| Reverse(output.dtype(*it.1).size()))
     {
         let name = tensor_name(output, segment);
         require!(name != "__metadata__", "a tensor cannot be named {name:?}");
         let dtype = safetensors_dtype_code(output.dtype(segment));
         let dtype =
             dtype.ok_or_else(|| invalid!("safetensors has no {}", output.dtype(segment)))?;
-        (offsets[segment], end) = (end, end + output.bytes(segment, u64::MAX));
-        let info = json!({ "dtype": dtype, "shape": output.shape(segment), "data_offsets": [offsets[segment], end] });
+        (offsets[at], end) = (end, end + output.bytes(segment, u64::MAX));
+        let info = json!({ "dtype": dtype, "shape": output.shape(segment), "data_offsets": [offsets[at], end] });
         json += &format!("{}:{info},", json!(name));
     }
     json.pop();
@@ -110,17 +129,15 @@ fn safetensors(output: &OutputLayout) -> Result<Header> {
     Ok(Header::before(bytes, offsets))
 }
 
-fn npy(output: &OutputLayout) -> Result<Header> {
-    let code = npy_dtype_code(output.dtype(0));
-    let code = code.ok_or_else(|| invalid!("npy has no {}; add --dtype f32", output.dtype(0)))?;
-    let shape: String = output.shape(0).iter().map(|length| format!("{length},")).collect();
+pub(super) fn npy(output: &OutputLayout, segment: usize) -> Result<Vec<u8>> {
+    let code = npy_dtype_code(output.dtype(segment));
+    let code =
+        code.ok_or_else(|| invalid!("npy has no {}; add --dtype f32", output.dtype(segment)))?;
+    let shape: String = output.shape(segment).iter().map(|length| format!("{length},")).collect();
     let dictionary =
         format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");
     // The data starts at a multiple of 64, after 10 bytes of prefix and a newline.
     let length = (dictionary.len() + 11).next_multiple_of(64) - 10;
     let text = format!("{dictionary:width$}\n", width = length - 1);
-    Ok(Header::before(
-        [&b"\x93NUMPY\x01\x00"[..], &(length as u16).to_le_bytes(), text.as_bytes()].concat(),
-        vec![0],
-    ))
+    Ok([&b"\x93NUMPY\x01\x00"[..], &(length as u16).to_le_bytes(), text.as_bytes()].concat())
 }

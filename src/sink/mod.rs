@@ -2,7 +2,9 @@
 //! whose number is not known, go through a spool for that.
 
 mod csv;
+mod folder;
 mod headers;
+mod npz;
 mod pending;
 mod writer;
 
@@ -12,8 +14,12 @@ use std::{
 };
 
 use aggplan_planner::{Kind, OutputStatistics};
+pub(crate) use folder::Companions;
+use folder::PendingFolder;
 use itertools::Itertools;
-pub(crate) use pending::{PendingFile, check_distinct};
+pub(crate) use pending::{
+    Pending, PendingFile, check_distinct, is_temporary, replace, sync_folder,
+};
 pub(crate) use writer::Writer;
 
 use crate::{
@@ -30,14 +36,21 @@ pub struct Sink(Target);
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Target {
     File(PathBuf),
+    Folder(PathBuf),
     /// The first so many values of each tensor.
     Memory(u64),
 }
 
 impl Sink {
-    /// A `.safetensors`, `.npy`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
+    /// A `.safetensors`, `.npy`, `.npz`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self(Target::File(path.into()))
+    }
+
+    /// A model folder, with the config and tokenizer files of the input `base` or else of the first row. It
+    /// appears whole or not at all, and replaces only a folder that holds nothing but a model.
+    pub fn folder(path: impl Into<PathBuf>) -> Self {
+        Self(Target::Folder(path.into()))
     }
 
     /// The run's [`Outputs`](crate::Outputs). The output counts against the budget.
@@ -52,7 +65,19 @@ impl Sink {
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
-        if let Target::File(path) = &self.0 { Some(path) } else { None }
+        if let Target::File(path) | Target::Folder(path) = &self.0 { Some(path) } else { None }
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        matches!(self.0, Target::Folder(_))
+    }
+
+    pub(crate) fn pending(&self) -> Result<Option<Pending>> {
+        Ok(match &self.0 {
+            Target::File(path) => Some(Pending::File(PendingFile::create(path)?)),
+            Target::Folder(path) => Some(Pending::Folder(PendingFolder::create(path)?)),
+            Target::Memory(_) => None,
+        })
     }
 }
 
@@ -66,6 +91,10 @@ pub(crate) struct OutputLayout {
     /// Whether those rows are an estimate until the job ends.
     pub is_open_ended: bool,
     pub kind: Kind,
+    /// Whether its last bands are the tensors that the job leaves out.
+    pub has_copies: bool,
+    pub companions: Option<Companions>,
+    pub shard_bytes: Option<u64>,
     /// The keys of its groups.
     pub keys: Option<Arc<Keys>>,
     /// For each band.
@@ -78,16 +107,34 @@ impl OutputLayout {
     pub fn checked(self) -> Result<Self> {
         let in_memory = self.sinks.iter().filter(|sink| sink.path().is_none()).count();
         require!(in_memory <= 1, "the output `{}` is sent to memory twice", self.name);
-        self.sinks
-            .iter()
-            .filter_map(Sink::path)
-            .try_for_each(|path| headers::header(path, &self).map(drop))?;
+        for sink in &self.sinks {
+            match &sink.0 {
+                Target::File(path) => drop(headers::header(path, &self)?),
+                Target::Folder(path) => require!(
+                    self.layout.is_checkpoint,
+                    "{}: only a result of checkpoints can be a model folder",
+                    path.display()
+                ),
+                Target::Memory(_) => {}
+            }
+        }
         Ok(self)
     }
 
+    /// What the user should know of how it is written.
+    pub fn warning(&self) -> Option<String> {
+        let most = self.shard_bytes.filter(|_| self.sinks.iter().any(Sink::is_folder))?;
+        let segment = (0..self.layout.segments.len())
+            .find(|&segment| self.bytes(segment, u64::MAX) >= most)?;
+        Some(format!(
+            "the tensor {:?} does not fit --shard-size, so its file is larger",
+            self.layout.segments[segment].name
+        ))
+    }
+
     fn needs_spool(&self) -> bool {
-        self.is_open_ended
-            || self.sinks.iter().filter_map(Sink::path).any(|path| csv::delimiter(path).is_some())
+        let is_sequential = |sink: &Sink| matches!(&sink.0, Target::File(path) if csv::delimiter(path).is_some() || npz::is_npz(path));
+        self.is_open_ended || self.sinks.iter().any(is_sequential)
     }
 
     fn spool_room(&self) -> u64 {
@@ -133,6 +180,7 @@ impl OutputLayout {
                 Target::Memory(most) => self.bytes(index, most) + described + 288,
                 // A header grows by doubling.
                 Target::File(_) => 2 * (described + 80),
+                Target::Folder(_) => 6 * (described + 80),
             }
         });
         let metadata =
@@ -145,21 +193,27 @@ impl OutputLayout {
                         * (2 * keys.texts.len().div_ceil(keys.count) + 32 * keys.names.len() as u64)
                         + Spool::BUFFER_BYTES
                 }
-                Target::File(_) => 0,
+                Target::File(_) | Target::Folder(_) => 0,
             });
         let spool = self.needs_spool().then(|| self.spool_room() + 4 * Spool::BUFFER_BYTES);
-        bytes.chain(metadata).chain(keys).chain(spool).fold(0, u64::saturating_add)
+        bytes
+            .chain(metadata)
+            .chain(keys)
+            .chain(spool)
+            .chain(self.has_copies.then_some(crate::execute::COPYING_BYTES))
+            .fold(0, u64::saturating_add)
     }
 
     pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {
         let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
         let mut places = self.sinks.iter().map(|sink| match &sink.0 {
-            Target::File(path) => path.display().to_string(),
+            Target::File(path) | Target::Folder(path) => path.display().to_string(),
             Target::Memory(u64::MAX) => "memory".into(),
             Target::Memory(_) => "a preview".into(),
         });
         OutputStatistics {
-            summary: places.join(" and "),
+            summary: places.join(" and ")
+                + if self.has_copies { ", and then the tensors that are left out" } else { "" },
             bytes: segments.map(|segment| self.bytes(segment, u64::MAX)).sum(),
             files: self.sinks.iter().filter_map(Sink::path).count() as u64,
         }

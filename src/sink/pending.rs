@@ -1,4 +1,4 @@
-//! A file that is written under a temporary name beside its target, synced, and then renamed.
+//! A file or a folder that is written under a temporary name beside its target, synced, and then renamed.
 
 use std::{
     fs::{self, File, Permissions},
@@ -10,6 +10,7 @@ use std::{
 use itertools::Itertools;
 use tempfile::NamedTempFile;
 
+use super::PendingFolder;
 use crate::{Error, Result, error::require};
 
 /// The disk gets a file in pieces of this size while the job goes on, so the last sync is short.
@@ -24,7 +25,7 @@ pub(crate) struct PendingFile {
 }
 
 /// The file that `path` leads to. Links are written through, as a plain write would.
-fn resolved(path: &Path) -> PathBuf {
+pub(super) fn resolved(path: &Path) -> PathBuf {
     let in_folder = || {
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -34,12 +35,119 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 pub(crate) fn check_distinct<'p>(paths: impl Iterator<Item = &'p Path>) -> Result<()> {
-    match paths.duplicates_by(|path| resolved(path)).next() {
-        Some(path) => {
-            Err(crate::error::invalid!("{}: two outputs go to this file", path.display()))
+    let paths = paths.map(|path| (resolved(path), path)).sorted().collect_vec();
+    match paths.iter().tuple_windows().find(|(outer, inner)| inner.0.starts_with(&outer.0)) {
+        Some((outer, inner)) if outer.0 == inner.0 => {
+            Err(crate::error::invalid!("{}: two outputs go to this file", inner.1.display()))
         }
+        Some((outer, inner)) => Err(crate::error::invalid!(
+            "{}: it is inside {}, which is replaced as a whole",
+            inner.1.display(),
+            outer.1.display()
+        )),
         None => Ok(()),
     }
+}
+
+pub(super) fn builder() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".aggplan-").suffix(".tmp");
+    builder
+}
+
+/// Whether a path has the name of a pending file or folder.
+pub(crate) fn is_temporary(path: &Path) -> bool {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name.starts_with(".aggplan-") && name.ends_with(".tmp"))
+}
+
+/// Some file systems cannot sync a folder, and what was renamed is in place whatever happens now.
+pub(crate) fn sync_folder(folder: Option<&Path>) {
+    let _ = folder.map(|folder| File::open(folder)?.sync_all());
+}
+
+/// Puts a temporary file or folder in the place of its target. After a kill it can be called again.
+pub(crate) fn replace(temporary: &Path, target: &Path) -> std::io::Result<()> {
+    let old = temporary.with_extension("old.tmp");
+    if temporary.is_dir() && target.exists() {
+        fs::rename(target, &old)?;
+    }
+    if temporary.exists() {
+        fs::rename(temporary, target)?;
+    }
+    sync_folder(target.parent());
+    let _ = fs::remove_dir_all(old);
+    Ok(())
+}
+
+pub(crate) enum Pending {
+    File(PendingFile),
+    Folder(PendingFolder),
+}
+
+impl Pending {
+    /// Its temporary name and its target.
+    pub fn paths(&self) -> (&Path, &Path) {
+        match self {
+            Self::File(file) => (file.temporary(), &file.target),
+            Self::Folder(folder) => (folder.temporary.path(), &folder.target),
+        }
+    }
+
+    pub fn write(&self, shard: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::File(file) => file.write(offset, bytes),
+            Self::Folder(folder) => folder.write(shard, offset, bytes),
+        }
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        match self {
+            Self::File(file) => file.sync(),
+            Self::Folder(folder) => folder.sync(),
+        }
+    }
+
+    /// Leaves it under its temporary name when it is dropped.
+    pub fn keep(&mut self) {
+        match self {
+            Self::File(file) => file.temporary.disable_cleanup(true),
+            Self::Folder(folder) => folder.temporary.disable_cleanup(true),
+        }
+    }
+
+    /// Replaces the target. Call [`sync`](Self::sync) first.
+    pub fn commit(self) -> Result<()> {
+        let folder = match self {
+            Self::File(file) => return file.commit(),
+            Self::Folder(folder) => folder,
+        };
+        // An exchange has no moment without a model. It leaves the old one to be dropped under the temporary name.
+        let (temporary, target, here) = (folder.temporary.path(), &folder.target, rustix::fs::CWD);
+        match rustix::fs::renameat_with(
+            here,
+            temporary,
+            here,
+            target,
+            rustix::fs::RenameFlags::EXCHANGE,
+        ) {
+            Ok(()) => sync_folder(target.parent()),
+            Err(_) => replace(temporary, target).map_err(Error::io(&folder.path))?,
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn write_ahead(file: &File, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+    file.write_all_at(bytes, offset)?;
+    // One window behind, where the other threads are done too.
+    let (from, to) = (offset / WINDOW_BYTES, (offset + bytes.len() as u64) / WINDOW_BYTES);
+    start_writeback(
+        file,
+        from.saturating_sub(1) * WINDOW_BYTES..to.saturating_sub(1) * WINDOW_BYTES,
+    );
+    Ok(())
 }
 
 impl PendingFile {
@@ -61,8 +169,7 @@ impl PendingFile {
                 .mode(permissions.mode() & 0o777)
                 .open(temporary)
         };
-        let temporary =
-            tempfile::Builder::new().prefix(".aggplan-").suffix(".tmp").make_in(folder, create);
+        let temporary = builder().make_in(folder, create);
         let temporary = temporary.map_err(Error::io(path))?;
         if old.is_some() {
             temporary.as_file().set_permissions(permissions).map_err(Error::io(path))?;
@@ -70,16 +177,16 @@ impl PendingFile {
         Ok(Self { path: path.into(), target, temporary })
     }
 
+    pub fn temporary(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    pub fn handle(&self) -> &File {
+        self.temporary.as_file()
+    }
+
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        let file = self.temporary.as_file();
-        file.write_all_at(bytes, offset).map_err(|cause| Error::io(&self.path)(cause))?;
-        // One window behind, where the other threads are done too.
-        let (from, to) = (offset / WINDOW_BYTES, (offset + bytes.len() as u64) / WINDOW_BYTES);
-        start_writeback(
-            file,
-            from.saturating_sub(1) * WINDOW_BYTES..to.saturating_sub(1) * WINDOW_BYTES,
-        );
-        Ok(())
+        write_ahead(self.handle(), offset, bytes).map_err(|cause| Error::io(&self.path)(cause))
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -91,8 +198,7 @@ impl PendingFile {
         self.temporary
             .persist(&self.target)
             .map_err(|failure| Error::io(&self.path)(failure.error))?;
-        // The new file is in place whatever happens now, and some file systems cannot sync a folder.
-        let _ = self.target.parent().map(|folder| File::open(folder)?.sync_all());
+        sync_folder(self.target.parent());
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path, sync::Mutex};
 use aggplan_aggregators::Buffer;
 use itertools::Itertools;
 
-use super::{OutputLayout, PendingFile, Target, csv, headers};
+use super::{OutputLayout, Pending, Target, csv, headers, npz};
 use crate::{
     Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate, runtime::lock,
     stage::Spool,
@@ -13,11 +13,12 @@ use crate::{
 
 pub(crate) struct Writer {
     pub output: OutputLayout,
-    /// Each file, and the offset of each segment in it. Text has none, and nor has a file whose size is not known.
-    files: Vec<(PendingFile, Option<Vec<u64>>)>,
+    /// Each file or folder, and the shard and the offset of each segment in it. One that is written in order has
+    /// none, and nor has a file whose size is not known.
+    files: Vec<(Pending, Vec<(usize, u64)>)>,
     memory: Option<Vec<Mutex<Buffer>>>,
-    /// The values of its one tensor, for the sinks that cannot take them yet.
-    spool: Option<Mutex<Spool>>,
+    /// The values, for the sinks that cannot take them yet, and where each tensor starts.
+    spool: Option<(Mutex<Spool>, Vec<u64>)>,
 }
 
 impl Writer {
@@ -25,9 +26,15 @@ impl Writer {
         let files = output
             .sinks
             .iter()
-            .filter_map(Sink::path)
-            .map(|path| PendingFile::create(path).map(|file| (file, None)));
-        let spool = output.needs_spool().then(|| Spool::new(output.spool_room(), folder).into());
+            .map(Sink::pending)
+            .flatten_ok()
+            .map_ok(|pending| (pending, Vec::new()));
+        let starts = (0..output.layout.segments.len()).scan(0, |end, segment| {
+            Some(std::mem::replace(end, *end + output.bytes(segment, u64::MAX)))
+        });
+        let spool = output
+            .needs_spool()
+            .then(|| (Spool::new(output.spool_room(), folder).into(), starts.collect()));
         let mut writer =
             Self { output: output.clone(), files: files.try_collect()?, memory: None, spool };
         if !output.is_open_ended {
@@ -39,18 +46,28 @@ impl Writer {
     /// Writes the headers, and allocates what goes to memory.
     fn lay_out(&mut self) -> Result<()> {
         let output = &self.output;
-        for (path, (file, offsets)) in
+        for (path, (pending, places)) in
             output.sinks.iter().filter_map(Sink::path).zip(&mut self.files)
         {
-            let Some(header) = headers::header(path, output)? else { continue };
-            header.pieces.iter().try_for_each(|(offset, bytes)| file.write(*offset, bytes))?;
-            *offsets = Some(header.offsets);
+            if let Pending::Folder(folder) = pending {
+                *places = folder.lay_out(output)?;
+            } else if let Some(header) = headers::header(path, output)? {
+                header
+                    .pieces
+                    .iter()
+                    .try_for_each(|(offset, bytes)| pending.write(0, *offset, bytes))?;
+                *places = header.offsets.into_iter().map(|offset| (0, offset)).collect();
+            }
         }
         if let Some(most) = self.most_in_memory() {
             let tensor = |segment| allocate(output.bytes(segment, most)).map(Mutex::new);
             self.memory = Some((0..output.layout.segments.len()).map(tensor).try_collect()?);
         }
         Ok(())
+    }
+
+    pub fn temporaries(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|it| it.0.paths().0)
     }
 
     fn most_in_memory(&self) -> Option<u64> {
@@ -88,20 +105,24 @@ impl Writer {
     }
 
     fn put(&self, segment: usize, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.spool.iter().try_for_each(|spool| lock(spool).write_at(offset, bytes))?;
+        self.spool.iter().try_for_each(|(spool, starts)| {
+            lock(spool).write_at(starts[segment] + offset, bytes)
+        })?;
         if let Some(tensors) = &self.memory
             && let Some(rest) = lock(&tensors[segment]).get_mut(offset as usize..)
         {
             let len = rest.len().min(bytes.len());
             rest[..len].copy_from_slice(&bytes[..len]);
         }
-        self.files.iter().try_for_each(|(file, offsets)| {
-            offsets.iter().try_for_each(|offsets| file.write(offsets[segment] + offset, bytes))
+        self.files.iter().try_for_each(|(pending, places)| {
+            places
+                .get(segment)
+                .map_or(Ok(()), |&(shard, start)| pending.write(shard, start + offset, bytes))
         })
     }
 
     fn empty_spool(&mut self, session: &Session<'_>) -> Result<()> {
-        let Some(spool) = self.spool.take() else { return Ok(()) };
+        let Some((spool, starts)) = self.spool.take() else { return Ok(()) };
         let spool =
             spool.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).sealed()?;
         if self.output.is_open_ended {
@@ -127,8 +148,14 @@ impl Writer {
             }
         }
         let files = self.files.iter().zip(self.output.sinks.iter().filter_map(Sink::path));
-        files.filter(|it| it.0.1.is_none()).try_for_each(|((file, _), path)| {
-            csv::write(&self.output, &spool, (file, path), &|| session.go_on())
+        files.into_iter().try_for_each(|((pending, places), path)| match pending {
+            Pending::File(file) if npz::is_npz(path) => {
+                npz::write(&self.output, (&spool, &starts), (file, path), &|| session.go_on())
+            }
+            Pending::File(file) if places.is_empty() => {
+                csv::write(&self.output, &spool, (file, path), &|| session.go_on())
+            }
+            _ => Ok(()),
         })
     }
 
@@ -153,7 +180,7 @@ impl Writer {
     }
 
     /// The files, still to be committed, and what went to memory.
-    pub fn finish(mut self, session: &Session<'_>) -> Result<(Vec<PendingFile>, Option<Output>)> {
+    pub fn finish(mut self, session: &Session<'_>) -> Result<(Vec<Pending>, Option<Output>)> {
         self.empty_spool(session)?;
         let (keys, output, files) =
             (self.keys()?, self.output, self.files.into_iter().map(|(file, _)| file).collect());

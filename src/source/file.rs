@@ -12,7 +12,6 @@ use std::{
     },
 };
 
-use super::{Backing, Part};
 use crate::{
     Error, Result,
     error::{invalid, require},
@@ -117,7 +116,7 @@ pub(crate) struct OpenFiles {
     pub bytes_read: AtomicU64,
 }
 
-struct Held(File);
+struct Held(File, Arc<InputFile>);
 
 impl Drop for Held {
     fn drop(&mut self) {
@@ -126,37 +125,63 @@ impl Drop for Held {
 }
 
 impl OpenFiles {
-    pub fn new(parts: usize) -> Self {
-        let handles = (0..parts).map(|_| OnceLock::new()).collect();
+    pub fn new(files: usize) -> Self {
+        let handles = (0..files).map(|_| OnceLock::new()).collect();
         Self { quota: descriptor_quota(), handles, bytes_read: AtomicU64::new(0) }
     }
 
-    pub(super) fn with<T>(
-        &self,
-        index: usize,
-        file: &InputFile,
-        work: impl FnOnce(&File) -> Result<T>,
-    ) -> Result<T> {
-        if let Some(Some(Held(handle))) = self.handles[index].get() {
-            return work(handle);
-        }
-        let handle = file.reopen()?;
-        let result = work(&handle)?;
-        file.verify(&handle)?;
-        self.handles[index].get_or_init(|| {
-            let claim = |held| (held < self.quota).then_some(held + 1);
-            HELD_OPEN.fetch_update(Relaxed, Relaxed, claim).ok().map(|_| Held(handle))
-        });
-        Ok(result)
+    /// Fails if a file that stayed open was written to during the run.
+    pub fn verify(&self) -> Result<()> {
+        self.handles
+            .iter()
+            .filter_map(|held| held.get()?.as_ref())
+            .try_for_each(|Held(handle, file)| file.verify(handle))
+    }
+}
+
+/// The reads of one block from one part. A file that cannot stay open is opened once for all those in a row.
+pub(super) struct Visit<'v> {
+    files: &'v OpenFiles,
+    open: Option<(usize, &'v Arc<InputFile>, File)>,
+    bytes_read: u64,
+}
+
+impl<'v> Visit<'v> {
+    pub fn new(files: &'v OpenFiles) -> Self {
+        Self { files, open: None, bytes_read: 0 }
     }
 
-    /// Fails if a file that stayed open was written to during the run.
-    pub fn verify(&self, parts: &[Part<'_>]) -> Result<()> {
-        parts.iter().zip(&self.handles).try_for_each(|(part, held)| {
-            match (&part.backing, held.get()) {
-                (Backing::File(file, _), Some(Some(Held(handle)))) => file.verify(handle),
-                _ => Ok(()),
+    pub fn read(
+        &mut self,
+        (index, file): (usize, &'v Arc<InputFile>),
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<()> {
+        self.bytes_read += into.len() as u64;
+        match (self.files.handles[index].get(), &self.open) {
+            (Some(Some(Held(handle, _))), _) => file.read(handle, offset, into),
+            (_, Some((open, _, handle))) if *open == index => file.read(handle, offset, into),
+            _ => {
+                self.close()?;
+                file.read(&self.open.insert((index, file, file.reopen()?)).2, offset, into)
             }
-        })
+        }
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some((index, file, handle)) = self.open.take() else { return Ok(()) };
+        file.verify(&handle)?;
+        self.files.handles[index].get_or_init(|| {
+            let claim = |held| (held < self.files.quota).then_some(held + 1);
+            HELD_OPEN.fetch_update(Relaxed, Relaxed, claim).ok().map(|_| Held(handle, file.clone()))
+        });
+        Ok(())
+    }
+
+    pub fn end(mut self) -> Result<()> {
+        if self.bytes_read > 0 {
+            self.files.bytes_read.fetch_add(self.bytes_read, Relaxed);
+        }
+        self.close()
     }
 }

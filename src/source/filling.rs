@@ -6,11 +6,11 @@ use aggplan_aggregators::{Buffer, Level, Tile, round_floats};
 use aggplan_planner::geometry::{SHORT_RUN_BYTES, STAGING_BYTES};
 use itertools::Itertools;
 
-use super::{Backing, Entry, View, transpose};
+use super::{Entry, View, transpose};
 use crate::{DType, Result, prepare::Piece};
 
 /// Copies bytes of one part: the entry, the offset within it, and where to.
-pub(super) type Fetch<'f> = dyn FnMut(usize, u64, &mut [u8]) -> Result<()> + 'f;
+pub(super) type Fetch<'f> = dyn FnMut(&Entry, u64, &mut [u8]) -> Result<()> + 'f;
 
 /// Some rows of one part, on their way into a buffer.
 pub(super) struct Target<'t> {
@@ -31,13 +31,14 @@ impl Target<'_> {
         staging: &mut Buffer,
     ) -> Result<()> {
         let (view, size) = (self.view, self.dtype.size());
-        for piece in pieces.coalesce(|left, right| self.joined(left, right)) {
-            let (position, entry) =
-                (view.positions[self.part][piece.segment], view.entry(self.part, piece.segment));
+        for (entry, piece) in pieces
+            .coalesce(|left, right| self.joined(left, right))
+            .flat_map(|piece| self.split(piece))
+        {
             let (row_len, stored) = (view.layout.segments[piece.segment].len, entry.dtype.size());
             let into = &mut into[piece.column * size..];
             let mut fetch =
-                |offset: u64, into: &mut [u8]| fetch(position, offset * stored as u64, into);
+                |offset: u64, into: &mut [u8]| fetch(entry, offset * stored as u64, into);
             if entry.is_column_major {
                 let columns = piece.start..piece.start + piece.len as u64;
                 let mut source = transpose::ColumnMajor {
@@ -84,14 +85,34 @@ impl Target<'_> {
         Ok(())
     }
 
+    /// The part of a piece that its own entry has, and the part that the entry's tail has.
+    fn split(&self, piece: Piece) -> impl Iterator<Item = (&Entry, Piece)> {
+        let entry = self.view.entry(self.part, piece.segment);
+        let own = entry.tail.as_ref().map_or(piece.len, |tail| {
+            tail.0.saturating_sub(piece.start).min(piece.len as u64) as usize
+        });
+        let rest = Piece {
+            start: piece.start + own as u64,
+            len: piece.len - own,
+            column: piece.column + own,
+            ..piece
+        };
+        [(entry, Piece { len: own, ..piece })]
+            .into_iter()
+            .chain(entry.tail.as_ref().map(|tail| (&tail.1, rest)))
+            .filter(|it| it.1.len > 0)
+    }
+
     /// Tensors that lie side by side in a file are one read, however small each is.
     fn joined(&self, left: Piece, right: Piece) -> Result<Piece, (Piece, Piece)> {
         let (first, next) =
             (self.view.entry(self.part, left.segment), self.view.entry(self.part, right.segment));
-        let end = first.offset + (left.start + left.len as u64) * self.dtype.size() as u64;
-        let is_file =
-            matches!(self.view.parts[self.part].backing, Backing::File(..) | Backing::Spooled(..));
-        if is_file && end == next.offset && first.is_plain(self.dtype) && next.is_plain(self.dtype)
+        let ends_tensor =
+            first.offset + (left.start + left.len as u64) * self.dtype.size() as u64 == next.offset;
+        if first.store == next.store
+            && ends_tensor
+            && first.is_plain(self.dtype)
+            && next.is_plain(self.dtype)
         {
             Ok(Piece { len: left.len + right.len, ..left })
         } else {

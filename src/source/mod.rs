@@ -3,9 +3,13 @@
 mod fcv1;
 mod file;
 mod filling;
+mod folder;
 pub(crate) mod npy;
+pub(crate) mod npz;
 mod opening;
+pub(crate) mod order;
 mod part;
+mod pickle;
 mod reader;
 mod safetensors;
 mod selection;
@@ -18,8 +22,9 @@ use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
 #[cfg(feature = "parquet")]
 pub(crate) use file::FileStream;
 pub(crate) use file::{InputFile, OpenFiles};
+pub(crate) use folder::{CONFIG, INDEX, ModelFolder, WEIGHTS, is_companion};
 use itertools::Itertools;
-pub(crate) use part::{Backing, Entry, MAX_VALUES, Part};
+pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store};
 pub(crate) use reader::{Block, Reader};
 pub(crate) use selection::Selection;
 pub(crate) use view::View;
@@ -138,7 +143,11 @@ impl<'a> Source<'a> {
     /// Borrows a row-major array. As a stack, its rows lie along the first axis.
     pub fn array<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self> {
         let TensorRef { entry, bytes } = TensorRef::new("", shape, values)?;
-        let part = Part::new("the array".into(), Backing::Borrowed(vec![bytes]), [entry].into());
+        let part = Part::new(
+            "the array".into(),
+            Backing::Stored(vec![Store::Borrowed(bytes)]),
+            [entry].into(),
+        );
         Ok(Self::of_parts(vec![part], false, None))
     }
 
@@ -222,11 +231,14 @@ impl<'a> Source<'a> {
     ) -> Self {
         let mut tables = HashSet::new();
         let parts = rows.into_iter().enumerate().map(|(index, row)| {
-            let (entries, slices): (Vec<_>, _) =
-                row.into_iter().map(|tensor| (tensor.entry, tensor.bytes)).unzip();
+            let (entries, slices): (Vec<_>, _) = row
+                .into_iter()
+                .enumerate()
+                .map(|(store, it)| (Entry { store, ..it.entry }, Store::Borrowed(it.bytes)))
+                .unzip();
             Part::new(
                 format!("row {index}"),
-                Backing::Borrowed(slices),
+                Backing::Stored(slices),
                 shared(&mut tables, entries.into()),
             )
         });

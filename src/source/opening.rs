@@ -1,11 +1,17 @@
 //! Sources that are files or streams.
 
-use std::{collections::HashSet, io::Read, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::Read,
+    path::Path,
+    sync::Arc,
+};
 
 use itertools::Itertools;
 
 use super::{
-    Arrangement, Backing, Content, InputFile, Part, Source, Tensors, fcv1, npy, safetensors, shared,
+    Arrangement, Backing, Content, InputFile, Part, Source, Store, Tensors, fcv1, folder, npy, npz,
+    pickle, safetensors::HeaderReader, shared,
 };
 use crate::{
     Examples, InputFormat, Result, TableOptions,
@@ -15,6 +21,9 @@ use crate::{
 
 fn format_of(path: &Path) -> Result<InputFormat> {
     InputFormat::of_path(path).ok_or_else(|| {
+        if pickle::is_pickle(path) {
+            return pickle::refusal(path, &path.with_extension("safetensors"));
+        }
         let advice = format!("name one of {} with --input-format", InputFormat::names());
         InputFile::open(path).err().unwrap_or_else(|| {
             invalid!("{}: its extension tells no format; {advice}", path.display())
@@ -22,17 +31,57 @@ fn format_of(path: &Path) -> Result<InputFormat> {
     })
 }
 
-/// Formats that can be mixed have the same one.
-fn family(format: InputFormat) -> InputFormat {
-    match format {
-        InputFormat::Fcv1 => InputFormat::Safetensors,
-        InputFormat::Tsv => InputFormat::Csv,
-        _ => format,
+/// What one path is.
+enum Opened {
+    /// A checkpoint or an array, with its metadata.
+    Part(Part<'static>, Arc<BTreeMap<String, String>>),
+    Table(Origin),
+}
+
+/// Also gives its format, which is the same for those that can be mixed.
+fn open(
+    path: &Path,
+    format_of: impl Fn(&Path) -> Result<InputFormat>,
+    headers: &mut HeaderReader,
+) -> Result<(Opened, InputFormat)> {
+    if path.is_dir() {
+        return folder::open(path, headers)
+            .map(|(part, metadata)| (Opened::Part(part, metadata), InputFormat::Safetensors));
     }
+    let ((file, handle), format) = (InputFile::open(path)?, format_of(path)?);
+    let part =
+        |stores, entries| Part::new(path.display().to_string(), Backing::Stored(stores), entries);
+    let (header, family) = match format {
+        InputFormat::Safetensors => (headers.read(&file, &handle)?, format),
+        InputFormat::Fcv1 => (fcv1::read_header(&file, &handle)?, InputFormat::Safetensors),
+        InputFormat::Npy => (npy::read_header(&file, &handle)?, format),
+        InputFormat::Npz => {
+            return Ok(match npz::members(&file)? {
+                members if npz::is_sparse(&members) => (Opened::Table(Origin::File(file)), format),
+                members => {
+                    let (entries, stores) = npz::tensors(file, &members)?;
+                    (
+                        Opened::Part(part(stores, entries.into()), Arc::default()),
+                        InputFormat::Safetensors,
+                    )
+                }
+            });
+        }
+        InputFormat::Tsv => return Ok((Opened::Table(Origin::File(file)), InputFormat::Csv)),
+        _ => return Ok((Opened::Table(Origin::File(file)), format)),
+    };
+    Ok((
+        Opened::Part(
+            part(vec![Store::File(file.into(), header.data_start)], header.entries),
+            header.metadata,
+        ),
+        family,
+    ))
 }
 
 impl Source<'_> {
-    /// Files in the [`InputFormat`] that their extensions tell. A checkpoint is one row, and a table
+    /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
+    /// and a table
     /// has many. Several `.npy` files also need [`arranged`](Self::arranged).
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         Self::of_files(paths, format_of)
@@ -101,35 +150,25 @@ impl Source<'_> {
         format_of: impl Fn(&Path) -> Result<InputFormat>,
     ) -> Result<Self> {
         let (mut parts, mut origins, mut tables) = (Vec::new(), Vec::new(), HashSet::new());
-        let (mut first, mut metadata, mut checkpoints) =
-            (None, None, safetensors::HeaderReader::default());
+        let (mut first, mut metadata, mut headers) = (None, None, HeaderReader::default());
         for path in paths {
-            let path = path.as_ref();
-            let ((file, handle), format) = (InputFile::open(path)?, format_of(path)?);
-            let first = *first.get_or_insert(format);
+            let (opened, format) = open(path.as_ref(), &format_of, &mut headers)?;
+            let (first, expected) =
+                first.get_or_insert_with(|| (path.as_ref().display().to_string(), format));
             require!(
-                family(first) == family(format),
-                "{}: .{first} and .{format} files cannot be mixed",
-                path.display()
+                format == *expected,
+                "{}: it cannot be mixed with {first}, which is another kind of file",
+                path.as_ref().display()
             );
-            let header = match format {
-                InputFormat::Safetensors => checkpoints.read(&file, &handle)?,
-                InputFormat::Fcv1 => fcv1::read_header(&file, &handle)?,
-                InputFormat::Npy => npy::read_header(&file, &handle)?,
-                _ => {
-                    origins.push(Origin::File(file));
-                    continue;
+            match opened {
+                Opened::Table(origin) => origins.push(origin),
+                Opened::Part(part, own) => {
+                    metadata.get_or_insert(own);
+                    parts.push(Part { entries: shared(&mut tables, part.entries.clone()), ..part });
                 }
-            };
-            metadata.get_or_insert(header.metadata);
-            let entries = shared(&mut tables, header.entries);
-            parts.push(Part::new(
-                path.display().to_string(),
-                Backing::File(file, header.data_start),
-                entries,
-            ));
+            }
         }
-        let format = first.ok_or_else(|| invalid!("no files were given"))?;
+        let (_, format) = first.ok_or_else(|| invalid!("no files were given"))?;
         let Some(metadata) = metadata else { return Ok(Self::of_origins(origins.into(), format)) };
         let are_named = format != InputFormat::Npy;
         let tensors = Tensors::new(parts, are_named, are_named.then_some(Arrangement::Stack));

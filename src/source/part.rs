@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aggplan_planner::Location;
 
-use super::file::InputFile;
+use super::{ModelFolder, file::InputFile, npz::Member};
 use crate::{
     DType, Result, Tensor,
     error::require,
@@ -21,17 +21,14 @@ pub(crate) struct Part<'a> {
     pub name: String,
     pub backing: Backing<'a>,
     pub entries: Arc<[Entry]>,
+    /// The model folder that it is.
+    pub folder: Option<Arc<ModelFolder>>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) enum Backing<'a> {
-    /// A file, and where its data starts.
-    File(InputFile, u64),
-    /// The bytes of each entry.
-    Borrowed(Vec<&'a [u8]>),
-    Owned(Arc<[Tensor]>),
-    /// What a staging stored, and where its data starts.
-    Spooled(Arc<Spool>, u64),
+    /// Where the bytes of its entries are.
+    Stored(Vec<Store<'a>>),
     Sparse(Arc<SparseSpool>),
     Described {
         copies: usize,
@@ -41,14 +38,47 @@ pub(crate) enum Backing<'a> {
     },
 }
 
+#[derive(Debug, Clone)]
+pub(crate) enum Store<'a> {
+    /// A file, and where its data starts.
+    File(Arc<InputFile>, u64),
+    /// A compressed array, and the length of its header. A job inflates it before anything reads it.
+    Deflated(Arc<Member>, u64),
+    /// What a staging stored, and where its data starts.
+    Spool(Arc<Spool>, u64),
+    Borrowed(&'a [u8]),
+    /// One of some tensors.
+    Owned(Arc<[Tensor]>, usize),
+}
+
+impl Store<'_> {
+    pub fn in_memory(&self) -> Option<&[u8]> {
+        match self {
+            Self::File(..) | Self::Deflated(..) => None,
+            Self::Spool(spool, start) => Some(&spool.in_memory()?[*start as usize..]),
+            Self::Borrowed(bytes) => Some(bytes),
+            Self::Owned(tensors, at) => Some(tensors[*at].bytes()),
+        }
+    }
+}
+
+impl Backing<'_> {
+    pub fn spooled(spool: &Arc<Spool>, start: u64) -> Self {
+        Self::Stored(vec![Store::Spool(spool.clone(), start)])
+    }
+}
+
 /// One stored tensor.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Entry {
     pub name: String,
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// From the start of a file's data.
+    /// Which of its part's stores has it, and where from the start of that one's data.
+    pub store: usize,
     pub offset: u64,
+    /// If it has only so many values of its own, the tensor that has the rest at the same places.
+    pub tail: Option<Box<(u64, Entry)>>,
     pub is_big_endian: bool,
     pub is_column_major: bool,
 }
@@ -68,7 +98,16 @@ impl Entry {
     /// For values that exist, and so have a possible shape.
     pub fn unchecked(name: &str, dtype: DType, shape: &[usize]) -> Self {
         let (name, shape) = (name.into(), shape.into());
-        Self { name, dtype, shape, offset: 0, is_big_endian: false, is_column_major: false }
+        Self {
+            name,
+            dtype,
+            shape,
+            store: 0,
+            offset: 0,
+            tail: None,
+            is_big_endian: false,
+            is_column_major: false,
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -81,13 +120,30 @@ impl Entry {
 
     /// Whether its bytes can be used as values of `dtype` in row-major order.
     pub fn is_plain(&self, dtype: DType) -> bool {
-        self.dtype == dtype && !self.is_big_endian && !self.is_column_major
+        self.dtype == dtype && !self.is_big_endian && !self.is_column_major && self.tail.is_none()
+    }
+
+    /// Whether its values go on in the next byte after those of `earlier`.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        (self.store, self.offset) == (earlier.store, earlier.offset + earlier.bytes())
     }
 }
 
 impl<'a> Part<'a> {
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
-        Self { name, backing, entries }
+        Self { name, backing, entries, folder: None }
+    }
+
+    pub fn stores(&self) -> &[Store<'a>] {
+        if let Backing::Stored(stores) = &self.backing { stores } else { &[] }
+    }
+
+    /// Its stores up to the last that is a file.
+    pub fn file_count(&self) -> usize {
+        self.stores()
+            .iter()
+            .rposition(|store| matches!(store, Store::File(..)))
+            .map_or(0, |last| last + 1)
     }
 
     /// Small whole numbers are held as integers, so that a weighted sum of integers stays exact.
@@ -103,9 +159,21 @@ impl<'a> Part<'a> {
     }
 
     pub fn of_tensors(name: &str, tensors: Arc<[Tensor]>) -> Self {
-        let entries =
-            tensors.iter().map(|it| Entry::unchecked(it.name(), it.dtype(), it.shape())).collect();
-        Self::new(name.into(), Backing::Owned(tensors), entries)
+        let entries = tensors
+            .iter()
+            .enumerate()
+            .map(|(store, it)| Entry {
+                store,
+                ..Entry::unchecked(it.name(), it.dtype(), it.shape())
+            })
+            .collect();
+        Self::new(
+            name.into(),
+            Backing::Stored(
+                (0..tensors.len()).map(|at| Store::Owned(tensors.clone(), at)).collect(),
+            ),
+            entries,
+        )
     }
 
     /// If it is stored sparse, its values and the most of one row.
@@ -125,9 +193,11 @@ impl<'a> Part<'a> {
 
     pub fn location(&self) -> Location {
         match &self.backing {
-            Backing::Spooled(spool, _) => spool.location(),
             Backing::Sparse(stored) => stored.location(),
-            Backing::File(..) | Backing::Described { is_in_memory: false, .. } => Location::Disk,
+            Backing::Stored(stores) if stores.iter().any(|store| store.in_memory().is_none()) => {
+                Location::Disk
+            }
+            Backing::Described { is_in_memory: false, .. } => Location::Disk,
             _ => Location::Memory,
         }
     }
@@ -138,25 +208,20 @@ impl<'a> Part<'a> {
     }
 
     /// The bytes of an entry that is in memory.
-    pub fn slice(&self, entry: usize) -> Option<&[u8]> {
-        match &self.backing {
-            Backing::Borrowed(slices) => Some(slices[entry]),
-            Backing::Owned(tensors) => Some(tensors[entry].bytes()),
-            Backing::Spooled(spool, start) => {
-                Some(&spool.in_memory()?[(start + self.entries[entry].offset) as usize..])
-            }
-            Backing::File(..) | Backing::Sparse(_) | Backing::Described { .. } => None,
-        }
+    pub fn slice(&self, entry: &Entry) -> Option<&[u8]> {
+        Some(&self.stores().get(entry.store)?.in_memory()?[entry.offset as usize..])
     }
 
     /// About what it holds on the heap, without its shared entries and spools.
     pub fn heap_bytes(&self) -> u64 {
-        let backing = match &self.backing {
-            Backing::File(..) => self.name.len(),
-            Backing::Borrowed(slices) => size_of_val(&slices[..]),
-            Backing::Owned(tensors) => tensors.iter().map(|tensor| tensor.bytes().len()).sum(),
-            Backing::Spooled(..) | Backing::Sparse(_) | Backing::Described { .. } => 0,
-        };
-        (256 + self.name.len() + backing) as u64 * self.copies()
+        let stores = self.stores().iter().map(|store| {
+            size_of_val(store)
+                + match store {
+                    Store::File(..) => self.name.len(),
+                    Store::Owned(tensors, at) => tensors[*at].bytes().len(),
+                    _ => 0,
+                }
+        });
+        (224 + self.name.len() + stores.sum::<usize>()) as u64 * self.copies()
     }
 }

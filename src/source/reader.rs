@@ -1,13 +1,14 @@
 //! Fetches a block of an input: borrowed where it lies if possible, and otherwise into a buffer.
 
-use std::{ops::Range, sync::atomic::Ordering::Relaxed};
+use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, Level, SparseRows, Tile};
 use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 
 use super::{
-    Backing, OpenFiles, Selection, View,
+    OpenFiles, Selection, Store, View,
+    file::Visit,
     filling::{Fetch, Target},
 };
 use crate::{DType, Result, error::invalid, prepare::Piece};
@@ -149,7 +150,7 @@ impl<'r> Reader<'r> {
             ((rows.end - rows.start) as usize, view.layout.segments[piece.segment].len as usize);
         listed.clear();
         for (part, rows) in view.stretches(self.selection, rows) {
-            let slice = view.parts[part].slice(view.positions[part][piece.segment]);
+            let slice = view.parts[part].slice(view.entry(part, piece.segment));
             let Some(slice) = slice.filter(|_| view.entry(part, piece.segment).is_plain(dtype))
             else {
                 return Ok(None);
@@ -171,32 +172,23 @@ impl<'r> Reader<'r> {
         index: usize,
         work: impl FnOnce(&mut Fetch<'_>) -> Result<()>,
     ) -> Result<()> {
-        let part = &self.view.parts[index];
-        if let Backing::Spooled(spool, start) = &part.backing {
-            return work(&mut |entry, offset, into| {
-                spool.read_counted(
-                    start + part.entries[entry].offset + offset,
-                    into,
-                    &self.files.bytes_read,
-                )
-            });
-        }
-        let Backing::File(file, data_start) = &part.backing else {
-            return work(&mut |entry, offset, into| {
+        let (part, mut visit) = (&self.view.parts[index], Visit::new(self.files));
+        work(&mut |entry, offset, into| match part.stores().get(entry.store) {
+            Some(Store::File(file, start)) => visit.read(
+                (self.view.first_files[index] + entry.store, file),
+                start + entry.offset + offset,
+                into,
+            ),
+            Some(Store::Spool(spool, start)) => {
+                spool.read_counted(start + entry.offset + offset, into, &self.files.bytes_read)
+            }
+            _ => {
                 let slice =
                     part.slice(entry).ok_or_else(|| invalid!("a described source has no data"))?;
                 into.copy_from_slice(&slice[offset as usize..][..into.len()]);
                 Ok(())
-            });
-        };
-        let mut bytes = 0;
-        self.files.with(index, file, |handle| {
-            work(&mut |entry, offset, into| {
-                bytes += into.len() as u64;
-                file.read(handle, data_start + part.entries[entry].offset + offset, into)
-            })
+            }
         })?;
-        self.files.bytes_read.fetch_add(bytes, Relaxed);
-        Ok(())
+        visit.end()
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::STAGING_BYTES};
 use itertools::Itertools;
 
-use super::{Backing, Entry, Part, Selection, transpose::has_short_columns};
+use super::{Backing, Entry, Part, Selection, Store, transpose::has_short_columns};
 use crate::{
     DType,
     prepare::{Band, Layout},
@@ -21,6 +21,8 @@ pub(crate) struct View<'j> {
     pub layout: Arc<Layout>,
     /// For each part, the entry of each of the layout's segments.
     pub positions: Vec<Arc<[usize]>>,
+    /// For each part, the files of those before it, and then all files.
+    pub first_files: Vec<usize>,
     /// The dtype in which each band is read.
     pub dtypes: Vec<DType>,
 }
@@ -55,8 +57,13 @@ impl<'j> View<'j> {
             *end = end.saturating_add(rows);
             Some(*end)
         });
+        let files = parts.iter().scan(0, |end, part| {
+            *end += part.file_count();
+            Some(*end)
+        });
         Self {
             starts: [0].into_iter().chain(ends).collect(),
+            first_files: [0].into_iter().chain(files).collect(),
             parts,
             has_many_rows,
             layout,
@@ -113,7 +120,7 @@ impl<'j> View<'j> {
     }
 
     pub fn file_count(&self) -> usize {
-        self.parts.iter().filter(|part| matches!(part.backing, Backing::File(..))).count()
+        self.first_files[self.parts.len()]
     }
 
     /// One part for each different table of entries.
@@ -132,13 +139,10 @@ impl<'j> View<'j> {
     fn breaks(&self, part: usize, band: &Band) -> u64 {
         let segments =
             band.segments.clone().filter(|&segment| self.layout.segments[segment].len > 0);
-        let is_adjacent = |(left, right): &(&Entry, &Entry)| match self.parts[part].backing {
-            Backing::File(..) => left.offset + left.bytes() == right.offset,
-            Backing::Spooled(ref spool, _) => {
-                spool.location() == Location::Disk && left.offset + left.bytes() == right.offset
-            }
-            _ => self.parts[part].location() == Location::Disk,
-        };
+        let (is_described, is_on_disk) =
+            (self.parts[part].stores().is_empty(), self.parts[part].location() == Location::Disk);
+        let is_adjacent =
+            |(left, right): &(&Entry, &Entry)| is_on_disk && (is_described || right.follows(left));
         let pairs = segments.map(|segment| self.entry(part, segment)).tuple_windows();
         pairs.filter(|pair| !is_adjacent(pair)).count() as u64
     }
@@ -165,7 +169,7 @@ impl<'j> View<'j> {
             None => Order::SeparateRows,
         };
         let breaks = |part| bands.iter().map(|&band| self.breaks(part, &layout.bands[band])).sum();
-        let location = self.parts[0].location();
+        let location = self.parts.iter().map(Part::location).max().unwrap_or(Location::Memory);
         let widths =
             bands.iter().map(|&band| (layout.bands[band].width, self.dtypes[band].size() as u64));
         let (columns, row_bytes) =
@@ -176,10 +180,13 @@ impl<'j> View<'j> {
             count => format!(" in {}", Count(count as u64).of("tensor")),
         };
         let place = match location {
-            Location::Disk if matches!(self.parts[0].backing, Backing::Spooled(..)) => {
+            Location::Disk if matches!(self.parts[0].stores(), [Store::Spool(..), ..]) => {
                 "a temporary file".into()
             }
-            Location::Disk => Count(self.parts.iter().map(Part::copies).sum()).of("file"),
+            Location::Disk => Count(
+                self.parts.iter().map(Part::copies).sum::<u64>().max(self.file_count() as u64),
+            )
+            .of("file"),
             _ => "memory".into(),
         };
         let (bytes, sparse) = (Bytes(rows.saturating_mul(row_bytes)), self.parts[0].sparse_size());

@@ -25,8 +25,8 @@ pub(crate) struct Stager {
     left_out: Vec<u64>,
     dropped: Dropped,
     has_missing: bool,
-    /// Whether only the tensors of integers are stored.
-    pub keeps_only_integers: bool,
+    /// The places of the tensors that are not stored.
+    pub skipped: std::collections::BTreeSet<usize>,
 }
 
 enum Growing {
@@ -98,7 +98,7 @@ impl Stager {
             left_out: Vec::new(),
             dropped: Dropped::default(),
             has_missing: false,
-            keeps_only_integers: false,
+            skipped: Default::default(),
         })
     }
 
@@ -113,10 +113,8 @@ impl Stager {
             Growing::Sparse(_, Some(sorter)) => sorter.push(&batch.triples)?,
             Growing::Sparse(compressor, None) => compressor.push(self.rows, &batch.triples)?,
             Growing::Checkpoints(spool, names) => {
-                for tensor in batch
-                    .tensors
-                    .iter()
-                    .filter(|it| !(self.keeps_only_integers && it.dtype().is_float()))
+                for (_, tensor) in
+                    batch.tensors.iter().enumerate().filter(|it| !self.skipped.contains(&it.0))
                 {
                     spool.append(tensor.bytes())?;
                     spool.append(&[0; 8][..tensor.bytes().len().wrapping_neg() % 8])?;
@@ -155,12 +153,8 @@ impl Stager {
                 Stack::Sparse(compressor.finish(has_known_size.then_some(width))?.into())
             }
             (Growing::Checkpoints(spool, names), Shape::Tensors(entries)) => {
-                let placed = entries.iter().scan(0, |end, entry| {
-                    let bytes = if self.keeps_only_integers && entry.dtype.is_float() {
-                        0
-                    } else {
-                        entry.bytes()
-                    };
+                let placed = entries.iter().enumerate().scan(0, |end, (at, entry)| {
+                    let bytes = if self.skipped.contains(&at) { 0 } else { entry.bytes() };
                     Some(Entry {
                         offset: std::mem::replace(end, *end + bytes.next_multiple_of(8)),
                         ..entry.clone()

@@ -26,7 +26,7 @@ pub enum InputFormat {
     Libsvm,
     /// Matrix Market.
     MatrixMarket,
-    /// What SciPy's `save_npz` writes.
+    /// A checkpoint in each file, or a sparse matrix from SciPy's `save_npz`.
     Npz,
     /// Records of `tf.train.Example`.
     Tfrecord,

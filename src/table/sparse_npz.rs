@@ -1,16 +1,11 @@
 //! What SciPy's `save_npz` writes: a zip of the arrays of a CSR, CSC or COO matrix.
 
-use std::{
-    collections::BTreeMap,
-    io::{BufReader, Read},
-    ops::Range,
-};
+use std::{io::Read, ops::Range, sync::Arc};
 
 use aggplan_aggregators::{Buffer, Level, Tile};
 use aggplan_planner::Format;
 use crc32fast::Hasher;
-use flate2::{CrcReader, read::DeflateDecoder};
-use zip::{CompressionMethod, ZipArchive};
+use flate2::CrcReader;
 
 use super::{
     Batch, Origin, Piece, Pieces, Reading, Schema, Shape, Table, Triple, chained, origin::Bytes,
@@ -18,12 +13,10 @@ use super::{
 use crate::{
     Error, Result,
     error::{invalid, require},
-    source::{Entry, InputFile, npy},
+    source::{Entry, InputFile, npz},
 };
 
 const VALUES_AT_ONCE: usize = 4096;
-/// Deflate shrinks nothing further.
-const MOST_COMPRESSION: u64 = 1040;
 
 pub(super) struct SparseNpz {
     matrices: Vec<Matrix>,
@@ -47,8 +40,7 @@ struct Matrix {
 
 struct Archive {
     file: InputFile,
-    /// The stored bytes of each member, whether they are deflated, and their CRC.
-    members: BTreeMap<String, (Range<u64>, bool, u32)>,
+    members: Vec<Arc<npz::Member>>,
 }
 
 /// The values of one array, in order. Indices are under 2^53, so f64 holds them.
@@ -64,58 +56,31 @@ struct Member {
 }
 
 impl Archive {
-    fn open(file: &InputFile) -> Result<Self> {
-        let damaged = |cause: zip::result::ZipError| {
-            file.problem(format_args!("this is not an npz file: {cause}"))
-        };
-        let (mut zip, mut members) =
-            (ZipArchive::new(BufReader::new(file.reopen()?)).map_err(damaged)?, BTreeMap::new());
-        for index in 0..zip.len() {
-            let member = zip.by_index_raw(index).map_err(damaged)?;
-            let (start, name) =
-                (member.data_start().unwrap_or(0), String::from_utf8_lossy(member.name_raw()));
-            let stored = start..start.saturating_add(member.compressed_size()).min(file.len);
-            members.insert(
-                name.trim_end_matches(".npy").into(),
-                (stored, member.compression() != CompressionMethod::Stored, member.crc32()),
-            );
-        }
-        Ok(Self { file: file.clone(), members })
-    }
-
-    fn bytes(&self, name: &str) -> Result<Bytes> {
-        let absent = || {
+    fn find(&self, name: &str) -> Result<&npz::Member> {
+        let found = self.members.iter().find(|member| member.name == name);
+        Ok(found.ok_or_else(|| {
             self.file.problem(format_args!(
                 "it has no array {name:?}, so it is not a sparse matrix from scipy.sparse.save_npz"
             ))
-        };
-        let (stored, is_deflated, _) = self.members.get(name).ok_or_else(absent)?;
-        let bytes = self.file.stream(stored.clone())?;
-        Ok(if *is_deflated { Box::new(DeflateDecoder::new(bytes)) } else { Box::new(bytes) })
+        })?)
     }
 
     fn member(&self, array: &str) -> Result<Member> {
-        let (mut reader, name) = (
-            CrcReader::new(self.bytes(array)?),
-            format!("{}, array {array:?}", self.file.path.display()),
-        );
-        let ((stored, _, checksum), (entry, _)) = (
-            &self.members[array],
-            npy::read_entry(&mut reader).map_err(|problem| invalid!("{name}: {problem}"))?,
-        );
-        require!(
-            entry.bytes() / MOST_COMPRESSION <= stored.end.saturating_sub(stored.start),
-            "{name}: it claims more values than the file holds"
-        );
+        let member = self.find(array)?;
+        let mut reader = CrcReader::new(member.bytes()?);
+        let ((entry, _), hasher) =
+            (member.header(&mut reader)?, Hasher::new_with_initial(reader.crc().sum()));
+        let (name, reader, checksum, left) =
+            (member.place(), reader.into_inner(), member.checksum, entry.len());
         Ok(Member {
             name,
-            hasher: Hasher::new_with_initial(reader.crc().sum()),
-            reader: reader.into_inner(),
-            checksum: *checksum,
-            left: entry.len(),
+            reader,
+            hasher,
+            checksum,
             entry,
+            left,
             bytes: Buffer::default(),
-            values: Default::default(),
+            values: Vec::new(),
         })
     }
 }
@@ -201,9 +166,11 @@ impl Lines {
 
 impl Matrix {
     fn open(file: &InputFile, first_row: u64) -> Result<Self> {
-        let (archive, mut format) = (Archive::open(file)?, Vec::new());
+        let (archive, mut format) =
+            (Archive { file: file.clone(), members: npz::members(file)? }, Vec::new());
         archive
-            .bytes("format")?
+            .find("format")?
+            .bytes()?
             .take(1024)
             .read_to_end(&mut format)
             .map_err(Error::io(&file.path))?;

@@ -21,7 +21,7 @@ impl DoubleDouble {
 
     /// The sum and its rounding error (Knuth).
     #[inline(always)]
-    fn sum(a: f64, b: f64) -> Self {
+    pub fn sum(a: f64, b: f64) -> Self {
         let high = a + b;
         let part_of_b = high - a;
         Self { high, low: (a - (high - part_of_b)) + (b - part_of_b) }
@@ -29,7 +29,7 @@ impl DoubleDouble {
 
     /// The product and its rounding error (Dekker).
     #[inline(always)]
-    fn product(a: f64, b: f64) -> Self {
+    pub fn product(a: f64, b: f64) -> Self {
         let split = |value: f64| {
             let spread = value * 134_217_729.0;
             let high = spread - (spread - value);

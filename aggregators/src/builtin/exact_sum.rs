@@ -22,7 +22,12 @@ impl ExactSum {
             self.digits[0] += integer * i128::from(times);
             return;
         }
-        let bits = tile.float(row, column).to_bits();
+        self.add_float(tile.float(row, column), times);
+    }
+
+    #[inline]
+    pub fn add_float(&mut self, value: f64, times: u64) {
+        let bits = value.to_bits();
         let (exponent, fraction) = ((bits >> 52 & 0x7ff) as usize, bits & ((1 << 52) - 1));
         let position = exponent.saturating_sub(1);
         let wide = u128::from(fraction | u64::from(exponent > 0) << 52) << (position % 32);
@@ -45,7 +50,15 @@ impl ExactSum {
         });
     }
 
-    fn divided_by(&self, count: u64) -> f64 {
+    pub fn add_sum(&mut self, other: &Self) {
+        self.digits
+            .iter_mut()
+            .zip(other.digits)
+            .for_each(|(digit, more)| *digit = digit.wrapping_add(more));
+    }
+
+    /// For a count of 1 it is correctly rounded.
+    pub fn divided_by(&self, count: u64) -> f64 {
         let carried = |sign: i128| {
             let mut carry = 0;
             let digits = self.digits.map(|digit| {
@@ -58,6 +71,8 @@ impl ExactSum {
         let (sign, digits) = carried(1).or_else(|| carried(-1)).unwrap_or((f64::NAN, [1; _]));
         let start = digits.iter().rposition(|&digit| digit != 0).unwrap_or(0).saturating_sub(3);
         let top = digits[start..][..4].iter().rfold(0, |top, &it| top << 32 | u128::from(it));
+        // Whatever lies below must still break a tie.
+        let top = top | u128::from(digits[..start].iter().any(|&digit| digit != 0));
         libm::scalbn(sign * top as f64 / count as f64, 32 * start as i32 - 1074)
     }
 

@@ -4,13 +4,15 @@ mod cells;
 mod columns;
 mod count;
 mod double_double;
+mod exact;
 mod exact_sum;
 mod extreme;
 mod group_by;
 mod group_sum;
+mod last;
 mod mean;
 mod order;
-mod seeker;
+pub(crate) mod seeker;
 mod selection;
 mod signature;
 mod sum;
@@ -22,13 +24,17 @@ use crate::{Error, ErrorKind, Factory};
 
 pub(crate) const GROUP_BY: &str = "fedsql_group_by";
 
-pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 15] {
+pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 19] {
     [
         (GROUP_BY, Arc::new(group_by::GroupBy)),
         ("GoogleSQL:sum", Arc::new(group_sum::GroupSum)),
         ("federated_sum", Arc::new(sum::Sum)),
         ("federated_mean", Arc::new(mean::Mean { is_weighted: false })),
         ("federated_weighted_mean", Arc::new(mean::Mean { is_weighted: true })),
+        ("federated_exact_sum", Arc::new(exact::Exact { is_mean: false })),
+        ("federated_exact_mean", Arc::new(exact::Exact { is_mean: true })),
+        ("federated_last", Arc::new(last::Last)),
+        ("federated_mean_near_median", Arc::new(order::Order::MeanNearMedian)),
         ("federated_min", Arc::new(extreme::Extreme::<false>)),
         ("federated_max", Arc::new(extreme::Extreme::<true>)),
         ("federated_count", Arc::new(count::Count)),

@@ -1,4 +1,4 @@
-//! Order statistics: the median, a quantile and the trimmed mean. One NaN makes them NaN.
+//! Order statistics: the median, a quantile, the trimmed mean and the mean near the median. One NaN makes them NaN.
 
 use alloc::{boxed::Box, format, vec::Vec};
 use core::ops::Range;
@@ -21,6 +21,7 @@ pub(super) enum Order {
     Median,
     Quantile,
     TrimmedMean,
+    MeanNearMedian,
 }
 
 impl Order {
@@ -29,11 +30,15 @@ impl Order {
             Self::Median => None,
             Self::Quantile => Some("q"),
             Self::TrimmedMean => Some("trim_count"),
+            Self::MeanNearMedian => Some("count"),
         };
         let (dtype, width) = Signature { parameter, ..Signature::default() }.check(intrinsic)?;
         let number = parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5);
-        if let Self::TrimmedMean = self {
-            let is_count = (0.0..1e18).contains(&number) && libm::floor(number) == number;
+        let is_count = (0.0..1e18).contains(&number) && libm::floor(number) == number;
+        if let Self::MeanNearMedian = self {
+            require!(is_count && number > 0.0, "count must be a number of rows, not {number}");
+            return Ok((dtype, width, Statistic::MeanNearMedian(number as usize)));
+        } else if let Self::TrimmedMean = self {
             require!(is_count, "trim_count must be a number of rows, not {number}");
             return Ok((dtype, width, Statistic::TrimmedMean(number as usize)));
         }
@@ -60,7 +65,7 @@ impl Factory for Order {
             scratch_bytes,
             reads_tiles_in_place: true,
             notices_non_finite: true,
-            in_rounds: (rows as usize > Network::MAX_ROWS)
+            in_rounds: (rows as usize > Network::MAX_ROWS && !matches!(self, Self::MeanNearMedian))
                 .then(|| format!("{}_in_rounds", intrinsic.uri)),
             ..Description::new(state, ordering + 2.0 * kept)
         })
@@ -83,6 +88,8 @@ pub(super) enum Statistic {
     /// Interpolated linearly between the two nearest ranks.
     Quantile(f64),
     TrimmedMean(usize),
+    /// Of so many values. Of two that are equally near, the smaller is taken.
+    MeanNearMedian(usize),
 }
 
 impl Statistic {
@@ -94,6 +101,11 @@ impl Statistic {
                 let position = q * (rows - 1) as f64;
                 Ok(position as usize..libm::ceil(position) as usize + 1)
             }
+            Self::MeanNearMedian(count) if count <= rows => Ok(0..rows),
+            Self::MeanNearMedian(count) => Err(Error::new(
+                ErrorKind::FailedPrecondition,
+                format!("there are {rows} rows, fewer than the count of {count}"),
+            )),
             Self::TrimmedMean(count) if count < rows.div_ceil(2) => Ok(count..rows - count),
             Self::TrimmedMean(count) => {
                 let message = format!("a trim_count of {count} leaves none of the {rows} rows");
@@ -109,6 +121,21 @@ impl Statistic {
                 Some(q * (rows - 1) as f64 % 1.0).filter(|&f| f != 0.0 && f != 0.5)
             }
             Self::TrimmedMean(_) => None,
+            Self::MeanNearMedian(count) => {
+                return (0..ranks.columns()).for_each(|column| {
+                    let at = |rank| ranks.float(rank, column);
+                    let median = at((rows - 1) / 2).midpoint(at(rows / 2));
+                    let first = (0..rows - count)
+                        .take_while(|&first| median - at(first) > at(first + count) - median)
+                        .count();
+                    Self::TrimmedMean(0).push(
+                        level,
+                        count,
+                        &ranks.part(first..first + count, column..column + 1),
+                        result,
+                    );
+                });
+            }
         };
         by_dtype!(ranks.dtype(), T,
         float => match fraction {
@@ -229,12 +256,14 @@ impl<T: Keyed> Rows<T> {
         Ok(())
     }
 
-    /// Only the first and the last of the ranks come out in their places.
+    /// Only the first and the last of the ranks come out in their places, unless all are needed there.
     fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
         let suspect = keys.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
         keys.select_nth_unstable(ranks.start);
         let wanted = &mut keys[ranks.start..];
-        if ranks.len() > 1 {
+        if let Statistic::MeanNearMedian(_) = self.statistic {
+            wanted.sort_unstable();
+        } else if ranks.len() > 1 {
             wanted[1..].select_nth_unstable(ranks.len() - 2);
         }
         let wanted = &mut wanted[..ranks.len()];

@@ -5,13 +5,12 @@ use alloc::{boxed::Box, vec};
 use crate::{Result, StateReader, StateWriter, error::require};
 
 /// So two seekers stay within the nearest cache.
-const CELL_BITS: u32 = 11;
-pub(super) const CELLS: usize = 1 << CELL_BITS;
+pub(super) const CELLS: usize = 1 << 11;
 
 /// Each round counts the keys in equal parts of a range, and goes on with the part that has the
 /// rank. Once few enough keys are left, they are collected.
 #[derive(Clone)]
-pub(super) struct Seeker {
+pub(crate) struct Seeker {
     low: u64,
     high: u64,
     /// The rank among the keys in the range.
@@ -27,7 +26,18 @@ pub(super) struct Seeker {
 impl Seeker {
     /// Starts with every key of so many bits.
     pub fn new(bits: u32) -> Self {
-        let (high, cells) = (u64::MAX >> (64 - bits), vec![0; CELLS].into());
+        Self::with_cells(bits, CELLS)
+    }
+
+    /// Starts again with `count` keys of 64 bits.
+    pub fn restart(&mut self, count: u64, rank: u64) {
+        (self.low, self.high, self.rank, self.is_collecting) =
+            (0, u64::MAX, rank, count <= self.cells.len() as u64);
+    }
+
+    /// The number of cells is a power of two.
+    pub fn with_cells(bits: u32, cells: usize) -> Self {
+        let (high, cells) = (u64::MAX >> (64 - bits), vec![0; cells].into());
         Self {
             low: 0,
             high,
@@ -57,7 +67,7 @@ impl Seeker {
     }
 
     fn shift(&self) -> u32 {
-        (64 - (self.high - self.low).leading_zeros()).saturating_sub(CELL_BITS)
+        (64 - (self.high - self.low).leading_zeros()).saturating_sub(self.cells.len().ilog2())
     }
 
     #[inline]
@@ -66,7 +76,7 @@ impl Seeker {
         let (mut seen, mut least, mut greatest) = (self.seen, self.least, self.greatest);
         for key in keys.filter(|key| key.wrapping_sub(low) <= span) {
             if self.is_collecting {
-                self.cells[seen as usize % CELLS] = key;
+                self.cells[seen as usize & (self.cells.len() - 1)] = key;
             } else {
                 self.cells[((key - low) >> shift) as usize] += 1;
             }
@@ -77,25 +87,26 @@ impl Seeker {
 
     /// Ends a round. Keys that differ from those of the last round give some key, and no panic.
     pub fn narrow(&mut self) {
-        let shift = self.shift();
+        let (shift, cells) = (self.shift(), self.cells.len());
+        let used = if self.is_collecting { cells.min(self.seen as usize) } else { cells };
         if self.found().is_some() || self.rank >= self.seen {
             self.high = self.low;
         } else if self.is_collecting {
-            let keys = &mut self.cells[..CELLS.min(self.seen as usize)];
-            self.low = *keys.select_nth_unstable(self.rank as usize % CELLS).1;
+            let keys = &mut self.cells[..used];
+            self.low = *keys.select_nth_unstable(self.rank as usize % cells).1;
             self.high = self.low;
         } else {
             let mut cell = 0;
-            while cell + 1 < CELLS && self.rank >= self.cells[cell] {
+            while cell + 1 < cells && self.rank >= self.cells[cell] {
                 (self.rank, cell) = (self.rank - self.cells[cell], cell + 1);
             }
             let start = self.low.saturating_add((cell as u64) << shift);
             self.low = start.max(self.least);
             self.high = start.saturating_add((1 << shift) - 1).min(self.greatest).max(self.low);
-            self.is_collecting = self.cells[cell] <= CELLS as u64;
+            self.is_collecting = self.cells[cell] <= cells as u64;
         }
         (self.seen, self.least, self.greatest) = (0, u64::MAX, 0);
-        self.cells.fill(0);
+        self.cells[..used].fill(0);
     }
 
     pub fn save(&self, state: &mut StateWriter) {

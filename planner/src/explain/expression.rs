@@ -106,6 +106,12 @@ impl Speller<'_> {
             (Op::Rank, _) => self.call("row_rank", &operands, &["then"][..operands.len() - 1]),
             (Op::Gather | Op::Scatter, _) => self.call("transpose", &operands, &[]),
             (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
+            (Op::PerTensor(_), _) => ("per tensor".into(), ATOM),
+            (Op::Kth { ranks, .. }, &[x]) => match ranks[..] {
+                [rank] => (format!("row_kth({}, {})", self.operand(x, 0), rank + 1), ATOM),
+                _ => (format!("tensor_kth({}, ...)", self.operand(x, 0)), ATOM),
+            },
+            (Op::Expand, &[each]) => (self.operand(each, 0), ATOM),
             (Op::Index, _) => ("index".into(), ATOM),
             (Op::Iteration, _) => ("iteration".into(), ATOM),
             (Op::Repeat(_), _) => (format!("repeat {}", self.operand(operands[0], 0)), ATOM),

@@ -55,11 +55,8 @@ impl fmt::Display for Text<'_> {
         if statistics.carried.columns() > 0
             && graph.ids().all(|id| graph[id].domain != Domain::Carried)
         {
-            let columns = Count(statistics.carried.columns()).of("carried integer");
-            writeln!(
-                f,
-                "\nThen: the median of the {columns} of each row, which are spilled as they come"
-            )?;
+            let columns = Count(statistics.carried.columns()).of("carried value");
+            writeln!(f, "\nThen: the {columns} of each row, which are spilled as they come")?;
         }
         let is_scalar_goal = |&id: &usize| {
             matches!(graph[id].op, Op::Output(_) | Op::Check { .. })
@@ -194,7 +191,7 @@ impl Text<'_> {
 
     fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
         let (Plan { graph, statistics, .. }, stored) = (self.plan, |it| self.stored(it));
-        let carried = if node.domain == Domain::Carried { " (carried integers)" } else { "" };
+        let carried = if node.domain == Domain::Carried { " (carried tensors)" } else { "" };
         let rounding = if self.plan.changes_format(node) { ROUNDING } else { "" };
         writeln!(f, "\n{}{carried}: {}{rounding}", title(self.plan, node.id), node.configuration)?;
         let selected = node

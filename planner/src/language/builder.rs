@@ -60,7 +60,7 @@ impl ProgramBuilder {
             name: name.into(),
             kind,
             default: None,
-            carries_integers: false,
+            integers: None,
             has_groups: false,
             is_key: false,
         };
@@ -72,7 +72,11 @@ impl ProgramBuilder {
     pub fn param(&self, name: &str) -> Expr<'_, Scalar> {
         self.declare(name);
         let position = self.program.borrow().parameters.len();
-        self.program.borrow_mut().parameters.push(Parameter { name: name.into(), default: None });
+        self.program.borrow_mut().parameters.push(Parameter {
+            name: name.into(),
+            default: None,
+            patterns: None,
+        });
         self.term(What::Question(Question::Parameter(position)), &[], Kind::Scalar)
             .named(name)
             .cast()
@@ -95,6 +99,20 @@ impl ProgramBuilder {
             self.refuse(mistake.help(format!("use one of {}", DTYPES.join(", "))));
         }
         self.declare_output(name, Some(dtype.into()), value.into_expr(self).dynamic());
+    }
+
+    /// Declares an output of floats that is written in this dtype, or in a wider one if the inputs have that.
+    pub fn output_at_least<'b>(&'b self, name: &str, dtype: &str, value: impl Operand<'b>) {
+        if !DTYPES[..4].contains(&dtype) {
+            self.refuse(ProgramError::new(format!(
+                "`{}` is not a dtype of floats",
+                abridged(dtype)
+            )));
+        }
+        self.output_as(name, dtype, value);
+        self.edit(|program| {
+            program.outputs.last_mut().into_iter().for_each(|output| output.may_be_wider = true)
+        });
     }
 
     /// Fails the job with `message` unless a scalar condition holds. `{name}` in the message stands
@@ -171,7 +189,8 @@ impl ProgramBuilder {
         operands: Vec<usize>,
         kind: Kind,
     ) -> Expr<'_, Dynamic> {
-        let is_aggregate = matches!(&what, What::Op(op) if op.is_aggregate());
+        let is_aggregate =
+            matches!(&what, What::Op(op) if op.is_aggregate()) || matches!(what, What::Kth { .. });
         self.aggregates.update(|count| count + usize::from(is_aggregate));
         let (id, loops) = self.edit(|program| (program.terms.len(), program.loops));
         for (count, limit, noun) in [
@@ -317,7 +336,12 @@ impl ProgramBuilder {
             self.refuse(ProgramError::new(format!("there are two outputs `{}`", abridged(name))));
         }
         let kind = value.kind();
-        self.program.borrow_mut().outputs.push(Output { name: name.into(), kind, dtype });
+        self.program.borrow_mut().outputs.push(Output {
+            name: name.into(),
+            kind,
+            dtype,
+            may_be_wider: false,
+        });
         self.operation(Op::Output(position), &[value], kind);
     }
 }

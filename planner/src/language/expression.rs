@@ -3,8 +3,8 @@
 use std::{marker::PhantomData, ops};
 
 use super::{
-    Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, ProgramBuilder, ProgramError, Question,
-    Scalar, What, uri,
+    Axes, Dynamic, HasColumns, HasRows, Integers, Join, PerColumn, ProgramBuilder, ProgramError,
+    Question, Scalar, What, uri,
 };
 use crate::{Binary, Kind, Op, Pairwise, Unary, WithinRow};
 
@@ -138,12 +138,12 @@ impl<'b, K: Axes> Expr<'b, K> {
         self
     }
 
-    /// Keeps the integer tensors of an input stack out of the computation. Results hold their median.
-    pub fn carrying_integers(self) -> Self {
+    /// Keeps the integer tensors of an input stack out of the computation. /// `rule` says what results hold for them.
+    pub fn carrying_integers(self, rule: Integers) -> Self {
         let (What::Op(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
             return self.refused("only an input stack carries integers");
         };
-        self.builder.edit(|program| program.inputs[at].carries_integers = true);
+        self.builder.edit(|program| program.inputs[at].integers = Some(rule));
         self
     }
 
@@ -211,6 +211,8 @@ impl<'b, K: HasRows> Expr<'b, K> {
         min "The least value across rows.",
         max "The greatest value across rows.",
         count "The number of values across rows.",
+        last "The last row.",
+        exact_sum "The correctly rounded sum across rows, which is the same for any order of them.",
         variance "The sample variance across rows.",
         median "The middle value across rows, or the mean of the middle two.",
     }
@@ -223,6 +225,17 @@ impl<'b, K: HasRows> Expr<'b, K> {
     /// The mean without the `trim_count` least and the `trim_count` greatest values.
     pub fn trimmed_mean(self, trim_count: impl Operand<'b>) -> Expr<'b, K::Reduced> {
         self.built_in("trimmed_mean", &[("trim_count", self.operand(trim_count))])
+    }
+
+    /// The mean of the `count` values that are nearest to the median. Of two that are equally near, the smaller is taken.
+    pub fn mean_near_median(self, count: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.built_in("mean_near_median", &[("count", self.operand(count))])
+    }
+
+    /// A weighted mean that has the same bits for any order of the rows.
+    pub fn exact_mean(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.builder.need_rows("exact_mean", self.kind);
+        self.aggregate(uri::EXACT_MEAN, Some(self.operand(weights)), &[])
     }
 
     /// The sum of each row times its weight, which may be negative.

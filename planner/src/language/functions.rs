@@ -58,6 +58,13 @@ const FUNCTIONS: &[Function] = functions! {
     "median"(x) by => x.median(),
     "quantile"(x, q) by => x.quantile(q),
     "trimmed_mean"(x, trim_count) by => x.trimmed_mean(trim_count),
+    "mean_near_median"(x, count) by => x.mean_near_median(count),
+    "last"(x) by => x.last(),
+    "exact_sum"(x) by => x.exact_sum(),
+    "exact_mean"(x; weights) by => x.exact_mean(weights.unwrap_or_else(|| x.operand(1.0))),
+    "row_kth"(x, k) => x.row_kth(k),
+    "tensor_kth"(x, k) => x.tensor_kth(k),
+    "tensor_size"(x) => x.tensor_size(),
     "row_sum"(x) => x.row_sum(),
     "row_norm"(x) => x.row_norm(),
     "row_min"(x) => x.row_min(),
@@ -101,7 +108,7 @@ pub(super) fn exists(name: &str) -> bool {
 
 pub(super) fn unknown(name: &str) -> ProgramError {
     let mistake = ProgramError::new(format!("there is no function `{}`", abridged(name)));
-    let names = FUNCTIONS.iter().map(|function| function.name).chain(["aggregate"]);
+    let names = FUNCTIONS.iter().map(|function| function.name).chain(["aggregate", "matches"]);
     let likely = match name {
         "avg" | "average" => Some("mean"),
         "var" => Some("variance"),

@@ -30,6 +30,7 @@ mod kinds;
 mod lexer;
 mod parser;
 mod program;
+mod tensors;
 
 pub use builder::ProgramBuilder;
 pub use error::ProgramError;
@@ -37,7 +38,9 @@ pub use expression::{Expr, Operand};
 pub use flow::Variable;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
 pub(crate) use program::{ExtraAxis, Question, Term, What};
-pub use program::{Input, Output, Parameter, Program};
+pub use program::{Input, Integers, Output, Parameter, Program};
+pub use tensors::Patterns;
+pub(crate) use tensors::Text;
 
 pub use crate::Kind;
 
@@ -47,5 +50,8 @@ pub(crate) mod uri {
     pub const SUM: &str = "federated_sum";
     pub const MEAN: &str = "federated_mean";
     pub const WEIGHTED_MEAN: &str = "federated_weighted_mean";
+    pub const EXACT_MEAN: &str = "federated_exact_mean";
+    pub const LAST: &str = "federated_last";
+    pub const MAX: &str = "federated_max";
     pub const MEDIAN: &str = "federated_median";
 }

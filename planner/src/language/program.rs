@@ -1,3 +1,4 @@
+use super::Patterns;
 use crate::{Kind, Op, Scope, Slot};
 
 /// A checked program, before it has inputs or parameters.
@@ -21,15 +22,28 @@ pub struct Input {
     pub kind: Kind,
     /// The number that stands in every place when it is not given.
     pub default: Option<f64>,
-    /// Whether the integer tensors of checkpoints stay out of the computation.
-    pub carries_integers: bool,
+    /// If the integer tensors of checkpoints stay out of the computation, what results hold for them.
+    pub integers: Option<Integers>,
     /// Whether it is a `per_column` value with a row for each group.
     pub has_groups: bool,
     /// Whether it is the keys of `by =`, which a job turns into group numbers.
     pub is_key: bool,
 }
 
-/// A number that is fixed before planning.
+/// What a result holds for the integer tensors that are carried.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Integers {
+    /// Their median.
+    #[default]
+    Median,
+    /// Those of the last row.
+    Last,
+    /// Their greatest value.
+    Max,
+}
+
+/// A number, or patterns for the names of tensors, that is fixed before planning.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Parameter {
@@ -37,6 +51,8 @@ pub struct Parameter {
     pub name: String,
     /// Its value when it is not given.
     pub default: Option<f64>,
+    /// If it is patterns, those that it has when it is not given.
+    pub patterns: Option<String>,
 }
 
 /// A result of a program.
@@ -49,6 +65,8 @@ pub struct Output {
     pub kind: Kind,
     /// The name of the dtype that it asks for.
     pub dtype: Option<String>,
+    /// Whether that is only the least, so that wider inputs give a wider result.
+    pub may_be_wider: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -87,6 +105,14 @@ pub(crate) enum What {
     Choice,
     /// A variable as a loop's body finds it. Without a slot the body does not change it.
     Head(Option<Slot>),
+    /// 1 in the tensors whose names match, and 0 elsewhere.
+    Matches(Patterns),
+    /// Keeps the tensors whose names match out of the computation on this input.
+    Carry(usize, Patterns),
+    /// The number of values in each tensor.
+    TensorSize,
+    /// The value of its first operand whose rank from 1 is the second.
+    Kth { is_per_tensor: bool },
     /// What a variable has before it is set.
     Unset,
 }
@@ -123,10 +149,8 @@ impl Program {
             .terms
             .iter()
             .map(|it| format!("{:?}{:?}{:?}{:?}", it.what, it.operands, it.groups, it.guard));
-        let inputs = self
-            .inputs
-            .iter()
-            .map(|it| format!("{} {:?} {}", it.kind, it.default, it.carries_integers));
+        let inputs =
+            self.inputs.iter().map(|it| format!("{} {:?} {:?}", it.kind, it.default, it.integers));
         terms.chain(inputs).collect::<Vec<_>>().join("\n")
     }
 

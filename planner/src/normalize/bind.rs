@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{BindError, Binding, Bindings, Normalizer, Shape};
 use crate::{
-    Binary, Domain, Extra, Graph, Kind, NodeId, Number, Op, Slot, iteration_limit,
-    language::{Program, Question, Term, What, uri},
+    Binary, Domain, Extra, Globs, Graph, Kind, NodeId, Number, Op, Slot, iteration_limit,
+    language::{Integers, Program, Question, Term, What, uri},
 };
 
 const MOST_GROUPS: f64 = (1 << 30) as f64;
@@ -29,6 +29,29 @@ struct Binder<'b> {
 }
 
 impl Program {
+    /// Each `carry` that a job's parameters reach: its input, and its patterns. It takes no sizes from the bindings.
+    pub fn carried_tensors(&self, bindings: &Bindings) -> Result<Vec<(usize, Globs)>, BindError> {
+        let ((to, values, warnings), mut carried) = (Default::default(), Vec::new());
+        let mut binder = Binder { program: self, bindings, to, values, warnings };
+        let last = self.terms.iter().rposition(|term| matches!(term.what, What::Carry(..)));
+        for term in &self.terms[..last.map_or(0, |last| last + 1)] {
+            let is_reached = term.guard.is_none_or(|guard| binder.values[guard].is_ok());
+            if let (What::Carry(input, patterns), true) = (&term.what, is_reached) {
+                carried.push((*input, bindings.globs(self, patterns)?));
+            }
+            let is_size = matches!(
+                term.what,
+                What::Question(Question::Rows | Question::Size | Question::Groups)
+                    | What::TensorSize
+                    | What::Matches(_)
+            );
+            let value =
+                if is_reached && !is_size { binder.term(term).flatten() } else { Err(unset(term)) };
+            binder.values.push(value);
+        }
+        Ok(carried)
+    }
+
     /// The normalized graph for a job, and the warnings that need no data.
     pub fn bind(&self, bindings: &Bindings) -> Result<(Graph, Vec<String>), BindError> {
         let (to, values, warnings) = Default::default();
@@ -80,6 +103,27 @@ impl Binder<'_> {
                     _ => Ok(plain(self.to.constant(1.0))),
                 }
             }
+            (What::Matches(patterns), _) => {
+                let globs = self.bindings.globs(self.program, patterns)?;
+                Ok(plain(
+                    self.to.add(
+                        self.bindings.per_tensor(|name, _| globs.matches(name).into()),
+                        vec![],
+                    ),
+                ))
+            }
+            (What::TensorSize, _) => {
+                Ok(plain(self.to.add(self.bindings.per_tensor(|_, size| size as f64), vec![])))
+            }
+            (&What::Kth { is_per_tensor }, [values, k]) => values.clone().and_then(|values| {
+                let Bindings { tensors, columns, .. } = self.bindings;
+                let sizes = if is_per_tensor && tensors.len() > 1 {
+                    tensors.iter().map(|it| it.1).collect()
+                } else {
+                    vec![*columns]
+                };
+                self.to.kth([values.node, k.clone()?.node], &sizes, placed(term, "`k`")).map(plain)
+            }),
             (What::Choice, [guard, yes, no]) => if guard.is_ok() { yes } else { no }.clone(),
             (What::Head(None), [entry]) => entry.clone(),
             (&What::Head(Some(slot)), [entry]) => entry
@@ -249,7 +293,7 @@ impl Binder<'_> {
             }
             Op::AcrossRows { uri, is_weighted, is_grouped, parameters } => {
                 if *is_weighted
-                    && let (Op::Input(input), uri::WEIGHTED_MEAN) =
+                    && let (Op::Input(input), uri::WEIGHTED_MEAN | uri::EXACT_MEAN) =
                         (&self.to.graph[nodes[1]].op, &**uri)
                     && let Some(&scale) = self.bindings.weight_scales.get(input)
                 {
@@ -319,13 +363,18 @@ impl Binder<'_> {
 
     fn output(&mut self, term: &Term, output: usize, value: Value) -> Value {
         let mut nodes = vec![value.node];
-        if let Some(input) = self.bindings.carried.filter(|_| term.kind.has_columns()) {
+        if let Some((input, rule)) = self.bindings.carried.filter(|_| term.kind.has_columns()) {
             let stack =
                 self.to.intern((Op::Input(input), vec![], (Kind::Stack, None), Domain::Carried, 0));
             self.to.graph.name(stack, &self.program.inputs[input].name);
+            let uri = match rule {
+                Integers::Median => uri::MEDIAN,
+                Integers::Last => uri::LAST,
+                Integers::Max => uri::MAX,
+            };
             nodes.push(match term.kind {
                 Kind::Stack => stack,
-                _ => self.to.add(Op::across_rows(uri::MEDIAN, false), vec![stack]),
+                _ => self.to.add(Op::across_rows(uri, false), vec![stack]),
             });
         }
         for node in nodes {

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::language::Integers;
+
 /// How a job supplies an input.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Binding {
@@ -28,8 +30,12 @@ pub struct Bindings {
     pub columns: u64,
     /// The number of different keys, or 0 if no keys are given as data.
     pub groups: u64,
-    /// The input whose integer tensors are carried, if it has any.
-    pub carried: Option<usize>,
+    /// The patterns of each parameter that is given as those.
+    pub patterns: BTreeMap<usize, String>,
+    /// The name and the size of each computed tensor.
+    pub tensors: Vec<(String, u64)>,
+    /// The input of which some tensors are carried, and the rule for those of integers.
+    pub carried: Option<(usize, Integers)>,
     /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.
     pub weight_scales: BTreeMap<usize, f64>,
 }

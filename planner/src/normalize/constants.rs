@@ -1,14 +1,34 @@
-//! Computes an operator whose operands are all constants.
+//! Computes an operator whose operands are all known: constants, or a constant for each tensor.
+
+use itertools::Itertools;
 
 use super::Simpler;
-use crate::{Graph, NodeId, Op};
+use crate::{Graph, NodeId, Number, Op};
 
 pub(super) fn fold(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simpler> {
-    let operand = |at: usize| graph.constant(operands[at]);
-    let value = match op {
-        Op::Unary(op) => op.apply(operand(0)?),
-        Op::Binary(op) => op.apply(operand(0)?, operand(1)?),
-        _ => return None,
+    let of_tensor = |tensor: usize| {
+        let operand = |at: usize| graph.known(operands[at], tensor);
+        Some(Number::from(match op {
+            Op::Unary(op) => op.apply(operand(0)?),
+            Op::Binary(op) => op.apply(operand(0)?, operand(1)?),
+            Op::Where => [operand(1)?, operand(2)?][usize::from(operand(0)? == 0.0)],
+            _ => return None,
+        }))
     };
-    Some(Simpler::New(Op::Constant(value.into()), vec![]))
+    let tensors = operands.iter().find_map(|&id| {
+        if let Op::PerTensor(all) = &graph[id].op { Some(all.len()) } else { None }
+    });
+    Some(Simpler::New(
+        per_tensor((0..tensors.unwrap_or(1)).map(of_tensor).collect::<Option<_>>()?),
+        vec![],
+    ))
+}
+
+/// It is one constant if it is the same for all.
+pub(super) fn per_tensor(numbers: Vec<Number>) -> Op {
+    if numbers.iter().all_equal() {
+        Op::Constant(numbers.first().copied().unwrap_or(0.0.into()))
+    } else {
+        Op::PerTensor(numbers)
+    }
 }

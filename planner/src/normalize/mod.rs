@@ -9,6 +9,7 @@ mod constants;
 mod dead_code;
 mod fusion;
 mod identities;
+mod tensors;
 mod uniform_weights;
 
 use std::collections::HashMap;
@@ -52,6 +53,7 @@ impl Normalizer {
             Op::AcrossRows { .. } => (Kind::with_axes(false, all.has_columns()), extra),
             Op::WithinRow(_) | Op::Pairs(_) => (Kind::with_axes(all.has_rows(), false), extra),
             Op::AlongExtra(_) => (all, None),
+            Op::PerTensor(_) => (Kind::PerColumn, None),
             _ => (all, extra),
         };
         self.shaped(op, operands, shape, 0)

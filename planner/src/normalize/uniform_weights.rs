@@ -9,6 +9,9 @@ pub(super) fn drop(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simple
     };
     let weight = graph.constant(graph.operands(weights).next()?)?;
     let is_uniform = graph[weights].op == Op::Spread && weight > 0.0 && weight.is_finite();
-    (uri == uri::WEIGHTED_MEAN && is_uniform)
-        .then(|| Simpler::New(Op::across_rows(uri::MEAN, false), vec![values]))
+    let plain = [(uri::WEIGHTED_MEAN, uri::MEAN), (uri::EXACT_MEAN, uri::EXACT_MEAN)]
+        .into_iter()
+        .find(|it| it.0 == uri && is_uniform)?
+        .1;
+    Some(Simpler::New(Op::across_rows(plain, false), vec![values]))
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Action, Axis, Binary, Configuration, Graph, Instruction, Kind, NodeId, Op, Unary, WithinRow,
-    geometry::{LANES, ONE_LEAF, PANEL_PARTNERS, TILE_COLUMNS, leaf_rows},
+    geometry::{LANES, ONE_LEAF, PANEL_PARTNERS, TILE_COLUMNS, leaf_rows, selector_cells},
 };
 
 /// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
@@ -47,6 +47,8 @@ pub(super) struct Load {
     pub row_operations: f64,
     /// The reductions within the rows of a stack, and the rows of `per_column` values that have one.
     pub reducers: [u64; 2],
+    /// What the selections within a row hold for each row of a block.
+    pub selector_bytes: f64,
     /// The padded partners of all pairwise reductions, and the operations to pack a column of them.
     pub partners: f64,
     pub packing_operations: f64,
@@ -232,6 +234,13 @@ impl Load {
                 self.packing_operations += own * PACKING_OPERATIONS;
                 self.result_bytes = self.result_bytes.max(16.0 * own);
             }
+            Op::Kth { longest, .. } => {
+                self.selector_bytes += 8.0 * (selector_cells(longest) as f64 + own) + 128.0;
+                self.rounds = self.rounds.max(
+                    1 + u32::from(longest > selector_cells(longest)) + u32::from(longest > 1 << 20),
+                );
+                self.result_bytes = self.result_bytes.max(16.0 * own);
+            }
             // It fills one buffer while the register still holds the last block.
             Op::Gather if step.result.is_some() => self.vector_values += own,
             Op::Gather => self.result_bytes = self.result_bytes.max(8.0 * breadth),
@@ -338,12 +347,19 @@ pub(super) fn operations(graph: &Graph, id: NodeId, is_by_columns: bool) -> f64 
         Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0,
         Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0,
         Op::Random => 40.0,
+        Op::Kth { .. } => 12.0,
         Op::Pairs(_) => {
             let partners = graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
             let is_halved = is_by_columns && graph.is_symmetric(id);
             0.75 * if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners }
         }
-        Op::ShiftScale | Op::Spread | Op::WithinRow(_) | Op::Enter(_) | Op::Next(_) => 2.0,
+        Op::ShiftScale
+        | Op::Spread
+        | Op::Expand
+        | Op::PerTensor(_)
+        | Op::WithinRow(_)
+        | Op::Enter(_)
+        | Op::Next(_) => 2.0,
         Op::Output(_) | Op::Gather => 4.0,
         _ => 0.0,
     }

@@ -226,8 +226,9 @@ fn states_by_rows(load: &Load, configuration: &Configuration) -> (f64, f64) {
     let reducers = load.reducers[0] as f64
         * (reducer(rows, load.columns) + (rows as f64) * ROW_PARTIAL_BYTES as f64);
     let packed = load.bands.iter().map(|band| band.width.min(configuration.block_columns)).sum();
-    let reducers =
-        reducers + pairs(load, rows, load.columns, packed) + 8.0 * load.partners * rows as f64;
+    let reducers = reducers
+        + pairs(load, rows, load.columns, packed)
+        + (8.0 * load.partners + load.selector_bytes) * rows as f64;
     let threads = configuration.threads as f64;
     let waiting = (task_states(load, configuration) - threads).max(0.0);
     (open + reducers, closed * threads + open * waiting)

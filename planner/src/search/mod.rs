@@ -156,8 +156,11 @@ impl<'p> Forms<'p> {
         let mut tally = Tally::default();
         let Some(peak) = attempt(u64::MAX, &mut tally) else {
             let reason = tally.reasons().join("; ");
-            let reason =
-                if reason.is_empty() { "a sparse pass goes by whole rows".into() } else { reason };
+            let reason = if reason.is_empty() {
+                "a sparse pass and a k-th value go by whole rows".into()
+            } else {
+                reason
+            };
             return Refusal::Invalid(format!(
                 "no valid plan is left by {}: {reason}",
                 constraints.iter().join(", ")

@@ -167,7 +167,10 @@ impl<'p> Space<'p> {
         let mut targets = Vec::new();
         for id in needed.ones().filter(|&id| !state[id] && self.graph[id].domain == domain) {
             let (node, role) = (&self.graph[id], self.topology.roles[id]);
-            if self.all(id, &is_usable) {
+            // A selection goes through a row several times, so one task must have all of it.
+            if self.all(id, &is_usable)
+                && (axis == Axis::Rows || !matches!(node.op, Op::Kth { .. }))
+            {
                 is_usable.set(
                     id,
                     is_usable[id] || node.kind == axis.along() || node.kind == Kind::Stack,

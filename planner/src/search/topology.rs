@@ -116,8 +116,10 @@ impl<'p> Topology<'p> {
         let mut seen = BTreeSet::new();
         while let Some(id) = pending.pop() {
             let is_vector = matches!(graph[id].kind, Kind::PerRow | Kind::PerColumn);
-            let is_free =
-                matches!(graph[id].op, Op::Input(_) | Op::Spread | Op::Index | Op::Scatter);
+            let is_free = matches!(
+                graph[id].op,
+                Op::Input(_) | Op::PerTensor(_) | Op::Spread | Op::Index | Op::Scatter
+            );
             if self.roles[id] == Role::Inline && is_vector && !is_free {
                 self.roles[id] = Role::Kept;
             }

@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use aggplan::{
-    Constraint, ConstraintError, DType, ExplainFormat, InputFormat, Missing, NonFinite,
-    TableOptions,
+    Constraint, ConstraintError, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing,
+    NonFinite, TableOptions,
 };
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    Args, Parser, Subcommand, ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 
 /// Combines many tensors into one, within a memory budget.
 #[derive(Parser)]
@@ -49,17 +52,17 @@ pub enum Command {
 pub struct JobArguments {
     /// A recipe's name, or an .agg file
     pub program: PathBuf,
-    /// The program's first stack: checkpoints, arrays or tables, in order; - is standard input
+    /// The program's first stack: checkpoints, model folders, arrays or tables, in order; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
     /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
     pub inputs: Vec<(String, String)>,
-    /// A parameter: a number, true or false
+    /// A parameter: a number, true or false, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<(String, String)>,
-    /// Writes an output, by default the first, as .safetensors, .npy, .csv, .tsv or .fcv1
+    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .csv, .tsv or .fcv1; DIR/ is a model folder
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
     /// Prints all outputs as one JSON object
@@ -85,8 +88,16 @@ pub struct JobArguments {
     /// tfrecord, tfrecord.gz, npy, safetensors or fcv1
     #[arg(long, value_name = "NAME")]
     pub input_format: Option<InputFormat>,
+    /// Orders the FILEs by the numbers in their names
+    #[arg(long)]
+    pub sort: bool,
+    /// Takes the last N FILEs in that order
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub last: Option<u32>,
     #[command(flatten)]
     pub table: TableArguments,
+    #[command(flatten)]
+    pub models: ModelArguments,
 
     /// The memory budget, such as 256MiB [default: half of what the process may use]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
@@ -124,6 +135,36 @@ pub struct JobArguments {
 }
 
 #[derive(Args)]
+pub struct ModelArguments {
+    /// The tensors to combine. The others are copied from `base`, or else from the first FILE
+    #[arg(long, value_name = "GLOB", help_heading = "Models")]
+    pub include: Vec<String>,
+    /// Tensors that are copied, and not combined
+    #[arg(long, value_name = "GLOB", help_heading = "Models")]
+    pub exclude: Vec<String>,
+    /// For tensors that differ: fail, or take missing ones and missing rows from `base` and cut surplus ones
+    #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("error", Mismatch::Error), ("base", Mismatch::Base)]))]
+    pub mismatch: Mismatch,
+    /// Keeps integer tensors out of the computation, and says what results hold for them
+    #[arg(long, value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("median", Integers::Median), ("last", Integers::Last), ("max", Integers::Max)]))]
+    pub integers: Option<Integers>,
+    /// The largest file in an output folder [default: 5GB]
+    #[arg(long, value_name = "SIZE", help_heading = "Models")]
+    pub shard_size: Option<bytesize::ByteSize>,
+    /// A folder that feeds each output back to the input of the same name in the next run
+    #[arg(long, value_name = "DIR", help_heading = "Models")]
+    pub state: Option<PathBuf>,
+}
+
+fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|it| it.0)).try_map(|word| {
+        choices.iter().find(|it| it.0 == word).map(|it| it.1).ok_or("it is no choice")
+    })
+}
+
+#[derive(Args)]
 pub struct TableArguments {
     /// The columns to use [default: all numeric ones]
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Tables")]
@@ -131,9 +172,9 @@ pub struct TableArguments {
     /// Columns to leave out
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Tables")]
     exclude_columns: Vec<String>,
-    /// What to do about a missing value where the whole row is needed
-    #[arg(long, value_enum, default_value = "error", value_name = "RULE", help_heading = "Tables")]
-    missing: MissingRule,
+    /// What to do about a missing value where the whole row is needed: fail, or leave that row out and say so
+    #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Tables", value_parser = one_of(&[("error", Missing::Error), ("drop", Missing::Drop)]))]
+    pub missing: Missing,
     /// Another spelling of a missing value, beside an empty cell, NA, N/A and null
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Tables")]
     na: Vec<String>,
@@ -154,14 +195,6 @@ pub struct TableArguments {
     header: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum MissingRule {
-    /// Fail, naming the line and the column
-    Error,
-    /// Leave that row out, and say so
-    Drop,
-}
-
 impl TableArguments {
     pub fn options(&self) -> TableOptions {
         let mut options = TableOptions::default();
@@ -171,13 +204,6 @@ impl TableArguments {
         (options.delimiter, options.decimal) = (self.delimiter, self.decimal);
         options.header = (self.header || self.no_header).then_some(self.header);
         options
-    }
-
-    pub fn missing(&self) -> Missing {
-        match self.missing {
-            MissingRule::Error => Missing::Error,
-            MissingRule::Drop => Missing::Drop,
-        }
     }
 }
 

@@ -4,14 +4,15 @@ use std::{fs::File, io::Read, path::Path};
 
 use aggplan::{
     Arrangement, Constraint, Format, InputFormat, Job, Machine, PinnedPlan, Program, Recipe,
-    Runtime, RuntimeBuilder, Sink, Source, TableOptions, language::Kind,
+    Runtime, RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
 };
 use itertools::Itertools;
 
 use crate::{
     Result,
-    arguments::JobArguments,
+    arguments::{JobArguments, ModelArguments},
     printing::{PREVIEW_VALUES, TABLE_VALUES},
+    tell,
 };
 
 pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
@@ -30,7 +31,10 @@ pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
 }
 
 pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
-    let mut job = with_outputs(Job::new(program(&arguments.program)?), arguments);
+    let mut job = with_models(
+        with_outputs(Job::new(program(&arguments.program)?), arguments),
+        &arguments.models,
+    )?;
     let stack = job
         .program()
         .inputs()
@@ -73,8 +77,12 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         };
         job = job.input(name, arrangement.into_iter().fold(source, Source::arranged));
     }
-    job = job.missing(arguments.table.missing());
+    job = job.missing(arguments.table.missing);
     for (name, value) in &arguments.params {
+        if job.program().parameters().iter().any(|it| it.name == *name && it.patterns.is_some()) {
+            job = job.param(name, &**value);
+            continue;
+        }
         let number = value.trim().parse().ok().or(value
             .trim()
             .to_lowercase()
@@ -105,6 +113,18 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         .non_finite(arguments.non_finite.into()))
 }
 
+/// It comes before any source is opened, since recovering a state may replace the base.
+fn with_models(mut job: Job<'static>, models: &ModelArguments) -> Result<Job<'static>> {
+    if let Some(state) = models.state.as_ref().map(State::open).transpose()? {
+        state.recovery().inspect(|recovery| tell("warning", recovery));
+        job = job.state(state);
+    }
+    job = models.include.iter().fold(job, |job, patterns| job.include(patterns));
+    job = models.exclude.iter().fold(job, |job, patterns| job.exclude(patterns));
+    job = models.shard_size.iter().fold(job, |job, size| job.shard_size(size.as_u64()));
+    Ok(models.integers.into_iter().fold(job, Job::integers).mismatch(models.mismatch))
+}
+
 /// A bare word is a recipe, so a stray file of that name cannot take its place.
 fn program(path: &Path) -> Result<Program> {
     let name = path.to_string_lossy();
@@ -124,8 +144,23 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)
 }
 
-fn of_files(JobArguments { files, input_format, .. }: &JobArguments) -> Result<Source<'static>> {
-    match (files.iter().any(|file| file == "-"), *input_format) {
+fn of_files(arguments: &JobArguments) -> Result<Source<'static>> {
+    let mut files = arguments.files.clone();
+    if arguments.sort || arguments.last.is_some() {
+        aggplan::sort_by_numbers(&mut files)?;
+    }
+    match arguments.last.map(|last| (last, files.len().checked_sub(last as usize))) {
+        Some((_, Some(earlier))) => drop(files.drain(..earlier)),
+        Some((last, None)) => tell(
+            "warning",
+            &format_args!(
+                "--last {last} takes all the files, of which there are only {}",
+                files.len()
+            ),
+        ),
+        None => {}
+    }
+    match (files.iter().any(|file| file == "-"), arguments.input_format) {
         (true, _) if files.len() > 1 => Err("standard input, -, cannot be mixed with files".into()),
         (true, format) => Ok(Source::reader(
             "standard input",
@@ -164,7 +199,9 @@ fn with_outputs(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static>
         };
         let (name, path) =
             output.split_once('=').filter(|(name, _)| is_name(name)).unwrap_or((&names[0], output));
-        job = job.output(name, Sink::file(path));
+        let is_folder = path.ends_with('/')
+            || Path::new(path).is_dir() && InputFormat::of_path(path.as_ref()).is_none();
+        job = job.output(name, if is_folder { Sink::folder(path) } else { Sink::file(path) });
     }
     let printed = match arguments {
         JobArguments { json: true, .. } => Sink::memory(),

@@ -90,5 +90,6 @@ fn run(arguments: &JobArguments, out: &mut impl Write) -> Result<()> {
     let later =
         outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
     later.for_each(|warning| tell("warning", warning));
+    outputs.report().round.inspect(|round| tell("note", &format_args!("this was round {round}")));
     Ok(if arguments.json { printing::json(&outputs, out) } else { printing::text(&outputs, out) }?)
 }

@@ -22,7 +22,7 @@ fn components(path: &str) -> impl Iterator<Item = &str> {
 /// What all spellings of one file share: no folders, extension or letter case.
 fn key(path: &str) -> String {
     let name = components(path).next().unwrap_or_default().to_lowercase();
-    [".safetensors", ".fcv1", ".npy"]
+    [".safetensors", ".fcv1", ".npy", ".npz"]
         .iter()
         .find_map(|extension| name.strip_suffix(extension))
         .unwrap_or(&name)

@@ -55,6 +55,13 @@ impl<'s, 'b> Parser<'s, 'b> {
                 self.close(span.clone())?;
                 inner
             }
+            _ if self.peek() == Token::Open
+                && word == "matches"
+                && !self.definitions.contains_key(word) =>
+            {
+                self.value_and_patterns()
+                    .map(|(value, patterns)| value.matches(&patterns).dynamic())?
+            }
             _ if self.peek() == Token::Open => self.call(word, span.clone())?,
             _ => self.variable(word).map_err(|mistake| self.place(mistake, span.clone()))?,
         };
@@ -68,6 +75,9 @@ impl<'s, 'b> Parser<'s, 'b> {
         let shown = abridged(name);
         let help = match suggestion(name, self.names.visible()) {
             _ if name == "iteration" => return Ok(self.builder.iteration().dynamic()),
+            _ if self.patterns.contains_key(name) => {
+                format!("it is patterns, for `matches(X, {shown})`")
+            }
             _ if functions::exists(name) || self.definitions.contains_key(name) => {
                 format!("call the function, as in `{shown}(X)`")
             }

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, ops::Range};
 use definitions::{Definition, Names};
 
 use super::{
-    Dynamic, Expr, Program, ProgramBuilder, ProgramError,
+    Dynamic, Expr, Integers, Patterns, Program, ProgramBuilder, ProgramError,
     error::abridged,
     lexer::{Token, fix_for_stray, tokens},
 };
@@ -20,8 +20,8 @@ use crate::{Binary, Kind, suggestion};
 type Value<'b> = Expr<'b, Dynamic>;
 type Parsed<T> = Result<T, ProgramError>;
 
-const STATEMENTS: [&str; 9] =
-    ["input", "param", "output", "require", "warn", "repeat", "while", "if", "fn"];
+const STATEMENTS: [&str; 10] =
+    ["carry", "input", "param", "output", "require", "warn", "repeat", "while", "if", "fn"];
 /// These cannot be the name of a value.
 const RESERVED: [&str; 8] = ["repeat", "until", "while", "for", "fn", "return", "if", "else"];
 /// Functions and loops are parsed more than once. This bounds the values and blocks of all that.
@@ -53,6 +53,7 @@ impl Program {
             builder: &builder,
             names,
             definitions,
+            patterns: BTreeMap::new(),
         };
         while parser.peek() != Token::End {
             if !parser.eat(Token::LineEnd) {
@@ -73,6 +74,8 @@ struct Parser<'s, 'b> {
     builder: &'b ProgramBuilder,
     names: Names<'s>,
     definitions: BTreeMap<&'s str, Definition<'s>>,
+    /// The parameters that are patterns.
+    patterns: BTreeMap<&'s str, Patterns>,
 }
 
 impl<'s, 'b> Parser<'s, 'b> {
@@ -109,7 +112,17 @@ impl<'s, 'b> Parser<'s, 'b> {
             "input" => self.input()?,
             "param" => {
                 let name = self.expect(Token::Name, "the parameter's name")?;
-                self.declare(name, self.builder.param(name).dynamic())?;
+                if self.peek() == Token::Assign && self.tokens[self.next + 1].0 == Token::Text {
+                    self.advance();
+                    let default = self.expect(Token::Text, "patterns")?.trim_matches('"');
+                    self.patterns.insert(name, self.builder.patterns_param(name, default));
+                } else {
+                    self.declare(name, self.builder.param(name).dynamic())?;
+                }
+            }
+            "carry" => {
+                let (stack, patterns) = self.value_and_patterns()?;
+                stack.carry(&patterns);
             }
             "output" => self.output()?,
             "require" | "warn" => self.check(word == "require")?,
@@ -153,8 +166,16 @@ impl<'s, 'b> Parser<'s, 'b> {
             self.expect(Token::Close, "`)`")?;
             self.builder.per_group(name, groups)
         } else {
-            self.spelled(&["integers", "=", "carry", ")"], "`(integers = carry)`")?;
-            self.builder.input(name, kind).carrying_integers()
+            let wanted = "`(integers = carry)`, or `last` or `max` in place of `carry`";
+            self.spelled(&["integers", "="], wanted)?;
+            let rules =
+                [("carry", Integers::Median), ("last", Integers::Last), ("max", Integers::Max)];
+            let (_, rule) = rules
+                .into_iter()
+                .find(|(word, _)| self.eat_word(word))
+                .ok_or_else(|| self.unexpected(wanted))?;
+            self.expect(Token::Close, "`)`")?;
+            self.builder.input(name, kind).carrying_integers(rule)
         };
         self.declare(name, input)
     }
@@ -175,9 +196,11 @@ impl<'s, 'b> Parser<'s, 'b> {
         let name = self.expect(Token::Name, "the output's name, as in `output result = ...`")?;
         let dtype =
             self.eat(Token::Colon).then(|| self.expect(Token::Name, "a dtype")).transpose()?;
+        let may_be_wider = dtype.is_some() && self.eat(Token::Operator(Binary::Add));
         self.expect(Token::Assign, "`=` and the output's value")?;
         let value = self.expression(0)?;
         match dtype {
+            Some(dtype) if may_be_wider => self.builder.output_at_least(name, dtype, value),
             Some(dtype) => self.builder.output_as(name, dtype, value),
             None => self.builder.output(name, value),
         }
@@ -201,6 +224,22 @@ impl<'s, 'b> Parser<'s, 'b> {
             .collect();
         self.builder.check(is_required, condition, message, &|name| values.get(name).copied());
         Ok(())
+    }
+
+    /// `(x, "patterns")`, or a parameter in place of the text.
+    fn value_and_patterns(&mut self) -> Parsed<(Value<'b>, Patterns)> {
+        let open = self.span();
+        self.expect(Token::Open, "`(`, a value and patterns")?;
+        let (value, wanted) = (
+            self.expression(0)?,
+            "patterns in quotes, or a parameter whose default is such a text",
+        );
+        self.expect(Token::Comma, "`,` and patterns")?;
+        let patterns = match self.patterns.get(self.text()).cloned() {
+            Some(parameter) => self.expect(Token::Name, wanted).map(|_| parameter)?,
+            None => self.builder.patterns(self.expect(Token::Text, wanted)?.trim_matches('"')),
+        };
+        self.close(open).map(|()| (value, patterns))
     }
 
     /// Goes one level deeper. The caller takes 1 from `depth` when it is done.

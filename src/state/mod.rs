@@ -1,0 +1,214 @@
+//! A folder that carries outputs from one run to the next.
+
+mod journal;
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{ErrorKind, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+pub(crate) use journal::OpenRound;
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Job, Program, Result, Source,
+    error::{invalid, require},
+    sink::{Pending, PendingFile, is_temporary},
+    source::{Content, InputFile, Tensors},
+};
+
+const MANIFEST: &str = "state.json";
+const KIND: &str = "aggplan state";
+const VERSION: u64 = 1;
+const MOST_JSON_BYTES: u64 = 4 << 20;
+
+/// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`].
+///
+/// The files of a run and its state are committed as one. The folder is locked until the last clone is dropped.
+#[derive(Debug, Clone)]
+pub struct State(Arc<Folder>);
+
+#[derive(Debug)]
+struct Folder {
+    path: PathBuf,
+    recovery: Option<Recovery>,
+    is_new: bool,
+    _lock: File,
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // This removes only a folder that is empty.
+        let _ = self.is_new.then(|| fs::remove_dir(&self.path));
+    }
+}
+
+/// What was done about a round, of this number, that was killed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recovery {
+    /// Its outputs and its state are now all in place.
+    Completed(u64),
+    /// Its outputs and its state are as they were before it.
+    Undone(u64),
+}
+
+impl fmt::Display for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Completed(round) => write!(
+                f,
+                "round {round} was interrupted, and has now been completed; this run is one more"
+            ),
+            Self::Undone(round) => write!(f, "round {round} was interrupted, and has been undone"),
+        }
+    }
+}
+
+/// Whether a name is that of an input and of an output.
+pub(crate) fn is_fed_back(program: &Program, name: &str) -> bool {
+    program.outputs().iter().any(|output| {
+        output.name == name
+            && program.inputs().iter().any(|it| it.name == name && it.kind == output.kind)
+    })
+}
+
+fn fed_back(program: &Program) -> Vec<&str> {
+    program
+        .outputs()
+        .iter()
+        .map(|output| &*output.name)
+        .filter(|name| is_fed_back(program, name))
+        .sorted()
+        .collect()
+}
+
+fn read_json(path: &Path, kind: &str) -> Result<Option<Value>> {
+    if fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
+        return Ok(None);
+    }
+    let text = std::io::read_to_string(InputFile::open(path)?.1.take(MOST_JSON_BYTES))
+        .map_err(Error::io(path))?;
+    let file: Value = serde_json::from_str(&text).unwrap_or_default();
+    require!(file["kind"] == kind, "{}: it is damaged, or not of a state folder", path.display());
+    require!(
+        file["version"] == VERSION,
+        "{}: it has version {}, and this aggplan reads {VERSION}",
+        path.display(),
+        file["version"]
+    );
+    Ok(Some(file))
+}
+
+/// The file is synced, and left to be committed.
+fn write_json(path: &Path, kind: &str, mut fields: Value) -> Result<Pending> {
+    (fields["kind"], fields["version"]) = (kind.into(), VERSION.into());
+    let file = PendingFile::create(path)?;
+    file.write(0, format!("{fields:#}\n").as_bytes())
+        .and_then(|()| file.sync())
+        .map(|()| Pending::File(file))
+}
+
+impl State {
+    /// Opens or makes the folder, and first completes or undoes a round that was killed. That may replace
+    /// the outputs of that round, so open the state before any source.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let (given, is_new) = (folder.as_ref(), !folder.as_ref().exists());
+        let path = fs::create_dir_all(given)
+            .and_then(|()| given.canonicalize())
+            .map_err(Error::io(given))?;
+        let lock = File::open(&path).map_err(Error::io(given))?;
+        lock.try_lock().map_err(|cause| match cause {
+            fs::TryLockError::WouldBlock => {
+                invalid!("{}: another run is using this state", given.display())
+            }
+            fs::TryLockError::Error(cause) => Error::io(given)(cause),
+        })?;
+        let recovery = journal::recover(&path)?;
+        for entry in fs::read_dir(&path).map_err(Error::io(given))? {
+            let entry = entry.map_err(Error::io(given))?.path();
+            match is_temporary(&entry) {
+                true => drop(fs::remove_file(&entry)),
+                false => require!(
+                    path.join(MANIFEST).exists(),
+                    "{}: it is not a state folder, and holds {:?}",
+                    given.display(),
+                    entry.file_name().unwrap_or_default()
+                ),
+            }
+        }
+        Ok(Self(Arc::new(Folder { path, recovery, is_new, _lock: lock })))
+    }
+
+    /// What [`open`](Self::open) did about a round that was killed.
+    pub fn recovery(&self) -> Option<Recovery> {
+        self.0.recovery
+    }
+
+    /// The number of rounds that have finished.
+    pub fn rounds(&self) -> Result<u64> {
+        Ok(self.manifest()?.0)
+    }
+
+    /// The rounds, and the names of the outputs that it has.
+    fn manifest(&self) -> Result<(u64, Vec<String>)> {
+        let path = self.0.path.join(MANIFEST);
+        let Some(mut file) = read_json(&path, KIND)? else { return Ok((0, Vec::new())) };
+        let rounds = file["rounds"].as_u64().filter(|rounds| (1..u64::MAX).contains(rounds));
+        rounds
+            .zip(serde_json::from_value(file["outputs"].take()).ok())
+            .ok_or_else(|| invalid!("{}: it is damaged", path.display()))
+    }
+
+    pub(crate) fn file(&self, output: &str) -> PathBuf {
+        self.0.path.join(format!("{output}.safetensors"))
+    }
+
+    /// What the last round left for a job.
+    pub(crate) fn inputs(&self, job: &Job<'_>) -> Result<Vec<(String, Tensors<'static>)>> {
+        // A rename of the last round may have failed.
+        journal::recover(&self.0.path)?;
+        let ((rounds, names), wanted, folder) =
+            (self.manifest()?, fed_back(&job.program), self.0.path.display());
+        require!(
+            !wanted.is_empty(),
+            "--state needs a program with an output that has the name and the kind of an input"
+        );
+        require!(
+            rounds == 0 || names == wanted,
+            "{folder}: it holds {}, and this program needs {}; choose another --state",
+            names.join(" and "),
+            wanted.join(" and ")
+        );
+        let input = |name: String| {
+            require!(!job.inputs.contains_key(&name), "`{name}` is given, but {folder} has it too");
+            let Content::Tensors(mut tensors) = Source::file(self.file(&name))?.0 else {
+                return Err(invalid!("{folder}: `{name}` is damaged"));
+            };
+            // An array has no name of its own, so it was stored under that of its output.
+            if matches!(&tensors.parts[0].entries[..], [only] if only.name == name) {
+                (tensors.are_named, tensors.arrangement) = (false, None);
+            }
+            Ok((name, tensors))
+        };
+        names.into_iter().map(input).collect()
+    }
+
+    pub(crate) fn begin<'t>(
+        &self,
+        program: &Program,
+        temporaries: impl Iterator<Item = &'t Path>,
+    ) -> Result<OpenRound<'_>> {
+        let number = self.rounds()? + 1;
+        let manifest = write_json(
+            &self.0.path.join(MANIFEST),
+            KIND,
+            json!({ "rounds": number, "outputs": fed_back(program) }),
+        )?;
+        OpenRound::new(&self.0.path, number, manifest, temporaries)
+    }
+}
