@@ -29,7 +29,8 @@ const SECONDS_FOR_ALL: f64 = 0.3;
 const PLANNING_BYTES: u64 = 512 << 10;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 15] = [
+const FEATURES: [&str; 16] = [
+    "row_kth",
     "Loop",
     "| Loop",
     "Gram",

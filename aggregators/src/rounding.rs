@@ -2,6 +2,9 @@
 
 use alloc::vec::Vec;
 
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
+
 use crate::{DType, dtype::by_dtype, kernels::Float};
 
 /// An aggregator's result before it is rounded to a dtype.
@@ -132,7 +135,7 @@ impl core::fmt::Display for Problem {
 pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
     let unfit = |index: usize| Unrepresentable { index, value: values[index], dtype };
     by_dtype!(dtype, T,
-    float => narrow::<T>(values, bytemuck::cast_slice_mut(out)).map_err(unfit),
+    float => dispatch!(best_level(), simd => narrow::<_, T>(simd, values, bytemuck::cast_slice_mut(out))).map_err(unfit),
     integer => {
         // The cast saturates, far outside every dtype, but turns NaN into 0.
         let nearest = |&x: &f64| if x.is_nan() { i128::MAX } else { libm::rint(x) as i128 };
@@ -140,7 +143,16 @@ pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), 
     })
 }
 
-fn narrow<T: Float>(values: &[f64], out: &mut [T]) -> Result<(), usize> {
+/// Rounding gives the same bits at every level, so it needs none from its caller.
+fn best_level() -> Level {
+    #[cfg(feature = "std")]
+    return Level::new();
+    #[cfg(not(feature = "std"))]
+    Level::baseline()
+}
+
+#[simd]
+fn narrow<S: Simd, T: Float>(_: S, values: &[f64], out: &mut [T]) -> Result<(), usize> {
     let mut is_any_past_limit = false;
     for (out, &value) in out.iter_mut().zip(values) {
         *out = T::nearest(value);

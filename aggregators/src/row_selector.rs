@@ -1,3 +1,6 @@
+use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd_macros::simd;
+
 use crate::builtin::seeker::Seeker;
 
 /// Finds the value of one rank among the values of a row, exactly and in a fixed amount of memory.
@@ -19,6 +22,27 @@ fn value(key: u64) -> f64 {
     f64::from_bits(key ^ (!(key as i64 >> 63) as u64 | 1 << 63))
 }
 
+/// After the first round few keys are in range, and which ones cannot be predicted. So they are
+/// found a vector at a time.
+#[simd]
+fn feed<S: Simd>(_: S, seeker: &mut Seeker, values: &[f64]) {
+    let (low, span) = seeker.range();
+    let (whole, rest) = if span == u64::MAX { (&[][..], values) } else { values.as_chunks::<64>() };
+    for values in whole {
+        let mut inside = 0u64;
+        for (at, &value) in values.iter().enumerate() {
+            inside |= u64::from(key(value).wrapping_sub(low) <= span) << at;
+        }
+        let next = || {
+            let value = values.get(inside.trailing_zeros() as usize)?;
+            inside &= inside - 1;
+            Some(key(*value))
+        };
+        seeker.take(core::iter::from_fn(next));
+    }
+    seeker.take(rest.iter().map(|&value| key(value)));
+}
+
 impl RowSelector {
     /// Makes one with 8 bytes for each cell. So many values take one round. Panics unless `cells` is a power of two, over 1.
     pub fn new(cells: usize) -> Self {
@@ -33,9 +57,9 @@ impl RowSelector {
     }
 
     /// Takes some of the values of this round.
-    pub fn feed(&mut self, values: &[f64]) {
+    pub fn feed(&mut self, level: Level, values: &[f64]) {
         if self.seeker.found().is_none() {
-            self.seeker.take(values.iter().map(|&value| key(value)));
+            dispatch!(level, simd => feed(simd, &mut self.seeker, values));
         }
     }
 

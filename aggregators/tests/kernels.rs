@@ -3,8 +3,8 @@
 mod support;
 
 use aggplan_aggregators::{
-    Buffer, DType, Intrinsic, Level, Registry, RowReducer, RowReduction, RowTerms, Tensor,
-    TensorSpec, Tile, Unrounded,
+    Buffer, DType, Intrinsic, Level, Registry, RowReducer, RowReduction, RowSelector, RowTerms,
+    Tensor, TensorSpec, Tile, Unrounded,
 };
 use fastrand::Rng;
 use support::{levels, random_values};
@@ -21,8 +21,14 @@ fn by_definition(uri: &str, column: &[f64], weights: &[f64], parameter: f64) -> 
         sorted[at as usize] * (1.0 - at.fract()) + sorted[at.ceil() as usize] * at.fract()
     };
     match uri.trim_start_matches("federated_") {
-        "sum" => column.iter().sum(),
-        "mean" => mean(column),
+        "sum" | "exact_sum" => column.iter().sum(),
+        "mean" | "exact_mean" => mean(column),
+        "last" => column[n - 1],
+        "mean_near_median" => {
+            let (median, mut nearest) = (quantile(0.5), sorted.clone());
+            nearest.sort_by(|a, b| (a - median).abs().total_cmp(&(b - median).abs()));
+            mean(&nearest[..parameter as usize])
+        }
         "weighted_mean" => {
             column.iter().zip(weights).map(|(x, w)| x * w).sum::<f64>()
                 / weights.iter().sum::<f64>()
@@ -60,6 +66,10 @@ fn check(random: &mut Rng, uri: &str, dtype: DType, rows: usize, columns: usize)
         "federated_trimmed_mean" => {
             parameter = random.usize(..rows.div_ceil(2)) as f64;
             intrinsic = intrinsic.parameter("trim_count", Tensor::scalar(parameter));
+        }
+        "federated_mean_near_median" => {
+            parameter = random.usize(1..=rows) as f64;
+            intrinsic = intrinsic.parameter("count", Tensor::scalar(parameter));
         }
         _ => {}
     }
@@ -116,7 +126,9 @@ fn check(random: &mut Rng, uri: &str, dtype: DType, rows: usize, columns: usize)
 fn every_aggregator_meets_its_definition() {
     let mut random = Rng::with_seed(1);
     let registry = Registry::with_builtins(Level::baseline());
-    for uri in registry.uris().filter(|uri| !uri.ends_with("_in_rounds")) {
+    for uri in
+        registry.uris().filter(|uri| uri.starts_with("federated_") && !uri.ends_with("_in_rounds"))
+    {
         for &dtype in DType::ALL {
             for (rows, columns) in [(1, 1), (2, 17), (9, 64), (70, 131), (4100, 2)] {
                 check(&mut random, uri, dtype, rows, columns);
@@ -200,5 +212,32 @@ fn the_norm_of_an_enormous_row_does_not_overflow() {
     for width in [16, 512] {
         let norm = reduce(levels()[0], RowReduction::Norm, &Tile::of_row(&row), width)[0];
         assert!((norm / 5e200 - 1.0).abs() < 1e-15);
+    }
+}
+
+#[test]
+fn a_selector_finds_every_rank_among_ties_and_at_any_scale() {
+    let mut random = Rng::with_seed(6);
+    for (level, count) in levels().into_iter().cycle().zip([1, 7, 64, 500, 3000]) {
+        let scale = |random: &mut Rng| [1.0, -1.0, 1e-310, 1e300, 0.0][random.usize(..5)];
+        let mut values: Vec<f64> =
+            (0..count).map(|_| f64::from(random.u8(..)) * scale(&mut random)).collect();
+        let mut selector = RowSelector::new(16);
+        let mut select = |values: &[f64], rank| {
+            selector.begin(count as u64, rank as u64);
+            loop {
+                values.chunks(200).for_each(|piece| selector.feed(level, piece));
+                if !selector.next_round() {
+                    return selector.value();
+                }
+            }
+        };
+        let mut sorted = values.clone();
+        sorted.sort_by(f64::total_cmp);
+        for rank in (0..count).step_by(1 + count / 40).chain([count - 1]) {
+            assert_eq!(select(&values, rank), sorted[rank]);
+        }
+        values[count / 2] = f64::NAN;
+        assert!(select(&values, 0).is_nan());
     }
 }

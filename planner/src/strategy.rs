@@ -14,6 +14,8 @@ pub struct Strategy {
     pub spills_from: Option<u64>,
     /// Whether aggregates that can select in rounds do so, in place of holding their rows.
     pub selects_in_rounds: bool,
+    /// Whether a pass by rows reads large `per_column` inputs where they lie, in place of holding a copy.
+    pub reads_in_place: bool,
 }
 
 /// How much of an input is copied, where to and in which format.

@@ -80,12 +80,12 @@ fn exactly(op: &Op, operand: impl Fn(usize) -> i128) -> i128 {
     result.expect("only operators that keep integers whole have an integer dtype")
 }
 
-fn compute_floats(
+fn compute_floats<'t>(
     level: Level,
     op: &Op,
-    operands: &[Tile<'_>],
+    operands: &[Tile<'t>],
     columns: usize,
-    scratch: &mut [Buffer],
+    scratch: &'t mut [Buffer],
     out: &mut [f64],
 ) {
     let rows = out.len() / columns;
@@ -93,8 +93,9 @@ fn compute_floats(
     let mut next = || scratch.next().expect("a buffer for each operand");
     match (op, operands) {
         (&Op::Unary(op), [x]) => {
-            x.widen(level, out);
-            dispatch!(level, simd => unary(simd, op, out));
+            let x = x.widened(level, next());
+            let x = x.reshaped(1, out.len()).unwrap_or(x);
+            dispatch!(level, simd => unary(simd, op, &x, out));
         }
         (&Op::Binary(op), [x, y]) => {
             let (x, y) = (x.widened(level, next()), y.widened(level, next()));
@@ -132,12 +133,17 @@ fn compute_floats(
             dispatch!(level, simd => shift_scale::<_, f64>(simd, &x, shift, &scale, out));
         }
         (Op::Where, [condition, yes, no]) => {
-            let (condition_values, yes_values) =
-                (next().reuse_as(out.len()), next().reuse_as(out.len()));
-            spread(level, condition, rows, condition_values);
-            spread(level, yes, rows, yes_values);
-            spread(level, no, rows, out);
-            dispatch!(level, simd => select(simd, condition_values, yes_values, out));
+            let mut each = |tile: &Tile<'t>| match tile.reshaped(1, out.len()) {
+                _ if tile.rows() * tile.columns() == 1 => tile.widened(level, next()).row(0),
+                Some(flat) => flat.widened(level, next()).row(0),
+                None => {
+                    let values = next().reuse_as(out.len());
+                    spread(level, tile, rows, values);
+                    &*values
+                }
+            };
+            let (condition, yes, no) = (each(condition), each(yes), each(no));
+            dispatch!(level, simd => select(simd, condition, (yes, no), out));
         }
         _ => spread(level, &operands[0], rows, out),
     }
@@ -176,9 +182,13 @@ macro_rules! specialized {
 }
 
 #[simd]
-fn unary<S: Simd>(_: S, op: Unary, values: &mut [f64]) {
-    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign } => for value in values {
-        *value = op.apply(*value);
+fn unary<S: Simd>(_: S, op: Unary, x: &Tile<'_>, out: &mut [f64]) {
+    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign } => {
+        for (row, out) in out.chunks_exact_mut(x.columns()).enumerate() {
+            for (out, &x) in out.iter_mut().zip(x.row::<f64>(row)) {
+                *out = op.apply(x);
+            }
+        }
     })
 }
 
@@ -229,9 +239,27 @@ fn shift_scale<S: Simd, T: bytemuck::Pod + Into<f64>>(
     }
 }
 
+/// Each operand has a value for each of `out`, or one for all.
 #[simd]
-fn select<S: Simd>(_: S, conditions: &[f64], yes: &[f64], out: &mut [f64]) {
-    for ((out, &condition), &yes) in out.iter_mut().zip(conditions).zip(yes) {
-        *out = if condition != 0.0 { yes } else { *out };
+fn select<S: Simd>(_: S, conditions: &[f64], choices: (&[f64], &[f64]), out: &mut [f64]) {
+    #[inline(always)]
+    fn pick<'v>(
+        conditions: impl Iterator<Item = &'v f64>,
+        choices: impl Iterator<Item = (&'v f64, &'v f64)>,
+        out: &mut [f64],
+    ) {
+        for ((out, &condition), (&yes, &no)) in out.iter_mut().zip(conditions).zip(choices) {
+            *out = if condition != 0.0 { yes } else { no };
+        }
+    }
+    match (conditions, choices) {
+        (&[condition], (yes, no)) => match if condition != 0.0 { yes } else { no } {
+            &[one] => out.fill(one),
+            all => out.copy_from_slice(all),
+        },
+        (_, ([yes], [no])) => pick(conditions.iter(), conditions.iter().map(|_| (yes, no)), out),
+        (_, ([yes], no)) => pick(conditions.iter(), no.iter().map(|no| (yes, no)), out),
+        (_, (yes, [no])) => pick(conditions.iter(), yes.iter().map(|yes| (yes, no)), out),
+        (_, (yes, no)) => pick(conditions.iter(), yes.iter().zip(no), out),
     }
 }

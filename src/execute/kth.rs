@@ -27,7 +27,7 @@ impl Selectors {
         self.selectors[first_row..][..tile.rows()]
             .iter_mut()
             .enumerate()
-            .for_each(|(row, selector)| selector.feed(tile.row(row)));
+            .for_each(|(row, selector)| selector.feed(level, tile.row(row)));
     }
 }
 

@@ -18,10 +18,10 @@ impl Run<'_> {
         self.prepared.job.non_finite != NonFinite::Keep && !self.unverified.is_empty()
     }
 
-    /// For each of a schedule's reads, whether its values in this band must be looked at.
+    /// For each of a schedule's reads and holds, whether its values in this band must be looked at.
     pub(super) fn unguarded_reads(&self, schedule: &Schedule, band: usize) -> Vec<bool> {
         if !self.is_watching() {
-            return vec![false; schedule.reads.len()];
+            return vec![false; schedule.reads.len() + schedule.holds.len()];
         }
         let graph = self.prepared.graph();
         let mut may_hide = BTreeSet::new();
@@ -40,7 +40,7 @@ impl Run<'_> {
             let is_exposed = may_hide.contains(&id) || graph[id].kind == Kind::PerRow;
             is_exposed && self.unverified.contains(&id)
         };
-        schedule.reads.iter().map(is_unguarded).collect()
+        schedule.reads.iter().chain(&schedule.holds).map(is_unguarded).collect()
     }
 
     fn notices(&self, id: NodeId, band: usize) -> bool {

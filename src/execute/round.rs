@@ -28,7 +28,7 @@ pub(super) struct Round<'r> {
     pub rows: u64,
     /// The bands that are swept: none for a step by rows.
     pub bands: Vec<usize>,
-    /// For each band and each read, whether to look for NaNs and infinities.
+    /// For each band and each read and hold, whether to look for NaNs and infinities.
     pub unguarded: Vec<Vec<bool>>,
     pub filling: BTreeMap<NodeId, Filling>,
     /// Which of the slices of the groups it is at.
@@ -116,7 +116,8 @@ impl Run<'_> {
         }
         self.kept.retain(|id, _| !node.releases.contains(id));
         scalars.into_iter().for_each(|(id, value): (_, Tensor)| self.scalars.set(id, value));
-        self.unverified.retain(|id| !node.schedule.reads.contains(id));
+        self.unverified
+            .retain(|id| !node.schedule.reads.contains(id) && !node.schedule.holds.contains(id));
         Ok(())
     }
 }

@@ -37,13 +37,16 @@ struct Folder {
     path: PathBuf,
     recovery: Option<Recovery>,
     is_new: bool,
-    _lock: File,
+    lock: File,
+    process: u32,
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
         // This removes only a folder that is empty.
         let _ = self.is_new.then(|| fs::remove_dir(&self.path));
+        // Closing would leave it locked while a forked child has the descriptor.
+        let _ = (self.process == std::process::id()).then(|| self.lock.unlock());
     }
 }
 
@@ -141,7 +144,7 @@ impl State {
                 ),
             }
         }
-        Ok(Self(Arc::new(Folder { path, recovery, is_new, _lock: lock })))
+        Ok(Self(Arc::new(Folder { path, recovery, is_new, lock, process: std::process::id() })))
     }
 
     /// What [`open`](Self::open) did about a round that was killed.

@@ -145,7 +145,10 @@ fn a_failure_leaves_the_old_output_and_nothing_else() {
         run(&job.clone().report(folder.path().join("no/report.json"))),
         &["report.json"],
     );
-    assert_refused(run(&job.clone().report(folder.path())), &["not a regular file"]);
+    assert_refused(
+        run(&job.clone().report(TempDir::new().unwrap().path())),
+        &["not a regular file"],
+    );
     assert_refused(run(&job.clone().report(&output)), &["two outputs"]);
     let plan = runtime().optimize(&job).unwrap();
     fs::File::options().write(true).open(&input).unwrap().set_len(1000).unwrap();

@@ -8,11 +8,14 @@ mod groups;
 mod iterative;
 mod loops;
 mod manual;
+mod merging;
+mod models;
 mod numbers;
 mod refusals;
 mod runtime;
 mod saved;
 mod snapshots;
+mod state;
 mod strategies;
 mod streams;
 #[path = "../support/files.rs"]

@@ -24,7 +24,7 @@ fn tensors_must_match_by_name_shape_and_kind_of_dtype() {
         vec![tensor("a", DType::F32, &[2, 1], &[1.0, 2.0]), tensor("b", DType::F32, &[], &[1.0])];
     for (other, words) in [
         (vec![good[0].clone()], ["\"b\"", "missing"]),
-        ([&good[..], &[tensor("c", DType::F32, &[], &[1.0])]].concat(), ["\"c\"", "not in"]),
+        ([&good[..], &[tensor("c", DType::F32, &[], &[1.0])]].concat(), ["\"c\"", "surplus"]),
         (vec![tensor("a", DType::F32, &[1, 2], &[1.0, 2.0]), good[1].clone()], ["\"a\"", "[1, 2]"]),
     ] {
         assert_refused(

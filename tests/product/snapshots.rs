@@ -84,6 +84,41 @@ fn every_recipe() {
 }
 
 #[test]
+fn every_recipe_for_models_in_each_budget() {
+    let tensors = [
+        ("embed", DType::BF16, &[50_000, 768][..]),
+        ("norm.running_var", DType::F32, &[768]),
+        ("steps", DType::I64, &[]),
+    ];
+    let models = |count| Source::described_checkpoints(count, &tensors).unwrap();
+    let based = |name| recipe(name).input("base", models(1));
+    let with = |job: Job<'static>, state: &[&str]| {
+        let file = |name| Sink::file(format!("{name}.safetensors"));
+        state.iter().fold(job.param("rate", 1), |job, name| {
+            job.input(name, models(1)).output(name, file(name))
+        })
+    };
+    for (name, job) in [
+        ("exact_sum", recipe("sum").param("exact", true)),
+        ("exact_mean", recipe("mean").param("exact", true)),
+        ("ema", recipe("ema").param("decay", 0.9)),
+        ("bulyan", recipe("bulyan").param("faulty", 1)),
+        ("centered_clip", based("centered_clip").param("bound", 1)),
+        ("task_arithmetic", based("task_arithmetic")),
+        ("ties", based("ties").param("density", 0.2)),
+        ("dare", based("dare").param("density", 0.2)),
+        ("fedavgm", with(based("fedavgm"), &["momentum"])),
+        ("fedadam", with(based("fedadam"), &["momentum", "second_moment"])),
+        ("fedyogi", with(based("fedyogi").param("bound", 1), &["momentum", "second_moment"])),
+        ("fedadagrad", with(based("fedadagrad"), &["second_moment"])),
+    ] {
+        let job = job.input("X", models(8)).output("result", Sink::folder("merged"));
+        explain(&format!("{name}_model_roomy"), &job, 4096, machine());
+        explain(&format!("{name}_model_tight"), &job, 16, machine());
+    }
+}
+
+#[test]
 fn the_shape_changes_the_plan() {
     assert!(explain("mean_wide", &wide(recipe("mean")), 64, machine())[0].contains("by columns"));
     assert!(explain("mean_tall", &tall(recipe("mean")), 64, machine())[0].contains("by rows"));

@@ -114,6 +114,10 @@ impl Interpreter {
                     .filter(|&(&other, at)| (other, at) < (line[place[axis]], place[axis]))
                     .count() as f64
             }),
+            "row_kth" => Array::of(with(COLUMNS, 1), |place| {
+                let row = arguments[0].along(COLUMNS, shape[COLUMNS], place).into_iter();
+                row.sorted_by(f64::total_cmp).nth(arguments[1].values[0] as usize - 1).unwrap()
+            }),
             _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
                 self.reduce(
                     name,
@@ -132,7 +136,7 @@ impl Interpreter {
                 })
             }
             "sum" | "mean" | "min" | "max" | "count" | "variance" | "median" | "quantile"
-            | "trimmed_mean" => {
+            | "trimmed_mean" | "exact_sum" | "last" => {
                 let labels = matches!(variant, "by" | "keys").then(|| arguments.pop().unwrap());
                 let groups = match (variant, &labels) {
                     ("keys", Some(labels)) => {
@@ -182,6 +186,7 @@ impl Interpreter {
         };
         let rounded = match name {
             "count" => return n as f64,
+            "last" => return values[n - 1],
             "min" | "row_min" => return sorted[0],
             "max" | "row_max" => return sorted[n - 1],
             "row_argmin" => {

@@ -233,6 +233,10 @@ impl Generator {
                     [call("-", [self.expression(STACK, 1), self.leaf(PER_COLUMN)])],
                 );
             }
+            (4, PER_ROW) if self.style == Style::Any => {
+                let k = name(&self.random.usize(1..=self.columns).to_string());
+                return call("row_kth", [self.expression(STACK, depth), k]);
+            }
             (2, PER_ROW) if self.rows < 100 => {
                 return call("rank", [self.expression(PER_ROW, depth)]);
             }
@@ -272,7 +276,19 @@ impl Generator {
             4 => call("mean", [x, name("w")]),
             5 => call("quantile", [x, name("0.3")]),
             6 => call("trimmed_mean", [x, name(&(self.rows / 3).to_string())]),
-            _ => call(self.pick(&["min", "max", "count", "variance", "median", "median"]), [x]),
+            _ => call(
+                self.pick(&[
+                    "min",
+                    "max",
+                    "count",
+                    "variance",
+                    "median",
+                    "median",
+                    "exact_sum",
+                    "last",
+                ]),
+                [x],
+            ),
         }
     }
 

@@ -3,7 +3,8 @@
 use alloc::{vec, vec::Vec};
 use core::marker::PhantomData;
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{dispatch, f64x8, prelude::*};
+use fearless_simd_macros::simd;
 
 use super::no_contributions;
 use crate::{
@@ -218,16 +219,7 @@ impl<R: Rule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
             return Ok(());
         }
         check_total(self.total)?;
-        for (index, cells) in self.cells.iter().enumerate() {
-            let cells_of = |lane: usize| core::array::from_fn(|k| cells[k].0[lane]);
-            let results: [f64; LANES] =
-                core::array::from_fn(|lane| R::finish(cells_of(lane), self.total));
-            let results = &results[..LANES.min(self.width - index * LANES)];
-            for (lane, &result) in results.iter().enumerate() {
-                output.suspect |= R::is_suspect(cells_of(lane), result);
-            }
-            output.floats.extend_from_slice(results);
-        }
+        dispatch!(self.level, simd => finish_all::<_, R, K>(simd, self, output));
         Ok(())
     }
 
@@ -253,6 +245,30 @@ impl<R: Rule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
         }
         Ok(())
     }
+}
+
+#[simd]
+fn finish_all<S: Simd, R: Rule<K>, const K: usize>(
+    _: S,
+    columns: &Columns<R, K>,
+    output: &mut Unrounded,
+) {
+    let start = output.floats.len();
+    output.floats.resize(start + columns.width, 0.0);
+    let (whole, rest) = output.floats[start..].as_chunks_mut::<LANES>();
+    let (mut suspects, total) = ([0u64; LANES], columns.total);
+    for (results, cells) in whole.iter_mut().zip(&columns.cells) {
+        for lane in 0..LANES {
+            let cells = core::array::from_fn(|k| cells[k].0[lane]);
+            results[lane] = R::finish(cells, total);
+            suspects[lane] |= u64::from(R::is_suspect(cells, results[lane]));
+        }
+    }
+    for (result, column) in rest.iter_mut().zip(whole.len() * LANES..) {
+        *result = R::finish(columns.get(column), total);
+        suspects[0] |= u64::from(R::is_suspect(columns.get(column), *result));
+    }
+    output.suspect |= suspects != [0; LANES];
 }
 
 /// The value in each row of a tile of one column, which is mostly a plain slice of f64.

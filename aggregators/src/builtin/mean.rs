@@ -111,6 +111,7 @@ impl Rule<3> for Clamped {
         [cells[0] + later[0], cells[1].min(later[1]), cells[2].max(later[2])]
     }
 
+    #[inline(always)]
     fn finish([sum, low, high]: [f64; 3], total: f64) -> f64 {
         let mean = sum / total;
         // An overflow must stay visible, unless the range alone gives the answer.

@@ -55,6 +55,11 @@ impl Seeker {
         (self.low == self.high).then_some(self.low)
     }
 
+    /// The least key that this round takes, and how far above it the greatest is.
+    pub fn range(&self) -> (u64, u64) {
+        (self.low, self.high - self.low)
+    }
+
     /// Whether `other` would make the same of every key.
     pub fn is_like(&self, other: &Self) -> bool {
         (self.low, self.high, self.is_collecting) == (other.low, other.high, other.is_collecting)
@@ -70,7 +75,7 @@ impl Seeker {
         (64 - (self.high - self.low).leading_zeros()).saturating_sub(self.cells.len().ilog2())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, keys: impl Iterator<Item = u64>) {
         let (low, span, shift) = (self.low, self.high - self.low, self.shift());
         let (mut seen, mut least, mut greatest) = (self.seen, self.least, self.greatest);

@@ -89,7 +89,10 @@ impl Float for bf16 {
 
     #[inline(always)]
     fn nearest(value: f64) -> bf16 {
-        bf16::from_f32(round_to_odd(value))
+        // `bf16::from_f32` branches, and so is not vectorized.
+        let bits = round_to_odd(value).to_bits();
+        let even = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+        bf16::from_bits((if value.is_nan() { bits | 1 << 22 } else { even } >> 16) as u16)
     }
 }
 

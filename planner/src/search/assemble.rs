@@ -112,7 +112,9 @@ impl Assembler<'_> {
                 Stored { bytes: cache.bytes, properties, ..stored }
             }));
         }
-        reads.extend(schedule.holds.iter().map(|&node| setting.stored_copy(node)));
+        reads.extend(
+            schedule.holds.iter().map(|&node| setting.stored(node, setting.storage_of_hold(node))),
+        );
         let children = self.children(draft);
         self.makers.extend(draft.keeps.iter().map(|&node| (node, id)));
         self.makers.retain(|node, _| !draft.releases.contains(node));

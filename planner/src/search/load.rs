@@ -132,7 +132,7 @@ impl Load {
                 _ => read,
             });
         let spilled = schedule.holds.iter().filter(|&&id| setting.is_spilled(id));
-        let spilled = spilled.map(|&id| Read::of(space, id, setting.storage_of_copy(id), true));
+        let spilled = spilled.map(|&id| Read::of(space, id, setting.storage_of_hold(id), true));
         let mut load = Self {
             by_rows,
             rows: if is_pass || by_rows { extent.rows } else { 1 },

@@ -73,10 +73,24 @@ impl Space<'_> {
         followers
     }
 
-    /// The step that makes whole the vectors which a pass needs across its sweep.
-    pub(super) fn draft_preparation(&self, state: &State, axis: Axis, values: &[NodeId]) -> Draft {
+    /// The step that makes whole some of `all` the vectors which a pass needs across its sweep.
+    pub(super) fn draft_preparation(
+        &self,
+        state: &State,
+        axis: Axis,
+        values: &[NodeId],
+        all: &[NodeId],
+    ) -> Draft {
         let computed = self.computed(state, axis, values);
-        self.scheduled(state, (axis, Domain::Computed), &computed, values.into(), state.clone())
+        let mut draft = self.scheduled(
+            state,
+            (axis, Domain::Computed),
+            &computed,
+            values.into(),
+            state.clone(),
+        );
+        draft.beside.extend(all.iter().filter(|id| !values.contains(id)));
+        draft
     }
 
     /// The targets, and what they need that is made block by block.

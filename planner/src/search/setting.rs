@@ -148,10 +148,17 @@ impl<'p> Setting<'p> {
         }
     }
 
+    /// Whether it is fetched block by block, and takes no memory between.
     pub fn is_spilled(&self, id: NodeId) -> bool {
-        self.strategy.spills_from.is_some_and(|least| {
-            self.topology.graph[id].kind != Kind::Scalar && self.topology.bytes(id) >= least as f64
-        })
+        self.is_read_in_place(id)
+            || self.strategy.spills_from.is_some_and(|least| {
+                self.topology.graph[id].kind != Kind::Scalar
+                    && self.topology.bytes(id) >= least as f64
+            })
+    }
+
+    pub fn is_read_in_place(&self, id: NodeId) -> bool {
+        self.strategy.reads_in_place && self.topology.can_be_read_in_place(id)
     }
 
     /// The description of the aggregator that a node uses in each band, if it has one.
@@ -188,7 +195,12 @@ impl<'p> Setting<'p> {
         cache.filter(|cache| cache.caching.eighths == 8 || prefix == Prefix::AsEverything)
     }
 
-    pub fn storage_of_copy(&self, id: NodeId) -> Storage {
+    /// Where a pass finds a vector that it needs across its sweep.
+    pub fn storage_of_hold(&self, id: NodeId) -> Storage {
+        if self.is_read_in_place(id) { self.source(id) } else { self.storage_of_copy(id) }
+    }
+
+    fn storage_of_copy(&self, id: NodeId) -> Storage {
         Storage::of_copy(if self.is_spilled(id) { Location::Disk } else { Location::Memory })
     }
 

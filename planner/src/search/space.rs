@@ -213,7 +213,16 @@ impl<'p> Space<'p> {
             known.moves.extend((known.size < MOST_KNOWN).then(|| (key, drafted.clone())));
             drafted
         });
-        drafted.map(|(drafts, next)| Move { repeats: None, drafts, next })
+        let is_needed = |draft: &&Rc<Draft>| !matches!(draft.keeps[..], [only] if self.setting.is_read_in_place(only));
+        drafted.map(|(drafts, next)| {
+            let are_all_needed = drafts.iter().all(|draft| is_needed(&draft));
+            let drafts = if are_all_needed {
+                drafts
+            } else {
+                drafts.iter().filter(is_needed).cloned().collect()
+            };
+            Move { repeats: None, drafts, next }
+        })
     }
 
     fn pass(&self, state: &State, axis: Axis, targets: &[NodeId]) -> Option<Drafted> {
@@ -230,11 +239,14 @@ impl<'p> Space<'p> {
         }
         let mut drafts = Vec::new();
         let unstored = pass.schedule.holds.iter().copied().filter(|&id| !state[id]).collect_vec();
-        if !unstored.is_empty() {
-            drafts.push(self.draft_preparation(state, axis.other(), &unstored).into());
-            pass.beside.extend(&unstored);
-            pass.releases.extend(unstored);
+        // Each input has a step of its own, which is left out where the input is read in place.
+        let (inputs, made): (Vec<_>, Vec<_>) =
+            unstored.iter().partition(|&&id| self.topology.input(id).is_some());
+        for values in inputs.chunks(1).chain([&made[..]]).filter(|values| !values.is_empty()) {
+            drafts.push(self.draft_preparation(state, axis.other(), values, &unstored).into());
         }
+        pass.beside.extend(&unstored);
+        pass.releases.extend(unstored);
         let next = pass.after.clone();
         drafts.push(pass.into());
         Some(self.settled(drafts, next))

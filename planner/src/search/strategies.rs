@@ -2,15 +2,13 @@
 
 use itertools::Itertools;
 
-use super::topology::{Role, Topology};
+use super::topology::{Role, SMALL_BYTES, Topology};
 use crate::{
     Caching, Constraint, Constraints, Domain, Format, Kind, Location, NodeId, Op, Order, Strategy,
 };
 
 /// Smaller values stay in memory: a file's buffer would be as large.
 const LEAST_SPILLED_BYTES: u64 = 4 << 10;
-/// A loop always has a smaller input vector in memory, since filling any cache takes as much.
-const SMALL_BYTES: f64 = 32_768.0;
 /// A stack with more of its values not 0 is made sparse only on demand.
 const DENSEST: f64 = 0.5;
 
@@ -91,15 +89,23 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
     }
     let infos = topology.problem.catalog.values().flatten();
     if infos.into_iter().any(|info| info.in_rounds.is_some()) {
-        let count = all.len();
-        for index in 0..count {
-            let strategy = Strategy { selects_in_rounds: true, ..all[index].strategy.clone() };
-            let between =
-                all[index].between.map(|(from, to, share)| (count + from, count + to, share));
-            all.push(Plain { strategy, between });
-        }
+        double(&mut all, |strategy| strategy.selects_in_rounds = true);
+    }
+    if graph.ids().any(|id| topology.can_be_read_in_place(id)) {
+        double(&mut all, |strategy| strategy.reads_in_place = true);
     }
     all
+}
+
+/// Adds each strategy again, with a change.
+fn double(all: &mut Vec<Plain>, change: fn(&mut Strategy)) {
+    let count = all.len();
+    for index in 0..count {
+        let mut strategy = all[index].strategy.clone();
+        change(&mut strategy);
+        let between = all[index].between.map(|(from, to, share)| (count + from, count + to, share));
+        all.push(Plain { strategy, between });
+    }
 }
 
 fn is_small(topology: &Topology<'_>, caching: &Caching) -> bool {

@@ -9,10 +9,14 @@ use std::{
 use itertools::Itertools;
 
 use super::space::KnownMoves;
-use crate::{Graph, InputStatistics, Kind, NodeId, Op, Problem, Scope, Sequence, iteration_limit};
+use crate::{
+    Graph, InputStatistics, Kind, NodeId, Op, Order, Problem, Scope, Sequence, iteration_limit,
+};
 
 /// A loop that the data end is priced at this many iterations, or at its count if that is less.
 const ESTIMATED_ITERATIONS: u64 = 20;
+/// A smaller input vector is always copied into memory, since reading any block takes as much.
+pub(super) const SMALL_BYTES: f64 = 32_768.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -92,6 +96,16 @@ impl<'p> Topology<'p> {
         let scopes = loops.iter().map(|&(_, body)| body).chain([0]);
         topology.members = scopes.map(|scope| (scope, topology.members_of(scope))).collect();
         topology
+    }
+
+    /// Whether it is a large `per_column` input that a scan needs, and whose values lie in order.
+    pub fn can_be_read_in_place(&self, id: NodeId) -> bool {
+        self.graph[id].kind == Kind::PerColumn
+            && self
+                .input(id)
+                .is_some_and(|it| matches!(it.order, Order::AdjacentRows | Order::SeparateRows))
+            && self.bytes(id) >= SMALL_BYTES
+            && self.consumers[id].iter().any(|&it| self.swept(it) == Kind::Stack)
     }
 
     pub fn body(&self, id: NodeId) -> Option<Scope> {

@@ -15,8 +15,10 @@ use crate::{
     source::{Backing, Entry, Part, Tensors},
 };
 
-/// Past these, tensors of one kind of difference and files are only counted.
-const MOST_TENSORS: usize = 20;
+/// Of one kind of difference in one file.
+const MOST_IN_FULL: usize = 8;
+/// Past these, the rest are only counted.
+const MOST_LINES: usize = 20;
 const MOST_FILES: usize = 8;
 
 #[derive(Default)]
@@ -67,16 +69,27 @@ impl<'e> Differences<'e> {
     }
 }
 
-fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items
-        .len()
-        .checked_sub(MOST_TENSORS + 1)
-        .map_or(String::new(), |more| format!(" and {} more", more + 1));
-    items.take(MOST_TENSORS).join(", ") + &more
+/// Takes each tensor with what is to be said of it. If there are many, those that differ only in the
+/// numbers of their layers share a line.
+fn listed(tensors: Vec<(&str, String)>) -> String {
+    let is_number = |piece: &str| !piece.is_empty() && piece.bytes().all(|it| it.is_ascii_digit());
+    let pattern = |name: &str| match tensors.len() > MOST_IN_FULL {
+        true => name.split('.').map(|piece| if is_number(piece) { "*" } else { piece }).join("."),
+        false => name.into(),
+    };
+    let alike =
+        tensors.iter().enumerate().into_group_map_by(|(_, (name, remark))| (pattern(name), remark));
+    let more: usize = alike.values().sorted().skip(MOST_LINES).map(Vec::len).sum();
+    let lines = alike.iter().sorted_by_key(|it| it.1[0].0).take(MOST_LINES);
+    let lines = lines.map(|((pattern, remark), tensors)| match tensors[..] {
+        [(_, (name, _))] => format!("\n    {name:?}{remark}"),
+        _ => format!("\n    {pattern:?} ({} times){remark}", tensors.len()),
+    });
+    lines.chain((more > 0).then(|| format!("\n    and {more} more"))).collect()
 }
 
 fn names(entries: &[&Entry]) -> String {
-    listed(entries.iter().map(|entry| format!("{:?}", entry.name)))
+    listed(entries.iter().map(|entry| (&*entry.name, String::new())).collect())
 }
 
 /// Whether only the first axis differs, as that of a vocabulary does.
@@ -163,18 +176,18 @@ pub(super) fn refuse<'p, 'j: 'p>(
         }
         let name = input.map_or(part.name.clone(), |input| format!("{} (`{input}`)", part.name));
         let unlike = found.unlike.iter().map(|(own, wanted)| match own.shape == wanted.shape {
-            true => format!("{:?} is {}, not {}", own.name, own.dtype, wanted.dtype),
+            true => (&*own.name, format!(" is {}, not {}", own.dtype, wanted.dtype)),
             false => {
-                format!("{:?} has the shape {:?}, not {:?}", own.name, own.shape, wanted.shape)
+                (&*own.name, format!(" has the shape {:?}, not {:?}", own.shape, wanted.shape))
             }
         });
         let kinds = [
             (found.missing.len(), "missing", names(&found.missing)),
             (found.surplus.len(), "surplus", names(&found.surplus)),
-            (found.unlike.len(), "unlike", listed(unlike)),
+            (found.unlike.len(), "unlike", listed(unlike.collect())),
         ];
         lines.extend(kinds.into_iter().filter(|it| it.0 > 0).map(|(count, kind, list)| {
-            format!("  {name}: {}: {list}", Count(count as u64).of(&format!("{kind} tensor")))
+            format!("  {name} has {}:{list}", Count(count as u64).of(&format!("{kind} tensor")))
         }));
         may_fill &= found.unlike.iter().all(|it| differs_in_rows(it.0, it.1));
         prefix = prefix.or(found.prefix().map(|it| format!("\nThe names differ by the prefix {it:?}, so the models were saved from different classes.")));

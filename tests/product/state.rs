@@ -1,0 +1,148 @@
+//! Server optimizers, and the state that goes from round to round.
+
+use std::{fs, path::Path};
+
+use aggplan::{DType, Job, Recovery, Sink, Source, State};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{
+    assert_close, assert_refused,
+    command::shell,
+    recipe, result, run,
+    support::{safetensors, tensor},
+};
+
+fn write(folder: &Path, name: &str, dtype: DType, [w, buffer]: [f64; 2]) {
+    let tensors =
+        [tensor("a.w", dtype, &[], &[w]), tensor("b.running_mean", dtype, &[], &[buffer])];
+    safetensors(folder, name, &tensors);
+}
+
+fn server(dtype: DType) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, values) in [("global", [1.0, 0.0]), ("c1", [2.0, 10.0]), ("c2", [4.0, 30.0])] {
+        write(folder.path(), name, dtype, values);
+    }
+    folder
+}
+
+/// A round whose output is its base.
+fn round(folder: &Path, name: &str) -> Job<'static> {
+    let (state, model) =
+        (State::open(folder.join("state")).unwrap(), folder.join("global.safetensors"));
+    recipe(name)
+        .input(
+            "X",
+            Source::files(["c1", "c2"].map(|it| folder.join(format!("{it}.safetensors")))).unwrap(),
+        )
+        .input("base", Source::file(&model).unwrap())
+        .param("rate", 0.5)
+        .output("result", Sink::file(model))
+        .state(state)
+}
+
+fn read(folder: &Path, name: &str) -> Vec<f64> {
+    result(
+        &recipe("mean")
+            .input("X", Source::file(folder.join(format!("{name}.safetensors"))).unwrap()),
+    )
+}
+
+#[test]
+fn each_optimizer_follows_its_definition_and_steps_no_buffer() {
+    for name in ["fedavgm", "fedadam", "fedyogi", "fedadagrad"] {
+        let (folder, [mut w, mut m, mut v]) = (server(DType::F64), [1.0, 0.0, 0.0f64]);
+        for number in 1..=3 {
+            let outputs = run(&round(folder.path(), name)).unwrap();
+            assert_eq!(outputs.report().round, Some(number));
+            assert_eq!(outputs.report().warnings.is_empty(), number > 1);
+            let delta: f64 = 3.0 - w;
+            (m, v) = match name {
+                "fedavgm" => (0.9 * m + delta, 0.0),
+                "fedadam" => (0.9 * m + 0.1 * delta, 0.99 * v + 0.01 * delta * delta),
+                "fedyogi" => {
+                    (0.9 * m + 0.1 * delta, v - 0.01 * delta * delta * (v - delta * delta).signum())
+                }
+                _ => (delta, v + delta * delta),
+            };
+            w += 0.5 * if name == "fedavgm" { m } else { m / (v.sqrt() + 1e-3) };
+            assert_close(&read(folder.path(), "global"), &[w, 20.0], 1e-13);
+        }
+    }
+}
+
+#[test]
+fn the_state_of_a_half_precision_model_is_wider() {
+    let folder = server(DType::F16);
+    run(&round(folder.path(), "fedadam")).unwrap();
+    assert_eq!(read(folder.path(), "state/second_moment"), [f64::from(0.04f32), 0.0]);
+}
+
+#[test]
+fn a_failed_round_changes_nothing_and_a_state_has_one_user() {
+    let folder = server(DType::F64);
+    let first = round(folder.path(), "fedavgm");
+    assert!(
+        State::open(folder.path().join("state")).unwrap_err().to_string().contains("another run")
+    );
+    run(&first).unwrap();
+    drop(first);
+    let both = || (read(folder.path(), "global"), read(folder.path(), "state/momentum"));
+    let before = both();
+    assert_refused(run(&round(folder.path(), "fedadam")), &["holds momentum", "second_moment"]);
+    write(folder.path(), "c2", DType::F64, [f64::NAN, 0.0]);
+    assert_refused(run(&round(folder.path(), "fedavgm")), &["NaN"]);
+    let state = State::open(folder.path().join("state")).unwrap();
+    assert_eq!((both(), state.rounds().unwrap(), state.recovery()), (before, 1, None));
+    assert!(State::open(folder.path()).unwrap_err().to_string().contains("not a state folder"));
+}
+
+/// Leaves what a second round does that is killed after so many renames, or before it is decided.
+fn killed(renames: Option<usize>) -> TempDir {
+    let folder = server(DType::F64);
+    let root = folder.path().canonicalize().unwrap();
+    let targets = ["global.safetensors", "state/momentum.safetensors", "state/state.json"]
+        .map(|it| root.join(it));
+    let [old, new] = [(); 2].map(|()| {
+        run(&round(&root, "fedavgm")).unwrap();
+        targets.clone().map(|path| fs::read(path).unwrap())
+    });
+    let files = targets.iter().enumerate().map(|(at, target)| {
+        let temporary = target.with_file_name(format!(".aggplan-{at}.tmp"));
+        if Some(at) >= renames {
+            fs::write(target, &old[at]).and_then(|()| fs::write(&temporary, &new[at])).unwrap();
+        }
+        json!({ "temporary": temporary, "target": target, "bytes": new[at].len() })
+    });
+    let journal = json!({
+        "kind": "aggplan journal", "version": 1, "round": 2, "folder": root.join("state"),
+        "decided": renames.is_some(), "files": files.collect::<Vec<_>>(),
+    });
+    fs::write(root.join("state/journal.json"), journal.to_string()).unwrap();
+    folder
+}
+
+#[test]
+fn a_killed_round_is_completed_or_undone() {
+    for renames in [None, Some(0), Some(1), Some(2), Some(3)] {
+        let folder = killed(renames);
+        let state = State::open(folder.path().join("state")).unwrap();
+        let found = (
+            state.recovery(),
+            state.rounds().unwrap(),
+            read(folder.path(), "global")[0],
+            read(folder.path(), "state/momentum")[0],
+        );
+        let expected = match renames {
+            None => (Some(Recovery::Undone(2)), 1, 2.0, 2.0),
+            Some(_) => (Some(Recovery::Completed(2)), 2, 3.4, 2.8),
+        };
+        assert_eq!(found, expected);
+        assert!(!shell(folder.path(), "ls -A . state").out.contains(".tmp"));
+    }
+    let script = "aggplan run fedavgm c?.* -i base=global.safetensors -o global.safetensors --state state; cat state/state.json";
+    let finished = shell(killed(Some(1)).path(), script);
+    assert!(finished.errors.contains("round 2 was interrupted, and has now been completed"));
+    assert!(finished.out.contains("\"rounds\": 3"));
+}
