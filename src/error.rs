@@ -43,6 +43,9 @@ pub enum Error {
     /// An [`ExampleIterator`](crate::ExampleIterator) failed, with this error.
     #[error("{0}")]
     Source(#[source] Box<dyn std::error::Error + Send + Sync>),
+    /// A [`Cluster`](crate::cluster::Cluster) could not run a job, with this error.
+    #[error("the cluster failed: {0}")]
+    Cluster(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// The run was cancelled through its [`Monitor`](crate::Monitor).
     #[error("the run was cancelled")]
     Cancelled,

@@ -34,7 +34,7 @@ pub struct Job<'a> {
 }
 
 /// What to do about a NaN or an infinity in an input.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum NonFinite {
     /// Fail, naming the file and the tensor.

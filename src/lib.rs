@@ -15,9 +15,12 @@
 //! # Ok::<(), aggplan::Error>(())
 //! ```
 //!
-//! The library changes nothing in its process: no signal handler, global pool or limit.
+//! The library changes nothing in its process: no signal handler, global pool or limit. Only `command::main` does.
 
 mod arrival;
+pub mod cluster;
+#[cfg(feature = "command")]
+pub mod command;
 pub mod coordinator;
 mod error;
 mod execute;
@@ -53,7 +56,7 @@ pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
 pub use source::{Arrangement, Source, TensorRef, order::sort_by_numbers};
 pub use state::{Recovery, State};
-pub use table::{ExampleIterator, Examples, InputFormat, Missing, TableOptions};
+pub use table::{ExampleIterator, Examples, FrameColumn, InputFormat, Missing, TableOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

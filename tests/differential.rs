@@ -6,13 +6,20 @@
 
 mod support;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
-use aggplan::{Constraint, Error, Exec, Format, Job, Outputs, Plan, Runtime, Source};
+use aggplan::{
+    Constraint, Error, Exec, Format, Job, Outputs, Plan, Runtime, Source,
+    cluster::{Cluster, ClusterJob, ClusterProfile},
+};
 use fastrand::Rng;
 use itertools::Itertools;
 use peak_alloc::PeakAlloc;
 use support::{
+    cluster::Double,
     files::floats,
     interpreter::{Array, Interpreter},
     random_job::{RandomJob, Table},
@@ -29,7 +36,9 @@ const SECONDS_FOR_ALL: f64 = 0.3;
 const PLANNING_BYTES: u64 = 512 << 10;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 16] = [
+const FEATURES: [&str; 18] = [
+    "on the cluster in",
+    "of the cluster",
     "row_kth",
     "Loop",
     "| Loop",
@@ -58,22 +67,48 @@ struct Counts {
     features: BTreeMap<&'static str, usize>,
 }
 
+/// Tells the driver's allocations from those of the executors.
+struct Metered(Double);
+
+/// The highest usage of the driver before its latest job, and the most that any job added beside its states.
+static PEAKS: Mutex<(usize, usize)> = Mutex::new((0, 0));
+
+impl Cluster for Metered {
+    fn profile(&self) -> ClusterProfile {
+        self.0.profile()
+    }
+
+    fn run(
+        &self,
+        job: &ClusterJob<'_>,
+    ) -> Result<Vec<Vec<u8>>, Box<dyn std::error::Error + Send + Sync>> {
+        let (driver, executor) = &mut *PEAKS.lock().unwrap();
+        *driver = ALLOCATOR.peak_usage().max(*driver);
+        ALLOCATOR.reset_peak_usage();
+        let states = self.0.run(job);
+        *executor = (ALLOCATOR.peak_usage() - ALLOCATOR.current_usage()).max(*executor);
+        ALLOCATOR.reset_peak_usage();
+        states
+    }
+}
+
 #[test]
 fn every_plan_agrees_with_the_interpreter_within_its_memory() {
     let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("0..80".into());
     let (from, to) = seeds.split_once("..").unwrap();
-    let runtime = Runtime::builder().memory(1 << 30).threads(3).build().unwrap();
+    let builder = || Runtime::builder().memory(1 << 30).threads(3);
+    let runtimes = [builder(), builder().cluster(Arc::new(Metered(Double::new(false))))]
+        .map(|it| it.build().unwrap());
     // The runtime's threads are not part of any job.
     let start_threads = Job::recipe("sum").unwrap().input("X", Source::numbers(&[1.0]));
-    runtime
-        .optimize(&start_threads.constrain(Constraint::Exec(Exec::Threads)))
-        .unwrap()
-        .run()
-        .unwrap();
+    let start_threads = start_threads.constrain(Constraint::Exec(Exec::Threads));
+    for runtime in &runtimes {
+        runtime.optimize(&start_threads).unwrap().run().unwrap();
+    }
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         let random = RandomJob::new(seed);
-        if let Err(fault) = check_job(&runtime, &random, Rng::with_seed(seed), &mut counts) {
+        if let Err(fault) = check_job(&runtimes, &random, Rng::with_seed(seed), &mut counts) {
             println!("seed {seed}: {fault}\n{}", random.program.source());
             failed.push(seed);
         }
@@ -89,7 +124,7 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
 }
 
 fn check_job(
-    runtime: &Runtime,
+    [runtime, with_cluster]: &[Runtime; 2],
     random: &RandomJob,
     mut shuffler: Rng,
     counts: &mut Counts,
@@ -121,7 +156,17 @@ fn check_job(
     {
         plans.extend(some_of(sparse.alternatives(50), &mut shuffler, &mut Counts::default()));
     }
-    for plan in plans.iter().chain([&best]) {
+    let remote = job.clone().constrain(Constraint::Exec(Exec::Cluster));
+    let mut remote_plans = Vec::new();
+    for best in [&job, &remote].into_iter().flat_map(|job| with_cluster.optimize(job)) {
+        let mut found = best.alternatives(200);
+        found.push(best);
+        found.retain(|plan| plan.explain().contains("of the cluster"));
+        shuffler.shuffle(&mut found);
+        remote_plans.extend(found.into_iter().take(4));
+    }
+    let local = plans.iter().chain([&best]).map(|plan| (runtime, plan));
+    for (runtime, plan) in local.chain(remote_plans.iter().map(|plan| (with_cluster, plan))) {
         // Pinned, its choices outlast the staging, and it gets a stream that has not been read.
         let is_staged = plan.explain().contains("Staging");
         let pinned = (is_staged || random.table.is_some()).then(|| fresh().pinned(plan.pin()));
@@ -131,6 +176,7 @@ fn check_job(
             .transpose()
             .map_err(|error| format!("{error}\n{plan:?}"))?;
         let plan = replayed.as_ref().unwrap_or(plan);
+        *PEAKS.lock().unwrap() = (0, 0);
         ALLOCATOR.reset_peak_usage();
         let before = ALLOCATOR.current_usage();
         let other = match plan.run() {
@@ -141,23 +187,24 @@ fn check_job(
             }
             outputs => outputs.map_err(|error| format!("{error}\n{plan:?}"))?,
         };
-        let (peak, text) = ((ALLOCATOR.peak_usage() - before) as u64, plan.explain());
+        let (driver, executor) = *PEAKS.lock().unwrap();
+        let (peak, text) = ((ALLOCATOR.peak_usage().max(driver) - before) as u64, plan.explain());
         let ran_again = other.report().warnings.iter().any(|warning| warning.contains("ran again"));
         let report: serde_json::Value = serde_json::from_str(&other.report().to_json()).unwrap();
         let allowed = plan.peak_bytes().max(report["plan"]["peak_bytes"].as_u64().unwrap())
             + PLANNING_BYTES * u64::from(is_staged);
-        let text = if report["plan"]["passes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|it| it["group_slices"] != 1)
-        {
+        let passes = report["plan"]["passes"].as_array().unwrap();
+        let executor_allowed =
+            passes.iter().filter_map(|it| it["cluster"]["executor_bytes"].as_u64()).max();
+        let text = if passes.iter().any(|it| it["group_slices"] != 1) {
             text + "slices of the groups"
         } else {
             text
         };
         if peak > allowed && !ran_again {
             return Err(format!("{peak} bytes were allocated\n{text}"));
+        } else if executor as u64 > executor_allowed.unwrap_or(0) && !ran_again {
+            return Err(format!("an executor allocated {executor} bytes\n{text}"));
         } else if plan.may_change_rounding() {
             expected.check(&other, counts).map_err(|fault| format!("{fault}\n{text}"))?;
         } else if !other.iter().eq(outputs.iter()) {
@@ -178,7 +225,18 @@ fn some_of<'j>(mut plans: Vec<Plan<'j>>, shuffler: &mut Rng, counts: &mut Counts
     if plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_ALL {
         counts.exhausted += 1;
     } else {
-        plans.truncate(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
+        let others = plans.split_off(
+            plans.len().min(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize),
+        );
+        // Chance alone would miss what is rare.
+        let unseen = FEATURES.iter().filter(|it| !counts.features.contains_key(*it)).collect_vec();
+        let is_new = |plan: &Plan<'_>| {
+            !unseen.is_empty() && {
+                let text = plan.explain();
+                unseen.iter().any(|it| text.contains(**it))
+            }
+        };
+        plans.extend(others.into_iter().find(is_new));
     }
     plans
 }

@@ -18,6 +18,7 @@ macro_rules! dtypes {
     ($($variant:ident $type:ident,)*) => {
         /// The type of a tensor's values.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("`", stringify!($type), "`")] $variant,)*

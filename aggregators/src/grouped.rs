@@ -66,6 +66,11 @@ pub trait GroupedAccumulator: Any + Send {
 
     /// Forgets every row.
     fn reset(&mut self);
+
+    /// All of its state, if that is a number of floats which its rows do not change.
+    fn floats(&mut self) -> Option<&mut [f64]> {
+        None
+    }
 }
 
 impl dyn GroupedAccumulator {

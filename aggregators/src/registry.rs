@@ -32,7 +32,8 @@ pub trait Factory: Send + Sync {
 #[derive(Clone)]
 pub struct Registry {
     level: Level,
-    factories: BTreeMap<String, Arc<dyn Factory>>,
+    /// Each with whether it is built in.
+    factories: BTreeMap<String, (Arc<dyn Factory>, bool)>,
 }
 
 impl Registry {
@@ -43,7 +44,8 @@ impl Registry {
 
     /// Makes a registry of the built-in aggregators, whose kernels run at `level`.
     pub fn with_builtins(level: Level) -> Self {
-        let factories = crate::builtin::factories().map(|(uri, factory)| (uri.into(), factory));
+        let factories =
+            crate::builtin::factories().map(|(uri, factory)| (uri.into(), (factory, true)));
         Self { level, factories: factories.into() }
     }
 
@@ -57,8 +59,13 @@ impl Registry {
         if self.factories.contains_key(uri) {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("`{uri}` is registered")));
         }
-        self.factories.insert(uri.into(), Arc::new(factory));
+        self.factories.insert(uri.into(), (Arc::new(factory), false));
         Ok(())
+    }
+
+    /// Whether a URI names an aggregator that every process has.
+    pub fn is_builtin(&self, uri: &str) -> bool {
+        self.factories.get(uri).is_some_and(|it| it.1)
     }
 
     /// The registered URIs, sorted.
@@ -104,7 +111,7 @@ impl Registry {
 
     fn factory(&self, uri: &str) -> Result<&dyn Factory> {
         let unknown = || Error::new(ErrorKind::NotFound, format!("no aggregator is named `{uri}`"));
-        self.factories.get(uri).map(Arc::as_ref).ok_or_else(unknown)
+        self.factories.get(uri).map(|it| it.0.as_ref()).ok_or_else(unknown)
     }
 }
 

@@ -47,6 +47,7 @@ pub enum RowTerms<'a> {
 
 /// The reduction of some columns of one row.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct RowPartial {
     float: f64,
     column: u64,

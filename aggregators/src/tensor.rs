@@ -99,6 +99,11 @@ impl Tensor {
         &self.data
     }
 
+    /// Gives up those bytes, without a copy.
+    pub fn into_buffer(self) -> Buffer {
+        self.data
+    }
+
     /// The values, if `T` is their type.
     pub fn values<T: Element>(&self) -> Result<&[T]> {
         require!(T::DTYPE == self.dtype, "the tensor holds {}, not {}", self.dtype, T::DTYPE);

@@ -15,7 +15,7 @@ pub enum Constraint {
     Sweep(Sweep),
     /// `format=dense` or `format=sparse`.
     Format(Format),
-    /// `exec=serial` or `exec=threads`.
+    /// `exec=serial`, `exec=threads` or `exec=cluster`.
     Exec(Exec),
     /// `block=ELEMENTS`: the nearest valid size.
     Block(u64),
@@ -33,13 +33,10 @@ pub enum Constraint {
 pub enum ConstraintError {
     /// It is misspelled.
     #[error(
-        "`{0}` is not a constraint; use sweep=rows|columns|panels, exec=serial|threads, \
+        "`{0}` is not a constraint; use sweep=rows|columns|panels, exec=serial|threads|cluster, \
          format=dense|sparse, block=ELEMENTS, cache=none, share=off or rewrite=off"
     )]
     Unknown(String),
-    /// It asks for something that no plan has.
-    #[error("no valid plan is left by the constraint {0}: this version has no {1}")]
-    Unavailable(String, &'static str),
 }
 
 impl FromStr for Constraint {
@@ -47,7 +44,7 @@ impl FromStr for Constraint {
 
     fn from_str(text: &str) -> Result<Self, ConstraintError> {
         let unknown = || ConstraintError::Unknown(text.into());
-        let unavailable = |what| Err(ConstraintError::Unavailable(text.into(), what));
+
         let lowercase = text.to_lowercase();
         let (key, value) = lowercase.split_once('=').ok_or_else(unknown)?;
         match (key.trim(), value.trim()) {
@@ -58,7 +55,7 @@ impl FromStr for Constraint {
             ("format", "sparse") => Ok(Self::Format(Format::Sparse)),
             ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
             ("exec", "threads") => Ok(Self::Exec(Exec::Threads)),
-            ("exec", "cluster") => unavailable("cluster exec type"),
+            ("exec", "cluster") => Ok(Self::Exec(Exec::Cluster)),
             ("block", size) => {
                 size.parse().ok().filter(|&n| n > 0).map(Self::Block).ok_or_else(unknown)
             }

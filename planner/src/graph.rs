@@ -14,7 +14,7 @@ use petgraph::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, Domain, Extra, Kind, Op, Rewrite, Scope};
+use crate::{Axis, Binary, Domain, Extra, Kind, Op, Rewrite, Scope};
 
 /// A node's position in its graph. Operands come before what they feed.
 pub type NodeId = usize;
@@ -43,6 +43,14 @@ impl Node {
     /// The length of its extra axis, or 1.
     pub fn breadth(&self) -> u64 {
         self.extra.map_or(1, Extra::length)
+    }
+
+    /// Whether each task of a sweep along this axis has a part of it to itself.
+    pub fn is_along(&self, axis: Axis) -> bool {
+        match axis {
+            Axis::Rows => self.kind.has_rows() || self.op == Op::Gather,
+            Axis::Columns => self.kind.has_columns(),
+        }
     }
 }
 

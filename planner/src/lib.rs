@@ -27,6 +27,7 @@
 //! is the plan.
 
 mod axes;
+mod cluster;
 mod constraints;
 mod explain;
 pub mod geometry;
@@ -47,6 +48,7 @@ mod strategy;
 mod words;
 
 pub use axes::{Domain, Extra, Kind};
+pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use explain::Format as ExplainFormat;
 pub use globs::Globs;

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cache, Constraints, Domain, Graph, Kind, NodeId, Order, Schedule, Statistics, Strategy,
+    Cache, ClusterCopy, ClusterProfile, Constraints, Dispatch, Domain, Graph, Kind, NodeId, Order,
+    Schedule, Statistics, Strategy,
 };
 
 /// How to run a graph.
@@ -26,6 +27,10 @@ pub struct Plan {
     pub staging_seconds: f64,
     /// The copies of inputs.
     pub caches: Vec<Cache>,
+    /// The cluster that it could use.
+    pub cluster: Option<ClusterProfile>,
+    /// What that cluster's executors keep between passes.
+    pub cluster_copy: Option<ClusterCopy>,
     /// Every pass and step, those of a loop's body once.
     pub nodes: Vec<PlanNode>,
     /// The order in which they run.
@@ -130,6 +135,8 @@ pub struct PlanNode {
     pub schedule: Schedule,
     /// The copies of inputs that are filled just before it first runs.
     pub fills: Vec<NodeId>,
+    /// How it goes to the cluster, if it does.
+    pub dispatch: Option<Dispatch>,
     /// Its estimates, for one run.
     pub cost: Cost,
     /// How often it is expected to run.
@@ -180,6 +187,8 @@ pub struct Configuration {
     pub threads: usize,
     /// The rows or columns of one task: a power of two, and a whole number of leaves and blocks.
     pub task_length: u64,
+    /// On the cluster, the tasks of one job. Otherwise 0.
+    pub job_tasks: u64,
     /// It runs once for each of so many slices of the groups, if they do not fit at once.
     pub group_slices: u64,
 }
@@ -236,6 +245,8 @@ choices! {
         Serial "serial",
         /// On the runtime's pool.
         Threads "threads",
+        /// On the executors of the runtime's cluster.
+        Cluster "cluster",
     }
     /// Where a copy is.
     Location {
@@ -243,6 +254,8 @@ choices! {
         Memory "memory",
         /// In files.
         Disk "disk",
+        /// With the executors of a cluster.
+        Cluster "cluster",
     }
 }
 

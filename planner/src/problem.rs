@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Constraints, Domain, Graph, Location, Machine, NodeId, Sequence, Staging};
+use crate::{
+    ClusterProfile, Constraints, Domain, Graph, Location, Machine, NodeId, Sequence, Staging,
+};
 
 /// A graph to plan, and the world that it will run in.
 #[derive(Debug, Clone)]
@@ -21,6 +23,8 @@ pub struct Problem {
     pub budget: u64,
     /// The most threads that a pass may use.
     pub threads: usize,
+    /// The cluster that a pass may use.
+    pub cluster: Option<ClusterProfile>,
     /// Limits on the search.
     pub constraints: Constraints,
 }
@@ -38,6 +42,8 @@ pub struct Statistics {
     pub outputs: BTreeMap<NodeId, OutputStatistics>,
     /// What is held for the whole run: headers, and outputs that stay in memory.
     pub resident_bytes: u64,
+    /// About what it takes to tell an executor the names, shapes and places of the inputs.
+    pub header_bytes: u64,
     /// What is read and stored before the first pass, in place of being read by each.
     pub staging: Option<Staging>,
 }
@@ -81,6 +87,8 @@ pub struct InputStatistics {
     pub sequence: Option<Sequence>,
     /// Where it is.
     pub location: Location,
+    /// Whether it is in files that another process can open.
+    pub is_shared: bool,
     /// Which values lie side by side.
     pub order: Order,
     /// The bytes of one value, in each band. A `per_row` input has one band.
@@ -145,6 +153,8 @@ pub struct AggregateInfo {
     pub takes_sparse: bool,
     /// Whether it can multiply rows of floats by their factors itself.
     pub takes_factors: bool,
+    /// Whether it is registered only in this process.
+    pub is_host_only: bool,
     /// How often it expects to be given its rows.
     pub rounds: u32,
     /// Another aggregator with the same result and less state, which takes more rounds.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
@@ -96,6 +97,16 @@ impl Schedule {
     /// Every instruction, in order.
     pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
         self.stages.iter().flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles))
+    }
+
+    /// The output nodes that it writes, in order.
+    pub fn outputs(&self) -> impl Iterator<Item = NodeId> {
+        let written = self.instructions().flat_map(|step| match &step.action {
+            Action::Aggregate { outputs, .. } => outputs,
+            Action::Write => std::slice::from_ref(&step.node),
+            _ => &[],
+        });
+        written.copied().sorted()
     }
 
     /// Whether it works on a stack, which makes it a pass.

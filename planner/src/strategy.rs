@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Format, Location, NodeId};
+use crate::{Axis, Format, Location, NodeId};
 
 /// What the outer enumeration picks, before the passes are searched.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct Strategy {
     pub selects_in_rounds: bool,
     /// Whether a pass by rows reads large `per_column` inputs where they lie, in place of holding a copy.
     pub reads_in_place: bool,
+    /// If the executors of a cluster keep a copy of the inputs, the axis along which it is cut.
+    pub cluster_copy: Option<Axis>,
 }
 
 /// How much of an input is copied, where to and in which format.

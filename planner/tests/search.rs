@@ -30,6 +30,8 @@ fn brute_force_agrees_with_the_search() {
         "text blocks",
         "Staging",
         "slices of the groups",
+        "of the cluster",
+        "on the cluster in",
     ];
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
     for seed in seeds("0..200") {

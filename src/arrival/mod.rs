@@ -21,7 +21,7 @@ use crate::{
     error::{invalid, require},
     runtime::lock,
     source::{Content, Entry},
-    table::{Column, Schema, Shape, TableSource},
+    table::{Column, Schema, Shape},
 };
 
 /// A job whose first stack comes one [`Contribution`] at a time, from any number of threads.
@@ -116,7 +116,7 @@ impl Arrivals {
         let ((messages, inbox), (planned, explanation)) =
             (mpsc::sync_channel(0), mpsc::sync_channel(1));
         let inbox = Inbox { schema: schema(&job, tensors, expected)?, messages: inbox.into() };
-        let job = job.input(&stack, Source(Content::Table(TableSource::Open(Arc::new(inbox)))));
+        let job = job.input(&stack, Source::of_table(inbox));
         let (runtime, monitor) = (runtime.clone(), Monitor::new());
         let watcher = monitor.clone();
         let work = move || {
@@ -137,6 +137,11 @@ impl Arrivals {
     /// The plan, as [`Plan::explain`](crate::Plan::explain) gives it.
     pub fn explain(&self) -> &str {
         &self.explanation
+    }
+
+    /// Through it another thread can watch or cancel [`finish`](Self::finish).
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
     }
 
     /// Waits until the contribution before it is dealt with, and hands it over.

@@ -5,7 +5,11 @@
 use std::{
     collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Condvar, Mutex, PoisonError},
+    sync::{
+        Condvar, Mutex, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::Duration,
 };
 
 use aggplan_planner::geometry::TASKS_IN_FLIGHT;
@@ -24,20 +28,33 @@ struct Board<'m, M: Master> {
     failure: Option<(usize, M::Error)>,
 }
 
+/// How often the thread that waits for a pool is given something to do.
+const PATIENCE: Duration = Duration::from_millis(20);
+
 /// Does `work` for each item, on the pool or else on this thread, and waits for all.
 pub(super) fn each<T: Send>(
     pool: Option<&ThreadPool>,
     items: Vec<T>,
     work: impl Fn(T) + Sync,
+    while_waiting: impl Fn() + Send,
 ) -> Result<(), Error> {
     let work = &work;
     let Some(pool) = pool else {
         items.into_iter().for_each(work);
         return Ok(());
     };
-    let on_pool = || {
+    let on_pool = move || {
         pool.in_place_scope(|scope| {
-            items.into_iter().for_each(|item| scope.spawn(move |_| work(item)))
+            let (working, ended) = mpsc::channel::<()>();
+            for (item, working) in items.into_iter().zip(std::iter::repeat(working)) {
+                scope.spawn(move |_| {
+                    work(item);
+                    drop(working);
+                });
+            }
+            while ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                while_waiting();
+            }
         })
     };
     // A thread of the caller's own rayon pool would run other jobs while it waits here. One of those
@@ -51,10 +68,10 @@ pub(super) fn each<T: Send>(
 }
 
 /// Returns once every worker has stopped. A failure or a panic of one stops the others.
-pub(super) fn run_tasks<M: Master>(
+pub(super) fn run_tasks<M: Master, W: Worker<M>>(
     pool: Option<&ThreadPool>,
     master: &mut M,
-    workers: Vec<impl Worker<M>>,
+    workers: Vec<W>,
     last: Option<&M::Result>,
     go_on: impl Fn() -> Result<(), Error> + Sync,
 ) -> Result<(), M::Error> {
@@ -62,7 +79,14 @@ pub(super) fn run_tasks<M: Master>(
     let board = Board { master, has_tasks: true, started: 0, combined: 0, finished, failure };
     let (board, changed, in_flight) =
         (Mutex::new(board), Condvar::new(), TASKS_IN_FLIGHT * workers.len());
-    each(pool, workers, |worker| {
+    let fail = |task: usize, error| {
+        let failure = &mut lock(&board).failure;
+        if failure.as_ref().is_none_or(|(earliest, _)| task < *earliest) {
+            *failure = Some((task, error));
+        }
+        changed.notify_all();
+    };
+    let work = |worker: W| {
         let mut current = usize::MAX;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let mut worker = worker;
@@ -75,14 +99,11 @@ pub(super) fn run_tasks<M: Master>(
             }
             Ok(())
         }));
-        if let Err(error) = outcome.unwrap_or_else(|panic| Err(panicked(&*panic).into())) {
-            let failure = &mut lock(&board).failure;
-            if failure.as_ref().is_none_or(|(earliest, _)| current < *earliest) {
-                *failure = Some((current, error));
-            }
-            changed.notify_all();
-        }
-    })?;
+        outcome
+            .unwrap_or_else(|panic| Err(panicked(&*panic).into()))
+            .unwrap_or_else(|error| fail(current, error));
+    };
+    each(pool, workers, work, || go_on().unwrap_or_else(|error| fail(usize::MAX, error.into())))?;
     let failure = lock(&board).failure.take();
     failure.map_or(Ok(()), |(_, error)| Err(error))
 }

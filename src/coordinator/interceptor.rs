@@ -36,7 +36,7 @@ pub trait Interceptor: Sync {
         Ok(())
     }
 
-    /// Called often and from any thread, with the share of the expected work that is done.
+    /// Called often and from any thread, the one that runs the job among them, with the share of the expected work that is done.
     fn heartbeat(&self, progress: f64) -> Result<()> {
         Ok(())
     }

@@ -97,6 +97,7 @@ impl<'s> Session<'s> {
                 let failure = caught(|| worker.check_in()).err();
                 lock(&failures).extend(failure.map(|failure| (index, failure)));
             },
+            || (),
         )?;
         let first =
             std::mem::take(&mut *lock(&failures)).into_iter().min_by_key(|failure| failure.0);

@@ -10,7 +10,7 @@ use super::{
     Run, Stop,
     combiner::cut,
     round::{Spot, Window},
-    store::Filling,
+    store::{Filling, Region},
 };
 use crate::{
     Error, Result,
@@ -64,13 +64,14 @@ impl Run<'_> {
         if format == Format::Sparse {
             filler.sparse = sparse_rows(cache.bands[0], cache.rows, cache.values)?;
         } else {
-            dense = Some(Filling::part(
-                self,
-                id,
-                cache.caching.location,
-                cache.rows,
-                cache.bands.iter().copied(),
-            )?);
+            let windows = self
+                .prepared
+                .bands(id)
+                .into_iter()
+                .zip(&cache.bands)
+                .map(|(band, &width)| Window { band, columns: 0..width });
+            let region = Region { rows: 0..cache.rows, windows: windows.collect() };
+            dense = Some(Filling::part(self, id, &region, cache.caching.location)?);
         }
         let reader = self.reader(id).expect("only an input is cached");
         let copier = |_| {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, RowPartial, RowReduction};
-use aggplan_planner::{Action, Instruction, Kind, NodeId, Op};
+use aggplan_planner::{Axis, Domain, Instruction, Kind, NodeId};
 use itertools::Itertools;
 
 use super::{
@@ -18,12 +18,14 @@ use super::{
 use crate::{
     Tensor,
     coordinator::{Master, Verdict},
+    prepare::Prepared,
 };
 
 /// The aggregates of a round that are scalars.
 pub(super) type Scalars = Vec<(NodeId, Tensor)>;
 
 /// Some whole rows, or some whole columns.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(super) enum Task {
     Rows(Range<u64>),
     Columns(Window),
@@ -86,16 +88,27 @@ pub(super) fn cut(range: Range<u64>, length: u64) -> impl Iterator<Item = Range<
         .map(move |start| start..range.end.min(start.saturating_add(length)))
 }
 
+/// The tasks of a sweep along an axis of a domain.
+pub(super) fn tasks<'p>(
+    prepared: &'p Prepared<'_>,
+    (axis, domain): (Axis, Domain),
+    length: u64,
+) -> Box<dyn Iterator<Item = Task> + Send + 'p> {
+    let of_band = move |band: usize| {
+        cut(0..prepared.layout.bands[band].width, length)
+            .map(move |columns| Task::Columns(Window { band, columns }))
+    };
+    match axis {
+        Axis::Rows => Box::new(cut(0..prepared.rows.of(domain).len(), length).map(Task::Rows)),
+        _ => Box::new(prepared.layout.swept(domain).into_iter().flat_map(of_band)),
+    }
+}
+
 impl<'r> Combiner<'r> {
     pub fn new(round: &'r Round<'r>) -> Self {
-        let length = round.node.configuration.task_length;
-        let by_columns = move |Window { band, columns }| {
-            cut(columns, length).map(move |columns| Task::Columns(Window { band, columns }))
-        };
-        let tasks: Box<dyn Iterator<Item = Task> + Send> = match round.by_rows {
-            true => Box::new(cut(0..round.rows, length).map(Task::Rows)),
-            false => Box::new(round.windows().flat_map(by_columns)),
-        };
+        let node = round.node;
+        let tasks =
+            tasks(round.run.prepared, (node.axis, node.domain), node.configuration.task_length);
         Self { round, tasks, band: Default::default(), earlier_bands: None }
     }
 
@@ -195,11 +208,7 @@ impl Master for Combiner<'_> {
         let round = self.round;
         let mut partials = self.earlier_bands.take().into_iter().flat_map(|state| state.partials);
         let (mut scalars, mut scratch) = (Vec::new(), Scratch::default());
-        let is_across = |step: &&Instruction| {
-            matches!(step.action, Action::Aggregate { is_along: false, .. })
-                && round[step.node].op != Op::Gather
-        };
-        for step in round.node.schedule.instructions().filter(is_across) {
+        for step in round.across_sweep() {
             let node = &round[step.node];
             let mut scalar = (node.kind == Kind::Scalar)
                 .then(|| Buffer::zeroed(node.breadth() as usize * size_of::<f64>()));

@@ -181,9 +181,10 @@ impl Run<'_> {
     ) -> Result<()> {
         let node = &self.prepared.graph()[id];
         let Op::Output(position) = node.op else { unreachable!("only outputs are written") };
-        let (writer, spot) = (&self.writers[&position], spot.within(node.kind));
-        let (dtype, is_ieee) =
-            (writer.output.dtypes[spot.band], self.prepared.job.non_finite == NonFinite::Keep);
+        let (part, spot) = (self.outbox.get(&id), spot.within(node.kind));
+        let dtype = part
+            .map_or_else(|| self.writer(id).output.dtypes[spot.band], |part| part.dtype(spot.band));
+        let is_ieee = self.prepared.job.non_finite == NonFinite::Keep;
         let values = buffer.reuse(rows * columns * dtype.size());
         if let Err(unfit) = round(dtype, values)
             && !(is_ieee && dtype.is_float())
@@ -195,12 +196,25 @@ impl Run<'_> {
             let odd = (0..columns)
                 .find(|&column| (0..rows).any(|row| !written.float(row, column).is_finite()));
             let place = (spot.band, spot.column + odd.unwrap_or(0) as u64);
-            lock(&self.odd_results)
-                .entry(position)
-                .and_modify(|first| *first = place.min(*first))
-                .or_insert(place);
+            self.note_odd(position, place);
         }
-        writer.write(spot.band, spot.row, spot.column..spot.column + columns as u64, values)
+        match part {
+            Some(part) => part.write(spot, &written),
+            None => self.writer(id).write(
+                spot.band,
+                spot.row,
+                spot.column..spot.column + columns as u64,
+                values,
+            ),
+        }
+    }
+
+    /// Remembers the first band and column in which an output is not finite.
+    pub(super) fn note_odd(&self, position: usize, place: (usize, u64)) {
+        lock(&self.odd_results)
+            .entry(position)
+            .and_modify(|first| *first = place.min(*first))
+            .or_insert(place);
     }
 
     /// Where the value at `index` of a tile is, as people know it.

@@ -8,7 +8,7 @@ use aggplan_aggregators::{
 };
 use aggplan_planner::NodeId;
 
-use super::{across_rows::Rows, round::Round, sorter::Sorter};
+use super::{across_rows::Rows, remote, round::Round, sorter::Sorter};
 use crate::Result;
 
 /// About how many results are handed on at once.
@@ -155,6 +155,32 @@ impl Groups {
             (earlier, later) => *earlier = earlier.take().or(later),
         }
         Ok(self)
+    }
+
+    pub fn save(mut self, message: &mut remote::Writer) -> Result<()> {
+        for aggregator in self.apart {
+            message.bytes(&aggregator.map_or(Vec::new(), |it| it.0.serialize()))?;
+        }
+        let floats =
+            self.together.as_mut().map(|it| it.floats().expect("a built-in one has floats"));
+        message.put(&floats.is_some())?;
+        floats.map_or(Ok(()), |floats| message.bytes(bytemuck::cast_slice(floats)))
+    }
+
+    /// Restores into a new one what [`save`](Self::save) wrote.
+    pub fn load(&mut self, registry: &Registry, message: &mut remote::Reader<'_>) -> Result<()> {
+        for aggregator in &mut self.apart {
+            if let state @ [_, ..] = message.bytes()? {
+                *aggregator =
+                    Some((registry.deserialize(self.form.intrinsic.clone(), state)?, false));
+            }
+        }
+        if message.take()? {
+            message.fill(bytemuck::cast_slice_mut(
+                self.together(registry)?.floats().unwrap_or_default(),
+            ))?;
+        }
+        Ok(())
     }
 
     /// Called after the last row. Returns whether any aggregator needs all the rows again.

@@ -39,6 +39,14 @@ impl Run<'_> {
                         .iter()
                         .filter(|it| node.fills.contains(&it.caching.node))
                         .try_for_each(|it| self.fill(it))?;
+                    let reads_copy = node.dispatch.as_ref().is_some_and(|it| !it.copied.is_empty());
+                    if let Some(copy) = plan
+                        .cluster_copy
+                        .as_ref()
+                        .filter(|_| reads_copy && self.cluster_copy.is_none())
+                    {
+                        self.hold_on_cluster(copy)?;
+                    }
                     self.round(node)?;
                 }
             }

@@ -20,6 +20,7 @@ mod non_finite;
 mod pairwise;
 mod positions;
 mod registers;
+pub(crate) mod remote;
 mod resume;
 mod round;
 mod scalars;
@@ -33,6 +34,7 @@ mod within_rows;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::{
         Mutex,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -40,21 +42,21 @@ use std::{
 };
 
 use aggplan_aggregators::{Buffer, Level, Registry, SparseRows};
-use aggplan_planner::{Bytes, Constraint, Domain, NodeId};
+use aggplan_planner::{Bytes, Constraint, Domain, NodeId, Op};
 pub(crate) use attempts::run;
 pub(crate) use copying::COPYING_BYTES;
 pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
 use scalars::Scalars;
-use store::Kept;
+use store::{Filling, Kept};
 
 use crate::{
     Error, Result,
     coordinator::Session,
     prepare::Prepared,
     sink::Writer,
-    source::{OpenFiles, Reader, Selection},
+    source::{Block, OpenFiles, Reader, Selection},
     stage::Stager,
     table::Dropped,
 };
@@ -90,7 +92,10 @@ struct Run<'r> {
     /// The first rows of the stack that is made sparse.
     sparse: Option<SparseRows>,
     scalars: Scalars,
+    cluster_copy: Option<remote::HeldCopy>,
     writers: BTreeMap<usize, Writer>,
+    /// On an executor, its task's part of each output node, in place of the writers.
+    outbox: BTreeMap<NodeId, Filling>,
     /// Stores the carried tensors of the rows that a pass takes straight from the table.
     carried: Mutex<Option<Stager>>,
     /// The rows that the table's last reading dropped.
@@ -142,7 +147,9 @@ impl<'r> Run<'r> {
             caches: BTreeMap::new(),
             sparse: None,
             scalars: Scalars::new(prepared.graph()),
+            cluster_copy: None,
             writers: BTreeMap::new(),
+            outbox: BTreeMap::new(),
             carried: Mutex::default(),
             dropped: prepared
                 .route
@@ -165,6 +172,32 @@ impl<'r> Run<'r> {
         let (files, all) = &self.files[input];
         let selection = if node.kind.has_rows() { self.prepared.rows.of(node.domain) } else { all };
         Some(Reader { view, files, selection, level: self.level })
+    }
+
+    /// Fetches some rows and columns of a value from wherever they are nearest.
+    fn fetch<'b>(
+        &'b self,
+        id: NodeId,
+        band: usize,
+        (rows, columns): (Range<u64>, Range<u64>),
+        block: &mut Block<'b>,
+        staging: &mut Buffer,
+    ) -> Result<()> {
+        let cache = || self.caches.get(&id).filter(|cache| cache.has(band, &rows, &columns));
+        match self.kept.get(&id).or_else(cache) {
+            Some(copy) => copy.fetch(self, band, (rows, columns), block),
+            None => self
+                .reader(id)
+                .expect("what is read is kept or an input")
+                .fetch(band, rows, columns, block, staging),
+        }
+    }
+
+    fn writer(&self, output: NodeId) -> &Writer {
+        let Op::Output(position) = self.prepared.graph()[output].op else {
+            unreachable!("only outputs are written")
+        };
+        &self.writers[&position]
     }
 
     fn bytes_read(&self) -> u64 {

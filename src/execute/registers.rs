@@ -83,18 +83,11 @@ impl<'r> Registers<'r> {
             }
             let (rows, Window { band, columns }) = area.within(round, id);
             let block = &mut self.blocks[position][if kind.has_columns() { area.index } else { 0 }];
-            if let Some(kept) = run.kept.get(&id) {
-                kept.fetch(run, band, (rows, columns), block)?;
-                continue;
-            }
-            match run.caches.get(&id).filter(|cache| cache.has(band, &rows, &columns)) {
-                Some(cache) => cache.fetch(run, band, (rows, columns), block)?,
-                None => {
-                    let reader = run.reader(id).expect("what is read is kept or an input");
-                    reader.fetch(band, rows, columns, block, &mut self.staging)?;
-                }
-            }
-            if round.unguarded[band][position] && !block.tile()?.is_finite(run.level) {
+            run.fetch(id, band, (rows, columns), block, &mut self.staging)?;
+            if round.unguarded[band][position]
+                && !run.kept.contains_key(&id)
+                && !block.tile()?.is_finite(run.level)
+            {
                 return Err(Stop::Suspect(None));
             }
         }

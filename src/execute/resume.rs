@@ -25,7 +25,7 @@ use super::{
     Run,
     combiner::cut,
     loops::{LoopState, Value},
-    store::Filling,
+    store::{Filling, Region},
 };
 use crate::{
     Error, Job, Result,
@@ -189,8 +189,15 @@ impl<'s> Saver<'s> {
                 values.push(Some(Value::Scalar(run.scalar(stored.node, bytes)?)));
                 continue;
             }
-            let (filling, mut piece) =
-                (Filling::new(run, stored.node, stored.properties.location)?, Buffer::default());
+            let (filling, mut piece) = (
+                Filling::part(
+                    run,
+                    stored.node,
+                    &Region::of(run, stored.node, None),
+                    stored.properties.location,
+                )?,
+                Buffer::default(),
+            );
             for range in cut(0..filling.bytes(), PIECE_BYTES) {
                 take(piece.reuse((range.end - range.start) as usize))?;
                 filling.write_bytes([(range.start, &piece[..])].into_iter())?;

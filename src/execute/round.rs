@@ -7,14 +7,15 @@ use std::{
 
 use aggplan_aggregators::Buffer;
 use aggplan_planner::{
-    Axis, Configuration, Exec, Format, Kind, Node, NodeId, Op, PlanNode, geometry::TILE_COLUMNS,
+    Action, Axis, Configuration, Exec, Format, Instruction, Kind, Node, NodeId, Op, PlanNode,
+    geometry::TILE_COLUMNS,
 };
 use itertools::Itertools;
 
 use super::{
     Run, Stop,
     combiner::{Combiner, Scalars},
-    store::Filling,
+    store::{Filling, Region},
     sweeper::Sweeper,
 };
 use crate::{Tensor, coordinator::Verdict};
@@ -44,7 +45,7 @@ pub(super) struct Spot {
 }
 
 /// Some columns of one band.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Window {
     pub band: usize,
     pub columns: Range<u64>,
@@ -71,37 +72,22 @@ impl Spot {
 impl Run<'_> {
     /// Runs a plan node, and keeps what it leaves.
     pub(super) fn round(&mut self, node: &PlanNode) -> Result<(), Stop> {
-        let (prepared, graph, is_pass) =
-            (self.prepared, self.prepared.graph(), node.schedule.scans_stack());
-        let (by_rows, configuration) = (node.axis == Axis::Rows, &node.configuration);
+        let graph = self.prepared.graph();
         let filled = node
             .keeps
             .iter()
             .filter(|it| graph[it.node].kind != Kind::Scalar || graph[it.node].op == Op::Gather);
-        let mut round = Round {
-            slice: 0,
-            run: self,
-            node,
-            by_rows,
-            is_sparse: configuration.format == Format::Sparse,
-            rows: if is_pass || by_rows { prepared.rows.of(node.domain).len() } else { 1 },
-            bands: if is_pass || !by_rows {
-                prepared.layout.swept(node.domain)
-            } else {
-                Vec::new()
-            },
-            unguarded: (0..prepared.layout.bands.len())
-                .map(|band| self.unguarded_reads(&node.schedule, band))
-                .collect(),
-            filling: filled
-                .map(|it| {
-                    Filling::new(self, it.node, it.properties.location).map(|made| (it.node, made))
-                })
-                .try_collect()?,
-        };
-        let mut scalars = Vec::new();
-        while round.slice < configuration.group_slices {
-            scalars = if round.is_streamed() { round.stream() } else { round.sweep() }?;
+        let filling = filled.map(|it| {
+            Filling::part(self, it.node, &Region::of(self, it.node, None), it.properties.location)
+                .map(|made| (it.node, made))
+        });
+        let (mut round, mut scalars) = (Round::new(self, node, filling.try_collect()?), Vec::new());
+        while round.slice < node.configuration.group_slices {
+            scalars = match &node.dispatch {
+                Some(dispatch) => round.on_cluster(dispatch),
+                None if round.is_streamed() => round.stream(),
+                None => round.sweep(),
+            }?;
             round.slice += 1;
         }
         for (id, filling) in round.filling {
@@ -122,7 +108,37 @@ impl Run<'_> {
     }
 }
 
-impl Round<'_> {
+impl<'r> Round<'r> {
+    pub fn new(run: &'r Run<'r>, node: &'r PlanNode, filling: BTreeMap<NodeId, Filling>) -> Self {
+        let (prepared, is_pass, by_rows) =
+            (run.prepared, node.schedule.scans_stack(), node.axis == Axis::Rows);
+        Self {
+            slice: 0,
+            run,
+            node,
+            by_rows,
+            is_sparse: node.configuration.format == Format::Sparse,
+            rows: if is_pass || by_rows { prepared.rows.of(node.domain).len() } else { 1 },
+            bands: if is_pass || !by_rows {
+                prepared.layout.swept(node.domain)
+            } else {
+                Vec::new()
+            },
+            unguarded: (0..prepared.layout.bands.len())
+                .map(|band| run.unguarded_reads(&node.schedule, band))
+                .collect(),
+            filling,
+        }
+    }
+
+    /// The aggregates of which each task leaves a partial.
+    pub fn across_sweep(&self) -> impl Iterator<Item = &Instruction> {
+        self.node.schedule.instructions().filter(|step| {
+            matches!(step.action, Action::Aggregate { is_along: false, .. })
+                && self[step.node].op != Op::Gather
+        })
+    }
+
     fn sweep(&self) -> Result<Scalars, Stop> {
         let Configuration { threads, exec, .. } = self.node.configuration;
         let sweepers = (0..threads).map(|_| Sweeper::new(self)).collect();

@@ -11,7 +11,12 @@ use std::{
 use aggplan_aggregators::Tile;
 use aggplan_planner::{Location, NodeId};
 
-use super::{Run, refused_memory, round::Spot};
+use super::{
+    Run,
+    combiner::Task,
+    refused_memory, remote,
+    round::{Spot, Window},
+};
 use crate::{DType, Error, Result, runtime::lock, source::Block};
 
 pub(super) struct Kept<Words = Vec<u64>> {
@@ -27,6 +32,8 @@ struct Band {
     index: usize,
     dtype: DType,
     width: u64,
+    /// The first row and column that it has.
+    corner: (u64, u64),
     /// The offset of its first byte.
     start: u64,
 }
@@ -39,7 +46,9 @@ enum Place<Words> {
 
 impl Band {
     fn offset(&self, row: u64, column: u64) -> u64 {
-        self.start + (row * self.width + column) * self.dtype.size() as u64
+        self.start
+            + ((row - self.corner.0) * self.width + column - self.corner.1)
+                * self.dtype.size() as u64
     }
 }
 
@@ -49,41 +58,72 @@ impl<Words> Kept<Words> {
         self.bands.iter().find(|found| found.index == band).unwrap_or(&self.bands[0])
     }
 
+    pub fn dtype(&self, band: usize) -> DType {
+        self.band(band).dtype
+    }
+
     /// The length of all its bytes.
     pub fn bytes(&self) -> u64 {
-        self.bands.last().map_or(0, |band| band.offset(self.rows, 0).next_multiple_of(8))
+        self.bands.last().map_or(0, |band| {
+            band.offset(band.corner.0 + self.rows, band.corner.1).next_multiple_of(8)
+        })
+    }
+}
+
+/// Some rows and columns of a value.
+pub(super) struct Region {
+    pub rows: Range<u64>,
+    pub windows: Vec<Window>,
+}
+
+impl Region {
+    /// All of a value, or what a task has of one that lies along its sweep.
+    pub fn of(run: &Run<'_>, id: NodeId, task: Option<&Task>) -> Self {
+        let (prepared, node) = (run.prepared, &run.prepared.graph()[id]);
+        let (rows, breadth) = (prepared.rows.of(node.domain).len(), node.breadth());
+        let (rows, windows) = match (node.kind.has_rows(), node.kind.has_columns()) {
+            (has_rows, true) => {
+                let whole =
+                    |band: usize| Window { band, columns: 0..prepared.layout.bands[band].width };
+                (
+                    if has_rows { rows } else { breadth },
+                    prepared.bands(id).into_iter().map(whole).collect(),
+                )
+            }
+            (true, false) => (rows, vec![Window::without_columns(breadth)]),
+            // It is gathered from the rows.
+            (false, false) => (rows, vec![Window::without_columns(breadth / rows)]),
+        };
+        match task {
+            None => Self { rows: 0..rows, windows },
+            Some(Task::Rows(rows)) => Self { rows: rows.clone(), windows },
+            Some(Task::Columns(window)) => Self { rows: 0..rows, windows: vec![window.clone()] },
+        }
     }
 }
 
 impl Filling {
-    /// Room for all of a value.
-    pub fn new(run: &Run<'_>, id: NodeId, location: Location) -> Result<Self> {
-        let (prepared, node) = (run.prepared, &run.prepared.graph()[id]);
-        let (rows, breadth) = (prepared.rows.of(node.domain).len(), node.breadth());
-        match (node.kind.has_rows(), node.kind.has_columns()) {
-            (has_rows, true) => {
-                let widths =
-                    prepared.bands(id).into_iter().map(|band| prepared.layout.bands[band].width);
-                Self::part(run, id, location, if has_rows { rows } else { breadth }, widths)
-            }
-            (true, false) => Self::part(run, id, location, rows, [breadth]),
-            // It is gathered from the rows.
-            (false, false) => Self::part(run, id, location, rows, [breadth / rows]),
-        }
+    /// Room for a region of a value.
+    pub fn part(run: &Run<'_>, id: NodeId, region: &Region, location: Location) -> Result<Self> {
+        Self::of(run, region, location, |band| run.prepared.types.of(id, band))
     }
 
-    /// Room for the first rows of a value, and the first columns of each band.
-    pub fn part(
+    pub fn of(
         run: &Run<'_>,
-        id: NodeId,
+        region: &Region,
         location: Location,
-        rows: u64,
-        widths: impl IntoIterator<Item = u64>,
+        dtype: impl Fn(usize) -> DType,
     ) -> Result<Self> {
-        let (mut bands, mut end) = (Vec::new(), 0u64);
-        for (index, width) in run.prepared.bands(id).into_iter().zip(widths) {
-            let dtype = run.prepared.types.of(id, index);
-            bands.push(Band { index, dtype, width, start: end });
+        let (rows, mut bands, mut end) = (region.rows.end - region.rows.start, Vec::new(), 0u64);
+        for Window { band: index, columns } in region.windows.iter().cloned() {
+            let (dtype, width) = (dtype(index), columns.end - columns.start);
+            bands.push(Band {
+                index,
+                dtype,
+                width,
+                corner: (region.rows.start, columns.start),
+                start: end,
+            });
             let bytes =
                 rows.checked_mul(width).and_then(|values| values.checked_mul(dtype.size() as u64));
             end = bytes
@@ -130,6 +170,19 @@ impl Filling {
         }
     }
 
+    /// Moves what it has in memory to the end of a message.
+    pub fn drain(&self, message: &mut remote::Writer) {
+        if let Place::Memory(words) = &self.place {
+            message.raw(bytemuck::cast_slice(&std::mem::take(&mut *lock(words))));
+        }
+    }
+
+    /// Takes all its values from where [`drain`](Self::drain) put them.
+    pub fn received(self, message: &mut remote::Reader<'_>) -> Result<Kept> {
+        self.write_bytes([(0, message.raw(self.bytes() as usize)?)].into_iter())?;
+        Ok(self.finish())
+    }
+
     pub fn finish(self) -> Kept {
         let place = match self.place {
             Place::Memory(words) => Place::Memory(std::mem::take(&mut *lock(&words))),
@@ -141,7 +194,28 @@ impl Filling {
 
 impl Kept {
     pub fn has(&self, band: usize, rows: &Range<u64>, columns: &Range<u64>) -> bool {
-        rows.end <= self.rows && columns.end <= self.band(band).width
+        let Band { width, corner, .. } = self.band(band);
+        rows.end <= corner.0 + self.rows && columns.end <= corner.1 + width
+    }
+
+    /// Visits each band of what it has in memory.
+    pub fn each_band(&self, mut visit: impl FnMut(Spot, &Tile<'_>) -> Result<()>) -> Result<()> {
+        let Place::Memory(words) = &self.place else { return Ok(()) };
+        self.bands.iter().try_for_each(
+            |&Band { index, dtype, width, corner: (row, column), start }| {
+                let bytes = &bytemuck::cast_slice(words)[start as usize..];
+                visit(
+                    Spot { band: index, row, column },
+                    &Tile::strided(
+                        dtype,
+                        bytes,
+                        self.rows as usize,
+                        width as usize,
+                        width as usize,
+                    )?,
+                )
+            },
+        )
     }
 
     pub fn fetch<'r>(

@@ -30,11 +30,8 @@ pub(crate) struct Intake<'j> {
 }
 
 fn options(source: &TableSource) -> TableOptions {
-    if let TableSource::Encoded { options, .. } = source {
-        options.clone()
-    } else {
-        TableOptions::default()
-    }
+    let (TableSource::Encoded { options, .. } | TableSource::Open(_, options)) = source;
+    options.clone()
 }
 
 impl<'j> Intake<'j> {

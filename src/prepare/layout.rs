@@ -8,22 +8,24 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use aggplan_planner::Domain;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub segments: Vec<Segment>,
     pub bands: Vec<Band>,
     /// Whether each row is a thing of its own, whose dtypes the results keep.
     pub is_checkpoint: bool,
+    #[serde(skip)]
     pub metadata: Arc<BTreeMap<String, String>>,
     /// The names of a table's columns, if it has any.
     pub columns: Arc<[String]>,
 }
 
 /// One tensor of a row.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub name: String,
     pub shape: Vec<usize>,
@@ -35,7 +37,7 @@ pub(crate) struct Segment {
     pub position: usize,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Band {
     pub segments: Range<usize>,
     pub width: u64,

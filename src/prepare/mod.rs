@@ -23,8 +23,8 @@ use inputs::Inputs;
 pub(crate) use intake::{Intake, stage_early};
 
 pub(crate) use layout::{Band, Layout, Piece, Segment};
-use rows::Rows;
-use types::Types;
+pub(crate) use rows::Rows;
+pub(crate) use types::Types;
 
 use crate::{
     Job, Result, Runtime,
@@ -54,6 +54,11 @@ impl<'j> Setup<'j> {
     pub fn new(runtime: &Runtime, job: &'j Job<'j>) -> Result<Self> {
         binding::check_options(job)?;
         outputs::sinks(job)?;
+        require!(
+            runtime.0.cluster.is_some()
+                || !job.constraints.has(Constraint::Exec(crate::Exec::Cluster)),
+            "no valid plan is left by exec=cluster: there is no cluster, which only the library and the Python package can be given"
+        );
         let (intake, constraints) = (Intake::open(runtime, job)?.into(), job.constraints.clone());
         Ok(Self {
             runtime: runtime.clone(),
@@ -63,6 +68,21 @@ impl<'j> Setup<'j> {
             constraints,
             finite: None,
         })
+    }
+
+    /// The world of its plans, with no graph yet.
+    pub fn problem(&self) -> Problem {
+        let (runtime, (graph, statistics, catalog)) = (&self.runtime.0, Default::default());
+        Problem {
+            graph,
+            statistics,
+            catalog,
+            machine: runtime.machine.clone(),
+            budget: self.budget,
+            threads: runtime.threads,
+            cluster: runtime.cluster.as_ref().map(|it| it.1),
+            constraints: self.constraints.clone(),
+        }
     }
 }
 
@@ -77,6 +97,8 @@ pub(crate) struct Prepared<'j> {
     pub layout: Arc<Layout>,
     /// For each of the program's inputs that is data.
     pub views: Arc<[Option<View<'j>>]>,
+    /// Which of those is the first stack.
+    pub stack_input: usize,
     /// The inputs that are one number, by name.
     pub numbers: BTreeMap<String, f64>,
     pub types: Types,
@@ -183,15 +205,11 @@ impl<'j> Prepared<'j> {
             carried: extent(Domain::Carried, rows.of(Domain::Carried)),
             ..Statistics::default()
         };
-        let problem = Problem {
-            graph,
-            statistics,
-            catalog: BTreeMap::new(),
-            machine: runtime.0.machine.clone(),
-            budget: setup.budget,
-            threads: runtime.0.threads,
-            constraints: setup.constraints.clone(),
-        };
+        let problem = Problem { graph, statistics, ..setup.problem() };
+        let stack_input = declared
+            .iter()
+            .position(|input| input.kind == Kind::Stack)
+            .expect("a program has a stack");
         let (views, rows, (allowance, usage, types, outputs)) =
             (views.into(), rows.into(), Default::default());
         let mut prepared = Self {
@@ -203,6 +221,7 @@ impl<'j> Prepared<'j> {
             problem,
             layout,
             views,
+            stack_input,
             numbers,
             types,
             outputs,
@@ -315,7 +334,7 @@ impl<'j> Prepared<'j> {
             masked,
         )?;
         (self.usage, self.problem.catalog) =
-            (usage, self.types.catalog(self.graph(), &self.layout));
+            (usage, self.types.catalog(self.graph(), &self.layout, &self.setup.runtime.0.registry));
         self.describe_inputs()?;
         self.describe_outputs(&outputs::sinks(self.job)?)?;
         self.warnings.extend(
@@ -341,7 +360,7 @@ impl<'j> Prepared<'j> {
     }
 
     pub fn stack(&self) -> &View<'j> {
-        first_stack(self.job, &self.views)
+        self.views[self.stack_input].as_ref().expect("the first stack is data")
     }
 
     /// The position and the view of a node that is an input.

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// The rows that take part.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) struct Rows {
     /// All but those that were dropped for a NaN or an infinity.
     pub finite: Selection,

@@ -76,7 +76,10 @@ impl Prepared<'_> {
 
         let headers =
             self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);
-        let headers = headers.fold(0, u64::saturating_add).saturating_sub(UNCOUNTED_HEADER_BYTES);
+        let headers = headers.fold(0, u64::saturating_add);
+        self.problem.statistics.header_bytes =
+            headers.saturating_add(self.rows.heap_bytes(self.job));
+        let headers = headers.saturating_sub(UNCOUNTED_HEADER_BYTES);
         // A run holds a few words for each node, scalars among them, and a handle for each part.
         let parts: usize = self.views.iter().flatten().map(|view| view.parts.len()).sum();
         let bookkeeping = (256 * self.graph().ids().len() + 16 * parts) as u64;
@@ -93,9 +96,10 @@ impl Prepared<'_> {
             return input;
         };
         if intake.keys == Some(index) {
-            input.shape = "keys".into();
+            (input.shape, input.is_shared) = ("keys".into(), false);
         }
         let Some(feed) = intake.feed.as_ref().filter(|_| intake.feeds(index)) else { return input };
+        input.is_shared = false;
         let (size, is_sparse) = (
             input.summary.split(", ").next().unwrap_or_default(),
             view.parts[0].sparse_size().is_some(),

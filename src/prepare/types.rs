@@ -9,7 +9,7 @@ use aggplan_aggregators::{Description, Intrinsic, Registry, ResultKind, Size, Te
 use aggplan_planner::{AggregateInfo, Binary, Domain, Graph, Kind, NodeId, Op, Slot, WithinRow};
 use itertools::Itertools;
 
-use super::layout::Layout;
+use super::{Rows, layout::Layout};
 use crate::{DType, Result, Tensor, error::invalid, source::View};
 
 /// A group may have any number of rows, and a sorting network needs the most room at this many.
@@ -23,7 +23,7 @@ const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 #[derive(Default)]
 pub(crate) struct Types {
     /// For each node, a dtype for each band, or just one if it has no columns.
-    dtypes: Vec<Vec<DType>>,
+    pub dtypes: Vec<Vec<DType>>,
     /// For each aggregate across rows, likewise, and with that of its aggregator in rounds.
     descriptions: BTreeMap<NodeId, Vec<(Description, Option<Description>)>>,
     /// The bands in which a slot holds floats. It holds integers only if it gets nothing else.
@@ -61,6 +61,21 @@ impl Types {
                 return Ok(types);
             }
         }
+    }
+
+    /// With dtypes that are known, and the descriptions of only the aggregates among some nodes.
+    pub fn of_pass(
+        dtypes: Vec<Vec<DType>>,
+        (graph, layout): (&Graph, &Layout),
+        registry: &Registry,
+        rows: &Rows,
+        nodes: &[NodeId],
+    ) -> Result<Self> {
+        let mut types = Self { dtypes, ..Self::default() };
+        for &id in nodes.iter().filter(|&&id| matches!(graph[id].op, Op::AcrossRows { .. })) {
+            types.describe(graph, id, layout, registry, rows.of(graph[id].domain).len())?;
+        }
+        Ok(types)
     }
 
     fn describe(
@@ -228,6 +243,7 @@ impl Types {
         &self,
         graph: &Graph,
         layout: &Layout,
+        registry: &Registry,
     ) -> BTreeMap<NodeId, Vec<AggregateInfo>> {
         let infos = self.descriptions.iter().map(|(&id, descriptions)| {
             let bands =
@@ -236,12 +252,16 @@ impl Types {
                 let takes_floats =
                     graph.operands(id).take(1).all(|values| self.of(values, band).is_float());
                 let (usual, in_rounds) = &descriptions[band];
-                let in_rounds = in_rounds.as_ref().map(|it| Box::new(info(it, takes_floats)));
+                let is_host_only = !registry.is_builtin(&self.intrinsic(graph, id, band, 1).uri);
+                let in_rounds = in_rounds
+                    .as_ref()
+                    .map(|it| Box::new(AggregateInfo { is_host_only, ..info(it, takes_floats) }));
                 let scales_floats = graph
                     .scaled_operands(id)
                     .is_some_and(|[stack, _]| self.of(stack, band).is_float());
                 AggregateInfo {
                     in_rounds,
+                    is_host_only,
                     is_masked: self.masked.contains(&id),
                     takes_factors: usual.takes_factors && scales_floats,
                     ..info(usual, takes_floats)
@@ -298,6 +318,7 @@ fn info(description: &Description, takes_floats: bool) -> AggregateInfo {
         takes_sparse: description.takes_sparse,
         takes_factors: false,
         is_masked: false,
+        is_host_only: false,
         rounds: description.rounds.max(1),
         in_rounds: None,
     }

@@ -11,7 +11,11 @@ pub(crate) use budget::{Budget, Reservation};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 pub(crate) use system::descriptor_quota;
 
-use crate::{Error, Job, Machine, Plan, Result, error::require};
+use crate::{
+    Error, Job, Machine, Plan, Result,
+    cluster::{Cluster, ClusterProfile},
+    error::require,
+};
 
 const MAX_THREADS: usize = 1024;
 
@@ -28,7 +32,22 @@ pub(crate) struct Shared {
     pub machine: Machine,
     pub registry: Registry,
     pub temp_dir: PathBuf,
-    pool: Mutex<Option<Arc<ThreadPool>>>,
+    pub cluster: Option<(Arc<dyn Cluster>, ClusterProfile)>,
+    pool: Mutex<Option<Pool>>,
+}
+
+#[derive(Debug)]
+struct Pool {
+    threads: Arc<ThreadPool>,
+    /// A forked child has none of the threads.
+    process: u32,
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // Stopping threads that are not there could wait for ever on one of their locks.
+        std::mem::forget((self.process != std::process::id()).then(|| self.threads.clone()));
+    }
 }
 
 /// The settings of a [`Runtime`].
@@ -40,6 +59,7 @@ pub struct RuntimeBuilder {
     machine: Machine,
     registry: Option<Registry>,
     temp_dir: Option<PathBuf>,
+    cluster: Option<Arc<dyn Cluster>>,
 }
 
 impl RuntimeBuilder {
@@ -69,6 +89,11 @@ impl RuntimeBuilder {
         Self { registry: Some(registry), ..self }
     }
 
+    /// Lets plans send the passes for which that pays to a cluster.
+    pub fn cluster(self, cluster: Arc<dyn Cluster>) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
     /// Checks the settings. No thread starts until a plan needs one.
     pub fn build(self) -> Result<Runtime> {
         let threads = self.threads.unwrap_or_else(|| system::cores().min(MAX_THREADS));
@@ -88,10 +113,23 @@ impl RuntimeBuilder {
         let unknown =
             || Error::System("cannot tell how much memory there is; give --memory".into());
         let budget = Budget::new(memory.ok_or_else(unknown)?);
-        let Self { machine, registry, temp_dir, .. } = self;
+        let Self { machine, registry, temp_dir, cluster, .. } = self;
+        let cluster = cluster.map(|cluster| (cluster.clone(), cluster.profile()));
+        cluster
+            .as_ref()
+            .and_then(|it| it.1.problem())
+            .map_or(Ok(()), |problem| Err(Error::Invalid(problem)))?;
         let (temp_dir, pool) = (temp_dir.unwrap_or_else(std::env::temp_dir), Mutex::default());
         let registry = registry.unwrap_or_else(Registry::shared);
-        Ok(Runtime(Arc::new(Shared { budget, threads, machine, registry, temp_dir, pool })))
+        Ok(Runtime(Arc::new(Shared {
+            budget,
+            threads,
+            machine,
+            registry,
+            temp_dir,
+            cluster,
+            pool,
+        })))
     }
 }
 
@@ -108,15 +146,15 @@ impl Runtime {
     }
 
     pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {
-        let mut pool = lock(&self.0.pool);
-        if let Some(pool) = &*pool {
-            return Ok(pool.clone());
+        let (mut pool, process) = (lock(&self.0.pool), std::process::id());
+        if let Some(pool) = pool.as_ref().filter(|pool| pool.process == process) {
+            return Ok(pool.threads.clone());
         }
         let builder = ThreadPoolBuilder::new().num_threads(self.0.threads);
         let built = builder.thread_name(|index| format!("aggplan-{index}")).build();
         let built =
             built.map_err(|cause| Error::System(format!("cannot start threads: {cause}")))?;
-        Ok(pool.insert(Arc::new(built)).clone())
+        Ok(pool.insert(Pool { threads: built.into(), process }).threads.clone())
     }
 }
 

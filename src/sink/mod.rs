@@ -31,7 +31,14 @@ use crate::{
 
 /// Where an output goes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sink(Target);
+pub struct Sink(Target, Charge);
+
+/// Whose memory the values of a sink take.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Charge {
+    Budget,
+    Caller,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Target {
@@ -44,24 +51,29 @@ enum Target {
 impl Sink {
     /// A `.safetensors`, `.npy`, `.npz`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self(Target::File(path.into()))
+        Self(Target::File(path.into()), Charge::Budget)
     }
 
     /// A model folder, with the config and tokenizer files of the input `base` or else of the first row. It
     /// appears whole or not at all, and replaces only a folder that holds nothing but a model.
     pub fn folder(path: impl Into<PathBuf>) -> Self {
-        Self(Target::Folder(path.into()))
+        Self(Target::Folder(path.into()), Charge::Budget)
     }
 
     /// The run's [`Outputs`](crate::Outputs). The output counts against the budget.
     pub fn memory() -> Self {
-        Self(Target::Memory(u64::MAX))
+        Self(Target::Memory(u64::MAX), Charge::Budget)
+    }
+
+    /// Like [`memory`](Self::memory), but the values are held beside the budget.
+    pub fn memory_beside_budget() -> Self {
+        Self(Target::Memory(u64::MAX), Charge::Caller)
     }
 
     /// Like [`memory`](Self::memory), but a tensor with more values is cut to a vector of its first
     /// `values`. It shows a result that is larger than the budget.
     pub fn head(values: usize) -> Self {
-        Self(Target::Memory(values as u64))
+        Self(Target::Memory(values as u64), Charge::Budget)
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -177,6 +189,7 @@ impl OutputLayout {
         let bytes = each.map(|(sink, (index, segment))| {
             let described = (segment.name.len() + 16 * segment.shape.len()) as u64;
             match sink.0 {
+                Target::Memory(_) if sink.1 == Charge::Caller => described + 288,
                 Target::Memory(most) => self.bytes(index, most) + described + 288,
                 // A header grows by doubling.
                 Target::File(_) => 2 * (described + 80),
@@ -188,12 +201,12 @@ impl OutputLayout {
         let keys =
             self.keys.iter().cartesian_product(&self.sinks).map(|(keys, sink)| match sink.0 {
                 // Each is held as a vector while the tensors are made.
-                Target::Memory(most) => {
+                Target::Memory(most) if sink.1 == Charge::Budget => {
                     self.groups_within(most)
                         * (2 * keys.texts.len().div_ceil(keys.count) + 32 * keys.names.len() as u64)
                         + Spool::BUFFER_BYTES
                 }
-                Target::File(_) | Target::Folder(_) => 0,
+                _ => 0,
             });
         let spool = self.needs_spool().then(|| self.spool_room() + 4 * Spool::BUFFER_BYTES);
         bytes

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path, sync::Mutex};
 use aggplan_aggregators::Buffer;
 use itertools::Itertools;
 
-use super::{OutputLayout, Pending, Target, csv, headers, npz};
+use super::{Charge, OutputLayout, Pending, Target, csv, headers, npz};
 use crate::{
     Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate, runtime::lock,
     stage::Spool,
@@ -133,6 +133,7 @@ impl Writer {
             if let Some(bytes) = self
                 .most_in_memory()
                 .map(|most| self.output.bytes(0, most))
+                .filter(|_| self.output.sinks.iter().all(|sink| sink.1 == Charge::Budget))
                 .filter(|&it| it > session.runtime.0.budget.total)
             {
                 return Err(Error::Budget { least_bytes: (2 * bytes).next_multiple_of(1024) });

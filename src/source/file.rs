@@ -22,15 +22,16 @@ use crate::{
 static HELD_OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// A file as it was when its header was read.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct InputFile {
     pub path: PathBuf,
     pub len: u64,
-    stamp: [i64; 3],
+    inode: Option<u64>,
+    modified: [i64; 2],
 }
 
-fn stamp(metadata: &Metadata) -> [i64; 3] {
-    [metadata.ino() as i64, metadata.mtime(), metadata.mtime_nsec()]
+fn modified(metadata: &Metadata) -> [i64; 2] {
+    [metadata.mtime(), metadata.mtime_nsec()]
 }
 
 impl InputFile {
@@ -40,7 +41,24 @@ impl InputFile {
         require!(is_file, "{}: this is not a regular file", path.display());
         let handle = File::open(path).map_err(Error::io(path))?;
         let metadata = handle.metadata().map_err(Error::io(path))?;
-        Ok((Self { path: path.into(), len: metadata.len(), stamp: stamp(&metadata) }, handle))
+        Ok((
+            Self {
+                path: path.into(),
+                len: metadata.len(),
+                inode: Some(metadata.ino()),
+                modified: modified(&metadata),
+            },
+            handle,
+        ))
+    }
+
+    /// Another machine has a working folder of its own, and may number the file otherwise.
+    pub fn for_another_machine(&self) -> Result<Self> {
+        Ok(Self {
+            path: std::path::absolute(&self.path).map_err(Error::io(&self.path))?,
+            inode: None,
+            ..*self
+        })
     }
 
     pub fn read(&self, handle: &File, offset: u64, into: &mut [u8]) -> Result<()> {
@@ -66,7 +84,9 @@ impl InputFile {
 
     fn verify(&self, handle: &File) -> Result<()> {
         let now = handle.metadata().map_err(Error::io(&self.path))?;
-        let is_same = now.len() == self.len && stamp(&now) == self.stamp;
+        let is_same = now.len() == self.len
+            && modified(&now) == self.modified
+            && self.inode.is_none_or(|inode| inode == now.ino());
         if is_same {
             Ok(())
         } else {

@@ -1,5 +1,6 @@
 //! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
 
+mod borrowed;
 mod fcv1;
 mod file;
 mod filling;
@@ -19,6 +20,7 @@ mod view;
 
 use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
 
+pub use borrowed::TensorRef;
 #[cfg(feature = "parquet")]
 pub(crate) use file::FileStream;
 pub(crate) use file::{InputFile, OpenFiles};
@@ -32,7 +34,7 @@ pub(crate) use view::View;
 pub(crate) use self::{
     npy::dtype_code as npy_dtype_code, safetensors::dtype_code as safetensors_dtype_code,
 };
-use crate::{DType, Element, Result, Tensor, error::require, table::TableSource};
+use crate::{DType, Result, table::TableSource};
 
 /// The data of one input: files, streams, borrowed slices, numbers, or only a description.
 #[derive(Debug, Clone)]
@@ -85,42 +87,6 @@ pub enum Arrangement {
     Concat,
 }
 
-/// A borrowed tensor of a checkpoint in memory.
-#[derive(Debug, Clone)]
-pub struct TensorRef<'a> {
-    entry: Entry,
-    bytes: &'a [u8],
-}
-
-impl<'a> TensorRef<'a> {
-    /// Borrows `values` in row-major order.
-    pub fn new<T: Element>(name: &str, shape: &[usize], values: &'a [T]) -> Result<Self> {
-        let entry = Entry::new(name, T::DTYPE, shape)?;
-        require!(
-            entry.len() == values.len() as u64,
-            "{} values do not have the shape {shape:?}",
-            values.len()
-        );
-        Ok(Self { entry, bytes: bytemuck::cast_slice(values) })
-    }
-
-    fn vector<T: Element>(values: &'a [T]) -> Self {
-        Self {
-            entry: Entry::unchecked("", T::DTYPE, &[values.len()]),
-            bytes: bytemuck::cast_slice(values),
-        }
-    }
-}
-
-impl<'a> From<&'a Tensor> for TensorRef<'a> {
-    fn from(tensor: &'a Tensor) -> Self {
-        Self {
-            entry: Entry::unchecked(tensor.name(), tensor.dtype(), tensor.shape()),
-            bytes: tensor.bytes(),
-        }
-    }
-}
-
 impl<'a> Source<'a> {
     /// Says what the rows of `.npy` files are.
     pub fn arranged(mut self, arrangement: Arrangement) -> Self {
@@ -138,40 +104,6 @@ impl<'a> Source<'a> {
     /// A copy of some numbers, one for each row or column.
     pub fn numbers(values: &[f64]) -> Self {
         Self::of_parts(vec![Part::of_numbers("the list", values)], false, None)
-    }
-
-    /// Borrows a row-major array. As a stack, its rows lie along the first axis.
-    pub fn array<T: Element>(values: &'a [T], shape: &[usize]) -> Result<Self> {
-        let TensorRef { entry, bytes } = TensorRef::new("", shape, values)?;
-        let part = Part::new(
-            "the array".into(),
-            Backing::Stored(vec![Store::Borrowed(bytes)]),
-            [entry].into(),
-        );
-        Ok(Self::of_parts(vec![part], false, None))
-    }
-
-    /// Borrows a slice for each row. Results keep their dtype, as those of checkpoints do.
-    pub fn rows<T: Element, R: AsRef<[T]> + ?Sized + 'a>(
-        rows: impl IntoIterator<Item = &'a R>,
-    ) -> Self {
-        let rows = rows.into_iter().map(|row| [TensorRef::vector(row.as_ref())]);
-        Self::in_memory(rows, false, Some(Arrangement::Stack))
-    }
-
-    /// Borrows the named tensors of each row.
-    pub fn checkpoints<T: Into<TensorRef<'a>>>(
-        rows: impl IntoIterator<Item = impl IntoIterator<Item = T>>,
-    ) -> Self {
-        let rows = rows.into_iter().map(|row| row.into_iter().map(Into::into));
-        Self::in_memory(rows, true, Some(Arrangement::Stack))
-    }
-
-    /// Takes over one checkpoint, or one array if it is a single tensor without a name.
-    pub fn tensors(tensors: impl Into<Arc<[Tensor]>>) -> Self {
-        let part = Part::of_tensors("the tensors", tensors.into());
-        let are_named = !matches!(&part.entries[..], [only] if only.name.is_empty());
-        Self::of_parts(vec![part], are_named, are_named.then_some(Arrangement::Stack))
     }
 
     /// Describes `count` checkpoint files with these tensors. Its plans explain, but cannot run.
@@ -222,27 +154,6 @@ impl<'a> Source<'a> {
             are_named,
             arrangement,
         )
-    }
-
-    fn in_memory(
-        rows: impl IntoIterator<Item = impl IntoIterator<Item = TensorRef<'a>>>,
-        are_named: bool,
-        arrangement: Option<Arrangement>,
-    ) -> Self {
-        let mut tables = HashSet::new();
-        let parts = rows.into_iter().enumerate().map(|(index, row)| {
-            let (entries, slices): (Vec<_>, _) = row
-                .into_iter()
-                .enumerate()
-                .map(|(store, it)| (Entry { store, ..it.entry }, Store::Borrowed(it.bytes)))
-                .unzip();
-            Part::new(
-                format!("row {index}"),
-                Backing::Stored(slices),
-                shared(&mut tables, entries.into()),
-            )
-        });
-        Self::of_parts(parts.collect(), are_named, arrangement)
     }
 
     fn of_parts(parts: Vec<Part<'a>>, are_named: bool, arrangement: Option<Arrangement>) -> Self {

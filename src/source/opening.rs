@@ -128,7 +128,9 @@ impl Source<'_> {
 
     /// Says how to read a table. Any other source is refused.
     pub fn table_options(mut self, given: TableOptions) -> Result<Self> {
-        let Content::Table(TableSource::Encoded { options, .. }) = &mut self.0 else {
+        let Content::Table(TableSource::Encoded { options, .. } | TableSource::Open(_, options)) =
+            &mut self.0
+        else {
             return Err(invalid!(
                 "only a table, such as a CSV or Parquet, takes the options for tables"
             ));

@@ -69,7 +69,7 @@ impl Backing<'_> {
 }
 
 /// One stored tensor.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Entry {
     pub name: String,
     pub dtype: DType,
@@ -136,6 +136,18 @@ impl<'a> Part<'a> {
 
     pub fn stores(&self) -> &[Store<'a>] {
         if let Backing::Stored(stores) = &self.backing { stores } else { &[] }
+    }
+
+    /// Whether it is one tensor without a name.
+    pub fn is_array(&self) -> bool {
+        matches!(&self.entries[..], [only] if only.name.is_empty())
+    }
+
+    /// Whether another process could read it.
+    pub fn is_shared(&self) -> bool {
+        self.location() == Location::Disk
+            && self.sparse_size().is_none()
+            && self.stores().iter().all(|store| matches!(store, Store::File(..)))
     }
 
     /// Its stores up to the last that is a file.

@@ -6,7 +6,7 @@ use crate::Result;
 
 /// Numbers the remaining rows from 0. It holds nothing until a row is left out, and then 2 bits
 /// for each row.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Selection {
     all: u64,
     /// For each 64 rows, a bit for each that is left out, and how many before them remain.

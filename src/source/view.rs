@@ -202,6 +202,7 @@ impl<'j> View<'j> {
             }),
             sequence: None,
             location,
+            is_shared: self.parts.iter().all(Part::is_shared),
             order,
             value_bytes: bands.iter().map(|&band| self.dtypes[band].size() as u64).collect(),
             breaks: self.distinct_parts().map(breaks).max().unwrap_or(0),

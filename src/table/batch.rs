@@ -123,3 +123,22 @@ impl Batch {
             .filter(|rows| !rows.is_empty())
     }
 }
+
+/// Row after row. Four columns are written at once, so that each line of the cache is visited less often.
+pub(super) fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
+    let (mut values, (fours, rest)) = (vec![0.0; rows * columns.len()], columns.as_chunks::<4>());
+    for (at, [a, b, c, d]) in fours.iter().enumerate() {
+        for (row, (&a, &b, &c, &d)) in
+            values.chunks_exact_mut(columns.len()).zip(itertools::izip!(a, b, c, d))
+        {
+            row[4 * at..][..4].copy_from_slice(&[a, b, c, d]);
+        }
+    }
+    for (at, column) in (4 * fours.len()..).zip(rest) {
+        values
+            .chunks_exact_mut(columns.len())
+            .zip(column)
+            .for_each(|(row, &value)| row[at] = value);
+    }
+    values
+}

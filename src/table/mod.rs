@@ -8,6 +8,7 @@ mod csv;
 mod decimal;
 mod examples;
 mod feed;
+mod frame;
 mod libsvm;
 mod lines;
 mod matrix_market;
@@ -18,6 +19,7 @@ mod origin;
 mod parquet;
 mod projection;
 mod reading;
+mod sparse_arrays;
 mod sparse_npz;
 mod tfrecord;
 
@@ -27,10 +29,13 @@ use aggplan_planner::Format;
 pub(crate) use batch::{Batch, Dropped, FIELD_SEPARATOR, MOST_NAMED_ROWS, Strings, Triple};
 pub use examples::{ExampleIterator, Examples};
 pub(crate) use feed::{Feed, Usage};
+pub(crate) use frame::Frame;
+pub use frame::FrameColumn;
 pub use options::{InputFormat, Missing, TableOptions};
 pub(crate) use origin::Origin;
 pub(crate) use projection::Projection;
 pub(crate) use reading::{Reading, Use};
+pub(crate) use sparse_arrays::SparseArrays;
 
 use crate::{Result, error::require, source::Entry};
 
@@ -94,7 +99,7 @@ pub(crate) enum Shape {
 #[derive(Clone)]
 pub(crate) enum TableSource {
     Encoded { origins: Arc<[Origin]>, format: InputFormat, options: TableOptions },
-    Open(Arc<dyn Table>),
+    Open(Arc<dyn Table>, TableOptions),
 }
 
 impl std::fmt::Debug for TableSource {
@@ -103,7 +108,7 @@ impl std::fmt::Debug for TableSource {
             Self::Encoded { origins, format, .. } => {
                 write!(f, "{format:?} in {}", origins[0].name())
             }
-            Self::Open(table) => f.write_str(&table.schema().name),
+            Self::Open(table, _) => f.write_str(&table.schema().name),
         }
     }
 }
@@ -112,7 +117,7 @@ impl TableSource {
     /// Reads its headers and a sample.
     pub fn open(&self) -> Result<Arc<dyn Table>> {
         let (origins, format, options) = match self {
-            Self::Open(table) => return Ok(table.clone()),
+            Self::Open(table, _) => return Ok(table.clone()),
             Self::Encoded { origins, format, options } => (origins.clone(), *format, options),
         };
         let is_csv = matches!(format, InputFormat::Csv | InputFormat::Tsv);
@@ -129,7 +134,7 @@ impl TableSource {
             InputFormat::MatrixMarket => {
                 Arc::new(matrix_market::MatrixMarket::open(origins, options)?)
             }
-            InputFormat::Npz => Arc::new(sparse_npz::SparseNpz::open(&origins)?),
+            InputFormat::Npz => Arc::new(sparse_npz::open(&origins)?),
             InputFormat::Tfrecord | InputFormat::TfrecordGzip => {
                 Arc::new(tfrecord::Records::open(origins, format)?)
             }

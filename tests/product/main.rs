@@ -1,8 +1,11 @@
 //! The product as its users see it.
 
 mod arrivals;
+mod cluster;
 mod command;
 mod coordinator;
+#[path = "../support/cluster.rs"]
+mod double;
 mod files;
 mod groups;
 mod iterative;

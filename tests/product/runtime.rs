@@ -68,12 +68,16 @@ impl Accumulator for Last {
     }
 }
 
-fn with_last(memory: u64, hook: impl Fn() + Send + Sync + 'static) -> Runtime {
+pub fn registry(hook: impl Fn() + Send + Sync + 'static) -> Registry {
     let (mut registry, last) =
         (Registry::default(), Last { row: Vec::new(), hook: Arc::new(hook) });
     registry.register("last", last.clone()).unwrap();
     assert!(registry.register("last", last).is_err());
-    Runtime::builder().memory(memory).threads(2).registry(registry).build().unwrap()
+    registry
+}
+
+fn with_last(memory: u64, hook: impl Fn() + Send + Sync + 'static) -> Runtime {
+    Runtime::builder().memory(memory).threads(2).registry(registry(hook)).build().unwrap()
 }
 
 fn last_of(values: &[f64], rows: usize) -> Job<'_> {

@@ -1,8 +1,12 @@
 //! Explain dumps of described sources, under a fixed machine profile.
 
-use aggplan::{DType, ExplainFormat, Job, Machine, Program, Runtime, Sink, Source};
+use std::sync::Arc;
 
-use crate::{program, recipe};
+use aggplan::{
+    DType, ExplainFormat, Job, Machine, Program, Runtime, Sink, Source, cluster::ClusterProfile,
+};
+
+use crate::{double::Double, program, recipe};
 
 const MIB: u64 = 1 << 20;
 
@@ -315,4 +319,43 @@ fn text_is_swept_itself_or_staged() {
     assert!(why.contains("text cannot be swept by columns"), "{why}");
     let spread = program("output result = mean(abs(X - mean(X)))").input("X", csv("-", 4 << 20));
     assert!(explain_table("stream_read_twice_why", &spread, 64, true).contains("can be read once"));
+}
+
+/// The plan and its rivals, beside so many executors of four cores.
+fn beside_cluster(name: &str, executors: u32, job: &Job<'_>, mib: u64) -> String {
+    let mut cluster = Double::new(false);
+    cluster.profile = ClusterProfile::new(executors, 4);
+    let builder = Runtime::builder().memory(mib * MIB).threads(2).machine(machine());
+    let builder = builder.registry(crate::runtime::registry(|| ())).cluster(Arc::new(cluster));
+    let text = builder.build().unwrap().optimize(job).unwrap().explain_why(ExplainFormat::Text);
+    snapshot(&format!("cluster_{name}"), &text);
+    text
+}
+
+#[test]
+fn the_size_of_a_job_decides_whether_it_goes_to_the_cluster() {
+    let is_remote =
+        |text: &str| text.lines().any(|it| it.contains("Pass ") && it.contains("cluster"));
+    assert!(!is_remote(&beside_cluster("small", 100, &wide(recipe("mean")), 1024)));
+    let terabytes = Source::described_array(DType::F64, &[12_500_000_000, 100]).unwrap();
+    assert!(is_remote(&beside_cluster("10_tb", 100, &recipe("stats").input("X", terabytes), 4096)));
+    let models = wide(recipe("median")).input("X", checkpoints(2500, 1_000_000_000));
+    assert!(is_remote(&beside_cluster("10_tb_wide", 100, &models, 4096)));
+}
+
+#[test]
+fn each_validity_check_fires_on_a_cluster() {
+    let rows = || Source::described_array(DType::F64, &[200_000_000, 100]).unwrap();
+    let descent = program(
+        "w = zeros(X)\nrepeat 50 { w = w - mean(X * sigmoid(dot(X, w))) }\noutput result = w",
+    );
+    let own = program("output result = aggregate(\"last\", X) + mean(X * dot(X, max(X)))");
+    for (name, job, reason) in [
+        ("block_size", descent.clone().input("X", rows()), "is on the cluster in blocks of"),
+        ("format", descent.input("X", rows().described_density(0.01)), "cannot take sparse blocks"),
+        ("exec_type", own.input("X", rows()), "is registered only in this process"),
+    ] {
+        let text = beside_cluster(&format!("check_{name}"), 100, &job, 4096);
+        assert!(text.contains(reason), "{text}");
+    }
 }

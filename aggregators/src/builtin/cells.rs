@@ -330,6 +330,10 @@ impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
             totals.fill(0.0);
         }
     }
+
+    fn floats(&mut self) -> Option<&mut [f64]> {
+        Some(&mut self.state)
+    }
 }
 
 /// Stands for a tile whose values do not matter.

@@ -39,8 +39,12 @@ impl fmt::Display for Dot<'_> {
                 node.configuration
             )?;
             // A value that is recomputed is drawn where it is first made.
-            for id in
-                node.computes.iter().copied().chain(node.outputs()).filter(|&id| placed.insert(id))
+            for id in node
+                .computes
+                .iter()
+                .copied()
+                .chain(node.schedule.outputs())
+                .filter(|&id| placed.insert(id))
             {
                 writeln!(f, "    n{id};")?;
             }

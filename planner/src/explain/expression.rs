@@ -40,16 +40,6 @@ impl PlanNode {
         let is_shown = |&&id: &&NodeId| graph[id].op.is_aggregate() || graph[id].name.is_some();
         self.computes.iter().filter(is_shown).map(|&id| graph.definition(id)).collect()
     }
-
-    /// The output nodes that it writes.
-    pub(super) fn outputs(&self) -> Vec<NodeId> {
-        let written = self.schedule.instructions().flat_map(|step| match &step.action {
-            crate::Action::Aggregate { outputs, .. } => outputs,
-            crate::Action::Write => std::slice::from_ref(&step.node),
-            _ => &[],
-        });
-        written.copied().sorted().collect()
-    }
 }
 
 struct Speller<'g> {

@@ -2,7 +2,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::why::RunnerUp;
-use crate::{Cache, Domain, Loop, Plan, PlanNode, Staging, Stored, Work};
+use crate::{Cache, Domain, Format, Location, Loop, Plan, PlanNode, Staging, Stored, Work};
 
 pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
     let Plan { graph, search, cost, .. } = plan;
@@ -29,7 +29,7 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
         "staging": plan.statistics.staging.as_ref().map(|it| staging(plan, it)),
-        "caches": plan.caches.iter().map(|it| cache(plan, it)).collect_vec(),
+        "caches": plan.caches.iter().map(|it| cache(plan, it)).chain(cluster_copy(plan)).collect_vec(),
         "loops": plan.loops().into_iter().map(|it| repeat(plan, it)).collect_vec(),
         "passes": passes(plan),
         "steps": steps.map(|step| node(plan, step)).collect_vec(),
@@ -44,7 +44,7 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
             })
         };
         let rejected = search.rejections.iter().map(|it| {
-            json!({ "check": it.check, "sweep": it.example.sweep, "count": it.count, "reason": it.reason })
+            json!({ "check": it.check, "sweep": it.example.sweep, "exec": it.example.exec, "count": it.count, "reason": it.reason })
         });
         object["runners_up"] = runners_up.iter().map(runner_up).collect();
         object["rejected"] = rejected.collect();
@@ -78,6 +78,18 @@ fn cache(plan: &Plan, cache: &Cache) -> Value {
     })
 }
 
+fn cluster_copy(plan: &Plan) -> Option<Value> {
+    let copy = plan.cluster_copy.as_ref()?;
+    Some(json!({
+        "value": copy.nodes.iter().map(|&id| plan.graph.label(id)).join(", "),
+        "share": 1.0,
+        "format": Format::Dense,
+        "location": Location::Cluster,
+        "bytes": copy.bytes,
+        "estimated_seconds": copy.seconds,
+    }))
+}
+
 fn repeat(plan: &Plan, repeat: &Loop) -> Value {
     let nodes = repeat
         .body
@@ -106,7 +118,7 @@ fn stored(plan: &Plan, Stored { node, bytes, properties }: &Stored) -> Value {
 
 fn node(plan: &Plan, node: &PlanNode) -> Value {
     let (graph, configuration, stored) = (&plan.graph, &node.configuration, |it| stored(plan, it));
-    json!({
+    let mut object = json!({
         "id": node.id,
         "children": node.children,
         "sweep": configuration.sweep,
@@ -120,9 +132,18 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "reads": node.reads.iter().map(stored).collect_vec(),
         "computes": node.definitions(graph),
         "keeps": node.keeps.iter().map(stored).collect_vec(),
-        "writes": node.outputs().into_iter().map(|id| graph.label(id)).collect_vec(),
+        "writes": node.schedule.outputs().map(|id| graph.label(id)).collect_vec(),
         "runs": node.runs,
         "estimated_seconds": node.cost.seconds,
         "peak_bytes": node.cost.peak_bytes,
-    })
+    });
+    if let Some(dispatch) = &node.dispatch {
+        object["cluster"] = json!({
+            "tasks": dispatch.tasks,
+            "jobs": dispatch.tasks.div_ceil(configuration.job_tasks),
+            "network_bytes": dispatch.network_bytes,
+            "executor_bytes": dispatch.executor_bytes,
+        });
+    }
+    object
 }

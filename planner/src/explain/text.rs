@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{title, why::RunnerUp};
 use crate::{
-    Action, Bytes, Cache, Configuration, Count, Domain, Exec, Kind, Location, Loop, Op, Order,
-    Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
+    Action, Bytes, Cache, ClusterCopy, Configuration, Count, Domain, Exec, Kind, Location, Loop,
+    Op, Order, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
@@ -43,13 +43,25 @@ impl fmt::Display for Text<'_> {
                 input.summary
             )?;
         }
+        if let Some(cluster) = &self.plan.cluster {
+            let (executors, cores) = (
+                Count(cluster.executors.into()).of("executor"),
+                Count(cluster.cores.into()).of("core"),
+            );
+            writeln!(
+                f,
+                "\nCluster: {executors} of {cores}, and {} for each job",
+                Seconds(cluster.job_seconds)
+            )?;
+        }
         if let Some(rewrite) = graph.rewrite {
             writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
         }
         statistics.staging.iter().try_for_each(|staging| self.staging(f, staging))?;
-        if !self.plan.caches.is_empty() {
+        if !self.plan.caches.is_empty() || self.plan.cluster_copy.is_some() {
             writeln!(f, "\nCaches")?;
             self.plan.caches.iter().try_for_each(|cache| self.cache(f, cache))?;
+            self.plan.cluster_copy.iter().try_for_each(|copy| self.cluster_copy(f, copy))?;
         }
         self.work(f, &self.plan.work)?;
         if statistics.carried.columns() > 0
@@ -144,6 +156,19 @@ impl Text<'_> {
         )
     }
 
+    fn cluster_copy(&self, f: &mut Formatter<'_>, copy: &ClusterCopy) -> fmt::Result {
+        writeln!(
+            f,
+            "  {:9} all of it, dense, {} on the cluster in {} of {} {}, filled once in {}",
+            copy.nodes.iter().map(|&id| self.plan.graph.label(id)).join(", "),
+            Bytes(copy.bytes),
+            Count(copy.parts).of("block"),
+            Count(copy.length),
+            copy.axis,
+            Seconds(copy.seconds)
+        )
+    }
+
     fn repeat(&self, f: &mut Formatter<'_>, repeat: &Loop) -> fmt::Result {
         let (graph, iterations) = (&self.plan.graph, Count(repeat.iterations).of("iteration"));
         let place =
@@ -198,7 +223,7 @@ impl Text<'_> {
             .schedule
             .instructions()
             .filter(|it| matches!(it.action, Action::Aggregate { is_in_rounds: true, .. }));
-        let written = node.outputs().into_iter().map(|id| {
+        let written = node.schedule.outputs().map(|id| {
             let output = &statistics.outputs[&id];
             format!("{} ({} to {})", graph.definition(id), Bytes(output.bytes), output.summary)
         });
@@ -211,6 +236,18 @@ impl Text<'_> {
         )?;
         list(f, "keeps", node.keeps.iter().map(stored))?;
         list(f, "writes", written)?;
+        let dispatched = node.dispatch.iter().map(|it| {
+            format!(
+                "{} of {} {} in {}, with {} over the network and {} on each executor",
+                Count(it.tasks).of("task"),
+                Count(node.configuration.task_length),
+                node.axis,
+                Count(it.tasks.div_ceil(node.configuration.job_tasks)).of("job"),
+                Bytes(it.network_bytes),
+                Bytes(it.executor_bytes)
+            )
+        });
+        list(f, "sends", dispatched)?;
         writeln!(
             f,
             "  {:9} {}, {}",
@@ -246,7 +283,9 @@ impl Text<'_> {
                 none if none.is_empty() => none,
                 some => format!("{some}{more} "),
             };
-            writeln!(f, "  {:15} {count} by {sweep}", rejection.check)?;
+            let place =
+                if rejection.example.exec == Exec::Cluster { " on the cluster" } else { "" };
+            writeln!(f, "  {:15} {count} by {sweep}{place}", rejection.check)?;
             writeln!(f, "{:18}such as {work}{}:", "", rejection.example)?;
             writeln!(f, "{:18}{}", "", rejection.reason)?;
         }
@@ -255,7 +294,11 @@ impl Text<'_> {
 }
 
 fn place(location: Location) -> &'static str {
-    if location == Location::Disk { "on disk" } else { "in memory" }
+    match location {
+        Location::Memory => "in memory",
+        Location::Disk => "on disk",
+        Location::Cluster => "on the cluster",
+    }
 }
 
 fn list(
@@ -281,6 +324,9 @@ impl fmt::Display for Configuration {
         }
         match self.exec {
             Exec::Serial => write!(f, "serial"),
+            Exec::Cluster => {
+                write!(f, "on {} of the cluster", Count(self.threads as u64).of("core"))
+            }
             Exec::Threads => write!(f, "on {}", Count(self.threads as u64).of("thread")),
         }
     }

@@ -20,6 +20,7 @@ pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
         [Sweep::Rows, Sweep::Columns, Sweep::Panels].map(Constraint::Sweep).into_iter();
     let constraints = constraints
         .chain([Exec::Serial, Exec::Threads].map(Constraint::Exec))
+        .chain(plan.cluster.map(|_| Constraint::Exec(Exec::Cluster)))
         .chain(
             [Format::Dense, Format::Sparse]
                 .map(Constraint::Format)

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::{
+    cluster::{self, Supply},
     memory::ROUND_BYTES,
     round::{Priced, Rank, Round},
     scheduling::Draft,
@@ -12,7 +13,8 @@ use super::{
     space::Space,
 };
 use crate::{
-    Cache, Cost, Format, Kind, Loop, NodeId, Op, Plan, PlanNode, Properties, Search, Stored, Work,
+    Cache, Cost, Exec, Format, Kind, Location, Loop, NodeId, Op, Plan, PlanNode, Properties,
+    Search, Stored, Work,
 };
 
 struct Assembler<'s> {
@@ -21,20 +23,30 @@ struct Assembler<'s> {
     /// The plan node that made each kept value.
     makers: BTreeMap<NodeId, usize>,
     filled: Vec<Cache>,
+    /// Whether a pass has read the copy on the cluster, which fills it.
+    has_copied: bool,
 }
 
 pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
-    let mut assembler =
-        Assembler { setting, nodes: Vec::new(), makers: BTreeMap::new(), filled: Vec::new() };
+    let mut assembler = Assembler {
+        setting,
+        nodes: Vec::new(),
+        makers: BTreeMap::new(),
+        filled: Vec::new(),
+        has_copied: false,
+    };
     let work = assembler.work(rounds, 1.0, 0);
-    let Assembler { nodes, filled, .. } = assembler;
+    let Assembler { nodes, filled, has_copied, .. } = assembler;
+    let cluster_copy = setting.cluster_copy.clone().filter(|_| has_copied);
     let peak_bytes = nodes.iter().map(|node| node.cost.peak_bytes).max();
     let bytes_read =
         nodes.iter().map(|node| node.cost.bytes_read as f64 * node.runs).sum::<f64>() as u64;
     let staging = setting.topology.problem.statistics.staging.as_ref();
     let (peak_bytes, bytes_read) = (
         peak_bytes.max(staging.map(|it| it.peak_bytes)),
-        bytes_read.saturating_add(staging.map_or(0, |it| it.source.bytes)),
+        bytes_read
+            .saturating_add(staging.map_or(0, |it| it.source.bytes))
+            .saturating_add(cluster_copy.as_ref().map_or(0, |it| it.bytes)),
     );
     let cost = Cost {
         seconds: Rank::default().then(rounds).seconds.0 + setting.fill_seconds(),
@@ -52,6 +64,8 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
         strategy: setting.strategy.clone(),
         staging_seconds: setting.staging_seconds(),
         caches: filled,
+        cluster: setting.topology.problem.cluster,
+        cluster_copy,
         nodes,
         work,
         cost,
@@ -60,6 +74,12 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
 }
 
 impl Assembler<'_> {
+    /// Of the copies that have been read so far.
+    fn fill_seconds(&self) -> f64 {
+        let on_cluster = self.setting.cluster_copy.iter().filter(|_| self.has_copied);
+        self.filled.iter().map(|it| it.seconds).chain(on_cluster.map(|it| it.seconds)).sum()
+    }
+
     /// `extra_bytes` is what is held around these rounds beyond what they were planned beside.
     fn work(&mut self, rounds: &[Round], runs: f64, extra_bytes: u64) -> Vec<Work> {
         let (setting, topology) = (self.setting, self.setting.topology);
@@ -67,7 +87,7 @@ impl Assembler<'_> {
             Round::Sweep(draft, priced) => Work::Node(self.node(draft, priced, runs, extra_bytes)),
             Round::Loop(draft, body, _) => {
                 let ((iterations, is_estimate), filled) =
-                    (topology.iterations[&draft.node], self.filled.len());
+                    (topology.iterations[&draft.node], self.fill_seconds());
                 let extra_bytes = extra_bytes + (draft.outside_kib - body.outside_kib) * 1024;
                 let work = self.work(&body.rounds, runs * iterations as f64, extra_bytes);
                 let inside = Space::new(setting, 0, 0).inside(draft.node, 0);
@@ -83,8 +103,7 @@ impl Assembler<'_> {
                     is_estimate,
                     carries: carried.map(|&id| setting.stored_copy(id)).collect(),
                     releases: draft.releases.clone(),
-                    first_seconds: steady_seconds
-                        + self.filled[filled..].iter().map(|it| it.seconds).sum::<f64>(),
+                    first_seconds: steady_seconds + (self.fill_seconds() - filled),
                     steady_seconds,
                 })
             }
@@ -95,7 +114,27 @@ impl Assembler<'_> {
     fn node(&mut self, draft: &Draft, priced: &Priced, runs: f64, extra_bytes: u64) -> usize {
         let (setting, id, schedule) = (self.setting, self.nodes.len(), &draft.schedule);
         let (mut reads, mut fills) = (Vec::new(), Vec::new());
+        let is_on_cluster = priced.configuration.exec == Exec::Cluster;
         for &node in &schedule.reads {
+            if is_on_cluster && setting.supply(node) != Supply::Driver {
+                let mut stored = setting.stored(node, setting.source(node));
+                if let Some(copy) =
+                    setting.cluster_copy.as_ref().filter(|it| it.nodes.contains(&node))
+                {
+                    let (rows, bands) = setting.topology.extent(node);
+                    let columns: u64 = bands.map(|band| band.0).sum();
+                    let block = if copy.axis == crate::Axis::Rows {
+                        copy.length.min(rows) * columns
+                    } else {
+                        copy.length.min(columns) * rows
+                    };
+                    stored.properties =
+                        Properties { block, format: Format::Dense, location: Location::Cluster };
+                    self.has_copied = true;
+                }
+                reads.push(stored);
+                continue;
+            }
             let is_stack = setting.topology.graph[node].kind == Kind::Stack;
             let format = if is_stack { priced.configuration.format } else { Format::Dense };
             if let Some(cache) = setting
@@ -131,6 +170,9 @@ impl Assembler<'_> {
             releases: draft.releases.clone(),
             schedule: schedule.clone(),
             fills,
+            dispatch: is_on_cluster
+                .then(|| cluster::dispatch(setting, draft, &priced.configuration))
+                .flatten(),
             cost: Cost { peak_bytes: priced.cost.peak_bytes + extra_bytes, ..priced.cost },
             runs,
         });

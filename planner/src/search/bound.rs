@@ -32,6 +32,8 @@ pub(super) struct Floor {
     alone: f64,
     /// For each way to price a prefix, its weight and its work.
     shared: Vec<(f64, Work)>,
+    /// The part of that work which a cluster has too, wherever it reads from.
+    operating: f64,
 }
 
 impl Floor {
@@ -80,7 +82,7 @@ impl Floor {
             stacks.iter().for_each(|&id| fetch(space, id, prefix, sparse.is_some(), &mut work));
             (weight, work)
         };
-        Self { alone, shared: space.setting.prefixes().map(of_prefix).collect() }
+        Self { alone, operating, shared: space.setting.prefixes().map(of_prefix).collect() }
     }
 
     fn on(&self, machine: &Machine, threads: usize, more_thread_seconds: f64) -> f64 {
@@ -92,11 +94,21 @@ impl Floor {
     }
 
     fn on_every_thread(&self, space: &Space<'_>) -> f64 {
-        self.on(&space.problem.machine, space.problem.threads, 0.0)
+        let (problem, cluster) = (space.problem, space.setting.cluster());
+        let with_cluster = cluster.map_or(f64::INFINITY, |it| {
+            self.alone
+                + it.job_seconds
+                + self.operating / it.slots().max(problem.threads as u64) as f64
+        });
+        self.on(&problem.machine, problem.threads, 0.0).min(with_cluster)
     }
 
     /// In one configuration, with the fixed costs of its blocks and its threads.
     pub fn seconds(&self, machine: &Machine, load: &Load, configuration: &Configuration) -> f64 {
+        if let Some(cluster) = &load.cluster {
+            let jobs = load.tasks(configuration.task_length).div_ceil(configuration.job_tasks);
+            return SLACK * (self.alone + jobs as f64 * cluster.profile.job_seconds);
+        }
         let blocks = load.lengths().sum::<u64>() as f64 / load.block_length(configuration) as f64;
         let calls = blocks * (CALLS_PER_BLOCK + load.vector_calls) as f64;
         let sweep =

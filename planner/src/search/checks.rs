@@ -1,13 +1,14 @@
 //! The validity checks. To add one, write its two functions and list it in [`CHECKS`].
 
 use super::{
+    cluster,
     load::Load,
     memory::Footprint,
     space::Space,
     sparse::{Obstacle, Sparse},
     streamed,
 };
-use crate::{Bytes, Configuration, Constraint, Count, Exec, Format, geometry::LANES};
+use crate::{Axis, Bytes, Configuration, Constraint, Count, Exec, Format, geometry::LANES};
 
 /// One pass in one configuration.
 pub(super) struct Candidate<'c> {
@@ -26,19 +27,34 @@ pub(super) struct Check {
 
 pub(super) const MEMORY: &str = "memory";
 
-pub(super) const CHECKS: [Check; 6] = [
+pub(super) const CHECKS: [Check; 10] = [
+    Check { name: "format", rejects: is_not_array_on_cluster, reason: why_array },
     Check { name: "format", rejects: cannot_take_format, reason: why_not_format },
     Check { name: "rescan", rejects: reads_stream_again, reason: why_once },
     Check { name: "carried value", rejects: changes_carried_value, reason: why_carried },
     Check { name: "exec type", rejects: has_nothing_to_share, reason: why_one_thread },
+    Check { name: "exec type", rejects: cannot_leave_process, reason: why_in_process },
     Check { name: "block size", rejects: splits_lanes, reason: why_lanes },
+    Check { name: "block size", rejects: cuts_unlike_copy, reason: why_unlike_copy },
     Check { name: MEMORY, rejects: exceeds_budget, reason: why_too_large },
+    Check { name: MEMORY, rejects: exceeds_cluster, reason: why_too_large_there },
 ];
 
 impl Candidate<'_> {
     fn sparse(&self) -> Option<&Sparse> {
         self.load.sparse.as_ref().filter(|_| self.configuration.format == Format::Sparse)
     }
+}
+
+fn is_not_array_on_cluster(Candidate { configuration, .. }: &Candidate<'_>) -> bool {
+    configuration.exec == Exec::Cluster && configuration.format != Format::Dense
+}
+
+fn why_array(Candidate { configuration, .. }: &Candidate<'_>) -> String {
+    format!(
+        "executors read ranges of dense arrays, and cannot take {} blocks",
+        configuration.format
+    )
 }
 
 fn cannot_take_format(candidate: &Candidate<'_>) -> bool {
@@ -116,6 +132,47 @@ fn why_one_thread(Candidate { space, load, .. }: &Candidate<'_>) -> String {
     }
 }
 
+fn cannot_leave_process(Candidate { load, .. }: &Candidate<'_>) -> bool {
+    load.cluster.as_ref().is_some_and(|it| it.obstacle.is_some())
+}
+
+fn why_in_process(Candidate { space, load, .. }: &Candidate<'_>) -> String {
+    match load.cluster.as_ref().and_then(|it| it.obstacle) {
+        Some(cluster::Obstacle::HostFunction(id)) => format!(
+            "the aggregator of `{}` is registered only in this process",
+            space.graph.label(id)
+        ),
+        Some(cluster::Obstacle::HostSource(id)) => format!(
+            "`{}` exists only in this process; executors read checkpoints and arrays in files",
+            space.graph.label(id)
+        ),
+        Some(cluster::Obstacle::OneTask) | None => {
+            "an aggregate needs all the rows in one task, so executors cannot share them".into()
+        }
+    }
+}
+
+/// What is small is sent with each task, and so matches any.
+fn cuts_unlike_copy(Candidate { load, configuration, .. }: &Candidate<'_>) -> bool {
+    load.cluster.as_ref().and_then(|it| it.copy).is_some_and(|(_, axis, length)| {
+        let longest = load.lengths().max().unwrap_or(0);
+        (axis == Axis::Rows, length.min(longest))
+            != (load.by_rows, configuration.task_length.min(longest))
+    })
+}
+
+fn why_unlike_copy(Candidate { space, load, configuration, .. }: &Candidate<'_>) -> String {
+    let (id, axis, length) =
+        load.cluster.as_ref().and_then(|it| it.copy).expect("it reads the copy");
+    let (label, own) =
+        (space.graph.label(id), if load.by_rows { Axis::Rows } else { Axis::Columns });
+    format!(
+        "`{label}` is on the cluster in blocks of {} {axis}, and tasks take {own} {} at a time",
+        Count(length),
+        Count(configuration.task_length)
+    )
+}
+
 fn splits_lanes(Candidate { load, configuration, .. }: &Candidate<'_>) -> bool {
     let columns = configuration.block_columns;
     load.reducers != [0, 0]
@@ -131,11 +188,12 @@ fn exceeds_budget(Candidate { space, footprint, .. }: &Candidate<'_>) -> bool {
     footprint.peak() > space.setting.budget
 }
 
-fn why_too_large(Candidate { space, footprint, .. }: &Candidate<'_>) -> String {
+fn why_too_large(Candidate { space, load, footprint, .. }: &Candidate<'_>) -> String {
+    let partials = if load.cluster.is_some() { "tasks and their states" } else { "accumulators" };
     let parts = [
         ("kept values", footprint.resident),
         ("read buffers", footprint.buffers * footprint.threads),
-        ("accumulators", footprint.accumulators * footprint.threads + footprint.partials),
+        (partials, footprint.accumulators * footprint.threads + footprint.partials),
         ("scratch space", footprint.scratch * footprint.threads),
     ];
     let (largest, bytes) = parts.into_iter().fold(parts[0], |a, b| if b.1 > a.1 { b } else { a });
@@ -145,4 +203,26 @@ fn why_too_large(Candidate { space, footprint, .. }: &Candidate<'_>) -> String {
         Bytes(bytes as u64),
         Bytes(space.setting.budget)
     )
+}
+
+fn exceeds_cluster(Candidate { space, load, configuration, footprint }: &Candidate<'_>) -> bool {
+    footprint.executor > space.setting.budget as f64
+        || load.cluster.as_ref().is_some_and(|it| it.oversized(configuration).is_some())
+}
+
+fn why_too_large_there(
+    Candidate { space, load, configuration, footprint }: &Candidate<'_>,
+) -> String {
+    match load.cluster.as_ref().and_then(|it| it.oversized(configuration)) {
+        Some((bytes, most)) => format!(
+            "it sends {} at once, and the cluster takes {}",
+            Bytes(bytes as u64),
+            Bytes(most)
+        ),
+        None => format!(
+            "an executor needs {}, and the budget is {}",
+            Bytes(footprint.executor as u64),
+            Bytes(space.setting.budget)
+        ),
+    }
 }

@@ -9,6 +9,7 @@ use ordered_float::OrderedFloat;
 use super::{
     bound::Floor,
     checks::{CHECKS, Candidate, MEMORY},
+    cluster::{self, OnCluster},
     cost,
     load::Load,
     memory::Footprint,
@@ -89,11 +90,18 @@ impl Space<'_> {
             (storage.order == Order::Columns, self.setting.stored(id, storage).properties.block)
         });
         let stacks = stacks.collect_vec();
-        for group_slices in self.group_slices(draft) {
+        let cluster = self.setting.cluster().filter(|_| is_pass).map(|profile| (1, Some(profile)));
+        for (group_slices, cluster) in
+            self.group_slices(draft).map(|slices| (slices, None)).chain(cluster)
+        {
             let prefixes = self.setting.prefixes().take(if is_pass { 2 } else { 1 });
-            let loads = prefixes
-                .map(|(prefix, weight)| (Load::of(self, draft, prefix, group_slices), weight))
-                .collect_vec();
+            let loads = match cluster {
+                Some(profile) if floor.is_some() && profile.job_seconds > least => continue,
+                Some(profile) => vec![(cluster::load(self, draft, profile), 1.0)],
+                None => prefixes
+                    .map(|(prefix, weight)| (Load::of(self, draft, prefix, group_slices), weight))
+                    .collect_vec(),
+            };
             let (load, mut all) = (&loads[0].0, select(self.configurations(&loads[0].0, is_pass)));
             // The likely winners come first, so that the floor rules out the most.
             all.sort_by_key(|it| {
@@ -256,7 +264,13 @@ impl Space<'_> {
 
     fn configurations(&self, load: &Load, is_pass: bool) -> Vec<Configuration> {
         let (constraints, mut shapes) = (self.setting.constraints, Vec::new());
-        let (longest, growth) = if is_pass { (LONGEST_BLOCK, 2) } else { (LONGEST_STEP, 8) };
+        let (longest, growth) = match &load.cluster {
+            // One is enough to be told that a pass cannot go there.
+            Some(OnCluster { obstacle: Some(_), .. }) => (1, 2),
+            Some(_) => (LONGEST_BLOCK, 4),
+            None if is_pass => (LONGEST_BLOCK, 2),
+            None => (LONGEST_STEP, 8),
+        };
         let longest = load.streamed.map_or(longest, |it| it.sequence.batch_rows.min(longest));
         let longest = load.lengths().max().unwrap_or(1).min(longest);
         // With many threads and little memory, fewer threads may fit where all do not.
@@ -276,6 +290,27 @@ impl Space<'_> {
                 {
                     continue;
                 }
+                let with = |exec, threads: u64, task_length, job_tasks| Configuration {
+                    sweep,
+                    block_rows,
+                    block_columns,
+                    block_values,
+                    format,
+                    exec,
+                    threads: threads as usize,
+                    task_length,
+                    job_tasks,
+                    group_slices: load.group_slices,
+                };
+                if let Some(cluster) = &load.cluster {
+                    let cuts =
+                        cluster.cuts(load, shortest_task(load).max(length), self.setting.budget);
+                    let cuts = cuts.take(if cluster.obstacle.is_some() { 1 } else { usize::MAX });
+                    configurations.extend(cuts.map(|(length, tasks)| {
+                        with(Exec::Cluster, tasks.min(cluster.profile.slots()), length, tasks)
+                    }));
+                    continue;
+                }
                 configurations.extend(execs.clone().map(|(exec, threads)| {
                     let task_length = if load.streamed.is_some() {
                         ONE_LEAF
@@ -286,18 +321,7 @@ impl Space<'_> {
                         || load.tasks(task_length),
                         |it| it.sequence.most_threads as u64,
                     );
-                    let threads = most.clamp(1, threads as u64) as usize;
-                    Configuration {
-                        sweep,
-                        block_rows,
-                        block_columns,
-                        block_values,
-                        format,
-                        exec,
-                        threads,
-                        task_length,
-                        group_slices: load.group_slices,
-                    }
+                    with(exec, most.clamp(1, threads as u64), task_length, 0)
                 }));
             }
         }
@@ -321,19 +345,22 @@ fn mismatch(stacks: &[(bool, u64)], load: &Load, configuration: &Configuration) 
     distances.sum()
 }
 
+/// A task never splits a leaf.
+fn shortest_task(load: &Load) -> u64 {
+    let leaves = load.leaves().map(|(band, _)| match band {
+        _ if band.whole.count > 0.0 => load.rows.next_power_of_two(),
+        _ => band.longest_leaf,
+    });
+    match load.by_rows {
+        true => leaves.max().unwrap_or(1),
+        false if load.reduces_within_rows() => LEAF_COLUMNS as u64,
+        false => 1,
+    }
+}
+
 fn task_length(load: &Load, block_length: u64, threads: u64) -> u64 {
-    let (least, breadth) = match load.by_rows {
-        false if load.reduces_within_rows() => (LEAF_COLUMNS as u64, load.rows),
-        false => (1, load.rows),
-        true => {
-            let leaves = load.leaves().map(|(band, _)| match band {
-                _ if band.whole.count > 0.0 => load.rows.next_power_of_two(),
-                _ => band.longest_leaf,
-            });
-            (leaves.max().unwrap_or(1), load.columns.max(1))
-        }
-    };
-    let mut length = block_length.max(least);
+    let breadth = if load.by_rows { load.columns.max(1) } else { load.rows };
+    let mut length = block_length.max(shortest_task(load));
     while length.saturating_mul(breadth) < TASK_VALUES
         && load.tasks(2 * length) >= TASKS_PER_THREAD * threads
     {

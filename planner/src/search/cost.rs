@@ -38,7 +38,7 @@ const UNHIDDEN: f64 = 0.1;
 #[derive(Default, Clone, Copy)]
 pub(super) struct Work {
     pub thread_seconds: f64,
-    disk_bytes: f64,
+    pub disk_bytes: f64,
     memory_bytes: f64,
 }
 
@@ -53,7 +53,9 @@ impl Work {
     pub fn fetch(&mut self, machine: &Machine, location: Location, bytes: f64) {
         let (total, bandwidth) = match location {
             Location::Disk => (&mut self.disk_bytes, machine.read_bandwidth),
-            Location::Memory => (&mut self.memory_bytes, machine.memory_bandwidth),
+            Location::Memory | Location::Cluster => {
+                (&mut self.memory_bytes, machine.memory_bandwidth)
+            }
         };
         *total += bytes;
         self.thread_seconds += bytes / bandwidth;
@@ -66,6 +68,9 @@ pub(super) fn price(
     configuration: &Configuration,
     footprint: &Footprint,
 ) -> Cost {
+    if let Some(cluster) = &load.cluster {
+        return cluster.price(machine, load, configuration, footprint);
+    }
     let Some(Streamed { sequence, .. }) = load.streamed else {
         return of_sweep(machine, load, configuration, footprint);
     };
@@ -83,12 +88,13 @@ pub(super) fn price(
     }
 }
 
-fn of_sweep(
+/// To fetch every block and compute on it.
+pub(super) fn sweeping(
     machine: &Machine,
     load: &Load,
     configuration: &Configuration,
     footprint: &Footprint,
-) -> Cost {
+) -> Work {
     let mut work = Work::default();
     let block = (configuration.block_rows, configuration.block_columns);
     let sparse = load.sparse.as_ref().filter(|_| configuration.format == Format::Sparse);
@@ -116,15 +122,31 @@ fn of_sweep(
     for amount in [&mut work.thread_seconds, &mut work.disk_bytes, &mut work.memory_bytes] {
         *amount *= load.sweeps();
     }
+    work
+}
+
+/// To write a pass's outputs and to keep its results, which threads do not share.
+pub(super) fn to_store(machine: &Machine, load: &Load) -> f64 {
+    load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth
+}
+
+fn of_sweep(
+    machine: &Machine,
+    load: &Load,
+    configuration: &Configuration,
+    footprint: &Footprint,
+) -> Cost {
+    let mut work = sweeping(machine, load, configuration, footprint);
     let allocated = footprint.per_thread() * footprint.threads + footprint.partials;
     let tasks = load.tasks(configuration.task_length).max(1);
     work.thread_seconds +=
         allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
     let parallelism = tasks as f64 / tasks.div_ceil(configuration.threads as u64) as f64;
-    let alone =
-        load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth;
+
     Cost {
-        seconds: work.seconds(machine, parallelism) + waking(machine, configuration) + alone,
+        seconds: work.seconds(machine, parallelism)
+            + waking(machine, configuration)
+            + to_store(machine, load),
         peak_bytes: footprint.peak(),
         bytes_read: work.disk_bytes as u64,
     }
@@ -132,7 +154,7 @@ fn of_sweep(
 
 pub(super) fn waking(machine: &Machine, configuration: &Configuration) -> f64 {
     match configuration.exec {
-        Exec::Serial => 0.0,
+        Exec::Serial | Exec::Cluster => 0.0,
         Exec::Threads => machine.thread_seconds * configuration.threads as f64,
     }
 }
@@ -276,7 +298,7 @@ fn fetch(machine: &Machine, read: &Read, block: (u64, u64), times: f64, work: &m
     work.fetch(machine, location, fetched * times);
     let piece_seconds = match location {
         Location::Disk => machine.read_seconds + storage.reopened * machine.reopen_seconds,
-        Location::Memory => machine.jump_seconds,
+        Location::Memory | Location::Cluster => machine.jump_seconds,
     };
     work.thread_seconds += (pieces * times + rows * storage.breaks as f64) * piece_seconds;
     if let Order::SparseRows(_) = order {

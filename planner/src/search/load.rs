@@ -1,6 +1,7 @@
 //! Sums up a draft once, so that each of its configurations is priced in a few operations.
 
 use super::{
+    cluster::OnCluster,
     scheduling::Draft,
     setting::{Prefix, Storage},
     space::Space,
@@ -33,6 +34,8 @@ pub(super) struct Load {
     /// If its stack may be taken in the sparse format.
     pub sparse: Option<Sparse>,
     pub streamed: Option<Streamed>,
+    /// If it is the load of the executors of a cluster.
+    pub cluster: Option<OnCluster>,
     pub group_slices: u64,
     pub scans: usize,
     /// How often it goes through its rows.

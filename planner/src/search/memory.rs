@@ -20,7 +20,7 @@ const GROUPING_BYTES: f64 = 40.0 * TILE_VALUES as f64;
 /// A source that is read in order has room for this many times the rows that it is expected to have.
 const UNDERESTIMATE: u64 = 1024;
 /// For the bookkeeping of one aggregator, one instruction or one buffer.
-const OBJECT_BYTES: f64 = 1024.0;
+pub(super) const OBJECT_BYTES: f64 = 1024.0;
 /// For the bookkeeping of a round, and of each of its threads.
 pub(super) const ROUND_BYTES: f64 = 8192.0;
 
@@ -38,10 +38,16 @@ pub(super) struct Footprint {
     /// Partial results that wait to be combined, of all threads.
     pub partials: f64,
     pub threads: f64,
+    /// What an executor holds, if the tasks run there and not on threads.
+    pub executor: f64,
 }
 
 impl Footprint {
     pub fn of(load: &Load, configuration: &Configuration) -> Self {
+        if let Some(cluster) = &load.cluster {
+            let task = Self::of_sweep(load, &Configuration { threads: 1, ..*configuration });
+            return cluster.footprint(load, configuration, task);
+        }
         let Some(streamed) = load.streamed else { return Self::of_sweep(load, configuration) };
         // The threads decode, and take turns with one sweeper.
         let sweep = Self::of_sweep(load, &Configuration { threads: 1, ..*configuration });
@@ -89,6 +95,7 @@ impl Footprint {
                 + if is_staged { STAGING_BYTES as f64 } else { 0.0 },
             partials,
             threads: configuration.threads as f64,
+            executor: 0.0,
         }
     }
 
@@ -161,7 +168,7 @@ fn scratch(load: &Load, configuration: &Configuration) -> f64 {
 }
 
 /// The partial results that are held at once while `count` are combined pairwise.
-fn depth(count: u64) -> f64 {
+pub(super) fn depth(count: u64) -> f64 {
     f64::from(count.max(1).ilog2() + 1)
 }
 
@@ -181,6 +188,22 @@ fn pairs(load: &Load, rows: u64, run: u64, packed: u64) -> f64 {
     let leaves = run.div_ceil(LEAF_COLUMNS as u64);
     let layers = 1.0 + if leaves > 1 { depth(leaves) } else { 0.0 };
     8.0 * load.partners * (rows as f64 * layers + packed as f64 + 1.0)
+}
+
+/// What one task leaves to be combined.
+pub(super) fn task_state(load: &Load) -> f64 {
+    if load.by_rows {
+        return load
+            .leaves()
+            .map(|(band, _)| {
+                aggregators(band.mergeable, band.width) + aggregators(band.whole, band.width)
+            })
+            .sum();
+    }
+    let [of_stacks, of_vectors] = load.reducers.map(|count| count as f64);
+    (of_stacks * load.rows as f64 + of_vectors) * ROW_PARTIAL_BYTES as f64
+        + (of_stacks + of_vectors) * OBJECT_BYTES
+        + 8.0 * load.partners * load.rows as f64
 }
 
 /// The states of whole tasks that are being made, waiting their turn or in the master's tree.
@@ -205,21 +228,18 @@ fn states_by_columns(load: &Load, configuration: &Configuration) -> (f64, f64) {
     let reducers = of_stacks * reducer(load.rows, task_columns)
         + of_vectors * reducer(1, task_columns)
         + pairs(load, load.rows, task_columns, configuration.block_columns);
-    let state = (of_stacks * load.rows as f64 + of_vectors) * ROW_PARTIAL_BYTES as f64
-        + (of_stacks + of_vectors) * OBJECT_BYTES
-        + 8.0 * load.partners * load.rows as f64;
     // One more state holds the bands that are done.
     let states = task_states(load, configuration) + 1.0;
-    (open + reducers, closed * configuration.threads as f64 + state * states)
+    (open + reducers, closed * configuration.threads as f64 + task_state(load) * states)
 }
 
 fn states_by_rows(load: &Load, configuration: &Configuration) -> (f64, f64) {
-    let (mut open, mut closed) = (0.0, 0.0);
-    for (&Band { width, mergeable, whole, .. }, leaf) in load.leaves() {
+    let (open, mut closed) = (task_state(load), 0.0);
+    for (&Band { width, mergeable, .. }, leaf) in load.leaves() {
         let most_rows =
             load.rows.saturating_mul(if load.streamed.is_some() { UNDERESTIMATE } else { 1 });
         let leaves = configuration.task_length.min(most_rows).div_ceil(leaf);
-        open += aggregators(mergeable, width) + aggregators(whole, width);
+
         closed += aggregators(mergeable, width) * (depth(leaves) - 1.0);
     }
     let rows = configuration.block_rows;

@@ -11,6 +11,7 @@
 mod assemble;
 mod bound;
 mod checks;
+mod cluster;
 mod configure;
 mod cost;
 mod exhaustive;

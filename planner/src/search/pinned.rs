@@ -56,6 +56,8 @@ enum Pin {
         block: [u64; 2],
         exec: Exec,
         threads: usize,
+        /// Only on the cluster is it a choice.
+        task_length: Option<u64>,
         group_slices: u64,
     },
     Loop {
@@ -134,6 +136,7 @@ impl Plan {
                     block_rows,
                     block_columns,
                     group_slices,
+                    task_length,
                     ..
                 } = node.configuration;
                 let (axis, targets) =
@@ -147,6 +150,7 @@ impl Plan {
                     block,
                     exec,
                     threads,
+                    task_length: (exec == Exec::Cluster).then_some(task_length),
                     group_slices,
                 })
             }
@@ -234,6 +238,9 @@ impl Pinned {
                 return Err("it has a cache, which cache=none forbids".into());
             }
         }
+        if strategy.cluster_copy.is_some() && constraints.has(Constraint::NoCache) {
+            return Err("it has a cache, which cache=none forbids".into());
+        }
         let setting =
             Setting::new(&topology, &strategy, (problem.budget, constraints), Aim::Cheapest);
         let mut plan =
@@ -261,6 +268,11 @@ fn rounds(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Round>,
             });
             let priced = valid.into_iter().min_by_key(|priced| priced.rank()).ok_or_else(|| {
                 tally.reasons().next().unwrap_or_else(|| match pin {
+                    Some(Pin::Pass { exec: Exec::Cluster, .. })
+                        if space.problem.cluster.is_none() =>
+                    {
+                        "it needs a cluster".into()
+                    }
                     Some(_) => format!(
                         "a pass of it is against {}",
                         space.setting.constraints.iter().join(", ")
@@ -303,19 +315,19 @@ fn rounds(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Round>,
     }
 }
 
-/// The configuration that is most like a pinned one, whether or not it is valid.
+/// The configurations that are most like a pinned one, whether or not they are valid.
 fn nearest(all: Vec<Configuration>, pin: &Pin) -> Vec<Configuration> {
-    let &Pin::Pass { sweep, format, block, exec, threads, group_slices, .. } = pin else {
+    let &Pin::Pass { sweep, format, block, exec, threads, task_length, group_slices, .. } = pin
+    else {
         return all;
     };
     let alike = all.into_iter().filter(|it| {
         (it.sweep, it.format, it.exec, it.group_slices) == (sweep, format, exec, group_slices)
     });
-    let nearest = alike.min_by_key(|it| {
-        (
-            distance(it.block_rows, block[0]) + distance(it.block_columns, block[1]),
-            it.threads.abs_diff(threads),
-        )
-    });
-    nearest.into_iter().collect()
+    // The size of a job on the cluster follows from the budget.
+    alike.min_set_by_key(|it| {
+        let tasks = task_length
+            .map_or(it.threads.abs_diff(threads) as u64, |length| it.task_length.abs_diff(length));
+        (distance(it.block_rows, block[0]) + distance(it.block_columns, block[1]), tasks)
+    })
 }

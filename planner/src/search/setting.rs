@@ -3,14 +3,14 @@
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 
 use super::{
-    cost,
+    cluster, cost,
     memo::{Aim, Found},
     memory,
     topology::Topology,
 };
 use crate::{
-    AggregateInfo, Cache, Caching, Constraints, Format, Kind, Location, NodeId, Order, Properties,
-    Stored, Strategy,
+    AggregateInfo, Cache, Caching, ClusterCopy, ClusterProfile, Constraints, Exec, Format, Kind,
+    Location, NodeId, Order, Properties, Stored, Strategy,
     geometry::{SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES},
 };
 
@@ -29,6 +29,7 @@ pub(super) struct Setting<'p> {
     pub constraints: &'p Constraints,
     pub aim: Aim,
     pub caches: Vec<Cache>,
+    pub cluster_copy: Option<ClusterCopy>,
     /// What is held from the start to the end.
     pub resident_bytes: f64,
     /// For each node, the memory that its kept copy takes.
@@ -50,7 +51,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    fn of_copy(location: Location) -> Self {
+    pub fn of_copy(location: Location) -> Self {
         let order = Order::AdjacentRows;
         Self {
             location,
@@ -94,6 +95,7 @@ impl<'p> Setting<'p> {
             constraints,
             aim,
             caches,
+            cluster_copy: strategy.cluster_copy.and_then(|axis| cluster::copy(topology, axis)),
             resident_bytes,
             kept_bytes,
             bodies,
@@ -135,7 +137,14 @@ impl<'p> Setting<'p> {
     }
 
     pub fn fill_seconds(&self) -> f64 {
-        self.caches.iter().map(|cache| cache.seconds).sum::<f64>() + self.staging_seconds()
+        let on_cluster = self.cluster_copy.iter().map(|copy| copy.seconds);
+        self.caches.iter().map(|cache| cache.seconds).chain(on_cluster).sum::<f64>()
+            + self.staging_seconds()
+    }
+
+    /// The cluster, if a pass may use it.
+    pub fn cluster(&self) -> Option<ClusterProfile> {
+        self.topology.problem.cluster.filter(|_| self.constraints.allow_exec(Exec::Cluster))
     }
 
     /// Scalars are part of what every plan holds.

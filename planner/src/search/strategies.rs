@@ -2,9 +2,13 @@
 
 use itertools::Itertools;
 
-use super::topology::{Role, SMALL_BYTES, Topology};
+use super::{
+    cluster,
+    topology::{Role, SMALL_BYTES, Topology},
+};
 use crate::{
-    Caching, Constraint, Constraints, Domain, Format, Kind, Location, NodeId, Op, Order, Strategy,
+    Axis, Caching, Constraint, Constraints, Domain, Exec, Format, Kind, Location, NodeId, Op,
+    Order, Strategy,
 };
 
 /// Smaller values stay in memory: a file's buffer would be as large.
@@ -20,7 +24,7 @@ pub(super) struct Plain {
 }
 
 /// Caches take the vectors, and then each stack an eighth at a time. The first stack can
-/// also be sparse, and stacks that are slow to read can be copied to a file.
+/// also be sparse, stacks that are slow to read can be copied to a file, and a cluster can keep them.
 pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<Plain> {
     let (graph, inputs) = (topology.graph, &topology.problem.statistics.inputs);
     let inputs = inputs
@@ -56,6 +60,15 @@ pub(super) fn plain(topology: &Topology<'_>, constraints: &Constraints) -> Vec<P
         let copies = scattered.map(|&(&id, _)| caching(id, Location::Disk)).collect_vec();
         for base in [0, with_vectors].into_iter().dedup().filter(|_| !copies.is_empty()) {
             add(&mut all, [&bases[base][..], &copies].concat(), None);
+        }
+        let can_copy = |&axis: &Axis| {
+            may_cache
+                && constraints.allow_exec(Exec::Cluster)
+                && cluster::copy(topology, axis).is_some()
+        };
+        for axis in [Axis::Rows, Axis::Columns].into_iter().filter(can_copy) {
+            let at = add(&mut all, bases[0].clone(), None);
+            all[at].strategy.cluster_copy = Some(axis);
         }
     }
     let is_demanded = constraints.has(Constraint::Format(Format::Sparse));
@@ -156,7 +169,9 @@ pub(super) fn every(topology: &Topology<'_>, constraints: &Constraints) -> Vec<S
 
 /// Those of `every` that cache nothing by choice. A cache never saves as much memory as it takes.
 pub(super) fn leanest(topology: &Topology<'_>, constraints: &Constraints) -> Vec<Strategy> {
-    let is_lean =
-        |it: &Strategy| it.caches.iter().all(|it| it.eighths == 0 || is_small(topology, it));
+    let is_lean = |it: &Strategy| {
+        it.cluster_copy.is_none()
+            && it.caches.iter().all(|it| it.eighths == 0 || is_small(topology, it))
+    };
     every(topology, constraints).into_iter().filter(is_lean).collect()
 }

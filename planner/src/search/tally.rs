@@ -21,7 +21,7 @@ pub(super) struct Tally {
     pub enumerated: u64,
     /// Whether more memory might have made a difference.
     pub is_pinched: bool,
-    rejections: BTreeMap<(&'static str, Sweep), (Promise, Rejection)>,
+    rejections: BTreeMap<(&'static str, bool, Sweep), (Promise, Rejection)>,
 }
 
 /// The lesser of two rejected candidates computes more, or else would have been faster.
@@ -57,7 +57,11 @@ impl Tally {
             aggregates: aggregates.clone().map(|&id| graph.label(id)).take(4).collect(),
             reason: (check.reason)(candidate),
         };
-        let entry = self.rejections.entry((check.name, candidate.configuration.sweep));
+        let entry = self.rejections.entry((
+            check.name,
+            candidate.load.cluster.is_some(),
+            candidate.configuration.sweep,
+        ));
         let shown = entry.or_insert_with(|| (promise, rejection(0)));
         shown.1.count += 1;
         if promise < shown.0 {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use aggplan_planner::{
-    AggregateInfo, Binding, Bindings, Constraints, Extent, Format, Forms, Graph, InputStatistics,
-    Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal, Sequence,
-    Staging, Statistics, language::Program,
+    AggregateInfo, Binding, Bindings, ClusterProfile, Constraints, Extent, Format, Forms, Graph,
+    InputStatistics, Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal,
+    Sequence, Staging, Statistics, language::Program,
 };
 use fastrand::Rng;
 
@@ -24,6 +24,7 @@ pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Probl
         density: None,
         sequence: None,
         location,
+        is_shared: location == Location::Disk,
         order: Order::AdjacentRows,
         value_bytes: vec![4],
         breaks: 0,
@@ -64,7 +65,16 @@ fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> 
         }
     }
     let (machine, constraints) = (Machine::default(), Constraints::default());
-    Problem { graph, statistics, catalog, machine, budget: 1 << 30, threads: 2, constraints }
+    Problem {
+        graph,
+        statistics,
+        catalog,
+        machine,
+        budget: 1 << 30,
+        threads: 2,
+        cluster: None,
+        constraints,
+    }
 }
 
 fn info(sorts: bool, rows: u64) -> AggregateInfo {
@@ -80,6 +90,7 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
         holds_groups: false,
         is_masked: false,
         takes_factors: !sorts,
+        is_host_only: false,
         rounds: 1,
         in_rounds: None,
     };
@@ -226,8 +237,8 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
         for (_, input) in
             problem.statistics.inputs.iter_mut().filter(|it| problem.graph[*it.0].kind.has_rows())
         {
-            (input.sequence, input.density, input.location) =
-                (Some(source), None, Location::Memory);
+            (input.sequence, input.density, input.location, input.is_shared) =
+                (Some(source), None, Location::Memory, false);
         }
     } else if let Some(input) = problem
         .statistics
@@ -235,7 +246,8 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
         .values_mut()
         .find(|it| it.density.is_some() && rows > columns && random.bool())
     {
-        (input.order, input.is_converted) = (Order::SparseRows(columns / 2), true);
+        (input.order, input.is_converted, input.is_shared) =
+            (Order::SparseRows(columns / 2), true, false);
     }
     problem.budget = (8 + random.u64(..8)) << random.u32(13..26);
     problem.threads = random.usize(1..6);
@@ -253,6 +265,25 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
     ];
     if let Some(constraint) = constraints.get(random.usize(..20)) {
         problem.constraints.set(constraint.parse().unwrap());
+    }
+    if random.u8(..3) == 0 {
+        let mut cluster = ClusterProfile::new([2, 7, 100][random.usize(..3)], random.u32(1..4));
+        cluster.job_seconds = [1e-4, 0.01, 0.5][random.usize(..3)];
+        cluster.task_seconds = cluster.job_seconds / 10.0;
+        cluster.copy_bandwidth = [5e8, 1e10][random.usize(..2)];
+        cluster.network_bandwidth = [1e8, 1e10][random.usize(..2)];
+        problem.cluster = Some(cluster);
+        // Slow files, and passes that must leave, are what a copy on the cluster is for.
+        if random.bool() {
+            problem.machine.disk_bandwidth = 1e7;
+        }
+        if body.contains("repeat")
+            && problem.statistics.inputs.values().all(|it| it.is_shared)
+            && random.bool()
+        {
+            problem.constraints.set("exec=cluster".parse().unwrap());
+            (problem.budget, problem.machine.disk_bandwidth) = (problem.budget.max(256 << 20), 1e7);
+        }
     }
     (body, problem)
 }

@@ -24,7 +24,8 @@ use parquet::{
 use turns::{Ticket, Turns};
 
 use super::{
-    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table, chained,
+    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table,
+    batch::transposed, chained,
 };
 use crate::{
     Error, Result,
@@ -277,25 +278,6 @@ impl Parquet {
         batch.values = transposed(&stack, rows);
         reading.screened(&self.schema, batch, |row| format!("{name} row {}", first + row as u64))
     }
-}
-
-/// Row after row. Four columns are written at once, so that each line of the cache is visited less often.
-fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
-    let (mut values, (fours, rest)) = (vec![0.0; rows * columns.len()], columns.as_chunks::<4>());
-    for (at, [a, b, c, d]) in fours.iter().enumerate() {
-        for (row, (&a, &b, &c, &d)) in
-            values.chunks_exact_mut(columns.len()).zip(itertools::izip!(a, b, c, d))
-        {
-            row[4 * at..][..4].copy_from_slice(&[a, b, c, d]);
-        }
-    }
-    for (at, column) in (4 * fours.len()..).zip(rest) {
-        values
-            .chunks_exact_mut(columns.len())
-            .zip(column)
-            .for_each(|(row, &value)| row[at] = value);
-    }
-    values
 }
 
 /// The columns that are read as numbers, those of the stack first.

@@ -2,20 +2,19 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use aggplan::{
+use crate::{
     Arrangement, Constraint, Format, InputFormat, Job, Machine, PinnedPlan, Program, Recipe,
     Runtime, RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
 };
 use itertools::Itertools;
 
-use crate::{
+use super::{
     Result,
     arguments::{JobArguments, ModelArguments},
     printing::{PREVIEW_VALUES, TABLE_VALUES},
-    tell,
 };
 
-pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
+pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
     let mut builder = Runtime::builder();
     if let Some(memory) = arguments.memory {
         builder = builder.memory(memory.as_u64());
@@ -27,14 +26,17 @@ pub fn runtime(arguments: &JobArguments) -> Result<Runtime> {
         let machine = Machine::from_json(&read_text(path)?);
         builder = builder.machine(machine.map_err(|cause| format!("{}: {cause}", path.display()))?);
     }
-    Ok(arguments.temp_dir.iter().fold(builder, RuntimeBuilder::temp_dir).build()?)
+    Ok(arguments.temp_dir.iter().fold(builder, RuntimeBuilder::temp_dir))
 }
 
-pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
-    let mut job = with_models(
-        with_outputs(Job::new(program(&arguments.program)?), arguments),
-        &arguments.models,
-    )?;
+pub fn job<'a>(
+    arguments: &JobArguments,
+    program: Program,
+    given: Vec<(String, Source<'a>)>,
+    warnings: &mut Vec<String>,
+) -> Result<Job<'a>> {
+    let mut job =
+        with_models(with_outputs(Job::new(program), arguments), &arguments.models, warnings)?;
     let stack = job
         .program()
         .inputs()
@@ -43,15 +45,20 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         .map(|input| input.name.clone());
     let files = stack.as_ref().filter(|_| !arguments.files.is_empty());
     let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
-    if let Some(name) = names.chain(files).duplicates().next() {
+    if let Some(name) = names.chain(files).chain(given.iter().map(|it| &it.0)).duplicates().next() {
         return Err(format!("`{name}` is given twice").into());
     }
-    let mut sources = Vec::new();
+    if files.is_none()
+        && (arguments.sort || arguments.last.is_some() || arguments.input_format.is_some())
+    {
+        return Err("--sort, --last and --input-format need the stack to be files".into());
+    }
+    let mut sources = given;
     if let Some(name) = files {
-        sources.push((name, of_files(arguments)?));
+        sources.push((name.clone(), of_files(arguments, warnings)?));
     }
     for (name, value) in &arguments.inputs {
-        sources.push((name, source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
+        sources.push((name.clone(), source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
     }
     // The options for tables are the stack's, or else those of the other inputs.
     let (options, is_stack) =
@@ -70,12 +77,12 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         .then_some(Arrangement::Stack)
         .or(arguments.concat.then_some(Arrangement::Concat));
     for (name, source) in sources {
-        let source = if source.is_table() && is_stack(name) == is_of_stack {
+        let source = if source.is_table() && is_stack(&name) == is_of_stack {
             source.table_options(options.clone())?
         } else {
             source
         };
-        job = job.input(name, arrangement.into_iter().fold(source, Source::arranged));
+        job = job.input(&name, arrangement.into_iter().fold(source, Source::arranged));
     }
     job = job.missing(arguments.table.missing);
     for (name, value) in &arguments.params {
@@ -94,9 +101,7 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
             number.ok_or(format!("-p {name}: {value:?} is not a number, true or false"))?,
         );
     }
-    for constraint in &arguments.constrain {
-        job = job.constrain(constraint.clone()?);
-    }
+    job = arguments.constrain.iter().copied().fold(job, Job::constrain);
     job = arguments.dtype.into_iter().fold(job, Job::dtype);
     job = arguments.resume_dir.iter().fold(job, Job::resume_dir);
     job = arguments.save_every.into_iter().fold(job, Job::save_every);
@@ -104,9 +109,7 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
         job = job.pinned(PinnedPlan::read(path)?);
     }
     job = arguments.report.iter().fold(job, Job::report);
-    if arguments.reproducible
-        && arguments.constrain.contains(&Ok(Constraint::Format(Format::Sparse)))
-    {
+    if arguments.reproducible && arguments.constrain.contains(&Constraint::Format(Format::Sparse)) {
         return Err("no valid plan is left: --reproducible forbids format=sparse".into());
     }
     Ok(if arguments.reproducible { job.reproducible() } else { job }
@@ -114,9 +117,13 @@ pub fn job(arguments: &JobArguments) -> Result<Job<'static>> {
 }
 
 /// It comes before any source is opened, since recovering a state may replace the base.
-fn with_models(mut job: Job<'static>, models: &ModelArguments) -> Result<Job<'static>> {
+fn with_models<'a>(
+    mut job: Job<'a>,
+    models: &ModelArguments,
+    warnings: &mut Vec<String>,
+) -> Result<Job<'a>> {
     if let Some(state) = models.state.as_ref().map(State::open).transpose()? {
-        state.recovery().inspect(|recovery| tell("warning", recovery));
+        warnings.extend(state.recovery().map(|recovery| recovery.to_string()));
         job = job.state(state);
     }
     job = models.include.iter().fold(job, |job, patterns| job.include(patterns));
@@ -126,7 +133,7 @@ fn with_models(mut job: Job<'static>, models: &ModelArguments) -> Result<Job<'st
 }
 
 /// A bare word is a recipe, so a stray file of that name cannot take its place.
-fn program(path: &Path) -> Result<Program> {
+pub fn program(path: &Path) -> Result<Program> {
     let name = path.to_string_lossy();
     if InputFormat::of_path(path).is_some() && !name.ends_with(".txt") {
         return Err(format!("{name} is data; name a recipe or an .agg file before it").into());
@@ -144,20 +151,17 @@ fn read_text(path: &Path) -> Result<String> {
     Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)
 }
 
-fn of_files(arguments: &JobArguments) -> Result<Source<'static>> {
+fn of_files(arguments: &JobArguments, warnings: &mut Vec<String>) -> Result<Source<'static>> {
     let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
-        aggplan::sort_by_numbers(&mut files)?;
+        crate::sort_by_numbers(&mut files)?;
     }
     match arguments.last.map(|last| (last, files.len().checked_sub(last as usize))) {
         Some((_, Some(earlier))) => drop(files.drain(..earlier)),
-        Some((last, None)) => tell(
-            "warning",
-            &format_args!(
-                "--last {last} takes all the files, of which there are only {}",
-                files.len()
-            ),
-        ),
+        Some((last, None)) => warnings.push(format!(
+            "--last {last} takes all the files, of which there are only {}",
+            files.len()
+        )),
         None => {}
     }
     match (files.iter().any(|file| file == "-"), arguments.input_format) {
@@ -190,7 +194,7 @@ fn source(value: &str) -> Result<Source<'static>> {
     }
 }
 
-fn with_outputs(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static> {
+fn with_outputs<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Job<'a> {
     let names = job.program().outputs().iter().map(|output| output.name.clone()).collect_vec();
     for output in &arguments.outputs {
         // A folder such as `lr=0.1/` is told from a name by writing `./` before it.
@@ -203,6 +207,12 @@ fn with_outputs(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static>
             || Path::new(path).is_dir() && InputFormat::of_path(path.as_ref()).is_none();
         job = job.output(name, if is_folder { Sink::folder(path) } else { Sink::file(path) });
     }
+    job
+}
+
+/// Adds the outputs that the command prints.
+pub fn with_printed(job: Job<'static>, arguments: &JobArguments) -> Job<'static> {
+    let names = job.program().outputs().iter().map(|output| output.name.clone()).collect_vec();
     let printed = match arguments {
         JobArguments { json: true, .. } => Sink::memory(),
         JobArguments { outputs, inputs, .. } if outputs.is_empty() => {

@@ -2,7 +2,7 @@
 
 use std::io::{Result, Write};
 
-use aggplan::{DType, Output, Outputs, Tensor, aggregators::Tile};
+use crate::{DType, Output, Outputs, Tensor, aggregators::Tile};
 use itertools::Itertools;
 use serde_json::json;
 

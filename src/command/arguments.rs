@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use aggplan::{
-    Constraint, ConstraintError, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing,
-    NonFinite, TableOptions,
+use crate::{
+    Constraint, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing, NonFinite,
+    TableOptions,
 };
 use clap::{
     Args, Parser, Subcommand, ValueEnum,
@@ -28,11 +28,11 @@ const EXAMPLES: &str = "Examples:
 #[derive(Subcommand)]
 pub enum Command {
     /// Plans a job and runs it
-    Run(JobArguments),
+    Run(Invocation),
     /// Shows the plan for a job, without running it
     Explain {
         #[command(flatten)]
-        job: JobArguments,
+        job: Invocation,
         /// The form of the explanation
         #[arg(long, value_enum, default_value = "text", help_heading = "Explain")]
         format: Format,
@@ -49,9 +49,23 @@ pub enum Command {
 
 #[derive(Args)]
 #[command(args_override_self = true)]
-pub struct JobArguments {
+pub struct Invocation {
     /// A recipe's name, or an .agg file
     pub program: PathBuf,
+    #[command(flatten)]
+    pub arguments: JobArguments,
+}
+
+/// What a binding gives beside its program.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
+pub struct BareArguments {
+    #[command(flatten)]
+    pub arguments: JobArguments,
+}
+
+#[derive(Args)]
+pub struct JobArguments {
     /// The program's first stack: checkpoints, model folders, arrays or tables, in order; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
@@ -119,10 +133,10 @@ pub struct JobArguments {
     #[arg(long, value_name = "N", help_heading = "Resources", requires = "resume_dir", value_parser = clap::value_parser!(u64).range(1..))]
     pub save_every: Option<u64>,
 
-    /// Narrows the search: sweep=rows|columns|panels, format=dense|sparse, exec=serial|threads,
+    /// Narrows the search: sweep=rows|columns|panels, format=dense|sparse, exec=serial|threads|cluster,
     /// block=ELEMENTS, cache=none, share=off or rewrite=off
-    #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',', value_parser = constraint)]
-    pub constrain: Vec<Result<Constraint, ConstraintError>>,
+    #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',')]
+    pub constrain: Vec<Constraint>,
     /// Forbids whatever could let resources change a bit of the result
     #[arg(long, help_heading = "Plans")]
     pub reproducible: bool,
@@ -265,12 +279,4 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
 fn float_type(text: &str) -> Result<DType, &'static str> {
     let name = text.to_lowercase().replace("float", "f");
     name.parse().ok().filter(|dtype: &DType| dtype.is_float()).ok_or("use f16, bf16, f32 or f64")
-}
-
-/// A constraint that is well formed but leaves no plan is the job's error, not the command line's.
-fn constraint(text: &str) -> Result<Result<Constraint, ConstraintError>, ConstraintError> {
-    match text.parse() {
-        Err(error @ ConstraintError::Unknown(_)) => Err(error),
-        parsed => Ok(parsed),
-    }
 }

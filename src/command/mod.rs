@@ -1,25 +1,29 @@
-//! The `aggplan` command. It uses nothing but the library's public API.
+//! The `aggplan` command, and its options for bindings. It uses nothing but the library's public API.
 
 mod arguments;
 mod job;
+mod options;
 mod printing;
 mod progress;
 
 use std::{
+    ffi::OsString,
     io::{self, BufWriter, Write},
     panic::{self, AssertUnwindSafe},
-    process::ExitCode,
 };
 
-use aggplan::{Job, Plan, Recipe, Runtime};
-use arguments::{Arguments, Command, JobArguments};
+use crate::{Job, Plan, Recipe, Runtime};
+use arguments::{Arguments, Command, Invocation, JobArguments};
 use clap::Parser;
+pub use options::{Options, explain_format, program};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+/// Runs a whole command line, the command's name first, and returns its exit status. It takes over the process:
+/// its signals, its panic hook and its limit on open files. A line that does not parse ends the process.
+pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = Arguments::parse_from(words);
     // The more files stay open, the fewer are reopened. A refusal only costs time.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -35,7 +39,7 @@ fn main() -> ExitCode {
             Err(format!("aggplan panicked: {}", message.unwrap_or("no message")).into())
         });
     match outcome.and_then(|()| Ok(out.flush()?)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             // A reader that has seen enough, such as `head`, needs no message.
             match error.downcast_ref::<io::Error>() {
@@ -43,7 +47,7 @@ fn main() -> ExitCode {
                 Some(error) => tell("error: cannot print", error),
                 None => tell("error", &error),
             }
-            ExitCode::FAILURE
+            1
         }
     }
 }
@@ -55,10 +59,10 @@ fn tell(label: &str, message: &dyn std::fmt::Display) {
 
 fn execute(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
-        Command::Run(arguments) => run(&arguments, out),
-        Command::Explain { job: arguments, format, why } => {
-            let (runtime, job) = (job::runtime(&arguments)?, job::job(&arguments)?);
-            let plan = plan(&runtime, &job, &arguments)?;
+        Command::Run(invocation) => run(&invocation, out),
+        Command::Explain { job: invocation, format, why } => {
+            let (runtime, job) = set_up(&invocation)?;
+            let plan = plan(&runtime, &job, &invocation.arguments)?;
             let text =
                 if why { plan.explain_why(format.into()) } else { plan.explain_as(format.into()) };
             Ok(out.write_all(text.as_bytes())?)
@@ -75,6 +79,13 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
     }
 }
 
+fn set_up(Invocation { program, arguments }: &Invocation) -> Result<(Runtime, Job<'static>)> {
+    let (runtime, mut warnings) = (job::runtime(arguments)?.build()?, Vec::new());
+    let job = job::job(arguments, job::program(program)?, Vec::new(), &mut warnings);
+    warnings.iter().for_each(|warning| tell("warning", warning));
+    Ok((runtime, job::with_printed(job?, arguments)))
+}
+
 fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Result<Plan<'j>> {
     let plan = runtime.optimize(job)?;
     plan.notices().iter().for_each(|notice| tell("note", notice));
@@ -83,8 +94,8 @@ fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Re
     Ok(plan)
 }
 
-fn run(arguments: &JobArguments, out: &mut impl Write) -> Result<()> {
-    let (runtime, job) = (job::runtime(arguments)?, job::job(arguments)?);
+fn run(invocation: &Invocation, out: &mut impl Write) -> Result<()> {
+    let ((runtime, job), arguments) = (set_up(invocation)?, &invocation.arguments);
     let plan = plan(&runtime, &job, arguments)?;
     let outputs = progress::run(&plan).map_err(|error| error.to_string())?;
     let later =

@@ -10,14 +10,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use aggplan::{Monitor, Outputs, Plan};
+use crate::{Monitor, Outputs, Plan};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::{
     consts::{SIGINT, SIGTERM, SIGXFSZ},
     flag,
 };
 
-use crate::Result;
+use super::Result;
 
 /// Work that ends sooner shows no bar.
 const DELAY: Duration = Duration::from_millis(500);

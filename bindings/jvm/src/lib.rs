@@ -1,0 +1,196 @@
+//! The native methods of `aggplan.Plan`. Whatever goes wrong in one becomes an `AggplanException`.
+
+#![expect(unsafe_code, reason = "the JVM finds each method by a name that must not be mangled")]
+
+mod iterator;
+mod plans;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use aggplan::{Examples, Outputs, Program, Tensor};
+use iterator::{JavaIterator, Thrown};
+use jni::{
+    Env, EnvUnowned, JValue,
+    errors::ThrowRuntimeExAndDefault,
+    jni_sig, jni_str,
+    objects::{JClass, JLongArray, JObject, JObjectArray, JString, JThrowable},
+    sys::jlong,
+};
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Job(#[from] aggplan::Error),
+    #[error(transparent)]
+    Jni(#[from] jni::errors::Error),
+}
+
+fn throw(env: &mut Env<'_>, failure: &Failure) -> jni::errors::Result<()> {
+    // One that is pending, such as an OutOfMemoryError, is the cause as well.
+    let (pending, null) = (env.exception_occurred(), JThrowable::null());
+    env.exception_clear();
+    let thrown = if let Failure::Job(aggplan::Error::Source(cause)) = failure {
+        cause.downcast_ref::<Thrown>()
+    } else {
+        None
+    };
+    let cause: &JObject<'_> =
+        thrown.map_or(pending.as_ref().unwrap_or(&null).as_ref(), |it| it.1.as_obj());
+    let message = env.new_string(failure.to_string())?;
+    let exception = env.new_object(
+        jni_str!("aggplan/AggplanException"),
+        jni_sig!("(Ljava/lang/String;Ljava/lang/Throwable;)V"),
+        &[JValue::Object(&message), JValue::Object(cause)],
+    )?;
+    let exception = env.cast_local::<JThrowable<'_>>(exception)?;
+    env.throw(exception)
+}
+
+fn entered<'l, T: Default>(
+    env: &mut EnvUnowned<'l>,
+    work: impl FnOnce(&mut Env<'l>) -> Result<T, Failure>,
+) -> T {
+    let outcome = env.with_env(|env| {
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(env)));
+        let outcome = outcome
+            .unwrap_or_else(|_| Err(aggplan::Error::System("aggplan panicked".into()).into()));
+        outcome.or_else(|failure| throw(env, &failure).map(|()| T::default()))
+    });
+    outcome.resolve::<ThrowRuntimeExAndDefault>()
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_Plan_open<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    name: JString<'l>,
+    source: JString<'l>,
+    words: JObjectArray<'l, JString<'l>>,
+    iterator: JObject<'l>,
+    format: JString<'l>,
+) -> jlong {
+    entered(&mut env, |env| {
+        // First, so that it is closed whatever fails.
+        let examples = (!iterator.is_null())
+            .then(|| JavaIterator::new(env, &iterator).map(Examples::new))
+            .transpose()?;
+        let records =
+            examples.map(|it| format.try_to_string(env).map(|format| (it, format))).transpose()?;
+        let program = match source.is_null() {
+            true => aggplan::command::program(name.try_to_string(env)?)?,
+            false => Program::parse(&source.try_to_string(env)?).map_err(aggplan::Error::from)?,
+        };
+        let words = (0..words.len(env)?).map(|at| {
+            env.with_local_frame(2, |env| words.get_element(env, at)?.try_to_string(env))
+        });
+        Ok(plans::open(program, words.collect::<Result<_, jni::errors::Error>>()?, records)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_Plan_explanation<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    number: jlong,
+    format: JString<'l>,
+    why: bool,
+) -> JString<'l> {
+    entered(&mut env, |env| {
+        let (open, format) =
+            (plans::get(number)?, aggplan::command::explain_format(&format.try_to_string(env)?)?);
+        Ok(env.new_string(if why {
+            open.plan().explain_why(format)
+        } else {
+            open.plan().explain_as(format)
+        })?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_Plan_execute<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    number: jlong,
+    into: JObject<'l>,
+) {
+    entered(&mut env, |env| {
+        let open = plans::get(number)?;
+        let outputs = open.plan().run_with(&[&open.monitor])?;
+        let warnings = open.warnings.iter().chain(&outputs.report().warnings);
+        warnings
+            .into_iter()
+            .try_for_each(|warning| hand_text(env, &into, ["warning", "", warning]))?;
+        Ok(hand_over(env, &into, &outputs)?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_Plan_free<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    number: jlong,
+) {
+    entered(&mut env, |_| {
+        plans::close(number);
+        Ok(())
+    })
+}
+
+fn hand_over(env: &mut Env<'_>, into: &JObject<'_>, outputs: &Outputs) -> jni::errors::Result<()> {
+    hand_text(env, into, ["report", "", &outputs.report().to_json()])?;
+    for column in
+        outputs.iter().map(|it| it.columns()).find(|it| !it.is_empty()).unwrap_or_default()
+    {
+        hand_text(env, into, ["column", "", column])?;
+    }
+    for field in outputs.iter().map(|it| it.keys()).find(|it| !it.is_empty()).unwrap_or_default() {
+        field.elements().try_for_each(|key| {
+            hand_text(env, into, ["key", field.name(), &String::from_utf8_lossy(key)])
+        })?;
+    }
+    outputs.iter().try_for_each(|output| {
+        output.tensors().iter().try_for_each(|it| hand_tensor(env, into, output.name(), it))
+    })
+}
+
+/// What it is, its field and its text, as `Outputs.addText` takes them.
+fn hand_text(
+    env: &mut Env<'_>,
+    into: &JObject<'_>,
+    [what, field, text]: [&str; 3],
+) -> jni::errors::Result<()> {
+    env.with_local_frame(8, |env| {
+        let texts = [env.new_string(what)?, env.new_string(field)?, env.new_string(text)?];
+        let signature = jni_sig!("(Ljava/lang/String;Ljava/lang/String;Ljava/lang/String;)V");
+        env.call_method(
+            into,
+            jni_str!("addText"),
+            signature,
+            &texts.each_ref().map(|it| JValue::Object(it)),
+        )
+        .map(drop)
+    })
+}
+
+fn hand_tensor(
+    env: &mut Env<'_>,
+    into: &JObject<'_>,
+    output: &str,
+    tensor: &Tensor,
+) -> jni::errors::Result<()> {
+    env.with_local_frame(12, |env| {
+        let [output, name, dtype] = [
+            env.new_string(output)?,
+            env.new_string(tensor.name())?,
+            env.new_string(tensor.dtype().name())?,
+        ];
+        let lengths: Vec<_> = tensor.shape().iter().map(|&length| length as jlong).collect();
+        let (shape, bytes) =
+            (JLongArray::new(env, lengths.len())?, env.byte_array_from_slice(tensor.bytes())?);
+        shape.set_region(env, 0, &lengths)?;
+        let signature = jni_sig!("(Ljava/lang/String;Ljava/lang/String;Ljava/lang/String;[J[B)V");
+        let arguments: [&JObject<'_>; 5] = [&output, &name, &dtype, &shape, &bytes];
+        env.call_method(into, jni_str!("addTensor"), signature, &arguments.map(JValue::Object))
+            .map(drop)
+    })
+}

@@ -1,0 +1,135 @@
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+from . import _frames, _native, _rows
+from ._errors import Error, InputError
+from ._job import Call, Output
+from ._outputs import Outputs
+from ._program import ProgramLike
+
+# Without `expected`, a plan is made for the first of these counts that the program accepts.
+GUESSES = (64, 4096, 1 << 18)
+
+
+class Arrivals:
+    """A job whose rows come one at a time, from any number of threads.
+
+    Each is folded in at once where the program allows that, and otherwise stored, in memory or
+    spilled. The first row that is taken sets the names, shapes and dtypes for all. `expected` is
+    about how many will come, and the other arguments are those of `run`.
+    """
+
+    def __init__(
+        self,
+        program: ProgramLike,
+        /,
+        *,
+        expected: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        output: Output = None,
+        **options: Any,
+    ) -> None:
+        self._call = Call(program, inputs, params, output, options)
+        if self._call.cluster is not None:
+            raise InputError(
+                "rows that arrive exist only in this process, so no cluster can read them"
+            )
+        if expected is not None and not (isinstance(expected, int) and 0 < expected < 1 << 56):
+            raise InputError(f"`expected` must be a number of rows, not {expected!r}")
+        self._guesses = GUESSES if expected is None else (expected,)
+        self._running: _native.Arrivals | None = None
+        self._given: set[str] = set()
+        self._explanation: str | None = None
+        self._lock, self._offered, self._has_rows, self._has_ended = (
+            threading.Lock(),
+            0,
+            False,
+            False,
+        )
+
+    def _start(self, row: Any, values: Mapping[str, Any]) -> _native.Arrivals:
+        self._call.shaper.structure, self._given = _rows.Structure.of(row), set(values)
+        job = self._call.job(None, {name: f"@{name}" for name in values})
+        refusals = []
+        for expected in self._guesses:
+            try:
+                self._running = _native.Arrivals(job, _rows.split(row, is_row_major=True), expected)
+            except InputError as refusal:
+                refusals.append(str(refusal))
+            else:
+                self._explanation = self._running.explanation
+                return self._running
+        raise InputError(refusals[0])
+
+    def add(self, row: Any, name: str | None = None, /, **values: Any) -> None:
+        """Takes a copy of one row, with its value of each `per_row` input, such as `weights=30`.
+
+        A row that is refused changes nothing. Messages and the report call it `name`.
+        """
+        with self._lock:
+            if self._has_ended:
+                raise InputError("the job has ended, and its rows can be read only once")
+            name = f"row {self._offered}" if name is None else str(name)
+            self._offered += 1
+            running = self._running or self._start(row, values)
+            try:
+                self._send(running, name, row, values)
+            except Error:
+                # A first row that is refused must not set the shapes.
+                if not self._has_rows:
+                    running.close()
+                    self._running = None
+                raise
+            self._has_rows = True
+
+    def _send(
+        self, running: _native.Arrivals, name: str, row: Any, values: Mapping[str, Any]
+    ) -> None:
+        if values.keys() != self._given:
+            raise InputError(
+                f"{name}: it gives {sorted(values)}, and the first row gave {sorted(self._given)}"
+            )
+        keys = {
+            it: _frames.key_text(values[it])
+            for it in values
+            if self._call.program._inputs[it].is_key
+        }
+        try:
+            numbers = {it: float(values[it]) for it in values if it not in keys}
+        except (TypeError, ValueError, OverflowError) as cause:
+            raise InputError(f"{name}: a value is not a number: {cause}") from cause
+        running.add(name, _rows.split(row, is_row_major=True), numbers, keys)
+
+    def explain(self) -> str:
+        """The plan, which is made as the first row comes."""
+        if self._explanation is None:
+            raise InputError("there is no plan before the first row")
+        return self._explanation
+
+    def finish(self) -> Outputs:
+        """Ends the rows, and waits for the rest of the job."""
+        with self._lock:
+            running, self._running = self._running, None
+            had_ended, self._has_ended = self._has_ended, True
+        if running is None:
+            raise InputError("the job has ended" if had_ended else "there are no rows")
+        try:
+            return self._call.shaper.outputs(running.finish())
+        finally:
+            # A traceback would keep the job, and with it the lock on a state folder.
+            del running
+
+    def close(self) -> None:
+        """Abandons the job, unless it has finished. No file is left."""
+        with self._lock:
+            if self._running is not None:
+                self._running.close()
+            self._running, self._has_ended = None, True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

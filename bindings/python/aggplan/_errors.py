@@ -1,0 +1,42 @@
+class Error(Exception):
+    """Why a job was refused or failed. Existing output is untouched."""
+
+
+class ProgramError(Error):
+    """The program has a mistake."""
+
+
+class InputError(Error, ValueError):
+    """An input, a parameter or an option is not valid."""
+
+
+class NonFiniteError(InputError):
+    """An input holds a NaN or an infinity."""
+
+
+class RangeError(Error, OverflowError):
+    """A result does not fit its dtype."""
+
+
+class FileError(Error, OSError):
+    """A file could not be read or written."""
+
+
+class ClusterError(Error):
+    """The cluster could not run a job. Its own exception is the cause."""
+
+
+class BudgetError(Error):
+    """No plan fits the memory budget."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    @property
+    def least_bytes(self) -> int:
+        """The least budget that would do."""
+        return int(self.args[1])
+
+
+class JobWarning(UserWarning):
+    """What the command would print after `warning:`."""

@@ -1,0 +1,171 @@
+"""Turns the arguments of a call into a command line, and sources for what is in memory."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _frames, _native, _rows
+from ._errors import InputError, JobWarning
+from ._outputs import Shaper
+from ._program import Input, ProgramLike, loaded
+
+Path: TypeAlias = str | os.PathLike[str]
+Output: TypeAlias = Path | Mapping[str, Path | None] | None
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ()
+
+
+def _text(value: Any) -> str:
+    if is_path(value):
+        return os.fspath(value)  # type: ignore[no-any-return]
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return repr(float(value)) if is_number(value) else str(value)
+
+
+def _words(name: str, value: Any) -> Iterator[str]:
+    flag = "--" + name.replace("_", "-")
+    if name == "header" and value is False:
+        yield "--no-header"
+    elif value is None or isinstance(value, bool):
+        yield from [flag] if value else []
+    elif isinstance(value, Mapping):
+        yield from (f"{flag}={key}={choice}" for key, choice in value.items())
+    elif isinstance(value, Collection) and not isinstance(value, str):
+        yield from (f"{flag}={it}" for it in value)
+    elif name == "dtype":
+        yield f"{flag}={getattr(value, '__name__', str(value)).removeprefix('torch.')}"
+    else:
+        yield f"{flag}={os.fspath(value) if is_path(value) else value}"
+
+
+class Call:
+    """All of a job but its first stack."""
+
+    def __init__(
+        self,
+        program: ProgramLike,
+        inputs: Mapping[str, Any] | None,
+        params: Mapping[str, Any] | None,
+        output: Output,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.program = loaded(program)
+        for name, given in {"inputs": inputs, "params": params}.items():
+            if not isinstance(given, Mapping | None):
+                raise InputError(f"`{name}` must be a dict, not a {type(given).__name__}")
+        self.inputs = {name: value for name, value in (inputs or {}).items() if value is not None}
+        self.cluster = options.get("cluster")
+        self.words = [word for it in options.items() if it[0] != "cluster" for word in _words(*it)]
+        self.words += [
+            f"--param={name}={_text(it)}" for name, it in (params or {}).items() if it is not None
+        ]
+        sinks: Mapping[str, Path | None] = dict.fromkeys(self.program._outputs)
+        if output is not None:
+            sinks = output if isinstance(output, Mapping) else {next(iter(sinks)): output}
+        if not all(it is None or is_path(it) for it in sinks.values()):
+            raise InputError("`output` must be a path, or a dict of names and paths")
+        self.words += [
+            f"--output={name}={_text(it)}" for name, it in sinks.items() if it is not None
+        ]
+        self.in_memory = [name for name, it in sinks.items() if it is None]
+        self.shaper = Shaper(self.program._outputs)
+
+    def job(self, stack: Any, more: Mapping[str, Any] | None = None) -> _native.Job:
+        words, sources, files = list(self.words), [], []
+        if stack is not None:
+            found, self.shaper.structure = self._stack(stack)
+            self.shaper.frame = type(stack) if _frames.is_frame(stack) else None
+            if isinstance(found, list):
+                # Standard input is the command's alone.
+                files = ["--", *("./-" if it == "-" else it for it in found)]
+            else:
+                sources.append((self.program._stack, found))
+        for name, value in {**self.inputs, **(more or {})}.items():
+            if isinstance(value, os.PathLike):
+                words.append(f"--input={name}={os.path.join('.', value)}")
+            elif isinstance(value, str) or is_number(value):
+                words.append(f"--input={name}={_text(value)}")
+            else:
+                sources.append((name, self._other(name, value)))
+        job = _native.Job(
+            self.program._native, words + files, sources, self.in_memory, self.cluster
+        )
+        for warning in job.warnings:
+            warnings.warn(warning, JobWarning, stacklevel=4)
+        return job
+
+    def _names(self, column: str) -> bool:
+        texts = [*self.words, *(it for it in self.inputs.values() if isinstance(it, str))]
+        return any(column.lower() in text.lower() for text in texts)
+
+    def _stack(self, stack: Any) -> tuple[_native.Source | list[str], _rows.Structure]:
+        plain = _rows.Structure()
+        if is_path(stack):
+            return [os.fspath(stack)], plain
+        if _frames.is_frame(stack):
+            return _frames.source(stack, self._names), plain
+        if hasattr(stack, "tocsr"):
+            matrix = stack.tocsr()
+            if matrix.ndim != 2:
+                raise InputError("a sparse stack must have two dimensions")
+            count = matrix.nnz
+            arrays = map(_rows.array, (matrix.indptr, matrix.indices[:count], matrix.data[:count]))
+            return _native.Source.sparse(matrix.shape[1], *arrays), plain
+        if hasattr(stack, "__array__"):
+            return _native.Source.array(_rows.array(stack)), _rows.Structure.of(stack)
+        if isinstance(stack, Mapping | bytes) or not isinstance(stack, Collection):
+            raise InputError(
+                "a stack is an array, a sparse matrix, a data frame, or a list of paths or rows,"
+                f" not a {type(stack).__name__}"
+            )
+        rows = list(stack)
+        if not rows:
+            raise InputError("there are no rows")
+        if any(map(is_path, rows)):
+            if not all(map(is_path, rows)):
+                raise InputError("paths cannot be mixed with rows in memory")
+            return [os.fspath(it) for it in rows], plain
+        first = rows[0]
+        if isinstance(first, Real) or (
+            isinstance(first, list | tuple) and not _rows.is_layers(first)
+        ):
+            return _native.Source.array(_rows.array(rows)), plain
+        return _native.Source.rows([_rows.split(row) for row in rows]), _rows.Structure.of(first)
+
+    def _other(self, name: str, value: Any) -> _native.Source:
+        declared = self.program._inputs.get(name, Input("per_column", None, False))
+        if declared.kind == "stack" or _frames.is_frame(value):
+            found = self._stack(value)[0]
+            return _native.Source.files(found) if isinstance(found, list) else found
+        is_layered = self.shaper.structure.container in (list, tuple) and _rows.is_layers(value)
+        if declared.kind == "per_column" and (isinstance(value, Mapping) or is_layered):
+            return _native.Source.rows([_rows.split(value)])
+        if isinstance(value, Mapping):
+            raise InputError(
+                f"`{name}` is a {declared.kind} input, so it takes numbers and no dict"
+            )
+        if declared.is_key and getattr(getattr(value, "dtype", None), "kind", "O") not in "iu":
+            codes, keys = _frames.factorized(value.tolist() if hasattr(value, "tolist") else value)
+            self.shaper.originals[name] = {str(code): key for code, key in enumerate(keys)}
+            return _native.Source.array(codes)
+        return _native.Source.array(
+            _rows.array(value if hasattr(value, "__array__") else _listed(name, value))
+        )
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    try:
+        return list(values)
+    except TypeError:
+        raise InputError(f"`{name}` cannot be a {type(values).__name__}") from None

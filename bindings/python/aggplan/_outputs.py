@@ -1,0 +1,53 @@
+import json
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from . import _frames
+from ._errors import JobWarning
+from ._rows import Structure
+
+if TYPE_CHECKING:
+    from ._native import _Results
+
+
+class Outputs(dict[str, Any]):
+    """The outputs that went to memory, by name."""
+
+    report: dict[str, Any]
+    """What happened, as `--report` writes it."""
+    columns: list[str]
+    """The names of the columns, if the stack was a table that has them."""
+    groups: dict[str, list[Any]]
+    """For each column of keys, its value in each group."""
+
+
+@dataclass
+class Shaper:
+    """Gives results the structure that the inputs had."""
+
+    kinds: dict[str, str]
+    structure: Structure = field(default_factory=Structure)
+    frame: type | None = None
+    # For keys that were numbered on their way in, what each number's text stands for.
+    originals: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def outputs(self, results: "_Results") -> Outputs:
+        outputs = Outputs()
+        outputs.report, outputs.columns, outputs.groups = json.loads(results[1]), [], {}
+        for name, tensors, columns, fields in results[0]:
+            values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
+            keys = {
+                key: [self.originals.get(key, {}).get(it, it) for it in texts]
+                for key, texts in fields
+            }
+            if self.kinds[name] in ("scalar", "per_row"):
+                outputs[name] = values[""][()]
+            elif self.frame is not None:
+                outputs[name] = _frames.result(self.frame, values[""], columns, keys)
+            else:
+                outputs[name] = self.structure.join(values)
+            outputs.columns, outputs.groups = columns or outputs.columns, keys or outputs.groups
+        for warning in outputs.report["warnings"]:
+            warnings.warn(warning, JobWarning, stacklevel=4)
+        return outputs

@@ -1,0 +1,150 @@
+import itertools
+import operator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from . import _frames, _native
+from ._arrivals import Arrivals
+from ._errors import InputError
+from ._job import Call, Output, is_number, is_path
+from ._outputs import Outputs
+from ._program import ProgramLike, loaded
+
+_END = object()
+
+
+class Plan:
+    """The chosen way to run a job. It borrows the job's arrays, and `optimize` makes it."""
+
+    def __init__(self, native: _native.Plan, call: Call) -> None:
+        self._native, self._call = native, call
+
+    def explain(self, format: Literal["text", "json", "dot"] = "text", *, why: bool = False) -> str:
+        """Each pass with what it reads, computes and keeps. `why` adds the runners-up."""
+        return self._native.explain(format, why)
+
+    @property
+    def notices(self) -> list[str]:
+        """What was chosen for the caller, such as the columns of a table."""
+        return self._native.notices()
+
+    def run(self) -> Outputs:
+        """Runs the job, without the GIL. Its arrays must not be written to meanwhile."""
+        return self._call.shaper.outputs(self._native.run())
+
+    def _close(self) -> None:
+        del self._native
+
+    def __str__(self) -> str:
+        return self.explain()
+
+
+class _IteratorPlan(Plan):
+    """A job on arrival, which the caller's thread feeds, with its `per_row` lists row by row."""
+
+    def __init__(
+        self, arrivals: Arrivals, first: Any, rest: Iterator[Any], lists: dict[str, list[Any]]
+    ) -> None:
+        self._arrivals, self._rows, self._lists = arrivals, itertools.chain([first], rest), lists
+        self._has_run = False
+        arrivals._start(first, lists)
+
+    def explain(self, format: Literal["text", "json", "dot"] = "text", *, why: bool = False) -> str:
+        if format != "text" or why:
+            raise InputError("the plan of an iterator is explained only as text, without `why`")
+        return self._arrivals.explain()
+
+    @property
+    def notices(self) -> list[str]:
+        return []
+
+    def run(self) -> Outputs:
+        if self._has_run:
+            raise InputError("the iterator has been read, and can be read only once")
+        self._has_run, count = True, 0
+        with self._arrivals as arrivals:
+            for count, row in enumerate(self._rows, 1):
+                self._check_lengths(count, operator.ge)
+                arrivals.add(row, **{name: it[count - 1] for name, it in self._lists.items()})
+            self._check_lengths(count, operator.eq)
+            return arrivals.finish()
+
+    def _check_lengths(self, rows: int, fits: Any) -> None:
+        for name, values in self._lists.items():
+            if not fits(len(values), rows):
+                raise InputError(f"`{name}` has {len(values)} values, and needs one for each row")
+
+    def _close(self) -> None:
+        self._arrivals.close()
+
+
+def _is_iterator(stack: object) -> bool:
+    is_whole = isinstance(stack, Collection) or hasattr(stack, "shape") or _frames.is_frame(stack)
+    return isinstance(stack, Iterable) and not is_whole
+
+
+def optimize(
+    program: ProgramLike,
+    stack: Any = None,
+    /,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    output: Output = None,
+    **options: Any,
+) -> Plan:
+    """Finds the fastest plan that fits the budget. It takes the arguments of `run`."""
+    if _is_iterator(stack):
+        expected, rest = operator.length_hint(stack), iter(stack)
+        first = next(rest, _END)
+        if first is _END or is_path(first):
+            stack = [] if first is _END else [first, *rest]
+        else:
+            program, others = loaded(program), dict(inputs or {})
+            per_row = [name for name in others if program.inputs.get(name) == "per_row"]
+            listed = [
+                it
+                for it in per_row
+                if isinstance(others[it], Iterable)
+                and not is_path(others[it])
+                and not is_number(others[it])
+            ]
+            lists = {name: list(others.pop(name)) for name in listed}
+            expected = max([expected, *map(len, lists.values())])
+            arrivals = Arrivals(
+                program,
+                expected=expected or None,
+                inputs=others,
+                params=params,
+                output=output,
+                **options,
+            )
+            return _IteratorPlan(arrivals, first, rest, lists)
+    call = Call(program, inputs, params, output, options)
+    return Plan(_native.Plan(call.job(stack)), call)
+
+
+def run(
+    program: ProgramLike,
+    stack: Any = None,
+    /,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    output: Output = None,
+    **options: Any,
+) -> Outputs:
+    """Plans a job and runs it.
+
+    `program` is a recipe's name, a path or a `Program`. `stack` is an array, a sparse matrix, a
+    data frame, paths, or a list or an iterator of rows: arrays, or dicts or lists of arrays.
+    `output` is a file for the first output, or a dict of names and files, where None is memory.
+    Without it all outputs are returned. `options` are those of the command, such as
+    `memory="1GiB"`, and `cluster`.
+    """
+    plan = optimize(program, stack, inputs=inputs, params=params, output=output, **options)
+    try:
+        return plan.run()
+    finally:
+        # A traceback would keep the job, and with it the lock on a state folder.
+        plan._close()

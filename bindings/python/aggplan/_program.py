@@ -1,0 +1,54 @@
+from os import PathLike
+from typing import NamedTuple, TypeAlias
+
+from . import _native
+from ._errors import InputError
+
+
+class Input(NamedTuple):
+    kind: str
+    default: float | None
+    is_key: bool
+
+
+class Program:
+    """A checked program in aggplan's language."""
+
+    _name: str | PathLike[str]
+
+    def __init__(self, source: str) -> None:
+        self._take(_native.Program(source))
+        self._source: str | None = source
+
+    def _take(self, native: _native.Program) -> None:
+        self._native = native
+        self._inputs = {it[0]: Input(*it[1:]) for it in native.inputs()}
+        self._stack = next(name for name, it in self._inputs.items() if it.kind == "stack")
+        self._outputs = dict(native.outputs())
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The kind of each input, by name."""
+        return {name: it.kind for name, it in self._inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The kind of each output, by name."""
+        return dict(self._outputs)
+
+    def __reduce__(self) -> tuple[object, tuple[object]]:
+        return (loaded, (self._name,)) if self._source is None else (Program, (self._source,))
+
+
+ProgramLike: TypeAlias = str | PathLike[str] | Program
+
+
+def loaded(program: ProgramLike) -> Program:
+    if isinstance(program, Program):
+        return program
+    if not isinstance(program, str | PathLike) or "\n" in str(program):
+        raise InputError("the first argument is a recipe's name, a path or aggplan.Program(source)")
+    made = Program.__new__(Program)
+    made._take(_native.Program.load(program))
+    made._source, made._name = None, program
+    return made

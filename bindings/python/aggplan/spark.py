@@ -1,0 +1,112 @@
+"""Apache Spark as a cluster. Each executor needs this package, and the files at the same paths."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark import RDD, Accumulator, Broadcast, SparkContext, StorageLevel
+from pyspark.sql import SparkSession
+
+from . import _native
+from ._errors import InputError
+
+__all__ = ["Cluster"]
+
+# Spark adds its own bytes to what counts against its limits.
+_SHARE_OF_LIMITS = 0.85
+# Python's serializer takes no record past 2 GiB.
+_MOST_BYTES = 1 << 30
+
+
+@dataclass
+class _Copy:
+    """Spark keeps each part where it was made, and makes a lost one again from its lineage."""
+
+    parts: "RDD[tuple[bytes, int]]"
+    origin: "Broadcast[bytes]"
+    loaded: "Accumulator[int]"
+    counted: int = 0
+
+
+class Cluster:
+    """Lets a plan run passes as Spark jobs, in the calling thread's job group.
+
+    The size of the cluster comes from Spark. Keywords override it and the costs by which the
+    planner decides: `executors`, `cores`, `job_seconds`, `task_seconds`, and in bytes a second
+    `network_bandwidth`, `storage_bandwidth` and `copy_bandwidth`.
+    """
+
+    def __init__(self, spark: SparkSession | SparkContext, **profile: float) -> None:
+        context = spark.sparkContext if isinstance(spark, SparkSession) else spark
+        if not isinstance(context, SparkContext):
+            raise InputError("a cluster needs a classic SparkSession, which has a SparkContext")
+        self._context, self._given = context, profile
+        self._copies: dict[int, _Copy] = {}
+
+    def _profile(self) -> str:
+        if self._context._jsc is None:
+            raise InputError("the Spark session has been stopped")
+        settings: Any = self._context._jsc.sc().conf()
+        for_a_task = settings.getInt("spark.task.cpus", 1)
+        cores = max(settings.getInt("spark.executor.cores", 1) // for_a_task, 1)
+        results = settings.getSizeAsBytes("spark.driver.maxResultSize", "1g") or _MOST_BYTES
+        message = settings.getInt("spark.rpc.message.maxSize", 128) << 20
+        found = {
+            "executors": max(self._context.defaultParallelism // for_a_task // cores, 1),
+            "cores": cores,
+            "most_job_bytes": int(_SHARE_OF_LIMITS * min(results, _MOST_BYTES)),
+            "most_task_bytes": int(_SHARE_OF_LIMITS * min(message, _MOST_BYTES)),
+        }
+        return json.dumps({**found, **self._given})
+
+    def _copy(self, origin: bytes, count: int) -> _Copy:
+        shared, loaded = self._context.broadcast(origin), self._context.accumulator(0)
+
+        def load(index: int) -> bytes:
+            part = _native.load(shared.value, index)
+            loaded.add(len(part))
+            return part
+
+        indices = self._context.parallelize(list(range(count)), count)
+        # Pairs need no pass through Python before they can be zipped with tasks.
+        return _Copy(
+            indices.map(load).zip(indices).persist(StorageLevel.MEMORY_AND_DISK), shared, loaded
+        )
+
+    def _run(
+        self, shared: bytes, tasks: list[bytes], copy: tuple[int, bytes, int, int] | None
+    ) -> tuple[list[bytes], int]:
+        context, broadcast = self._context, self._context.broadcast(shared)
+
+        def alone(task: bytes) -> bytes:
+            return _native.execute(broadcast.value, task, None)
+
+        def with_part(pairs: Any) -> Iterator[bytes]:
+            return (_native.execute(broadcast.value, task, part) for (part, _), task in pairs)
+
+        try:
+            if copy is None:
+                return context.parallelize(tasks, len(tasks)).map(alone).collect(), 0
+            number, origin, count, first = copy
+            if number not in self._copies:
+                self._copies[number] = self._copy(origin, count)
+            held, wanted = self._copies[number], range(first, first + len(tasks))
+            padded = [b""] * first + tasks + [b""] * (count - wanted.stop)
+            states = context.runJob(
+                held.parts.zip(context.parallelize(padded, count)), with_part, list(wanted)
+            )
+            before, held.counted = held.counted, held.loaded.value
+            return states, held.counted - before
+        finally:
+            with suppress(Py4JError):
+                broadcast.destroy()
+
+    def _release(self, number: int) -> None:
+        # A Spark that has gone holds nothing.
+        with suppress(KeyError, Py4JError):
+            held = self._copies.pop(number)
+            held.parts.unpersist()
+            held.origin.destroy()

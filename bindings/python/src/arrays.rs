@@ -1,0 +1,131 @@
+//! NumPy arrays as tensors, and results as NumPy arrays. Neither way copies.
+
+use aggplan::{DType, Outputs, Tensor, TensorRef, aggregators::Buffer};
+use numpy::{
+    PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods, ndarray::ArrayView1,
+};
+use pyo3::prelude::*;
+
+use crate::errors::{InputError, raised};
+
+pub type Array<'py> = Bound<'py, PyUntypedArray>;
+
+/// The names of a row's tensors, and their arrays.
+pub type Row<'py> = (Vec<String>, Vec<Array<'py>>);
+
+fn dtype(name: &str, array: &Array<'_>) -> PyResult<DType> {
+    let descriptor = array.dtype();
+    let (kind, size) = (descriptor.kind(), descriptor.itemsize());
+    let is_it = |dtype: &DType| match dtype {
+        DType::Bool => kind == b'b',
+        DType::BF16 => kind == b'V' && size == 2 && descriptor.to_string().contains("bfloat16"),
+        _ => kind == dtype.name().as_bytes()[0] && size == dtype.size(),
+    };
+    let found = DType::ALL
+        .iter()
+        .copied()
+        .find(is_it)
+        .filter(|_| descriptor.is_native_byteorder() != Some(false));
+    found.ok_or_else(|| {
+        let noun = if name.is_empty() { "an array".into() } else { format!("tensor {name:?}") };
+        InputError::new_err(format!(
+            "{noun} has the dtype {descriptor}, and must hold floats, integers or booleans"
+        ))
+    })
+}
+
+fn bytes<'a>(array: &'a Array<'_>) -> PyResult<&'a [u8]> {
+    if !array.is_contiguous() {
+        return Err(InputError::new_err("an array is not contiguous"));
+    } else if array.is_empty() {
+        return Ok(&[]);
+    }
+    // SAFETY: a contiguous array has this many bytes at its pointer. NumPy neither frees nor moves them while
+    // there is a reference to it. Writing to an input during a run is ruled out by the package's manual.
+    #[expect(unsafe_code)]
+    Ok(unsafe {
+        std::slice::from_raw_parts(
+            (*numpy::npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast(),
+            array.len() * array.dtype().itemsize(),
+        )
+    })
+}
+
+/// The arrays that some tensors borrow from. It must outlive all that was made of those.
+#[derive(Default)]
+pub struct Lenders(Vec<Py<PyUntypedArray>>);
+
+impl Lenders {
+    pub fn lend(&mut self, name: &str, array: &Array<'_>) -> PyResult<TensorRef<'static>> {
+        self.0.push(array.clone().unbind());
+        // SAFETY: `self` now holds the array. Each struct with a source, a job or a plan has its `Lenders`, or what
+        // holds them, as a later field, so they are dropped after it.
+        #[expect(unsafe_code)]
+        let bytes: &'static [u8] = unsafe { &*std::ptr::from_ref(bytes(array)?) };
+        let tensor =
+            TensorRef::of_bytes(name, dtype(name, array)?, array.shape(), bytes).map_err(raised)?;
+        Ok(if array.is_c_contiguous() { tensor } else { tensor.column_major() })
+    }
+}
+
+/// A copy of an array in row-major order.
+pub fn copied(name: &str, array: &Array<'_>) -> PyResult<Tensor> {
+    let bytes = Some(bytes(array)?).filter(|_| array.is_c_contiguous());
+    let bytes = bytes.ok_or_else(|| InputError::new_err("an array is not in row-major order"))?;
+    let mut buffer = Buffer::try_zeroed(bytes.len())
+        .ok_or_else(|| crate::errors::Error::new_err("the system refused memory"))?;
+    buffer.copy_from_slice(bytes);
+    Ok(Tensor::from_buffer(dtype(name, array)?, array.shape(), buffer).map_err(raised)?.named(name))
+}
+
+/// The base of a result's array.
+#[pyclass(frozen)]
+struct Owner {
+    _values: Buffer,
+}
+
+/// A tensor's name, dtype, shape and bytes.
+type Given<'py> = (String, &'static str, Vec<usize>, Bound<'py, PyArray1<u8>>);
+
+fn given(py: Python<'_>, tensor: Tensor) -> PyResult<Given<'_>> {
+    let (name, dtype, shape) = (tensor.name().into(), tensor.dtype().name(), tensor.shape().into());
+    let mut values = tensor.into_buffer();
+    let (start, len) = (values.as_mut_ptr(), values.len());
+    let owner = Bound::new(py, Owner { _values: values })?;
+    // SAFETY: moving a buffer does not move its bytes, and the owner never touches them. The array holds the owner.
+    #[expect(unsafe_code)]
+    let bytes = unsafe {
+        PyArray1::borrow_from_array(&ArrayView1::from_shape_ptr(len, start), owner.into_any())
+    };
+    Ok((name, dtype, shape, bytes))
+}
+
+/// An output's name and tensors, the names of its columns, and each field of its keys.
+type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Vec<String>)>);
+
+/// The outputs, and the report as JSON.
+pub type Results<'py> = (Vec<Output<'py>>, String);
+
+pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
+    let report = outputs.report().to_json();
+    let texts = |field: &Tensor| {
+        (
+            field.name().into(),
+            field.elements().map(|it| String::from_utf8_lossy(it).into()).collect(),
+        )
+    };
+    let output = |output: aggplan::Output| {
+        let (name, columns, keys) = (
+            output.name().into(),
+            output.columns().into(),
+            output.keys().iter().map(texts).collect(),
+        );
+        Ok((
+            name,
+            output.into_tensors().into_iter().map(|it| given(py, it)).collect::<PyResult<_>>()?,
+            columns,
+            keys,
+        ))
+    };
+    Ok((outputs.into_iter().map(output).collect::<PyResult<_>>()?, report))
+}

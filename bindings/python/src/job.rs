@@ -1,0 +1,89 @@
+//! Programs, and jobs with their runtimes. The options are the command's.
+
+use std::{ffi::OsString, path::PathBuf, sync::Arc};
+
+use aggplan::{Runtime, Sink, aggregators::Registry, command::Options};
+use pyo3::prelude::*;
+
+use crate::{
+    cluster::PythonCluster,
+    errors::{detached, raised},
+    sources::Source,
+};
+
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Program(aggplan::Program);
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new(source: &str) -> PyResult<Self> {
+        aggplan::Program::parse(source).map(Self).map_err(raised)
+    }
+
+    #[staticmethod]
+    fn load(name_or_path: PathBuf) -> PyResult<Self> {
+        aggplan::command::program(name_or_path).map(Self).map_err(raised)
+    }
+
+    /// Each one's name, kind and default, and whether it is keys.
+    fn inputs(&self) -> Vec<(&str, String, Option<f64>, bool)> {
+        self.0
+            .inputs()
+            .iter()
+            .map(|it| (&*it.name, it.kind.to_string(), it.default, it.is_key))
+            .collect()
+    }
+
+    /// Each one's name and kind.
+    fn outputs(&self) -> Vec<(&str, String)> {
+        self.0.outputs().iter().map(|it| (&*it.name, it.kind.to_string())).collect()
+    }
+}
+
+/// Each has a runtime of its own, so no call waits for another's budget, and a forked child inherits no lock.
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Job {
+    pub job: aggplan::Job<'static>,
+    pub runtime: Runtime,
+    pub options: Options,
+    #[pyo3(get)]
+    warnings: Vec<String>,
+    _sources: Vec<Py<Source>>,
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        program: &Program,
+        words: Vec<OsString>,
+        sources: Vec<(String, Py<Source>)>,
+        in_memory: Vec<String>,
+        cluster: Option<Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        let cluster = cluster.map(PythonCluster::new).transpose()?;
+        detached(py, || {
+            let (options, mut warnings) = (Options::parse(words)?, Vec::new());
+            let builder = options.runtime()?.registry(Registry::default());
+            let runtime = cluster
+                .into_iter()
+                .fold(builder, |builder, it| builder.cluster(Arc::new(it)))
+                .build()?;
+            let inputs = sources.iter().map(|(name, it)| (name.clone(), it.get().source.clone()));
+            let job = options.job(program.0.clone(), inputs.collect(), &mut warnings)?;
+            let job = in_memory
+                .iter()
+                .fold(job, |job, name| job.output(name, Sink::memory_beside_budget()));
+            Ok((job, runtime, options, warnings))
+        })
+        .map(|(job, runtime, options, warnings)| Self {
+            job,
+            runtime,
+            options,
+            warnings,
+            _sources: sources.into_iter().map(|it| it.1).collect(),
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! `aggplan._native`: plans, sources and clusters for the Python package, which has the public API.
+
+mod arrays;
+mod arrivals;
+mod cluster;
+mod errors;
+mod job;
+mod plan;
+mod signals;
+mod sources;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs a command line, and returns its exit status.
+#[pyfunction]
+fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
+    py.detach(|| aggplan::command::main(words))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        arrivals::Arrivals,
+        cluster::{execute, load},
+        job::{Job, Program},
+        main,
+        plan::Plan,
+        sources::Source,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

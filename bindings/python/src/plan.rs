@@ -1,0 +1,53 @@
+use aggplan::ExplainFormat;
+use pyo3::prelude::*;
+use self_cell::self_cell;
+
+use crate::{
+    arrays::{Results, results},
+    errors::{detached, raised},
+    job::Job,
+    signals::Signals,
+};
+
+type Chosen<'j> = aggplan::Plan<'j>;
+
+self_cell!(
+    struct Planned {
+        owner: Py<Job>,
+        #[covariant]
+        dependent: Chosen,
+    }
+);
+
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Plan(Planned);
+
+#[pymethods]
+impl Plan {
+    #[new]
+    fn new(py: Python<'_>, job: Py<Job>) -> PyResult<Self> {
+        let planned = Planned::try_new(job, |job| {
+            let Job { job, runtime, options, .. } = job.get();
+            detached(py, || {
+                runtime.optimize(job).and_then(|plan| options.save(&plan).map(|()| plan))
+            })
+        });
+        planned.map(Self)
+    }
+
+    fn explain(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
+        let (plan, format): (_, ExplainFormat) =
+            (self.0.borrow_dependent(), aggplan::command::explain_format(format).map_err(raised)?);
+        detached(py, || Ok(if why { plan.explain_why(format) } else { plan.explain_as(format) }))
+    }
+
+    fn notices(&self) -> Vec<String> {
+        self.0.borrow_dependent().notices().into()
+    }
+
+    fn run<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {
+        let signals = Signals::of_this_thread();
+        let outputs = detached(py, || self.0.borrow_dependent().run_with(&[&signals]));
+        signals.raised.into_inner().map_or_else(|| results(py, outputs?), Err)
+    }
+}

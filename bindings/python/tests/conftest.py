@@ -1,0 +1,26 @@
+import os
+import sys
+
+# Nothing may reach beyond this machine.
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
+    SPARK_LOCAL_IP="127.0.0.1",
+    SPARK_LOCAL_HOSTNAME="localhost",
+    SPARK_SCALA_VERSION="2.13",
+    PYSPARK_PYTHON=sys.executable,
+)
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def normal():
+    random = np.random.default_rng(0)
+    return lambda *shape, dtype=np.float64: random.standard_normal(shape).astype(dtype)
