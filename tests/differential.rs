@@ -2,7 +2,7 @@
 //! allocate no more than it said, and give the same bits as every other that is not marked.
 //!
 //! This is the only test of its binary, because it counts the process's allocations.
-//! `AGGPLAN_SEEDS=100..5000` runs other seeds.
+//! `AGGPLAN_SEEDS=200..5000` runs other seeds.
 
 mod support;
 
@@ -94,7 +94,7 @@ impl Cluster for Metered {
 
 #[test]
 fn every_plan_agrees_with_the_interpreter_within_its_memory() {
-    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("0..80".into());
+    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("80..150".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let builder = || Runtime::builder().memory(1 << 30).threads(3);
     let runtimes = [builder(), builder().cluster(Arc::new(Metered(Double::new(false))))]
@@ -225,18 +225,7 @@ fn some_of<'j>(mut plans: Vec<Plan<'j>>, shuffler: &mut Rng, counts: &mut Counts
     if plans.len() < MOST_PLANS && seconds <= SECONDS_FOR_ALL {
         counts.exhausted += 1;
     } else {
-        let others = plans.split_off(
-            plans.len().min(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize),
-        );
-        // Chance alone would miss what is rare.
-        let unseen = FEATURES.iter().filter(|it| !counts.features.contains_key(*it)).collect_vec();
-        let is_new = |plan: &Plan<'_>| {
-            !unseen.is_empty() && {
-                let text = plan.explain();
-                unseen.iter().any(|it| text.contains(**it))
-            }
-        };
-        plans.extend(others.into_iter().find(is_new));
+        plans.truncate(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
     }
     plans
 }

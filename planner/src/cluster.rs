@@ -36,11 +36,11 @@ impl ClusterProfile {
         Self {
             executors,
             cores,
-            job_seconds: 0.3,
+            job_seconds: 0.35,
             task_seconds: 0.1,
-            network_bandwidth: 200e6,
+            network_bandwidth: 85e6,
             storage_bandwidth: 200e6,
-            copy_bandwidth: 500e6,
+            copy_bandwidth: 450e6,
             most_task_bytes: 100 << 20,
             most_job_bytes: 900 << 20,
         }

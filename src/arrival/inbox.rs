@@ -28,6 +28,10 @@ pub(super) struct Inbox {
     pub messages: Mutex<Receiver<Message>>,
 }
 
+fn noun(tensor: &str) -> String {
+    if tensor.is_empty() { "its array".into() } else { format!("tensor {tensor:?}") }
+}
+
 /// The tensors in the order of the entries.
 fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Tensor>> {
     let (count, mut unmatched) = (
@@ -38,17 +42,18 @@ fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Te
     let tensors = entries.iter().map(|Entry { name: wanted, dtype, shape, .. }| {
         let tensor = unmatched
             .remove(wanted)
-            .ok_or_else(|| invalid!("{name}: tensor {wanted:?} is missing"))?;
+            .ok_or_else(|| invalid!("{name}: {} is missing", noun(wanted)))?;
         let (its_dtype, its_shape) = (tensor.dtype(), tensor.shape());
         require!(
             (its_dtype, its_shape) == (*dtype, shape),
-            "{name}: tensor {wanted:?} is {its_dtype} {its_shape:?}, and must be {dtype} {shape:?}"
+            "{name}: {} is {its_dtype} {its_shape:?}, and must be {dtype} {shape:?}",
+            noun(wanted)
         );
         Ok(tensor)
     });
     let tensors = tensors.collect::<Result<_>>()?;
     unmatched.into_keys().min().map_or(Ok(tensors), |extra| {
-        Err(invalid!("{name}: tensor {extra:?} is not one of the job's"))
+        Err(invalid!("{name}: {} is not one of the job's", noun(&extra)))
     })
 }
 
@@ -83,7 +88,7 @@ impl Inbox {
         {
             let values = (0..tensor.as_tile().columns()).map(|at| tensor.as_tile().float(0, at));
             let odd = if values.into_iter().any(f64::is_nan) { f64::NAN } else { f64::INFINITY };
-            if reading.drops(odd, None, || format!("{name}, tensor {:?}", tensor.name()))?
+            if reading.drops(odd, None, || format!("{name}, {}", noun(tensor.name())))?
                 && batch.dropped.count == 0
             {
                 batch.dropped.push(|| name.clone());

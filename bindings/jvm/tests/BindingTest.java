@@ -107,7 +107,7 @@ public final class BindingTest {
   public void aJobIsOptimizedExplainedAndRun() {
     Records records = counting(200_001);
     try (Plan plan = Job.of("mean").records(records).option("memory", "8MiB").optimize()) {
-      same(plan.explain().contains("from the stream"), true);
+      same(plan.explain().contains("from the iterator"), true);
       same(plan.explain("json", true).contains("\"passes\""), true);
       refused("yaml", () -> plan.explain("yaml", false));
       Outputs outputs = plan.run();

@@ -51,6 +51,8 @@ class Arrivals:
 
     def _start(self, row: Any, values: Mapping[str, Any]) -> _native.Arrivals:
         self._call.shaper.structure, self._given = _rows.Structure.of(row), set(values)
+        self._originals: dict[str, dict[str, Any]] = {name: {} for name in values}
+        self._call.shaper.originals = {name: it.get for name, it in self._originals.items()}
         job = self._call.job(None, {name: f"@{name}" for name in values})
         refusals = []
         for expected in self._guesses:
@@ -101,6 +103,8 @@ class Arrivals:
         except (TypeError, ValueError, OverflowError) as cause:
             raise InputError(f"{name}: a value is not a number: {cause}") from cause
         running.add(name, _rows.split(row, is_row_major=True), numbers, keys)
+        for column, text in keys.items():
+            self._originals[column].setdefault(text, values[column])
 
     def explain(self) -> str:
         """The plan, which is made as the first row comes."""

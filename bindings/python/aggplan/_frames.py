@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from . import _native
 from ._errors import InputError
 from ._rows import Array, array
+
+
+Originals = dict[str, Callable[[str], Any]]
 
 
 def is_frame(value: object) -> bool:
@@ -51,7 +55,11 @@ def _numbers(values: Array) -> Array | None:
         return None
 
 
-def source(frame: Any, is_named: Callable[[str], bool]) -> _native.Source:
+def _number(dtype: np.dtype[Any], text: str) -> Any:
+    return np.array(text or "nan").astype("i8" if dtype.kind == "b" else dtype).astype(dtype).item()
+
+
+def source(frame: Any, is_named: Callable[[str], bool], originals: Originals) -> _native.Source:
     """Text is looked at only in the columns that the job names."""
     columns: list[tuple[str, Array, list[str] | None]] = []
     for label in getattr(frame, "column_names", None) or frame.columns:
@@ -60,9 +68,12 @@ def source(frame: Any, is_named: Callable[[str], bool]) -> _native.Source:
             raise InputError(f"the data frame: the column {name!r} is there twice, or holds lists")
         if (numbers := _numbers(values)) is not None:
             columns.append((name, numbers, None))
+            originals[name] = partial(_number, numbers.dtype)
         elif is_named(name):
             codes, keys = factorized(values)
-            columns.append((name, codes, [key_text(key) for key in keys]))
+            texts = list(map(key_text, keys))
+            columns.append((name, codes, texts))
+            originals[name] = dict(zip(texts, keys, strict=True)).get
         else:
             columns.append((name, np.zeros(len(values), np.int8), []))
     return _native.Source.frame(columns)

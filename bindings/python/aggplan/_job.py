@@ -43,6 +43,8 @@ def _words(name: str, value: Any) -> Iterator[str]:
         yield from (f"{flag}={key}={choice}" for key, choice in value.items())
     elif isinstance(value, Collection) and not isinstance(value, str):
         yield from (f"{flag}={it}" for it in value)
+    elif isinstance(value, float) and value.is_integer():
+        yield f"{flag}={value:.0f}"
     elif name == "dtype":
         yield f"{flag}={getattr(value, '__name__', str(value)).removeprefix('torch.')}"
     else:
@@ -107,14 +109,14 @@ class Call:
 
     def _names(self, column: str) -> bool:
         texts = [*self.words, *(it for it in self.inputs.values() if isinstance(it, str))]
-        return any(column.lower() in text.lower() for text in texts)
+        return any(column.strip().lower() in text.lower() for text in texts)
 
     def _stack(self, stack: Any) -> tuple[_native.Source | list[str], _rows.Structure]:
         plain = _rows.Structure()
         if is_path(stack):
             return [os.fspath(stack)], plain
         if _frames.is_frame(stack):
-            return _frames.source(stack, self._names), plain
+            return _frames.source(stack, self._names, self.shaper.originals), plain
         if hasattr(stack, "tocsr"):
             matrix = stack.tocsr()
             if matrix.ndim != 2:
@@ -124,6 +126,8 @@ class Call:
             return _native.Source.sparse(matrix.shape[1], *arrays), plain
         if hasattr(stack, "__array__"):
             return _native.Source.array(_rows.array(stack)), _rows.Structure.of(stack)
+        if isinstance(stack, Iterator):
+            raise InputError("only the first stack may be an iterator, as the second argument")
         if isinstance(stack, Mapping | bytes) or not isinstance(stack, Collection):
             raise InputError(
                 "a stack is an array, a sparse matrix, a data frame, or a list of paths or rows,"
@@ -157,8 +161,10 @@ class Call:
             )
         if declared.is_key and getattr(getattr(value, "dtype", None), "kind", "O") not in "iu":
             codes, keys = _frames.factorized(value.tolist() if hasattr(value, "tolist") else value)
-            self.shaper.originals[name] = {str(code): key for code, key in enumerate(keys)}
+            self.shaper.originals[name] = lambda code: keys[int(code)]
             return _native.Source.array(codes)
+        if declared.is_key:
+            self.shaper.originals[name] = int
         return _native.Source.array(
             _rows.array(value if hasattr(value, "__array__") else _listed(name, value))
         )

@@ -29,18 +29,15 @@ class Shaper:
     kinds: dict[str, str]
     structure: Structure = field(default_factory=Structure)
     frame: type | None = None
-    # For keys that were numbered on their way in, what each number's text stands for.
-    originals: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Keys come back as text. For each column of them, what turns that into the caller's value.
+    originals: _frames.Originals = field(default_factory=dict)
 
     def outputs(self, results: "_Results") -> Outputs:
         outputs = Outputs()
         outputs.report, outputs.columns, outputs.groups = json.loads(results[1]), [], {}
         for name, tensors, columns, fields in results[0]:
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
-            keys = {
-                key: [self.originals.get(key, {}).get(it, it) for it in texts]
-                for key, texts in fields
-            }
+            keys = {key: list(map(self.originals.get(key, str), texts)) for key, texts in fields}
             if self.kinds[name] in ("scalar", "per_row"):
                 outputs[name] = values[""][()]
             elif self.frame is not None:

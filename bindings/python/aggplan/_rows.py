@@ -63,16 +63,17 @@ def layer_names(count: int) -> tuple[str, ...]:
 
 
 def split(row: Any, *, is_row_major: bool = False) -> Row:
+    def tensor(value: Any) -> Array:
+        found = array(value, is_row_major=is_row_major)
+        # Python's numbers have no dtype for a result to keep.
+        is_plain = not hasattr(value, "dtype") and found.dtype.kind in "biu"
+        return found.astype(np.float64) if is_plain else found
+
     if isinstance(row, Mapping):
-        return [str(key) for key in row], [
-            array(it, is_row_major=is_row_major) for it in row.values()
-        ]
+        return [str(key) for key in row], list(map(tensor, row.values()))
     if is_layers(row):
-        return layer_names(len(row)), [array(it, is_row_major=is_row_major) for it in row]
-    lone = array(row, is_row_major=is_row_major)
-    # Python's numbers have no dtype for a result to keep.
-    is_plain = not hasattr(row, "dtype") and lone.dtype.kind in "biu"
-    return [""], [lone.astype(np.float64) if is_plain else lone]
+        return layer_names(len(row)), list(map(tensor, row))
+    return [""], [tensor(row)]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class _Copy:
 class Cluster:
     """Lets a plan run passes as Spark jobs, in the calling thread's job group.
 
-    The size of the cluster comes from Spark. Keywords override it and the costs by which the
+    Each plan asks Spark what executors it has. Keywords override it and the costs by which the
     planner decides: `executors`, `cores`, `job_seconds`, `task_seconds`, and in bytes a second
     `network_bandwidth`, `storage_bandwidth` and `copy_bandwidth`.
     """
@@ -49,14 +49,20 @@ class Cluster:
     def _profile(self) -> str:
         if self._context._jsc is None:
             raise InputError("the Spark session has been stopped")
-        settings: Any = self._context._jsc.sc().conf()
-        for_a_task = settings.getInt("spark.task.cpus", 1)
-        cores = max(settings.getInt("spark.executor.cores", 1) // for_a_task, 1)
+        scala: Any = self._context._jsc.sc()
+        # The driver is listed too. In local mode it is the one executor.
+        settings, executors = (
+            scala.conf(),
+            max(len(scala.statusTracker().getExecutorInfos()) - 1, 1),
+        )
+        cores = settings.getInt(
+            "spark.executor.cores", self._context.defaultParallelism // executors
+        )
         results = settings.getSizeAsBytes("spark.driver.maxResultSize", "1g") or _MOST_BYTES
         message = settings.getInt("spark.rpc.message.maxSize", 128) << 20
         found = {
-            "executors": max(self._context.defaultParallelism // for_a_task // cores, 1),
-            "cores": cores,
+            "executors": executors,
+            "cores": max(cores // settings.getInt("spark.task.cpus", 1), 1),
             "most_job_bytes": int(_SHARE_OF_LIMITS * min(results, _MOST_BYTES)),
             "most_task_bytes": int(_SHARE_OF_LIMITS * min(message, _MOST_BYTES)),
         }

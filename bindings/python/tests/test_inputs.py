@@ -14,6 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:the output `variance`")
+
+
 def result(*arguments, **keywords):
     return aggplan.run(*arguments, **keywords)["result"]
 
@@ -62,7 +65,8 @@ def test_large_integers_are_exact():
 def test_plain_numbers_are_not_rounded():
     assert result("mean", [[1, 2], [2, 2]]).tolist() == [1.5, 2]
     assert result("mean", iter([[1, 2], [2, 2]])).tolist() == [1.5, 2]
-    assert result("mean", [1, 2]) == 1.5
+    assert result("mean", [1, 2], memory=1e9) == 1.5
+    assert result("mean", [{"a": 1}, {"a": 2}, {"a": 1.5}]) == {"a": 1.5}
 
 
 @pytest.mark.parametrize("given", [list, iter])
@@ -172,7 +176,17 @@ def test_nullable_columns_and_other_libraries():
         assert type(found) is type(frame) and found["price"].to_list() == [2, 4]
 
 
-def test_keys_keep_their_type():
+@pytest.mark.parametrize(
+    "keys", [[7, -2, 7], [2**62 + 1, 2**62, 2**62 + 1], [True, False, True], ["1", " B", "1"]]
+)
+def test_keys_keep_their_type(keys):
+    x, frame = np.ones((3, 1)), pd.DataFrame({"x": 1.0, "by": keys})
+    for stack, by in [(x, keys), (x, np.array(keys)), (iter(x), keys), (frame, "@by")]:
+        groups = aggplan.run("stats", stack, inputs={"by": by}).groups
+        assert repr(groups) == repr({"by": keys[:2]})
+
+
+def test_any_hashable_value_is_a_key():
     out = aggplan.run("stats", np.array([[1.0], [2], [5]]), inputs={"by": [(0, 1), "x", (0, 1)]})
     assert out.groups == {"by": [(0, 1), "x"]} and out["mean"].tolist() == [[3], [2]]
 

@@ -121,6 +121,7 @@ def test_rows_arrive_from_many_threads_and_a_bad_one_changes_nothing(normal):
         arrivals.add({"w": x[0]}, weights=1)
 
 
+@pytest.mark.filterwarnings("ignore:the output `variance`")
 def test_arrivals_by_key():
     with aggplan.Arrivals("stats") as arrivals:
         for site, value in [("b", 1.0), ("a", 2.0), ("b", 5.0)]:
