@@ -44,7 +44,9 @@ impl Partners {
             for (start, out) in (0..).step_by(PACKED_AT_ONCE).zip(panel.chunks_mut(PACKED_AT_ONCE))
             {
                 let part = tile.part(rows.clone(), start..start + out.len());
-                pack_panel(level, &part.widened(level, scratch), out);
+                let part =
+                    if part.dtype().is_float() { part } else { part.widened(level, scratch) };
+                pack_panel(level, &part, out);
             }
         }
     }

@@ -1,6 +1,6 @@
-use std::{ffi::OsString, path::Path};
+use std::{cell::RefCell, ffi::OsString, path::Path};
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, ValueEnum};
 use itertools::Itertools;
 
 use super::{
@@ -37,8 +37,12 @@ pub struct Options(JobArguments);
 
 impl Options {
     /// Reads the words that would follow the program.
-    pub fn parse(words: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> Result<Self> {
-        let parsed = BareArguments::try_parse_from(words).map_err(|error| {
+    pub fn parse(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        // Building the parser takes longer than a small job.
+        thread_local!(static PARSER: RefCell<clap::Command> = BareArguments::command().into());
+        let words = words.into_iter().map(Into::into).collect::<Vec<OsString>>();
+        let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(words));
+        let parsed = matches.and_then(|it| BareArguments::from_arg_matches(&it)).map_err(|error| {
             let text = error.to_string();
             let lines = text.lines().take_while(|line| !line.starts_with("Usage:")).map(str::trim);
             let lines: Vec<_> = lines

@@ -4,10 +4,13 @@ use std::{collections::HashMap, error::Error, sync::Mutex};
 
 use aggplan::cluster::{self, Cluster, ClusterJob, ClusterProfile};
 
+/// By copy and position.
+type Parts = HashMap<(u64, u64), Vec<u8>>;
+
 pub struct Double {
     pub profile: ClusterProfile,
-    /// The parts that it holds, by copy and position. Without a map, each is lost after its task.
-    pub parts: Option<Mutex<HashMap<(u64, u64), Vec<u8>>>>,
+    /// Without them, each part is lost after its task.
+    pub parts: Option<Mutex<Parts>>,
 }
 
 impl Double {

@@ -28,7 +28,13 @@ impl Lanes {
 pub(crate) trait Float: Pod + Into<f64> {
     const LARGEST: f64;
 
-    fn load_exact<S: Simd>(simd: S, values: &[Self; LANES]) -> [f64x8<S>; 2];
+    /// For the dtypes whose values f32 holds.
+    fn load_narrow<S: Simd>(simd: S, values: &[Self; LANES]) -> Option<f32x16<S>>;
+
+    #[inline(always)]
+    fn load_exact<S: Simd>(simd: S, values: &[Self; LANES]) -> [f64x8<S>; 2] {
+        Self::load_narrow(simd, values).expect("f64 has its own way").widen().into()
+    }
 
     /// Rounds to nearest, ties to even.
     fn nearest(value: f64) -> Self;
@@ -55,6 +61,11 @@ impl Float for f64 {
     const LARGEST: f64 = f64::MAX;
 
     #[inline(always)]
+    fn load_narrow<S: Simd>(_: S, _: &[f64; LANES]) -> Option<f32x16<S>> {
+        None
+    }
+
+    #[inline(always)]
     fn load_exact<S: Simd>(simd: S, values: &[f64; LANES]) -> [f64x8<S>; 2] {
         [f64x8::from_slice(simd, &values[..8]), f64x8::from_slice(simd, &values[8..])]
     }
@@ -69,8 +80,8 @@ impl Float for f32 {
     const LARGEST: f64 = f32::MAX as f64;
 
     #[inline(always)]
-    fn load_exact<S: Simd>(simd: S, values: &[f32; LANES]) -> [f64x8<S>; 2] {
-        f32x16::from_slice(simd, values).widen().into()
+    fn load_narrow<S: Simd>(simd: S, values: &[f32; LANES]) -> Option<f32x16<S>> {
+        Some(f32x16::from_slice(simd, values))
     }
 
     #[inline(always)]
@@ -83,8 +94,8 @@ impl Float for bf16 {
     const LARGEST: f64 = bf16::MAX.to_f64_const();
 
     #[inline(always)]
-    fn load_exact<S: Simd>(simd: S, values: &[bf16; LANES]) -> [f64x8<S>; 2] {
-        (load_bits(simd, bytemuck::cast_ref(values)) << 16).bitcast::<f32x16<S>>().widen().into()
+    fn load_narrow<S: Simd>(simd: S, values: &[bf16; LANES]) -> Option<f32x16<S>> {
+        Some((load_bits(simd, bytemuck::cast_ref(values)) << 16).bitcast())
     }
 
     #[inline(always)]
@@ -100,7 +111,7 @@ impl Float for f16 {
     const LARGEST: f64 = f16::MAX.to_f64_const();
 
     #[inline(always)]
-    fn load_exact<S: Simd>(simd: S, values: &[f16; LANES]) -> [f64x8<S>; 2] {
+    fn load_narrow<S: Simd>(simd: S, values: &[f16; LANES]) -> Option<f32x16<S>> {
         const EXPONENT: u32 = 0x1f << 23;
         const REBIAS: u32 = (127 - 15) << 23;
         const LEAST_NORMAL: u32 = REBIAS + (1 << 23);
@@ -113,7 +124,7 @@ impl Float for f16 {
             (magnitude + LEAST_NORMAL).bitcast::<f32x16<S>>() - f32::from_bits(LEAST_NORMAL);
         let finite = exponent.simd_eq(0).select(subnormal.bitcast(), normal);
         let unsigned = exponent.simd_eq(EXPONENT).select(normal + REBIAS, finite);
-        (unsigned | ((bits & 0x8000) << 16)).bitcast::<f32x16<S>>().widen().into()
+        Some((unsigned | ((bits & 0x8000) << 16)).bitcast())
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{Float, LANES, Lanes, prefetch_ahead};
+use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
 use crate::{Tile, dtype::by_dtype};
 
 /// Rows folded for each load and store of the state. Eight streams are within what hardware
@@ -62,7 +62,7 @@ fn fold_group<S: Simd, T: Float, R: Step<K>, const K: usize>(
             [low[k], high[k]] = cells[k].load(simd);
         }
         for &(row, factor) in rows {
-            prefetch_ahead(row, index * LANES);
+            prefetch_lanes(row, index * LANES, AHEAD_BYTES);
             let values = T::load(simd, row, index * LANES);
             let factor = f64x8::splat(simd, factor);
             R::step(&mut low, values[0], factor);

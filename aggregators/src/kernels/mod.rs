@@ -22,11 +22,11 @@ pub(crate) use scan::{is_finite, row_ends, widen};
 /// A processor's own prefetcher stops at the end of each page, so scans ask this far ahead.
 const AHEAD_BYTES: usize = 8 << 10;
 
-/// Asks for what lies ahead of the [`LANES`] values from `start` on.
+/// Asks for what lies `ahead` bytes past the [`LANES`] values from `start` on.
 #[inline(always)]
-fn prefetch_ahead<T>(values: &[T], start: usize) {
+fn prefetch_lanes<T>(values: &[T], start: usize, ahead: usize) {
     for line in 0..size_of::<[T; LANES]>().div_ceil(64) {
-        prefetch(values, start + (AHEAD_BYTES + 64 * line) / size_of::<T>());
+        prefetch(values, start + (ahead + 64 * line) / size_of::<T>());
     }
 }
 

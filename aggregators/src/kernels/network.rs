@@ -180,15 +180,25 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
     let mut least = K::Vector::<S>::splat(simd, K::ZERO);
     let mut greatest = least;
     let padding = K::Vector::<S>::splat(simd, K::LARGEST);
+    // Requests wait for each other, so each line is asked for once, and they are spread over the arithmetic.
+    let turns = LINE / size_of::<K>() / lanes;
+    let share = of.rows.len().div_ceil(turns);
+    let at_once = share.div_ceil(network.blocks + network.merges.len());
     for column in of.columns.clone().step_by(lanes) {
         let end = column + lanes;
+        let mut unasked =
+            of.rows.get(column / lanes % turns * share..).unwrap_or_default().iter().take(share);
+        let mut ask = || {
+            for row in unasked.by_ref().take(at_once) {
+                prefetch(row, column + AHEAD_BYTES / size_of::<K>());
+            }
+        };
         for (rows, block) in of.rows.chunks(BLOCK).zip(keys.chunks_exact_mut(BLOCK * lanes)) {
             // Rows that are missing from the last block sort after all the others.
             let mut keys = [padding; BLOCK];
             match rows.as_array::<BLOCK>() {
                 Some(rows) if end <= of.columns.end => {
                     for (key, row) in keys.iter_mut().zip(rows) {
-                        prefetch(row, column + AHEAD_BYTES / size_of::<K>());
                         let bits = K::Vector::<S>::from_slice(simd, &row[column..end]);
                         *key = encoding.toggle_all::<S, IS_FLOAT>(bits);
                     }
@@ -196,7 +206,6 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
                 _ => {
                     block.fill(K::LARGEST);
                     for (row, keys) in rows.iter().zip(block.chunks_exact_mut(lanes)) {
-                        prefetch(row, column + AHEAD_BYTES / size_of::<K>());
                         encoding
                             .toggle_all::<S, IS_FLOAT>(load(simd, row, column))
                             .store_slice(keys);
@@ -209,11 +218,13 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
             exchange!(keys: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
             exchange!(keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
             store::<S, K>(&keys, block);
+            ask();
             least = least.min(keys[0]);
             greatest = greatest
                 .max(K::Vector::<S>::from_slice(simd, &block[(rows.len() - 1) * lanes..][..lanes]));
         }
         for &Merge { low, high, needs_low, needs_high } in &network.merges {
+            ask();
             let (before, after) = keys.split_at_mut(usize::from(high) * BLOCK * lanes);
             let low = &mut before[usize::from(low) * BLOCK * lanes..][..BLOCK * lanes];
             let high = &mut after[..BLOCK * lanes];

@@ -1,10 +1,10 @@
 //! Sums over the columns of each pair of a row and a partner, as in a product of matrices.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{Level, dispatch, f32x16, f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{AHEAD_BYTES, prefetch};
-use crate::Tile;
+use super::{AHEAD_BYTES, Float, LANES, prefetch, prefetch_lanes};
+use crate::{Tile, dtype::by_dtype};
 
 /// The partners that one vector holds.
 pub(crate) const PANEL: usize = 8;
@@ -145,36 +145,59 @@ fn add_columns<S: Simd, const SQUARED: bool, const ROWS: usize>(
     }
 }
 
-/// Writes up to [`PANEL`] rows of f64 column by column, with zeros for the rows that are missing.
+/// Writes up to [`PANEL`] rows of floats column by column, with zeros for the rows that are missing.
 pub(crate) fn pack_panel(level: Level, tile: &Tile<'_>, panel: &mut [[f64; PANEL]]) {
-    dispatch!(level, simd => pack(simd, tile, panel));
+    by_dtype!(tile.dtype(), T,
+        float => dispatch!(level, simd => pack::<_, T>(simd, tile, panel)),
+        integer => unreachable!("integers are widened first"))
 }
 
 #[simd]
-fn pack<S: Simd>(simd: S, tile: &Tile<'_>, panel: &mut [[f64; PANEL]]) {
-    let rows: [&[f64]; PANEL] =
+fn pack<S: Simd, T: Float>(simd: S, tile: &Tile<'_>, panel: &mut [[f64; PANEL]]) {
+    let rows: [&[T]; PANEL] =
         core::array::from_fn(|row| if row < tile.rows() { tile.row(row) } else { &[] });
-    let (squares, rest) = panel.as_chunks_mut::<PANEL>();
-    for (index, square) in squares.iter_mut().enumerate() {
-        let mut vectors = [f64x8::splat(simd, 0.0); PANEL];
+    let (groups, rest) = panel.as_chunks_mut::<LANES>();
+    for (index, group) in groups.iter_mut().enumerate() {
+        let mut narrow = [f32x16::splat(simd, 0.0); PANEL];
+        let mut wide = [[f64x8::splat(simd, 0.0); PANEL]; 2];
         for row in 0..PANEL {
-            if let Some(values) = rows[row].get(index * PANEL..(index + 1) * PANEL) {
-                vectors[row] = f64x8::from_slice(simd, values);
+            let Some(values) = rows[row].as_chunks().0.get(index) else { continue };
+            // The next tile is as a rule the one to the right.
+            prefetch_lanes(rows[row], index * LANES, size_of_val(rows[row]));
+            match T::load_narrow(simd, values) {
+                Some(values) => narrow[row] = values,
+                None => [wide[0][row], wide[1][row]] = T::load_exact(simd, values),
             }
         }
-        // Three perfect shuffles transpose eight by eight.
-        for _ in 0..3 {
-            let old = vectors;
-            for pair in 0..PANEL / 2 {
-                (vectors[2 * pair], vectors[2 * pair + 1]) =
-                    old[pair].interleave(old[pair + PANEL / 2]);
+        // Shuffling before widening moves half as many bytes.
+        if size_of::<T>() < size_of::<f64>() {
+            transpose(&mut narrow);
+            for pair in 0..PANEL {
+                let (even, odd) = narrow[pair].widen();
+                even.store_slice(&mut group[2 * pair]);
+                odd.store_slice(&mut group[2 * pair + 1]);
+            }
+        } else {
+            for half in 0..2 {
+                transpose(&mut wide[half]);
+                for column in 0..PANEL {
+                    wide[half][column].store_slice(&mut group[half * PANEL + column]);
+                }
             }
         }
-        for column in 0..PANEL {
-            vectors[column].store_slice(&mut square[column]);
-        }
     }
-    for (out, column) in rest.iter_mut().zip(squares.len() * PANEL..) {
-        *out = rows.map(|row| row.get(column).copied().unwrap_or(0.0));
+    for (out, column) in rest.iter_mut().zip(groups.len() * LANES..) {
+        *out = rows.map(|row| row.get(column).map_or(0.0, |&value| value.into()));
     }
+}
+
+/// Three perfect shuffles turn eight rows into their columns, one after the other.
+#[inline(always)]
+fn transpose<S: Simd, V: SimdBase<S>>(vectors: &mut [V; PANEL]) {
+    #[inline(always)]
+    fn shuffled<S: Simd, V: SimdBase<S>>([a, b, c, d, e, f, g, h]: [V; PANEL]) -> [V; PANEL] {
+        let (ae, bf, cg, dh) = (a.interleave(e), b.interleave(f), c.interleave(g), d.interleave(h));
+        [ae.0, ae.1, bf.0, bf.1, cg.0, cg.1, dh.0, dh.1]
+    }
+    *vectors = shuffled(shuffled(shuffled(*vectors)));
 }

@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{Float, LANES, Lanes, prefetch_ahead};
+use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
 use crate::{Tile, dtype::by_dtype};
 
 /// What is summed, of a value `x` and its partner `y`.
@@ -80,7 +80,7 @@ fn terms<S: Simd, T: Float, const PAIRED: bool, const SQUARED: bool>(
     y: &[f64],
     start: usize,
 ) -> [f64x8<S>; 2] {
-    prefetch_ahead(x, start);
+    prefetch_lanes(x, start, AHEAD_BYTES);
     let [mut low, mut high] = T::load(simd, x, start);
     if PAIRED {
         let y = f64::load(simd, y, start);

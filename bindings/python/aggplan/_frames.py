@@ -11,7 +11,6 @@ from . import _native
 from ._errors import InputError
 from ._rows import Array, array
 
-
 Originals = dict[str, Callable[[str], Any]]
 
 

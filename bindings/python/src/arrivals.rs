@@ -92,7 +92,7 @@ impl Arrivals {
             };
             let (monitor, (done, outcome)) = (running.monitor().clone(), mpsc::channel());
             thread::scope(|scope| {
-                scope.spawn(move || done.send(running.finish()));
+                scope.spawn(move || done.send(running.finish()).is_ok());
                 loop {
                     match outcome.recv_timeout(INTERVAL) {
                         Err(mpsc::RecvTimeoutError::Timeout) => {

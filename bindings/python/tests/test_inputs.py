@@ -13,7 +13,6 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file, save_file
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:the output `variance`")
 
 
