@@ -143,7 +143,9 @@ impl Call<'_> {
         let (round, run, id) = (self.round, self.round.run, self.step.node);
         let (spot, (rows, columns)) =
             (position.spot.within(round[id].kind), (tile.rows(), tile.columns()));
-        if let (Slot::Gathered(block), Some(_)) = (&mut *self.slot, self.step.result) {
+        if let (Slot::Gathered(block), Some(_)) = (&mut *self.slot, self.step.result)
+            && !round.packs_in_place(id)
+        {
             let block: &mut [f64] = bytemuck::cast_slice_mut(block);
             let width = block.len() / round.rows as usize;
             for (row, out) in

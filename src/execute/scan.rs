@@ -109,7 +109,8 @@ impl Sweeper<'_> {
         let (round, band, height) = (self.round, area.window.band, area.shape().0);
         for &(step, slot) in steps {
             if let Slot::Pairs(pairs) = &mut self.slots[slot] {
-                let partners = self.registers.operand(step.operands[1], area)?;
+                let from = usize::from(!round.packs_in_place(step.operands[1].0));
+                let partners = self.registers.operand(step.operands[from], area)?;
                 pairs.pack(round, (area.index, &area.window), &partners, &mut self.scratch);
             }
         }

@@ -4,7 +4,7 @@ use aggplan_aggregators::{
     PairReducer, PairReduction, Partners, RowPartial, RowReducer, RowReduction, RowTerms,
     SparseRows, Tile,
 };
-use aggplan_planner::{Binary, NodeId, Op, Pairwise, WithinRow, geometry};
+use aggplan_planner::{Binary, NodeId, Op, Pairwise, Place, WithinRow, geometry};
 
 use super::{
     call::Position,
@@ -120,6 +120,21 @@ pub(super) struct Pairs {
     packed: Vec<(Option<Window>, Partners)>,
     /// For each row and partner, the reduction of the runs of columns that are done.
     pub totals: Vec<f64>,
+}
+
+impl Round<'_> {
+    /// Whether these partners are only ever paired with the block that they are a copy of, so that no copy is needed.
+    pub(super) fn packs_in_place(&self, partners: NodeId) -> bool {
+        let (graph, steps) = (self.run.prepared.graph(), self.node.schedule.instructions());
+        let mut users = steps.filter(|step| step.operands.iter().any(|it| it.0 == partners));
+        !self.by_rows
+            && self.node.configuration.block_rows >= self.rows
+            && users.all(|step| {
+                matches!(graph[step.node].op, Op::Pairs(_))
+                    && graph.is_symmetric(step.node)
+                    && matches!(step.operands[0].1, Place::Read(_))
+            })
+    }
 }
 
 impl Pairs {

@@ -1,23 +1,37 @@
 //! What the operating system allows this process.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use rustix::process::{Resource, getrlimit};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
+/// Asking the system takes longer than a small job, so each process does it once. It takes no
+/// lock, which could be held across a fork.
+fn remembered([asker, answer]: &[AtomicU64; 2], ask: fn() -> Option<u64>) -> Option<u64> {
+    let process = std::process::id().into();
+    if asker.load(SeqCst) != process {
+        answer.store(ask()?, SeqCst);
+        asker.store(process, SeqCst);
+    }
+    Some(answer.load(SeqCst))
+}
+
 pub(super) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+    let ask = || Some(std::thread::available_parallelism().ok()?.get() as u64);
+    remembered(&CORES, ask).unwrap_or(1) as usize
 }
 
 /// The least of the machine's memory, the cgroup's limit and the process's own limits.
 pub(super) fn usable_memory() -> Option<u64> {
-    // Asking takes longer than a small job. A lock could be held across a fork.
-    static OF_MACHINE: AtomicU64 = AtomicU64::new(0);
-    if OF_MACHINE.load(Relaxed) == 0 {
-        OF_MACHINE.store(machine_memory()?, Relaxed);
-    }
+    static OF_MACHINE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
     let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    limits.into_iter().flatten().chain([OF_MACHINE.load(Relaxed)]).filter(|&bytes| bytes > 0).min()
+    limits
+        .into_iter()
+        .flatten()
+        .chain([remembered(&OF_MACHINE, machine_memory)?])
+        .filter(|&bytes| bytes > 0)
+        .min()
 }
 
 fn machine_memory() -> Option<u64> {

@@ -7,13 +7,18 @@ from numpy.typing import NDArray
 _Row: TypeAlias = tuple[Sequence[str], Sequence[NDArray[Any]]]
 _Tensor: TypeAlias = tuple[str, str, list[int], NDArray[Any]]
 _Output: TypeAlias = tuple[str, list[_Tensor], list[str], list[tuple[str, list[str]]]]
-_Results: TypeAlias = tuple[list[_Output], str]
+_Results: TypeAlias = tuple[list[_Output], Report]
 
 VERSION: str
 
 def main(words: Sequence[str]) -> int: ...
 def execute(shared: bytes, task: bytes, part: bytes | None) -> bytes: ...
 def load(origin: bytes, part: int) -> bytes: ...
+
+@final
+class Report:
+    def warnings(self) -> list[str]: ...
+    def json(self) -> str: ...
 
 @final
 class Program:

@@ -103,11 +103,25 @@ fn given(py: Python<'_>, tensor: Tensor) -> PyResult<Given<'_>> {
 /// An output's name and tensors, the names of its columns, and each field of its keys.
 type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Vec<String>)>);
 
-/// The outputs, and the report as JSON.
-pub type Results<'py> = (Vec<Output<'py>>, String);
+/// Few callers look at it, so it becomes JSON only then.
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Report(aggplan::Report);
+
+#[pymethods]
+impl Report {
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings.clone()
+    }
+
+    fn json(&self) -> String {
+        self.0.to_json()
+    }
+}
+
+pub type Results<'py> = (Vec<Output<'py>>, Report);
 
 pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
-    let report = outputs.report().to_json();
+    let report = Report(outputs.report().clone());
     let texts = |field: &Tensor| {
         (
             field.name().into(),

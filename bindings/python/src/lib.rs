@@ -23,6 +23,7 @@ fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        arrays::Report,
         arrivals::Arrivals,
         cluster::{execute, load},
         job::{Job, Program},

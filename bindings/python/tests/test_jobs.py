@@ -50,6 +50,7 @@ def test_a_row_that_is_dropped_is_a_warning():
         out = aggplan.run("mean", [np.array([1.0]), np.array([np.inf])], non_finite="drop")
     assert out["result"] == 1 and out.report["dropped"] == ["row 1"]
     assert caught[0].filename == __file__
+    assert pickle.loads(pickle.dumps(out)).report == out.report
 
 
 def test_a_plan_explains_itself_and_can_be_pinned(normal):

@@ -250,7 +250,7 @@ impl OnCluster {
             + self.answer_bytes(length);
         let of_task = task.per_thread() + task.partials + HANDLING_BYTES + COPIES_OF_ONE * messages;
         let at_once = configuration.job_tasks.min(self.profile.cores.into()) as f64;
-        let executor = self.held_bytes + at_once * of_task;
+        let executor = memory::in_whole_kib(self.held_bytes + at_once * of_task);
         Footprint {
             partials: fixed + each * configuration.job_tasks as f64,
             threads: 0.0,

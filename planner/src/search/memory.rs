@@ -103,11 +103,14 @@ impl Footprint {
         self.buffers + self.accumulators + self.scratch
     }
 
-    /// In whole KiB, so that the least budget for a job can be named exactly.
     pub fn peak(&self) -> u64 {
-        let bytes = self.resident + self.partials + self.threads * self.per_thread();
-        ((bytes / 1024.0).ceil() * 1024.0) as u64
+        in_whole_kib(self.resident + self.partials + self.threads * self.per_thread()) as u64
     }
+}
+
+/// So that the least budget for a job can be named exactly.
+pub(super) fn in_whole_kib(bytes: f64) -> f64 {
+    (bytes / 1024.0).ceil() * 1024.0
 }
 
 /// What filling a cache takes beside the cache.
