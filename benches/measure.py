@@ -1,12 +1,15 @@
-"""Times a command and takes its peak resident memory."""
+"""Times functions and commands, and takes a command's peak resident memory."""
 
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-AGGPLAN = Path(__file__).resolve().parent.parent / "target/release/aggplan"
+ROOT = Path(__file__).resolve().parent.parent
+AGGPLAN = Path(os.environ.get("AGGPLAN", ROOT / "target/release/aggplan"))
 MIB = 1 << 20
 
 # A child starts with its parent's peak memory, so a fresh, small Python starts the command.
@@ -35,3 +38,21 @@ def process(words: Sequence[str | Path]) -> Measurement:
     seconds, peak = printed.split()[-2:]
     unit = 1 if sys.platform == "darwin" else 1024
     return Measurement(float(seconds), int(peak) * unit / MIB)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def least_seconds(
+    works: Sequence[Callable[[], object]], repeats: int, pause: float = 0
+) -> list[float]:
+    """The least time of each, in interleaved runs with a pause before each."""
+    least = [float("inf")] * len(works)
+    for _ in range(repeats):
+        for index, work in enumerate(works):
+            time.sleep(pause)
+            least[index] = min(least[index], seconds(work))
+    return least

@@ -85,3 +85,17 @@ def median_of_tile(tile: Values) -> Values:
     columns.sort(axis=1)
     low, high = columns[:, (len(tile) - 1) // 2], columns[:, len(tile) // 2]
     return ((low.astype(np.float64) + high) / 2).astype(np.float32)
+
+
+def by_sorted_tiles(x: Values, ranks: slice, threads: int) -> Values:
+    """The mean of some ranks of each column of an array in memory, on all threads."""
+    result = np.empty(x.shape[1], np.float32)
+
+    def work(start: int) -> None:
+        columns = np.ascontiguousarray(x[:, start : start + SORTED_COLUMNS].T)
+        columns.sort(axis=1)
+        result[start : start + SORTED_COLUMNS] = columns[:, ranks].mean(axis=1)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, range(0, x.shape[1], SORTED_COLUMNS)))
+    return result

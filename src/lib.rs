@@ -18,6 +18,7 @@
 //! The library changes nothing in its process: no signal handler, global pool or limit. Only `command::main` does.
 
 mod arrival;
+mod calibration;
 pub mod cluster;
 #[cfg(feature = "command")]
 pub mod command;
@@ -25,6 +26,7 @@ pub mod coordinator;
 mod error;
 mod execute;
 mod job;
+mod meter;
 mod outputs;
 mod pinned;
 mod plan;
@@ -48,6 +50,7 @@ pub use arrival::{Arrivals, Contribution};
 pub use coordinator::Monitor;
 pub use error::{Error, Result};
 pub use job::{Job, Mismatch, NonFinite, Param};
+pub use meter::Meter;
 pub use outputs::{Output, Outputs, Report};
 pub use pinned::PinnedPlan;
 pub use plan::Plan;

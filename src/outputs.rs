@@ -103,6 +103,8 @@ pub struct Report {
     pub seconds: f64,
     /// The bytes of tensors and tables that it read, temporary files included.
     pub bytes_read: u64,
+    /// The most bytes that it had allocated at once, if a [`Meter`](crate::Meter) counted them.
+    pub peak_bytes: Option<u64>,
     /// The iterations of the loops that are in no other loop, with those that were resumed from.
     pub iterations: u64,
     /// How many of those were done by an earlier run.
@@ -119,13 +121,14 @@ pub struct Report {
     /// The plan that ran. Dropping rows makes a new one, and so can values that a rewrite or the
     /// sparse format cannot take.
     pub(crate) plan: Arc<aggplan_planner::Plan>,
+    pub(crate) measurements: aggplan_planner::Measurements,
 }
 
 impl Report {
     /// This report and the plan that ran, as a JSON object.
     pub fn to_json(&self) -> String {
         let object = json!({
-            "plan": self.plan.to_json(),
+            "plan": self.plan.to_json(None),
             "seconds": self.seconds,
             "bytes_read": self.bytes_read,
             "iterations": self.iterations,

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::{
-    ExplainFormat, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor, execute,
+    ExplainFormat, Outputs, PinnedPlan, Report, Result, Runtime, coordinator::Interceptor, execute,
     planning::forms, prepare::Prepared,
 };
 
@@ -31,12 +31,29 @@ impl<'j> Plan<'j> {
 
     /// The explanation in another format.
     pub fn explain_as(&self, format: ExplainFormat) -> String {
-        self.chosen.explain(format, None)
+        self.explained(format, false, None)
     }
 
     /// The explanation, with the runners-up and what each validity check rejected.
     pub fn explain_why(&self, format: ExplainFormat) -> String {
-        self.chosen.explain(format, Some(&forms(&self.prepared)))
+        self.explained(format, true, None)
+    }
+
+    /// The explanation of the plan that a run of this one ended with, with what was measured beside each
+    /// estimate. Memory is among that if the run had a [`Meter`](crate::Meter).
+    pub fn explain_run(&self, report: &Report, format: ExplainFormat) -> String {
+        self.explained(format, false, Some(report))
+    }
+
+    /// Both [`explain_run`](Self::explain_run) and [`explain_why`](Self::explain_why).
+    pub fn explain_run_why(&self, report: &Report, format: ExplainFormat) -> String {
+        self.explained(format, true, Some(report))
+    }
+
+    pub(crate) fn explained(&self, format: ExplainFormat, why: bool, run: Option<&Report>) -> String {
+        let forms = (why || format == ExplainFormat::Html).then(|| forms(&self.prepared));
+        let choice = forms.as_ref().map(|forms| (&*self.chosen, forms));
+        run.map_or(&self.chosen, |run| &run.plan).explain(format, choice, run.map(|it| &it.measurements))
     }
 
     /// The time that the cost model expects.

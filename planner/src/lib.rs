@@ -13,7 +13,7 @@
 //!                                              | + Statistics + Machine + Constraints = Problem
 //!                                           search        for each Strategy: enumerate, check, price
 //!                                              v
-//!                                            Plan --explain--> text, JSON, DOT
+//!                                            Plan --explain--> text, JSON, DOT, HTML
 //! ```
 //!
 //! Take `mean(X / row_norm(X))`. The search starts in the state where nothing is done.
@@ -35,6 +35,7 @@ mod globs;
 mod graph;
 pub mod language;
 mod machine;
+mod measured;
 mod normalize;
 mod op;
 mod operators;
@@ -54,6 +55,7 @@ pub use explain::Format as ExplainFormat;
 pub use globs::Globs;
 pub use graph::{Graph, Node, NodeId};
 pub use machine::{Machine, MachineError};
+pub use measured::{Measured, Measurements, Part};
 pub use normalize::{BindError, Binding, Bindings};
 pub use op::{Number, Op, Scope, Slot, iteration_limit};
 pub use operators::{Binary, Pairwise, Unary, WithinRow};

@@ -14,12 +14,14 @@ macro_rules! machine {
         #[non_exhaustive]
         pub struct Machine {
             version: u32,
+            #[serde(skip)]
+            name: Option<String>,
             $($(#[$doc])* pub $field: f64,)*
         }
 
         impl Default for Machine {
             fn default() -> Self {
-                Self { version: VERSION, $($field: $default,)* }
+                Self { version: VERSION, name: None, $($field: $default,)* }
             }
         }
 
@@ -58,8 +60,12 @@ machine! {
     allocation_bandwidth: 2e9,
     /// The rate at which reads copy a file's bytes.
     read_bandwidth: 10e9,
-    /// The rate at which files arrive, for all threads together. The default is for cached files.
-    disk_bandwidth: 40e9,
+    /// The rate at which cached files arrive, for all threads together.
+    total_read_bandwidth: 40e9,
+    /// The bytes of files that the system keeps cached. A job with more reads them from the disk.
+    file_cache_bytes: 17179869184.0,
+    /// The rate at which other files arrive, for all threads together.
+    disk_bandwidth: 1e9,
     /// The rate at which files are written and synced.
     write_bandwidth: 1e9,
     /// The fixed cost of a read or a write.
@@ -86,6 +92,31 @@ impl Machine {
     pub fn from_json(text: &str) -> Result<Self, MachineError> {
         let machine: Self = serde_json::from_str(text).map_err(|e| MachineError(e.to_string()))?;
         machine.validate().map(|()| machine)
+    }
+
+    /// The text of its file.
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", serde_json::json!(self))
+    }
+
+    /// Gives it the name by which explain says which profile priced a plan, such as that of its file.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// What [`named`](Self::named) gave it, or else whether it is the built-in one.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(if *self == Self::default() { "built-in" } else { "unnamed" })
+    }
+
+    /// The profile as a job with so many bytes of files meets it. Repeated scans of more than a cache holds never hit.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_files(&self, bytes: u64) -> Self {
+        let is_cached = bytes as f64 <= self.file_cache_bytes;
+        let disk_bandwidth = if is_cached { self.total_read_bandwidth } else { self.disk_bandwidth };
+        Self { disk_bandwidth, ..self.clone().named(self.name()) }
     }
 
     /// The seconds to move a byte of a working set that each of `threads` threads has.

@@ -19,6 +19,8 @@ pub struct Plan {
     pub statistics: Statistics,
     /// The most bytes that it was allowed.
     pub budget: u64,
+    /// The name of the machine profile that priced it.
+    pub profile: String,
     /// What narrowed the search.
     pub constraints: Constraints,
     /// What was chosen for all of it.
@@ -57,6 +59,15 @@ impl Plan {
             }
         }
         loops
+    }
+
+    /// The estimates for its staging, which are 0 without one.
+    pub(crate) fn staging_cost(&self) -> Cost {
+        self.statistics.staging.as_ref().map_or_else(Cost::default, |staging| Cost {
+            seconds: self.staging_seconds,
+            peak_bytes: staging.peak_bytes,
+            bytes_read: staging.source.bytes,
+        })
     }
 
     /// Whether a pass takes its stack as sparse though it is stored dense, or the other way round.

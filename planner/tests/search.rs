@@ -41,7 +41,7 @@ fn brute_force_agrees_with_the_search() {
             (Err(_), None) => refused += 1,
             (Ok(plan), Some(cheapest)) => {
                 let (text, ratio) =
-                    (plan.explain(ExplainFormat::Text, None), plan.cost.seconds / cheapest);
+                    (plan.explain(ExplainFormat::Text, None, None), plan.cost.seconds / cheapest);
                 let context = format!("seed {seed}: {ratio} times the best\n{body}\n{text}");
                 assert!(plan.cost.peak_bytes <= problem.budget, "{context}");
                 assert!(
@@ -198,7 +198,7 @@ fn a_plan_is_serde_data() {
     ))
     .unwrap();
     let copy: Plan = serde_json::from_str(&serde_json::to_string(&plan).unwrap()).unwrap();
-    let text = |plan: &Plan| plan.explain(ExplainFormat::Text, None);
+    let text = |plan: &Plan| plan.explain(ExplainFormat::Text, None, None);
     assert_eq!((&copy.nodes, text(&copy)), (&plan.nodes, text(&plan)));
     assert!(!plan.nodes.last().unwrap().children.is_empty());
 }

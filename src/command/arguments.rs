@@ -29,7 +29,7 @@ const EXAMPLES: &str = "Examples:
 pub enum Command {
     /// Plans a job and runs it
     Run(Invocation),
-    /// Shows the plan for a job, without running it
+    /// Shows the plan for a job
     Explain {
         #[command(flatten)]
         job: Invocation,
@@ -39,11 +39,26 @@ pub enum Command {
         /// Adds the runners-up, and what each validity check rejected
         #[arg(long, help_heading = "Explain")]
         why: bool,
+        /// Runs the job, outputs and all, and puts what was measured beside each estimate
+        #[arg(long, help_heading = "Explain")]
+        analyze: bool,
     },
     /// Lists the recipes, or prints one with its help
     Recipes {
         /// The recipe to print
         name: Option<String>,
+    },
+    /// Measures this machine, and writes the profile that later runs use
+    Calibrate {
+        /// Writes the profile to this file, for --machine, and leaves the saved one as it is
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// The number of threads [default: one for each core]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+        threads: Option<u16>,
+        /// A folder on the disk to measure [default: the system's temporary folder]
+        #[arg(long, value_name = "DIR")]
+        temp_dir: Option<PathBuf>,
     },
 }
 
@@ -119,7 +134,7 @@ pub struct JobArguments {
     /// The number of threads [default: one for each core]
     #[arg(long, value_name = "N", help_heading = "Resources", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// A machine profile, as JSON
+    /// A machine profile, as JSON [default: what `aggplan calibrate` saved, or else a built-in one]
     #[arg(long, value_name = "FILE", help_heading = "Resources")]
     pub machine: Option<PathBuf>,
 
@@ -239,6 +254,7 @@ pub enum Format {
     Text,
     Json,
     Dot,
+    Html,
 }
 
 impl From<Format> for ExplainFormat {
@@ -247,6 +263,7 @@ impl From<Format> for ExplainFormat {
             Format::Text => Self::Text,
             Format::Json => Self::Json,
             Format::Dot => Self::Dot,
+            Format::Html => Self::Html,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs::File, io::Read, path::Path};
 
 use crate::{
-    Arrangement, Constraint, Format, InputFormat, Job, Machine, PinnedPlan, Program, Recipe,
+    Arrangement, Constraint, Format, InputFormat, Job, PinnedPlan, Program, Recipe,
     Runtime, RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
 };
 use itertools::Itertools;
@@ -12,6 +12,7 @@ use super::{
     Result,
     arguments::{JobArguments, ModelArguments},
     printing::{PREVIEW_VALUES, TABLE_VALUES},
+    profile,
 };
 
 pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
@@ -22,10 +23,7 @@ pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
     if let Some(threads) = arguments.threads {
         builder = builder.threads(threads.into());
     }
-    if let Some(path) = &arguments.machine {
-        let machine = Machine::from_json(&read_text(path)?);
-        builder = builder.machine(machine.map_err(|cause| format!("{}: {cause}", path.display()))?);
-    }
+    builder = builder.machine(profile::machine(arguments.machine.as_deref())?);
     Ok(arguments.temp_dir.iter().fold(builder, RuntimeBuilder::temp_dir))
 }
 
@@ -145,7 +143,7 @@ pub fn program(path: &Path) -> Result<Program> {
 }
 
 /// Reads a little more than a program may have, and leaves refusing it to the parser.
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let text = File::open(path)
         .and_then(|file| std::io::read_to_string(file.take(2 * Program::MAX_BYTES as u64)));
     Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)

@@ -1,9 +1,10 @@
-//! The `aggplan` command, and its options for bindings. It uses nothing but the library's public API.
+//! The `aggplan` command, and its options for bindings.
 
 mod arguments;
 mod job;
 mod options;
 mod printing;
+mod profile;
 mod progress;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 
-use crate::{Job, Plan, Recipe, Runtime};
+use crate::{Job, Meter, Outputs, Plan, Recipe, Runtime, RuntimeBuilder, coordinator::Interceptor};
 use arguments::{Arguments, Command, Invocation, JobArguments};
 use clap::Parser;
 pub use options::{Options, explain_format, program};
@@ -60,12 +61,17 @@ fn tell(label: &str, message: &dyn std::fmt::Display) {
 fn execute(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Run(invocation) => run(&invocation, out),
-        Command::Explain { job: invocation, format, why } => {
+        Command::Explain { job: invocation, format, why, analyze } => {
             let (runtime, job) = set_up(&invocation)?;
             let plan = plan(&runtime, &job, &invocation.arguments)?;
-            let text =
-                if why { plan.explain_why(format.into()) } else { plan.explain_as(format.into()) };
+            let outputs = analyze.then(|| watched(&plan, &[&Meter])).transpose()?;
+            let text = plan.explained(format.into(), why, outputs.as_ref().map(Outputs::report));
             Ok(out.write_all(text.as_bytes())?)
+        }
+        Command::Calibrate { output, threads, temp_dir } => {
+            let builder = temp_dir.into_iter().fold(Runtime::builder(), RuntimeBuilder::temp_dir);
+            let builder = threads.map(usize::from).into_iter().fold(builder, RuntimeBuilder::threads);
+            profile::calibrate(&builder.build()?, output, out)
         }
         Command::Recipes { name: Some(name) } => {
             Ok(out.write_all(Recipe::named(&name)?.source().as_bytes())?)
@@ -97,10 +103,16 @@ fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Re
 fn run(invocation: &Invocation, out: &mut impl Write) -> Result<()> {
     let ((runtime, job), arguments) = (set_up(invocation)?, &invocation.arguments);
     let plan = plan(&runtime, &job, arguments)?;
-    let outputs = progress::run(&plan).map_err(|error| error.to_string())?;
+    let outputs = watched(&plan, &[])?;
+    Ok(if arguments.json { printing::json(&outputs, out) } else { printing::text(&outputs, out) }?)
+}
+
+/// Runs a plan, and tells what the run has to say beyond what the plan did.
+fn watched(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
+    let outputs = progress::run(plan, interceptors).map_err(|error| error.to_string())?;
     let later =
         outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
     later.for_each(|warning| tell("warning", warning));
     outputs.report().round.inspect(|round| tell("note", &format_args!("this was round {round}")));
-    Ok(if arguments.json { printing::json(&outputs, out) } else { printing::text(&outputs, out) }?)
+    Ok(outputs)
 }

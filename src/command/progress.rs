@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Monitor, Outputs, Plan};
+use crate::{Monitor, Outputs, Plan, coordinator::Interceptor};
 use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::{
     consts::{SIGINT, SIGTERM, SIGXFSZ},
@@ -24,7 +24,7 @@ const DELAY: Duration = Duration::from_millis(500);
 const REFRESH: Duration = Duration::from_millis(20);
 const STEPS: u64 = 10_000;
 
-pub fn run(plan: &Plan<'_>) -> Result<Outputs> {
+pub fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
     let is_interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         // A second signal kills, for a run that hangs in the system, as on a dead network disk.
@@ -48,7 +48,7 @@ pub fn run(plan: &Plan<'_>) -> Result<Outputs> {
             }
             bar.finish_and_clear();
         })?;
-        let outputs = plan.run_with(&[monitor]);
+        let outputs = plan.run_with(&[&[monitor as &dyn Interceptor], interceptors].concat());
         drop(running);
         Ok(outputs?)
     })

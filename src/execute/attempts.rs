@@ -3,7 +3,7 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
-use aggplan_planner::{Domain, Location};
+use aggplan_planner::{Domain, Location, Part};
 use itertools::Itertools;
 
 use super::{
@@ -44,7 +44,7 @@ pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<
         statistics: &statistics,
         pinned: prepared.job.pinned.as_ref(),
         reservation: None,
-        spent: Spent { start: Instant::now(), bytes_read: 0, iterations: 0 },
+        spent: Spent { start: Instant::now(), bytes_read: 0, iterations: 0, stopwatch: Default::default() },
     };
     session.job(|| attempts.run(plan.clone()))
 }
@@ -199,7 +199,9 @@ impl<'a> Attempts<'a> {
                     .try_for_each(|path| PendingFile::create(path).map(drop))?;
                 self.reserve(&plan)
             })?;
+            let (start, earlier) = (self.spent.stopwatch.begin(), self.spent.bytes_read);
             let (setup, route) = (prepared.setup.clone(), self.stage(prepared)?);
+            self.spent.stopwatch.end(Part::Staging, start, self.spent.bytes_read - earlier);
             drop(plan);
             plan = Plan::again(&setup, route, None, self.pinned)?;
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, SparseRows};
-use aggplan_planner::{Cache, Format, geometry::fill_block};
+use aggplan_planner::{Cache, Format, Part, geometry::fill_block};
 use itertools::Itertools;
 
 use super::{
@@ -41,6 +41,11 @@ impl Run<'_> {
         if self.caches.contains_key(&id) || format == Format::Sparse && self.sparse.is_some() {
             return Ok(());
         }
+        self.measured(Part::Cache(id), |run| run.copy(cache))
+    }
+
+    fn copy(&mut self, cache: &Cache) -> Result<(), Stop> {
+        let (id, format) = (cache.caching.node, cache.caching.format());
         if let Some(reader) =
             self.reader(id).filter(|it| format == Format::Sparse && it.view.sparse().is_some())
         {

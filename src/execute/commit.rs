@@ -2,12 +2,12 @@
 
 use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
-use aggplan_planner::Count;
+use aggplan_planner::{Count, Measured, Measurements, Part};
 use itertools::Itertools;
 
-use super::Run;
+use super::{Run, stopwatch::Stopwatch};
 use crate::{
-    Missing, NonFinite, Outputs, Plan, Report, Result,
+    Meter, Missing, NonFinite, Outputs, Plan, Report, Result,
     runtime::lock,
     sink::{Pending, PendingFile},
     state::OpenRound,
@@ -19,6 +19,8 @@ pub(super) struct Spent {
     pub start: Instant,
     pub bytes_read: u64,
     pub iterations: u64,
+    /// Of the stagings.
+    pub stopwatch: Stopwatch,
 }
 
 /// What is committed together with the outputs.
@@ -48,7 +50,11 @@ impl Run<'_> {
             outputs.extend(in_memory);
         }
         pending.iter().try_for_each(Pending::sync)?;
+        let parts = report.measurements.values().map(|part| part.peak_bytes);
+        report.peak_bytes = parts.fold(Meter::take_peak(), Option::max);
         report.seconds = spent.start.elapsed().as_secs_f64();
+        let Report { seconds, bytes_read, peak_bytes, .. } = report;
+        report.measurements.insert(Part::Whole, Measured { runs: 1, seconds, bytes_read, peak_bytes });
         if let Some(file) = ending.report_file {
             file.write(0, report.to_json().as_bytes())?;
             file.sync()?;
@@ -101,8 +107,11 @@ impl Run<'_> {
             ));
         }
         let to_resume = self.saver.map_or(0, |saver| saver.bytes_read.load(Relaxed));
+        let measurements = spent.stopwatch.measurements.iter().chain(&self.stopwatch.measurements);
         Report {
             seconds: 0.0,
+            peak_bytes: None,
+            measurements: measurements.map(|(&part, &measured)| (part, measured)).collect::<Measurements>(),
             round: None,
             bytes_read: spent.bytes_read + to_resume + self.bytes_read(),
             iterations: self.resumed_from + spent.iterations,

@@ -27,6 +27,7 @@ mod scalars;
 mod scan;
 mod sorter;
 mod sparse;
+mod stopwatch;
 mod store;
 mod stream;
 mod sweeper;
@@ -49,6 +50,7 @@ pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
 use scalars::Scalars;
+use stopwatch::Stopwatch;
 use store::{Filling, Kept};
 
 use crate::{
@@ -102,6 +104,7 @@ struct Run<'r> {
     dropped: Mutex<Dropped>,
     warnings: Vec<String>,
     resumed_from: u64,
+    stopwatch: Stopwatch,
     /// Of spilled values, and of a table.
     other_bytes_read: AtomicU64,
     /// For each output that is not finite, the first place where.
@@ -160,6 +163,7 @@ impl<'r> Run<'r> {
                 .into(),
             warnings: Vec::new(),
             resumed_from: 0,
+            stopwatch: Stopwatch::default(),
             other_bytes_read: AtomicU64::new(0),
             odd_results: Mutex::default(),
             rounds_integers: AtomicUsize::new(usize::MAX),

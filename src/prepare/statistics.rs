@@ -73,6 +73,9 @@ impl Prepared<'_> {
                 Ok((id, self.with_source(id, view.statistics(&self.bands(id), rows, reopened))))
             });
         self.problem.statistics.inputs = inputs.collect::<Result<_>>()?;
+        let of_table = self.setup.intake.feed.iter().map(|feed| feed.schema().bytes);
+        let file_bytes = self.views.iter().flatten().map(View::file_bytes).chain(of_table).max();
+        self.problem.machine = self.setup.runtime.0.machine.with_files(file_bytes.unwrap_or(0));
 
         let headers =
             self.views.iter().flatten().map(View::heap_bytes).chain([self.layout.heap_bytes()]);

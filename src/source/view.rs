@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
+use aggplan_aggregators::SparseRows;
 use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::STAGING_BYTES};
 use itertools::Itertools;
 
@@ -117,6 +118,17 @@ impl<'j> View<'j> {
 
     pub fn sparse(&self) -> Option<&SparseSpool> {
         if let Backing::Sparse(stored) = &self.parts[0].backing { Some(stored) } else { None }
+    }
+
+    /// About how many bytes a scan of it takes from files.
+    pub fn file_bytes(&self) -> u64 {
+        let bands = self.layout.bands.iter().zip(&self.dtypes);
+        let row_bytes = bands.map(|(band, dtype)| band.width.saturating_mul(dtype.size() as u64));
+        match self.parts[0].sparse_size() {
+            _ if self.parts.iter().all(|part| part.location() != Location::Disk) => 0,
+            Some((entries, _)) => entries.saturating_mul(SparseRows::VALUE_BYTES as u64),
+            None => row_bytes.fold(0, u64::saturating_add).saturating_mul(self.rows()),
+        }
     }
 
     pub fn file_count(&self) -> usize {

@@ -84,8 +84,9 @@ impl Allowance {
         };
         let possible = (1..=most)
             .filter(|&threads| threads == 1 || source.working_bytes(threads) <= budget / 2);
+        let machine = runtime.0.machine.with_files(source.bytes);
         let seconds = |&threads: &usize| {
-            Staging { threads, ..staging.clone() }.seconds(&runtime.0.machine).to_bits()
+            Staging { threads, ..staging.clone() }.seconds(&machine).to_bits()
         };
         staging.threads = possible.min_by_key(seconds).unwrap_or(1);
 

@@ -11,6 +11,7 @@ from ._outputs import Outputs
 from ._program import ProgramLike, loaded
 
 _END = object()
+Format = Literal["text", "json", "dot", "html"]
 
 
 class Plan:
@@ -19,9 +20,12 @@ class Plan:
     def __init__(self, native: _native.Plan, call: Call) -> None:
         self._native, self._call = native, call
 
-    def explain(self, format: Literal["text", "json", "dot"] = "text", *, why: bool = False) -> str:
-        """Each pass with what it reads, computes and keeps. `why` adds the runners-up."""
-        return self._native.explain(format, why)
+    def explain(self, format: Format = "text", *, why: bool = False, analyze: bool = False) -> str:
+        """Each pass with what it reads, computes and keeps.
+
+        `why` adds the runners-up. `analyze` runs the job, and adds what was measured.
+        """
+        return (self._native.analyze if analyze else self._native.explain)(format, why)
 
     @property
     def notices(self) -> list[str]:
@@ -49,9 +53,9 @@ class _IteratorPlan(Plan):
         self._has_run = False
         arrivals._start(first, lists)
 
-    def explain(self, format: Literal["text", "json", "dot"] = "text", *, why: bool = False) -> str:
-        if format != "text" or why:
-            raise InputError("the plan of an iterator is explained only as text, without `why`")
+    def explain(self, format: Format = "text", *, why: bool = False, analyze: bool = False) -> str:
+        if format != "text" or why or analyze:
+            raise InputError("the plan of an iterator is explained only as text, with no option")
         return self._arrivals.explain()
 
     @property

@@ -13,6 +13,9 @@ use std::ffi::OsString;
 
 use pyo3::prelude::*;
 
+#[global_allocator]
+static METER: aggplan::Meter = aggplan::Meter::new();
+
 /// Runs a command line, and returns its exit status.
 #[pyfunction]
 fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {

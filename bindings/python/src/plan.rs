@@ -41,6 +41,16 @@ impl Plan {
         detached(py, || Ok(if why { plan.explain_why(format) } else { plan.explain_as(format) }))
     }
 
+    fn analyze(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
+        let (plan, signals) = (self.0.borrow_dependent(), Signals::of_this_thread());
+        let format = aggplan::command::explain_format(format).map_err(raised)?;
+        let explain = if why { Chosen::explain_run_why } else { Chosen::explain_run };
+        let text = detached(py, || {
+            Ok(explain(plan, plan.run_with(&[&signals, &crate::METER])?.report(), format))
+        });
+        signals.raised.into_inner().map_or(text, Err)
+    }
+
     fn notices(&self) -> Vec<String> {
         self.0.borrow_dependent().notices().into()
     }

@@ -2,15 +2,15 @@ use std::{collections::BTreeSet, fmt};
 
 use itertools::Itertools;
 
-use super::title;
-use crate::{Bytes, Op, Plan, words::Seconds};
+use super::{Explanation, title};
+use crate::{Bytes, Op, Part, Plan, words::Seconds};
 
 /// Written here because petgraph's writer has no clusters.
-pub(super) struct Dot<'p>(pub &'p Plan);
+pub(super) struct Dot<'p>(pub &'p Explanation<'p>);
 
 impl fmt::Display for Dot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Plan { graph, nodes, .. } = self.0;
+        let Plan { graph, nodes, .. } = self.0.plan;
         let is_drawn = |id| !matches!(graph[id].op, Op::Constant(_));
         writeln!(f, "digraph plan {{\n  node [shape=box, style=rounded];")?;
         for id in graph.ids().filter(|&id| is_drawn(id)) {
@@ -31,12 +31,14 @@ impl fmt::Display for Dot<'_> {
         let mut placed = BTreeSet::new();
         for node in nodes {
             let (seconds, peak) = (Seconds(node.cost.seconds), Bytes(node.cost.peak_bytes));
+            let took = self.0.measured(Part::Node(node.id)).map(|it| format!("\\ntook {it}"));
             writeln!(f, "  subgraph cluster_{} {{", node.id)?;
             writeln!(
                 f,
-                "    label=\"{}: {seconds}, {peak}\\n{}\";",
-                title(self.0, node.id),
-                node.configuration
+                "    label=\"{}: {seconds}, {peak}\\n{}{}\";",
+                title(self.0.plan, node.id),
+                node.configuration,
+ took.unwrap_or_default()
             )?;
             // A value that is recomputed is drawn where it is first made.
             for id in node

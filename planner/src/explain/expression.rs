@@ -36,9 +36,13 @@ impl Graph {
 
 impl PlanNode {
     /// The aggregates and the named values that it computes. Others appear inside these.
+    pub(super) fn shown(&self, graph: &Graph) -> impl Iterator<Item = NodeId> {
+        let is_shown = |&id: &NodeId| graph[id].op.is_aggregate() || graph[id].name.is_some();
+        self.computes.iter().copied().filter(is_shown)
+    }
+
     pub(super) fn definitions(&self, graph: &Graph) -> Vec<String> {
-        let is_shown = |&&id: &&NodeId| graph[id].op.is_aggregate() || graph[id].name.is_some();
-        self.computes.iter().filter(is_shown).map(|&id| graph.definition(id)).collect()
+        self.shown(graph).map(|id| graph.definition(id)).collect()
     }
 }
 

@@ -1,15 +1,22 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::why::RunnerUp;
-use crate::{Cache, Domain, Format, Location, Loop, Plan, PlanNode, Staging, Stored, Work};
+use super::{Explanation, why::RunnerUp};
+use crate::{Cache, Domain, Format, Location, Loop, Part, Plan, PlanNode, Staging, Stored, Work};
 
-pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
+pub(super) fn object(explanation: &Explanation<'_>) -> Value {
+    let plan = explanation.plan;
+    let beside = |part, estimates| with_measured(explanation, part, estimates);
+    let nodes = |are_passes: bool| -> Value {
+        let nodes = plan.nodes.iter().filter(|it| it.schedule.scans_stack() == are_passes);
+        nodes.map(|it| beside(Part::Node(it.id), node(plan, it))).collect()
+    };
+    let caches = plan.caches.iter().map(|it| beside(Part::Cache(it.caching.node), cache(plan, it)));
+    let caches = caches.chain(cluster_copy(plan).map(|it| beside(Part::ClusterCopy, it)));
     let Plan { graph, search, cost, .. } = plan;
     let inputs = plan.statistics.inputs.iter().map(|(&id, input)| {
         json!({ "name": graph.label(id), "kind": graph[id].kind, "summary": input.summary, "density": input.density })
     });
-    let steps = plan.nodes.iter().filter(|node| !node.schedule.scans_stack());
     let mut object = json!({
         "optimal": search.optimal,
         "estimated_seconds": cost.seconds,
@@ -17,6 +24,7 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
         "peak_bytes": cost.peak_bytes,
         "budget_bytes": plan.budget,
         "estimated_bytes_read": cost.bytes_read,
+        "profile": plan.profile,
         "constraints": plan.constraints.iter().map(|constraint| constraint.to_string()).collect_vec(),
         "search": {
             "enumerated": search.enumerated,
@@ -28,14 +36,14 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
         "pinned": search.is_pinned,
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
-        "staging": plan.statistics.staging.as_ref().map(|it| staging(plan, it)),
-        "caches": plan.caches.iter().map(|it| cache(plan, it)).chain(cluster_copy(plan)).collect_vec(),
-        "loops": plan.loops().into_iter().map(|it| repeat(plan, it)).collect_vec(),
-        "passes": passes(plan),
-        "steps": steps.map(|step| node(plan, step)).collect_vec(),
+        "staging": plan.statistics.staging.as_ref().map(|it| beside(Part::Staging, staging(plan, it))),
+        "caches": caches.collect_vec(),
+        "loops": plan.loops().into_iter().map(|it| beside(Part::Iteration(it.node), repeat(plan, it))).collect_vec(),
+        "passes": nodes(true),
+        "steps": nodes(false),
     });
-    if let Some(runners_up) = runners_up {
-        let runner_up = |RunnerUp { constraint, plan }: &RunnerUp| {
+    if let Some(runners_up) = &explanation.runners_up {
+        let runner_up = |RunnerUp { constraint, plan, .. }: &RunnerUp| {
             json!({
                 "constraint": constraint.to_string(),
                 "estimated_seconds": plan.as_ref().map(|plan| plan.cost.seconds),
@@ -49,7 +57,19 @@ pub(super) fn object(plan: &Plan, runners_up: Option<Vec<RunnerUp>>) -> Value {
         object["runners_up"] = runners_up.iter().map(runner_up).collect();
         object["rejected"] = rejected.collect();
     }
-    object
+    beside(Part::Whole, object)
+}
+
+fn with_measured(explanation: &Explanation<'_>, part: Part, mut estimates: Value) -> Value {
+    if let Some(it) = explanation.measured(part) {
+        estimates["measured"] = json!({
+            "runs": it.runs,
+            "seconds": it.seconds,
+            "bytes_read": it.bytes_read,
+            "peak_bytes": it.peak_bytes,
+        });
+    }
+    estimates
 }
 
 fn passes(plan: &Plan) -> Value {
@@ -64,6 +84,8 @@ fn staging(plan: &Plan, staging: &Staging) -> Value {
         "bytes": staging.bytes,
         "threads": staging.threads,
         "estimated_seconds": plan.staging_seconds,
+        "estimated_bytes_read": staging.source.bytes,
+        "peak_bytes": staging.peak_bytes,
     })
 }
 
@@ -75,6 +97,7 @@ fn cache(plan: &Plan, cache: &Cache) -> Value {
         "location": cache.caching.location,
         "bytes": cache.bytes,
         "estimated_seconds": cache.seconds,
+        "estimated_bytes_read": cache.bytes_read,
     })
 }
 
@@ -135,6 +158,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "writes": node.schedule.outputs().map(|id| graph.label(id)).collect_vec(),
         "runs": node.runs,
         "estimated_seconds": node.cost.seconds,
+        "estimated_bytes_read": node.cost.bytes_read,
         "peak_bytes": node.cost.peak_bytes,
     });
     if let Some(dispatch) = &node.dispatch {

@@ -2,22 +2,17 @@ use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 
-use super::{title, why::RunnerUp};
+use super::{Explanation, title, why::RunnerUp};
 use crate::{
-    Action, Bytes, Cache, ClusterCopy, Configuration, Count, Domain, Exec, Kind, Location, Loop,
-    Op, Order, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
+    Action, Bytes, Cache, ClusterCopy, Configuration, Cost, Count, Domain, Exec, Kind, Location, Loop, Measured,
+    Op, Order, Part, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
 const MOST_LINES: usize = 12;
 const ROUNDING: &str = " (may change rounding)";
 
-pub(super) struct Text<'p> {
-    pub plan: &'p Plan,
-    pub runners_up: Option<Vec<RunnerUp>>,
-}
-
-impl fmt::Display for Text<'_> {
+impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Plan { cost, budget, search, graph, statistics, constraints, .. } = self.plan;
         writeln!(
@@ -28,6 +23,9 @@ impl fmt::Display for Text<'_> {
             Bytes(cost.peak_bytes),
             Bytes(*budget)
         )?;
+        if let Some(whole) = self.measured(Part::Whole) {
+            writeln!(f, "Took: {whole} (estimated: {})", Bytes(cost.bytes_read))?;
+        }
         writeln!(f, "\nInputs")?;
         for (&id, input) in &statistics.inputs {
             let carried = if graph[id].domain == Domain::Carried { ", carried" } else { "" };
@@ -78,7 +76,7 @@ impl fmt::Display for Text<'_> {
             writeln!(f, "\nScalars")?;
             list(f, "computes", graph.ids().filter(is_scalar_goal).map(|id| graph.definition(id)))?;
         }
-        write!(f, "\nSearch: ")?;
+        write!(f, "\nProfile: {}\nSearch: ", self.plan.profile)?;
         if search.is_pinned {
             return writeln!(f, "none; the plan is pinned");
         } else if *search == Search::default() {
@@ -99,7 +97,7 @@ impl fmt::Display for Text<'_> {
     }
 }
 
-impl Text<'_> {
+impl Explanation<'_> {
     fn work(&self, f: &mut Formatter<'_>, work: &[Work]) -> fmt::Result {
         work.iter().try_for_each(|work| match work {
             &Work::Node(id) => self.node(f, &self.plan.nodes[id]),
@@ -108,7 +106,7 @@ impl Text<'_> {
     }
 
     fn staging(&self, f: &mut Formatter<'_>, staging: &Staging) -> fmt::Result {
-        let Staging { source, inputs, location, bytes, threads, peak_bytes, is_done } = staging;
+        let Staging { source, inputs, location, bytes, threads, is_done, .. } = staging;
         writeln!(f, "\nStaging: once, on {}", Count(*threads as u64).of("thread"))?;
         writeln!(
             f,
@@ -119,13 +117,7 @@ impl Text<'_> {
             source.format
         )?;
         writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), place(*location))?;
-        writeln!(
-            f,
-            "  {:9} {}, {}",
-            "takes",
-            Seconds(self.plan.staging_seconds),
-            Bytes(*peak_bytes)
-        )?;
+        self.takes(f, self.plan.staging_cost(), Part::Staging)?;
         if *is_done {
             Ok(())
         } else {
@@ -153,7 +145,8 @@ impl Text<'_> {
             "  {name:9} {share} of it, {format}, {} {place}, filled once in {}",
             Bytes(*bytes),
             Seconds(*seconds)
-        )
+        )?;
+        self.took(f, Part::Cache(caching.node))
     }
 
     fn cluster_copy(&self, f: &mut Formatter<'_>, copy: &ClusterCopy) -> fmt::Result {
@@ -166,7 +159,8 @@ impl Text<'_> {
             Count(copy.length),
             copy.axis,
             Seconds(copy.seconds)
-        )
+        )?;
+        self.took(f, Part::ClusterCopy)
     }
 
     fn repeat(&self, f: &mut Formatter<'_>, repeat: &Loop) -> fmt::Result {
@@ -186,6 +180,7 @@ impl Text<'_> {
             "  {:9} {first} for the first iteration, and {steady} for each later one",
             "takes"
         )?;
+        self.took(f, Part::Iteration(repeat.node))?;
         for line in fmt::from_fn(|f| self.work(f, &repeat.body)).to_string().lines() {
             writeln!(f, "  |{}{line}", if line.is_empty() { "" } else { " " })?;
         }
@@ -248,45 +243,38 @@ impl Text<'_> {
             )
         });
         list(f, "sends", dispatched)?;
-        writeln!(
-            f,
-            "  {:9} {}, {}",
-            "takes",
-            Seconds(node.cost.seconds),
-            Bytes(node.cost.peak_bytes)
-        )
+        self.takes(f, node.cost, Part::Node(node.id))
+    }
+
+    fn takes(&self, f: &mut Formatter<'_>, cost: Cost, part: Part) -> fmt::Result {
+        write!(f, "  {:9} {}, {}", "takes", Seconds(cost.seconds), Bytes(cost.peak_bytes))?;
+        if self.measurements.is_some() {
+            write!(f, ", {} read", Bytes(cost.bytes_read))?;
+        }
+        writeln!(f)?;
+        self.took(f, part)
+    }
+
+    fn took(&self, f: &mut Formatter<'_>, part: Part) -> fmt::Result {
+        list(f, "took", self.measured(part).iter().map(Measured::to_string))
     }
 
     fn why(&self, f: &mut Formatter<'_>, runners_up: &[RunnerUp]) -> fmt::Result {
         writeln!(f, "\nRunners-up, each the best plan under one more constraint")?;
-        for RunnerUp { constraint, plan } in runners_up {
+        for runner_up @ RunnerUp { constraint, plan, slowdown } in runners_up {
             let Some(plan) = plan else {
                 writeln!(f, "  {:15} no valid plan", constraint.to_string())?;
                 continue;
             };
             let (seconds, peak) = (Seconds(plan.cost.seconds), Bytes(plan.cost.peak_bytes));
-            let more = 100.0 * (plan.cost.seconds / self.plan.cost.seconds - 1.0);
+            let more = 100.0 * (slowdown - 1.0);
             writeln!(f, "  {:15} {seconds} ({more:+.1}%), {peak}", constraint.to_string())?;
-            let passes = plan.passes().map(|pass| pass.configuration).dedup_with_count();
-            list(
-                f,
-                "",
-                passes.map(|(count, it)| format!("      {} {it}", Count(count as u64).of("pass"))),
-            )?;
+            list(f, "", runner_up.passes().map(|pass| format!("      {pass}")))?;
         }
         writeln!(f, "\nRejected by the validity checks")?;
         for rejection in &self.plan.search.rejections {
-            let (count, sweep) = (Count(rejection.count).of("candidate"), rejection.example.sweep);
-            let aggregates = rejection.aggregates.iter();
-            let more = if rejection.aggregates.len() > 3 { ", ..." } else { "" };
-            let work = match aggregates.take(3).join(", ") {
-                none if none.is_empty() => none,
-                some => format!("{some}{more} "),
-            };
-            let place =
-                if rejection.example.exec == Exec::Cluster { " on the cluster" } else { "" };
-            writeln!(f, "  {:15} {count} by {sweep}{place}", rejection.check)?;
-            writeln!(f, "{:18}such as {work}{}:", "", rejection.example)?;
+            writeln!(f, "  {:15} {}", rejection.check, rejection.candidates())?;
+            writeln!(f, "{:18}such as {}:", "", rejection.most_promising())?;
             writeln!(f, "{:18}{}", "", rejection.reason)?;
         }
         if self.plan.search.rejections.is_empty() { writeln!(f, "  nothing") } else { Ok(()) }
@@ -329,5 +317,17 @@ impl fmt::Display for Configuration {
             }
             Exec::Threads => write!(f, "on {}", Count(self.threads as u64).of("thread")),
         }
+    }
+}
+
+impl fmt::Display for Measured {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.runs == 0 {
+            return write!(f, "nothing, as it never ran");
+        }
+        write!(f, "{}", Seconds(self.seconds))?;
+        self.peak_bytes.iter().try_for_each(|&peak| write!(f, ", {}", Bytes(peak)))?;
+        write!(f, ", {} read", Bytes(self.bytes_read))?;
+        if self.runs > 1 { write!(f, ", in the mean of {} runs", Count(self.runs)) } else { Ok(()) }
     }
 }

@@ -3,12 +3,39 @@
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
-use crate::{Constraint, Exec, Format, Forms, Plan, Sweep};
+use crate::{Constraint, Count, Exec, Format, Forms, Plan, Rejection, Sweep};
 
 pub(super) struct RunnerUp {
     /// Given to a job, it reproduces this plan.
     pub constraint: Constraint,
     pub plan: Option<Plan>,
+    /// Its estimated time over that of the chosen plan, or infinity.
+    pub slowdown: f64,
+}
+
+impl RunnerUp {
+    /// Its passes, with those that are alike in one line.
+    pub fn passes(&self) -> impl Iterator<Item = String> {
+        let passes = self.plan.iter().flat_map(Plan::passes).map(|pass| pass.configuration);
+        passes.dedup_with_count().map(|(count, it)| format!("{} {it}", Count(count as u64).of("pass")))
+    }
+}
+
+impl Rejection {
+    /// How many were rejected, and of which kind.
+    pub(super) fn candidates(&self) -> String {
+        let place = if self.example.exec == Exec::Cluster { " on the cluster" } else { "" };
+        format!("{} by {}{place}", Count(self.count).of("candidate"), self.example.sweep)
+    }
+
+    /// The most promising of them.
+    pub(super) fn most_promising(&self) -> String {
+        let more = if self.aggregates.len() > 3 { ", ..." } else { "" };
+        match self.aggregates.iter().take(3).join(", ") {
+            none if none.is_empty() => self.example.to_string(),
+            some => format!("{some}{more} {}", self.example),
+        }
+    }
 }
 
 pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
@@ -38,9 +65,9 @@ pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
         }
         let other = forms.optimize_under(&narrower);
         if other.as_ref().is_none_or(|other| other.nodes != plan.nodes) {
-            runners_up.push(RunnerUp { constraint, plan: other });
+            let seconds = other.as_ref().map_or(f64::INFINITY, |other| other.cost.seconds);
+            runners_up.push(RunnerUp { constraint, plan: other, slowdown: seconds / plan.cost.seconds });
         }
     }
-    let seconds = |it: &RunnerUp| it.plan.as_ref().map_or(f64::INFINITY, |plan| plan.cost.seconds);
-    runners_up.into_iter().sorted_by_key(|it| OrderedFloat(seconds(it))).collect()
+    runners_up.into_iter().sorted_by_key(|it| OrderedFloat(it.slowdown)).collect()
 }

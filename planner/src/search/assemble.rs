@@ -60,6 +60,7 @@ pub(super) fn plan(setting: &Setting<'_>, rounds: &[Round]) -> Plan {
         graph: setting.topology.graph.clone(),
         statistics: setting.topology.problem.statistics.clone(),
         budget: setting.budget,
+        profile: setting.topology.problem.machine.name().into(),
         constraints: setting.constraints.clone(),
         strategy: setting.strategy.clone(),
         staging_seconds: setting.staging_seconds(),
