@@ -31,7 +31,8 @@ macro_rules! dtypes {
             pub const ALL: &[DType] = &[$(Self::$variant,)*];
 
             /// The bytes of one number, or 1 for a string.
-            pub const fn size(self) -> usize {
+            #[inline]
+    pub const fn size(self) -> usize {
                 match self { $(Self::$variant => size_of::<$type>(),)* Self::String => 1 }
             }
 

@@ -188,15 +188,13 @@ impl PairReducer {
         let (stride, leaves) =
             (self.partners.next_multiple_of(PANEL), self.columns.div_ceil(LEAF_COLUMNS));
         totals.reserve_exact(self.rows * self.partners - totals.len());
-        totals.resize(self.rows * self.partners, 0.0);
         let mut layers = bytemuck::cast_slice::<_, f64>(&self.sums).chunks(self.rows * stride);
         let open = layers.next().filter(|_| leaves == 1);
-        if let Some(open) = open.filter(|_| !self.is_symmetric) {
-            for (totals, sums) in totals.chunks_exact_mut(self.partners).zip(open.chunks(stride)) {
-                totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
-            }
-            return;
+        if let Some(open) = open.filter(|_| !self.is_symmetric && totals.is_empty()) {
+            let run = if stride == self.partners { open.len() } else { self.partners };
+            return open.chunks(run.max(stride)).for_each(|sums| totals.extend_from_slice(&sums[..run]));
         }
+        totals.resize(self.rows * self.partners, 0.0);
         let digits = layers.enumerate().filter(|(digit, _)| leaves >> digit & 1 == 1);
         let layers: Vec<_> = open.into_iter().chain(digits.map(|(_, layer)| layer)).collect();
         for (row, totals) in totals.chunks_exact_mut(self.partners).enumerate() {

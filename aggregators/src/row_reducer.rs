@@ -92,13 +92,13 @@ impl RowReduction {
         result.clear();
         let is_exact = partials.first().is_some_and(|partial| partial.integer.is_some());
         result.reserve(partials.len(), is_exact || self == Self::ArgMin);
-        for partial in partials {
-            result.suspect |= !partial.float.is_finite();
-            match partial.integer {
-                _ if self == Self::ArgMin => result.push_integer(partial.column.into()),
-                Some(integer) => result.push_integer(integer),
-                None => result.floats.push(partial.float),
-            }
+        result.suspect |= partials.iter().fold(false, |any, it| any | !it.float.is_finite());
+        if self == Self::ArgMin {
+            partials.iter().for_each(|partial| result.push_integer(partial.column.into()));
+        } else if is_exact {
+            partials.iter().filter_map(|it| it.integer).for_each(|it| result.push_integer(it));
+        } else {
+            result.floats.extend(partials.iter().map(|partial| partial.float));
         }
     }
 }
@@ -278,14 +278,14 @@ impl RowReducer {
 
     #[inline(always)]
     fn total(&self, row: usize) -> RowPartial {
-        let mut sums = self.lanes[row].0;
-        for half in [8, 4, 2, 1] {
-            (0..half).for_each(|lane| sums[lane] += sums[lane + half]);
-        }
+        let lanes = &self.lanes[row].0;
+        let sums: [f64; 8] = core::array::from_fn(|lane| lanes[lane] + lanes[lane + 8]);
+        let sums: [f64; 4] = core::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
+        let sum = (sums[0] + sums[2]) + (sums[1] + sums[3]);
         let float = match self.reduction {
-            RowReduction::Norm if self.is_shrunk[row] => libm::sqrt(sums[0]) / SHRINK,
-            RowReduction::Norm => libm::sqrt(sums[0]),
-            _ => sums[0],
+            RowReduction::Norm if self.is_shrunk[row] => libm::sqrt(sum) / SHRINK,
+            RowReduction::Norm => libm::sqrt(sum),
+            _ => sum,
         };
         RowPartial { float, ..RowPartial::default() }
     }

@@ -3,10 +3,13 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::{Buffer, Level, Result, RowReduction, Tile, error::require};
+use crate::{Buffer, Level, Result, RowReduction, Tile, error::require, kernels::prefetch};
 
 /// Values are passed over this many at a time while all are 0.
 const SKIPPED_AT_ONCE: usize = 8;
+
+/// How far ahead stored values are asked for.
+const AHEAD_VALUES: usize = 512;
 
 /// Compressed sparse rows that never outgrow the room that they were made with.
 #[derive(Debug, Default)]
@@ -278,6 +281,10 @@ impl<'a> SparseTile<'a> {
     pub fn dot_rows(&self, dense: &[f64], out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
             let (columns, values) = self.row(row);
+            for at in (0..values.len()).step_by(8) {
+                prefetch(values, at + AHEAD_VALUES);
+                prefetch(columns, at + AHEAD_VALUES);
+            }
             sum(values.len(), |at| values[at] * dense[columns[at] as usize])
         }));
     }

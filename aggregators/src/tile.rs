@@ -53,6 +53,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Views aligned bytes whose rows start `stride` values apart.
+    #[inline]
     pub fn strided(
         dtype: DType,
         bytes: &'a [u8],
@@ -135,6 +136,11 @@ impl<'a> Tile<'a> {
         bytemuck::cast_slice(self.row_bytes(row))
     }
 
+    /// The bytes from one row to the next, if they are evenly spaced.
+    pub(crate) fn stride(&self) -> Option<usize> {
+        if let Storage::Strided { stride, .. } = self.storage { Some(stride) } else { None }
+    }
+
     /// A row and whatever is stored after it, so that kernels can load a whole vector at its end.
     #[inline(always)]
     pub(crate) fn row_onward<T: Pod>(&self, row: usize) -> &'a [T] {
@@ -166,6 +172,7 @@ impl<'a> Tile<'a> {
     }
 
     /// The values as f64: this very tile if they are, and otherwise a copy in `buffer`.
+    #[inline]
     pub fn widened(&self, level: Level, buffer: &'a mut Buffer) -> Self {
         if self.dtype == DType::F64 {
             return *self;

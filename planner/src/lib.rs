@@ -30,6 +30,7 @@ mod axes;
 mod cluster;
 mod constraints;
 mod explain;
+mod exponential;
 pub mod geometry;
 mod globs;
 mod graph;

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::AggregateInfo;
+
 const VERSION: u32 = 1;
 
 macro_rules! machine {
@@ -42,8 +44,32 @@ macro_rules! machine {
 }
 
 machine! {
-    /// Additions of f64 a second, in vectorized code on values in the nearest cache.
+    /// The values a second that a sum folds in from the nearest caches. All work is counted in these operations.
     operations_per_second: 16e9,
+    /// A factor on the operations of element-wise arithmetic. Each family of kernels has one.
+    elementwise_cost: 1.0,
+    /// That of logarithms, powers and the like.
+    function_cost: 1.0,
+    /// That of reductions within a row.
+    row_cost: 1.0,
+    /// That of reductions of pairs of rows.
+    pair_cost: 1.0,
+    /// That of sorting networks.
+    sort_cost: 1.0,
+    /// That of order statistics of long columns and rows.
+    select_cost: 1.0,
+    /// That of finding the state of a row's group.
+    group_cost: 1.0,
+    /// That of sparse rows.
+    sparse_cost: 1.0,
+    /// That of finishing, rounding and delivering results.
+    finish_cost: 1.0,
+    /// That of changing the order or the dtype of what is read.
+    convert_cost: 1.0,
+    /// That of decoding text and records.
+    decode_cost: 1.0,
+    /// What each further thread adds, where the first gives 1.
+    thread_gain: 0.9,
     /// The cache that a thread has to itself.
     cache_bytes: 1048576.0,
     /// The cache that all threads share.
@@ -117,6 +143,20 @@ impl Machine {
         let is_cached = bytes as f64 <= self.file_cache_bytes;
         let disk_bandwidth = if is_cached { self.total_read_bandwidth } else { self.disk_bandwidth };
         Self { disk_bandwidth, ..self.clone().named(self.name()) }
+    }
+
+    /// How many times as fast so many busy threads are as one.
+    pub(crate) fn speedup(&self, threads: f64) -> f64 {
+        1.0 + (threads - 1.0) * self.thread_gain.min(1.0)
+    }
+
+    /// The cost of each value that an aggregator takes.
+    pub(crate) fn operations_of(&self, info: &AggregateInfo) -> f64 {
+        match info {
+            AggregateInfo { mergeable: true, .. } => info.operations,
+            AggregateInfo { rounds: 1, in_rounds: None, .. } => info.operations * self.sort_cost,
+            _ => info.operations * self.select_cost,
+        }
     }
 
     /// The seconds to move a byte of a working set that each of `threads` threads has.

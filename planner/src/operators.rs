@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::exponential::exp;
+
 macro_rules! operators {
     ($(#[$doc:meta])* $enum:ident { $($variant:ident $name:literal,)* }) => {
         $(#[$doc])*
@@ -60,13 +62,13 @@ impl Unary {
             Self::Not => f64::from(x == 0.0),
             Self::Abs => x.abs(),
             Self::Sqrt => x.sqrt(),
-            Self::Exp => libm::exp(x),
+            Self::Exp => exp(x),
             Self::Log => libm::log(x),
             Self::Log1p => libm::log1p(x),
             Self::Floor => x.floor(),
             Self::Sign if x.is_nan() => x,
             Self::Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
-            Self::Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
+            Self::Sigmoid => 1.0 / (1.0 + exp(-x)),
         }
     }
 

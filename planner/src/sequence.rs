@@ -32,9 +32,9 @@ impl Sequence {
     /// The time of a reading, in which one thread at a time does `serial` seconds of work on the rows.
     pub fn seconds(&self, machine: &Machine, threads: usize, serial: f64) -> f64 {
         let serial = serial + self.bytes as f64 / machine.read_bandwidth;
-        let all = serial + self.operations / machine.operations_per_second;
+        let all = serial + self.operations * machine.decode_cost / machine.operations_per_second;
         let waking = if threads > 1 { machine.thread_seconds * threads as f64 } else { 0.0 };
-        (all / threads as f64).max(serial).max(self.bytes as f64 / machine.disk_bandwidth) + waking
+        (all / machine.speedup(threads as f64)).max(serial).max(self.bytes as f64 / machine.disk_bandwidth) + waking
     }
 }
 

@@ -118,7 +118,7 @@ impl Run<'_> {
                 Ok(())
             }
             Op::AlongExtra(_) | Op::Rank | Op::Scatter => {
-                extra_axis::compute(node, dtype, (spot, shape), operands, out)
+                extra_axis::compute(self.level, node, dtype, (spot, shape), operands, out)
             }
             _ => compute(self.level, op, dtype, operands, shape, &mut scratch.operands, out),
         }

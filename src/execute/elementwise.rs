@@ -183,7 +183,7 @@ macro_rules! specialized {
 
 #[simd]
 fn unary<S: Simd>(_: S, op: Unary, x: &Tile<'_>, out: &mut [f64]) {
-    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign } => {
+    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign Exp Sigmoid } => {
         for (row, out) in out.chunks_exact_mut(x.columns()).enumerate() {
             for (out, &x) in out.iter_mut().zip(x.row::<f64>(row)) {
                 *out = op.apply(x);

@@ -2,14 +2,19 @@
 
 use std::cmp::Ordering;
 
-use aggplan_aggregators::{Buffer, Tile, Unrepresentable, round_integers};
+use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, round_integers};
 use aggplan_planner::{Binary, Node, Op, WithinRow};
+use fearless_simd::{dispatch, f64x8, prelude::*, u64x8};
+use fearless_simd_macros::simd;
 
 use super::round::Spot;
 use crate::DType;
 
+const ROWS_AT_ONCE: usize = 8;
+
 /// Computes `rows` by `columns` values of `dtype`, which is f64 or i64, into `out`.
 pub(super) fn compute(
+    level: Level,
     node: &Node,
     dtype: DType,
     (spot, (rows, columns)): (Spot, (usize, usize)),
@@ -18,7 +23,7 @@ pub(super) fn compute(
 ) -> Result<(), Unrepresentable> {
     let (values, out) = (&operands[0], out.reuse_as::<u64>(rows * columns));
     match node.op {
-        Op::AlongExtra(op) => return reduce(op, dtype, values, node.kind.has_columns(), out),
+        Op::AlongExtra(op) => return reduce(level, op, dtype, values, node.kind.has_columns(), out),
         Op::Rank => rank(values, operands.get(1), out),
         _ => {
             // A gathered value is f64 or i64 already. Of pairs it has the first row's peers side by side.
@@ -35,6 +40,7 @@ pub(super) fn compute(
 
 /// Beside columns the axis runs down the tile, and otherwise along its rows.
 fn reduce(
+    level: Level,
     op: WithinRow,
     dtype: DType,
     values: &Tile<'_>,
@@ -56,13 +62,41 @@ fn reduce(
         });
         return round_integers(results, dtype, bytemuck::cast_slice_mut(out));
     }
-    for (line, out) in out.iter_mut().enumerate() {
+    let mut done = 0;
+    if (op, values.dtype(), is_down) == (WithinRow::ArgMin, DType::F64, false) {
+        done = out.len() / ROWS_AT_ONCE * ROWS_AT_ONCE;
+        dispatch!(level, simd => first_least(simd, values, out.as_chunks_mut().0));
+    }
+    for (line, out) in out.iter_mut().enumerate().skip(done) {
         *out = match values.dtype() {
             DType::F64 if !is_down => of_floats(op, values.row::<f64>(line).iter().copied()),
             _ => of_floats(op, cells(line).map(|(row, column)| values.float(row, column))),
         };
     }
     Ok(())
+}
+
+/// Of a row in each lane, since within one every comparison waits for the last.
+#[simd]
+fn first_least<S: Simd>(simd: S, values: &Tile<'_>, out: &mut [[u64; ROWS_AT_ONCE]]) {
+    for (index, out) in out.iter_mut().enumerate() {
+        let mut rows = [&[][..]; ROWS_AT_ONCE];
+        for (lane, row) in rows.iter_mut().enumerate() {
+            *row = &values.row::<f64>(index * ROWS_AT_ONCE + lane)[..values.columns()];
+        }
+        let (mut least, mut first) = (f64x8::splat(simd, f64::INFINITY), u64x8::splat(simd, 0));
+        for column in 0..values.columns() {
+            let mut next = [0.0; ROWS_AT_ONCE];
+            for lane in 0..ROWS_AT_ONCE {
+                next[lane] = rows[lane][column];
+            }
+            let next = f64x8::from_slice(simd, &next);
+            let is_better = !(next.simd_ge(least) | least.is_nan());
+            least = is_better.select(next, least);
+            first = is_better.select(u64x8::splat(simd, column as u64), first);
+        }
+        first.store_slice(out);
+    }
 }
 
 /// The bits of the result. As within a row, the first NaN is the least and the greatest value.
@@ -81,14 +115,10 @@ fn of_floats(op: WithinRow, values: impl Iterator<Item = f64> + Clone) -> u64 {
             norm => norm,
         },
         WithinRow::ArgMin => {
-            let (mut least, mut first, mut has_nan) = (f64::INFINITY, 0, false);
-            for (index, value) in values.clone().enumerate() {
-                first = std::hint::select_unpredictable(value < least, index, first);
-                least = std::hint::select_unpredictable(value < least, value, least);
-                has_nan |= value.is_nan();
-            }
-            return has_nan.then(|| values.clone().position(f64::is_nan)).flatten().unwrap_or(first)
-                as u64;
+            let better = |least: (f64, u64), next: (f64, u64)| {
+                std::hint::select_unpredictable(next.0 >= least.0 || least.0.is_nan(), least, next)
+            };
+            return values.zip(0..).fold((f64::INFINITY, 0), better).1;
         }
     };
     result.to_bits()

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use aggplan_planner::{Action, Binary, Kind, NodeId, Op, Schedule, Unary, WithinRow};
+use aggplan_planner::{Action, Binary, Instruction, Kind, NodeId, Op, Schedule, Unary, WithinRow};
 
 use super::{Run, Stop};
 use crate::{Error, NonFinite, Result, error::require, source::Selection};
@@ -24,13 +24,24 @@ impl Run<'_> {
             return vec![false; schedule.reads.len() + schedule.holds.len()];
         }
         let graph = self.prepared.graph();
-        let mut may_hide = BTreeSet::new();
+        let notices = |step: &Instruction| {
+            matches!(step.action, Action::Aggregate { .. })
+                && self.notices(step.node, band)
+                && !self.prepared.rows.may_skip(graph, step.node)
+        };
+        let noticed = schedule.instructions().filter(|step| notices(step)).map(|it| it.operands[0].0);
+        let (noticed, mut may_hide) = (BTreeSet::from_iter(noticed), BTreeSet::new());
         let stages = schedule.stages.iter().rev();
         for step in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev()) {
             let passes_on = match (&step.action, &graph[step.node].op) {
-                (Action::Aggregate { .. }, _) => {
-                    self.notices(step.node, band) && !self.prepared.rows.may_skip(graph, step.node)
+                // A minimum may hide what a sum beside it notices, as long as nothing is made of it.
+                (Action::Aggregate { .. }, Op::AcrossRows { .. })
+                    if matches!(step.operands[..], [(only, _)] if noticed.contains(&only))
+                        && step.result.is_none() =>
+                {
+                    true
                 }
+                (Action::Aggregate { .. }, _) => notices(step),
                 (Action::Compute, op) => keeps_non_finite(op) && !may_hide.contains(&step.node),
                 _ => false,
             };

@@ -28,27 +28,32 @@ impl Sorter {
         };
         self.labels.clear();
         let flat = labels.reshaped(1, labels.rows());
-        // Those of keys. With the sign bit clear in each and in each distance from the last, all are groups.
-        if let Some(own) = flat.filter(|it| it.dtype() == DType::I32).map(|it| it.row::<i32>(0))
-            && own
-                .iter()
-                .fold(0, |signs, &label| signs | label | (groups as i32 - 1).wrapping_sub(label))
-                >= 0
-        {
-            self.labels.extend(own.iter().map(|&label| (label as u32).wrapping_sub(first as u32)));
-            return Ok(());
-        }
+        let (last, first) = (groups as u32 - 1, first as u32);
         match flat.map(|flat| (flat.dtype(), flat)) {
-            Some((DType::F64, flat)) => {
-                self.labels.extend(flat.row::<f64>(0).iter().map(|&label| group(label)))
+            // With the sign bit clear in each and in each distance from the last, all are groups.
+            Some((DType::I32, flat)) => {
+                let own = flat.row::<u32>(0);
+                self.labels.extend(own.iter().map(|label| label.wrapping_sub(first)));
+                if own.iter().fold(0, |signs, &it| signs | it | last.wrapping_sub(it)) >> 31 == 0 {
+                    return Ok(());
+                }
             }
             Some((DType::I64, flat)) => {
-                self.labels.extend(flat.row::<i64>(0).iter().map(|&label| group(label as f64)))
+                let (own, last) = (flat.row::<u64>(0), u64::from(last));
+                self.labels.extend(own.iter().map(|&label| (label as u32).wrapping_sub(first)));
+                if own.iter().fold(0, |signs, &it| signs | it | last.wrapping_sub(it)) >> 63 == 0 {
+                    return Ok(());
+                }
             }
-            _ => self.labels.extend((0..labels.rows()).map(|row| group(labels.float(row, 0)))),
+            _ => {}
+        }
+        self.labels.clear();
+        match flat.filter(|flat| flat.dtype() == DType::F64) {
+            Some(flat) => self.labels.extend(flat.row::<f64>(0).iter().map(|&label| group(label))),
+            None => self.labels.extend((0..labels.rows()).map(|row| group(labels.float(row, 0)))),
         }
         if !self.labels.contains(&u32::MAX) {
-            self.labels.iter_mut().for_each(|group| *group = group.wrapping_sub(first as u32));
+            self.labels.iter_mut().for_each(|group| *group = group.wrapping_sub(first));
             return Ok(());
         }
         let row = self.labels.iter().position(|&group| group == u32::MAX).unwrap_or(0);

@@ -9,7 +9,7 @@ use std::{
 use aggplan_aggregators::Registry;
 pub(crate) use budget::{Budget, Reservation};
 use rayon::{ThreadPool, ThreadPoolBuilder};
-pub(crate) use system::descriptor_quota;
+pub(crate) use system::{descriptor_quota, usable_memory};
 
 use crate::{
     Error, Job, Machine, Plan, Result,

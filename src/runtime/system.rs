@@ -23,7 +23,7 @@ pub(super) fn cores() -> usize {
 }
 
 /// The least of the machine's memory, the cgroup's limit and the process's own limits.
-pub(super) fn usable_memory() -> Option<u64> {
+pub(crate) fn usable_memory() -> Option<u64> {
     static OF_MACHINE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
     let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
     limits

@@ -159,8 +159,12 @@ impl Numberer {
         // In a loop of their own, many of these reads are under way at once.
         let known =
             |key: i64, small: &[i32]| small.get(key as usize).map_or(PUT_OFF, |known| known - 1);
-        labels.iter_mut().zip(keys).for_each(|(label, &key)| *label = known(key, &self.small));
-        if !labels.contains(&PUT_OFF) {
+        let (small, mut signs) = (&self.small[..], 0);
+        for (label, &key) in labels.iter_mut().zip(keys) {
+            *label = known(key, small);
+            signs |= *label;
+        }
+        if signs >= 0 {
             return Ok(());
         }
         for (label, &key) in labels.iter_mut().zip(keys).filter(|it| *it.0 == PUT_OFF) {
@@ -203,13 +207,17 @@ impl Numberer {
     ) -> Result<()> {
         self.has_only_integers =
             matches!(reader.view.dtypes[0], crate::DType::I64 | crate::DType::I32);
+        let mut labels = vec![0; LABELS_AT_ONCE];
         reader.scan(0, LABELS_AT_ONCE as u64, |first, _, tile| {
+            let (flat, labels) = (tile.reshaped(1, tile.rows()), &mut labels[..tile.rows()]);
+            session.advance(tile.rows() as u64)?;
+            if let Some(keys) = flat.filter(|it| it.dtype() == crate::DType::I64 && kept.left_out_count() == 0) {
+                self.of_integers(keys.row(0), labels)?;
+                return self.labels.append(bytemuck::cast_slice(labels));
+            }
             let (rows, mut batch) =
                 (0..tile.rows(), Batch { rows: tile.rows(), ..Batch::default() });
-            match tile.reshaped(1, tile.rows()).map(|flat| (flat.dtype(), flat)) {
-                Some((crate::DType::I64, flat)) => {
-                    batch.integer_keys.extend_from_slice(flat.row(0))
-                }
+            match flat.map(|flat| (flat.dtype(), flat)) {
                 Some((crate::DType::I32, flat)) => {
                     batch.integer_keys.extend(flat.row::<i32>(0).iter().map(|&key| i64::from(key)))
                 }
@@ -230,7 +238,7 @@ impl Numberer {
             batch
                 .left_out
                 .extend(may_be_left_out.filter(|&row| kept.is_left_out(first + row as u64)));
-            session.advance(batch.rows as u64).and_then(|()| self.push(&batch))
+            self.push(&batch)
         })
     }
 

@@ -45,15 +45,6 @@ impl<R: Rule<K> + Step<K>, const K: usize> Cells<R, K> {
         K * self.width + if self.has_missing { self.width } else { 1 }
     }
 
-    /// The running values and the total of one column of a group's state.
-    #[inline(always)]
-    fn get(&self, state: &[f64], at: usize) -> ([f64; K], f64) {
-        (
-            core::array::from_fn(|k| state[k * self.width + at]),
-            state[K * self.width + at * usize::from(self.has_missing)],
-        )
-    }
-
     /// Folds rows of one group in which no value is missing, while all its columns have the same total.
     fn fold_whole(&mut self, tile: &Tile<'_>, weight_of: impl Fn(usize) -> f64) {
         let (rows, totals) = split::<K>(&mut self.state, self.width);
@@ -230,6 +221,27 @@ fn fold_present<R: Rule<K>, const K: usize>(
     }
 }
 
+/// The running values and the total of one column of a group's state.
+#[inline(always)]
+fn cell<const K: usize>(state: &[f64], width: usize, at: usize) -> ([f64; K], f64) {
+    let total = state[(K * width + at).min(state.len() - 1)];
+    (core::array::from_fn(|k| state[k * width + at]), total)
+}
+
+#[inline(always)]
+fn merge_groups<R: Rule<K>, const K: usize>(all: &mut [f64], later: &[f64], (width, stride): (usize, usize)) {
+    for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
+        for at in 0..width {
+            let merged = match (cell(state, width, at), cell(other, width, at)) {
+                ((cells, _), (_, 0.0)) | ((_, 0.0), (cells, _)) => cells,
+                ((cells, total), (more, more_total)) => R::merge(cells, total, more, more_total),
+            };
+            (0..K).for_each(|k| state[k * width + at] = merged[k]);
+        }
+        state[K * width..].iter_mut().zip(&other[K * width..]).for_each(|(total, more)| *total += more);
+    }
+}
+
 impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
     fn fold(&mut self, rows: &GroupedRows<'_>, scratch: &mut Buffer) -> Result<()> {
         let GroupedRows { values, groups, weights, presence } = *rows;
@@ -287,20 +299,10 @@ impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
             (later.stride(), later.state.len()) == (stride, self.state.len()),
             "the aggregators differ in size"
         );
-        for (state, other) in self.state.chunks_mut(stride).zip(later.state.chunks(stride)) {
-            for at in 0..width {
-                let merged = match (later.get(state, at), later.get(other, at)) {
-                    ((cells, _), (_, 0.0)) | ((_, 0.0), (cells, _)) => cells,
-                    ((cells, total), (more, more_total)) => {
-                        R::merge(cells, total, more, more_total)
-                    }
-                };
-                (0..K).for_each(|k| state[k * width + at] = merged[k]);
-            }
-            state[K * width..]
-                .iter_mut()
-                .zip(&other[K * width..])
-                .for_each(|(total, more)| *total += more);
+        // With constants for the commonest shape, its loops over the columns go.
+        match width {
+            1 => merge_groups::<R, K>(&mut self.state, &later.state, (1, K + 1)),
+            _ => merge_groups::<R, K>(&mut self.state, &later.state, (width, stride)),
         }
         Ok(())
     }
@@ -308,7 +310,7 @@ impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
     fn finish(&self, groups: Range<usize>, output: &mut Unrounded) -> Result<()> {
         output.reserve(output.floats.len() + groups.len() * self.width, false);
         for state in self.state.chunks(self.stride()).skip(groups.start).take(groups.len()) {
-            for (cells, total) in (0..self.width).map(|at| self.get(state, at)) {
+            for (cells, total) in (0..self.width).map(|at| cell(state, self.width, at)) {
                 if total == 0.0 {
                     output.floats.push(R::OF_NOTHING.unwrap_or(f64::NAN));
                     continue;
@@ -324,10 +326,14 @@ impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
 
     fn reset(&mut self) {
         let (stride, width) = (self.stride(), self.width);
-        for state in self.state.chunks_mut(stride) {
-            let (rows, totals) = split::<K>(state, width);
-            rows.into_iter().zip(R::START).for_each(|(row, start)| row.fill(start));
-            totals.fill(0.0);
+        let Some(first) = self.state.get_mut(..stride) else { return };
+        let (rows, totals) = split::<K>(first, width);
+        rows.into_iter().zip(R::START).for_each(|(row, start)| row.fill(start));
+        totals.fill(0.0);
+        let mut done = stride;
+        while let more @ 1.. = done.min(self.state.len() - done) {
+            self.state.copy_within(..more, done);
+            done += more;
         }
     }
 

@@ -50,6 +50,18 @@ pub(super) trait Rule<const K: usize>: Send + 'static {
 struct Scaled<R>(PhantomData<R>);
 
 impl<R: Step<K>, const K: usize> Step<K> for Scaled<R> {
+    const UNSETTLED: usize = R::UNSETTLED;
+
+    #[inline(always)]
+    fn is_settled<S: Simd>(cells: &[f64x8<S>; K], _: f64) -> bool {
+        R::is_settled(cells, 1.0)
+    }
+
+    #[inline(always)]
+    fn step_settled<S: Simd>(cells: &mut [f64x8<S>; K], value: f64x8<S>, factor: f64x8<S>) {
+        R::step_settled(cells, value * factor, f64x8::splat(value.simd, 1.0));
+    }
+
     #[inline(always)]
     fn step<S: Simd>(cells: &mut [f64x8<S>; K], value: f64x8<S>, factor: f64x8<S>) {
         R::step(cells, value * factor, f64x8::splat(value.simd, 1.0));
@@ -156,12 +168,14 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
         if later.is_empty() {
             return;
         }
-        for column in 0..self.width {
-            let mut cells = adjust(column, later.get(column));
-            if !self.is_empty() {
-                cells = R::merge(self.get(column), self.total, cells, later.total);
+        let (total, last) = (self.total, self.width.saturating_sub(1));
+        for (index, (own, more)) in self.cells.iter_mut().zip(&later.cells).enumerate() {
+            for lane in 0..LANES {
+                let of = |cells: &[Lanes; K]| core::array::from_fn(|k| cells[k].0[lane]);
+                let more = adjust(last.min(index * LANES + lane), of(more));
+                let merged = if total == 0.0 { more } else { R::merge(of(own), total, more, later.total) };
+                (0..K).for_each(|k| own[k].0[lane] = merged[k]);
             }
-            self.set(column, cells);
         }
         (self.total, self.repeated_values) = (self.total + later.total, Some(usize::MAX));
     }

@@ -46,7 +46,7 @@ impl Factory for Mean {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
         Ok(match self.method(intrinsic)?.0 {
             Method::Plain => Columns::<Add<true>, 1>::describe(1.0),
-            Method::Clamped => Columns::<Clamped, 3>::describe(2.0),
+            Method::Clamped => Columns::<Clamped, 3>::describe(1.2),
             Method::Integers => IntegerSums::describe(),
             Method::WeightedIntegers => {
                 Description::new(Size::new(size_of::<WeightedIntegers>() as u64, 16), 100.0)
@@ -82,10 +82,26 @@ impl Factory for Mean {
     }
 }
 
-/// Σwx / Σw rounds, so it is held to the range of its inputs.
+/// Σwx / Σw rounds, so it is held to the range of its inputs where that is narrow. A range that is wide stays so,
+/// and is followed no further.
 struct Clamped;
 
+/// A range is wide if it is more than this share of its lower end.
+const NARROW: f64 = 1.0 / (1 << 20) as f64;
+
 impl Step<3> for Clamped {
+    const UNSETTLED: usize = 1;
+
+    #[inline(always)]
+    fn is_settled<S: Simd>(&[_, low, high]: &[f64x8<S>; 3], _: f64) -> bool {
+        high.simd_gt(low + low.abs() * NARROW).all_true()
+    }
+
+    #[inline(always)]
+    fn step_settled<S: Simd>([sum, ..]: &mut [f64x8<S>; 3], value: f64x8<S>, weight: f64x8<S>) {
+        *sum += value * weight;
+    }
+
     #[inline(always)]
     fn step<S: Simd>([sum, low, high]: &mut [f64x8<S>; 3], value: f64x8<S>, weight: f64x8<S>) {
         *sum += value * weight;
@@ -107,15 +123,17 @@ impl Rule<3> for Clamped {
         ]
     }
 
+    #[inline(always)]
     fn merge(cells: [f64; 3], _: f64, later: [f64; 3], _: f64) -> [f64; 3] {
-        [cells[0] + later[0], cells[1].min(later[1]), cells[2].max(later[2])]
+        let low = if later[1] < cells[1] { later[1] } else { cells[1] };
+        [cells[0] + later[0], low, if later[2] > cells[2] { later[2] } else { cells[2] }]
     }
 
     #[inline(always)]
     fn finish([sum, low, high]: [f64; 3], total: f64) -> f64 {
         let mean = sum / total;
         // An overflow must stay visible, unless the range alone gives the answer.
-        let is_clamped = mean.is_finite() | (low == high);
+        let is_clamped = mean.is_finite() & (high <= low + low.abs() * NARROW) | (low == high);
         if is_clamped & (mean < low) {
             low
         } else if is_clamped & (mean > high) {

@@ -14,8 +14,17 @@ use crate::{
     Size, StateReader, StateWriter, Tile, Unrounded,
     dtype::by_dtype,
     error::require,
-    kernels::{Float, Keyed, LANES, Lanes, Network, Sorted},
+    kernels::{Float, Key, Keyed, LANES, Lanes, Network, Sorted, prefetch},
 };
+
+/// Columns that are too long for a network are copied out this many bytes at a time, or one at a time.
+const GATHERED_BYTES: usize = 2 << 20;
+const AHEAD_ROWS: usize = 16;
+
+/// The columns that one walk down the rows copies out. A cache line has them all.
+fn gathered_columns(rows: usize, value_bytes: usize) -> usize {
+    (GATHERED_BYTES / value_bytes / rows).clamp(1, 32 / value_bytes)
+}
 
 pub(super) enum Order {
     Median,
@@ -57,7 +66,8 @@ impl Factory for Order {
             let comparisons = Network::new(rows as usize, ranks).comparisons();
             (Network::bytes(rows as usize) as u64, (2.0 + comparisons / 2.0) * size / 4.0)
         } else {
-            (column, 60.0 + 60.0 * kept)
+            let at_once = gathered_columns(rows as usize, dtype.size());
+            (column.saturating_mul(at_once as u64), 50.0 + 60.0 * kept + 100.0 / at_once as f64)
         };
         let state = Size::new(size_of::<Rows<u8>>() as u64, column);
         Ok(Description {
@@ -169,12 +179,13 @@ fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
 #[simd]
 fn push_means<S: Simd, T: Float>(simd: S, ranks: &Tile<'_>, means: &mut Vec<f64>) {
     use fearless_simd::prelude::*;
-    let count = ranks.rows() as f64;
+    let (count, all) = (ranks.rows() as f64, ranks.row_onward::<T>(0));
+    let stride = ranks.stride().expect("sorted ranks lie in one buffer") / size_of::<T>();
     for start in (0..ranks.columns()).step_by(LANES) {
-        let first = T::load(simd, ranks.row_onward(0), start);
+        let first = T::load(simd, all, start);
         let (mut sums, mut last) = (first, first);
         for rank in 1..ranks.rows() {
-            last = T::load(simd, ranks.row_onward(rank), start);
+            last = T::load(simd, all, rank * stride + start);
             sums = [sums[0] + last[0], sums[1] + last[1]];
         }
         let mut are_finite = true;
@@ -247,18 +258,27 @@ impl<T: Keyed> Rows<T> {
             Network::new(rows, ranks).sort(self.level, tile, T::ENCODING, &mut take);
             return Ok(());
         }
-        let mut keys = Vec::with_capacity(rows);
-        for column in 0..self.width {
-            keys.clear();
-            keys.extend((0..rows).map(|row| T::ENCODING.toggle(tile.row_onward(row)[column])));
-            take(self.select(&mut keys, ranks.clone())?);
+        let at_once = gathered_columns(rows, size_of::<T>()).min(self.width).max(1);
+        let mut keys = alloc::vec![<T::Key as Key>::ZERO; at_once * rows];
+        for start in (0..self.width).step_by(at_once) {
+            let width = at_once.min(self.width - start);
+            for row in 0..rows {
+                prefetch(tile.row_onward::<T>((row + AHEAD_ROWS).min(rows - 1)), start + width - 1);
+                for (column, &bits) in tile.row_onward(row)[start..start + width].iter().enumerate() {
+                    keys[column * rows + row] = T::ENCODING.toggle(bits);
+                }
+            }
+            for keys in keys.chunks_exact_mut(rows).take(width) {
+                take(self.select(keys, ranks.clone())?);
+            }
         }
         Ok(())
     }
 
     /// Only the first and the last of the ranks come out in their places, unless all are needed there.
     fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
-        let suspect = keys.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
+        let ends = keys.iter().fold([keys[0]; 2], |[low, high], &key| [low.min(key), high.max(key)]);
+        let suspect = ends.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
         keys.select_nth_unstable(ranks.start);
         let wanted = &mut keys[ranks.start..];
         if let Statistic::MeanNearMedian(_) = self.statistic {

@@ -23,7 +23,7 @@ pub(super) struct Variance;
 
 impl Factory for Variance {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        let floats = Columns::<Self, 3>::describe(3.5);
+        let floats = Columns::<Self, 3>::describe(3.0);
         if SIGNATURE.check(intrinsic)?.0.is_float() {
             return Ok(floats);
         }
@@ -53,12 +53,22 @@ impl Factory for Variance {
 
 impl Step<3> for Variance {
     #[inline(always)]
-    fn step<S: Simd>(
+    fn step<S: Simd>(cells: &mut [f64x8<S>; 3], value: f64x8<S>, share: f64x8<S>) {
+        cells[0] = share.simd_eq(1.0).select(value, cells[0]);
+        Self::step_settled(cells, value, share);
+    }
+
+    #[inline(always)]
+    fn is_settled<S: Simd>(_: &[f64x8<S>; 3], share: f64) -> bool {
+        share != 1.0
+    }
+
+    #[inline(always)]
+    fn step_settled<S: Simd>(
         [origin, mean, squares]: &mut [f64x8<S>; 3],
         value: f64x8<S>,
         share: f64x8<S>,
     ) {
-        *origin = share.simd_eq(1.0).select(value, *origin);
         let offset = value - *origin;
         let deviation = offset - *mean;
         *mean += deviation * share;

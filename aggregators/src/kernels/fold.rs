@@ -6,13 +6,33 @@ use fearless_simd_macros::simd;
 use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
 use crate::{Tile, dtype::by_dtype};
 
-/// Rows folded for each load and store of the state. Eight streams are within what hardware
-/// prefetchers follow, and make the state's traffic less than that of the rows.
-const ROWS_AT_ONCE: usize = 8;
+/// Rows that lie far apart are folded so many for each load and store of the state. Eight streams are within
+/// what hardware prefetchers follow, and make the state's traffic less than that of the rows.
+const FAR_ROWS_AT_ONCE: usize = 8;
+/// Each of those is asked for this far ahead. At 8 KiB a mean took a third longer.
+const FAR_AHEAD_BYTES: usize = 1 << 10;
+/// Rows that start within this many bytes of each other are one stream, of which more are taken at once.
+const NEAR_BYTES: usize = 2 << 10;
+const NEAR_ROWS_AT_ONCE: usize = 32;
 
 /// How one value changes the running values of its column.
 pub(crate) trait Step<const K: usize> {
+    /// The first cells, which are all that [`step_settled`](Self::step_settled) changes.
+    const UNSETTLED: usize = K;
+
     fn step<S: Simd>(cells: &mut [f64x8<S>; K], value: f64x8<S>, factor: f64x8<S>);
+
+    /// Whether, from a row with this factor on, `step_settled` leads to the same result.
+    #[inline(always)]
+    fn is_settled<S: Simd>(_cells: &[f64x8<S>; K], _factor: f64) -> bool {
+        false
+    }
+
+    /// A step without the work that only the first rows need.
+    #[inline(always)]
+    fn step_settled<S: Simd>(cells: &mut [f64x8<S>; K], value: f64x8<S>, factor: f64x8<S>) {
+        Self::step(cells, value, factor);
+    }
 }
 
 /// Folds the rows of a float tile in order. `factor` gives a number for each row, or skips it.
@@ -35,15 +55,18 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
     state: &mut [[Lanes; K]],
     factor: &mut impl FnMut(usize) -> Option<f64>,
 ) {
-    let mut group: [(&[T], f64); ROWS_AT_ONCE] = [(&[], 0.0); ROWS_AT_ONCE];
-    let mut len = 0;
+    let (at_once, ahead) = match tile.stride().filter(|&stride| stride <= NEAR_BYTES) {
+        Some(stride) => (NEAR_ROWS_AT_ONCE, AHEAD_BYTES.max(stride * tile.rows().min(NEAR_ROWS_AT_ONCE))),
+        None => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
+    };
+    let (mut group, mut len) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0);
     for row in 0..tile.rows() {
         if let Some(factor) = factor(row) {
             group[len] = (tile.row_onward(row), factor);
             len += 1;
         }
-        if len == ROWS_AT_ONCE || row + 1 == tile.rows() {
-            dispatch!(level, simd => fold_group::<_, T, R, K>(simd, &group[..len], state));
+        if len == at_once || len > 0 && row + 1 == tile.rows() {
+            dispatch!(level, simd => fold_group::<_, T, R, K>(simd, &group[..len], ahead, state));
             len = 0;
         }
     }
@@ -53,23 +76,42 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
 fn fold_group<S: Simd, T: Float, R: Step<K>, const K: usize>(
     simd: S,
     rows: &[(&[T], f64)],
+    ahead: usize,
     state: &mut [[Lanes; K]],
 ) {
     for (index, cells) in state.iter_mut().enumerate() {
-        let mut low = [f64x8::splat(simd, 0.0); K];
-        let mut high = low;
+        let mut halves = [[f64x8::splat(simd, 0.0); K]; 2];
         for k in 0..K {
-            [low[k], high[k]] = cells[k].load(simd);
+            [halves[0][k], halves[1][k]] = cells[k].load(simd);
         }
-        for &(row, factor) in rows {
-            prefetch_lanes(row, index * LANES, AHEAD_BYTES);
-            let values = T::load(simd, row, index * LANES);
-            let factor = f64x8::splat(simd, factor);
+        if R::is_settled(&halves[0], rows[0].1) & R::is_settled(&halves[1], rows[0].1) {
+            fold_lanes::<S, T, R, K, true>(simd, rows, (index * LANES, ahead), halves, cells);
+        } else {
+            fold_lanes::<S, T, R, K, false>(simd, rows, (index * LANES, ahead), halves, cells);
+        }
+    }
+}
+
+#[inline(always)]
+fn fold_lanes<S: Simd, T: Float, R: Step<K>, const K: usize, const IS_SETTLED: bool>(
+    simd: S,
+    rows: &[(&[T], f64)],
+    (start, ahead): (usize, usize),
+    [mut low, mut high]: [[f64x8<S>; K]; 2],
+    cells: &mut [Lanes; K],
+) {
+    for &(row, factor) in rows {
+        prefetch_lanes(row, start, ahead);
+        let (values, factor) = (T::load(simd, row, start), f64x8::splat(simd, factor));
+        if IS_SETTLED {
+            R::step_settled(&mut low, values[0], factor);
+            R::step_settled(&mut high, values[1], factor);
+        } else {
             R::step(&mut low, values[0], factor);
             R::step(&mut high, values[1], factor);
         }
-        for k in 0..K {
-            cells[k].store([low[k], high[k]]);
-        }
+    }
+    for k in 0..if IS_SETTLED { R::UNSETTLED } else { K } {
+        cells[k].store([low[k], high[k]]);
     }
 }

@@ -7,6 +7,8 @@ mod integer;
 mod key;
 mod network;
 mod pairs;
+#[cfg(all(feature = "std", target_arch = "x86_64"))]
+mod pairs_512;
 mod rows;
 mod scan;
 

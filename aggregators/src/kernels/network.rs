@@ -183,16 +183,10 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
     // Requests wait for each other, so each line is asked for once, and they are spread over the arithmetic.
     let turns = LINE / size_of::<K>() / lanes;
     let share = of.rows.len().div_ceil(turns);
-    let at_once = share.div_ceil(network.blocks + network.merges.len());
+    let at_once = share.div_ceil(network.blocks);
     for column in of.columns.clone().step_by(lanes) {
         let end = column + lanes;
-        let mut unasked =
-            of.rows.get(column / lanes % turns * share..).unwrap_or_default().iter().take(share);
-        let mut ask = || {
-            for row in unasked.by_ref().take(at_once) {
-                prefetch(row, column + AHEAD_BYTES / size_of::<K>());
-            }
-        };
+        let mut unasked = of.rows.get(column / lanes % turns * share..).unwrap_or_default();
         for (rows, block) in of.rows.chunks(BLOCK).zip(keys.chunks_exact_mut(BLOCK * lanes)) {
             // Rows that are missing from the last block sort after all the others.
             let mut keys = [padding; BLOCK];
@@ -218,13 +212,14 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
             exchange!(keys: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
             exchange!(keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
             store::<S, K>(&keys, block);
-            ask();
+            for row in unasked.split_off(..at_once.min(unasked.len())).unwrap_or_default() {
+                prefetch(row, column + AHEAD_BYTES / size_of::<K>());
+            }
             least = least.min(keys[0]);
             greatest = greatest
                 .max(K::Vector::<S>::from_slice(simd, &block[(rows.len() - 1) * lanes..][..lanes]));
         }
         for &Merge { low, high, needs_low, needs_high } in &network.merges {
-            ask();
             let (before, after) = keys.split_at_mut(usize::from(high) * BLOCK * lanes);
             let low = &mut before[usize::from(low) * BLOCK * lanes..][..BLOCK * lanes];
             let high = &mut after[..BLOCK * lanes];
@@ -234,14 +229,17 @@ fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
                 (false, _) => merge::<S, K, false, true>(simd, low, high),
             }
         }
-        for (rank, row) in network.ranks.clone().zip(0..) {
-            let key = match network.split {
-                Some(split) => pick(simd, keys.split_at(split * lanes), rank),
-                None => K::Vector::<S>::from_slice(simd, &keys[rank * lanes..][..lanes]),
-            };
-            encoding
-                .toggle_all::<S, IS_FLOAT>(key)
-                .store_slice(&mut sorted[row * stride + column - of.columns.start..][..lanes]);
+        let (rows, at) = (sorted.chunks_exact_mut(stride), column - of.columns.start);
+        if let Some(split) = network.split {
+            for (rank, row) in network.ranks.clone().zip(rows) {
+                let key = pick(simd, keys.split_at(split * lanes), rank);
+                encoding.toggle_all::<S, IS_FLOAT>(key).store_slice(&mut row[at..][..lanes]);
+            }
+        } else {
+            for (key, row) in keys[network.ranks.start * lanes..].chunks_exact(lanes).zip(rows) {
+                let key = K::Vector::<S>::from_slice(simd, key);
+                encoding.toggle_all::<S, IS_FLOAT>(key).store_slice(&mut row[at..][..lanes]);
+            }
         }
     }
     [least.reduce_min(), greatest.reduce_max()]

@@ -9,6 +9,53 @@ use crate::{Tile, dtype::by_dtype};
 /// The partners that one vector holds.
 pub(crate) const PANEL: usize = 8;
 
+/// The rows that a panel is paired with.
+pub(super) trait Rows: Copy {
+    /// Cut to so many columns, which spares a loop over those its checks of bounds.
+    fn cut(self, columns: usize) -> Self;
+
+    fn value(&self, row: usize, column: usize) -> f64;
+
+    fn ask_ahead(&self, _column: usize) {}
+}
+
+/// Each row by itself, and how far the place to ask for moves with each column.
+impl<const ROWS: usize> Rows for ([&[f64]; ROWS], usize) {
+    #[inline(always)]
+    fn cut(mut self, columns: usize) -> Self {
+        for row in 0..ROWS {
+            self.0[row] = &self.0[row][..columns];
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn value(&self, row: usize, column: usize) -> f64 {
+        self.0[row][column]
+    }
+
+    #[inline(always)]
+    fn ask_ahead(&self, column: usize) {
+        prefetch(self.0[0], AHEAD_BYTES / size_of::<f64>() + column * self.1);
+    }
+}
+
+/// The rows of a panel from `FIRST` on.
+#[derive(Clone, Copy)]
+struct Packed<'p, const FIRST: usize>(&'p [[f64; PANEL]]);
+
+impl<const FIRST: usize> Rows for Packed<'_, FIRST> {
+    #[inline(always)]
+    fn cut(self, columns: usize) -> Self {
+        Self(&self.0[..columns])
+    }
+
+    #[inline(always)]
+    fn value(&self, row: usize, column: usize) -> f64 {
+        self.0[column][FIRST + row]
+    }
+}
+
 /// Adds each column of an f64 tile, in order, to a sum for each of its rows and each of a panel's
 /// partners. `panel` has [`PANEL`] values for each column, and the rows of `sums` are `stride` apart.
 pub(crate) fn add_pairs(
@@ -56,18 +103,11 @@ fn add<S: Simd, const SQUARED: bool, const ROWS: usize>(
 ) -> usize {
     let mut rows = [&[][..]; ROWS];
     for (row, values) in rows.iter_mut().enumerate() {
-        *values = &tile.row_onward::<f64>(first_row + row)[..panel.len()];
+        *values = tile.row_onward::<f64>(first_row + row);
     }
     // Short rows follow each other, so the next ones can arrive while these are worked on.
     let step = if tile.reshaped(1, tile.rows() * tile.columns()).is_some() { ROWS } else { 0 };
-    let values = |column: usize| {
-        prefetch(rows[0], AHEAD_BYTES / size_of::<f64>() + column * step);
-        core::array::from_fn(
-            #[inline(always)]
-            |row| rows[row][column],
-        )
-    };
-    add_columns::<S, SQUARED, ROWS>(simd, values, panel, sums, stride);
+    add_columns::<S, SQUARED, ROWS>(simd, (rows, step), panel, sums, stride);
     ROWS
 }
 
@@ -93,45 +133,45 @@ fn add_packed<S: Simd, const SQUARED: bool>(
     sums: &mut [f64],
     stride: usize,
 ) {
-    let rows = &rows[..panel.len()];
     if is_one_register::<S>() {
-        return add_columns::<S, SQUARED, PANEL>(
-            simd,
-            #[inline(always)]
-            |column| rows[column],
-            panel,
-            sums,
-            stride,
-        );
+        return add_columns::<S, SQUARED, PANEL>(simd, Packed::<0>(rows), panel, sums, stride);
     }
-    for half in 0..2 {
-        let values = |column: usize| rows[column].as_chunks().0[half];
-        add_columns::<S, SQUARED, 4>(simd, values, panel, &mut sums[4 * half * stride..], stride);
-    }
+    add_columns::<S, SQUARED, 4>(simd, Packed::<0>(rows), panel, sums, stride);
+    add_columns::<S, SQUARED, 4>(simd, Packed::<4>(rows), panel, &mut sums[4 * stride..], stride);
 }
 
 /// Eight registers of sums hide the latency of an addition, and leave room for the operands.
 #[inline(always)]
 fn is_one_register<S: Simd>() -> bool {
+    #[cfg(all(feature = "std", target_arch = "x86_64"))]
+    if super::pairs_512::Wider::than::<S>().is_some() {
+        return true;
+    }
     size_of::<S::f64s>() == size_of::<[f64; PANEL]>()
 }
 
 #[inline(always)]
 fn add_columns<S: Simd, const SQUARED: bool, const ROWS: usize>(
     simd: S,
-    values: impl Fn(usize) -> [f64; ROWS],
+    rows: impl Rows,
     panel: &[[f64; PANEL]],
     sums: &mut [f64],
     stride: usize,
 ) {
+    #[cfg(all(feature = "std", target_arch = "x86_64"))]
+    if let Some(wider) = super::pairs_512::Wider::than::<S>().filter(|_| ROWS == PANEL) {
+        return wider.add_columns::<SQUARED, ROWS>(rows, panel, sums, stride);
+    }
     let mut cells = [f64x8::splat(simd, 0.0); ROWS];
     for row in 0..ROWS {
         cells[row] = f64x8::from_slice(simd, &sums[row * stride..][..PANEL]);
     }
-    for (column, partners) in panel.iter().enumerate() {
-        let (partners, values) = (f64x8::from_slice(simd, partners), values(column));
+    let rows = rows.cut(panel.len());
+    for (column, partners) in (0..panel.len()).zip(panel) {
+        let partners = f64x8::from_slice(simd, partners);
+        rows.ask_ahead(column);
         for row in 0..ROWS {
-            let value = f64x8::splat(simd, values[row]);
+            let value = f64x8::splat(simd, rows.value(row, column));
             cells[row] = if SQUARED {
                 let difference = partners - value;
                 difference.mul_add(difference, cells[row])

@@ -52,20 +52,27 @@ fn add_terms<S: Simd, T: Float, const PAIRED: bool, const SQUARED: bool>(
     partner: &Tile<'_>,
     lanes: &mut [Lanes],
 ) {
-    let whole = tile.columns() / LANES * LANES;
-    let rest = (tile.columns() - whole) as f64;
+    let (whole, rest) = (tile.columns() / LANES, (tile.columns() % LANES) as f64);
     let [low, high] = Lanes(core::array::from_fn(|lane| lane as f64)).load(simd);
     let is_inside = [low.simd_lt(rest), high.simd_lt(rest)];
+    let (mut y, mut y_end): (&[[f64; LANES]], _) = (&[], [low, high]);
     for (row, lanes) in lanes.iter_mut().enumerate() {
-        let x = tile.row_onward::<T>(row);
-        let y = if PAIRED { partner.row_onward(row.min(partner.rows() - 1)) } else { &[][..] };
-        let mut sums = lanes.load(simd);
-        for start in (0..whole).step_by(LANES) {
-            let [low, high] = terms::<S, T, PAIRED, SQUARED>(simd, x, y, start);
+        // Loading the end of a short partner is slow, so one that all rows share is loaded once.
+        if PAIRED && row < partner.rows() {
+            let own = partner.row_onward(row);
+            (y, y_end) = (&own.as_chunks().0[..whole], f64::load(simd, own, whole * LANES));
+        }
+        let (x, mut sums) = (tile.row_onward::<T>(row), lanes.load(simd));
+        let y = if PAIRED { &y[..whole] } else { y };
+        for (index, values) in x.as_chunks().0[..whole].iter().enumerate() {
+            prefetch_lanes(values, 0, AHEAD_BYTES);
+            let partners = if PAIRED { f64::load_exact(simd, &y[index]) } else { y_end };
+            let [low, high] = terms::<S, PAIRED, SQUARED>(T::load_exact(simd, values), partners);
             sums = [sums[0] + low, sums[1] + high];
         }
         if rest > 0.0 {
-            let [low, high] = terms::<S, T, PAIRED, SQUARED>(simd, x, y, whole);
+            prefetch_lanes(x, whole * LANES, AHEAD_BYTES);
+            let [low, high] = terms::<S, PAIRED, SQUARED>(T::load(simd, x, whole * LANES), y_end);
             sums[0] = is_inside[0].select(sums[0] + low, sums[0]);
             sums[1] = is_inside[1].select(sums[1] + high, sums[1]);
         }
@@ -74,16 +81,11 @@ fn add_terms<S: Simd, T: Float, const PAIRED: bool, const SQUARED: bool>(
 }
 
 #[inline(always)]
-fn terms<S: Simd, T: Float, const PAIRED: bool, const SQUARED: bool>(
-    simd: S,
-    x: &[T],
-    y: &[f64],
-    start: usize,
+fn terms<S: Simd, const PAIRED: bool, const SQUARED: bool>(
+    [mut low, mut high]: [f64x8<S>; 2],
+    y: [f64x8<S>; 2],
 ) -> [f64x8<S>; 2] {
-    prefetch_lanes(x, start, AHEAD_BYTES);
-    let [mut low, mut high] = T::load(simd, x, start);
     if PAIRED {
-        let y = f64::load(simd, y, start);
         (low, high) = if SQUARED { (low - y[0], high - y[1]) } else { (low * y[0], high * y[1]) };
     }
     if SQUARED { [low * low, high * high] } else { [low, high] }

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 _Row: TypeAlias = tuple[Sequence[str], Sequence[NDArray[Any]]]
 _Tensor: TypeAlias = tuple[str, str, list[int], NDArray[Any]]
-_Output: TypeAlias = tuple[str, list[_Tensor], list[str], list[tuple[str, list[str]]]]
+_Output: TypeAlias = tuple[str, list[_Tensor], list[str], list[tuple[str, Keys]]]
 _Results: TypeAlias = tuple[list[_Output], Report]
 
 VERSION: str
@@ -14,6 +14,10 @@ VERSION: str
 def main(words: Sequence[str]) -> int: ...
 def execute(shared: bytes, task: bytes, part: bytes | None) -> bytes: ...
 def load(origin: bytes, part: int) -> bytes: ...
+
+@final
+class Keys:
+    def texts(self) -> list[str]: ...
 
 @final
 class Report:

@@ -1,7 +1,8 @@
 import json
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from . import _frames
@@ -9,7 +10,7 @@ from ._errors import JobWarning
 from ._rows import Structure
 
 if TYPE_CHECKING:
-    from ._native import Report, _Results
+    from ._native import Keys, Report, _Results
 
 
 class Outputs(dict[str, Any]):
@@ -18,8 +19,12 @@ class Outputs(dict[str, Any]):
     _report: "Report"
     columns: list[str]
     """The names of the columns, if the stack was a table that has them."""
-    groups: dict[str, list[Any]]
-    """For each column of keys, its value in each group."""
+    _groups: Callable[[], dict[str, list[Any]]]
+
+    @cached_property
+    def groups(self) -> dict[str, list[Any]]:
+        """For each column of keys, its value in each group."""
+        return self._groups()
 
     @cached_property
     def report(self) -> dict[str, Any]:
@@ -28,6 +33,10 @@ class Outputs(dict[str, Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         return {"report": self.report, "columns": self.columns, "groups": self.groups}
+
+
+def _keys(fields: list[tuple[str, "Keys"]], originals: _frames.Originals) -> dict[str, list[Any]]:
+    return {name: list(map(originals.get(name, str), keys.texts())) for name, keys in fields}
 
 
 @dataclass
@@ -42,17 +51,18 @@ class Shaper:
 
     def outputs(self, results: "_Results") -> Outputs:
         outputs = Outputs()
-        outputs._report, outputs.columns, outputs.groups = results[1], [], {}
+        outputs._report, outputs.columns, outputs._groups = results[1], [], dict
         for name, tensors, columns, fields in results[0]:
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
-            keys = {key: list(map(self.originals.get(key, str), texts)) for key, texts in fields}
+            keys = partial(_keys, fields, self.originals)
             if self.kinds[name] in ("scalar", "per_row"):
                 outputs[name] = values[""][()]
             elif self.frame is not None:
-                outputs[name] = _frames.result(self.frame, values[""], columns, keys)
+                outputs[name] = _frames.result(self.frame, values[""], columns, keys())
             else:
                 outputs[name] = self.structure.join(values)
-            outputs.columns, outputs.groups = columns or outputs.columns, keys or outputs.groups
+            outputs.columns = columns or outputs.columns
+            outputs._groups = keys if fields else outputs._groups
         for warning in results[1].warnings():
             warnings.warn(warning, JobWarning, stacklevel=4)
         return outputs

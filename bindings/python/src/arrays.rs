@@ -1,5 +1,7 @@
 //! NumPy arrays as tensors, and results as NumPy arrays. Neither way copies.
 
+use std::borrow::Cow;
+
 use aggplan::{DType, Outputs, Tensor, TensorRef, aggregators::Buffer};
 use numpy::{
     PyArray1, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods, ndarray::ArrayView1,
@@ -101,7 +103,18 @@ fn given(py: Python<'_>, tensor: Tensor) -> PyResult<Given<'_>> {
 }
 
 /// An output's name and tensors, the names of its columns, and each field of its keys.
-type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Vec<String>)>);
+type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Keys)>);
+
+/// One field of the keys of the groups. A million Python strings take longer than their sums.
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Keys(Tensor);
+
+#[pymethods]
+impl Keys {
+    fn texts(&self) -> Vec<Cow<'_, str>> {
+        self.0.elements().map(String::from_utf8_lossy).collect()
+    }
+}
 
 /// Few callers look at it, so it becomes JSON only then.
 #[pyclass(frozen, module = "aggplan._native")]
@@ -122,12 +135,7 @@ pub type Results<'py> = (Vec<Output<'py>>, Report);
 
 pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
     let report = Report(outputs.report().clone());
-    let texts = |field: &Tensor| {
-        (
-            field.name().into(),
-            field.elements().map(|it| String::from_utf8_lossy(it).into()).collect(),
-        )
-    };
+    let texts = |field: &Tensor| (field.name().into(), Keys(field.clone()));
     let output = |output: aggplan::Output| {
         let (name, columns, keys) = (
             output.name().into(),

@@ -26,7 +26,7 @@ fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
-        arrays::Report,
+        arrays::{Keys, Report},
         arrivals::Arrivals,
         cluster::{execute, load},
         job::{Job, Program},

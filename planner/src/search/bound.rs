@@ -51,7 +51,7 @@ impl Floor {
         let on_sparse = sparse.map_or(f64::INFINITY, |(_, density)| {
             let extent = &problem.statistics.computed;
             let of_row = extent.columns() as f64 * density * VALUE_OPERATIONS + ROW_OPERATIONS;
-            extent.rows as f64 * of_row / problem.machine.operations_per_second
+            extent.rows as f64 * of_row * problem.machine.sparse_cost / problem.machine.operations_per_second
         });
         let (mut operating, mut alone, mut stacks) = (0.0, 0.0, Vec::new());
         for id in nodes {
@@ -164,7 +164,7 @@ fn of_operation(space: &Space<'_>, id: NodeId) -> f64 {
     let of_band = |&width: &u64| {
         let info = infos.as_mut().and_then(Iterator::next);
         let operations = padded(width) as f64
-            * info.map_or_else(|| operations(space.graph, id, true), |it| it.operations);
+            * info.map_or_else(|| operations(machine, space.graph, id, true), |it| machine.operations_of(it));
         let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
         let folded = info
             .filter(|info| is_tiled && info.mergeable && space.graph[id].extra.is_none())

@@ -44,7 +44,7 @@ pub(super) struct Work {
 
 impl Work {
     pub fn seconds(&self, machine: &Machine, parallelism: f64) -> f64 {
-        let working = self.thread_seconds / parallelism;
+        let working = self.thread_seconds / machine.speedup(parallelism);
         let waiting = (self.disk_bytes / machine.disk_bandwidth)
             .max(self.memory_bytes / machine.total_memory_bandwidth);
         working.max(waiting) + UNHIDDEN * working.min(waiting)
@@ -227,7 +227,7 @@ fn sparsify(machine: &Machine, read: &Read, density: f64, most_rows: u64, work: 
         1.0,
         work,
     );
-    let operations = SPARSIFY_OPERATIONS[0] + density * SPARSIFY_OPERATIONS[1];
+    let operations = SPARSIFY_OPERATIONS[0] + density * SPARSIFY_OPERATIONS[1] * machine.sparse_cost;
     work.thread_seconds +=
         read.rows as f64 * columns as f64 * operations / machine.operations_per_second;
     sparse_bytes(read.rows, columns, density)
@@ -304,7 +304,7 @@ fn fetch(machine: &Machine, read: &Read, block: (u64, u64), times: f64, work: &m
     if let Order::SparseRows(_) = order {
         work.thread_seconds += (values + 2.0 * fetched) / machine.operations_per_second;
     } else if storage.is_converted {
-        work.thread_seconds += values * CONVERT_OPERATIONS / machine.operations_per_second;
+        work.thread_seconds += values * CONVERT_OPERATIONS * machine.convert_cost / machine.operations_per_second;
     }
     if location == Location::Memory && !storage.is_converted && storage.breaks > 0 {
         // Where a row goes on elsewhere, only the blocks that lie across the break are copied.
@@ -335,7 +335,7 @@ fn compute(
     };
     operations += packings * load.columns as f64 * load.packing_operations
         + rows
-            * load.row_operations
+            * (load.row_operations + load.starting_operations)
             * load.columns.div_ceil(TILE_COLUMNS as u64).max(1) as f64
             * f64::from(sparse.is_none());
     let (mut calls, mut state_bytes) = (blocks * (CALLS_PER_BLOCK + load.vector_calls) as f64, 0.0);
@@ -344,7 +344,7 @@ fn compute(
         let results = band.mergeable.count * load.rows.div_ceil(leaf.max(band.longest_leaf)) as f64
             + band.whole.count
             + band.in_place.count;
-        operations += band.width as f64 * results * FINISH_OPERATIONS;
+        operations += band.width as f64 * results * FINISH_OPERATIONS * machine.finish_cost;
         if let Some(sparse) = sparse {
             let values = band.width as f64 * sparse.density;
             operations += rows

@@ -9,12 +9,16 @@ use super::{
     streamed::{self, Streamed},
 };
 use crate::{
-    Action, Axis, Binary, Configuration, Graph, Instruction, Kind, NodeId, Op, Unary, WithinRow,
+    Action, Axis, Binary, Configuration, Graph, Instruction, Kind, Machine, NodeId, Op, Unary, WithinRow,
     geometry::{LANES, ONE_LEAF, PANEL_PARTNERS, TILE_COLUMNS, leaf_rows, selector_cells},
 };
 
 /// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
 const GROUPING_OPERATIONS: [f64; 2] = [60.0, 300.0];
+/// To start on one row of a tile: in a fold or an element-wise kernel, and in a reduction within it.
+const STARTING_OPERATIONS: [f64; 2] = [12.0, 100.0];
+/// To clear, collect and deliver the sum of one pair.
+const PAIR_OPERATIONS: f64 = 8.0;
 /// To store one value of a partner column by column.
 const PACKING_OPERATIONS: f64 = 12.0;
 
@@ -48,6 +52,8 @@ pub(super) struct Load {
     pub vector_operations: f64,
     /// The further operations for each row of each strip.
     pub row_operations: f64,
+    /// What dense kernels take to start on each row of each strip.
+    pub starting_operations: f64,
     /// The reductions within the rows of a stack, and the rows of `per_column` values that have one.
     pub reducers: [u64; 2],
     /// What the selections within a row hold for each row of a block.
@@ -191,7 +197,7 @@ impl Load {
     }
 
     fn add(&mut self, space: &Space<'_>, step: &Instruction, is_on_tiles: bool) {
-        let (id, graph) = (step.node, space.graph);
+        let (id, graph, machine) = (step.node, space.graph, &space.problem.machine);
         let (mut is_in_place, mut written) = (false, &[][..]);
         match &step.action {
             Action::Aggregate { is_in_place: in_place, is_scaled, outputs, .. } => {
@@ -213,6 +219,12 @@ impl Load {
         self.holds_block |= is_in_place;
         self.tile_calls += usize::from(is_on_tiles && !is_in_place);
         self.vector_calls += usize::from(!is_on_tiles || is_in_place);
+        self.starting_operations += match graph[id].op {
+            _ if !is_on_tiles || is_in_place => 0.0,
+            Op::WithinRow(_) => STARTING_OPERATIONS[1] * machine.row_cost,
+            Op::Pairs(_) if self.by_rows => PAIR_OPERATIONS * own,
+            _ => STARTING_OPERATIONS[0],
+        };
         if let Op::AcrossRows { is_grouped, .. } = graph[id].op
             && step.action != Action::Keep
         {
@@ -252,7 +264,7 @@ impl Load {
         }
         self.needs_scratch |= graph[id].op.is_aggregate();
         let operations =
-            if step.action == Action::Keep { 1.0 } else { operations(graph, id, !self.by_rows) };
+            if step.action == Action::Keep { 1.0 } else { operations(machine, graph, id, !self.by_rows) };
         if is_on_tiles {
             self.bands.iter_mut().for_each(|band| band.operations += operations);
         } else {
@@ -280,7 +292,7 @@ impl Load {
         let bands =
             if is_on_tiles { &mut self.bands[..] } else { std::slice::from_mut(&mut self.per_row) };
         for (band, info) in bands.iter_mut().zip(space.setting.infos(id).into_iter().flatten()) {
-            band.operations += info.operations * columns;
+            band.operations += space.problem.machine.operations_of(info) * columns;
             let states = match (is_in_place, info.mergeable && leaf < ONE_LEAF) {
                 (true, _) => &mut band.in_place,
                 (false, true) => &mut band.mergeable,
@@ -300,7 +312,7 @@ impl Load {
             self.result_bytes = self.result_bytes.max(info.result_bytes as f64 + 8.0);
         }
         let is_far = groups * 32.0 > space.problem.machine.cache_bytes;
-        self.row_operations += match (is_sorted, holds_groups) {
+        self.row_operations += space.problem.machine.group_cost * match (is_sorted, holds_groups) {
             (true, false) => GROUPING_OPERATIONS[1],
             (true, true) if is_far => GROUPING_OPERATIONS[1],
             (_, true) => GROUPING_OPERATIONS[0],
@@ -342,28 +354,28 @@ impl Load {
 /// The cost of one value of anything but an aggregator, where a vectorized addition costs 1.
 ///
 /// An element-wise operator widens, loads and stores. What libm computes is not vectorized.
-pub(super) fn operations(graph: &Graph, id: NodeId, is_by_columns: bool) -> f64 {
+pub(super) fn operations(machine: &Machine, graph: &Graph, id: NodeId, is_by_columns: bool) -> f64 {
+    let Machine { elementwise_cost, function_cost, row_cost, .. } = *machine;
     match &graph[id].op {
-        Op::Unary(Unary::Exp | Unary::Log | Unary::Log1p | Unary::Sigmoid) => 80.0,
-        Op::Binary(Binary::Power) | Op::Rank => 400.0,
-        Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0,
-        Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0,
-        Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0,
-        Op::Random => 40.0,
-        Op::Kth { .. } => 12.0,
+        Op::Unary(Unary::Exp | Unary::Sigmoid) => 16.0 * elementwise_cost,
+        Op::Unary(Unary::Log | Unary::Log1p) => 80.0 * function_cost,
+        Op::Binary(Binary::Power) | Op::Rank => 400.0 * function_cost,
+        Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0 * elementwise_cost,
+        Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0 * elementwise_cost,
+        Op::AlongExtra(WithinRow::ArgMin) => 6.0 * elementwise_cost,
+        Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0 * function_cost,
+        Op::Random => 40.0 * function_cost,
+        Op::Kth { .. } => 12.0 * machine.select_cost,
         Op::Pairs(_) => {
             let partners = graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
             let is_halved = is_by_columns && graph.is_symmetric(id);
-            0.75 * if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners }
+            let partners = if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners };
+            0.75 * machine.pair_cost * partners
         }
-        Op::ShiftScale
-        | Op::Spread
-        | Op::Expand
-        | Op::PerTensor(_)
-        | Op::WithinRow(_)
-        | Op::Enter(_)
-        | Op::Next(_) => 2.0,
-        Op::Output(_) | Op::Gather => 4.0,
+        Op::WithinRow(WithinRow::Min | WithinRow::Max) => 3.0 * row_cost,
+        Op::WithinRow(_) => 1.5 * row_cost,
+        Op::ShiftScale | Op::Spread | Op::Expand | Op::PerTensor(_) | Op::Enter(_) | Op::Next(_) => 2.0 * elementwise_cost,
+        Op::Output(_) | Op::Gather => 4.0 * elementwise_cost,
         _ => 0.0,
     }
 }

@@ -56,15 +56,15 @@ pub(super) fn load(space: &Space<'_>, draft: &Draft, prefix: Prefix) -> Option<S
                 .then_some(Obstacle::Spilled),
         };
     let columns = space.problem.statistics.computed.columns() as f64;
-    let steps = on_tiles.clone();
+    let (steps, machine) = (on_tiles.clone(), &space.problem.machine);
     Some(Sparse {
         density,
         is_cached: space.setting.cached(stack, Format::Sparse, prefix).is_some(),
         value_operations: steps
             .clone()
-            .map(|it| VALUE_OPERATIONS + 2.0 * operations(graph, it.node, false))
+            .map(|it| VALUE_OPERATIONS * machine.sparse_cost + 2.0 * operations(machine, graph, it.node, false))
             .sum(),
-        row_operations: steps.count() as f64 * ROW_OPERATIONS,
+        row_operations: steps.count() as f64 * ROW_OPERATIONS * machine.sparse_cost,
         held_bytes: schedule
             .holds
             .iter()

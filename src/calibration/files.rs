@@ -1,0 +1,66 @@
+//! The rates and the fixed costs of a temporary file.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    time::{Duration, Instant},
+};
+
+use super::{seconds, seconds_on_all, usual_seconds};
+use crate::{Error, Machine, Result, Runtime, runtime::usable_memory};
+
+/// The size of a read that a plan is likely to choose.
+const PIECE_BYTES: usize = 256 << 10;
+/// A slow disk gets a smaller file, which is synced in parts of this size so that its time is known.
+const SYNCED_BYTES: usize = 16 << 20;
+const PATIENCE: Duration = Duration::from_millis(1000);
+const SMALL_READS: usize = 2000;
+
+pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) -> Result<()> {
+    let folder = &runtime.0.temp_dir;
+    let io = |outcome: io::Result<()>| outcome.map_err(Error::io(folder));
+    let (mut file, path) = tempfile::NamedTempFile::new_in(folder).map_err(Error::io(folder))?.into_parts();
+    let reopen = |_| File::open(&path)?.metadata().map(drop);
+    machine.reopen_seconds = usual_seconds(|| io((0..SMALL_READS).try_for_each(reopen)))? / SMALL_READS as f64;
+    // Without its name, the file is not left behind whatever happens.
+    drop(path);
+
+    let (start, mut written) = (Instant::now(), 0);
+    for part in bytes.chunks_exact(SYNCED_BYTES).take_while(|_| start.elapsed() < PATIENCE) {
+        io(file.write_all(part).and_then(|()| file.sync_data()))?;
+        written += part.len();
+    }
+    machine.write_bandwidth = written as f64 / start.elapsed().as_secs_f64();
+
+    let read = |length: usize, mut offsets: &mut dyn Iterator<Item = usize>| {
+        let mut buffer = vec![0; length];
+        io((&mut offsets).try_for_each(|offset| file.read_exact_at(&mut buffer, offset as u64)))
+    };
+    let pieces = || (0..written).step_by(PIECE_BYTES);
+    machine.read_bandwidth = written as f64 / usual_seconds(|| read(PIECE_BYTES, &mut pieces()))?;
+    let of_thread = |thread| read(PIECE_BYTES, &mut pieces().skip(thread).step_by(runtime.0.threads));
+    machine.total_read_bandwidth = (written as f64 / seconds_on_all(runtime, of_thread)?).max(machine.read_bandwidth);
+    let scattered = || read(64, &mut (0..SMALL_READS).map(|at| at * (written / SMALL_READS)));
+    machine.read_seconds = usual_seconds(scattered)? / SMALL_READS as f64;
+
+    if forget(&file) {
+        let (start, mut count) = (Instant::now(), 0);
+        let mut in_time = pieces().take_while(|_| start.elapsed() < PATIENCE).inspect(|_| count += 1);
+        let seconds = seconds(|| read(PIECE_BYTES, &mut in_time))?;
+        machine.disk_bandwidth = (count * PIECE_BYTES) as f64 / seconds;
+    }
+    // The rest is for programs, this one among them.
+    machine.file_cache_bytes = usable_memory().map_or(machine.file_cache_bytes, |it| 0.75 * it as f64);
+    Ok(())
+}
+
+/// Whether the system was told to drop the file from its cache.
+fn forget(_file: &File) -> bool {
+    cfg_select! {
+        any(target_os = "linux", target_os = "android") => {
+            rustix::fs::fadvise(_file, 0, None, rustix::fs::Advice::DontNeed).is_ok()
+        }
+        _ => { false }
+    }
+}
