@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,12 @@ from workloads import HELD_OUT, STACKS, WORKLOADS, Stack, Workload
 
 REPEATS = 5
 # A rival is serious unless its estimate, or its first run, takes this many times the chosen plan's.
-HOPELESS_ESTIMATE, HOPELESS_RUN = 30, 2
+HOPELESS_ESTIMATE, HOPELESS_RUN = 4, 1.6
 # Where each byte from a file or from memory is dear, the best plan shares every scan and caches
 # what fits. So these numbers and the constraints of `simple_rule` make the search follow the rule.
 DEAR_BYTES = {"file_cache_bytes": 1, "disk_bandwidth": 1e4, "total_memory_bandwidth": 1e6}
-GOOD_BLOCK = 32768
+# A block has these values, and at least the rows that a kernel folds at once, or runs this long.
+GOOD_BLOCK, GOOD_ROWS, GOOD_RUN = 32768, 8, 4096
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,9 @@ class Candidate:
 
     @property
     def choices(self) -> str:
-        keys = ("sweep", "block_shape", "format", "exec", "threads", "group_slices", "computes")
-        passes = [[it[key] for key in (*keys, "reads", "keeps")] for it in self.shown["passes"]]
+        # A sweep by panels that cuts as another sweep does is that sweep.
+        keys = ("axis", "block_shape", "format", "exec", "threads", "group_slices", "computes")
+        passes = [[it[key] for key in (*keys, "reads", "keeps", "peak_bytes")] for it in self.shown["passes"]]
         caches = [(it["value"], it["share"], it["location"]) for it in self.shown["caches"]]
         return json.dumps([passes, caches, (self.shown["staging"] or {}).get("location")])
 
@@ -69,7 +72,7 @@ class Job:
     def __init__(self, workload: Workload, stack: Stack, folder: Path) -> None:
         self.workload, self.stack, self.folder = workload, stack.given, folder
         self.inputs = {name: make(stack.values) for name, make in workload.inputs.items()}
-        self.program = workload.program
+        self.program, (self.rows, self.columns) = workload.program, stack.values.shape
         if "=" in str(workload.program):
             self.program = folder / "program.agg"
             self.program.write_text(f"input X: stack\n{workload.program}")
@@ -102,11 +105,11 @@ class Job:
         machine.write_text(json.dumps(DEAR_BYTES))
         name = self.workload.stack
         format = "sparse" if name.startswith("sparse") else "dense"
-        rule = {"exec": "threads", "block": GOOD_BLOCK, "format": format, "rewrite": "off"}
+        rule = partial(self.planned, "simple rule", machine, exec="threads", rewrite="off")
         with suppress(aggplan.Error):
             sweep = "columns" if "by columns" in name else "rows"
-            return self.planned("simple rule", machine, sweep=sweep, **rule)
-        return self.planned("simple rule", machine, **rule)
+            return rule(format=format, sweep=sweep, block=max(GOOD_BLOCK, GOOD_ROWS * self.columns))
+        return rule(format=format, block=max(GOOD_BLOCK, GOOD_RUN * min(self.rows, 512)))
 
     def resident_mib(self, machine: Path) -> float | None:
         """What the command holds beyond its estimate."""

@@ -11,7 +11,7 @@ import polars as pl
 import scipy.sparse
 from data import DESCENT, Array, normal
 
-WIDE, TALL, SQUARE, NARROW = (64, 1_000_000), (300_000, 100), (6000, 6000), (3_000_000, 8)
+WIDE, TALL, SQUARE, NARROW = (64, 600_000), (200_000, 100), (5000, 5000), (2_000_000, 8)
 ROOMY = "4GiB"
 
 
@@ -62,7 +62,7 @@ STACKS: dict[str, Callable[[Path], Stack]] = {
     "wide, memory": lambda _: in_memory(normal(WIDE, np.float32)),
     "wide, files": lambda folder: as_checkpoints(folder, normal(WIDE, np.float32), 20),
     "500 files": lambda folder: as_checkpoints(folder, normal((500, 100_000), np.float32), 5),
-    "8 files": lambda folder: as_checkpoints(folder, normal((8, 6_000_000), np.float32), 40),
+    "8 files": lambda folder: as_checkpoints(folder, normal((8, 4_000_000), np.float32), 40),
     "tall, memory": lambda _: in_memory(normal(TALL, np.float64)),
     "tall, file": lambda folder: as_npy(folder, normal(TALL, np.float64)),
     "tall, by columns": lambda folder: as_npy(folder, np.asfortranarray(normal(TALL, np.float64))),
@@ -83,7 +83,7 @@ SCORES = {"y": data.noisy_scores}
 START = {"start": lambda x: np.array(x[:8])}
 FEW_KEYS = {"by": lambda x: data.keys(x.shape[0], 50)}
 BOUND, STEPS = {"bound": 1}, {"steps": 10}
-CONVERGING, CLUSTERS = {"steps": 20, "tolerance": 0}, {"k": 8, "steps": 5}
+CONVERGING, CLUSTERS = {"steps": 10, "tolerance": 0}, {"k": 8, "steps": 5}
 
 DEVIATION = "output result = median(abs(X - median(X)))"
 DIRECTION = "output result = mean(X / row_norm(X))"
@@ -107,7 +107,7 @@ WORKLOADS = [
     Workload("mean", "mean", "wide, files", "16MiB"),
     Workload("trimmed mean", "trimmed_mean", "wide, files", params={"trim_count": 6}),
     Workload("median", "median", "wide, files"),
-    Workload("geometric median", "geometric_median", "wide, files", "128MiB", CONVERGING),
+    Workload("geometric median", "geometric_median", "wide, files", "64MiB", CONVERGING),
     Workload("centered clip", "centered_clip", "wide, files", ROOMY, BOUND, NO_BASE),
     Workload("deviation", DEVIATION, "wide, files", "16MiB"),
     Workload("mean", "mean", "500 files"),
@@ -123,7 +123,7 @@ WORKLOADS = [
     Workload("moments", MOMENTS, "tall, memory"),
     Workload("outliers", OUTLIERS, "tall, memory"),
     Workload("descent", DESCENT, "tall, file", ROOMY, STEPS, CLASSES, "weights"),
-    Workload("descent", DESCENT, "tall, file", "128MiB", STEPS, CLASSES, "weights"),
+    Workload("descent", DESCENT, "tall, file", "96MiB", STEPS, CLASSES, "weights"),
     Workload("median", "median", "tall, file", "32MiB"),
     Workload("k-means", "kmeans", "tall, file", "16MiB", CLUSTERS, START, "centers"),
     Workload("grouped mean", "stats", "tall, file", inputs=FEW_KEYS, output="mean"),
@@ -137,7 +137,7 @@ WORKLOADS = [
     Workload("power iteration", POWER, "square, memory"),
     Workload("softmax", SOFTMAX, "square, memory"),
     Workload("outliers", OUTLIERS, "square, file", "8MiB"),
-    Workload("power iteration", POWER, "square, file", "96MiB"),
+    Workload("power iteration", POWER, "square, file", "64MiB"),
     Workload("descent", DESCENT, "mostly 0, memory", ROOMY, {"steps": 40}, CLASSES, "weights"),
     Workload("power iteration", POWER, "mostly 0, memory"),
     Workload("descent", DESCENT, "mostly 0, file", "64MiB", {"steps": 30}, CLASSES, "weights"),

@@ -3,9 +3,9 @@
 use crate::{Format, Order};
 
 /// The most columns of a tile, and so of one aggregator that takes tiles.
-pub const TILE_COLUMNS: usize = 512;
-/// The most values of a tile. As f64 that is 32 KiB, so a few tiles stay in the nearest caches.
-pub const TILE_VALUES: usize = 4096;
+pub const TILE_COLUMNS: usize = 1024;
+/// The most values of a tile. As f64 that is 64 KiB, so a few tiles stay in the nearest caches.
+pub const TILE_VALUES: usize = 8192;
 /// The columns of a leaf of a reduction within a row.
 pub const LEAF_COLUMNS: usize = 4096;
 /// The lanes of a reduction within a row, and the columns that a kernel takes in one step.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::AggregateInfo;
+use crate::{AggregateInfo, geometry::LANES};
 
 const VERSION: u32 = 1;
 
@@ -45,7 +45,7 @@ macro_rules! machine {
 
 machine! {
     /// The values a second that a sum folds in from the nearest caches. All work is counted in these operations.
-    operations_per_second: 16e9,
+    operations_per_second: 6e9,
     /// A factor on the operations of element-wise arithmetic. Each family of kernels has one.
     elementwise_cost: 1.0,
     /// That of logarithms, powers and the like.
@@ -55,9 +55,9 @@ machine! {
     /// That of reductions of pairs of rows.
     pair_cost: 1.0,
     /// That of sorting networks.
-    sort_cost: 1.0,
+    sort_cost: 0.6,
     /// That of order statistics of long columns and rows.
-    select_cost: 1.0,
+    select_cost: 0.8,
     /// That of finding the state of a row's group.
     group_cost: 1.0,
     /// That of sparse rows.
@@ -79,11 +79,11 @@ machine! {
     /// The rate from the shared cache.
     shared_cache_bandwidth: 40e9,
     /// The rate from memory.
-    memory_bandwidth: 16e9,
+    memory_bandwidth: 12e9,
     /// The rate from memory, for all threads together.
     total_memory_bandwidth: 60e9,
     /// The rate at which newly allocated memory can be touched.
-    allocation_bandwidth: 2e9,
+    allocation_bandwidth: 1.5e9,
     /// The rate at which reads copy a file's bytes.
     read_bandwidth: 10e9,
     /// The rate at which cached files arrive, for all threads together.
@@ -94,6 +94,8 @@ machine! {
     disk_bandwidth: 1e9,
     /// The rate at which files are written and synced.
     write_bandwidth: 1e9,
+    /// The rate at which temporary files are written, which are not synced.
+    spill_bandwidth: 1.5e9,
     /// The fixed cost of a read or a write.
     read_seconds: 1e-6,
     /// The cost of opening a file again, when there are more files than descriptors.
@@ -101,11 +103,11 @@ machine! {
     /// The cost of going on at another place in memory, before the prefetcher follows.
     jump_seconds: 40e-9,
     /// The fixed cost of a kernel call.
-    call_seconds: 50e-9,
+    call_seconds: 200e-9,
     /// The fixed cost of a task.
     task_seconds: 1e-6,
     /// The cost of waking a thread for a pass and waiting for it.
-    thread_seconds: 40e-6,
+    thread_seconds: 20e-6,
 }
 
 /// Why a machine profile cannot be used.
@@ -141,8 +143,11 @@ impl Machine {
     #[must_use]
     pub fn with_files(&self, bytes: u64) -> Self {
         let is_cached = bytes as f64 <= self.file_cache_bytes;
-        let disk_bandwidth = if is_cached { self.total_read_bandwidth } else { self.disk_bandwidth };
-        Self { disk_bandwidth, ..self.clone().named(self.name()) }
+        let machine = self.clone().named(self.name());
+        match is_cached {
+            true => Self { disk_bandwidth: self.total_read_bandwidth, ..machine },
+            false => Self { spill_bandwidth: self.write_bandwidth.min(self.spill_bandwidth), ..machine },
+        }
     }
 
     /// How many times as fast so many busy threads are as one.
@@ -150,19 +155,20 @@ impl Machine {
         1.0 + (threads - 1.0) * self.thread_gain.min(1.0)
     }
 
-    /// The cost of each value that an aggregator takes.
-    pub(crate) fn operations_of(&self, info: &AggregateInfo) -> f64 {
+    /// The cost of each value that an aggregator takes, of a band that is padded to whole vectors.
+    pub(crate) fn operations_of(&self, info: &AggregateInfo, width: u64) -> f64 {
         match info {
             AggregateInfo { mergeable: true, .. } => info.operations,
             AggregateInfo { rounds: 1, in_rounds: None, .. } => info.operations * self.sort_cost,
-            _ => info.operations * self.select_cost,
+            // It takes a value at a time, and so none of the padding.
+            _ => info.operations * self.select_cost * width as f64 / width.max(1).next_multiple_of(LANES as u64) as f64,
         }
     }
 
     /// The seconds to move a byte of a working set that each of `threads` threads has.
     pub(crate) fn seconds_per_byte(&self, working_set: f64, threads: usize) -> f64 {
-        // A cache holds part of a larger set, and only about half of it can be counted on.
-        let within = |bytes: f64| (0.5 * bytes / working_set.max(1.0)).min(1.0);
+        // A cache holds part of a larger set, and not all of it can be counted on.
+        let within = |bytes: f64| (0.75 * bytes / working_set.max(1.0)).min(1.0);
         let own = within(self.cache_bytes);
         let shared = within(self.shared_cache_bytes / threads as f64).max(own);
         own / self.cache_bandwidth

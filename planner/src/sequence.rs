@@ -61,7 +61,7 @@ impl Staging {
     /// The time that it takes.
     pub fn seconds(&self, machine: &Machine) -> f64 {
         let bandwidth = if self.location == Location::Disk {
-            machine.write_bandwidth
+            machine.spill_bandwidth
         } else {
             machine.allocation_bandwidth
         };

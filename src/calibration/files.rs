@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{seconds, seconds_on_all, usual_seconds};
+use super::{seconds, seconds_on_all, usual, usual_seconds};
 use crate::{Error, Machine, Result, Runtime, runtime::usable_memory};
 
 /// The size of a read that a plan is likely to choose.
@@ -26,12 +26,14 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     // Without its name, the file is not left behind whatever happens.
     drop(path);
 
-    let (start, mut written) = (Instant::now(), 0);
+    let (start, mut written, mut times) = (Instant::now(), 0, Vec::new());
     for part in bytes.chunks_exact(SYNCED_BYTES).take_while(|_| start.elapsed() < PATIENCE) {
-        io(file.write_all(part).and_then(|()| file.sync_data()))?;
+        times.push(seconds(|| io(file.write_all(part)))?);
+        io(file.sync_data())?;
         written += part.len();
     }
     machine.write_bandwidth = written as f64 / start.elapsed().as_secs_f64();
+    machine.spill_bandwidth = SYNCED_BYTES as f64 / usual(times);
 
     let read = |length: usize, mut offsets: &mut dyn Iterator<Item = usize>| {
         let mut buffer = vec![0; length];

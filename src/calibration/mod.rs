@@ -45,14 +45,14 @@ fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64().max(1e-9))
 }
 
-/// Other programs disturb some runs, and the fastest is faster than a long job will be.
-fn median(mut times: Vec<f64>) -> f64 {
+/// The lower quartile. Other programs disturb many runs, and the fastest is faster than a long job will be.
+fn usual(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
-    times[(times.len() - 1) / 2]
+    times[times.len() / 4]
 }
 
 fn usual_seconds<T>(mut work: impl FnMut() -> Result<T>) -> Result<f64> {
-    (0..5).map(|_| seconds(&mut work)).collect::<Result<_>>().map(median)
+    (0..5).map(|_| seconds(&mut work)).collect::<Result<_>>().map(usual)
 }
 
 /// The time in which every thread of the runtime does `work`, which is given the thread's number.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::{median, seconds};
+use super::{seconds, usual};
 use crate::{Error, InputFormat, Job, Machine, Program, Result, Runtime, Source, TensorRef};
 
 /// The probes take turns, so that a disturbance does not fall on one alone, until either limit.
@@ -44,7 +44,7 @@ fn probes<'v>(values: &'v [f32], (table, zeros): (Source<'v>, &'v [f32]), thread
     let (by_rows, by_columns) = ("sweep=rows block=32768", "sweep=columns block=32768");
     let moments = "output result = variance(X) + mean(X) + sum(X) + max(X)";
     let groups = "output result = sum(X, by = floor(row_sum(X)), groups = 16)";
-    let scaled = "v = zeros(X) + 1\nrepeat 60 {\nv = mean(X * dot(X, v)) + 1\n}\noutput result = v";
+    let scaled = "v = zeros(X) + 1\nrepeat 12 {\nv = mean(X * dot(X, v)) + 1\n}\noutput result = v";
     let mut probes = vec![
         Probe { is_rate: true, ..cost(|it| &mut it.operations_per_second, wide.clone(), moments, by_columns)? },
         cost(|it| &mut it.call_seconds, array(30_000, 32)?, "output result = mean(X * dot(X, zeros(X) + 1))", "sweep=rows block=128")?,
@@ -57,7 +57,7 @@ fn probes<'v>(values: &'v [f32], (table, zeros): (Source<'v>, &'v [f32]), thread
         cost(|it| &mut it.sort_cost, wide, "output result = median(X)", "sweep=columns")?,
         cost(|it| &mut it.select_cost, array(20_000, 200)?, "output result = median(X)", "sweep=columns")?,
         cost(|it| &mut it.group_cost, array(500_000, 8)?, groups, by_rows)?,
-        cost(|it| &mut it.sparse_cost, Source::array(zeros, &[zeros.len() / 500, 500])?, scaled, "format=sparse")?,
+        cost(|it| &mut it.sparse_cost, Source::array(zeros, &[zeros.len() / 2000, 2000])?, scaled, "format=sparse")?,
         cost(|it| &mut it.convert_cost, transposed.into(), mean, by_rows)?,
         cost(|it| &mut it.decode_cost, table, mean, "cache=none")?,
     ];
@@ -84,9 +84,9 @@ impl Probe<'_> {
         };
         let (now, doubled) = (estimate(cost)?, estimate(2.0 * cost)?);
         let wanted = if doubled > now { cost * (1.0 + (seconds - now) / (doubled - now)) } else { cost };
-        let usual = as_cost(*(self.field)(&mut Machine::default()));
+        let built_in = as_cost(*(self.field)(&mut Machine::default()));
         let near = wanted.clamp(cost / 2.0, cost * 2.0);
-        *(self.field)(machine) = as_cost(near.clamp(usual / MOST_FACTOR, usual * MOST_FACTOR));
+        *(self.field)(machine) = as_cost(near.clamp(built_in / MOST_FACTOR, built_in * MOST_FACTOR));
         machine.thread_gain = machine.thread_gain.min(1.0);
         Ok(())
     }
@@ -98,7 +98,7 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     let lines = values[..600_000].chunks(10).map(|row| row.iter().join(","));
     let text = format!("a,b,c,d,e,f,g,h,i,j\n{}\n", lines.format("\n"));
     std::fs::write(&file, text).map_err(Error::io(folder))?;
-    let zeros = values[..4_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
+    let zeros = values[..16_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
     let table = Source::files_as([file.path()], InputFormat::Csv)?;
     let mut probes = probes(values, (table, &zeros), runtime.0.threads)?;
     for probe in &mut probes {
@@ -113,7 +113,7 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
             times.push(seconds(|| plan.run())?);
         }
     }
-    let times = times.into_iter().map(median).collect_vec();
+    let times = times.into_iter().map(usual).collect_vec();
     for _ in 0..FITTINGS {
         probes.iter().zip(&times).try_for_each(|(probe, &time)| probe.fit(runtime, time, machine))?;
     }

@@ -13,7 +13,7 @@ const LEAST_SPARE_BYTES: u64 = 64 << 10;
 /// A dictionary in which each row has a short key of its own needs no more.
 const SPARE_BYTES_OF_A_KEY: u64 = 128;
 /// To find the group of one key of an array.
-const KEY_OPERATIONS: f64 = 40.0;
+const KEY_OPERATIONS: f64 = 8.0;
 
 #[derive(Clone)]
 pub(crate) struct Allowance {

@@ -79,7 +79,7 @@ impl Libsvm {
             format: Format::Text,
             rows,
             bytes,
-            operations: 50.0,
+            operations: 18.0,
             is_once: origins[0].file().is_none(),
             warnings: Vec::new(),
         };

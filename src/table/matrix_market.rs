@@ -209,7 +209,7 @@ impl MatrixMarket {
                 .iter()
                 .map(|origin| origin.file().map_or(entries.min(1 << 40) * 20, |file| file.len))
                 .sum(),
-            operations: 80.0,
+            operations: 28.0,
             is_once: origins[0].file().is_none(),
             warnings: Vec::new(),
         };

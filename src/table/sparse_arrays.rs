@@ -265,7 +265,7 @@ impl SparseArrays {
             format: Format::Records,
             rows: matrices.iter().map(|it| it.shape[0]).sum(),
             bytes: matrices.iter().map(|it| it.bytes).sum(),
-            operations: 40.0,
+            operations: 4.0,
             is_once: false,
             warnings: Vec::new(),
         };

@@ -32,7 +32,7 @@ impl Factory for InRounds {
             scratch_bytes: (8 * CELLS + size_of::<Column>()) as u64,
             notices_non_finite: true,
             rounds,
-            ..Description::new(state, if is_trimmed { 60.0 } else { 30.0 })
+            ..Description::new(state, if is_trimmed { 36.0 } else { 18.0 })
         })
     }
 

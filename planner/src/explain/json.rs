@@ -145,6 +145,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "id": node.id,
         "children": node.children,
         "sweep": configuration.sweep,
+        "axis": node.axis,
         "block": configuration.block_values,
         "block_shape": [configuration.block_rows, configuration.block_columns],
         "format": configuration.format,

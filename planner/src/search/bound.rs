@@ -164,7 +164,7 @@ fn of_operation(space: &Space<'_>, id: NodeId) -> f64 {
     let of_band = |&width: &u64| {
         let info = infos.as_mut().and_then(Iterator::next);
         let operations = padded(width) as f64
-            * info.map_or_else(|| operations(machine, space.graph, id, true), |it| machine.operations_of(it));
+            * info.map_or_else(|| operations(machine, space.graph, id, true), |it| machine.operations_of(it, width));
         let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
         let folded = info
             .filter(|info| is_tiled && info.mergeable && space.graph[id].extra.is_none())

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Configuration, Constraint, Cost, Exec, Extra, Format, Instruction, Kind, Op, Order, Sweep,
-    geometry::{LEAF_COLUMNS, ONE_LEAF, fill_block},
+    geometry::{LEAF_COLUMNS, ONE_LEAF, TILE_COLUMNS, fill_block},
 };
 
 /// No block is longer than this along its sweep. The fixed cost of a read is long gone by then.
@@ -33,8 +33,8 @@ const LONGEST_STEP: u64 = 1 << 15;
 const STREAMED_VALUES: u64 = 1 << 15;
 /// With fewer, the accumulators move more bytes than the rows do.
 const LEAST_STREAMED_ROWS: u64 = 4;
-/// The widths of the panels into which a pass along the rows may cut them.
-const PANEL_COLUMNS: [u64; 3] = [512, 4096, 32_768];
+/// The widths of the panels into which a pass along the rows may cut them. Each is a whole number of tiles.
+const PANEL_COLUMNS: [u64; 3] = [TILE_COLUMNS as u64, 4096, 32_768];
 /// The fewest groups of a slice.
 const LEAST_SLICE: u64 = 64;
 /// Tasks grow to this many values, as long as each thread still gets [`TASKS_PER_THREAD`].

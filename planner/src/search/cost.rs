@@ -26,10 +26,10 @@ pub(super) const CALLS_PER_BLOCK: usize = 4;
 /// To set up, finish, round and hand on the result of one column.
 const FINISH_OPERATIONS: f64 = 16.0;
 /// To move one value that is stored in another order or dtype.
-const CONVERT_OPERATIONS: f64 = 16.0;
+const CONVERT_OPERATIONS: f64 = 8.0;
 
 /// To look at one value, and to store one that is not 0.
-const SPARSIFY_OPERATIONS: [f64; 2] = [4.0, 120.0];
+const SPARSIFY_OPERATIONS: [f64; 2] = [2.0, 60.0];
 
 /// The share of the shorter of working and waiting that the longer does not hide. Without it, on a
 /// slow disk every block size would cost the same.
@@ -107,7 +107,7 @@ pub(super) fn sweeping(
     for read in &load.reads {
         if let Some(sparse) = sparse.filter(|_| read.kind == Kind::Stack) {
             let moved = fetch_sparse(machine, read, sparse, configuration.block_rows, &mut work);
-            work.thread_seconds += moved * load.tile_calls as f64 * per_byte;
+            work.thread_seconds += moved * (load.tile_calls as f64 - 1.0) * per_byte;
             continue;
         }
         let times =
@@ -127,7 +127,7 @@ pub(super) fn sweeping(
 
 /// To write a pass's outputs and to keep its results, which threads do not share.
 pub(super) fn to_store(machine: &Machine, load: &Load) -> f64 {
-    load.file_bytes / machine.write_bandwidth + load.kept_bytes / machine.allocation_bandwidth
+    load.file_bytes / machine.write_bandwidth + load.spilled_bytes / machine.spill_bandwidth + load.kept_bytes / machine.allocation_bandwidth
 }
 
 fn of_sweep(
@@ -141,15 +141,22 @@ fn of_sweep(
     let tasks = load.tasks(configuration.task_length).max(1);
     work.thread_seconds +=
         allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
-    let parallelism = tasks as f64 / tasks.div_ceil(configuration.threads as u64) as f64;
-
     Cost {
-        seconds: work.seconds(machine, parallelism)
+        seconds: work.seconds(machine, parallelism(load, configuration))
             + waking(machine, configuration)
             + to_store(machine, load),
         peak_bytes: footprint.peak(),
         bytes_read: work.disk_bytes as u64,
     }
+}
+
+/// How many threads are busy on average. The last task may be short, and some threads have none beside it.
+fn parallelism(load: &Load, &Configuration { task_length, threads, .. }: &Configuration) -> f64 {
+    let (tasks, threads) = (load.tasks(task_length).max(1), threads as u64);
+    let longest = load.lengths().max().unwrap_or(1).clamp(1, task_length);
+    let whole_tasks = (load.lengths().sum::<u64>() as f64 / longest as f64).max(1.0);
+    let last = if tasks % threads == 1 % threads { (whole_tasks + 1.0 - tasks as f64).max(0.0) } else { 1.0 };
+    (whole_tasks / ((tasks.div_ceil(threads) - 1) as f64 + last)).clamp(1.0, threads as f64)
 }
 
 pub(super) fn waking(machine: &Machine, configuration: &Configuration) -> f64 {
@@ -177,7 +184,7 @@ pub(super) fn to_fill(setting: &Setting<'_>, caching: Caching) -> (usize, Cost) 
         ),
     };
     let written =
-        if caching.location == Location::Disk { bytes / machine.write_bandwidth } else { 0.0 };
+        if caching.location == Location::Disk { bytes / machine.spill_bandwidth } else { 0.0 };
     let on = |threads: usize| {
         let waking = if threads > 1 { machine.thread_seconds * threads as f64 } else { 0.0 };
         work.seconds(machine, threads as f64)

@@ -16,9 +16,9 @@ use crate::{
 /// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
 const GROUPING_OPERATIONS: [f64; 2] = [60.0, 300.0];
 /// To start on one row of a tile: in a fold or an element-wise kernel, and in a reduction within it.
-const STARTING_OPERATIONS: [f64; 2] = [12.0, 100.0];
-/// To clear, collect and deliver the sum of one pair.
-const PAIR_OPERATIONS: f64 = 8.0;
+const STARTING_OPERATIONS: [f64; 2] = [8.0, 80.0];
+/// To load and store the sum of one pair for a strip, and also to clear, collect and deliver it.
+const PAIR_OPERATIONS: [f64; 2] = [2.0, 6.0];
 /// To store one value of a partner column by column.
 const PACKING_OPERATIONS: f64 = 12.0;
 
@@ -70,6 +70,7 @@ pub(super) struct Load {
     /// The greatest length of an extra axis.
     pub breadth: f64,
     pub file_bytes: f64,
+    pub spilled_bytes: f64,
     /// The values that are written to files, of stacks and of vectors.
     pub file_outputs: [f64; 2],
     pub kept_bytes: f64,
@@ -164,7 +165,8 @@ impl Load {
         for &id in draft.keeps.iter().filter(|&&id| space.graph[id].kind != Kind::Scalar) {
             load.kept_bytes += space.topology.bytes(id);
             if setting.is_spilled(id) {
-                load.write(space, id, space.topology.bytes(id), 1.0);
+                load.spilled_bytes += space.topology.bytes(id);
+                load.write(space, id, 1.0);
             }
         }
         let mut registers = vec![0.0f64; schedule.vector_registers];
@@ -188,11 +190,10 @@ impl Load {
         graph[id].breadth().div_ceil(self.group_slices)
     }
 
-    fn write(&mut self, space: &Space<'_>, id: NodeId, bytes: f64, files: f64) {
+    fn write(&mut self, space: &Space<'_>, id: NodeId, files: f64) {
         let node = &space.graph[id];
         let is_cut = node.kind == Kind::PerColumn && self.columns > LANES as u64;
         let pieces = if is_cut { self.breadth_of(space.graph, id) as f64 } else { 1.0 };
-        self.file_bytes += bytes * files;
         self.file_outputs[usize::from(node.kind != Kind::Stack)] += files * pieces;
     }
 
@@ -213,7 +214,8 @@ impl Load {
         let at_once = if matches!(graph[id].op, Op::AcrossRows { .. }) { 1.0 } else { own };
         for &id in written {
             let output = &space.problem.statistics.outputs[&id];
-            self.write(space, id, output.bytes as f64, output.files as f64);
+            self.file_bytes += output.bytes as f64 * output.files as f64;
+            self.write(space, id, output.files as f64);
             self.result_bytes = self.result_bytes.max(16.0 * at_once);
         }
         self.holds_block |= is_in_place;
@@ -222,7 +224,7 @@ impl Load {
         self.starting_operations += match graph[id].op {
             _ if !is_on_tiles || is_in_place => 0.0,
             Op::WithinRow(_) => STARTING_OPERATIONS[1] * machine.row_cost,
-            Op::Pairs(_) if self.by_rows => PAIR_OPERATIONS * own,
+            Op::Pairs(_) => PAIR_OPERATIONS[usize::from(self.by_rows)] * own,
             _ => STARTING_OPERATIONS[0],
         };
         if let Op::AcrossRows { is_grouped, .. } = graph[id].op
@@ -292,7 +294,7 @@ impl Load {
         let bands =
             if is_on_tiles { &mut self.bands[..] } else { std::slice::from_mut(&mut self.per_row) };
         for (band, info) in bands.iter_mut().zip(space.setting.infos(id).into_iter().flatten()) {
-            band.operations += space.problem.machine.operations_of(info) * columns;
+            band.operations += space.problem.machine.operations_of(info, band.width) * columns;
             let states = match (is_in_place, info.mergeable && leaf < ONE_LEAF) {
                 (true, _) => &mut band.in_place,
                 (false, true) => &mut band.mergeable,
@@ -370,7 +372,7 @@ pub(super) fn operations(machine: &Machine, graph: &Graph, id: NodeId, is_by_col
             let partners = graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
             let is_halved = is_by_columns && graph.is_symmetric(id);
             let partners = if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners };
-            0.75 * machine.pair_cost * partners
+            0.5 * machine.pair_cost * partners
         }
         Op::WithinRow(WithinRow::Min | WithinRow::Max) => 3.0 * row_cost,
         Op::WithinRow(_) => 1.5 * row_cost,

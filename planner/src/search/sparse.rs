@@ -4,9 +4,9 @@ use super::{load::operations, scheduling::Draft, setting::Prefix, space::Space};
 use crate::{Action, Axis, Binary, Format, Instruction, Kind, NodeId, Op, WithinRow};
 
 /// For one kernel to take one stored value, which it cannot do in vectors.
-pub(super) const VALUE_OPERATIONS: f64 = 14.0;
+pub(super) const VALUE_OPERATIONS: f64 = 6.0;
 /// For one kernel to start on a row.
-pub(super) const ROW_OPERATIONS: f64 = 60.0;
+pub(super) const ROW_OPERATIONS: f64 = 40.0;
 
 /// A pass, as it would be on sparse rows.
 pub(super) struct Sparse {
@@ -62,7 +62,7 @@ pub(super) fn load(space: &Space<'_>, draft: &Draft, prefix: Prefix) -> Option<S
         is_cached: space.setting.cached(stack, Format::Sparse, prefix).is_some(),
         value_operations: steps
             .clone()
-            .map(|it| VALUE_OPERATIONS * machine.sparse_cost + 2.0 * operations(machine, graph, it.node, false))
+            .map(|it| VALUE_OPERATIONS * machine.sparse_cost + operations(machine, graph, it.node, false))
             .sum(),
         row_operations: steps.count() as f64 * ROW_OPERATIONS * machine.sparse_cost,
         held_bytes: schedule

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// To find and parse one byte of a number.
-const OPERATIONS: f64 = 50.0;
+const OPERATIONS: f64 = 16.0;
 const MOST_WARNINGS: usize = 5;
 
 pub(super) struct Csv {

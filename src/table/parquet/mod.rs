@@ -156,7 +156,7 @@ impl Parquet {
             format: Format::Records,
             rows,
             bytes,
-            operations: 25.0,
+            operations: 6.0,
             is_once: false,
             warnings: Vec::new(),
         };

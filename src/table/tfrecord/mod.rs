@@ -75,7 +75,7 @@ impl Records {
             format: Format::Records,
             rows: size.1,
             bytes: size.0,
-            operations: 40.0,
+            operations: 14.0,
             is_once: origins[0].file().is_none(),
             warnings: Vec::new(),
         };
