@@ -1,8 +1,10 @@
-"""Seeded inputs for the benchmarks."""
+"""Seeded inputs for the benchmarks, and jobs on them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import aggplan
 import measure
 import numpy as np
 import scipy.sparse
@@ -11,7 +13,16 @@ from safetensors.numpy import save_file
 
 Array = NDArray[Any]
 DESCENT = measure.ROOT / "examples/gradient_descent.agg"
+GROUPED_SUM = aggplan.Program("input X: stack\ninput by: per_row\noutput result = sum(X, by = by)")
 WIDE, TALL = (64, 4_000_000), (1_000_000, 100)
+
+
+def job(
+    program: str | Path | aggplan.Program, x: object, output: str = "result", **options: object
+) -> Callable[[], Any]:
+    """Plans and runs, and returns one output."""
+    given: dict[str, Any] = {"output": {output: None}, **options}
+    return lambda: aggplan.run(program, x, **given)[output]
 
 
 def normal(shape: tuple[int, ...], dtype: type[np.float32 | np.float64], seed: int = 0) -> Array:

@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 AGGPLAN = Path(os.environ.get("AGGPLAN", ROOT / "target/release/aggplan"))
 MIB = 1 << 20
+THREADS = len(os.sched_getaffinity(0))
 
 # A child starts with its parent's peak memory, so a fresh, small Python starts the command.
 STARTER = """

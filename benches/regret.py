@@ -46,7 +46,10 @@ class Candidate:
     def choices(self) -> str:
         # A sweep by panels that cuts as another sweep does is that sweep.
         keys = ("axis", "block_shape", "format", "exec", "threads", "group_slices", "computes")
-        passes = [[it[key] for key in (*keys, "reads", "keeps", "peak_bytes")] for it in self.shown["passes"]]
+        passes = [
+            [it[key] for key in (*keys, "reads", "keeps", "peak_bytes")]
+            for it in self.shown["passes"]
+        ]
         caches = [(it["value"], it["share"], it["location"]) for it in self.shown["caches"]]
         return json.dumps([passes, caches, (self.shown["staging"] or {}).get("location")])
 
@@ -77,7 +80,7 @@ class Job:
             self.program = folder / "program.agg"
             self.program.write_text(f"input X: stack\n{workload.program}")
 
-    def planned(self, label: str, machine: Path, **constrain: Any) -> Candidate:
+    def planned(self, label: str, machine: Path, **constrain: str | int) -> Candidate:
         plan = aggplan.optimize(
             self.program,
             self.stack,
@@ -97,7 +100,10 @@ class Job:
         for constraint in [it["constraint"] for it in others if it["passes"]] + blocks:
             key, value = constraint.split("=")
             rival = self.planned(constraint, machine, **{key: value})
-            if rival.shown["estimated_seconds"] < HOPELESS_ESTIMATE * chosen.shown["estimated_seconds"]:
+            if (
+                rival.shown["estimated_seconds"]
+                < HOPELESS_ESTIMATE * chosen.shown["estimated_seconds"]
+            ):
                 yield rival
 
     def simple_rule(self) -> Candidate:
@@ -119,7 +125,14 @@ class Job:
         report, suffix = self.folder / "report.json", files[0].suffix
         output = self.folder / f"out{suffix if suffix == '.safetensors' else '.npy'}"
         words: list[str | Path] = [self.program, *files, "--memory", self.workload.memory]
-        words += ["--machine", machine, "--report", report, "-o", f"{self.workload.output}={output}"]
+        words += [
+            "--machine",
+            machine,
+            "--report",
+            report,
+            "-o",
+            f"{self.workload.output}={output}",
+        ]
         for name, value in self.inputs.items():
             given = data.saved(self.folder / f"{name}.npy", value) if np.ndim(value) else value
             words += ["-i", f"{name}={given}"]
@@ -172,7 +185,11 @@ def compare(job: Job, machine: Path, is_verbose: bool) -> Result:
         passes = [(it["sweep"], *it["block_shape"], it["threads"]) for it in it.shown["passes"]]
         caches = [(it["value"], it["share"], it["format"]) for it in it.shown["caches"]]
         estimate = it.shown["estimated_seconds"]
-        print(f"    {it.label:18} {times[it.choices]:7.3f} s, estimated {estimate:7.3f}", passes, caches)
+        print(
+            f"    {it.label:18} {times[it.choices]:7.3f} s, estimated {estimate:7.3f}",
+            passes,
+            caches,
+        )
     return Result(
         f"{workload.name}; {workload.stack}; {workload.memory}",
         workload in HELD_OUT,

@@ -17,17 +17,12 @@ import data
 import measure
 import ml_dtypes
 import numpy as np
-from data import WIDE, Array, normal
+from data import WIDE, Array, job, normal
+from measure import THREADS
 
 Work = Callable[[], object]
 # What is compared, its ratio, and the target.
 Row = tuple[str, float, str]
-THREADS = len(os.sched_getaffinity(0))
-GROUPED = aggplan.Program("input X: stack\ninput by: per_row\noutput result = sum(X, by = by)")
-
-
-def job(program: Any, x: Any, output: str = "result", **options: Any) -> Work:
-    return partial(aggplan.run, program, x, output={output: None}, **options)
 
 
 def ratio(work: Work, yardstick: Work) -> float:
@@ -63,7 +58,11 @@ def odd_sizes(_: Path) -> Iterator[Row]:
             target = 5 if (recipe, name) == ("median", "1,000 rows") else 2.5
             plans = [aggplan.optimize(recipe, it) for it in (stack, usual)]
             found = ratio(plans[0].run, plans[1].run)
-            yield f"`{recipe}` of {name} over 64 rows of f32, planned already", found, f"at most {target}"
+            yield (
+                f"`{recipe}` of {name} over 64 rows of f32, planned already",
+                found,
+                f"at most {target}",
+            )
 
 
 def threads(_: Path) -> Iterator[Row]:
@@ -72,10 +71,16 @@ def threads(_: Path) -> Iterator[Row]:
     jobs = {
         "`median` of 1,000 rows": partial(job, "median", wide.reshape(1000, -1)),
         "`krum`": partial(job, "krum", wide, params={"faulty": 10}),
-        "`kmeans`": partial(job, "kmeans", tall, "centers", inputs=start, params={"k": 16, "steps": 5}),
+        "`kmeans`": partial(
+            job, "kmeans", tall, "centers", inputs=start, params={"k": 16, "steps": 5}
+        ),
     }
     for name, make in jobs.items():
-        yield f"{name}, one thread over two", ratio(make(threads=1), make(threads=2)), "at least 1.7"
+        yield (
+            f"{name}, one thread over two",
+            ratio(make(threads=1), make(threads=2)),
+            "at least 1.7",
+        )
 
 
 def ten_times(folder: Path) -> Iterator[Row]:
@@ -90,7 +95,7 @@ def ten_times(folder: Path) -> Iterator[Row]:
 
     def of_groups(groups: int) -> Work:
         x, keys = normal((5_000_000,), np.float64), data.keys(5_000_000, groups)
-        return job(GROUPED, x, inputs={"by": keys}, memory="64MiB")
+        return job(data.GROUPED_SUM, x, inputs={"by": keys}, memory="64MiB")
 
     cases: list[tuple[str, Callable[[int], Work], int]] = [
         ("`mean`, 200k rows", lambda n: of_array("mean", (200_000 * n, 100)), 15),

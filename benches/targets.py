@@ -6,6 +6,7 @@ all are called from Python on the same arrays, and aggplan's time includes plann
 
 import argparse
 import os
+import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,12 +25,12 @@ import peers
 import polars as pl
 import scipy.sparse
 import scipy.special
-from data import DESCENT, TALL, WIDE, Array, normal
+from data import DESCENT, TALL, WIDE, Array, job, normal
+from measure import THREADS
 from safetensors.numpy import load_file
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
-THREADS = len(os.sched_getaffinity(0))
 # The threads of BLAS and OpenMP spin for a while after their work, and would slow whoever is next.
 PAUSE = 0.15
 
@@ -54,18 +55,13 @@ class Result:
     target: float | None
 
 
-def ours(program: Any, x: Any, output: str = "result", **options: Any) -> Callable[[], Array]:
-    return lambda: aggplan.run(program, x, output={output: None}, **options)[output]
-
-
 def of_files(folder: Path, recipe: str, target: float, scripts: dict[str, peers.Peer]) -> Case:
     paths = data.checkpoints(folder, normal(WIDE, np.float32), 16)
     outputs = (folder / f"out{count}.safetensors" for count in range(1 << 30))
 
     def by_command() -> Path:
-        words = [measure.AGGPLAN, "run", recipe, *paths, "--memory", "64MiB"]
-        if os.spawnv(os.P_WAIT, words[0], [*map(str, words), "-o", str(path := next(outputs))]):
-            raise RuntimeError("aggplan failed")
+        words = [str(measure.AGGPLAN), "run", recipe, *map(str, paths), "--memory", "64MiB"]
+        subprocess.run([*words, "-o", path := next(outputs)], check=True)
         return path
 
     def by_script(script: peers.Peer) -> Path:
@@ -95,8 +91,8 @@ def median_of_files(folder: Path) -> Case:
 
 def weighted_mean(_: Path) -> Case:
     x, w = normal(WIDE, np.float32), np.arange(100, 164, dtype=np.float32)
-    job = ours("mean", x, inputs={"weights": w})
-    return Case("Wide weighted mean", 0.9, job, {"BLAS": lambda: (w / w.sum()) @ x})
+    ours = job("mean", x, inputs={"weights": w})
+    return Case("Wide weighted mean", 0.9, ours, {"BLAS": lambda: (w / w.sum()) @ x})
 
 
 def clipped_mean(_: Path) -> Case:
@@ -106,8 +102,8 @@ def clipped_mean(_: Path) -> Case:
         norms = np.sqrt([row @ row for row in x])
         return np.asarray(np.minimum(1, 1000 / norms) / len(x) @ x)
 
-    job = ours("clipped_mean", x, inputs={"base": 0}, params={"bound": 1000})
-    return Case("Wide clipped mean", 1, job, {"BLAS": by_blas}, 1e-4)
+    ours = job("clipped_mean", x, inputs={"base": 0}, params={"bound": 1000})
+    return Case("Wide clipped mean", 1, ours, {"BLAS": by_blas}, 1e-4)
 
 
 def sorting(x: Array, ranks: slice) -> dict[str, Callable[[], Array]]:
@@ -119,13 +115,13 @@ def sorting(x: Array, ranks: slice) -> dict[str, Callable[[], Array]]:
 
 def median(_: Path) -> Case:
     x = normal(WIDE, np.float32)
-    return Case("Wide median", 8, ours("median", x), sorting(x, slice(31, 33)))
+    return Case("Wide median", 8, job("median", x), sorting(x, slice(31, 33)))
 
 
 def trimmed_mean(_: Path) -> Case:
     x = normal(WIDE, np.float32)
-    job = ours("trimmed_mean", x, params={"trim_count": 6})
-    return Case("Wide trimmed mean", 6, job, sorting(x, slice(6, -6)))
+    ours = job("trimmed_mean", x, params={"trim_count": 6})
+    return Case("Wide trimmed mean", 6, ours, sorting(x, slice(6, -6)))
 
 
 def krum(_: Path) -> Case:
@@ -138,7 +134,7 @@ def krum(_: Path) -> Case:
         scores = np.sort(distances, axis=1)[:, : len(x) - faulty - 1].sum(axis=1)
         return np.array(x[scores.argmin()])
 
-    return Case("Wide Krum", 0.8, ours("krum", x, params={"faulty": faulty}), {"f32 BLAS": by_blas})
+    return Case("Wide Krum", 0.8, job("krum", x, params={"faulty": faulty}), {"f32 BLAS": by_blas})
 
 
 def geometric_median(_: Path) -> Case:
@@ -153,9 +149,9 @@ def geometric_median(_: Path) -> Case:
 
         return jnp.asarray(jax.lax.fori_loop(0, steps, step, rows.mean(axis=0)))
 
-    job = ours("geometric_median", x, params={"steps": steps, "tolerance": 0})
+    ours = job("geometric_median", x, params={"steps": steps, "tolerance": 0})
     by_jax = {"JAX": lambda: np.asarray(weiszfeld(on_device))}
-    return Case("Wide geometric median, 10 steps", 3, job, {**by_jax}, 1e-4)
+    return Case("Wide geometric median, 10 steps", 3, ours, {**by_jax}, 1e-4)
 
 
 def descend(x: Array | scipy.sparse.csr_array, y: Array) -> Array:
@@ -182,16 +178,16 @@ def descent(_: Path) -> Case:
 
     with jax.enable_x64(True):
         on_device = jnp.asarray(x), jnp.asarray(y)
-    job = ours(DESCENT, x, "weights", inputs={"y": y})
-    return Case("Tall descent, 20 steps", 2, job, {"NumPy": partial(descend, x, y), "JAX": by_jax})
+    ours = job(DESCENT, x, "weights", inputs={"y": y})
+    return Case("Tall descent, 20 steps", 2, ours, {"NumPy": partial(descend, x, y), "JAX": by_jax})
 
 
 def kmeans(_: Path) -> Case:
     x = normal(TALL, np.float64)
     model = KMeans(16, init=x[:16], n_init=1, max_iter=20, tol=0)
-    job = ours("kmeans", x, "centers", inputs={"start": x[:16]}, params={"k": 16, "steps": 20})
+    ours = job("kmeans", x, "centers", inputs={"start": x[:16]}, params={"k": 16, "steps": 20})
     peer = {"scikit-learn": lambda: model.fit(x).cluster_centers_}
-    return Case("Tall k-means, k = 16, 20 steps", 2, job, peer)
+    return Case("Tall k-means, k = 16, 20 steps", 2, ours, peer)
 
 
 def stats(_: Path) -> Case:
@@ -211,12 +207,11 @@ def stats(_: Path) -> Case:
 def sparse_descent(_: Path) -> Case:
     x = data.sparse((1_000_000, 20_000), 0.0015)
     y = data.classes(x)
-    job = ours(DESCENT, x, "weights", inputs={"y": y})
-    return Case("Sparse descent, 30M values", 1.5, job, {"SciPy": partial(descend, x, y)}, 1e-12)
+    ours = job(DESCENT, x, "weights", inputs={"y": y})
+    return Case("Sparse descent, 30M values", 1.5, ours, {"SciPy": partial(descend, x, y)}, 1e-12)
 
 
 def grouped_sum(groups: int, _: Path) -> Case:
-    program = aggplan.Program("input X: stack\ninput by: per_row\noutput result = sum(X, by = by)")
     values, keys = normal((20_000_000,), np.float64), data.keys(20_000_000, groups)
     connection = duckdb.connect()
     connection.register("frame", pl.DataFrame({"k": keys, "v": values}))
@@ -225,7 +220,7 @@ def grouped_sum(groups: int, _: Path) -> Case:
     return Case(
         f"Sum of 20M rows by {groups:,} keys",
         1.2,
-        ours(program, values, inputs={"by": keys}),
+        job(data.GROUPED_SUM, values, inputs={"by": keys}),
         {"DuckDB": lambda: connection.execute(query).fetchnumpy()["s"]},
         values=np.sort,
     )
@@ -239,16 +234,16 @@ def logistic_regression(_: Path) -> Case:
         return np.array(LogisticRegression(solver=solver, tol=1e-8).fit(x, y).coef_[0])
 
     solvers = {f"scikit-learn, {it}": partial(fit, it) for it in ("lbfgs", "newton-cg")}
-    job = ours("logistic_regression", x, "coefficients", inputs={"y": y})
-    return Case("Tall logistic regression", None, job, {**solvers}, 1e-5)
+    ours = job("logistic_regression", x, "coefficients", inputs={"y": y})
+    return Case("Tall logistic regression", None, ours, {**solvers}, 1e-5)
 
 
 def linear_regression(_: Path) -> Case:
     x = normal(TALL, np.float64)
     y = data.noisy_scores(x)
-    job = ours("linear_regression", x, "coefficients", inputs={"y": y})
+    ours = job("linear_regression", x, "coefficients", inputs={"y": y})
     peer = {"scikit-learn": lambda: LinearRegression().fit(x, y).coef_}
-    return Case("Tall linear regression", None, job, peer)
+    return Case("Tall linear regression", None, ours, peer)
 
 
 CASES: dict[str, Callable[[Path], Case]] = {
@@ -273,7 +268,9 @@ def compare(case: Case, repeats: int) -> Result:
         np.testing.assert_allclose(found, case.values(peer()), atol=case.tolerance)
     os.sync()
     own, *theirs = measure.least_seconds([case.ours, *case.peers.values()], repeats, PAUSE)
-    ratios = "; ".join(f"{name} {it / own:.2f}" for name, it in zip(case.peers, theirs, strict=True))
+    ratios = "; ".join(
+        f"{name} {it / own:.2f}" for name, it in zip(case.peers, theirs, strict=True)
+    )
     print(f"| {case.title} | {own:.3f} s | {ratios} | {case.target or ''} |", flush=True)
     return Result(case.title, next(iter(case.peers)), theirs[0] / own, case.target)
 

@@ -1,6 +1,6 @@
 """The workloads of the regret benchmark. Every fourth is held out: no tuning looks at it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,11 +31,11 @@ class Workload:
     stack: str
     memory: str = ROOMY
     params: dict[str, Any] = field(default_factory=dict)
-    inputs: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+    inputs: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     output: str = "result"
 
 
-def in_memory(x: Any) -> Stack:
+def in_memory(x: Array) -> Stack:
     return Stack(x, x)
 
 

@@ -48,6 +48,15 @@ impl Meter {
         let is_counting = JOBS.load(Relaxed) > 0 && PEAK.load(Relaxed) != UNTOUCHED;
         is_counting.then(|| PEAK.swap(ALLOCATED.load(Relaxed), Relaxed).max(0) as u64)
     }
+
+    /// Leaves out what planning allocates in a run, as it would be before one.
+    pub(crate) fn set_aside<T>(planning: impl FnOnce() -> T) -> T {
+        let (allocated, peak) = (ALLOCATED.load(Relaxed), PEAK.load(Relaxed));
+        let planned = planning();
+        ALLOCATED.fetch_min(allocated, Relaxed);
+        PEAK.store(peak, Relaxed);
+        planned
+    }
 }
 
 impl Interceptor for Meter {
@@ -88,7 +97,10 @@ unsafe impl GlobalAlloc for Meter {
 
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        counted(unsafe { System.realloc(old, layout, size) }, size as isize - layout.size() as isize)
+        counted(
+            unsafe { System.realloc(old, layout, size) },
+            size as isize - layout.size() as isize,
+        )
     }
 
     #[inline]

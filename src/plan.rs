@@ -50,10 +50,19 @@ impl<'j> Plan<'j> {
         self.explained(format, true, Some(report))
     }
 
-    pub(crate) fn explained(&self, format: ExplainFormat, why: bool, run: Option<&Report>) -> String {
+    pub(crate) fn explained(
+        &self,
+        format: ExplainFormat,
+        why: bool,
+        run: Option<&Report>,
+    ) -> String {
         let forms = (why || format == ExplainFormat::Html).then(|| forms(&self.prepared));
         let choice = forms.as_ref().map(|forms| (&*self.chosen, forms));
-        run.map_or(&self.chosen, |run| &run.plan).explain(format, choice, run.map(|it| &it.measurements))
+        run.map_or(&self.chosen, |run| &run.plan).explain(
+            format,
+            choice,
+            run.map(|it| &it.measurements),
+        )
     }
 
     /// The time that the cost model expects.

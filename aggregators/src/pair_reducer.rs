@@ -192,7 +192,9 @@ impl PairReducer {
         let open = layers.next().filter(|_| leaves == 1);
         if let Some(open) = open.filter(|_| !self.is_symmetric && totals.is_empty()) {
             let run = if stride == self.partners { open.len() } else { self.partners };
-            return open.chunks(run.max(stride)).for_each(|sums| totals.extend_from_slice(&sums[..run]));
+            return open
+                .chunks(run.max(stride))
+                .for_each(|sums| totals.extend_from_slice(&sums[..run]));
         }
         totals.resize(self.rows * self.partners, 0.0);
         let digits = layers.enumerate().filter(|(digit, _)| leaves >> digit & 1 == 1);

@@ -4,7 +4,8 @@
 use std::f64::consts::LOG2_E;
 
 /// ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
-const LN_2: [f64; 2] = [f64::from_bits(0x3fe6_2e42_fee0_0000), f64::from_bits(0x3dea_39ef_3579_3c76)];
+const LN_2: [f64; 2] =
+    [f64::from_bits(0x3fe6_2e42_fee0_0000), f64::from_bits(0x3dea_39ef_3579_3c76)];
 /// Adding this rounds to a whole number, which the lowest bits then hold with an exponent's bias.
 const ROUNDER: f64 = ((3u64 << 51) + 1023) as f64;
 

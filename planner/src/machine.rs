@@ -135,7 +135,11 @@ impl Machine {
 
     /// What [`named`](Self::named) gave it, or else whether it is the built-in one.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(if *self == Self::default() { "built-in" } else { "unnamed" })
+        self.name.as_deref().unwrap_or(if *self == Self::default() {
+            "built-in"
+        } else {
+            "unnamed"
+        })
     }
 
     /// The profile as a job with so many bytes of files meets it. Repeated scans of more than a cache holds never hit.
@@ -146,7 +150,9 @@ impl Machine {
         let machine = self.clone().named(self.name());
         match is_cached {
             true => Self { disk_bandwidth: self.total_read_bandwidth, ..machine },
-            false => Self { spill_bandwidth: self.write_bandwidth.min(self.spill_bandwidth), ..machine },
+            false => {
+                Self { spill_bandwidth: self.write_bandwidth.min(self.spill_bandwidth), ..machine }
+            }
         }
     }
 
@@ -161,7 +167,10 @@ impl Machine {
             AggregateInfo { mergeable: true, .. } => info.operations,
             AggregateInfo { rounds: 1, in_rounds: None, .. } => info.operations * self.sort_cost,
             // It takes a value at a time, and so none of the padding.
-            _ => info.operations * self.select_cost * width as f64 / width.max(1).next_multiple_of(LANES as u64) as f64,
+            _ => {
+                info.operations * self.select_cost * width as f64
+                    / width.max(1).next_multiple_of(LANES as u64) as f64
+            }
         }
     }
 

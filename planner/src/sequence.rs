@@ -34,7 +34,10 @@ impl Sequence {
         let serial = serial + self.bytes as f64 / machine.read_bandwidth;
         let all = serial + self.operations * machine.decode_cost / machine.operations_per_second;
         let waking = if threads > 1 { machine.thread_seconds * threads as f64 } else { 0.0 };
-        (all / machine.speedup(threads as f64)).max(serial).max(self.bytes as f64 / machine.disk_bandwidth) + waking
+        (all / machine.speedup(threads as f64))
+            .max(serial)
+            .max(self.bytes as f64 / machine.disk_bandwidth)
+            + waking
     }
 }
 

@@ -20,9 +20,11 @@ const SMALL_READS: usize = 2000;
 pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) -> Result<()> {
     let folder = &runtime.0.temp_dir;
     let io = |outcome: io::Result<()>| outcome.map_err(Error::io(folder));
-    let (mut file, path) = tempfile::NamedTempFile::new_in(folder).map_err(Error::io(folder))?.into_parts();
+    let (mut file, path) =
+        tempfile::NamedTempFile::new_in(folder).map_err(Error::io(folder))?.into_parts();
     let reopen = |_| File::open(&path)?.metadata().map(drop);
-    machine.reopen_seconds = usual_seconds(|| io((0..SMALL_READS).try_for_each(reopen)))? / SMALL_READS as f64;
+    machine.reopen_seconds =
+        usual_seconds(|| io((0..SMALL_READS).try_for_each(reopen)))? / SMALL_READS as f64;
     // Without its name, the file is not left behind whatever happens.
     drop(path);
 
@@ -41,19 +43,23 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     };
     let pieces = || (0..written).step_by(PIECE_BYTES);
     machine.read_bandwidth = written as f64 / usual_seconds(|| read(PIECE_BYTES, &mut pieces()))?;
-    let of_thread = |thread| read(PIECE_BYTES, &mut pieces().skip(thread).step_by(runtime.0.threads));
-    machine.total_read_bandwidth = (written as f64 / seconds_on_all(runtime, of_thread)?).max(machine.read_bandwidth);
+    let of_thread =
+        |thread| read(PIECE_BYTES, &mut pieces().skip(thread).step_by(runtime.0.threads));
+    machine.total_read_bandwidth =
+        (written as f64 / seconds_on_all(runtime, of_thread)?).max(machine.read_bandwidth);
     let scattered = || read(64, &mut (0..SMALL_READS).map(|at| at * (written / SMALL_READS)));
     machine.read_seconds = usual_seconds(scattered)? / SMALL_READS as f64;
 
     if forget(&file) {
         let (start, mut count) = (Instant::now(), 0);
-        let mut in_time = pieces().take_while(|_| start.elapsed() < PATIENCE).inspect(|_| count += 1);
+        let mut in_time =
+            pieces().take_while(|_| start.elapsed() < PATIENCE).inspect(|_| count += 1);
         let seconds = seconds(|| read(PIECE_BYTES, &mut in_time))?;
         machine.disk_bandwidth = (count * PIECE_BYTES) as f64 / seconds;
     }
     // The rest is for programs, this one among them.
-    machine.file_cache_bytes = usable_memory().map_or(machine.file_cache_bytes, |it| 0.75 * it as f64);
+    machine.file_cache_bytes =
+        usable_memory().map_or(machine.file_cache_bytes, |it| 0.75 * it as f64);
     Ok(())
 }
 

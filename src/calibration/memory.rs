@@ -15,7 +15,8 @@ const PAGE_BYTES: usize = 4096;
 fn cache_bytes(level: &str) -> Option<f64> {
     let caches = fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?.flatten();
     let field = |cache: &fs::DirEntry, name| fs::read_to_string(cache.path().join(name)).ok();
-    let mut of_level = caches.filter(|cache| field(cache, "level").is_some_and(|it| it.trim() == level));
+    let mut of_level =
+        caches.filter(|cache| field(cache, "level").is_some_and(|it| it.trim() == level));
     let kib: f64 = field(&of_level.next()?, "size")?.trim().strip_suffix('K')?.parse().ok()?;
     Some(1024.0 * kib).filter(|&bytes| bytes > 0.0)
 }
@@ -32,8 +33,10 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
         Ok::<_, crate::Error>((times * size_of_val(set)) as f64 / seconds)
     };
     machine.memory_bandwidth = bandwidth(f64::MAX)?;
-    machine.shared_cache_bandwidth = bandwidth(machine.shared_cache_bytes / 4.0)?.max(machine.memory_bandwidth);
-    machine.cache_bandwidth = bandwidth(machine.cache_bytes / 4.0)?.max(machine.shared_cache_bandwidth);
+    machine.shared_cache_bandwidth =
+        bandwidth(machine.shared_cache_bytes / 4.0)?.max(machine.memory_bandwidth);
+    machine.cache_bandwidth =
+        bandwidth(machine.cache_bytes / 4.0)?.max(machine.shared_cache_bandwidth);
 
     let share = values.len() / runtime.0.threads;
     let together = seconds_on_all(runtime, |thread| {

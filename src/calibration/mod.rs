@@ -27,7 +27,9 @@ impl Runtime {
         let mut state = 0u64;
         bytemuck::cast_slice_mut(&mut buffer).fill_with(|| {
             state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-            ((state ^ state >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) as f32 / (1 << 24) as f32 + 0.5
+            ((state ^ state >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) as f32
+                / (1 << 24) as f32
+                + 0.5
         });
         let mut machine = Machine::default();
         memory::measure(self, &buffer, &mut machine)?;
@@ -58,5 +60,7 @@ fn usual_seconds<T>(mut work: impl FnMut() -> Result<T>) -> Result<f64> {
 /// The time in which every thread of the runtime does `work`, which is given the thread's number.
 fn seconds_on_all(runtime: &Runtime, work: impl Fn(usize) -> Result<()> + Sync) -> Result<f64> {
     let pool = runtime.pool()?;
-    usual_seconds(|| pool.broadcast(|thread| work(thread.index())).into_iter().collect::<Result<()>>())
+    usual_seconds(|| {
+        pool.broadcast(|thread| work(thread.index())).into_iter().collect::<Result<()>>()
+    })
 }

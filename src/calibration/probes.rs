@@ -33,36 +33,81 @@ fn job<'v>(text: &str, stack: Source<'v>, constraints: &str) -> Result<Job<'v>> 
 }
 
 /// `values` has at least 16 million, and `table` is a CSV.
-fn probes<'v>(values: &'v [f32], (table, zeros): (Source<'v>, &'v [f32]), threads: usize) -> Result<Vec<Probe<'v>>> {
-    let array = |rows: usize, columns: usize| Source::array(&values[..rows * columns], &[rows, columns]);
+fn probes<'v>(
+    values: &'v [f32],
+    (table, zeros): (Source<'v>, &'v [f32]),
+    threads: usize,
+) -> Result<Vec<Probe<'v>>> {
+    let array =
+        |rows: usize, columns: usize| Source::array(&values[..rows * columns], &[rows, columns]);
     let (wide, tall) = (array(64, 250_000)?, array(125_000, 128)?);
     let transposed = TensorRef::new("", &[60_000, 100], &values[..6_000_000])?.column_major();
     let cost = |field: Field, stack: Source<'v>, text: &str, constraints: &str| {
-        Ok::<_, Error>(Probe { field, is_rate: false, threads: 1, job: job(text, stack, constraints)? })
+        Ok::<_, Error>(Probe {
+            field,
+            is_rate: false,
+            threads: 1,
+            job: job(text, stack, constraints)?,
+        })
     };
-    let (mean, pairs) = ("output result = mean(X)", "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))");
+    let (mean, pairs) =
+        ("output result = mean(X)", "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))");
     let (by_rows, by_columns) = ("sweep=rows block=32768", "sweep=columns block=32768");
     let moments = "output result = variance(X) + mean(X) + sum(X) + max(X)";
     let groups = "output result = sum(X, by = floor(row_sum(X)), groups = 16)";
     let scaled = "v = zeros(X) + 1\nrepeat 12 {\nv = mean(X * dot(X, v)) + 1\n}\noutput result = v";
     let mut probes = vec![
-        Probe { is_rate: true, ..cost(|it| &mut it.operations_per_second, wide.clone(), moments, by_columns)? },
-        cost(|it| &mut it.call_seconds, array(30_000, 32)?, "output result = mean(X * dot(X, zeros(X) + 1))", "sweep=rows block=128")?,
+        Probe {
+            is_rate: true,
+            ..cost(|it| &mut it.operations_per_second, wide.clone(), moments, by_columns)?
+        },
+        cost(
+            |it| &mut it.call_seconds,
+            array(30_000, 32)?,
+            "output result = mean(X * dot(X, zeros(X) + 1))",
+            "sweep=rows block=128",
+        )?,
         cost(|it| &mut it.jump_seconds, array(4000, 4000)?, mean, "sweep=columns block=4096")?,
         cost(|it| &mut it.finish_cost, array(2, 4_000_000)?, mean, "sweep=columns block=16384")?,
-        cost(|it| &mut it.elementwise_cost, wide.clone(), "output result = sum(abs(X - 1) * X + 2)", by_columns)?,
-        cost(|it| &mut it.function_cost, array(64, 30_000)?, "output result = sum(log(X))", by_columns)?,
-        cost(|it| &mut it.row_cost, tall.clone(), "output result = sum(row_norm(X) + dot(X, zeros(X) + 2))", by_rows)?,
+        cost(
+            |it| &mut it.elementwise_cost,
+            wide.clone(),
+            "output result = sum(abs(X - 1) * X + 2)",
+            by_columns,
+        )?,
+        cost(
+            |it| &mut it.function_cost,
+            array(64, 30_000)?,
+            "output result = sum(log(X))",
+            by_columns,
+        )?,
+        cost(
+            |it| &mut it.row_cost,
+            tall.clone(),
+            "output result = sum(row_norm(X) + dot(X, zeros(X) + 2))",
+            by_rows,
+        )?,
         cost(|it| &mut it.pair_cost, array(50_000, 128)?, pairs, by_rows)?,
         cost(|it| &mut it.sort_cost, wide, "output result = median(X)", "sweep=columns")?,
-        cost(|it| &mut it.select_cost, array(20_000, 200)?, "output result = median(X)", "sweep=columns")?,
+        cost(
+            |it| &mut it.select_cost,
+            array(20_000, 200)?,
+            "output result = median(X)",
+            "sweep=columns",
+        )?,
         cost(|it| &mut it.group_cost, array(500_000, 8)?, groups, by_rows)?,
-        cost(|it| &mut it.sparse_cost, Source::array(zeros, &[zeros.len() / 2000, 2000])?, scaled, "format=sparse")?,
+        cost(
+            |it| &mut it.sparse_cost,
+            Source::array(zeros, &[zeros.len() / 2000, 2000])?,
+            scaled,
+            "format=sparse",
+        )?,
         cost(|it| &mut it.convert_cost, transposed.into(), mean, by_rows)?,
         cost(|it| &mut it.decode_cost, table, mean, "cache=none")?,
     ];
     if threads > 1 {
-        let shared = cost(|it| &mut it.thread_gain, tall, pairs, "sweep=rows block=32768 exec=threads")?;
+        let shared =
+            cost(|it| &mut it.thread_gain, tall, pairs, "sweep=rows block=32768 exec=threads")?;
         probes.push(Probe { is_rate: true, threads, ..shared });
     }
     Ok(probes)
@@ -70,7 +115,8 @@ fn probes<'v>(values: &'v [f32], (table, zeros): (Source<'v>, &'v [f32]), thread
 
 impl Probe<'_> {
     fn runtime(&self, like: &Runtime, machine: &Machine) -> Result<Runtime> {
-        let builder = Runtime::builder().memory(BUDGET).threads(self.threads).machine(machine.clone());
+        let builder =
+            Runtime::builder().memory(BUDGET).threads(self.threads).machine(machine.clone());
         builder.registry(like.0.registry.clone()).temp_dir(&like.0.temp_dir).build()
     }
 
@@ -83,10 +129,12 @@ impl Probe<'_> {
             Ok::<_, Error>(self.runtime(like, machine)?.optimize(&self.job)?.estimated_seconds())
         };
         let (now, doubled) = (estimate(cost)?, estimate(2.0 * cost)?);
-        let wanted = if doubled > now { cost * (1.0 + (seconds - now) / (doubled - now)) } else { cost };
+        let wanted =
+            if doubled > now { cost * (1.0 + (seconds - now) / (doubled - now)) } else { cost };
         let built_in = as_cost(*(self.field)(&mut Machine::default()));
         let near = wanted.clamp(cost / 2.0, cost * 2.0);
-        *(self.field)(machine) = as_cost(near.clamp(built_in / MOST_FACTOR, built_in * MOST_FACTOR));
+        *(self.field)(machine) =
+            as_cost(near.clamp(built_in / MOST_FACTOR, built_in * MOST_FACTOR));
         machine.thread_gain = machine.thread_gain.min(1.0);
         Ok(())
     }
@@ -98,7 +146,8 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     let lines = values[..600_000].chunks(10).map(|row| row.iter().join(","));
     let text = format!("a,b,c,d,e,f,g,h,i,j\n{}\n", lines.format("\n"));
     std::fs::write(&file, text).map_err(Error::io(folder))?;
-    let zeros = values[..16_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
+    let zeros =
+        values[..16_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
     let table = Source::files_as([file.path()], InputFormat::Csv)?;
     let mut probes = probes(values, (table, &zeros), runtime.0.threads)?;
     for probe in &mut probes {
@@ -115,7 +164,10 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     }
     let times = times.into_iter().map(usual).collect_vec();
     for _ in 0..FITTINGS {
-        probes.iter().zip(&times).try_for_each(|(probe, &time)| probe.fit(runtime, time, machine))?;
+        probes
+            .iter()
+            .zip(&times)
+            .try_for_each(|(probe, &time)| probe.fit(runtime, time, machine))?;
     }
     Ok(())
 }

@@ -3,8 +3,8 @@
 use std::{fs::File, io::Read, path::Path};
 
 use crate::{
-    Arrangement, Constraint, Format, InputFormat, Job, PinnedPlan, Program, Recipe,
-    Runtime, RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
+    Arrangement, Constraint, Format, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
+    RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
 };
 use itertools::Itertools;
 

@@ -70,7 +70,8 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
         }
         Command::Calibrate { output, threads, temp_dir } => {
             let builder = temp_dir.into_iter().fold(Runtime::builder(), RuntimeBuilder::temp_dir);
-            let builder = threads.map(usize::from).into_iter().fold(builder, RuntimeBuilder::threads);
+            let builder =
+                threads.map(usize::from).into_iter().fold(builder, RuntimeBuilder::threads);
             profile::calibrate(&builder.build()?, output, out)
         }
         Command::Recipes { name: Some(name) } => {

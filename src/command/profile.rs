@@ -17,7 +17,9 @@ fn saved_path() -> Option<PathBuf> {
 
 fn read(path: &Path) -> Result<Machine> {
     let machine = Machine::from_json(&read_text(path)?);
-    Ok(machine.map_err(|cause| format!("{}: {cause}", path.display()))?.named(path.to_string_lossy()))
+    Ok(machine
+        .map_err(|cause| format!("{}: {cause}", path.display()))?
+        .named(path.to_string_lossy()))
 }
 
 /// The profile in the file that is given, or else the saved one, or else the built-in one.
@@ -34,8 +36,11 @@ pub fn calibrate(runtime: &Runtime, output: Option<PathBuf>, out: &mut impl Writ
     let path = match output {
         Some(path) => path,
         None => {
-            let path = saved_path().ok_or("there is no home folder for the profile; give --output")?;
-            path.parent().iter().try_for_each(|it| fs::create_dir_all(it).map_err(Error::io(it)))?;
+            let path =
+                saved_path().ok_or("there is no home folder for the profile; give --output")?;
+            path.parent()
+                .iter()
+                .try_for_each(|it| fs::create_dir_all(it).map_err(Error::io(it)))?;
             path
         }
     };

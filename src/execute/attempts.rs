@@ -13,7 +13,7 @@ use super::{
     resume::Saver,
 };
 use crate::{
-    Outputs, PinnedPlan, Plan, Result,
+    Meter, Outputs, PinnedPlan, Plan, Result,
     coordinator::{Interceptor, Session, Statistics},
     error::require,
     prepare::{Prepared, Setup},
@@ -44,7 +44,12 @@ pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<
         statistics: &statistics,
         pinned: prepared.job.pinned.as_ref(),
         reservation: None,
-        spent: Spent { start: Instant::now(), bytes_read: 0, iterations: 0, stopwatch: Default::default() },
+        spent: Spent {
+            start: Instant::now(),
+            bytes_read: 0,
+            iterations: 0,
+            stopwatch: Default::default(),
+        },
     };
     session.job(|| attempts.run(plan.clone()))
 }
@@ -202,8 +207,10 @@ impl<'a> Attempts<'a> {
             let (start, earlier) = (self.spent.stopwatch.begin(), self.spent.bytes_read);
             let (setup, route) = (prepared.setup.clone(), self.stage(prepared)?);
             self.spent.stopwatch.end(Part::Staging, start, self.spent.bytes_read - earlier);
-            drop(plan);
-            plan = Plan::again(&setup, route, None, self.pinned)?;
+            plan = Meter::set_aside(|| {
+                drop(plan);
+                Plan::again(&setup, route, None, self.pinned)
+            })?;
         }
         Ok(plan)
     }

@@ -54,7 +54,9 @@ impl Run<'_> {
         report.peak_bytes = parts.fold(Meter::take_peak(), Option::max);
         report.seconds = spent.start.elapsed().as_secs_f64();
         let Report { seconds, bytes_read, peak_bytes, .. } = report;
-        report.measurements.insert(Part::Whole, Measured { runs: 1, seconds, bytes_read, peak_bytes });
+        report
+            .measurements
+            .insert(Part::Whole, Measured { runs: 1, seconds, bytes_read, peak_bytes });
         if let Some(file) = ending.report_file {
             file.write(0, report.to_json().as_bytes())?;
             file.sync()?;
@@ -111,7 +113,9 @@ impl Run<'_> {
         Report {
             seconds: 0.0,
             peak_bytes: None,
-            measurements: measurements.map(|(&part, &measured)| (part, measured)).collect::<Measurements>(),
+            measurements: measurements
+                .map(|(&part, &measured)| (part, measured))
+                .collect::<Measurements>(),
             round: None,
             bytes_read: spent.bytes_read + to_resume + self.bytes_read(),
             iterations: self.resumed_from + spent.iterations,

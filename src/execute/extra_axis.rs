@@ -23,7 +23,9 @@ pub(super) fn compute(
 ) -> Result<(), Unrepresentable> {
     let (values, out) = (&operands[0], out.reuse_as::<u64>(rows * columns));
     match node.op {
-        Op::AlongExtra(op) => return reduce(level, op, dtype, values, node.kind.has_columns(), out),
+        Op::AlongExtra(op) => {
+            return reduce(level, op, dtype, values, node.kind.has_columns(), out);
+        }
         Op::Rank => rank(values, operands.get(1), out),
         _ => {
             // A gathered value is f64 or i64 already. Of pairs it has the first row's peers side by side.

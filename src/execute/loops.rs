@@ -1,6 +1,8 @@
 //! Runs the work of a scope, and the iterations of a loop.
 
-use aggplan_planner::{BindError, Kind, Loop, NodeId, Op, Part, Plan, Scope, Work, iteration_limit};
+use aggplan_planner::{
+    BindError, Kind, Loop, NodeId, Op, Part, Plan, Scope, Work, iteration_limit,
+};
 use itertools::Itertools;
 
 use super::{Run, Stop, store::Kept};
@@ -81,7 +83,9 @@ impl Run<'_> {
             for (head, value) in heads.iter().zip(values.drain(..)) {
                 head.zip(value).into_iter().for_each(|(head, value)| self.put(head, value));
             }
-            self.measured(Part::Iteration(repeat.node), |run| run.work(plan, &repeat.body, (scope, depth + 1)))?;
+            self.measured(Part::Iteration(repeat.node), |run| {
+                run.work(plan, &repeat.body, (scope, depth + 1))
+            })?;
             values.extend(repeat.carries.iter().map(|next| self.take(next.node)));
             is_last = index + 1 == limit || until.is_some_and(|until| self.number(until) != 0.0);
             let state = LoopState { scope, form, values: &values, warnings: &self.warnings };

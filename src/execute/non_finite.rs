@@ -29,7 +29,8 @@ impl Run<'_> {
                 && self.notices(step.node, band)
                 && !self.prepared.rows.may_skip(graph, step.node)
         };
-        let noticed = schedule.instructions().filter(|step| notices(step)).map(|it| it.operands[0].0);
+        let noticed =
+            schedule.instructions().filter(|step| notices(step)).map(|it| it.operands[0].0);
         let (noticed, mut may_hide) = (BTreeSet::from_iter(noticed), BTreeSet::new());
         let stages = schedule.stages.iter().rev();
         for step in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev()) {

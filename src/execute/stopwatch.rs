@@ -25,7 +25,12 @@ impl Stopwatch {
     pub fn end(&mut self, part: Part, start: Instant, bytes_read: u64) {
         self.note_peak();
         let (seconds, peak_bytes) = (start.elapsed().as_secs_f64(), self.peaks.pop().flatten());
-        self.measurements.entry(part).or_default().add(Measured { runs: 1, seconds, bytes_read, peak_bytes });
+        self.measurements.entry(part).or_default().add(Measured {
+            runs: 1,
+            seconds,
+            bytes_read,
+            peak_bytes,
+        });
     }
 
     fn note_peak(&mut self) {

@@ -85,9 +85,8 @@ impl Allowance {
         let possible = (1..=most)
             .filter(|&threads| threads == 1 || source.working_bytes(threads) <= budget / 2);
         let machine = runtime.0.machine.with_files(source.bytes);
-        let seconds = |&threads: &usize| {
-            Staging { threads, ..staging.clone() }.seconds(&machine).to_bits()
-        };
+        let seconds =
+            |&threads: &usize| Staging { threads, ..staging.clone() }.seconds(&machine).to_bits();
         staging.threads = possible.min_by_key(seconds).unwrap_or(1);
 
         let held = room_bytes.saturating_add(buffers + source.working_bytes(staging.threads));

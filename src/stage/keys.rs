@@ -211,7 +211,9 @@ impl Numberer {
         reader.scan(0, LABELS_AT_ONCE as u64, |first, _, tile| {
             let (flat, labels) = (tile.reshaped(1, tile.rows()), &mut labels[..tile.rows()]);
             session.advance(tile.rows() as u64)?;
-            if let Some(keys) = flat.filter(|it| it.dtype() == crate::DType::I64 && kept.left_out_count() == 0) {
+            if let Some(keys) =
+                flat.filter(|it| it.dtype() == crate::DType::I64 && kept.left_out_count() == 0)
+            {
                 self.of_integers(keys.row(0), labels)?;
                 return self.labels.append(bytemuck::cast_slice(labels));
             }

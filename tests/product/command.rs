@@ -22,6 +22,8 @@ pub fn shell(folder: &Path, script: &str) -> Finished {
         .args(["-ec", script])
         .current_dir(folder)
         .env("PATH", path)
+        // A profile that the developer has saved must not change a plan.
+        .env("XDG_CONFIG_HOME", folder.join("settings"))
         .output()
         .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -32,7 +34,7 @@ pub fn shell(folder: &Path, script: &str) -> Finished {
     }
 }
 
-fn clients(values: &[f64]) -> TempDir {
+pub fn clients(values: &[f64]) -> TempDir {
     let folder = TempDir::new().unwrap();
     for (index, &value) in values.iter().enumerate() {
         safetensors(

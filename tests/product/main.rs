@@ -1,5 +1,6 @@
 //! The product as its users see it.
 
+mod analysis;
 mod arrivals;
 mod cluster;
 mod command;
@@ -14,6 +15,8 @@ mod manual;
 mod merging;
 mod models;
 mod numbers;
+mod page;
+mod profile;
 mod refusals;
 mod runtime;
 mod saved;

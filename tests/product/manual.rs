@@ -13,6 +13,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 fn blocks(language: &str) -> Vec<String> {
     let docs = Path::new(ROOT).join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let pages = docs
+        .filter(|path| path.extension() == Some("md".as_ref()))
         .chain([Path::new(ROOT).join("README.md")])
         .map(|page| fs::read_to_string(page).unwrap());
     let opening = format!("```{language}\n");

@@ -276,3 +276,31 @@ fn weights_may_be_of_any_size() {
         assert!((result(&job)[0] / unit - 2.0).abs() < 1e-15);
     }
 }
+
+#[test]
+fn a_mean_stays_within_close_rows_beside_columns_that_vary() {
+    // Of 100 rows in 48 columns, every 20th column is constant and every 20th but one has two neighboring values.
+    let (mut values, close) = (crate::normal(1, 4800), [0.1f64, 0.1f64.next_up()]);
+    for (at, value) in values.iter_mut().enumerate().filter(|(at, _)| at % 48 % 20 < 2) {
+        *value = close[usize::from(at % 48 % 20 == 1 && at > 4700)];
+    }
+    let weights: Vec<f64> = (1..=100).map(|row| 1.0 / f64::from(row)).collect();
+    let job = recipe("mean").input("X", Source::array(&values, &[100, 48]).unwrap());
+    let means = result(&job.input("weights", Source::numbers(&weights)));
+    assert!([0, 20, 40].iter().all(|&at| means[at] == close[0] && close.contains(&means[at + 1])));
+}
+
+#[test]
+fn the_first_least_value_or_nan_of_many_distances_is_found() {
+    let (mut rows, centers) = ([[0.0]; 19], [[4.0], [1.0], [3.0], [f64::INFINITY]]);
+    (rows[1], rows[2], rows[3], rows[17], rows[18]) =
+        ([2.0], [f64::INFINITY], [9.0], [2.0], [f64::INFINITY]);
+    let job =
+        crate::program("input c: per_column(groups = 4)\noutput result = row_argmin(sqdist(X, c))");
+    let job = job
+        .input("c", Source::array(centers.as_flattened(), &[4, 1]).unwrap())
+        .input("X", Source::rows(&rows));
+    let mut expected = [1.0; 19];
+    (expected[2], expected[3], expected[18]) = (3.0, 0.0, 3.0);
+    assert_eq!(result(&job.non_finite(NonFinite::Keep)), expected);
+}

@@ -11,13 +11,15 @@ use crate::{double::Double, program, recipe};
 const MIB: u64 = 1 << 20;
 
 fn machine() -> Machine {
-    Machine::from_json(include_str!("../../snapshots/machine.json")).unwrap()
+    Machine::from_json(include_str!("../../snapshots/machine.json"))
+        .unwrap()
+        .named("snapshots/machine.json")
 }
 
 fn slow_disk() -> Machine {
     let mut machine = machine();
-    machine.disk_bandwidth = 200e6;
-    machine
+    (machine.disk_bandwidth, machine.file_cache_bytes) = (200e6, 1.0);
+    machine.named("a slow disk")
 }
 
 fn checkpoints(count: usize, values: usize) -> Source<'static> {

@@ -229,7 +229,11 @@ fn cell<const K: usize>(state: &[f64], width: usize, at: usize) -> ([f64; K], f6
 }
 
 #[inline(always)]
-fn merge_groups<R: Rule<K>, const K: usize>(all: &mut [f64], later: &[f64], (width, stride): (usize, usize)) {
+fn merge_groups<R: Rule<K>, const K: usize>(
+    all: &mut [f64],
+    later: &[f64],
+    (width, stride): (usize, usize),
+) {
     for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
         for at in 0..width {
             let merged = match (cell(state, width, at), cell(other, width, at)) {
@@ -238,7 +242,10 @@ fn merge_groups<R: Rule<K>, const K: usize>(all: &mut [f64], later: &[f64], (wid
             };
             (0..K).for_each(|k| state[k * width + at] = merged[k]);
         }
-        state[K * width..].iter_mut().zip(&other[K * width..]).for_each(|(total, more)| *total += more);
+        state[K * width..]
+            .iter_mut()
+            .zip(&other[K * width..])
+            .for_each(|(total, more)| *total += more);
     }
 }
 

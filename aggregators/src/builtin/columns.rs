@@ -173,7 +173,8 @@ impl<R: Rule<K>, const K: usize> Columns<R, K> {
             for lane in 0..LANES {
                 let of = |cells: &[Lanes; K]| core::array::from_fn(|k| cells[k].0[lane]);
                 let more = adjust(last.min(index * LANES + lane), of(more));
-                let merged = if total == 0.0 { more } else { R::merge(of(own), total, more, later.total) };
+                let merged =
+                    if total == 0.0 { more } else { R::merge(of(own), total, more, later.total) };
                 (0..K).for_each(|k| own[k].0[lane] = merged[k]);
             }
         }

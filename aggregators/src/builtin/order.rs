@@ -264,7 +264,8 @@ impl<T: Keyed> Rows<T> {
             let width = at_once.min(self.width - start);
             for row in 0..rows {
                 prefetch(tile.row_onward::<T>((row + AHEAD_ROWS).min(rows - 1)), start + width - 1);
-                for (column, &bits) in tile.row_onward(row)[start..start + width].iter().enumerate() {
+                for (column, &bits) in tile.row_onward(row)[start..start + width].iter().enumerate()
+                {
                     keys[column * rows + row] = T::ENCODING.toggle(bits);
                 }
             }
@@ -277,7 +278,8 @@ impl<T: Keyed> Rows<T> {
 
     /// Only the first and the last of the ranks come out in their places, unless all are needed there.
     fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
-        let ends = keys.iter().fold([keys[0]; 2], |[low, high], &key| [low.min(key), high.max(key)]);
+        let ends =
+            keys.iter().fold([keys[0]; 2], |[low, high], &key| [low.min(key), high.max(key)]);
         let suspect = ends.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
         keys.select_nth_unstable(ranks.start);
         let wanted = &mut keys[ranks.start..];

@@ -56,7 +56,9 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
     factor: &mut impl FnMut(usize) -> Option<f64>,
 ) {
     let (at_once, ahead) = match tile.stride().filter(|&stride| stride <= NEAR_BYTES) {
-        Some(stride) => (NEAR_ROWS_AT_ONCE, AHEAD_BYTES.max(stride * tile.rows().min(NEAR_ROWS_AT_ONCE))),
+        Some(stride) => {
+            (NEAR_ROWS_AT_ONCE, AHEAD_BYTES.max(stride * tile.rows().min(NEAR_ROWS_AT_ONCE)))
+        }
         None => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
     };
     let (mut group, mut len) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0);

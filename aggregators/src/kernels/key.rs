@@ -17,6 +17,7 @@ pub(crate) trait Key:
     + TryFrom<i64>
 {
     const ZERO: Self;
+    const LEAST: Self;
     const LARGEST: Self;
     type Vector<S: Simd>: SimdInt<S, Element = Self>;
 
@@ -28,6 +29,7 @@ macro_rules! keys {
     ($($type:ident $vector:ident),*) => {$(
         impl Key for $type {
             const ZERO: Self = 0;
+            const LEAST: Self = $type::MIN;
             const LARGEST: Self = $type::MAX;
             type Vector<S: Simd> = S::$vector;
 
@@ -59,16 +61,72 @@ impl<K: Key> Encoding<K> {
         bits ^ (bits.sign() & self.if_negative) ^ self.always
     }
 
-    #[inline(always)]
-    pub fn toggle_all<S: Simd, const IS_FLOAT: bool>(&self, bits: K::Vector<S>) -> K::Vector<S> {
-        let signs = bits >> (K::BITS as u32 - 1);
-        // One of the two masks is 0, so this is a shift and one three-way logical operation.
-        if IS_FLOAT { bits ^ (signs & self.if_negative) } else { bits ^ self.always }
-    }
-
     /// Whether these are the bits of a NaN or an infinity.
     pub fn is_non_finite(&self, bits: K) -> bool {
         self.infinity.is_some_and(|infinity| bits & K::LARGEST >= infinity)
+    }
+}
+
+/// What a sorting network needs of an instruction set: vectors with a key of each of some columns.
+pub(crate) trait KeyVectors<K: Key>: Copy {
+    type Vector: Copy;
+    const LEN: usize;
+
+    fn splat(self, key: K) -> Self::Vector;
+
+    /// Of exactly [`LEN`](Self::LEN) keys, as is a store.
+    fn load(self, keys: &[K]) -> Self::Vector;
+
+    fn store(self, vector: Self::Vector, keys: &mut [K]);
+
+    /// The lesser and the greater key of each column.
+    fn ordered(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, Self::Vector);
+
+    /// [`Encoding::toggle`] for each column.
+    fn toggled<const IS_FLOAT: bool>(
+        self,
+        bits: Self::Vector,
+        encoding: &Encoding<K>,
+    ) -> Self::Vector;
+}
+
+/// The widest vectors of a level.
+#[derive(Clone, Copy)]
+pub(super) struct Native<S>(pub S);
+
+impl<S: Simd, K: Key> KeyVectors<K> for Native<S> {
+    type Vector = K::Vector<S>;
+    const LEN: usize = K::Vector::<S>::LEN;
+
+    #[inline(always)]
+    fn splat(self, key: K) -> Self::Vector {
+        Self::Vector::splat(self.0, key)
+    }
+
+    #[inline(always)]
+    fn load(self, keys: &[K]) -> Self::Vector {
+        Self::Vector::from_slice(self.0, keys)
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Self::Vector, keys: &mut [K]) {
+        vector.store_slice(keys);
+    }
+
+    #[inline(always)]
+    fn ordered(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, Self::Vector) {
+        (a.min(b), a.max(b))
+    }
+
+    #[inline(always)]
+    fn toggled<const IS_FLOAT: bool>(
+        self,
+        bits: Self::Vector,
+        encoding: &Encoding<K>,
+    ) -> Self::Vector {
+        let signs = bits >> (K::BITS as u32 - 1);
+        // One of the two masks is 0, so this is a shift and one three-way logical operation.
+        if IS_FLOAT { bits ^ (signs & encoding.if_negative) } else { bits ^ encoding.always }
     }
 }
 

@@ -7,15 +7,15 @@ mod integer;
 mod key;
 mod network;
 mod pairs;
-#[cfg(all(feature = "std", target_arch = "x86_64"))]
-mod pairs_512;
 mod rows;
 mod scan;
+#[cfg(all(feature = "std", target_arch = "x86_64"))]
+mod skylake;
 
 pub(crate) use float::{Float, LANES, Lanes};
 pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
-pub(crate) use key::{Encoding, Key, Keyed};
+pub(crate) use key::{Encoding, Key, KeyVectors, Keyed};
 pub(crate) use network::{Network, Sorted};
 pub(crate) use pairs::{PANEL, add_pairs, add_panels, pack_panel};
 pub(crate) use rows::{RowKernel, reduce_rows};

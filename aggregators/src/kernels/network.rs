@@ -10,10 +10,10 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
-use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd::{Level, Simd, dispatch};
 use fearless_simd_macros::simd;
 
-use super::{Encoding, Key, prefetch};
+use super::{Encoding, Key, KeyVectors, key::Native, prefetch};
 use crate::{Buffer, Tile};
 
 const BLOCK: usize = 8;
@@ -21,8 +21,8 @@ const BLOCK: usize = 8;
 const LINE: usize = 64;
 /// The wanted ranks that are handed on at once, unless one line of columns has more.
 const SORTED_BYTES: usize = 8 << 10;
-/// How far ahead each row is requested. There are more rows than a hardware prefetcher follows.
-const AHEAD_BYTES: usize = 6 * LINE;
+/// There are more rows than a hardware prefetcher follows, and memory gives a run of lines faster than single ones.
+const RUN_BYTES: usize = 8 * LINE;
 
 /// The wanted ranks of some columns: a tile whose row `r` holds the `r`-th of those ranks.
 pub(crate) struct Sorted<'a> {
@@ -106,10 +106,10 @@ impl Network {
             let (width, columns) = (columns.len(), Columns { rows: &rows, columns, encoding });
             let ends = match encoding.infinity {
                 Some(_) => {
-                    dispatch!(level, simd => sort_columns::<_, K, true>(simd, self, &columns, keys, sorted))
+                    dispatch!(level, simd => sort::<_, K, true>(simd, self, &columns, keys, sorted))
                 }
                 None => {
-                    dispatch!(level, simd => sort_columns::<_, K, false>(simd, self, &columns, keys, sorted))
+                    dispatch!(level, simd => sort::<_, K, false>(simd, self, &columns, keys, sorted))
                 }
             };
             let ranks = Tile::strided(
@@ -160,154 +160,181 @@ struct Columns<'c, K> {
 }
 
 macro_rules! exchange {
-    ($rows:ident: $($low:literal $high:literal),*) => {$(
-        ($rows[$low], $rows[$high]) = ($rows[$low].min($rows[$high]), $rows[$low].max($rows[$high]));
+    ($simd:ident, $rows:ident: $($low:literal $high:literal),*) => {$(
+        ($rows[$low], $rows[$high]) = $simd.ordered($rows[$low], $rows[$high]);
     )*};
 }
 
-/// Writes the values at the wanted ranks into `sorted`, and returns the least and the greatest key.
 #[simd]
-fn sort_columns<S: Simd, K: Key, const IS_FLOAT: bool>(
+fn sort<S: Simd, K: Key, const IS_FLOAT: bool>(
     simd: S,
     network: &Network,
     of: &Columns<'_, K>,
     keys: &mut [K],
     sorted: &mut [K],
 ) -> [K; 2] {
-    let (lanes, encoding) = (K::Vector::<S>::LEN, of.encoding);
-    let stride = sorted.len() / network.ranks.len();
+    #[cfg(all(feature = "std", target_arch = "x86_64"))]
+    if let Some(wider) = super::skylake::Wider::than::<S>() {
+        return wider.run(
+            #[inline(always)]
+            || sort_columns::<_, K, IS_FLOAT>(wider, network, of, keys, sorted),
+        );
+    }
+    sort_columns::<_, K, IS_FLOAT>(Native(simd), network, of, keys, sorted)
+}
+
+/// Writes the values at the wanted ranks into `sorted`, and returns the least and the greatest key.
+#[inline(always)]
+fn sort_columns<V: KeyVectors<K>, K: Key, const IS_FLOAT: bool>(
+    simd: V,
+    network: &Network,
+    of: &Columns<'_, K>,
+    keys: &mut [K],
+    sorted: &mut [K],
+) -> [K; 2] {
+    let (lanes, encoding, stride) = (V::LEN, &{ of.encoding }, sorted.len() / network.ranks.len());
     let keys = &mut keys[..network.blocks * BLOCK * lanes];
-    let mut least = K::Vector::<S>::splat(simd, K::ZERO);
-    let mut greatest = least;
-    let padding = K::Vector::<S>::splat(simd, K::LARGEST);
-    // Requests wait for each other, so each line is asked for once, and they are spread over the arithmetic.
-    let turns = LINE / size_of::<K>() / lanes;
-    let share = of.rows.len().div_ceil(turns);
-    let at_once = share.div_ceil(network.blocks);
+    let (mut least, mut greatest) = (simd.splat(K::ZERO), simd.splat(K::ZERO));
+    // While one run of every row is sorted, the next is asked for: a few rows with each vector, between its merges.
+    let run = RUN_BYTES / size_of::<K>();
+    let share = of.rows.len().div_ceil(run / lanes);
+    let interval = ((network.blocks + network.merges.len()) / share).max(1);
     for column in of.columns.clone().step_by(lanes) {
-        let end = column + lanes;
-        let mut unasked = of.rows.get(column / lanes % turns * share..).unwrap_or_default();
+        let (end, next_run, mut wait) = (column + lanes, (column / run + 1) * run, 0);
+        let mut unasked = of.rows.iter().skip(column % run / lanes * share).take(share);
+        let mut ask = || {
+            if wait == 0 {
+                wait = interval;
+                unasked.next().into_iter().for_each(|row| ask_for_run(row, next_run));
+            }
+            wait -= 1;
+        };
         for (rows, block) in of.rows.chunks(BLOCK).zip(keys.chunks_exact_mut(BLOCK * lanes)) {
-            // Rows that are missing from the last block sort after all the others.
-            let mut keys = [padding; BLOCK];
+            let mut keys = [least; BLOCK];
             match rows.as_array::<BLOCK>() {
                 Some(rows) if end <= of.columns.end => {
-                    for (key, row) in keys.iter_mut().zip(rows) {
-                        let bits = K::Vector::<S>::from_slice(simd, &row[column..end]);
-                        *key = encoding.toggle_all::<S, IS_FLOAT>(bits);
+                    for row in 0..BLOCK {
+                        keys[row] =
+                            simd.toggled::<IS_FLOAT>(simd.load(&rows[row][column..end]), encoding);
                     }
                 }
                 _ => {
+                    // Rows that are missing from the last block sort after all the others.
                     block.fill(K::LARGEST);
                     for (row, keys) in rows.iter().zip(block.chunks_exact_mut(lanes)) {
-                        encoding
-                            .toggle_all::<S, IS_FLOAT>(load(simd, row, column))
-                            .store_slice(keys);
+                        let bits = simd.load(
+                            row.get(column..end).unwrap_or_else(|| padded(&row[column..], keys)),
+                        );
+                        simd.store(simd.toggled::<IS_FLOAT>(bits, encoding), keys);
                     }
-                    for (row, key) in keys.iter_mut().enumerate() {
-                        *key = K::Vector::<S>::from_slice(simd, &block[row * lanes..][..lanes]);
-                    }
+                    load(simd, block, &mut keys);
                 }
             }
-            exchange!(keys: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
-            exchange!(keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
-            store::<S, K>(&keys, block);
-            for row in unasked.split_off(..at_once.min(unasked.len())).unwrap_or_default() {
-                prefetch(row, column + AHEAD_BYTES / size_of::<K>());
-            }
-            least = least.min(keys[0]);
-            greatest = greatest
-                .max(K::Vector::<S>::from_slice(simd, &block[(rows.len() - 1) * lanes..][..lanes]));
+            exchange!(simd, keys: 0 1, 2 3, 4 5, 6 7, 0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
+            exchange!(simd, keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
+            store(simd, &keys, block);
+            ask();
+            least = simd.ordered(least, keys[0]).0;
+            greatest =
+                simd.ordered(greatest, simd.load(&block[(rows.len() - 1) * lanes..][..lanes])).1;
         }
         for &Merge { low, high, needs_low, needs_high } in &network.merges {
+            ask();
             let (before, after) = keys.split_at_mut(usize::from(high) * BLOCK * lanes);
             let low = &mut before[usize::from(low) * BLOCK * lanes..][..BLOCK * lanes];
             let high = &mut after[..BLOCK * lanes];
             match (needs_low, needs_high) {
-                (true, true) => merge::<S, K, true, true>(simd, low, high),
-                (true, false) => merge::<S, K, true, false>(simd, low, high),
-                (false, _) => merge::<S, K, false, true>(simd, low, high),
+                (true, true) => merge::<V, K, true, true>(simd, low, high),
+                (true, false) => merge::<V, K, true, false>(simd, low, high),
+                (false, _) => merge::<V, K, false, true>(simd, low, high),
             }
         }
         let (rows, at) = (sorted.chunks_exact_mut(stride), column - of.columns.start);
         if let Some(split) = network.split {
             for (rank, row) in network.ranks.clone().zip(rows) {
                 let key = pick(simd, keys.split_at(split * lanes), rank);
-                encoding.toggle_all::<S, IS_FLOAT>(key).store_slice(&mut row[at..][..lanes]);
+                simd.store(simd.toggled::<IS_FLOAT>(key, encoding), &mut row[at..][..lanes]);
             }
         } else {
             for (key, row) in keys[network.ranks.start * lanes..].chunks_exact(lanes).zip(rows) {
-                let key = K::Vector::<S>::from_slice(simd, key);
-                encoding.toggle_all::<S, IS_FLOAT>(key).store_slice(&mut row[at..][..lanes]);
+                simd.store(
+                    simd.toggled::<IS_FLOAT>(simd.load(key), encoding),
+                    &mut row[at..][..lanes],
+                );
             }
         }
     }
-    [least.reduce_min(), greatest.reduce_max()]
+    simd.store(least, &mut keys[..lanes]);
+    simd.store(greatest, &mut keys[lanes..2 * lanes]);
+    keys[..2 * lanes].iter().fold([K::ZERO; 2], |[low, high], &key| [low.min(key), high.max(key)])
 }
 
 /// The key at `rank` in the union of two sorted runs: the greatest min(a[i], b[rank - i]), where a
 /// run goes on past its end with infinities.
 #[inline(always)]
-fn pick<S: Simd, K: Key>(simd: S, (a, b): (&[K], &[K]), rank: usize) -> K::Vector<S> {
-    let lanes = K::Vector::<S>::LEN;
+fn pick<V: KeyVectors<K>, K: Key>(simd: V, (a, b): (&[K], &[K]), rank: usize) -> V::Vector {
+    let lanes = V::LEN;
     let (a_len, b_len) = (a.len() / lanes, b.len() / lanes);
     let (first, last) = ((rank + 1).saturating_sub(b_len), rank.min(a_len - 1));
-    let mut picked = !K::Vector::<S>::splat(simd, K::LARGEST);
+    let mut picked = simd.splat(K::LEAST);
     let b_rows = b[(rank - last) * lanes..(rank + 1 - first) * lanes].chunks_exact(lanes).rev();
     for (a, b) in a[first * lanes..].chunks_exact(lanes).zip(b_rows) {
-        picked = picked
-            .max(K::Vector::<S>::from_slice(simd, a).min(K::Vector::<S>::from_slice(simd, b)));
+        picked = simd.ordered(picked, simd.ordered(simd.load(a), simd.load(b)).0).1;
     }
     for (run, other_len) in [(a, b_len), (b, a_len)] {
         if let Some(row) = rank.checked_sub(other_len) {
-            picked = picked.max(K::Vector::<S>::from_slice(simd, &run[row * lanes..][..lanes]));
+            picked = simd.ordered(picked, simd.load(&run[row * lanes..][..lanes])).1;
         }
     }
     picked
 }
 
-/// Loads from `start` on, with zeros past the end of `row`.
 #[inline(always)]
-fn load<S: Simd, K: Key>(simd: S, row: &[K], start: usize) -> K::Vector<S> {
-    match row.get(start..start + K::Vector::<S>::LEN) {
-        Some(bits) => K::Vector::<S>::from_slice(simd, bits),
-        None => {
-            core::hint::cold_path();
-            let mut padded = K::Vector::<S>::splat(simd, K::ZERO);
-            padded.as_mut_slice()[..row.len() - start].copy_from_slice(&row[start..]);
-            padded
-        }
+fn ask_for_run<K>(row: &[K], start: usize) {
+    for line in 0..RUN_BYTES / LINE {
+        prefetch(row, start + line * LINE / size_of::<K>());
+    }
+}
+
+/// The end of a row, and then zeros.
+#[cold]
+fn padded<'r, K: Key>(end: &[K], room: &'r mut [K]) -> &'r [K] {
+    room.fill(K::ZERO);
+    room[..end.len()].copy_from_slice(end);
+    room
+}
+
+#[inline(always)]
+fn load<V: KeyVectors<K>, K: Key>(simd: V, block: &[K], keys: &mut [V::Vector]) {
+    for row in 0..BLOCK {
+        keys[row] = simd.load(&block[row * V::LEN..][..V::LEN]);
     }
 }
 
 #[inline(always)]
-fn store<S: Simd, K: Key>(keys: &[K::Vector<S>], block: &mut [K]) {
-    let lanes = K::Vector::<S>::LEN;
+fn store<V: KeyVectors<K>, K: Key>(simd: V, keys: &[V::Vector], block: &mut [K]) {
     for row in 0..BLOCK {
-        keys[row].store_slice(&mut block[row * lanes..][..lanes]);
+        simd.store(keys[row], &mut block[row * V::LEN..][..V::LEN]);
     }
 }
 
 /// The compiler drops the comparisons that lead only to a half that is not stored.
 #[inline(always)]
-fn merge<S: Simd, K: Key, const LOW: bool, const HIGH: bool>(
-    simd: S,
+fn merge<V: KeyVectors<K>, K: Key, const LOW: bool, const HIGH: bool>(
+    simd: V,
     low: &mut [K],
     high: &mut [K],
 ) {
-    let lanes = K::Vector::<S>::LEN;
-    let mut keys = [K::Vector::<S>::splat(simd, K::ZERO); 2 * BLOCK];
-    for row in 0..BLOCK {
-        keys[row] = K::Vector::<S>::from_slice(simd, &low[row * lanes..][..lanes]);
-        keys[BLOCK + row] = K::Vector::<S>::from_slice(simd, &high[row * lanes..][..lanes]);
-    }
-    exchange!(keys: 0 8, 4 12, 4 8, 2 10, 6 14, 6 10, 2 4, 6 8, 10 12);
-    exchange!(keys: 1 9, 5 13, 5 9, 3 11, 7 15, 7 11, 3 5, 7 9, 11 13);
-    exchange!(keys: 1 2, 3 4, 5 6, 7 8, 9 10, 11 12, 13 14);
+    let mut keys = [simd.splat(K::ZERO); 2 * BLOCK];
+    load(simd, low, &mut keys[..BLOCK]);
+    load(simd, high, &mut keys[BLOCK..]);
+    exchange!(simd, keys: 0 8, 4 12, 4 8, 2 10, 6 14, 6 10, 2 4, 6 8, 10 12);
+    exchange!(simd, keys: 1 9, 5 13, 5 9, 3 11, 7 15, 7 11, 3 5, 7 9, 11 13);
+    exchange!(simd, keys: 1 2, 3 4, 5 6, 7 8, 9 10, 11 12, 13 14);
     if LOW {
-        store::<S, K>(&keys[..BLOCK], low);
+        store(simd, &keys[..BLOCK], low);
     }
     if HIGH {
-        store::<S, K>(&keys[BLOCK..], high);
+        store(simd, &keys[BLOCK..], high);
     }
 }

@@ -144,7 +144,7 @@ fn add_packed<S: Simd, const SQUARED: bool>(
 #[inline(always)]
 fn is_one_register<S: Simd>() -> bool {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
-    if super::pairs_512::Wider::than::<S>().is_some() {
+    if super::skylake::Wider::than::<S>().is_some() {
         return true;
     }
     size_of::<S::f64s>() == size_of::<[f64; PANEL]>()
@@ -159,7 +159,7 @@ fn add_columns<S: Simd, const SQUARED: bool, const ROWS: usize>(
     stride: usize,
 ) {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
-    if let Some(wider) = super::pairs_512::Wider::than::<S>().filter(|_| ROWS == PANEL) {
+    if let Some(wider) = super::skylake::Wider::than::<S>().filter(|_| ROWS == PANEL) {
         return wider.add_columns::<SQUARED, ROWS>(rows, panel, sums, stride);
     }
     let mut cells = [f64x8::splat(simd, 0.0); ROWS];

@@ -150,3 +150,12 @@ def test_the_manual(page):
         doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
     )
     assert tried and not failed
+
+
+def test_analyze_runs_the_job_and_measures_it(normal):
+    plan = aggplan.optimize("median", normal(9, 50_000), threads=1)
+    shown = json.loads(plan.explain("json", analyze=True))
+    assert shown["passes"][0]["measured"]["runs"] == 1
+    assert 8 * 50_000 <= shown["measured"]["peak_bytes"] <= shown["peak_bytes"] + 8 * 50_000
+    assert "measured" not in json.loads(plan.explain("json"))
+    assert "<svg" in plan.explain("html", analyze=True)

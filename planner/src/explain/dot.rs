@@ -38,7 +38,7 @@ impl fmt::Display for Dot<'_> {
                 "    label=\"{}: {seconds}, {peak}\\n{}{}\";",
                 title(self.0.plan, node.id),
                 node.configuration,
- took.unwrap_or_default()
+                took.unwrap_or_default()
             )?;
             // A value that is recomputed is drawn where it is first made.
             for id in node

@@ -28,7 +28,10 @@ pub(super) struct Flow {
 impl Flow {
     pub fn of(plan: &Plan) -> Self {
         let (graph, mut flow) = (&plan.graph, Self { lines: Vec::new(), uses: BTreeMap::new() });
-        flow.frame(("inputs", "Inputs".into(), String::new()), plan.statistics.inputs.keys().copied());
+        flow.frame(
+            ("inputs", "Inputs".into(), String::new()),
+            plan.statistics.inputs.keys().copied(),
+        );
         flow.work(plan, &plan.work);
         let shown: BTreeSet<_> = flow.values().map(|(_, id)| id).collect();
         let is_left = |id: &NodeId| matches!(graph[*id].op, Op::Output(_)) && !shown.contains(id);
@@ -41,7 +44,9 @@ impl Flow {
 
     pub fn values(&self) -> impl Iterator<Item = (usize, NodeId)> {
         let lines = self.lines.iter().enumerate();
-        lines.filter_map(|(at, line)| if let &Line::Value(id) = line { Some((at, id)) } else { None })
+        lines.filter_map(
+            |(at, line)| if let &Line::Value(id) = line { Some((at, id)) } else { None },
+        )
     }
 
     fn frame(
@@ -70,7 +75,11 @@ impl Flow {
                     let about = if repeat.is_estimate { "about " } else { "" };
                     let count = format!("{about}{}", Count(repeat.iterations).of("iteration"));
                     let place = plan.graph[repeat.node].place.iter().cloned();
-                    self.lines.push(Line::Open("loop", "Loop".into(), place.chain([count]).join(", ")));
+                    self.lines.push(Line::Open(
+                        "loop",
+                        "Loop".into(),
+                        place.chain([count]).join(", "),
+                    ));
                     self.work(plan, &repeat.body);
                     self.lines.push(Line::Close);
                 }
@@ -94,7 +103,11 @@ impl Flow {
                         self.uses.entry(*from).or_default().insert(at);
                     }
                     (None, op @ (Op::Carried(_) | Op::Exit(_))) => {
-                        pending.extend(of_slots.get(&op.slot()).into_iter().flatten())
+                        let sources = of_slots.get(&op.slot()).into_iter().flatten();
+                        let is_source = |id: &&NodeId| {
+                            !matches!((op, &graph[**id].op), (Op::Exit(_), Op::Enter(_)))
+                        };
+                        pending.extend(sources.filter(is_source))
                     }
                     (None, _) => pending.extend(graph.operands(operand)),
                 }

@@ -49,12 +49,19 @@ impl fmt::Display for Page<'_> {
         writeln!(f, "{HEAD}\n<h1>A plan of {passes}</h1>")?;
         self.summary(f)?;
         writeln!(f, "<main>\n<section><h2>Graph</h2>\n{}", Svg::of(plan))?;
-        writeln!(f, "<p class=\"note\">A dashed arrow leads to the next iteration.</p></section>\n<section>")?;
+        writeln!(
+            f,
+            "<p class=\"note\">A dashed arrow leads to the next iteration.</p></section>\n<section>"
+        )?;
         self.parts(f)?;
         self.0.runners_up.iter().try_for_each(|it| runners_up(f, it))?;
         rejections(f, plan)?;
         writeln!(f, "</section>\n</main>")?;
-        writeln!(f, "<details><summary>As text</summary><pre>{}</pre></details>\n</html>", Escaped(&text))
+        writeln!(
+            f,
+            "<details><summary>As text</summary><pre>{}</pre></details>\n</html>",
+            Escaped(&text)
+        )
     }
 }
 
@@ -63,23 +70,32 @@ impl Page<'_> {
         let Plan { search, profile, graph, constraints, .. } = self.0.plan;
         let how = match search {
             _ if search.is_pinned => "Pinned".into(),
-            _ if search.optimal => format!("Optimal among {}", Count(search.enumerated).of("candidate")),
+            _ if search.optimal => {
+                format!("Optimal among {}", Count(search.enumerated).of("candidate"))
+            }
             _ => "Not proven optimal".into(),
         };
         let under = constraints.iter().map(|it| format!(", under {it}")).join("");
         write!(f, "<p>{how}{under}. Profile: {}.", Escaped(profile))?;
         graph.rewrite.iter().try_for_each(|rewrite| write!(f, " Rewrite: {rewrite}."))?;
-        let rounding = if self.0.plan.may_change_rounding() { " It may change rounding." } else { "" };
+        let rounding =
+            if self.0.plan.may_change_rounding() { " It may change rounding." } else { "" };
         writeln!(f, "{rounding}</p>")
     }
 
     fn rows(&self) -> Vec<Row> {
         let plan = self.0.plan;
         let row = |name: String, part, runs: f64, Cost { seconds, peak_bytes, bytes_read }| {
-            let measured = self.0.measurements.map(|all| all.get(&part).copied().unwrap_or_default());
+            let measured =
+                self.0.measurements.map(|all| all.get(&part).copied().unwrap_or_default());
             let runs = measured.map_or(runs, |it| it.runs as f64);
             let bytes_read = (bytes_read as f64 * runs) as u64;
-            Row { name, runs, estimated: Cost { seconds: seconds * runs, peak_bytes, bytes_read }, measured }
+            Row {
+                name,
+                runs,
+                estimated: Cost { seconds: seconds * runs, peak_bytes, bytes_read },
+                measured,
+            }
         };
         let mut rows = vec![row("All".into(), Part::Whole, 1.0, plan.cost)];
         if plan.statistics.staging.is_some() {
@@ -87,8 +103,16 @@ impl Page<'_> {
         }
         for node in &plan.nodes {
             for cache in plan.caches.iter().filter(|it| node.fills.contains(&it.caching.node)) {
-                let (id, cost) = (cache.caching.node, Cost { seconds: cache.seconds, bytes_read: cache.bytes_read, ..node.cost });
-                rows.push(row(format!("Cache of {}", plan.graph.label(id)), Part::Cache(id), 1.0, cost));
+                let (id, cost) = (
+                    cache.caching.node,
+                    Cost { seconds: cache.seconds, bytes_read: cache.bytes_read, ..node.cost },
+                );
+                rows.push(row(
+                    format!("Cache of {}", plan.graph.label(id)),
+                    Part::Cache(id),
+                    1.0,
+                    cost,
+                ));
             }
             rows.push(row(title(plan, node.id), Part::Node(node.id), node.runs, node.cost));
         }
@@ -101,13 +125,29 @@ impl Page<'_> {
 
     fn parts(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (rows, budget) = (self.rows(), self.0.plan.budget);
-        let measured = if self.0.measurements.is_some() { r#" <i class="measured"></i> measured"# } else { "" };
-        writeln!(f, r#"<h2>Time and memory <small><i class="estimated"></i> estimated{measured}</small></h2>"#)?;
-        writeln!(f, "<table><tr><th>Part<th>Runs<th>Time of all runs<th>Read<th>Memory, of a budget of {}", Bytes(budget))?;
-        let most = |of: fn(&Row) -> [Option<f64>; 2]| rows.iter().flat_map(of).flatten().fold(0.0, f64::max);
-        let seconds: fn(&Row) -> _ = |it| [Some(it.estimated.seconds), it.measured.map(|it| it.seconds)];
-        let read: fn(&Row) -> _ = |it| [Some(it.estimated.bytes_read as f64), it.measured.map(|it| it.bytes_read as f64)];
-        let (longest, most_read, bytes) = (most(seconds), most(read), |it: f64| Bytes(it as u64).to_string());
+        let measured = if self.0.measurements.is_some() {
+            r#" <i class="measured"></i> measured"#
+        } else {
+            ""
+        };
+        writeln!(
+            f,
+            r#"<h2>Time and memory <small><i class="estimated"></i> estimated{measured}</small></h2>"#
+        )?;
+        writeln!(
+            f,
+            "<table><tr><th>Part<th>Runs<th>Time of all runs<th>Read<th>Memory, of a budget of {}",
+            Bytes(budget)
+        )?;
+        let most = |of: fn(&Row) -> [Option<f64>; 2]| {
+            rows.iter().flat_map(of).flatten().fold(0.0, f64::max)
+        };
+        let seconds: fn(&Row) -> _ =
+            |it| [Some(it.estimated.seconds), it.measured.map(|it| it.seconds)];
+        let read: fn(&Row) -> _ =
+            |it| [Some(it.estimated.bytes_read as f64), it.measured.map(|it| it.bytes_read as f64)];
+        let (longest, most_read, bytes) =
+            (most(seconds), most(read), |it: f64| Bytes(it as u64).to_string());
         for row in &rows {
             write!(f, "<tr><td>{}<td>{}", Escaped(&row.name), Count(row.runs as u64))?;
             bars(f, seconds(row), longest, |it| Seconds(it).to_string())?;
@@ -121,12 +161,21 @@ impl Page<'_> {
 }
 
 /// A cell with an estimate and its measurement, each as a share of `whole`.
-fn bars(f: &mut Formatter<'_>, values: [Option<f64>; 2], whole: f64, spelled: impl Fn(f64) -> String) -> fmt::Result {
+fn bars(
+    f: &mut Formatter<'_>,
+    values: [Option<f64>; 2],
+    whole: f64,
+    spelled: impl Fn(f64) -> String,
+) -> fmt::Result {
     write!(f, "<td>")?;
     for (class, value) in ["estimated", "measured"].into_iter().zip(values) {
         let Some(value) = value else { continue };
         let percent = if whole > 0.0 { (100.0 * value / whole).min(100.0) } else { 0.0 };
-        write!(f, r#"<div class="bar"><i class="{class}" style="width:{percent:.1}%"></i><span>{}</span></div>"#, spelled(value))?;
+        write!(
+            f,
+            r#"<div class="bar"><i class="{class}" style="width:{percent:.1}%"></i><span>{}</span></div>"#,
+            spelled(value)
+        )?;
     }
     Ok(())
 }

@@ -80,13 +80,16 @@ impl<'p> Svg<'p> {
     fn edges(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let count = self.tracks.iter().max().map_or(1, |last| last + 1) as f64;
         let (room, right) = ((self.frames_left - INDENT) as f64, self.boxes_left);
+        let mut arrivals = vec![0; self.flow.lines.len()];
         for ((&from, uses), &track) in self.flow.uses.iter().zip(&self.tracks) {
-            let (x, start) = (room - (track as f64 + 0.5) * room / count, self.tops[from] + 17);
+            let (x, start) = (room - (track as f64 + 0.5) * room / count, self.tops[from] + 19);
             for &to in uses {
-                let (class, end) = (if to > from { "" } else { " back" }, self.tops[to] + 8);
+                let class = if to > from { "" } else { " back" };
+                let end = self.tops[to] + 3 + 5 * (arrivals[to] % 3);
+                arrivals[to] += 1;
                 writeln!(
                     f,
-                    r#"<path class="edge hue{}{class}" d="M{right} {start}H{x:.1}V{end}H{right}l-5 -3m5 3l-5 3"/>"#,
+                    r#"<path class="edge hue{}{class}" d="M{right} {start}H{x:.1}V{end}H{right}l-4 -2.5m4 2.5l-4 2.5"/>"#,
                     track % 5
                 )?;
             }
@@ -100,7 +103,9 @@ impl<'p> Svg<'p> {
             let (class, text) = match *line {
                 Line::More(count) => ("more", format!("and {count} more")),
                 Line::Value(id) => match (&graph[id].op, self.plan.statistics.inputs.get(&id)) {
-                    (_, Some(input)) => ("input", format!("{}: {}", graph.label(id), input.summary)),
+                    (_, Some(input)) => {
+                        ("input", format!("{}: {}", graph.label(id), input.summary))
+                    }
                     (Op::Output(_), _) => ("output", format!("output {}", graph.definition(id))),
                     (op, _) if op.is_aggregate() => ("aggregate", graph.definition(id)),
                     _ => ("plain", graph.definition(id)),
@@ -141,10 +146,14 @@ impl fmt::Display for Svg<'_> {
 fn tracks(flow: &Flow) -> Vec<usize> {
     let mut taken: Vec<Vec<(usize, usize)>> = Vec::new();
     let tracks = flow.uses.iter().map(|(&from, uses)| {
-        let span = uses.iter().fold((from, from), |(top, bottom), &to| (top.min(to), bottom.max(to)));
+        let span =
+            uses.iter().fold((from, from), |(top, bottom), &to| (top.min(to), bottom.max(to)));
         // A value is used at the top of a box, and leaves at its bottom.
-        let is_apart = |other: &(usize, usize)| other.1 < span.0 || other.1 == span.0 && span.0 == from || span.1 < other.0;
-        let track = taken.iter().position(|spans| spans.iter().all(is_apart)).unwrap_or(taken.len());
+        let is_apart = |other: &(usize, usize)| {
+            other.1 < span.0 || other.1 == span.0 && span.0 == from || span.1 < other.0
+        };
+        let track =
+            taken.iter().position(|spans| spans.iter().all(is_apart)).unwrap_or(taken.len());
         taken.resize(taken.len().max(track + 1), Vec::new());
         taken[track].push(span);
         track

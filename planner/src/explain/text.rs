@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{Explanation, title, why::RunnerUp};
 use crate::{
-    Action, Bytes, Cache, ClusterCopy, Configuration, Cost, Count, Domain, Exec, Kind, Location, Loop, Measured,
-    Op, Order, Part, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
+    Action, Bytes, Cache, ClusterCopy, Configuration, Cost, Count, Domain, Exec, Kind, Location,
+    Loop, Measured, Op, Order, Part, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
@@ -24,7 +24,7 @@ impl fmt::Display for Explanation<'_> {
             Bytes(*budget)
         )?;
         if let Some(whole) = self.measured(Part::Whole) {
-            writeln!(f, "Took: {whole} (estimated: {})", Bytes(cost.bytes_read))?;
+            writeln!(f, "Took: {whole} of an estimated {}", Bytes(cost.bytes_read))?;
         }
         writeln!(f, "\nInputs")?;
         for (&id, input) in &statistics.inputs {

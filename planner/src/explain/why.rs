@@ -17,7 +17,9 @@ impl RunnerUp {
     /// Its passes, with those that are alike in one line.
     pub fn passes(&self) -> impl Iterator<Item = String> {
         let passes = self.plan.iter().flat_map(Plan::passes).map(|pass| pass.configuration);
-        passes.dedup_with_count().map(|(count, it)| format!("{} {it}", Count(count as u64).of("pass")))
+        passes
+            .dedup_with_count()
+            .map(|(count, it)| format!("{} {it}", Count(count as u64).of("pass")))
     }
 }
 
@@ -66,7 +68,11 @@ pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
         let other = forms.optimize_under(&narrower);
         if other.as_ref().is_none_or(|other| other.nodes != plan.nodes) {
             let seconds = other.as_ref().map_or(f64::INFINITY, |other| other.cost.seconds);
-            runners_up.push(RunnerUp { constraint, plan: other, slowdown: seconds / plan.cost.seconds });
+            runners_up.push(RunnerUp {
+                constraint,
+                plan: other,
+                slowdown: seconds / plan.cost.seconds,
+            });
         }
     }
     runners_up.into_iter().sorted_by_key(|it| OrderedFloat(it.slowdown)).collect()

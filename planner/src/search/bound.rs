@@ -1,7 +1,7 @@
 //! Seconds that no plan can beat, which prune the search and measure the gap of one that stops.
 
 use super::{
-    cost::{CALLS_PER_BLOCK, ROWS_AT_ONCE, Work, padded, sparse_bytes, waking},
+    cost::{AWAITED, CALLS_PER_BLOCK, ROWS_AT_ONCE, Work, padded, sparse_bytes, waking},
     load::{Load, operations},
     memo::SLACK,
     scheduling::Draft,
@@ -51,7 +51,8 @@ impl Floor {
         let on_sparse = sparse.map_or(f64::INFINITY, |(_, density)| {
             let extent = &problem.statistics.computed;
             let of_row = extent.columns() as f64 * density * VALUE_OPERATIONS + ROW_OPERATIONS;
-            extent.rows as f64 * of_row * problem.machine.sparse_cost / problem.machine.operations_per_second
+            extent.rows as f64 * of_row * problem.machine.sparse_cost
+                / problem.machine.operations_per_second
         });
         let (mut operating, mut alone, mut stacks) = (0.0, 0.0, Vec::new());
         for id in nodes {
@@ -141,7 +142,8 @@ fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, may_be_sparse: bool, wor
         // A pass may read the copy or the input, so this is less than either.
         let extent = &space.problem.statistics.computed;
         let least = bytes.min(sparse_bytes(extent.rows, extent.columns(), density));
-        work.thread_seconds += least / machine.memory_bandwidth.max(machine.read_bandwidth);
+        work.thread_seconds +=
+            least / (machine.memory_bandwidth / AWAITED).max(machine.read_bandwidth);
         return;
     }
     let Storage { location, order, density, .. } = space.setting.storage(id, prefix);
@@ -164,7 +166,10 @@ fn of_operation(space: &Space<'_>, id: NodeId) -> f64 {
     let of_band = |&width: &u64| {
         let info = infos.as_mut().and_then(Iterator::next);
         let operations = padded(width) as f64
-            * info.map_or_else(|| operations(machine, space.graph, id, true), |it| machine.operations_of(it, width));
+            * info.map_or_else(
+                || operations(machine, space.graph, id, true),
+                |it| machine.operations_of(it, width),
+            );
         let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
         let folded = info
             .filter(|info| is_tiled && info.mergeable && space.graph[id].extra.is_none())

@@ -306,7 +306,8 @@ impl OnCluster {
         let (mut together, executors) =
             (machine.clone(), parallelism.min(profile.executors.into()));
         together.disk_bandwidth = executors * storage_bandwidth(machine, profile);
-        (together.total_memory_bandwidth, together.thread_gain) = (executors * machine.total_memory_bandwidth, 1.0);
+        (together.total_memory_bandwidth, together.thread_gain) =
+            (executors * machine.total_memory_bandwidth, 1.0);
         let on_driver = tasks.div_ceil(at_once) as f64 * profile.job_seconds
             + self.network_bytes(load, configuration) / profile.network_bandwidth
             + cost::to_store(machine, load);

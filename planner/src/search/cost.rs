@@ -35,6 +35,10 @@ const SPARSIFY_OPERATIONS: [f64; 2] = [2.0, 60.0];
 /// slow disk every block size would cost the same.
 const UNHIDDEN: f64 = 0.1;
 
+/// The share of the time to fetch from memory that a thread waits for. Kernels ask ahead and compute meanwhile,
+/// which they cannot while the system copies from a file.
+pub(super) const AWAITED: f64 = 0.6;
+
 #[derive(Default, Clone, Copy)]
 pub(super) struct Work {
     pub thread_seconds: f64,
@@ -54,7 +58,7 @@ impl Work {
         let (total, bandwidth) = match location {
             Location::Disk => (&mut self.disk_bytes, machine.read_bandwidth),
             Location::Memory | Location::Cluster => {
-                (&mut self.memory_bytes, machine.memory_bandwidth)
+                (&mut self.memory_bytes, machine.memory_bandwidth / AWAITED)
             }
         };
         *total += bytes;
@@ -88,6 +92,12 @@ pub(super) fn price(
     }
 }
 
+/// The memory that one thread works in. Only element-wise work uses the room for a value at each sparse place.
+fn touched(load: &Load, configuration: &Configuration, footprint: &Footprint) -> f64 {
+    let is_idle = configuration.format == Format::Sparse && load.tile_registers == 0;
+    footprint.per_thread() - if is_idle { 8.0 * configuration.block_values as f64 } else { 0.0 }
+}
+
 /// To fetch every block and compute on it.
 pub(super) fn sweeping(
     machine: &Machine,
@@ -103,7 +113,8 @@ pub(super) fn sweeping(
         Some(_) => configuration.block_values as f64 * SPARSE_VALUE_BYTES as f64 / 2.0,
         None => borrowed.map(|read| block_bytes(read, block)).sum(),
     };
-    let per_byte = machine.seconds_per_byte(footprint.per_thread() + held, configuration.threads);
+    let per_byte = machine
+        .seconds_per_byte(touched(load, configuration, footprint) + held, configuration.threads);
     for read in &load.reads {
         if let Some(sparse) = sparse.filter(|_| read.kind == Kind::Stack) {
             let moved = fetch_sparse(machine, read, sparse, configuration.block_rows, &mut work);
@@ -127,7 +138,9 @@ pub(super) fn sweeping(
 
 /// To write a pass's outputs and to keep its results, which threads do not share.
 pub(super) fn to_store(machine: &Machine, load: &Load) -> f64 {
-    load.file_bytes / machine.write_bandwidth + load.spilled_bytes / machine.spill_bandwidth + load.kept_bytes / machine.allocation_bandwidth
+    load.file_bytes / machine.write_bandwidth
+        + load.spilled_bytes / machine.spill_bandwidth
+        + load.kept_bytes / machine.allocation_bandwidth
 }
 
 fn of_sweep(
@@ -137,7 +150,8 @@ fn of_sweep(
     footprint: &Footprint,
 ) -> Cost {
     let mut work = sweeping(machine, load, configuration, footprint);
-    let allocated = footprint.per_thread() * footprint.threads + footprint.partials;
+    let allocated =
+        touched(load, configuration, footprint) * footprint.threads + footprint.partials;
     let tasks = load.tasks(configuration.task_length).max(1);
     work.thread_seconds +=
         allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
@@ -155,7 +169,11 @@ fn parallelism(load: &Load, &Configuration { task_length, threads, .. }: &Config
     let (tasks, threads) = (load.tasks(task_length).max(1), threads as u64);
     let longest = load.lengths().max().unwrap_or(1).clamp(1, task_length);
     let whole_tasks = (load.lengths().sum::<u64>() as f64 / longest as f64).max(1.0);
-    let last = if tasks % threads == 1 % threads { (whole_tasks + 1.0 - tasks as f64).max(0.0) } else { 1.0 };
+    let last = if tasks % threads == 1 % threads {
+        (whole_tasks + 1.0 - tasks as f64).max(0.0)
+    } else {
+        1.0
+    };
     (whole_tasks / ((tasks.div_ceil(threads) - 1) as f64 + last)).clamp(1.0, threads as f64)
 }
 
@@ -234,7 +252,8 @@ fn sparsify(machine: &Machine, read: &Read, density: f64, most_rows: u64, work: 
         1.0,
         work,
     );
-    let operations = SPARSIFY_OPERATIONS[0] + density * SPARSIFY_OPERATIONS[1] * machine.sparse_cost;
+    let operations =
+        SPARSIFY_OPERATIONS[0] + density * SPARSIFY_OPERATIONS[1] * machine.sparse_cost;
     work.thread_seconds +=
         read.rows as f64 * columns as f64 * operations / machine.operations_per_second;
     sparse_bytes(read.rows, columns, density)
@@ -311,7 +330,8 @@ fn fetch(machine: &Machine, read: &Read, block: (u64, u64), times: f64, work: &m
     if let Order::SparseRows(_) = order {
         work.thread_seconds += (values + 2.0 * fetched) / machine.operations_per_second;
     } else if storage.is_converted {
-        work.thread_seconds += values * CONVERT_OPERATIONS * machine.convert_cost / machine.operations_per_second;
+        work.thread_seconds +=
+            values * CONVERT_OPERATIONS * machine.convert_cost / machine.operations_per_second;
     }
     if location == Location::Memory && !storage.is_converted && storage.breaks > 0 {
         // Where a row goes on elsewhere, only the blocks that lie across the break are copied.

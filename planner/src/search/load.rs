@@ -9,7 +9,8 @@ use super::{
     streamed::{self, Streamed},
 };
 use crate::{
-    Action, Axis, Binary, Configuration, Graph, Instruction, Kind, Machine, NodeId, Op, Unary, WithinRow,
+    Action, Axis, Binary, Configuration, Graph, Instruction, Kind, Machine, NodeId, Op, Unary,
+    WithinRow,
     geometry::{LANES, ONE_LEAF, PANEL_PARTNERS, TILE_COLUMNS, leaf_rows, selector_cells},
 };
 
@@ -265,8 +266,11 @@ impl Load {
             _ => {}
         }
         self.needs_scratch |= graph[id].op.is_aggregate();
-        let operations =
-            if step.action == Action::Keep { 1.0 } else { operations(machine, graph, id, !self.by_rows) };
+        let operations = if step.action == Action::Keep {
+            1.0
+        } else {
+            operations(machine, graph, id, !self.by_rows)
+        };
         if is_on_tiles {
             self.bands.iter_mut().for_each(|band| band.operations += operations);
         } else {
@@ -314,12 +318,13 @@ impl Load {
             self.result_bytes = self.result_bytes.max(info.result_bytes as f64 + 8.0);
         }
         let is_far = groups * 32.0 > space.problem.machine.cache_bytes;
-        self.row_operations += space.problem.machine.group_cost * match (is_sorted, holds_groups) {
-            (true, false) => GROUPING_OPERATIONS[1],
-            (true, true) if is_far => GROUPING_OPERATIONS[1],
-            (_, true) => GROUPING_OPERATIONS[0],
-            (false, false) => 0.0,
-        };
+        self.row_operations += space.problem.machine.group_cost
+            * match (is_sorted, holds_groups) {
+                (true, false) => GROUPING_OPERATIONS[1],
+                (true, true) if is_far => GROUPING_OPERATIONS[1],
+                (_, true) => GROUPING_OPERATIONS[0],
+                (false, false) => 0.0,
+            };
     }
 
     /// How often it goes through its blocks.
@@ -365,18 +370,26 @@ pub(super) fn operations(machine: &Machine, graph: &Graph, id: NodeId, is_by_col
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0 * elementwise_cost,
         Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0 * elementwise_cost,
         Op::AlongExtra(WithinRow::ArgMin) => 6.0 * elementwise_cost,
-        Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0 * function_cost,
+        Op::WithinRow(WithinRow::ArgMin) | Op::AlongExtra(_) | Op::Index | Op::Scatter => {
+            20.0 * function_cost
+        }
         Op::Random => 40.0 * function_cost,
         Op::Kth { .. } => 12.0 * machine.select_cost,
         Op::Pairs(_) => {
             let partners = graph[id].breadth().next_multiple_of(PANEL_PARTNERS as u64) as f64;
             let is_halved = is_by_columns && graph.is_symmetric(id);
-            let partners = if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners };
+            let partners =
+                if is_halved { (partners + PANEL_PARTNERS as f64) / 2.0 } else { partners };
             0.5 * machine.pair_cost * partners
         }
         Op::WithinRow(WithinRow::Min | WithinRow::Max) => 3.0 * row_cost,
         Op::WithinRow(_) => 1.5 * row_cost,
-        Op::ShiftScale | Op::Spread | Op::Expand | Op::PerTensor(_) | Op::Enter(_) | Op::Next(_) => 2.0 * elementwise_cost,
+        Op::ShiftScale
+        | Op::Spread
+        | Op::Expand
+        | Op::PerTensor(_)
+        | Op::Enter(_)
+        | Op::Next(_) => 2.0 * elementwise_cost,
         Op::Output(_) | Op::Gather => 4.0 * elementwise_cost,
         _ => 0.0,
     }

@@ -62,7 +62,9 @@ pub(super) fn load(space: &Space<'_>, draft: &Draft, prefix: Prefix) -> Option<S
         is_cached: space.setting.cached(stack, Format::Sparse, prefix).is_some(),
         value_operations: steps
             .clone()
-            .map(|it| VALUE_OPERATIONS * machine.sparse_cost + operations(machine, graph, it.node, false))
+            .map(|it| {
+                VALUE_OPERATIONS * machine.sparse_cost + operations(machine, graph, it.node, false)
+            })
             .sum(),
         row_operations: steps.count() as f64 * ROW_OPERATIONS * machine.sparse_cost,
         held_bytes: schedule

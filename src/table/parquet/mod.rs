@@ -156,7 +156,7 @@ impl Parquet {
             format: Format::Records,
             rows,
             bytes,
-            operations: 6.0,
+            operations: 12.0,
             is_once: false,
             warnings: Vec::new(),
         };
