@@ -17,7 +17,7 @@ pub struct Problem {
     pub statistics: Statistics,
     /// For each aggregate across rows, its description in each band.
     pub catalog: BTreeMap<NodeId, Vec<AggregateInfo>>,
-    /// The costs of the machine.
+    /// The costs of the machine, for files of this job's size.
     pub machine: Machine,
     /// The most bytes that a plan may hold at once.
     pub budget: u64,

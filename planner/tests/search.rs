@@ -142,7 +142,7 @@ fn a_result_too_large_to_keep_is_spilled_or_recomputed() {
     problem.budget = 16 << 20;
     let spilling = optimize(&problem).unwrap();
     assert!(spilling.strategy.spills_from.is_some() && medians(spilling) == 1);
-    problem.machine.write_bandwidth = 1e7;
+    problem.machine.spill_bandwidth = 1e7;
     assert_eq!(medians(optimize(&problem).unwrap()), 2);
 }
 

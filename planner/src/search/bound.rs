@@ -1,8 +1,11 @@
 //! Seconds that no plan can beat, which prune the search and measure the gap of one that stops.
 
 use super::{
-    cost::{AWAITED, CALLS_PER_BLOCK, ROWS_AT_ONCE, Work, padded, sparse_bytes, waking},
-    load::{Load, operations},
+    cost::{
+        AWAITED, CALLS_PER_BLOCK, FINISH_OPERATIONS, ROWS_AT_ONCE, Work, padded, sparse_bytes,
+        waking,
+    },
+    load::{Load, operations, starting_operations},
     memo::SLACK,
     scheduling::Draft,
     setting::{Prefix, Storage},
@@ -10,7 +13,8 @@ use super::{
     sparse::{ROW_OPERATIONS, VALUE_OPERATIONS},
 };
 use crate::{
-    Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op, Order, geometry::TILE_VALUES,
+    Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op, Order,
+    geometry::{TILE_COLUMNS, TILE_VALUES},
 };
 
 /// From `state` on, each needed stack is fetched once, each needed operation on one is done once on
@@ -170,6 +174,11 @@ fn of_operation(space: &Space<'_>, id: NodeId) -> f64 {
                 || operations(machine, space.graph, id, true),
                 |it| machine.operations_of(it, width),
             );
+        let finishing = f64::from(info.is_some()) * FINISH_OPERATIONS * machine.finish_cost;
+        let starting = f64::from(is_tiled) * starting_operations(machine, space.graph, id, false);
+        let operations = operations
+            + width as f64
+                * (finishing / extent.rows.max(1) as f64 + starting / TILE_COLUMNS as f64);
         let calls = if is_tiled { width as f64 / TILE_VALUES as f64 } else { 0.0 };
         let folded = info
             .filter(|info| is_tiled && info.mergeable && space.graph[id].extra.is_none())

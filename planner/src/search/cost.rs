@@ -24,7 +24,7 @@ pub(super) const ROWS_AT_ONCE: u64 = 8;
 /// To fetch a block and to start on it.
 pub(super) const CALLS_PER_BLOCK: usize = 4;
 /// To set up, finish, round and hand on the result of one column.
-const FINISH_OPERATIONS: f64 = 16.0;
+pub(super) const FINISH_OPERATIONS: f64 = 16.0;
 /// To move one value that is stored in another order or dtype.
 const CONVERT_OPERATIONS: f64 = 8.0;
 

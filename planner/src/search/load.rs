@@ -16,6 +16,8 @@ use crate::{
 
 /// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
 const GROUPING_OPERATIONS: [f64; 2] = [60.0, 300.0];
+/// To see that no value of a row is missing, as in most tables.
+const PRESENCE_OPERATIONS: f64 = 4.0;
 /// To start on one row of a tile: in a fold or an element-wise kernel, and in a reduction within it.
 const STARTING_OPERATIONS: [f64; 2] = [8.0, 80.0];
 /// To load and store the sum of one pair for a strip, and also to clear, collect and deliver it.
@@ -222,12 +224,9 @@ impl Load {
         self.holds_block |= is_in_place;
         self.tile_calls += usize::from(is_on_tiles && !is_in_place);
         self.vector_calls += usize::from(!is_on_tiles || is_in_place);
-        self.starting_operations += match graph[id].op {
-            _ if !is_on_tiles || is_in_place => 0.0,
-            Op::WithinRow(_) => STARTING_OPERATIONS[1] * machine.row_cost,
-            Op::Pairs(_) => PAIR_OPERATIONS[usize::from(self.by_rows)] * own,
-            _ => STARTING_OPERATIONS[0],
-        };
+        if is_on_tiles && !is_in_place {
+            self.starting_operations += starting_operations(machine, graph, id, self.by_rows);
+        }
         if let Op::AcrossRows { is_grouped, .. } = graph[id].op
             && step.action != Action::Keep
         {
@@ -321,6 +320,7 @@ impl Load {
         self.row_operations += space.problem.machine.group_cost
             * match (is_sorted, holds_groups) {
                 (true, false) => GROUPING_OPERATIONS[1],
+                (true, true) if !is_grouped => PRESENCE_OPERATIONS,
                 (true, true) if is_far => GROUPING_OPERATIONS[1],
                 (_, true) => GROUPING_OPERATIONS[0],
                 (false, false) => 0.0,
@@ -355,6 +355,20 @@ impl Load {
     pub fn leaves(&self) -> impl Iterator<Item = (&Band, u64)> {
         let bands = self.bands.iter().map(|band| (band, leaf_rows(self.columns, None)));
         bands.chain([(&self.per_row, leaf_rows(1, None))])
+    }
+}
+
+/// The cost of starting on one row of one dense tile.
+pub(super) fn starting_operations(
+    machine: &Machine,
+    graph: &Graph,
+    id: NodeId,
+    is_by_rows: bool,
+) -> f64 {
+    match graph[id].op {
+        Op::WithinRow(_) => STARTING_OPERATIONS[1] * machine.row_cost,
+        Op::Pairs(_) => PAIR_OPERATIONS[usize::from(is_by_rows)] * graph[id].breadth() as f64,
+        _ => STARTING_OPERATIONS[0],
     }
 }
 

@@ -64,7 +64,7 @@ fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> 
             _ => {}
         }
     }
-    let (machine, constraints) = (Machine::default(), Constraints::default());
+    let (machine, constraints) = (Machine::default().with_files(0), Constraints::default());
     Problem {
         graph,
         statistics,
