@@ -304,3 +304,12 @@ fn the_first_least_value_or_nan_of_many_distances_is_found() {
     (expected[2], expected[3], expected[18]) = (3.0, 0.0, 3.0);
     assert_eq!(result(&job.non_finite(NonFinite::Keep)), expected);
 }
+
+#[test]
+fn an_infinity_that_a_maximum_hides_is_still_an_error() {
+    let rows = [[1.0, 2.0], [f64::NEG_INFINITY, 3.0], [2.0, 4.0]];
+    for beside in ["mean(X)", "variance(X)", "count(X)", "mean(X, weights = index(X) != 1)"] {
+        let job = crate::program(&format!("output a = max(X)\noutput b = {beside}"));
+        assert_refused(run(&job.input("X", Source::rows(&rows))), &["-inf"]);
+    }
+}
