@@ -1,5 +1,6 @@
 """Seeded inputs for the benchmarks, and jobs on them."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
+
+# Loops are cut short on purpose, and say so.
+warnings.simplefilter("ignore", aggplan.JobWarning)
 
 Array = NDArray[Any]
 DESCENT = measure.ROOT / "examples/gradient_descent.agg"

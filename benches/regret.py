@@ -53,6 +53,14 @@ class Candidate:
         caches = [(it["value"], it["share"], it["location"]) for it in self.shown["caches"]]
         return json.dumps([passes, caches, (self.shown["staging"] or {}).get("location")])
 
+    def allocated_share(self) -> float:
+        """Its peak over its estimate, which leaves out the result that Python is handed."""
+        (result,) = self.plan.run().values()
+        arrays = result.values() if isinstance(result, dict) else [result]
+        analyzed = json.loads(self.plan.explain("json", analyze=True))
+        allocated = analyzed["measured"]["peak_bytes"] - sum(it.nbytes for it in arrays)
+        return float(allocated / analyzed["peak_bytes"])
+
 
 @dataclass(frozen=True)
 class Result:
@@ -180,7 +188,6 @@ def compare(job: Job, machine: Path, is_verbose: bool) -> Result:
     if against_rule < 1 / 1.1:
         again = timed(candidates[:2], 2)
         against_rule = max(against_rule, again[rule.choices] / again[chosen.choices])
-    analyzed = json.loads(chosen.plan.explain("json", analyze=True))
     for it in candidates if is_verbose else []:
         passes = [(it["sweep"], *it["block_shape"], it["threads"]) for it in it.shown["passes"]]
         caches = [(it["value"], it["share"], it["format"]) for it in it.shown["caches"]]
@@ -200,7 +207,7 @@ def compare(job: Job, machine: Path, is_verbose: bool) -> Result:
         against_rule,
         decisions(chosen, rule),
         chosen.shown["estimated_seconds"] / own,
-        analyzed["measured"]["peak_bytes"] / analyzed["peak_bytes"],
+        chosen.allocated_share(),
         job.resident_mib(machine),
     )
 
