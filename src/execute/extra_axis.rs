@@ -89,8 +89,8 @@ fn first_least<S: Simd>(simd: S, values: &Tile<'_>, out: &mut [[u64; ROWS_AT_ONC
         let (mut least, mut first) = (f64x8::splat(simd, f64::INFINITY), u64x8::splat(simd, 0));
         for column in 0..values.columns() {
             let mut next = [0.0; ROWS_AT_ONCE];
-            for lane in 0..ROWS_AT_ONCE {
-                next[lane] = rows[lane][column];
+            for (next, row) in next.iter_mut().zip(&rows) {
+                *next = row[column];
             }
             let next = f64x8::from_slice(simd, &next);
             let is_better = !(next.simd_ge(least) | least.is_nan());

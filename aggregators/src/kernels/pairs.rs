@@ -170,13 +170,13 @@ fn add_columns<S: Simd, const SQUARED: bool, const ROWS: usize>(
     for (column, partners) in (0..panel.len()).zip(panel) {
         let partners = f64x8::from_slice(simd, partners);
         rows.ask_ahead(column);
-        for row in 0..ROWS {
+        for (row, cell) in cells.iter_mut().enumerate() {
             let value = f64x8::splat(simd, rows.value(row, column));
-            cells[row] = if SQUARED {
+            *cell = if SQUARED {
                 let difference = partners - value;
-                difference.mul_add(difference, cells[row])
+                difference.mul_add(difference, *cell)
             } else {
-                partners.mul_add(value, cells[row])
+                partners.mul_add(value, *cell)
             };
         }
     }

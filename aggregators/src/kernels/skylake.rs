@@ -62,13 +62,13 @@ fn add_columns<const SQUARED: bool, const ROWS: usize>(
     for (column, &partners) in (0..panel.len()).zip(panel) {
         let partners: __m512d = cast(partners);
         rows.ask_ahead(column);
-        for row in 0..ROWS {
+        for (row, cell) in cells.iter_mut().enumerate() {
             let value = _mm512_set1_pd(rows.value(row, column));
-            cells[row] = if SQUARED {
+            *cell = if SQUARED {
                 let difference = _mm512_sub_pd(partners, value);
-                _mm512_fmadd_pd(difference, difference, cells[row])
+                _mm512_fmadd_pd(difference, difference, *cell)
             } else {
-                _mm512_fmadd_pd(partners, value, cells[row])
+                _mm512_fmadd_pd(partners, value, *cell)
             };
         }
     }
