@@ -310,6 +310,6 @@ fn an_infinity_that_a_maximum_hides_is_still_an_error() {
     let rows = [[1.0, 2.0], [f64::NEG_INFINITY, 3.0], [2.0, 4.0]];
     for beside in ["mean(X)", "variance(X)", "count(X)", "mean(X, weights = index(X) != 1)"] {
         let job = crate::program(&format!("output a = max(X)\noutput b = {beside}"));
-        assert_refused(run(&job.input("X", Source::rows(&rows))), &["-inf"]);
+        assert_refused(run(&job.input("X", Source::rows(&rows))), &["row 1", "infinity"]);
     }
 }
