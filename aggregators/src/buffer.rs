@@ -28,6 +28,7 @@ impl Buffer {
     pub fn try_zeroed(len: usize) -> Option<Self> {
         let mut lines = Vec::new();
         lines.try_reserve_exact(len.div_ceil(64)).ok()?;
+        crate::kernels::prefer_large_pages(&mut lines);
         lines.resize(len.div_ceil(64), CacheLine::zeroed());
         Some(Self { lines, len })
     }

@@ -35,6 +35,7 @@ pub mod fcv1;
 mod grouped;
 mod intrinsic;
 mod kernels;
+mod level;
 mod pair_reducer;
 mod registry;
 mod rounding;
@@ -53,10 +54,10 @@ pub use checkpoint::CheckpointAggregator;
 pub use description::{Description, ResultKind, Size};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use fearless_simd::Level;
 pub use grouped::{GroupedAccumulator, GroupedRows, Grouping, MISSING, is_missing};
 pub use half::{bf16, f16};
 pub use intrinsic::Intrinsic;
+pub use level::Level;
 pub use pair_reducer::{PairReducer, PairReduction, Partners};
 pub use registry::{Factory, Registry};
 pub use rounding::{Unrepresentable, Unrounded, round_floats, round_integers};
@@ -66,3 +67,12 @@ pub use sparse::{AnyTile, SparseRows, SparseTile};
 pub use state::{StateReader, StateWriter};
 pub use tensor::{Tensor, TensorSpec};
 pub use tile::Tile;
+
+/// What the runtime of `aggplan` needs beside the contract. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        kernels::prefer_large_pages,
+        level::{levels, proof},
+    };
+}

@@ -138,7 +138,7 @@ impl Registry {
 #[cfg(feature = "std")]
 impl Default for Registry {
     fn default() -> Self {
-        Self::with_builtins(Level::new())
+        Self::with_builtins(Level::detect())
     }
 }
 

@@ -2,10 +2,10 @@
 
 use alloc::vec::Vec;
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-use crate::{DType, dtype::by_dtype, kernels::Float};
+use crate::{DType, Level, dispatch, dtype::by_dtype, kernels::Float};
 
 /// An aggregator's result before it is rounded to a dtype.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -135,20 +135,12 @@ impl core::fmt::Display for Problem {
 pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
     let unfit = |index: usize| Unrepresentable { index, value: values[index], dtype };
     by_dtype!(dtype, T,
-    float => dispatch!(best_level(), simd => narrow::<_, T>(simd, values, bytemuck::cast_slice_mut(out))).map_err(unfit),
+    float => dispatch!(Level::detect(), simd => narrow::<_, T>(simd, values, bytemuck::cast_slice_mut(out))).map_err(unfit),
     integer => {
         // The cast saturates, far outside every dtype, but turns NaN into 0.
         let nearest = |&x: &f64| if x.is_nan() { i128::MAX } else { libm::rint(x) as i128 };
         round_integers(values.iter().map(nearest), dtype, out).map_err(|e| unfit(e.index))
     })
-}
-
-/// Rounding gives the same bits at every level, so it needs none from its caller.
-fn best_level() -> Level {
-    #[cfg(feature = "std")]
-    return Level::new();
-    #[cfg(not(feature = "std"))]
-    Level::baseline()
 }
 
 #[simd]

@@ -1,7 +1,7 @@
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-use crate::builtin::seeker::Seeker;
+use crate::{Level, builtin::seeker::Seeker, dispatch};
 
 /// Finds the value of one rank among the values of a row, exactly and in a fixed amount of memory.
 ///

@@ -3,7 +3,11 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::{Buffer, Level, Result, RowReduction, Tile, error::require, kernels::prefetch};
+use crate::{
+    Buffer, Level, Result, RowReduction, Tile,
+    error::require,
+    kernels::{prefer_large_pages, prefetch},
+};
 
 /// Values are passed over this many at a time while all are 0.
 const SKIPPED_AT_ONCE: usize = 8;
@@ -37,6 +41,8 @@ impl SparseRows {
             && made.columns.try_reserve_exact(values).is_ok()
             && made.values.try_reserve_exact(values).is_ok();
         require!(has_room, "there is no memory for {values} sparse values");
+        prefer_large_pages(&mut made.columns);
+        prefer_large_pages(&mut made.values);
         made.starts.push(0);
         Ok(made)
     }
@@ -281,11 +287,18 @@ impl<'a> SparseTile<'a> {
     pub fn dot_rows(&self, dense: &[f64], out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
             let (columns, values) = self.row(row);
-            for at in (0..values.len()).step_by(8) {
-                prefetch(values, at + AHEAD_VALUES);
-                prefetch(columns, at + AHEAD_VALUES);
+            let product = |column: u32, value: f64| value * dense[column as usize];
+            let ((columns, last_columns), (values, last_values)) =
+                (columns.as_chunks::<4>(), values.as_chunks::<4>());
+            let mut sums = [0.0; 4];
+            for (columns, values) in columns.iter().zip(values) {
+                prefetch(values, AHEAD_VALUES);
+                prefetch(columns, AHEAD_VALUES);
+                (0..4).for_each(|at| sums[at] += product(columns[at], values[at]));
             }
-            sum(values.len(), |at| values[at] * dense[columns[at] as usize])
+            let last = last_columns.iter().zip(last_values);
+            last.fold(sums[0] + sums[1], |sum, (&column, &value)| sum + product(column, value))
+                + (sums[2] + sums[3])
         }));
     }
 }

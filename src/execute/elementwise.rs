@@ -3,9 +3,11 @@
 //!
 //! An operand has the rows of the result or one, and its columns or one.
 
-use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded, round_integers};
+use aggplan_aggregators::{
+    Buffer, Level, Tile, Unrepresentable, Unrounded, dispatch, round_integers,
+};
 use aggplan_planner::{Binary, Op, Unary, geometry::TILE_VALUES};
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
 use super::sorter::Sorter;

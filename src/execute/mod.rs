@@ -51,6 +51,7 @@ pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
 use scalars::Scalars;
 use stopwatch::Stopwatch;
+pub(crate) use store::zeroed_words;
 use store::{Filling, Kept};
 
 use crate::{

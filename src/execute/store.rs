@@ -136,10 +136,7 @@ impl Filling {
                 tempfile::tempfile_in(folder).and_then(|file| file.set_len(end).map(|()| file));
             Place::Spilled(file.map_err(Error::io(folder))?, folder.clone())
         } else {
-            // Zeroed by the system, so that a page is first touched by the thread that writes it.
-            let words =
-                bytemuck::try_zeroed_vec((end / 8) as usize).map_err(|()| refused_memory(end))?;
-            Place::Memory(Mutex::new(words))
+            Place::Memory(Mutex::new(zeroed_words(end)?))
         };
         Ok(Self { rows, bands, place })
     }
@@ -253,4 +250,12 @@ impl Kept {
         }
         Ok(())
     }
+}
+
+/// Zeroed by the system, so a page is first touched by the thread that writes it, and takes nothing until then.
+pub(crate) fn zeroed_words(bytes: u64) -> Result<Vec<u64>> {
+    let mut words =
+        bytemuck::try_zeroed_vec(bytes.div_ceil(8) as usize).map_err(|()| refused_memory(bytes))?;
+    aggplan_aggregators::internal::prefer_large_pages(&mut words);
+    Ok(words)
 }

@@ -13,7 +13,7 @@ use std::{
 
 use aggplan_planner::Location;
 
-use crate::{Error, Result, execute::refused_memory};
+use crate::{Error, Result, execute::zeroed_words};
 
 pub(crate) struct Spool {
     folder: PathBuf,
@@ -66,9 +66,7 @@ impl Spool {
         let end = offset + bytes.len() as u64;
         if self.file.is_none() && end <= self.room {
             if self.words.is_empty() {
-                // Zeroed by the system, so the part that is never written takes nothing.
-                self.words = bytemuck::try_zeroed_vec(self.room.div_ceil(8) as usize)
-                    .map_err(|()| refused_memory(self.room))?;
+                self.words = zeroed_words(self.room)?;
             }
             bytemuck::cast_slice_mut(&mut self.words)[offset as usize..end as usize]
                 .copy_from_slice(bytes);

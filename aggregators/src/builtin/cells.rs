@@ -3,13 +3,13 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{marker::PhantomData, ops::Range};
 
-use fearless_simd::{dispatch, f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::columns::{Rule, check_total, column, validate_weights};
 use crate::{
     AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, Result, SparseTile,
-    Tile, Unrounded,
+    Tile, Unrounded, dispatch,
     error::require,
     is_missing,
     kernels::{LANES, Lanes, Step, fold_columns, prefetch},

@@ -3,13 +3,13 @@
 use alloc::{vec, vec::Vec};
 use core::marker::PhantomData;
 
-use fearless_simd::{dispatch, f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::no_contributions;
 use crate::{
     Accumulator, AnyTile, DType, Description, Error, ErrorKind, Level, Result, Size, SparseTile,
-    StateReader, StateWriter, Tile, Unrounded,
+    StateReader, StateWriter, Tile, Unrounded, dispatch,
     error::require,
     kernels::{LANES, Lanes, Step, fold_columns},
 };

@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, format, vec::Vec};
 use core::ops::Range;
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Accumulator, DType, Description, Error, ErrorKind, Factory, Intrinsic, Level, Registry, Result,
-    Size, StateReader, StateWriter, Tile, Unrounded,
+    Size, StateReader, StateWriter, Tile, Unrounded, dispatch,
     dtype::by_dtype,
     error::require,
     kernels::{Float, Key, Keyed, LANES, Lanes, Network, Sorted, prefetch},

@@ -1,10 +1,10 @@
 //! Folds rows into `K` running f64 values for each column.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
-use crate::{Tile, dtype::by_dtype};
+use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 /// Rows that lie far apart are folded so many for each load and store of the state. Eight streams are within
 /// what hardware prefetchers follow, and make the state's traffic less than that of the rows.

@@ -1,9 +1,9 @@
 //! Exact kernels for integer tiles.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-use crate::{Tile, dtype::Integer};
+use crate::{Level, Tile, dispatch, dtype::Integer};
 
 const COLUMNS_AT_ONCE: usize = 64;
 /// Few enough that sums of 32-bit halves cannot overflow an i64.

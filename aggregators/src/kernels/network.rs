@@ -10,11 +10,8 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
-use fearless_simd::{Level, Simd, dispatch};
-use fearless_simd_macros::simd;
-
 use super::{Encoding, Key, KeyVectors, key::Native, prefetch};
-use crate::{Buffer, Tile};
+use crate::{Buffer, Level, Tile, dispatch};
 
 const BLOCK: usize = 8;
 /// The bytes of a cache line, and of the widest vector.
@@ -104,13 +101,10 @@ impl Network {
         for start in (0..tile.columns()).step_by(stride) {
             let columns = start..tile.columns().min(start + stride);
             let (width, columns) = (columns.len(), Columns { rows: &rows, columns, encoding });
-            let ends = match encoding.infinity {
-                Some(_) => {
-                    dispatch!(level, simd => sort::<_, K, true>(simd, self, &columns, keys, sorted))
-                }
-                None => {
-                    dispatch!(level, simd => sort::<_, K, false>(simd, self, &columns, keys, sorted))
-                }
+            // No float has one byte, so that copy of the kernel is never compiled.
+            let ends = match const { size_of::<K>() > 1 } && encoding.infinity.is_some() {
+                true => sort_at::<K, true>(level, self, &columns, keys, sorted),
+                false => sort_at::<K, false>(level, self, &columns, keys, sorted),
             };
             let ranks = Tile::strided(
                 tile.dtype(),
@@ -165,22 +159,21 @@ macro_rules! exchange {
     )*};
 }
 
-#[simd]
-fn sort<S: Simd, K: Key, const IS_FLOAT: bool>(
-    simd: S,
+fn sort_at<K: Key, const IS_FLOAT: bool>(
+    level: Level,
     network: &Network,
     of: &Columns<'_, K>,
     keys: &mut [K],
     sorted: &mut [K],
 ) -> [K; 2] {
     #[cfg(all(feature = "std", target_arch = "x86_64"))]
-    if let Some(wider) = super::skylake::Wider::than::<S>() {
+    if let Some(wider) = super::skylake::Wider::at(level) {
         return wider.run(
             #[inline(always)]
             || sort_columns::<_, K, IS_FLOAT>(wider, network, of, keys, sorted),
         );
     }
-    sort_columns::<_, K, IS_FLOAT>(Native(simd), network, of, keys, sorted)
+    dispatch!(level, simd => sort_columns::<_, K, IS_FLOAT>(Native(simd), network, of, keys, sorted))
 }
 
 /// Writes the values at the wanted ranks into `sorted`, and returns the least and the greatest key.

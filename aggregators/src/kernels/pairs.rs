@@ -1,10 +1,10 @@
 //! Sums over the columns of each pair of a row and a partner, as in a product of matrices.
 
-use fearless_simd::{Level, dispatch, f32x16, f64x8, prelude::*};
+use fearless_simd::{f32x16, f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{AHEAD_BYTES, Float, LANES, prefetch, prefetch_lanes};
-use crate::{Tile, dtype::by_dtype};
+use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 /// The partners that one vector holds.
 pub(crate) const PANEL: usize = 8;

@@ -1,10 +1,10 @@
 //! Sums along rows, in sixteen lanes.
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
-use crate::{Tile, dtype::by_dtype};
+use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 /// What is summed, of a value `x` and its partner `y`.
 #[derive(Debug, Clone, Copy)]

@@ -1,10 +1,10 @@
 //! Kernels that look at each value of a tile once.
 
-use fearless_simd::{Level, Simd, dispatch};
+use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
 use super::{Float, Key, Keyed, LANES, Lanes};
-use crate::{Tile, dtype::by_dtype};
+use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 pub(crate) fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
     let rows = out.chunks_exact_mut(tile.columns().max(1)).enumerate();

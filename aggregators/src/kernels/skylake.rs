@@ -8,19 +8,28 @@ use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 use fearless_simd::Simd;
 
 use super::{Encoding, Key, KeyVectors, PANEL, pairs::Rows};
+use crate::{Level, level::proof};
 
 /// Proof that the processor has AVX-512 F and BW.
 #[derive(Clone, Copy)]
 pub(super) struct Wider(());
 
 impl Wider {
-    /// If the kernels run with AVX2, and the processor has more.
+    /// If the level is AVX2, and the processor has more.
+    pub fn at(level: Level) -> Option<Self> {
+        Self::detect().filter(|_| matches!(proof(level), fearless_simd::Level::Avx2(_)))
+    }
+
+    /// The same, inside a kernel.
     #[inline(always)]
     pub fn than<S: Simd>() -> Option<Self> {
-        let has_more = || {
-            std::is_x86_feature_detected!("avx512f") && std::is_x86_feature_detected!("avx512bw")
-        };
-        (size_of::<S::f64s>() == 32 && has_more()).then_some(Self(()))
+        if size_of::<S::f64s>() == 32 { Self::detect() } else { None }
+    }
+
+    #[inline(always)]
+    fn detect() -> Option<Self> {
+        (std::is_x86_feature_detected!("avx512f") && std::is_x86_feature_detected!("avx512bw"))
+            .then_some(Self(()))
     }
 
     /// Compiles a closure that is always inlined with those instructions.

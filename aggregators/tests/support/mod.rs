@@ -1,15 +1,6 @@
-use aggplan_aggregators::{Buffer, DType, Level, round_floats};
+pub use aggplan_aggregators::internal::levels;
+use aggplan_aggregators::{Buffer, DType, round_floats};
 use fastrand::Rng;
-
-pub fn levels() -> Vec<Level> {
-    let best = Level::try_detect().unwrap_or(Level::baseline());
-    let mut levels = vec![best, Level::baseline()];
-    #[cfg(target_arch = "x86_64")]
-    levels.extend(
-        best.as_avx2().map(Level::Avx2).into_iter().chain(best.as_sse4_2().map(Level::Sse4_2)),
-    );
-    levels
-}
 
 pub fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {
     let (low, high) = match dtype.name().as_bytes()[0] {

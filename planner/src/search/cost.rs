@@ -113,8 +113,10 @@ pub(super) fn sweeping(
         Some(_) => configuration.block_values as f64 * SPARSE_VALUE_BYTES as f64 / 2.0,
         None => borrowed.map(|read| block_bytes(read, block)).sum(),
     };
-    let per_byte = machine
-        .seconds_per_byte(touched(load, configuration, footprint) + held, configuration.threads);
+    // A selection in rounds has room for many candidates, and visits few of them with each block.
+    let at_rest = if load.rounds > 1 { footprint.accumulators } else { 0.0 };
+    let working_set = touched(load, configuration, footprint) - at_rest + held;
+    let per_byte = machine.seconds_per_byte(working_set, configuration.threads);
     for read in &load.reads {
         if let Some(sparse) = sparse.filter(|_| read.kind == Kind::Stack) {
             let moved = fetch_sparse(machine, read, sparse, configuration.block_rows, &mut work);
