@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import FitIns, FitRes, Parameters, Scalar, ndarrays_to_parameters
 from flwr.common.logger import log
 from flwr.server import ClientManager
@@ -54,6 +54,20 @@ def _borrowed(data: bytes) -> _rows.Array:
 
 def _signature(model: _Model) -> frozenset[tuple[str, tuple[int, ...], str]]:
     return frozenset((name, it.shape, it.dtype.str) for name, it in model.items())
+
+
+def _with_shared_metrics(contents: list[RecordDict]) -> list[RecordDict]:
+    """Flower's mean divides by every client's weight, so a missing metric would count as 0."""
+    keys = [set(record) for it in contents for record in it.metric_records.values()]
+    shared = set.intersection(*keys)
+    if not (odd := set.union(*keys) - shared):
+        return contents
+    log(logging.WARNING, "aggplan leaves out metrics that some clients lack: %s", sorted(odd))
+    trimmed = [RecordDict(dict(it)) for it in contents]
+    for content in trimmed:
+        [(name, record)] = content.metric_records.items()
+        content[name] = MetricRecord({key: it for key, it in record.items() if key in shared})
+    return trimmed
 
 
 class _Round(Generic[_Client]):
@@ -167,7 +181,9 @@ class Strategy(FedAvg):
         model, metrics = this.aggregate(bool(failures)), MetricRecord()
         if contents := [it.content for it in answers if it.metadata.src_node_id in this.updates]:
             try:
-                metrics = self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+                metrics = self.train_metrics_aggr_fn(
+                    _with_shared_metrics(contents), self.weighted_by_key
+                )
             except (TypeError, ValueError, KeyError, OverflowError) as reason:
                 log(logging.WARNING, "aggplan cannot combine the clients' metrics: %s", reason)
         metrics["left-out"] = sorted(this.left_out)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from py4j.protocol import Py4JError
@@ -60,9 +61,11 @@ class Cluster:
         )
         results = settings.getSizeAsBytes("spark.driver.maxResultSize", "1g") or _MOST_BYTES
         message = settings.getInt("spark.rpc.message.maxSize", 128) << 20
+        # It may be a fraction, and with floats 33 // 1.1 is a task short.
+        task_cpus = Fraction(settings.get("spark.task.cpus", "1"))
         found = {
             "executors": executors,
-            "cores": max(cores // settings.getInt("spark.task.cpus", 1), 1),
+            "cores": max(cores // task_cpus, 1),
             "most_job_bytes": int(_SHARE_OF_LIMITS * min(results, _MOST_BYTES)),
             "most_task_bytes": int(_SHARE_OF_LIMITS * min(message, _MOST_BYTES)),
         }

@@ -121,6 +121,21 @@ def test_it_agrees_with_flowers_own_mean_and_metrics():
     assert ours.train_metrics_clientapp[2]["loss"] == theirs.train_metrics_clientapp[2]["loss"]
 
 
+def test_a_metric_that_some_clients_lack_is_left_out(caplog):
+    class Uneven(Grid):
+        def reply(self, message):
+            reply = super().reply(message)
+            if message.metadata.dst_node_id == 0:
+                reply.content["metrics"]["accuracy"] = 0.8
+            return reply
+
+    grid = Uneven([honest(1, 1), honest(5, 3)])
+    result = Strategy(fraction_evaluate=0).start(grid, ArrayRecord(START), 1)
+    assert dict(result.train_metrics_clientapp[1]) == {"loss": 2, "left-out": []}
+    assert_allclose(result.arrays["0"].numpy(), START[0] + 4)
+    assert "some clients lack: ['accuracy']" in caplog.text
+
+
 def test_the_base_and_the_momentum_last_from_round_to_round(train):
     model, _ = train([honest(1), honest(1)], 3, "fedavgm", params={"beta1": 0.5})
     assert_allclose(model[0], START[0] + 1 + 1.5 + 1.75)

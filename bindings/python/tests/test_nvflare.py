@@ -2,16 +2,25 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
+import aggplan
 import numpy as np
 import pytest
 from aggplan.nvflare import Aggregator
 from numpy.testing import assert_allclose
 from nvflare import FedJob
-from nvflare.apis.fl_constant import FLMetaKey
-from nvflare.apis.fl_context import FLContext
+from nvflare.apis.client import Client
+from nvflare.apis.controller_spec import ClientTask
+from nvflare.apis.dxo import DXO, DataKind
+from nvflare.apis.event_type import EventType
+from nvflare.apis.fl_constant import FLMetaKey, ReservedKey, ReturnCode
+from nvflare.apis.fl_context import FLContext, FLContextManager
+from nvflare.apis.shareable import Shareable
+from nvflare.apis.signal import Signal
 from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
 from nvflare.app_common.abstract.model import make_model_learnable
+from nvflare.app_common.aggregators import InTimeAccumulateWeightedAggregator
 from nvflare.app_common.app_constant import AppConstants
 from nvflare.app_common.shareablegenerators import FullModelShareableGenerator
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
@@ -26,6 +35,63 @@ def update(client, value, steps=1, kind=ParamsType.FULL, size=3):
         meta=meta,
         metrics={"loss": value},
     )
+
+
+def result_of(model, round_number=None, client=None):
+    shareable = FLModelUtils.to_shareable(model)
+    shareable.set_peer_props({ReservedKey.IDENTITY_NAME: client or model.meta["client_name"]})
+    shareable.add_cookie(AppConstants.CONTRIBUTION_ROUND, round_number)
+    return shareable
+
+
+def by_fedavg(aggregator, model, clients, rounds, **keywords):
+    """Runs FedAvg's own loop, with functions for clients, and returns the last model."""
+
+    class Local(FedAvg):
+        def broadcast(self, task, **_):
+            for name, train in clients.items():
+                its, context = ClientTask(Client(name, None), task), contexts.new_context()
+                task.before_task_sent_cb(its, context)
+                its.result = FLModelUtils.to_shareable(
+                    train(FLModelUtils.from_shareable(task.data).params)
+                )
+                task.result_received_cb(its, context)
+
+        def get_num_standing_tasks(self):
+            return 0
+
+        def fire_event(self, event, context):
+            if aggregator:
+                aggregator.handle_event(event, context)
+
+        def save_model(self, model):
+            self.saved = model
+
+    contexts, controller = (
+        FLContextManager(),
+        Local(
+            num_clients=len(clients),
+            num_rounds=rounds,
+            model=model,
+            aggregator=aggregator,
+            **keywords,
+        ),
+    )
+    controller.engine = SimpleNamespace(get_clients=lambda: [Client(it, None) for it in clients])
+    controller.fl_ctx, controller.abort_signal = contexts.new_context(), Signal()
+    controller.fire_event(EventType.START_RUN, contexts.new_context())
+    controller.run()
+    return controller.saved
+
+
+def stepping(step, kind=ParamsType.FULL):
+    """A client that trains and sends only the tensor `w`."""
+
+    def train(params):
+        start = np.asarray(params["w"], np.float32) * (kind == ParamsType.FULL)
+        return FLModel(params={"w": start + step}, params_type=kind)
+
+    return train
 
 
 def round_of(aggregator, updates):
@@ -54,9 +120,7 @@ def test_scatter_and_gather_with_momentum(kind):
         context.set_prop(AppConstants.GLOBAL_MODEL, model, private=True, sticky=False)
         start = model["weights"]["w"][0] if kind == ParamsType.FULL else 0
         for client in "ab":
-            aggregator.accept(
-                FLModelUtils.to_shareable(update(client, start + 1, kind=kind)), context
-            )
+            assert aggregator.accept(result_of(update(client, start + 1, kind=kind)), context)
         model = FullModelShareableGenerator().shareable_to_learnable(
             aggregator.aggregate(context), context
         )
@@ -64,10 +128,109 @@ def test_scatter_and_gather_with_momentum(kind):
     assert_allclose(model["weights"]["w"], 10 + 1 + 1.5 + 1.75)
 
 
+def test_stale_and_repeated_updates_get_the_verdicts_of_nvflares_own_aggregator():
+    failed, statistics = result_of(update("failed", 9), 4), result_of(update("other", 9), 4)
+    failed.set_return_code(ReturnCode.EXECUTION_EXCEPTION)
+    DXO(DataKind.STATISTICS, {"w": np.ones(3, np.float32)}).update_shareable(statistics)
+    verdicts = [
+        (result_of(update("a", 9), 3), False),
+        (result_of(update("a", 1), 4), True),
+        (result_of(update("a", 9), 4), False),
+        (result_of(update("alias", 9), 4, client="a"), False),
+        (result_of(update("late", 9), 3), False),
+        (result_of(update("no cookie", 9)), False),
+        (failed, False),
+        (statistics, False),
+        (result_of(update("b", 3), 4), True),
+    ]
+    theirs = InTimeAccumulateWeightedAggregator(expected_data_kind=DataKind.WEIGHTS)
+    for aggregator in (theirs, Aggregator()):
+        context = FLContext()
+        context.set_prop(AppConstants.CURRENT_ROUND, 4)
+        aggregator.handle_event(EventType.START_RUN, context)
+        for shareable, verdict in verdicts:
+            assert aggregator.accept(shareable, context) is verdict
+        result = FLModelUtils.from_shareable(aggregator.aggregate(context))
+        assert result.params["w"].tolist() == [2, 2, 2]
+    assert list(result.meta["left_out"]) == ["late", "no cookie", "failed", "other"]
+
+
+def test_accept_says_no_to_what_is_malformed():
+    aggregator, context = Aggregator(), FLContext()
+    odd_metrics = result_of(update("a", 1))
+    odd_metrics["DXO"]["meta"][FLMetaKey.INITIAL_METRICS] = 3
+    for shareable in (Shareable(), odd_metrics, result_of(update("a", np.nan))):
+        assert aggregator.accept(shareable, context) is False
+
+
+def test_fedavg_counts_a_client_once_a_round():
+    aggregator = Aggregator()
+    for _ in range(2):
+        result = round_of(aggregator, [update("a", 1), update("a", 9), update("b", 3)])
+        assert result.params["w"].tolist() == [2, 2, 2] and result.meta["left_out"] == {}
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    "expected, right, wrong",
+    [("WEIGHTS", "FULL", "DIFF"), (DataKind.WEIGHT_DIFF, "DIFF", "FULL")],
+)
+def test_no_client_decides_the_kind_of_a_round(expected, right, wrong, place):
+    updates = [update("a", 1, kind=right), update("b", 3, kind=right)]
+    updates.insert(place, update("odd", 9, kind=wrong))
+    result = round_of(Aggregator(expected_data_kind=expected), updates)
+    assert result.params["w"].tolist() == [2, 2, 2] and result.params_type == right
+    assert list(result.meta["left_out"]) == ["odd"]
+    with pytest.raises(aggplan.InputError, match="odd.*expected_data_kind"):
+        round_of(Aggregator(), updates)
+
+
+@pytest.mark.parametrize("keyword, value", [("expected_data_kind", "DIFF"), ("exclude_vars", "(")])
+def test_a_wrong_setting_is_refused_at_once(keyword, value):
+    with pytest.raises(aggplan.InputError, match=keyword):
+        Aggregator(**{keyword: value})
+
+
+@pytest.mark.parametrize("kind", [ParamsType.FULL, ParamsType.DIFF])
+@pytest.mark.parametrize("start", [np.full(3, 10, np.float32), [10, 10, 10]], ids=["array", "JSON"])
+def test_the_model_that_fedavg_was_given_is_the_base(start, kind):
+    clients = {"a": stepping(0.5, kind), "b": stepping(1.5, kind)}
+    model = by_fedavg(Aggregator("fedavgm", params={"beta1": 0.5}), {"w": start}, clients, 3)
+    assert_allclose(model.params["w"], [10 + 1 + 1.5 + 1.75] * 3)
+
+
+@pytest.mark.parametrize("kind", [ParamsType.FULL, ParamsType.DIFF])
+def test_excluded_tensors_may_be_missing_and_end_as_in_nvflare(kind):
+    def sending_all(params):
+        model = stepping(3, kind)(params)
+        model.params["body.frozen"] = np.full(2, 9.0)
+        return model
+
+    def final(aggregator, **keywords):
+        start = {"w": np.zeros(3, np.float32), "body.frozen": np.ones(2)}
+        model = by_fedavg(
+            aggregator, start, {"a": stepping(1, kind), "b": sending_all}, 2, **keywords
+        )
+        return {name: it.tolist() for name, it in model.params.items()}
+
+    theirs = final(None, exclude_vars="frozen")
+    assert theirs["w"] == [4, 4, 4]
+    assert final(Aggregator(exclude_vars="frozen")) == theirs
+    assert final(Aggregator("fedavgm", params={"beta1": 0}, exclude_vars="frozen")) == theirs
+
+
+def test_any_other_missing_tensor_leaves_a_client_out():
+    start = {"w": np.zeros(3, np.float32), "frozen": np.ones(2)}
+    model = by_fedavg(Aggregator(), start, {"a": stepping(1)}, 1)
+    assert model.meta["left_out"] == {"a": "tensor 'frozen' is missing"}
+    assert model.params["w"].tolist() == [0, 0, 0]
+
+
 def test_no_update_is_held_by_reference_and_a_median_spills():
     def reusing_one_array():
         model = update("a", 0, size=200_000)
         for model.params["w"][:] in range(41):
+            model.meta["client_name"] += "a"
             yield model
         assert "on disk" in aggregator._arrivals.explain()
 
@@ -83,7 +246,7 @@ def test_bad_updates_are_left_out_and_named():
         update("steps", 9, -1),
         update("diff", 9, kind=ParamsType.DIFF),
     ]
-    aggregator = Aggregator()
+    aggregator = Aggregator(expected_data_kind="WEIGHTS")
     result = round_of(aggregator, [*bad, update("b", 3)])
     assert result.params["w"].tolist() == [2, 2, 2] and result.metrics == {"loss": 2}
     assert list(result.meta["left_out"]) == ["nan", "shape", "steps", "diff"]
@@ -113,9 +276,15 @@ def test_updates_that_were_offloaded_to_disk():
 
 def test_a_job_is_exported_with_its_arguments():
     job = FedJob("job")
-    job.to_server(FedAvg(aggregator=Aggregator("krum", params={"faulty": 1})))
+    arguments = {
+        "program": "krum",
+        "params": {"faulty": 1},
+        "expected_data_kind": DataKind.WEIGHT_DIFF,
+        "exclude_vars": "frozen",
+    }
+    job.to_server(FedAvg(aggregator=Aggregator(**arguments)))
     job.export_job(".")
     config = json.loads(next(Path().rglob("config_fed_server.json")).read_text())
     aggregator = config["workflows"][0]["args"]["aggregator"]
     assert aggregator["path"] == "aggplan.nvflare.Aggregator"
-    assert aggregator["args"] == {"program": "krum", "params": {"faulty": 1}}
+    assert aggregator["args"] == arguments

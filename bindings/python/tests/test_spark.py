@@ -64,6 +64,20 @@ def test_a_small_job_stays_local(spark):
     assert json.loads(plan.explain("json"))["passes"][0]["exec"] != "cluster"
 
 
+@pytest.mark.parametrize("cpus, tasks", [("2", 16), ("1.5", 22), ("1.1", 30), ("0.5", 66)])
+def test_a_task_may_take_a_fraction_of_a_core(spark, cpus, tasks):
+    # The running context's own settings, which spares each case a start of Spark.
+    settings = spark.sparkContext._jsc.sc().conf()
+    cores, given = settings.get("spark.executor.cores", None), settings.get("spark.task.cpus", "1")
+    settings.set("spark.executor.cores", "33").set("spark.task.cpus", cpus)
+    try:
+        assert json.loads(aggplan.spark.Cluster(spark)._profile())["cores"] == tasks
+    finally:
+        settings.set("spark.task.cpus", given).remove("spark.executor.cores")
+        if cores:
+            settings.set("spark.executor.cores", cores)
+
+
 def test_a_wide_result_comes_in_several_jobs_of_the_callers_group(spark, normal):
     paths = [f"{at}.safetensors" for at in range(3)]
     for path in paths:
