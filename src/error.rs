@@ -55,6 +55,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error for a panic that was caught.
+    #[doc(hidden)]
+    pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
+        let text = panic.downcast_ref::<&str>().copied();
+        let text = text.or(panic.downcast_ref::<String>().map(String::as_str));
+        Self::System(format!("a task panicked: {}", text.unwrap_or("no message")))
+    }
+
     pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
     }
@@ -80,7 +88,16 @@ macro_rules! invalid_from {
     )*};
 }
 
-invalid_from!(ConstraintError, MachineError, aggplan_aggregators::Error);
+invalid_from!(ConstraintError, MachineError);
+
+impl From<aggplan_aggregators::Error> for Error {
+    fn from(error: aggplan_aggregators::Error) -> Self {
+        match error.kind() {
+            aggplan_aggregators::ErrorKind::Overflow => Self::Overflow(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
+        }
+    }
+}
 
 /// An [`Error::Invalid`] with a formatted message.
 macro_rules! invalid {

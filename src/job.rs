@@ -3,7 +3,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use aggplan_planner::Constraints;
 
 use crate::{
-    Constraint, DType, Integers, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source, State,
+    Constraint, DType, Integers, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source,
+    StateFolder,
 };
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
@@ -30,7 +31,7 @@ pub struct Job<'a> {
     pub(crate) mismatch: Mismatch,
     pub(crate) integers: Option<Integers>,
     pub(crate) shard_bytes: Option<u64>,
-    pub(crate) state: Option<State>,
+    pub(crate) state: Option<StateFolder>,
 }
 
 /// What to do about a NaN or an infinity in an input.
@@ -81,17 +82,23 @@ macro_rules! param_from {
     ($($type:ty),*) => {$(
         impl From<$type> for Param {
             fn from(value: $type) -> Self {
-                Self(Value::Number(value.into()))
+                Self(Value::Number(value as f64))
             }
         }
     )*};
 }
 
-param_from!(f64, f32, i32, u32, bool);
+param_from!(f64, f32, i32, u32, i64, u64, usize);
 
-impl From<usize> for Param {
-    fn from(value: usize) -> Self {
-        Self(Value::Number(value as f64))
+impl From<bool> for Param {
+    fn from(value: bool) -> Self {
+        Self(Value::Number(value.into()))
+    }
+}
+
+impl From<String> for Param {
+    fn from(patterns: String) -> Self {
+        Self(Value::Patterns(patterns))
     }
 }
 
@@ -157,7 +164,7 @@ impl<'a> Job<'a> {
     }
 
     /// Writes the [`Report`](crate::Report) as JSON, together with the outputs.
-    pub fn report(self, path: impl Into<PathBuf>) -> Self {
+    pub fn report_file(self, path: impl Into<PathBuf>) -> Self {
         Self { report: Some(path.into()), ..self }
     }
 
@@ -205,7 +212,7 @@ impl<'a> Job<'a> {
     }
 
     /// Makes each run a round: every output that has the name of an input is that input in the next one.
-    pub fn state(self, state: State) -> Self {
+    pub fn state(self, state: StateFolder) -> Self {
         Self { state: Some(state), ..self }
     }
 
@@ -236,7 +243,7 @@ impl<'a> Job<'a> {
     /// an algebraic rewrite.
     pub fn reproducible(self) -> Self {
         Self { is_reproducible: true, ..self }
-            .constrain(Constraint::Format(crate::Format::Dense))
+            .constrain(Constraint::Format(crate::BlockFormat::Dense))
             .constrain(Constraint::NoRewrite)
     }
 }

@@ -16,6 +16,8 @@
 //! ```
 //!
 //! The library changes nothing in its process: no signal handler, global pool or limit. Only `command::main` does.
+//!
+//! What is shown here keeps working in later releases. Items that are hidden from these pages may not.
 
 mod arrival;
 mod calibration;
@@ -25,6 +27,8 @@ pub mod command;
 pub mod coordinator;
 mod error;
 mod execute;
+mod explanation;
+mod formats;
 mod job;
 mod meter;
 mod outputs;
@@ -43,12 +47,15 @@ mod table;
 pub use aggplan_aggregators as aggregators;
 pub use aggplan_aggregators::{DType, Element, Tensor, TensorSpec, bf16, f16};
 pub use aggplan_planner::{
-    Constraint, ConstraintError, Exec, ExplainFormat, Format, Machine, Sweep, language,
+    Constraint, ConstraintError, Exec, ExplainFormat, Format as BlockFormat, Machine, MachineError,
+    Sweep, language,
     language::{Integers, Program, ProgramBuilder},
 };
 pub use arrival::{Arrivals, Contribution};
 pub use coordinator::Monitor;
 pub use error::{Error, Result};
+pub use explanation::Explanation;
+pub use formats::InputFormat;
 pub use job::{Job, Mismatch, NonFinite, Param};
 pub use meter::Meter;
 pub use outputs::{Output, Outputs, Report};
@@ -57,11 +64,12 @@ pub use plan::Plan;
 pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
-pub use source::{Arrangement, Source, TensorRef, order::sort_by_numbers};
-pub use state::{Recovery, State};
-pub use table::{ExampleIterator, Examples, FrameColumn, InputFormat, Missing, TableOptions};
+pub use source::{Arrangement, Source, TensorRef};
+pub use state::{Recovery, StateFolder};
+pub use table::{ExampleIterator, Examples, FrameColumn, Missing, TableOptions};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/extending.md")]
 struct Manual;

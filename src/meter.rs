@@ -15,13 +15,13 @@ static PEAK: AtomicIsize = AtomicIsize::new(UNTOUCHED);
 /// It stays so if the meter is not the program's allocator.
 const UNTOUCHED: isize = isize::MIN;
 
-/// Measures the memory of a run, for [`Plan::explain_run`](crate::Plan::explain_run).
+/// Measures the memory of a run, for [`Explanation::measured`](crate::Explanation::measured).
 ///
 /// It must be both the program's allocator and an interceptor of the run. It counts what every thread
 /// allocates meanwhile, so nothing else should be running.
 ///
 /// ```
-/// use aggplan::{ExplainFormat, Job, Meter, Runtime, Source};
+/// use aggplan::{Job, Meter, Runtime, Source};
 ///
 /// #[global_allocator]
 /// static METER: Meter = Meter::new();
@@ -30,7 +30,7 @@ const UNTOUCHED: isize = isize::MIN;
 /// let plan = Runtime::builder().build()?.optimize(&job)?;
 /// let outputs = plan.run_with(&[&METER])?;
 /// assert!(outputs.report().peak_bytes.is_some_and(|peak| peak <= plan.peak_bytes()));
-/// println!("{}", plan.explain_run(outputs.report(), ExplainFormat::Text));
+/// println!("{}", plan.explanation().measured(outputs.report()));
 /// # Ok::<(), aggplan::Error>(())
 /// ```
 #[derive(Debug, Clone, Copy, Default)]

@@ -109,7 +109,7 @@ pub struct Report {
     pub iterations: u64,
     /// How many of those were done by an earlier run.
     pub resumed_from: u64,
-    /// With a [`State`](crate::State), the number of this round, from 1.
+    /// With a [`StateFolder`](crate::StateFolder), the number of this round, from 1.
     pub round: Option<u64>,
     /// The rows left out by [`NonFinite::Drop`](crate::NonFinite::Drop) or
     /// [`Missing::Drop`](crate::Missing::Drop), by file name and line. Only the first 10,000 are named.

@@ -1,8 +1,8 @@
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use aggplan_planner::Pinned;
 
-use crate::{Error, Result, error::invalid, sink::PendingFile};
+use crate::{Error, Result, error::invalid, sink::PendingFile, source::read_text};
 
 /// More than the plan of any program takes.
 const MOST_BYTES: u64 = 8 << 20;
@@ -25,19 +25,13 @@ impl PinnedPlan {
 
     /// Writes it to a file, which is replaced as a whole.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        let file = PendingFile::create(path.as_ref())?;
-        file.write(0, self.to_json().as_bytes())?;
-        file.sync()?;
-        file.commit()
+        PendingFile::holding(path.as_ref(), self.to_json().as_bytes())?.commit()
     }
 
     /// Reads a file that [`write`](Self::write) made.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes))
-            .map_err(Error::io(path))?;
-        Self::from_json(&String::from_utf8_lossy(&bytes))
+        let path = path.as_ref();
+        Self::from_json(&read_text(path, MOST_BYTES)?)
             .map_err(|cause| invalid!("{}: {cause}", path.display()))
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::{
-    ExplainFormat, Outputs, PinnedPlan, Report, Result, Runtime, coordinator::Interceptor, execute,
+    Explanation, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor, execute,
     planning::forms, prepare::Prepared,
 };
 
@@ -26,43 +26,12 @@ impl<'j> Plan<'j> {
 
     /// Each pass with what it reads, computes and keeps, its properties, time and memory.
     pub fn explain(&self) -> String {
-        self.explain_as(ExplainFormat::Text)
+        self.explanation().to_string()
     }
 
-    /// The explanation in another format.
-    pub fn explain_as(&self, format: ExplainFormat) -> String {
-        self.explained(format, false, None)
-    }
-
-    /// The explanation, with the runners-up and what each validity check rejected.
-    pub fn explain_why(&self, format: ExplainFormat) -> String {
-        self.explained(format, true, None)
-    }
-
-    /// The explanation of the plan that a run of this one ended with, with what was measured beside each
-    /// estimate. Memory is among that if the run had a [`Meter`](crate::Meter).
-    pub fn explain_run(&self, report: &Report, format: ExplainFormat) -> String {
-        self.explained(format, false, Some(report))
-    }
-
-    /// Both [`explain_run`](Self::explain_run) and [`explain_why`](Self::explain_why).
-    pub fn explain_run_why(&self, report: &Report, format: ExplainFormat) -> String {
-        self.explained(format, true, Some(report))
-    }
-
-    pub(crate) fn explained(
-        &self,
-        format: ExplainFormat,
-        why: bool,
-        run: Option<&Report>,
-    ) -> String {
-        let forms = (why || format == ExplainFormat::Html).then(|| forms(&self.prepared));
-        let choice = forms.as_ref().map(|forms| (&*self.chosen, forms));
-        run.map_or(&self.chosen, |run| &run.plan).explain(
-            format,
-            choice,
-            run.map(|it| &it.measurements),
-        )
+    /// The same, to be given another format or more to say.
+    pub fn explanation(&self) -> Explanation<'_> {
+        Explanation::new(self)
     }
 
     /// The time that the cost model expects.
@@ -76,7 +45,7 @@ impl<'j> Plan<'j> {
     }
 
     /// The number of scans of a stack, with those of a loop counted once.
-    pub fn passes(&self) -> usize {
+    pub fn pass_count(&self) -> usize {
         self.chosen.passes().count()
     }
 
@@ -113,6 +82,7 @@ impl<'j> Plan<'j> {
 
     /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the
     /// limit cuts them short, they have every strategy, every sequence of passes and every configuration of each.
+    #[doc(hidden)]
     pub fn alternatives(&self, limit: usize) -> Vec<Plan<'j>> {
         let plan = |chosen| Self {
             runtime: self.runtime.clone(),

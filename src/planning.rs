@@ -120,7 +120,7 @@ impl<'j> Plan<'j> {
                 .map(|it| it.peak_bytes)
                 .filter(|&peak| peak > setup.budget);
             if to_stage.is_none() && written.is_possible() {
-                let rewritten = written.in_gram_form()?;
+                let rewritten = written.rewritten()?;
                 prepared.extend([written].into_iter().chain(rewritten));
             }
         }

@@ -53,6 +53,12 @@ pub trait Accumulator: Any + Send {
     /// Restores into a new accumulator what [`save`](Self::save) wrote.
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()>;
 
+    /// The version of what [`save`](Self::save) writes. Raise it when that changes, and let [`load`](Self::load)
+    /// ask [`StateReader::version`]. A state of a later version is refused before it gets there.
+    fn state_version(&self) -> u32 {
+        1
+    }
+
     /// Announces how many rows will come, for an accumulator that keeps them.
     fn expect_rows(&mut self, _rows: usize) {}
 

@@ -108,7 +108,7 @@ impl Aggregator {
     }
 
     /// Announces how many contributions will come, so that one that keeps them allocates once.
-    pub fn expect_inputs(&mut self, count: usize) {
+    pub fn expect_rows(&mut self, count: usize) {
         self.accumulator.expect_rows(count);
     }
 
@@ -134,14 +134,15 @@ impl Aggregator {
 
     /// The state as bytes, for [`Registry::deserialize`](crate::Registry::deserialize).
     pub fn serialize(&self) -> Vec<u8> {
-        let mut state = StateWriter::begin(&self.intrinsic);
+        let mut state = StateWriter::begin(&self.intrinsic, self.accumulator.state_version());
         state.count(self.input_count);
         self.accumulator.save(&mut state);
         state.end()
     }
 
     pub(crate) fn restored(mut self, bytes: &[u8]) -> Result<Self> {
-        let mut state = StateReader::begin(&self.intrinsic, bytes)?;
+        let mut state =
+            StateReader::begin(&self.intrinsic, self.accumulator.state_version(), bytes)?;
         self.input_count = state.count()?;
         self.accumulator.load(&mut state)?;
         state.end()?;
@@ -183,12 +184,14 @@ impl Aggregator {
     }
 
     /// Writes the result before rounding, one for each output spec.
+    #[doc(hidden)]
     pub fn unrounded(&self, outputs: &mut [Unrounded]) -> Result<()> {
         self.clear(outputs)?;
         self.accumulator.finish(outputs)
     }
 
     /// Like [`unrounded`](Self::unrounded) for `inputs` alone. The aggregator is empty afterwards.
+    #[doc(hidden)]
     pub fn unrounded_of(&mut self, inputs: &[Tile<'_>], outputs: &mut [Unrounded]) -> Result<()> {
         self.validate_tiles(inputs)?;
         self.clear(outputs)?;

@@ -18,6 +18,8 @@ pub struct CheckpointAggregator {
     aggregators: Mutex<Option<Vec<Aggregator>>>,
 }
 
+const STATE_VERSION: u32 = 1;
+
 fn finished() -> Error {
     Error::new(ErrorKind::Aborted, "the aggregation has finished")
 }
@@ -51,7 +53,7 @@ impl CheckpointAggregator {
         state: &[u8],
     ) -> Result<Self> {
         let empty = Self::new(registry, intrinsics)?;
-        let mut reader = StateReader::begin(&empty.configuration, state)?;
+        let mut reader = StateReader::begin(&empty.configuration, STATE_VERSION, state)?;
         let restored = empty
             .configuration
             .nested
@@ -176,7 +178,7 @@ impl CheckpointAggregator {
     }
 
     fn joined(&self, states: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
-        let mut writer = StateWriter::begin(&self.configuration);
+        let mut writer = StateWriter::begin(&self.configuration, STATE_VERSION);
         states.for_each(|state| writer.bytes(&state));
         writer.end()
     }

@@ -9,6 +9,8 @@ pub struct Description {
     /// Whether a state summarizes its rows. If not, it needs whole columns, and a runtime gives all
     /// the rows to one aggregator.
     pub mergeable: bool,
+    /// Whether another order of the rows changes the result by more than rounding.
+    pub depends_on_order: bool,
     /// The heap that one accumulator holds.
     pub state: Size,
     /// The bytes that it allocates for the length of one call.
@@ -41,6 +43,7 @@ impl Description {
     pub fn new(state: Size, operations: f64) -> Self {
         Self {
             mergeable: true,
+            depends_on_order: false,
             state,
             scratch_bytes: 0,
             reads_tiles_in_place: false,

@@ -12,8 +12,10 @@ use crate::{
 };
 
 /// The first bytes of a report.
+#[doc(hidden)]
 pub const MAGIC: &[u8; 4] = b"FCv1";
 /// The last bytes of a report that is written here.
+#[doc(hidden)]
 pub const TERMINATOR: [u8; 4] = [0; 4];
 
 const CODES: [(DType, u64); 6] = [
@@ -26,10 +28,12 @@ const CODES: [(DType, u64); 6] = [
 ];
 const MOST_NAME_BYTES: u64 = 1 << 16;
 const MOST_DIMENSIONS: usize = 64;
+const MOST_TENSORS: usize = 500_000;
 
 /// Where a tensor lies in a report.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Entry {
     /// Its name.
     pub name: String,
@@ -150,6 +154,7 @@ impl<'r, E: From<Error>> Cursor<'_, 'r, E> {
 }
 
 /// Finds the tensors of a report of `len` bytes, without reading their values.
+#[doc(hidden)]
 pub fn entries<E: From<Error>>(
     len: u64,
     mut read: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
@@ -169,6 +174,9 @@ pub fn entries<E: From<Error>>(
         let name = name.ok_or_else(|| {
             invalid!("the name of tensor {} is not UTF-8 of up to 64 KiB", entries.len())
         })?;
+        if entries.len() == MOST_TENSORS {
+            return Err(invalid!("it is over the limit of 500,000 tensors").into());
+        }
         entries.push(report.part()?.entry(name)?);
     }
     let mut names: Vec<_> = entries.iter().map(|entry| &entry.name).collect();
@@ -210,6 +218,7 @@ fn varint(value: u64) -> impl Iterator<Item = u8> {
 }
 
 /// All that stands before the `content_bytes` bytes of a tensor's values.
+#[doc(hidden)]
 pub fn prefix(name: &str, dtype: DType, shape: &[usize], content_bytes: u64) -> Result<Vec<u8>> {
     require!(
         (1..=MOST_NAME_BYTES).contains(&(name.len() as u64)),

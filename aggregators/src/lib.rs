@@ -58,12 +58,9 @@ pub use grouped::{GroupedAccumulator, GroupedRows, Grouping, MISSING, is_missing
 pub use half::{bf16, f16};
 pub use intrinsic::Intrinsic;
 pub use level::Level;
-pub use pair_reducer::{PairReducer, PairReduction, Partners};
 pub use registry::{Factory, Registry};
-pub use rounding::{Unrepresentable, Unrounded, round_floats, round_integers};
-pub use row_reducer::{RowPartial, RowReducer, RowReduction, RowTerms};
-pub use row_selector::RowSelector;
-pub use sparse::{AnyTile, SparseRows, SparseTile};
+pub use rounding::{Unrepresentable, Unrounded};
+pub use sparse::{AnyTile, SparseTile};
 pub use state::{StateReader, StateWriter};
 pub use tensor::{Tensor, TensorSpec};
 pub use tile::Tile;
@@ -74,5 +71,13 @@ pub mod internal {
     pub use crate::{
         kernels::prefer_large_pages,
         level::{levels, proof},
+        pair_reducer::{PairReducer, PairReduction, Partners},
+        rounding::{round_floats, round_integers},
+        row_reducer::{RowPartial, RowReducer, RowReduction, RowTerms},
+        row_selector::RowSelector,
+        sparse::SparseRows,
     };
+
+    /// The most rows that a sorting network takes.
+    pub const MOST_NETWORK_ROWS: usize = crate::kernels::Network::MAX_ROWS;
 }

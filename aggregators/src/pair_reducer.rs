@@ -4,7 +4,8 @@
 use alloc::vec::Vec;
 
 use crate::{
-    Buffer, Level, RowReducer, SparseTile, Tile,
+    Buffer, Level, SparseTile, Tile,
+    internal::RowReducer,
     kernels::{PANEL, add_pairs, add_panels, pack_panel},
     sparse::keeps_digits,
 };

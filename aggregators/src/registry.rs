@@ -44,9 +44,10 @@ impl Registry {
 
     /// Makes a registry of the built-in aggregators, whose kernels run at `level`.
     pub fn with_builtins(level: Level) -> Self {
-        let factories =
-            crate::builtin::factories().map(|(uri, factory)| (uri.into(), (factory, true)));
-        Self { level, factories: factories.into() }
+        let factories = crate::builtin::factories()
+            .into_iter()
+            .map(|(uri, factory)| (uri.into(), (factory, true)));
+        Self { level, factories: factories.collect() }
     }
 
     /// The SIMD level for kernels.

@@ -4,8 +4,9 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::{
-    Buffer, Level, Result, RowReduction, Tile,
+    Buffer, Level, Result, Tile,
     error::require,
+    internal::RowReduction,
     kernels::{prefer_large_pages, prefetch},
 };
 
@@ -135,7 +136,7 @@ impl SparseRows {
     }
 }
 
-/// Some rows in either format.
+/// Some rows in either format. There will be no third.
 #[derive(Debug, Clone, Copy)]
 pub enum AnyTile<'a> {
     /// Every value is stored.
@@ -154,7 +155,7 @@ impl AnyTile<'_> {
     }
 }
 
-/// Some whole rows of a [`SparseRows`].
+/// Some whole rows that store only their values that are not 0.
 #[derive(Debug, Clone, Copy)]
 pub struct SparseTile<'a> {
     width: usize,
@@ -226,17 +227,20 @@ impl<'a> SparseTile<'a> {
     }
 
     /// How many of the first rows have at most `values` stored values among them.
+    #[doc(hidden)]
     pub fn rows_within(&self, values: usize) -> usize {
         self.starts[1..].partition_point(|&end| end - self.starts[0] <= values)
     }
 
     /// The same places with other values. Panics if their number differs.
+    #[doc(hidden)]
     pub fn with_values(&self, values: &'a [f64]) -> Self {
         assert_eq!(values.len(), self.values.len());
         Self { values, ..*self }
     }
 
     /// Appends the [`Sum`](RowReduction::Sum) or else the [`Norm`](RowReduction::Norm) of each row.
+    #[doc(hidden)]
     pub fn reduce_rows(&self, reduction: RowReduction, out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
             let values = self.row(row).1;
@@ -251,6 +255,7 @@ impl<'a> SparseTile<'a> {
     }
 
     /// Appends each row's distance to a dense row, whose squares add up to `square`.
+    #[doc(hidden)]
     pub fn distances(&self, dense: &[f64], square: f64, out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
             let (columns, values) = self.row(row);
@@ -284,6 +289,7 @@ impl<'a> SparseTile<'a> {
     }
 
     /// Appends the sum of each row's products with a dense row.
+    #[doc(hidden)]
     pub fn dot_rows(&self, dense: &[f64], out: &mut Vec<f64>) {
         out.extend((0..self.rows()).map(|row| {
             let (columns, values) = self.row(row);

@@ -1,7 +1,8 @@
 //! The bytes of a serialized aggregator.
 //!
 //! All numbers are little-endian: the text `AGGS`, the version (u32), the CRC-32 of the intrinsic
-//! (u32), the number of inputs (u64), what the accumulator saved, and the CRC-32 of all that (u32).
+//! (u32), the accumulator's own version (u32), the number of inputs (u64), what the accumulator saved,
+//! and the CRC-32 of all that (u32).
 
 use alloc::vec::Vec;
 
@@ -18,8 +19,9 @@ const VERSION: u32 = 1;
 pub struct StateWriter(Vec<u8>);
 
 impl StateWriter {
-    pub(crate) fn begin(intrinsic: &Intrinsic) -> Self {
-        Self([*MAGIC, VERSION.to_le_bytes(), fingerprint(intrinsic).to_le_bytes()].concat())
+    pub(crate) fn begin(intrinsic: &Intrinsic, own_version: u32) -> Self {
+        let numbers = [VERSION, fingerprint(intrinsic), own_version].map(u32::to_le_bytes);
+        Self([MAGIC, numbers.as_flattened()].concat())
     }
 
     pub(crate) fn end(mut self) -> Vec<u8> {
@@ -51,15 +53,18 @@ impl StateWriter {
 
 /// Reads back what a [`StateWriter`] took, in the same order.
 #[derive(Debug)]
-pub struct StateReader<'a>(&'a [u8]);
+pub struct StateReader<'a> {
+    rest: &'a [u8],
+    own_version: u32,
+}
 
 impl<'a> StateReader<'a> {
-    pub(crate) fn begin(intrinsic: &Intrinsic, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn begin(intrinsic: &Intrinsic, latest: u32, bytes: &'a [u8]) -> Result<Self> {
         let Some((body, checksum)) = bytes.split_last_chunk().filter(|_| bytes.starts_with(MAGIC))
         else {
             return Err(invalid!("the bytes are not an aggregator's state"));
         };
-        let mut reader = Self(body);
+        let mut reader = Self { rest: body, own_version: 0 };
         reader.take::<4>()?;
         let version = u32::from_le_bytes(reader.take()?);
         require!(version == VERSION, "the state has version {version}; this reads {VERSION}");
@@ -69,17 +74,28 @@ impl<'a> StateReader<'a> {
             "the state was saved under another intrinsic than this `{}`",
             intrinsic.uri
         );
-        Ok(reader)
+        let own_version = u32::from_le_bytes(reader.take()?);
+        require!(
+            (1..=latest).contains(&own_version),
+            "the state has version {own_version} of `{}`; this reads up to {latest}",
+            intrinsic.uri
+        );
+        Ok(Self { own_version, ..reader })
+    }
+
+    /// The [`state_version`](crate::Accumulator::state_version) of the accumulator that saved it.
+    pub fn version(&self) -> u32 {
+        self.own_version
     }
 
     pub(crate) fn end(self) -> Result<()> {
-        require!(self.0.is_empty(), "the state has {} bytes too many", self.0.len());
+        require!(self.rest.is_empty(), "the state has {} bytes too many", self.rest.len());
         Ok(())
     }
 
     fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let (head, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
-        self.0 = rest;
+        let (head, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
+        self.rest = rest;
         Ok(*head)
     }
 
@@ -101,7 +117,7 @@ impl<'a> StateReader<'a> {
     /// Reads bytes.
     pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let len = usize::try_from(self.count()?).map_err(|_| cut_short())?;
-        self.0.split_off(..len).ok_or_else(cut_short)
+        self.rest.split_off(..len).ok_or_else(cut_short)
     }
 }
 

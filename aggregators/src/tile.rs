@@ -43,6 +43,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Views as many whole values as `buffer` holds as one row.
+    #[doc(hidden)]
     pub fn of_buffer(dtype: DType, buffer: &'a Buffer) -> Self {
         Self::one_row(dtype, &buffer[..buffer.len() & !(dtype.size() - 1)])
     }
@@ -185,6 +186,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Some of its rows in any order, which are listed in `list`. Panics if there is no such row.
+    #[doc(hidden)]
     #[inline]
     pub fn picked<'l>(&self, rows: &[u32], list: &'l mut Vec<&'a [u8]>) -> Tile<'l> {
         assert!(rows.iter().all(|&row| (row as usize) < self.rows));

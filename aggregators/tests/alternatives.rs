@@ -3,8 +3,8 @@
 mod support;
 
 use aggplan_aggregators::{
-    Buffer, DType, Intrinsic, PairReducer, PairReduction, Partners, Registry, RowReduction,
-    SparseRows, Tensor, TensorSpec, Tile, Unrounded,
+    Buffer, DType, Intrinsic, Registry, Tensor, TensorSpec, Tile, Unrounded,
+    internal::{PairReducer, PairReduction, Partners, RowReduction, SparseRows},
 };
 use fastrand::Rng;
 use support::{levels, random_values};

@@ -2,7 +2,7 @@
 
 use aggplan_aggregators::{
     Aggregator, DType, ErrorKind, Intrinsic, Level, Registry, Tensor, TensorSpec, bf16, f16,
-    round_floats,
+    internal::round_floats,
 };
 
 fn registry() -> Registry {

@@ -3,8 +3,8 @@
 mod support;
 
 use aggplan_aggregators::{
-    Buffer, DType, Intrinsic, Level, Registry, RowReducer, RowReduction, RowSelector, RowTerms,
-    Tensor, TensorSpec, Tile, Unrounded,
+    Buffer, DType, Intrinsic, Level, Registry, Tensor, TensorSpec, Tile, Unrounded,
+    internal::{RowReducer, RowReduction, RowSelector, RowTerms},
 };
 use fastrand::Rng;
 use support::{levels, random_values};

@@ -47,6 +47,7 @@ impl ClusterProfile {
     }
 
     /// Says what is wrong with it, if anything is.
+    #[doc(hidden)]
     pub fn problem(&self) -> Option<String> {
         let numbers = [
             ("executors", self.executors.into()),

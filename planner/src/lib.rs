@@ -46,6 +46,7 @@ mod rewrite;
 mod schedule;
 mod search;
 mod sequence;
+pub mod stored;
 mod strategy;
 mod words;
 
@@ -67,7 +68,7 @@ pub use plan::{
 pub use problem::{
     AggregateInfo, Extent, InputStatistics, Order, OutputStatistics, Problem, Statistics,
 };
-pub use rewrite::Rewrite;
+pub use rewrite::{Rewrite, Subject};
 pub use schedule::{Action, Instruction, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
 pub use sequence::{Sequence, Staging};

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AggregateInfo, geometry::LANES};
+use crate::{AggregateInfo, geometry::LANES, stored::check_version};
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 
 macro_rules! machine {
     ($($(#[$doc:meta])* $field:ident: $default:expr,)*) => {
@@ -15,7 +15,7 @@ macro_rules! machine {
         #[serde(default, deny_unknown_fields)]
         #[non_exhaustive]
         pub struct Machine {
-            version: u32,
+            version: u64,
             #[serde(skip)]
             name: Option<String>,
             $($(#[$doc])* pub $field: f64,)*
@@ -28,11 +28,9 @@ macro_rules! machine {
         }
 
         impl Machine {
-            /// Refuses a profile of another version, or with a number that is not positive.
+            /// Refuses a profile of a later version, or with a number that is not positive.
             pub fn validate(&self) -> Result<(), MachineError> {
-                if self.version != VERSION {
-                    return Err(MachineError(format!("it has version {}, not {VERSION}", self.version)));
-                }
+                readable(&self.version.into())?;
                 $(if !(1e-30..1e30).contains(&self.$field) {
                     let (name, value) = (stringify!($field), self.$field);
                     return Err(MachineError(format!("`{name}` must be a positive number, not {value}")));
@@ -115,10 +113,18 @@ machine! {
 #[error("the machine profile is not valid: {0}")]
 pub struct MachineError(String);
 
+fn readable(version: &serde_json::Value) -> Result<(), MachineError> {
+    check_version(version, VERSION).map_err(|problem| MachineError(format!("it {problem}")))
+}
+
 impl Machine {
     /// Reads a profile from JSON.
     pub fn from_json(text: &str) -> Result<Self, MachineError> {
-        let machine: Self = serde_json::from_str(text).map_err(|e| MachineError(e.to_string()))?;
+        let damaged = |cause: serde_json::Error| MachineError(cause.to_string());
+        // First, since a later version has fields that this one does not know.
+        let file: serde_json::Map<_, _> = serde_json::from_str(text).map_err(damaged)?;
+        file.get("version").map_or(Ok(()), readable)?;
+        let machine: Self = serde_json::from_str(text).map_err(damaged)?;
         machine.validate().map(|()| machine)
     }
 

@@ -38,7 +38,7 @@ impl fmt::Display for Number {
     }
 }
 
-/// What a node computes.
+/// What a node computes. Pinned plans and saved loops store checksums of these names.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Op {
@@ -149,6 +149,14 @@ impl Op {
                 Some(slot)
             }
             _ => None,
+        }
+    }
+
+    /// The same, but for the words of a check, which nothing stored depends on.
+    pub(crate) fn without_message(&self) -> Self {
+        match *self {
+            Self::Check { is_required, .. } => Self::Check { is_required, message: Vec::new() },
+            _ => self.clone(),
         }
     }
 

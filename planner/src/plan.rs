@@ -272,6 +272,7 @@ choices! {
 
 impl Format {
     /// Whether it is read in order.
+    #[doc(hidden)]
     pub fn is_sequential(self) -> bool {
         matches!(self, Self::Text | Self::Records)
     }

@@ -79,7 +79,7 @@ impl Extent {
 pub struct InputStatistics {
     /// Its shape, dtypes and files in a few words, for explain.
     pub summary: String,
-    /// Its shape and dtypes, which a pinned plan is tied to.
+    /// Its shape and dtypes, which a pinned plan is tied to. That stores this text, so its spelling is fixed.
     pub shape: String,
     /// The share of its values that are not 0, if it could be made sparse and was sampled.
     pub density: Option<f64>,

@@ -6,6 +6,7 @@ use crate::{Axis, Format, Location, NodeId};
 
 /// What the outer enumeration picks, before the passes are searched.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Strategy {
     /// The inputs that get a copy.

@@ -11,7 +11,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use aggplan_planner::{Format, Kind};
+use aggplan_planner::Format;
 pub use contribution::Contribution;
 use inbox::{Inbox, Message};
 use itertools::Itertools;
@@ -101,14 +101,7 @@ impl Arrivals {
         tensors: &[TensorSpec],
         expected: u64,
     ) -> Result<Self> {
-        let stack = job
-            .program
-            .inputs()
-            .iter()
-            .find(|input| input.kind == Kind::Stack)
-            .expect("a program has a stack")
-            .name
-            .clone();
+        let stack = job.program.inputs()[job.program.first_stack()].name.clone();
         require!(
             !job.inputs.contains_key(&stack),
             "`{stack}` is given, but it is to be the contributions"

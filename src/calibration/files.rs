@@ -16,6 +16,8 @@ const PIECE_BYTES: usize = 256 << 10;
 const SYNCED_BYTES: usize = 16 << 20;
 const PATIENCE: Duration = Duration::from_millis(1000);
 const SMALL_READS: usize = 2000;
+const STRIPED_ROWS: usize = 64;
+const STRIPE_BYTES: usize = 16 << 10;
 
 pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) -> Result<()> {
     let folder = &runtime.0.temp_dir;
@@ -48,7 +50,14 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     machine.total_read_bandwidth =
         (written as f64 / seconds_on_all(runtime, of_thread)?).max(machine.read_bandwidth);
     let scattered = || read(64, &mut (0..SMALL_READS).map(|at| at * (written / SMALL_READS)));
-    machine.read_seconds = usual_seconds(scattered)? / SMALL_READS as f64;
+    let of_call = usual_seconds(scattered)? / SMALL_READS as f64;
+    // A read also takes a while to reach its rate, which shows in a sweep by columns with short stripes.
+    let (row_bytes, count) = (written / STRIPED_ROWS, written / STRIPE_BYTES);
+    let stripes =
+        || (0..count).map(|at| at % STRIPED_ROWS * row_bytes + at / STRIPED_ROWS * STRIPE_BYTES);
+    let striped = usual_seconds(|| read(STRIPE_BYTES, &mut stripes()))?;
+    machine.read_seconds =
+        of_call.max((striped - written as f64 / machine.read_bandwidth) / count as f64);
 
     if forget(&file) {
         let (start, mut count) = (Instant::now(), 0);

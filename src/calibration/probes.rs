@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 
 use super::{seconds, usual};
-use crate::{Error, InputFormat, Job, Machine, Program, Result, Runtime, Source, TensorRef};
+use crate::{
+    Error, InputFormat, Job, Machine, Program, Result, Runtime, Source, TensorRef,
+    sink::PendingFile,
+};
 
 /// The probes take turns, so that a disturbance does not fall on one alone, until either limit.
 const MOST_TURNS: usize = 9;
@@ -142,13 +145,14 @@ impl Probe<'_> {
 
 pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> Result<()> {
     let folder = &runtime.0.temp_dir;
-    let file = tempfile::NamedTempFile::new_in(folder).map_err(Error::io(folder))?;
+    // As an output would be, so that what an interrupted calibration leaves is cleared by the next.
+    let path = folder.join("aggplan-calibration.csv");
     let lines = values[..600_000].chunks(10).map(|row| row.iter().join(","));
     let text = format!("a,b,c,d,e,f,g,h,i,j\n{}\n", lines.format("\n"));
-    std::fs::write(&file, text).map_err(Error::io(folder))?;
+    let file = PendingFile::holding(&path, text.as_bytes())?;
     let zeros =
         values[..16_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
-    let table = Source::files_as([file.path()], InputFormat::Csv)?;
+    let table = Source::files_as([file.temporary()], InputFormat::Csv)?;
     let mut probes = probes(values, (table, &zeros), runtime.0.threads)?;
     for probe in &mut probes {
         let pinned = probe.runtime(runtime, machine)?.optimize(&probe.job)?.pin();

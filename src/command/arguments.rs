@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use crate::{
-    Constraint, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing, NonFinite,
+    Constraint, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing, NonFinite, Recipe,
     TableOptions,
 };
 use clap::{
-    Args, Parser, Subcommand, ValueEnum,
+    Args, CommandFactory, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
+use clap_complete::Shell;
 
 /// Combines many tensors into one, within a memory budget.
 #[derive(Parser)]
@@ -34,8 +35,8 @@ pub enum Command {
         #[command(flatten)]
         job: Invocation,
         /// The form of the explanation
-        #[arg(long, value_enum, default_value = "text", help_heading = "Explain")]
-        format: Format,
+        #[arg(long, default_value = "text", help_heading = "Explain", value_parser = one_of(ExplainFormat::NAMED))]
+        format: ExplainFormat,
         /// Adds the runners-up, and what each validity check rejected
         #[arg(long, help_heading = "Explain")]
         why: bool,
@@ -60,6 +61,28 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         temp_dir: Option<PathBuf>,
     },
+    /// Prints a script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+/// The script for a shell, which also offers the names of the recipes.
+pub fn completions(shell: Shell) -> Vec<u8> {
+    let (mut command, mut script) = (Arguments::command(), Vec::new());
+    let recipes = PossibleValuesParser::new(Recipe::all().iter().map(Recipe::name));
+    for (subcommand, argument) in [("run", "program"), ("explain", "program"), ("recipes", "name")]
+    {
+        // `mut_arg` would move it behind the files.
+        command = command.mut_subcommand(subcommand, |it| {
+            it.mut_args(
+                |it| if it.get_id() == argument { it.value_parser(recipes.clone()) } else { it },
+            )
+        });
+    }
+    clap_complete::generate(shell, &mut command, "aggplan", &mut script);
+    script
 }
 
 #[derive(Args)]
@@ -113,9 +136,7 @@ pub struct JobArguments {
     #[arg(long)]
     pub concat: bool,
 
-    /// The format of the FILEs, where their extension does not tell: csv, tsv, parquet, libsvm, mtx, npz,
-    /// tfrecord, tfrecord.gz, npy, safetensors or fcv1
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = format!("The format of the FILEs, where their extension does not tell: {}", InputFormat::names()))]
     pub input_format: Option<InputFormat>,
     /// Orders the FILEs by the numbers in their names
     #[arg(long)]
@@ -247,25 +268,6 @@ fn character(text: &str) -> Result<char, &'static str> {
     ];
     let named = names.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
     named.or(text.parse().ok()).ok_or("write one character, or `tab`")
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-    Dot,
-    Html,
-}
-
-impl From<Format> for ExplainFormat {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Text => Self::Text,
-            Format::Json => Self::Json,
-            Format::Dot => Self::Dot,
-            Format::Html => Self::Html,
-        }
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

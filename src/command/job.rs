@@ -1,10 +1,10 @@
 //! Turns a command line into a runtime and a job.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use crate::{
-    Arrangement, Constraint, Format, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
-    RuntimeBuilder, Sink, Source, State, TableOptions, language::Kind,
+    Arrangement, BlockFormat, Constraint, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
+    RuntimeBuilder, Sink, Source, StateFolder, TableOptions, source::read_text,
 };
 use itertools::Itertools;
 
@@ -35,13 +35,8 @@ pub fn job<'a>(
 ) -> Result<Job<'a>> {
     let mut job =
         with_models(with_outputs(Job::new(program), arguments), &arguments.models, warnings)?;
-    let stack = job
-        .program()
-        .inputs()
-        .iter()
-        .find(|input| input.kind == Kind::Stack)
-        .map(|input| input.name.clone());
-    let files = stack.as_ref().filter(|_| !arguments.files.is_empty());
+    let stack = job.program().inputs()[job.program().first_stack()].name.clone();
+    let files = Some(&stack).filter(|_| !arguments.files.is_empty());
     let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
     if let Some(name) = names.chain(files).chain(given.iter().map(|it| &it.0)).duplicates().next() {
         return Err(format!("`{name}` is given twice").into());
@@ -59,8 +54,7 @@ pub fn job<'a>(
         sources.push((name.clone(), source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
     }
     // The options for tables are the stack's, or else those of the other inputs.
-    let (options, is_stack) =
-        (arguments.table.options(), |name: &String| Some(name) == stack.as_ref());
+    let (options, is_stack) = (arguments.table.options(), |name: &String| *name == stack);
     let is_of_stack = sources.iter().any(|(name, source)| is_stack(name) && source.is_table());
     if options != TableOptions::default() && !sources.iter().any(|it| it.1.is_table()) {
         return Err(
@@ -106,8 +100,10 @@ pub fn job<'a>(
     if let Some(path) = &arguments.plan {
         job = job.pinned(PinnedPlan::read(path)?);
     }
-    job = arguments.report.iter().fold(job, Job::report);
-    if arguments.reproducible && arguments.constrain.contains(&Constraint::Format(Format::Sparse)) {
+    job = arguments.report.iter().fold(job, Job::report_file);
+    if arguments.reproducible
+        && arguments.constrain.contains(&Constraint::Format(BlockFormat::Sparse))
+    {
         return Err("no valid plan is left: --reproducible forbids format=sparse".into());
     }
     Ok(if arguments.reproducible { job.reproducible() } else { job }
@@ -120,7 +116,7 @@ fn with_models<'a>(
     models: &ModelArguments,
     warnings: &mut Vec<String>,
 ) -> Result<Job<'a>> {
-    if let Some(state) = models.state.as_ref().map(State::open).transpose()? {
+    if let Some(state) = models.state.as_ref().map(StateFolder::open).transpose()? {
         warnings.extend(state.recovery().map(|recovery| recovery.to_string()));
         job = job.state(state);
     }
@@ -139,20 +135,13 @@ pub fn program(path: &Path) -> Result<Program> {
     if !name.contains(['.', '/']) {
         return Ok(Recipe::named(&name)?.program()?);
     }
-    Ok(Program::parse_named(&name, &read_text(path)?)?)
-}
-
-/// Reads a little more than a program may have, and leaves refusing it to the parser.
-pub fn read_text(path: &Path) -> Result<String> {
-    let text = File::open(path)
-        .and_then(|file| std::io::read_to_string(file.take(2 * Program::MAX_BYTES as u64)));
-    Ok(text.map_err(|cause| format!("{}: {cause}", path.display()))?)
+    Ok(Program::parse_named(&name, &read_text(path, Program::MAX_BYTES as u64)?)?)
 }
 
 fn of_files(arguments: &JobArguments, warnings: &mut Vec<String>) -> Result<Source<'static>> {
     let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
-        crate::sort_by_numbers(&mut files)?;
+        crate::source::order::sort_by_numbers(&mut files)?;
     }
     match arguments.last.map(|last| (last, files.len().checked_sub(last as usize))) {
         Some((_, Some(earlier))) => drop(files.drain(..earlier)),

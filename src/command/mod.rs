@@ -1,4 +1,4 @@
-//! The `aggplan` command, and its options for bindings.
+//! The `aggplan` command.
 
 mod arguments;
 mod job;
@@ -13,9 +13,13 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 
-use crate::{Job, Meter, Outputs, Plan, Recipe, Runtime, RuntimeBuilder, coordinator::Interceptor};
+use crate::{
+    Explanation, Job, Meter, Outputs, Plan, Recipe, Runtime, RuntimeBuilder,
+    coordinator::Interceptor,
+};
 use arguments::{Arguments, Command, Invocation, JobArguments};
 use clap::Parser;
+#[doc(hidden)]
 pub use options::{Options, explain_format, program};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -32,13 +36,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     // The Parquet library panics on some damaged files. That becomes an error, which is printed once.
     panic::set_hook(Box::new(|_| {}));
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| execute(arguments.command, &mut out)))
-        .unwrap_or_else(|panic| {
-            let message = panic
-                .downcast_ref::<&str>()
-                .copied()
-                .or(panic.downcast_ref::<String>().map(String::as_str));
-            Err(format!("aggplan panicked: {}", message.unwrap_or("no message")).into())
-        });
+        .unwrap_or_else(|panic| Err(crate::Error::of_panic(&*panic).into()));
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
         Err(error) => {
@@ -65,8 +63,9 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
             let (runtime, job) = set_up(&invocation)?;
             let plan = plan(&runtime, &job, &invocation.arguments)?;
             let outputs = analyze.then(|| watched(&plan, &[&Meter])).transpose()?;
-            let text = plan.explained(format.into(), why, outputs.as_ref().map(Outputs::report));
-            Ok(out.write_all(text.as_bytes())?)
+            let explanation = plan.explanation().format(format).why(why);
+            let reports = outputs.iter().map(Outputs::report);
+            Ok(write!(out, "{}", reports.fold(explanation, Explanation::measured))?)
         }
         Command::Calibrate { output, threads, temp_dir } => {
             let builder = temp_dir.into_iter().fold(Runtime::builder(), RuntimeBuilder::temp_dir);
@@ -74,6 +73,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<()> {
                 threads.map(usize::from).into_iter().fold(builder, RuntimeBuilder::threads);
             profile::calibrate(&builder.build()?, output, out)
         }
+        Command::Completions { shell } => Ok(out.write_all(&arguments::completions(shell))?),
         Command::Recipes { name: Some(name) } => {
             Ok(out.write_all(Recipe::named(&name)?.source().as_bytes())?)
         }

@@ -1,10 +1,10 @@
 use std::{cell::RefCell, ffi::OsString, path::Path};
 
-use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use clap::{CommandFactory, FromArgMatches};
 use itertools::Itertools;
 
 use super::{
-    arguments::{BareArguments, Format, JobArguments},
+    arguments::{BareArguments, JobArguments},
     job,
 };
 use crate::{
@@ -22,14 +22,9 @@ pub fn program(name_or_path: impl AsRef<Path>) -> Result<Program> {
 
 /// A form of explanation by the name that `--format` has for it.
 pub fn explain_format(name: &str) -> Result<ExplainFormat> {
-    let names = Format::value_variants().iter().filter_map(Format::to_possible_value);
-    let unknown = |_| {
-        invalid!(
-            "`{name}` is not a format; use {}",
-            names.map(|it| it.get_name().to_owned()).join(", ")
-        )
-    };
-    Format::from_str(name, true).map(Into::into).map_err(unknown)
+    let names = || ExplainFormat::NAMED.iter().map(|it| it.0).join(", ");
+    let found = ExplainFormat::NAMED.iter().find(|it| it.0.eq_ignore_ascii_case(name));
+    found.map(|it| it.1).ok_or_else(|| invalid!("`{name}` is not a format; use {}", names()))
 }
 
 /// The files and options of `aggplan run`, so that a binding means by each what the command does.

@@ -6,8 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Result, job::read_text};
-use crate::{Error, Machine, Runtime, sink::PendingFile};
+use super::Result;
+use crate::{Error, Machine, Runtime, sink::PendingFile, source::read_text};
+
+const MOST_BYTES: u64 = 1 << 20;
 
 /// Where the XDG specification puts a user's settings.
 fn saved_path() -> Option<PathBuf> {
@@ -16,7 +18,7 @@ fn saved_path() -> Option<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<Machine> {
-    let machine = Machine::from_json(&read_text(path)?);
+    let machine = Machine::from_json(&read_text(path, MOST_BYTES)?);
     Ok(machine
         .map_err(|cause| format!("{}: {cause}", path.display()))?
         .named(path.to_string_lossy()))
@@ -47,8 +49,7 @@ pub fn calibrate(runtime: &Runtime, output: Option<PathBuf>, out: &mut impl Writ
     // A place that cannot be written is refused before the work.
     drop(PendingFile::create(&path)?);
     let text = runtime.calibrate()?.to_json();
-    let file = PendingFile::create(&path)?;
-    file.write(0, text.as_bytes()).and_then(|()| file.sync()).and_then(|()| file.commit())?;
+    PendingFile::holding(&path, text.as_bytes())?.commit()?;
     super::tell("note", &format_args!("the profile is in {}", path.display()));
     Ok(out.write_all(text.as_bytes())?)
 }

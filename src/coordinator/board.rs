@@ -100,7 +100,7 @@ pub(super) fn run_tasks<M: Master, W: Worker<M>>(
             Ok(())
         }));
         outcome
-            .unwrap_or_else(|panic| Err(panicked(&*panic).into()))
+            .unwrap_or_else(|panic| Err(Error::of_panic(&*panic).into()))
             .unwrap_or_else(|error| fail(current, error));
     };
     each(pool, workers, work, || go_on().unwrap_or_else(|error| fail(usize::MAX, error.into())))?;
@@ -135,10 +135,4 @@ impl<M: Master> Board<'_, M> {
         }
         Ok(())
     }
-}
-
-pub(super) fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
-    let text = panic.downcast_ref::<&str>().copied();
-    let text = text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("no message");
-    Error::System(format!("a task panicked: {text}"))
 }

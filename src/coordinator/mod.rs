@@ -60,6 +60,7 @@ impl<M: Master, W: Worker<M> + ?Sized> Worker<M> for &mut W {
 
 /// A round's result, and whether another round follows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict<R> {
     /// Go on, unless the limit on rounds is reached.
     Continue(R),

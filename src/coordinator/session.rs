@@ -8,10 +8,7 @@ use std::{
     },
 };
 
-use super::{
-    Interceptor, Iteration, Master, Verdict, Worker,
-    board::{self, panicked},
-};
+use super::{Interceptor, Iteration, Master, Verdict, Worker, board};
 use crate::{Error, Result, Runtime, runtime::lock};
 
 pub(crate) struct Session<'s> {
@@ -23,7 +20,8 @@ pub(crate) struct Session<'s> {
 }
 
 fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(&*panic).into()))
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(Error::of_panic(&*panic).into()))
 }
 
 impl<'s> Session<'s> {

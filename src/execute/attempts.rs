@@ -79,8 +79,19 @@ impl<'a> Attempts<'a> {
         Ok(())
     }
 
+    fn verify_checksums(&mut self, prepared: &Prepared<'_>) -> Result<()> {
+        let parts = prepared.setup.intake.models.inputs.values().flat_map(|it| it.parts.iter());
+        parts.flat_map(|part| part.unverified.iter()).try_for_each(|member| {
+            member.read_whole(|piece| {
+                self.spent.bytes_read += piece.len() as u64;
+                self.session.go_on()
+            })
+        })
+    }
+
     fn run(mut self, mut plan: Plan<'_>) -> Result<Outputs> {
         let (session, mut is_verified, mut warnings) = (self.session, false, Vec::new());
+        self.verify_checksums(plan.prepared())?;
         plan = self.staged(plan)?;
         self.saver.map_or(Ok(()), |saver| saver.open(session, plan.prepared()))?;
         loop {

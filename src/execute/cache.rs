@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Buffer, SparseRows};
+use aggplan_aggregators::{Buffer, internal::SparseRows};
 use aggplan_planner::{Cache, Format, Part, geometry::fill_block};
 use itertools::Itertools;
 

@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Buffer, RowPartial, RowReduction};
+use aggplan_aggregators::{
+    Buffer,
+    internal::{RowPartial, RowReduction},
+};
 use aggplan_planner::{Axis, Domain, Instruction, Kind, NodeId};
 use itertools::Itertools;
 

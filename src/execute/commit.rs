@@ -9,7 +9,7 @@ use super::{Run, stopwatch::Stopwatch};
 use crate::{
     Meter, Missing, NonFinite, Outputs, Plan, Report, Result,
     runtime::lock,
-    sink::{Pending, PendingFile},
+    sink::{Pending, PendingFile, commit_all},
     state::OpenRound,
     table::MOST_NAMED_ROWS,
 };
@@ -65,7 +65,7 @@ impl Run<'_> {
         self.session.go_on()?;
         match ending.round {
             Some(round) => round.commit(pending)?,
-            None => pending.into_iter().try_for_each(Pending::commit)?,
+            None => commit_all(pending)?,
         }
         Ok(Outputs { outputs, report })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use aggplan_aggregators::{Buffer, round_floats};
+use aggplan_aggregators::{Buffer, internal::round_floats};
 
 use super::Run;
 use crate::{

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use aggplan_aggregators::{Buffer, Tile, Unrepresentable, Unrounded, round_floats, round_integers};
+use aggplan_aggregators::{
+    Buffer, Tile, Unrepresentable, Unrounded,
+    internal::{round_floats, round_integers},
+};
 use aggplan_planner::{Action, Constraint, Instruction, Kind, NodeId, Op};
 use itertools::Itertools;
 

@@ -4,7 +4,7 @@
 //! An operand has the rows of the result or one, and its columns or one.
 
 use aggplan_aggregators::{
-    Buffer, Level, Tile, Unrepresentable, Unrounded, dispatch, round_integers,
+    Buffer, Level, Tile, Unrepresentable, Unrounded, dispatch, internal::round_integers,
 };
 use aggplan_planner::{Binary, Op, Unary, geometry::TILE_VALUES};
 use fearless_simd::Simd;

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, dispatch, round_integers};
+use aggplan_aggregators::{
+    Buffer, Level, Tile, Unrepresentable, dispatch, internal::round_integers,
+};
 use aggplan_planner::{Binary, Node, Op, WithinRow};
 use fearless_simd::{f64x8, prelude::*, u64x8};
 use fearless_simd_macros::simd;

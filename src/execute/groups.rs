@@ -81,7 +81,7 @@ impl Groups {
 
     pub fn expect_rows(&mut self, rows: u64, registry: &Registry) -> Result<()> {
         (0..self.apart.len())
-            .try_for_each(|at| self.apart(at, registry).map(|it| it.0.expect_inputs(rows as usize)))
+            .try_for_each(|at| self.apart(at, registry).map(|it| it.0.expect_rows(rows as usize)))
     }
 
     pub fn feed(

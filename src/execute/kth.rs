@@ -1,6 +1,6 @@
 //! The k-th value within rows, or within each of their tensors. One tensor takes all its rounds before the next.
 
-use aggplan_aggregators::{Buffer, Level, RowSelector, Tile};
+use aggplan_aggregators::{Buffer, Level, Tile, internal::RowSelector};
 use aggplan_planner::{Action, Instruction, Op, geometry::selector_cells};
 use itertools::Itertools;
 

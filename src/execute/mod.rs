@@ -42,7 +42,7 @@ use std::{
     },
 };
 
-use aggplan_aggregators::{Buffer, Level, Registry, SparseRows};
+use aggplan_aggregators::{Buffer, Level, Registry, internal::SparseRows};
 use aggplan_planner::{Bytes, Constraint, Domain, NodeId, Op};
 pub(crate) use attempts::run;
 pub(crate) use copying::COPYING_BYTES;

@@ -3,7 +3,10 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use aggplan_aggregators::{AnyTile, Buffer, RowReduction, SparseRows, SparseTile, Tile};
+use aggplan_aggregators::{
+    AnyTile, Buffer, SparseTile, Tile,
+    internal::{RowReduction, SparseRows},
+};
 use aggplan_planner::{
     Action, Binary, Constraint, Format, Instruction, Kind, NodeId, Op, Order, Place,
     geometry::fill_block,

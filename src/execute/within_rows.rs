@@ -1,8 +1,11 @@
 //! The running state of a reduction within rows, or of pairs of rows, in one worker.
 
 use aggplan_aggregators::{
-    PairReducer, PairReduction, Partners, RowPartial, RowReducer, RowReduction, RowTerms,
-    SparseRows, Tile,
+    Tile,
+    internal::{
+        PairReducer, PairReduction, Partners, RowPartial, RowReducer, RowReduction, RowTerms,
+        SparseRows,
+    },
 };
 use aggplan_planner::{Binary, NodeId, Op, Pairwise, Place, WithinRow, geometry};
 

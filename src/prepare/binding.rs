@@ -1,10 +1,11 @@
 //! What a job's options, parameters and inputs are to its program.
 
 use aggplan_aggregators::Level;
-use aggplan_planner::{Binding, Bindings, Graph, Kind, NodeId, Op, language::Input};
+use aggplan_planner::{Binding, Bindings, Kind, NodeId, Op, language::Input};
 use itertools::Itertools;
 
 use super::{
+    Prepared,
     inputs::{Carrying, Given},
     models::BASE,
     rows,
@@ -41,13 +42,11 @@ pub(super) fn parameters(
     };
     let (inputs, patterns): (Vec<_>, _) =
         job.program.carried_tensors(&bindings)?.into_iter().unzip();
-    let first =
-        declared.iter().position(|input| input.kind == Kind::Stack).expect("a program has a stack");
     let input = declared
         .iter()
         .position(|input| input.integers.is_some())
         .or(inputs.first().copied())
-        .unwrap_or(first);
+        .unwrap_or(job.program.first_stack());
     Ok((
         bindings,
         Carrying { input, integers: job.integers.or(declared[input].integers), patterns },
@@ -56,14 +55,16 @@ pub(super) fn parameters(
 
 /// A warning, if the result depends on the order of files that look out of order.
 pub(super) fn disorder(
-    job: &Job<'_>,
-    graph: &Graph,
-    stack: &View<'_>,
+    prepared: &Prepared<'_>,
     contents: &[Option<Content<'_>>],
 ) -> Option<String> {
+    let (job, graph, stack) = (prepared.job, prepared.graph(), prepared.stack());
     let depends = |id: NodeId| match &graph[id].op {
         Op::Index => graph[id].kind.has_rows(),
-        Op::AcrossRows { uri, .. } => uri == "federated_last",
+        Op::AcrossRows { .. } => prepared
+            .bands(id)
+            .into_iter()
+            .any(|band| prepared.types.description(id, band).is_some_and(|it| it.depends_on_order)),
         &Op::Input(at) => {
             job.program.inputs()[at].kind == Kind::PerRow
                 && matches!(contents[at], Some(Content::Tensors(_)))

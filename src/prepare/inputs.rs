@@ -54,14 +54,13 @@ struct RowTensor<'j> {
 
 /// While the number of rows `is_estimate`, no input is held to it.
 pub(super) fn align<'j>(
-    (declared, carrying): (&[Input], &Carrying),
+    (program, carrying): (&crate::Program, &Carrying),
     contents: &[Option<Content<'j>>],
     is_estimate: bool,
     warnings: &mut Vec<String>,
 ) -> Result<Inputs<'j>> {
     let content = |index: usize| contents[index].as_ref();
-    let first =
-        declared.iter().position(|input| input.kind == Kind::Stack).expect("a program has a stack");
+    let (declared, first) = (program.inputs(), program.first_stack());
     let name = &declared[first].name;
     require!(content(first).is_some(), "the input `{name}` is missing; give its files");
     require!(

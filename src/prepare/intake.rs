@@ -40,10 +40,7 @@ impl<'j> Intake<'j> {
         let fed_back = job.state.as_ref().map_or(Ok(Vec::new()), |state| state.inputs(job))?;
         intake.models = Models::new(runtime, job, fed_back, &mut intake.warnings)?;
         let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
-        let first = declared
-            .iter()
-            .position(|input| input.kind == Kind::Stack)
-            .expect("a program has a stack");
+        let first = job.program.first_stack();
         if let Some(Content::Table(source)) = content(&declared[first]) {
             let table = source.open()?;
             let projection = Projection::new(Some(job), &*table, &options(source))?;
@@ -78,8 +75,7 @@ impl<'j> Intake<'j> {
         source: &TableSource,
     ) -> Result<Content<'static>> {
         let (input, mut options) = (&job.program.inputs()[index], options(source));
-        if let TableSource::Encoded { origins, format: InputFormat::Csv | InputFormat::Tsv, .. } =
-            source
+        if let TableSource::Encoded { origins, format: InputFormat::Csv, .. } = source
             && let ([origin], Kind::PerRow, []) = (&origins[..], input.kind, &options.columns[..])
             && let Some(text) = value_table::read(origin, options.encoding.as_deref())?
         {

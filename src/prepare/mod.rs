@@ -1,6 +1,7 @@
 //! Turns a job into the planner's problem, and keeps what a run needs beside the plan.
 
 mod binding;
+mod catalog;
 mod density;
 mod inputs;
 mod intake;
@@ -17,7 +18,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::{
     BindError, Binding, Bindings, Constraint, Constraints, Domain, Extent, Graph, Kind, NodeId, Op,
-    Problem, Statistics, language::Input,
+    Problem, Statistics, Subject, language::Input,
 };
 use inputs::Inputs;
 pub(crate) use intake::{Intake, stage_early};
@@ -108,12 +109,6 @@ pub(crate) struct Prepared<'j> {
     pub warnings: Vec<String>,
 }
 
-fn first_stack<'v, 'j>(job: &Job<'_>, views: &'v [Option<View<'j>>]) -> &'v View<'j> {
-    let stacks =
-        job.program.inputs().iter().zip(views).filter(|(input, _)| input.kind == Kind::Stack);
-    stacks.filter_map(|(_, view)| view.as_ref()).next().expect("the first stack is data")
-}
-
 impl<'j> Prepared<'j> {
     /// The job on a route, or only its part in one `domain`. It gives nothing if the program cannot
     /// be checked against an estimate of a table's size.
@@ -133,7 +128,7 @@ impl<'j> Prepared<'j> {
         }
         let (parameters, carrying) = binding::parameters(job, &contents)?;
         let Inputs { layout, rows, given, carrier } =
-            inputs::align((declared, &carrying), &contents, is_estimate, &mut warnings)?;
+            inputs::align((&job.program, &carrying), &contents, is_estimate, &mut warnings)?;
         let finite = setup
             .finite
             .clone()
@@ -187,7 +182,6 @@ impl<'j> Prepared<'j> {
         };
         warnings.extend(more.into_iter().filter(|_| !is_doubtful));
         warnings.extend(route.keys.as_ref().map(|keys| keys.look_alikes()).transpose()?.flatten());
-        warnings.extend(binding::disorder(job, &graph, first_stack(job, &views), &contents));
         let rows = Rows::new(job, &graph, &views, (finite, is_estimate), level)?;
         if !rows.weight_scales.is_empty() {
             graph = job
@@ -206,10 +200,7 @@ impl<'j> Prepared<'j> {
             ..Statistics::default()
         };
         let problem = Problem { graph, statistics, ..setup.problem() };
-        let stack_input = declared
-            .iter()
-            .position(|input| input.kind == Kind::Stack)
-            .expect("a program has a stack");
+        let stack_input = job.program.first_stack();
         let (views, rows, (allowance, usage, types, outputs)) =
             (views.into(), rows.into(), Default::default());
         let mut prepared = Self {
@@ -229,6 +220,7 @@ impl<'j> Prepared<'j> {
             warnings,
         };
         prepared.describe()?;
+        prepared.warnings.extend(binding::disorder(&prepared, &contents));
         prepared.sample_density(level)?;
         Ok(Some(prepared))
     }
@@ -273,20 +265,25 @@ impl<'j> Prepared<'j> {
                     .all(|it| !it.kind.has_rows() || it.layout.segments.len() == 1)
     }
 
-    /// The same job in the Gram form, if it has one. With more rows than columns, the products of
-    /// the rows would be larger than the stack.
-    pub fn in_gram_form(&self) -> Result<Option<Self>> {
-        let (graph, extent) = (self.graph(), &self.problem.statistics.computed);
-        let is_of_floats = |&id: &NodeId| {
-            self.bands(id).into_iter().all(|band| self.types.of(id, band).is_float())
+    /// The same job as each rewrite makes it.
+    pub fn rewritten(&self) -> Result<Vec<Self>> {
+        let is_allowed = !self.is_direct() && !self.problem.constraints.has(Constraint::NoRewrite);
+        let Some(node) = self.stack_node().filter(|_| is_allowed) else { return Ok(Vec::new()) };
+        let extent = &self.problem.statistics.computed;
+        let subject = Subject {
+            node,
+            rows: extent.rows,
+            columns: extent.columns(),
+            is_of_floats: self
+                .bands(node)
+                .into_iter()
+                .all(|band| self.types.of(node, band).is_float()),
         };
-        let may_pay = extent.rows <= extent.columns()
-            && !self.is_direct()
-            && !self.problem.constraints.has(Constraint::NoRewrite);
-        let stack = self.stack_node().filter(|_| may_pay).filter(is_of_floats);
-        let Some(graph) = stack.and_then(|stack| graph.in_gram_form(stack, extent.rows)) else {
-            return Ok(None);
-        };
+        let density = self.problem.statistics.inputs[&node].density;
+        self.graph().rewritten(subject).map(|graph| self.with_graph(graph, density)).collect()
+    }
+
+    fn with_graph(&self, graph: Graph, density: Option<f64>) -> Result<Self> {
         let mut rewritten = Self {
             problem: Problem { graph, ..self.problem.clone() },
             setup: self.setup.clone(),
@@ -303,9 +300,8 @@ impl<'j> Prepared<'j> {
             ..*self
         };
         rewritten.describe()?;
-        let density = stack.and_then(|stack| self.problem.statistics.inputs[&stack].density);
         rewritten.set_density(density);
-        Ok(Some(rewritten))
+        Ok(rewritten)
     }
 
     /// Fills in all that depends on the graph.
@@ -340,7 +336,7 @@ impl<'j> Prepared<'j> {
         self.warnings.extend(
             self.outputs
                 .values()
-                .filter_map(OutputLayout::warning)
+                .flat_map(OutputLayout::warnings)
                 .filter(|it| !self.warnings.contains(it))
                 .collect::<Vec<_>>(),
         );

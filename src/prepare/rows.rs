@@ -6,7 +6,6 @@ use aggplan_aggregators::Level;
 use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
 use itertools::Itertools;
 
-use super::first_stack;
 use crate::{
     Job, NonFinite, Result,
     error::require,
@@ -56,8 +55,8 @@ impl Rows {
             let Op::Input(input) = graph[weights].op else { continue };
             let (name, view) =
                 (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
-            let (weighed, largest) =
-                weighed_rows(name, view, first_stack(job, views), &rows.finite, level)?;
+            let stack = views[job.program.first_stack()].as_ref().expect("the first stack is data");
+            let (weighed, largest) = weighed_rows(name, view, stack, &rows.finite, level)?;
             let count = weighed.len();
             if graph.common_weights() == Some(input) {
                 rows.weighed = weighed;

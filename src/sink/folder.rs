@@ -14,12 +14,13 @@ use tempfile::TempDir;
 
 use super::{
     OutputLayout, headers,
-    pending::{builder, resolved, write_ahead},
+    pending::{resolved, write_ahead},
+    temporary,
 };
 use crate::{
     DType, Error, Result,
     error::{invalid, require},
-    source::{CONFIG, INDEX, ModelFolder, WEIGHTS, is_companion},
+    source::{CONFIG, INDEX, InputFile, ModelFolder, WEIGHTS, is_companion},
 };
 
 /// What transformers has long used.
@@ -40,6 +41,7 @@ pub(crate) struct PendingFolder {
     pub(super) path: PathBuf,
     pub(super) target: PathBuf,
     pub(super) temporary: TempDir,
+    _lock: File,
     shards: Vec<(PathBuf, Option<File>)>,
 }
 
@@ -103,15 +105,12 @@ fn edited(mut config: String, is_untied: bool, dtype: Option<DType>) -> String {
 impl PendingFolder {
     pub fn create(path: &Path) -> Result<Self> {
         let target = resolved(path);
-        let temporary = builder()
-            .permissions(fs::Permissions::from_mode(0o777))
-            .tempdir_in(target.parent().unwrap_or(Path::new(".")));
-        let made = Self {
-            path: path.into(),
-            target,
-            temporary: temporary.map_err(Error::io(path))?,
-            shards: Vec::new(),
-        };
+        let made = temporary::create(&target, |builder, folder| {
+            let made = builder.permissions(fs::Permissions::from_mode(0o777)).tempdir_in(folder)?;
+            File::open(&made).map(|handle| (made, handle))
+        });
+        let (temporary, _lock) = made.map_err(Error::io(path))?;
+        let made = Self { path: path.into(), target, temporary, _lock, shards: Vec::new() };
         if let Some(old) = fs::metadata(&made.target).ok().filter(fs::Metadata::is_dir) {
             fs::set_permissions(made.temporary.path(), old.permissions())
                 .map_err(Error::io(path))?;
@@ -122,7 +121,7 @@ impl PendingFolder {
     /// Refuses to replace anything but a model, or nothing.
     fn check_target(&self) -> Result<()> {
         let (target, path) = (&self.target, self.path.display());
-        if fs::symlink_metadata(target).is_err() {
+        if !InputFile::exists(target)? {
             return Ok(());
         }
         require!(target.is_dir(), "{path}: this is not a folder");
@@ -193,12 +192,14 @@ impl PendingFolder {
         Companions { folder, is_untied }: &Companions,
         output: &OutputLayout,
     ) -> Result<()> {
-        for name in names(&folder.path)?.iter().filter(|name| {
-            is_companion(name) && *name != CONFIG && folder.path.join(name).is_file()
-        }) {
+        for name in names(&folder.path)?.iter().filter(|name| is_companion(name) && *name != CONFIG)
+        {
+            let source = folder.path.join(name);
+            if !fs::metadata(&source).map_err(Error::io(&source))?.is_file() {
+                continue;
+            }
             // Not `fs::copy`, which would pass on the permissions of a cache that is read-only.
-            let mut from =
-                File::open(folder.path.join(name)).map_err(Error::io(folder.path.join(name)))?;
+            let mut from = File::open(&source).map_err(Error::io(&source))?;
             File::create_new(self.temporary.path().join(name))
                 .and_then(|mut to| std::io::copy(&mut from, &mut to))
                 .map_err(Error::io(&self.path))?;

@@ -70,9 +70,10 @@ fn one_tensor(output: &OutputLayout) -> Result<()> {
 }
 
 pub(super) fn tensor_name(output: &OutputLayout, segment: usize) -> &str {
-    Some(&output.layout.segments[segment].name)
-        .filter(|name| !name.is_empty())
-        .unwrap_or(&output.name)
+    match &output.layout.segments[..] {
+        [only] if only.name.is_empty() => &output.name,
+        segments => &segments[segment].name,
+    }
 }
 
 fn report(output: &OutputLayout) -> Result<Header> {

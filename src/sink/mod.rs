@@ -1,11 +1,13 @@
 //! Where outputs go. Every sink is written by position, so any sweep can stream into it. Text, and rows
 //! whose number is not known, go through a spool for that.
 
+mod commit;
 mod csv;
 mod folder;
 mod headers;
 mod npz;
 mod pending;
+pub(crate) mod temporary;
 mod writer;
 
 use std::{
@@ -14,12 +16,11 @@ use std::{
 };
 
 use aggplan_planner::{Kind, OutputStatistics};
+pub(crate) use commit::commit_all;
 pub(crate) use folder::Companions;
 use folder::PendingFolder;
 use itertools::Itertools;
-pub(crate) use pending::{
-    Pending, PendingFile, check_distinct, is_temporary, replace, sync_folder,
-};
+pub(crate) use pending::{Pending, PendingFile, check_distinct};
 pub(crate) use writer::Writer;
 
 use crate::{
@@ -134,7 +135,19 @@ impl OutputLayout {
     }
 
     /// What the user should know of how it is written.
-    pub fn warning(&self) -> Option<String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let folder = self.companions.as_ref().map(|it| &it.folder);
+        let code =
+            folder.filter(|it| it.has_code && self.sinks.iter().any(Sink::is_folder)).map(|it| {
+                format!(
+                    "the config of {} names Python files, which are not copied to the output",
+                    it.path.display()
+                )
+            });
+        code.into_iter().chain(self.oversized_tensor())
+    }
+
+    fn oversized_tensor(&self) -> Option<String> {
         let most = self.shard_bytes.filter(|_| self.sinks.iter().any(Sink::is_folder))?;
         let segment = (0..self.layout.segments.len())
             .find(|&segment| self.bytes(segment, u64::MAX) >= most)?;

@@ -8,9 +8,9 @@ use std::{
 };
 
 use itertools::Itertools;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
-use super::PendingFolder;
+use super::{PendingFolder, temporary};
 use crate::{Error, Result, error::require};
 
 /// The disk gets a file in pieces of this size while the job goes on, so the last sync is short.
@@ -21,7 +21,8 @@ pub(crate) struct PendingFile {
     /// As the user spelled it.
     path: PathBuf,
     target: PathBuf,
-    temporary: NamedTempFile,
+    temporary: TempPath,
+    handle: File,
 }
 
 /// The file that `path` leads to. Links are written through, as a plain write would.
@@ -47,38 +48,6 @@ pub(crate) fn check_distinct<'p>(paths: impl Iterator<Item = &'p Path>) -> Resul
         )),
         None => Ok(()),
     }
-}
-
-pub(super) fn builder() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".aggplan-").suffix(".tmp");
-    builder
-}
-
-/// Whether a path has the name of a pending file or folder.
-pub(crate) fn is_temporary(path: &Path) -> bool {
-    path.file_name()
-        .and_then(|name| name.to_str())
-        .is_some_and(|name| name.starts_with(".aggplan-") && name.ends_with(".tmp"))
-}
-
-/// Some file systems cannot sync a folder, and what was renamed is in place whatever happens now.
-pub(crate) fn sync_folder(folder: Option<&Path>) {
-    let _ = folder.map(|folder| File::open(folder)?.sync_all());
-}
-
-/// Puts a temporary file or folder in the place of its target. After a kill it can be called again.
-pub(crate) fn replace(temporary: &Path, target: &Path) -> std::io::Result<()> {
-    let old = temporary.with_extension("old.tmp");
-    if temporary.is_dir() && target.exists() {
-        fs::rename(target, &old)?;
-    }
-    if temporary.exists() {
-        fs::rename(temporary, target)?;
-    }
-    sync_folder(target.parent());
-    let _ = fs::remove_dir_all(old);
-    Ok(())
 }
 
 pub(crate) enum Pending {
@@ -109,33 +78,12 @@ impl Pending {
         }
     }
 
-    /// Leaves it under its temporary name when it is dropped.
-    pub fn keep(&mut self) {
+    /// As the user spelled it.
+    pub(super) fn given_path(&self) -> &Path {
         match self {
-            Self::File(file) => file.temporary.disable_cleanup(true),
-            Self::Folder(folder) => folder.temporary.disable_cleanup(true),
+            Self::File(file) => &file.path,
+            Self::Folder(folder) => &folder.path,
         }
-    }
-
-    /// Replaces the target. Call [`sync`](Self::sync) first.
-    pub fn commit(self) -> Result<()> {
-        let folder = match self {
-            Self::File(file) => return file.commit(),
-            Self::Folder(folder) => folder,
-        };
-        // An exchange has no moment without a model. It leaves the old one to be dropped under the temporary name.
-        let (temporary, target, here) = (folder.temporary.path(), &folder.target, rustix::fs::CWD);
-        match rustix::fs::renameat_with(
-            here,
-            temporary,
-            here,
-            target,
-            rustix::fs::RenameFlags::EXCHANGE,
-        ) {
-            Ok(()) => sync_folder(target.parent()),
-            Err(_) => replace(temporary, target).map_err(Error::io(&folder.path))?,
-        }
-        Ok(())
     }
 }
 
@@ -158,7 +106,6 @@ impl PendingFile {
             "{}: this is not a regular file",
             path.display()
         );
-        let folder = target.parent().unwrap_or(Path::new("."));
         // A new file gets the permissions of any other, and a replaced one keeps its own.
         let permissions =
             old.as_ref().map_or(Permissions::from_mode(0o666), fs::Metadata::permissions);
@@ -169,20 +116,29 @@ impl PendingFile {
                 .mode(permissions.mode() & 0o777)
                 .open(temporary)
         };
-        let temporary = builder().make_in(folder, create);
-        let temporary = temporary.map_err(Error::io(path))?;
+        let made = temporary::create(&target, |builder, folder| {
+            let (handle, temporary) = builder.make_in(folder, create)?.into_parts();
+            Ok((temporary, handle))
+        });
+        let (temporary, handle) = made.map_err(Error::io(path))?;
         if old.is_some() {
-            temporary.as_file().set_permissions(permissions).map_err(Error::io(path))?;
+            handle.set_permissions(permissions).map_err(Error::io(path))?;
         }
-        Ok(Self { path: path.into(), target, temporary })
+        Ok(Self { path: path.into(), target, temporary, handle })
+    }
+
+    /// One that has these bytes, and is synced.
+    pub fn holding(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let file = Self::create(path)?;
+        file.write(0, bytes).and_then(|()| file.sync()).map(|()| file)
     }
 
     pub fn temporary(&self) -> &Path {
-        self.temporary.path()
+        &self.temporary
     }
 
     pub fn handle(&self) -> &File {
-        self.temporary.as_file()
+        &self.handle
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -190,7 +146,7 @@ impl PendingFile {
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.temporary.as_file().sync_all().map_err(Error::io(&self.path))
+        self.handle.sync_all().map_err(Error::io(&self.path))
     }
 
     /// Replaces the target. Call [`sync`](Self::sync) first.
@@ -198,7 +154,7 @@ impl PendingFile {
         self.temporary
             .persist(&self.target)
             .map_err(|failure| Error::io(&self.path)(failure.error))?;
-        sync_folder(self.target.parent());
+        temporary::sync_folder(self.target.parent());
         Ok(())
     }
 }

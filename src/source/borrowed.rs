@@ -139,7 +139,9 @@ impl<'a> Source<'a> {
     /// and the column and the value of each entry. Entries in the same place are added.
     pub fn sparse_rows(
         width: usize,
-        [starts, columns, values]: [TensorRef<'static>; 3],
+        starts: TensorRef<'static>,
+        columns: TensorRef<'static>,
+        values: TensorRef<'static>,
     ) -> Result<Self> {
         SparseArrays::in_memory(width as u64, [starts, columns, values]).map(Self::of_table)
     }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Entry, Header, file::InputFile};
 use crate::{Error, Result};
 
-pub(super) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+pub(crate) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
     let mut has_failed = false;
     let found = fcv1::entries(file.len, |offset, into| {
         file.read(handle, offset, into).inspect_err(|_| has_failed = true)

@@ -34,7 +34,37 @@ fn modified(metadata: &Metadata) -> [i64; 2] {
     [metadata.mtime(), metadata.mtime_nsec()]
 }
 
+/// The text of a file or a pipe that has at most so many bytes.
+pub(crate) fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(most_bytes + 1).read_to_end(&mut bytes))
+        .map_err(Error::io(path))?;
+    require!(
+        bytes.len() as u64 <= most_bytes,
+        "{}: it is over the limit of {}",
+        path.display(),
+        aggplan_planner::Bytes(most_bytes)
+    );
+    String::from_utf8(bytes)
+        .map_err(|cause| invalid!("{}: it is not UTF-8: {cause}", path.display()))
+}
+
 impl InputFile {
+    /// Like [`read_text`], for a file that the user did not name, and that may be absent.
+    pub fn text_if_any(path: &Path, most_bytes: u64) -> Result<Option<String>> {
+        let text = || Self::open(path).and_then(|_| read_text(path, most_bytes));
+        Self::exists(path)?.then(text).transpose()
+    }
+
+    /// A link that leads nowhere exists, and a failure to look is no absence.
+    pub fn exists(path: &Path) -> Result<bool> {
+        match fs::symlink_metadata(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true).map_err(Error::io(path)),
+        }
+    }
+
     pub fn open(path: &Path) -> Result<(Self, File)> {
         // Before opening, which would wait for ever on a pipe.
         let is_file = fs::metadata(path).map_err(Error::io(path))?.is_file();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Buffer, Level, Tile, round_floats};
+use aggplan_aggregators::{Buffer, Level, Tile, internal::round_floats};
 use aggplan_planner::geometry::{SHORT_RUN_BYTES, STAGING_BYTES};
 use itertools::Itertools;
 

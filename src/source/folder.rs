@@ -3,24 +3,27 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::Read,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
 use itertools::Itertools;
-use serde_json::Value;
 
-use super::{Backing, Entry, InputFile, Part, Store, pickle, safetensors::HeaderReader};
+use super::{
+    Backing, Entry, InputFile, Part, Store,
+    limits::{Bounded, MOST_HEADER_BYTES, MOST_TENSORS, TOO_MANY_TENSORS},
+    pickle,
+    safetensors::HeaderReader,
+};
 use crate::{
-    Error, Result,
+    Result,
     error::{invalid, require},
 };
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const CONFIG: &str = "config.json";
-const MOST_JSON_BYTES: u64 = 32 << 20;
+const MOST_CONFIG_BYTES: u64 = 32 << 20;
 /// The config and tokenizer files that transformers writes.
 const COMPANIONS: [&str; 23] = [
     CONFIG,
@@ -57,33 +60,40 @@ pub(crate) struct ModelFolder {
     pub path: PathBuf,
     /// Whether its config says that the head is the embedding.
     pub is_tied: bool,
+    /// Whether its config names Python files of its own.
+    pub has_code: bool,
 }
 
-fn read_json(path: &Path) -> Result<Value> {
-    let (file, handle) = InputFile::open(path)?;
-    require!(file.len <= MOST_JSON_BYTES, "{}: it is over the limit of 32 MiB", path.display());
-    let text = std::io::read_to_string(handle.take(MOST_JSON_BYTES)).map_err(Error::io(path))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| file.problem(format_args!("it is not JSON: {cause}")))
+#[derive(serde::Deserialize)]
+struct Index {
+    weight_map: Option<Bounded<String>>,
 }
 
 impl ModelFolder {
     /// Python writes `Infinity` and `NaN` into some configs, which are no JSON, so a config is read as text.
     fn new(path: &Path) -> Result<Self> {
         let config = Self::config(path)?.unwrap_or_default();
+        let is_set = |key| Self::values(&config, key).any(|it| &config[it.1] != "null");
+        require!(
+            !is_set("quantization_config"),
+            "{}: the model is quantized, so its tensors are codes and not weights; dequantize it first",
+            path.display()
+        );
+        require!(
+            !is_set("transformers_weights"),
+            "{}: its config names its file of weights, which is not followed; give that file",
+            path.display()
+        );
+        let has_code = is_set("auto_map");
         // transformers leaves the key out where it has its default.
         let is_tied = Self::values(&config, "tie_word_embeddings")
             .min_by_key(|it| it.0)
             .map_or(config.contains("\"model_type\""), |it| config[it.1].eq("true"));
-        Ok(Self { path: path.into(), is_tied })
+        Ok(Self { path: path.into(), is_tied, has_code })
     }
 
     pub fn config(folder: &Path) -> Result<Option<String>> {
-        let path = folder.join(CONFIG);
-        let text = |(_, handle): (_, fs::File)| {
-            std::io::read_to_string(handle.take(MOST_JSON_BYTES)).map_err(Error::io(&path))
-        };
-        path.exists().then(|| InputFile::open(&path).and_then(text)).transpose()
+        InputFile::text_if_any(&folder.join(CONFIG), MOST_CONFIG_BYTES)
     }
 
     /// The depth and the place of each value of a key of a config, for values that are one word.
@@ -95,31 +105,32 @@ impl ModelFolder {
             .match_indices(&format!("\"{key}\""))
             .map(|(at, found)| at + found.len())
             .collect_vec();
-        ends.into_iter().filter_map(|end| {
+        let (mut counted, mut depth) = (0, 0isize);
+        ends.into_iter().filter_map(move |end| {
+            let passed = &config[std::mem::replace(&mut counted, end)..end];
+            depth += passed.matches('{').count() as isize - passed.matches('}').count() as isize;
             let value = config[end..].trim_start().strip_prefix(':')?.trim_start();
-            let (start, len) = (
-                config.len() - value.len(),
-                value.find(|it: char| it.is_whitespace() || ",}".contains(it))?,
-            );
-            Some((
-                config[..end]
-                    .matches('{')
-                    .count()
-                    .saturating_sub(config[..end].matches('}').count()),
-                start..start + len,
-            ))
+            let start = config.len() - value.len();
+            let len = value
+                .bytes()
+                .take(256)
+                .position(|it| it.is_ascii_whitespace() || b",}".contains(&it))?;
+            Some((depth.max(0) as usize, start..start + len))
         })
     }
 
     /// The shard of each tensor that an index lists.
     pub fn shards(folder: &Path) -> Result<BTreeMap<String, String>> {
         let path = folder.join(INDEX);
-        let listed = serde_json::from_value::<BTreeMap<String, String>>(
-            read_json(&path)?.get_mut("weight_map").map(Value::take).unwrap_or_default(),
-        );
-        let listed = listed.ok().filter(|it| !it.is_empty()).ok_or_else(|| {
-            invalid!("{}: it has no weight_map of tensors and files", path.display())
-        })?;
+        let text = InputFile::text_if_any(&path, MOST_HEADER_BYTES)?.unwrap_or_default();
+        let index: Index =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|cause| {
+                invalid!("{}: it is not JSON with a weight_map: {cause}", path.display())
+            })?;
+        let listed =
+            index.weight_map.map(|it| it.0).filter(|it| !it.is_empty()).ok_or_else(|| {
+                invalid!("{}: it has no weight_map of tensors and files", path.display())
+            })?;
         let leads_out = |name: &&String| {
             !Path::new(name)
                 .components()
@@ -147,7 +158,10 @@ pub(super) fn open(
 ) -> Result<(Part<'static>, Arc<BTreeMap<String, String>>)> {
     let path = snapshot(given).unwrap_or(given.into());
     let has = |name: &str| fs::symlink_metadata(path.join(name)).is_ok();
-    let listed = match (has(WEIGHTS), has(INDEX)) {
+    let listed = match (
+        InputFile::exists(&path.join(WEIGHTS))?,
+        InputFile::exists(&path.join(INDEX))?,
+    ) {
         (true, _) => BTreeMap::new(),
         (_, true) => ModelFolder::shards(&path)?,
         _ if has("pytorch_model.bin") => {
@@ -159,9 +173,15 @@ pub(super) fn open(
                 given.display()
             ));
         }
+        _ if has("adapter_model.safetensors") => {
+            return Err(invalid!(
+                "{}: this is an adapter, and a mean of its factors is not the mean of what they add; merge it into its model first, or name its adapter_model.safetensors",
+                given.display()
+            ));
+        }
         _ => {
             return Err(invalid!(
-                "{}: this folder has neither {WEIGHTS} nor {INDEX}; for a folder of checkpoints, name its files",
+                "{}: this folder has neither {WEIGHTS} nor {INDEX}; for a folder of checkpoints or tables, name its files",
                 given.display()
             ));
         }
@@ -179,6 +199,7 @@ pub(super) fn open(
         entries.extend(own.map(|entry| Entry { store: stores.len(), ..entry.clone() }));
         stores.push(Store::File(file.into(), header.data_start));
         metadata.get_or_insert(header.metadata);
+        require!(entries.len() <= MOST_TENSORS, "{}: {TOO_MANY_TENSORS}", given.display());
     }
     let found: BTreeSet<_> = entries.iter().map(|entry| &entry.name).collect();
     if let Some((name, shard)) = listed.iter().find(|it| !found.contains(it.0)) {

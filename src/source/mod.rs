@@ -1,10 +1,11 @@
 //! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
 
 mod borrowed;
-mod fcv1;
+pub(crate) mod fcv1;
 mod file;
 mod filling;
 mod folder;
+mod limits;
 pub(crate) mod npy;
 pub(crate) mod npz;
 mod opening;
@@ -23,7 +24,7 @@ use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
 pub use borrowed::TensorRef;
 #[cfg(feature = "parquet")]
 pub(crate) use file::FileStream;
-pub(crate) use file::{InputFile, OpenFiles};
+pub(crate) use file::{InputFile, OpenFiles, read_text};
 pub(crate) use folder::{CONFIG, INDEX, ModelFolder, WEIGHTS, is_companion};
 use itertools::Itertools;
 pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store};
@@ -32,7 +33,8 @@ pub(crate) use selection::Selection;
 pub(crate) use view::View;
 
 pub(crate) use self::{
-    npy::dtype_code as npy_dtype_code, safetensors::dtype_code as safetensors_dtype_code,
+    npy::dtype_code as npy_dtype_code,
+    safetensors::{HeaderReader, dtype_code as safetensors_dtype_code},
 };
 use crate::{DType, Result, table::TableSource};
 
@@ -172,7 +174,7 @@ fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Arc<[Entry]>) -> Arc<[Ent
 
 /// What a format's reader finds before the data.
 #[derive(Clone)]
-struct Header {
+pub(crate) struct Header {
     entries: Arc<[Entry]>,
     data_start: u64,
     metadata: Arc<BTreeMap<String, String>>,

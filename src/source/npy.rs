@@ -45,6 +45,12 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String>
     let mut bytes = start.to_vec();
     bytes.resize(start.len().max(prefix + length as usize), 0);
     read(&mut bytes[start.len()..])?;
+    // Python 2 wrote lengths such as `3L`.
+    for at in prefix + 1..bytes.len() {
+        if bytes[at] == b'L' && bytes[at - 1].is_ascii_digit() {
+            bytes[at] = b' ';
+        }
+    }
     screen(&bytes[prefix..])?;
     let header = NpyHeader::from_reader(&bytes[..])
         .map_err(|cause| format!("the npy header is damaged: {cause}"))?;
@@ -63,7 +69,7 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String>
     Ok((entry, bytes.len() as u64))
 }
 
-pub(super) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header> {
+pub(crate) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header> {
     let (entry, data_start) = read_entry(&mut handle).map_err(|what| file.problem(what))?;
     match (data_start + entry.bytes(), file.len) {
         (needed, len) if needed > len => {

@@ -7,17 +7,25 @@ use std::{
 };
 
 use flate2::read::DeflateDecoder;
-use zip::{CompressionMethod, ZipArchive};
+use zip::ZipArchive;
 
-use super::{Entry, InputFile, Store, npy};
+use super::{
+    Backing, Entry, InputFile, Part, Store,
+    limits::{MOST_TENSORS, TOO_MANY_TENSORS},
+    npy,
+};
 use crate::{
     Result,
     error::{invalid, require},
-    stage::Spool,
 };
 
+const PIECE_BYTES: usize = 64 << 10;
+const STORED: u16 = 0;
+const DEFLATED: u16 = 8;
 /// Deflate shrinks nothing further.
 const MOST_COMPRESSION: u64 = 1040;
+/// Of all the compressed arrays of a checkpoint, which go to a temporary file.
+const MOST_INFLATED_BYTES: u64 = 256 << 30;
 
 /// One array of an npz.
 #[derive(Debug)]
@@ -36,16 +44,25 @@ pub(crate) fn members(file: &InputFile) -> Result<Vec<Arc<Member>>> {
     };
     let (mut zip, shared) =
         (ZipArchive::new(BufReader::new(file.reopen()?)).map_err(damaged)?, Arc::new(file.clone()));
+    require!(zip.len() <= MOST_TENSORS, "{}: {TOO_MANY_TENSORS}", file.path.display());
     let indices = 0..zip.len();
     let member = |index| {
         let member = zip.by_index_raw(index).map_err(damaged)?;
         let (start, name) =
             (member.data_start().unwrap_or(0), String::from_utf8_lossy(member.name_raw()));
+        // The crate names a method only if it is built to inflate it.
+        #[expect(deprecated, reason = "nothing else gives the number of a method")]
+        let method = member.compression().to_u16();
+        require!(
+            matches!(method, STORED | DEFLATED) && !member.encrypted(),
+            "{}, array {name:?}: it is encrypted, or compressed in another way than by numpy.savez_compressed",
+            file.path.display()
+        );
         Ok(Arc::new(Member {
             file: shared.clone(),
             name: name.strip_suffix(".npy").unwrap_or(&name).into(),
             stored: start..start.saturating_add(member.compressed_size()).min(file.len),
-            is_deflated: member.compression() != CompressionMethod::Stored,
+            is_deflated: method == DEFLATED,
             checksum: member.crc32(),
         }))
     };
@@ -58,13 +75,16 @@ pub(super) fn is_sparse(members: &[Arc<Member>]) -> bool {
 }
 
 /// Its arrays as the tensors of a checkpoint.
-pub(super) fn tensors(
-    file: InputFile,
-    members: &[Arc<Member>],
-) -> Result<(Vec<Entry>, Vec<Store<'static>>)> {
+pub(super) fn checkpoint(file: InputFile, mut members: Vec<Arc<Member>>) -> Result<Part<'static>> {
+    let (name, mut inflated) = (file.path.display().to_string(), 0);
     let (mut entries, mut stores) = (Vec::new(), vec![Store::File(file.into(), 0)]);
-    for member in members {
+    for member in &members {
         let (entry, header_bytes) = member.header(&mut member.bytes()?)?;
+        inflated += if member.is_deflated { entry.bytes() } else { 0 };
+        require!(
+            inflated <= MOST_INFLATED_BYTES,
+            "{name}: inflated, it is over the limit of 256 GiB"
+        );
         let (store, offset) = if member.is_deflated {
             (stores.len(), 0)
         } else {
@@ -73,7 +93,11 @@ pub(super) fn tensors(
         stores.extend(member.is_deflated.then(|| Store::Deflated(member.clone(), header_bytes)));
         entries.push(Entry { name: member.name.clone(), store, offset, ..entry });
     }
-    Ok((entries, stores))
+    members.retain(|member| !member.is_deflated);
+    Ok(Part {
+        unverified: members.into(),
+        ..Part::new(name, Backing::Stored(stores), entries.into())
+    })
 }
 
 impl Member {
@@ -101,22 +125,18 @@ impl Member {
         Ok((entry, header_bytes))
     }
 
-    /// Appends its npy file.
-    pub fn inflate(&self, into: &mut Spool) -> Result<()> {
+    /// Hands on its npy file in pieces, and fails at the end if the checksum is wrong.
+    pub fn read_whole(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let (entry, header_bytes) = self.header(&mut self.bytes()?)?;
-        let (mut reader, mut hasher, mut piece, len) = (
-            self.bytes()?,
-            crc32fast::Hasher::new(),
-            vec![0; 1 << 18],
-            header_bytes + entry.bytes(),
-        );
-        for start in (0..len).step_by(piece.len()) {
-            piece.truncate((len - start) as usize);
+        let (mut reader, mut hasher) = (self.bytes()?, crc32fast::Hasher::new());
+        let (mut room, len) = ([0; PIECE_BYTES], header_bytes + entry.bytes());
+        for start in (0..len).step_by(PIECE_BYTES) {
+            let piece = &mut room[..(len - start).min(PIECE_BYTES as u64) as usize];
             reader
-                .read_exact(&mut piece)
+                .read_exact(piece)
                 .map_err(|cause| invalid!("{}: it is damaged: {cause}", self.place()))?;
-            hasher.update(&piece);
-            into.append(&piece)?;
+            hasher.update(piece);
+            take(piece)?;
         }
         require!(hasher.finalize() == self.checksum, "{}: its checksum is wrong", self.place());
         Ok(())

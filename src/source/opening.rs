@@ -10,12 +10,13 @@ use std::{
 use itertools::Itertools;
 
 use super::{
-    Arrangement, Backing, Content, InputFile, Part, Source, Store, Tensors, fcv1, folder, npy, npz,
-    pickle, safetensors::HeaderReader, shared,
+    Arrangement, Backing, Content, InputFile, Part, Source, Store, Tensors, folder, npz, pickle,
+    safetensors::HeaderReader, shared,
 };
 use crate::{
     Examples, InputFormat, Result, TableOptions,
     error::{invalid, require},
+    formats::Holds,
     table::{Origin, TableSource},
 };
 
@@ -49,40 +50,28 @@ fn open(
             .map(|(part, metadata)| (Opened::Part(part, metadata), InputFormat::Safetensors));
     }
     let ((file, handle), format) = (InputFile::open(path)?, format_of(path)?);
-    let part =
-        |stores, entries| Part::new(path.display().to_string(), Backing::Stored(stores), entries);
-    let (header, family) = match format {
-        InputFormat::Safetensors => (headers.read(&file, &handle)?, format),
-        InputFormat::Fcv1 => (fcv1::read_header(&file, &handle)?, InputFormat::Safetensors),
-        InputFormat::Npy => (npy::read_header(&file, &handle)?, format),
-        InputFormat::Npz => {
+    let (header, family) = match format.holds() {
+        Holds::Checkpoint(read) => (read(headers, &file, &handle)?, InputFormat::Safetensors),
+        Holds::Array(read) => (read(headers, &file, &handle)?, InputFormat::Npy),
+        Holds::Table(_) => return Ok((Opened::Table(Origin::File(file)), format)),
+        Holds::Archive(_) => {
             return Ok(match npz::members(&file)? {
                 members if npz::is_sparse(&members) => (Opened::Table(Origin::File(file)), format),
                 members => {
-                    let (entries, stores) = npz::tensors(file, &members)?;
-                    (
-                        Opened::Part(part(stores, entries.into()), Arc::default()),
-                        InputFormat::Safetensors,
-                    )
+                    let part = npz::checkpoint(file, members)?;
+                    (Opened::Part(part, Arc::default()), InputFormat::Safetensors)
                 }
             });
         }
-        InputFormat::Tsv => return Ok((Opened::Table(Origin::File(file)), InputFormat::Csv)),
-        _ => return Ok((Opened::Table(Origin::File(file)), format)),
     };
-    Ok((
-        Opened::Part(
-            part(vec![Store::File(file.into(), header.data_start)], header.entries),
-            header.metadata,
-        ),
-        family,
-    ))
+    let backing = Backing::Stored(vec![Store::File(file.into(), header.data_start)]);
+    let part = Part::new(path.display().to_string(), backing, header.entries);
+    Ok((Opened::Part(part, header.metadata), family))
 }
 
 impl Source<'_> {
     /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
-    /// and a table
-    /// has many. Several `.npy` files also need [`arranged`](Self::arranged).
+    /// and a table has many. Several `.npy` files also need [`arranged`](Self::arranged).
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         Self::of_files(paths, format_of)
     }
@@ -122,7 +111,8 @@ impl Source<'_> {
     }
 
     /// Whether it is a table, which takes [`table_options`](Self::table_options).
-    pub fn is_table(&self) -> bool {
+    #[cfg(feature = "command")]
+    pub(crate) fn is_table(&self) -> bool {
         matches!(self.0, Content::Table(_))
     }
 

@@ -1,10 +1,6 @@
 //! The order of files by the numbers in their names.
 
-use std::path::Path;
-
 use itertools::Itertools;
-
-use crate::{Result, error::require};
 
 /// Each run of digits with its length, so that numbers of any size compare.
 fn numbers(name: &str) -> Vec<(usize, String)> {
@@ -43,7 +39,8 @@ fn unnumbered<'n>(names: &[&'n str]) -> Option<&'n str> {
 }
 
 /// Orders paths by the numbers in them, so that `step-900` comes before `step-1000`. A name that has none is refused.
-pub fn sort_by_numbers(paths: &mut [impl AsRef<Path>]) -> Result<()> {
+#[cfg(feature = "command")]
+pub(crate) fn sort_by_numbers(paths: &mut [impl AsRef<std::path::Path>]) -> crate::Result<()> {
     let names = paths
         .iter()
         .map(|path| path.as_ref().to_string_lossy().into_owned())
@@ -52,7 +49,11 @@ pub fn sort_by_numbers(paths: &mut [impl AsRef<Path>]) -> Result<()> {
     let odd = (names.len() > 1)
         .then(|| unnumbered(&names.iter().map(String::as_str).collect_vec()))
         .flatten();
-    require!(odd.is_none(), "{}: its name has no number to be sorted by", odd.unwrap_or_default());
+    crate::error::require!(
+        odd.is_none(),
+        "{}: its name has no number to be sorted by",
+        odd.unwrap_or_default()
+    );
     paths.sort_by_cached_key(|path| numbers(&path.as_ref().to_string_lossy()));
     Ok(())
 }

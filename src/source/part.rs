@@ -23,6 +23,8 @@ pub(crate) struct Part<'a> {
     pub entries: Arc<[Entry]>,
     /// The model folder that it is.
     pub folder: Option<Arc<ModelFolder>>,
+    /// Arrays that are read by position, and whose checksums a run verifies first.
+    pub unverified: Arc<[Arc<Member>]>,
 }
 
 #[derive(Debug, Clone)]
@@ -131,7 +133,7 @@ impl Entry {
 
 impl<'a> Part<'a> {
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
-        Self { name, backing, entries, folder: None }
+        Self { name, backing, entries, folder: None, unverified: Arc::default() }
     }
 
     pub fn stores(&self) -> &[Store<'a>] {
@@ -234,6 +236,7 @@ impl<'a> Part<'a> {
                     _ => 0,
                 }
         });
-        (224 + self.name.len() + stores.sum::<usize>()) as u64 * self.copies()
+        let members = self.unverified.iter().map(|it| size_of::<Member>() + 48 + it.name.len());
+        (224 + self.name.len() + stores.chain(members).sum::<usize>()) as u64 * self.copies()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Buffer, Level, SparseRows, Tile};
+use aggplan_aggregators::{Buffer, Level, Tile, internal::SparseRows};
 use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 

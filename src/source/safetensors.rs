@@ -1,16 +1,20 @@
 //! The header of a safetensors file: its length as a u64, then that much JSON.
 
-use std::{collections::BTreeMap, fmt::Display, fs::File, sync::Arc};
+use std::{fmt::Display, fs::File, sync::Arc};
 
 use itertools::Itertools;
 use safetensors::{Dtype, tensor::TensorInfo};
 use serde_json::value::RawValue;
 
-use super::{Entry, Header, file::InputFile};
+use super::{
+    Entry, Header,
+    file::InputFile,
+    limits::{Bounded, MOST_HEADER_BYTES},
+};
 use crate::{DType, Result};
 
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// What 64 dimensions take, many times over.
+const MOST_INFO_BYTES: usize = 64 << 10;
 
 const DTYPES: [(Dtype, DType); 13] = [
     (Dtype::BOOL, DType::Bool),
@@ -34,7 +38,7 @@ pub(crate) fn dtype_code(dtype: DType) -> Option<Dtype> {
 
 /// The checkpoints of one model often have the very same header, which is then parsed once.
 #[derive(Default)]
-pub(super) struct HeaderReader {
+pub(crate) struct HeaderReader {
     /// The last header's JSON, the length of its file, and what it says.
     last: Option<(Vec<u8>, u64, Header)>,
 }
@@ -56,7 +60,7 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
     file.read(handle, 0, &mut start)?;
     let [length @ .., first] = start;
     let length = u64::from_le_bytes(length);
-    if length > MAX_HEADER_BYTES || !(first == b'{' || first.is_ascii_whitespace()) {
+    if length > MOST_HEADER_BYTES || !(first == b'{' || first.is_ascii_whitespace()) {
         return Err(file.problem(if start.starts_with(b"version h") {
             "this is a Git LFS pointer, not the safetensors file itself"
         } else {
@@ -72,13 +76,18 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
 
 /// One tensor at a time: the crate's own `Metadata` takes five times the memory to parse.
 fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
-    let damaged = |cause| file.problem(format_args!("the safetensors header is damaged: {cause}"));
-    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json).map_err(damaged)?;
+    let damaged = |cause| {
+        file.problem(format_args!("the safetensors header is damaged or too large: {cause}"))
+    };
+    let Bounded::<&RawValue>(mut fields) = serde_json::from_slice(json).map_err(damaged)?;
     let metadata = fields.remove("__metadata__").map_or("null", RawValue::get);
-    let metadata: Option<_> = serde_json::from_str(metadata).map_err(damaged)?;
+    let metadata: Option<Bounded<String>> = serde_json::from_str(metadata).map_err(damaged)?;
     let problem =
         |name: &str, what: &dyn Display| file.problem(format_args!("tensor {name:?}: {what}"));
     let entries = fields.into_iter().map(|(name, info)| {
+        if info.get().len() > MOST_INFO_BYTES {
+            return Err(problem(&name, &"its description is over the limit of 64 KiB"));
+        }
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =
             serde_json::from_str(info.get()).map_err(|cause| problem(&name, &cause))?;
         let found = DTYPES.iter().find(|(theirs, _)| *theirs == dtype);
@@ -108,6 +117,6 @@ fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
     Ok(Header {
         entries: entries.into(),
         data_start,
-        metadata: Arc::new(metadata.unwrap_or_default()),
+        metadata: Arc::new(metadata.map(|it| it.0).unwrap_or_default()),
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use aggplan_aggregators::SparseRows;
+use aggplan_aggregators::internal::SparseRows;
 use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::STAGING_BYTES};
 use itertools::Itertools;
 

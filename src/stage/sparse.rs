@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::atomic::AtomicU64};
 
-use aggplan_aggregators::{Buffer, SparseRows, SparseTile};
+use aggplan_aggregators::{Buffer, SparseTile, internal::SparseRows};
 use aggplan_planner::{Location, geometry::STAGING_BYTES};
 
 use super::Spool;

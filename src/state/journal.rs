@@ -9,17 +9,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use aggplan_planner::stored::StoredFormat;
 use serde_json::{Value, json};
 
 use super::{Recovery, read_json, write_json};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    sink::{Pending, is_temporary, replace, sync_folder},
+    sink::{
+        Pending,
+        temporary::{is_temporary, of_round, remove, replace, sync_folder},
+    },
 };
 
 const NAME: &str = "journal.json";
-const KIND: &str = "aggplan journal";
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan journal", version: 1 };
 
 /// A round that has begun. Dropping it leaves the state as it was.
 pub(crate) struct OpenRound<'s> {
@@ -34,8 +38,8 @@ fn text(path: &Path) -> Result<&str> {
 }
 
 /// That of a file, and 0 for a folder.
-fn len(path: &Path) -> Option<u64> {
-    fs::metadata(path).ok().map(|it| if it.is_file() { it.len() } else { 0 })
+fn len(path: &Path) -> std::io::Result<u64> {
+    fs::metadata(path).map(|it| if it.is_file() { it.len() } else { 0 })
 }
 
 impl<'s> OpenRound<'s> {
@@ -45,47 +49,50 @@ impl<'s> OpenRound<'s> {
         manifest: Pending,
         temporaries: impl Iterator<Item = &'t Path>,
     ) -> Result<Self> {
-        let files = temporaries
-            .map(|path| Ok(json!({ "temporary": text(path)? })))
-            .collect::<Result<_>>()?;
+        let listed = |path: &Path| Ok(json!({ "temporary": text(path)? }));
+        let files =
+            temporaries.map(listed).chain([listed(manifest.paths().0)]).collect::<Result<_>>()?;
         let round = Self { folder, number, manifest: Some(manifest) };
         round.write(false, files).map(|()| round)
     }
 
     fn write(&self, is_decided: bool, files: Vec<Value>) -> Result<()> {
         let fields = json!({ "round": self.number, "folder": text(self.folder)?, "decided": is_decided, "files": files });
-        write_json(&self.folder.join(NAME), KIND, fields)?.commit()
+        write_json(&self.folder.join(NAME), FORMAT, fields)?.commit()
     }
 
-    pub fn commit(mut self, mut pending: Vec<Pending>) -> Result<()> {
-        let described = |pending: &Pending| {
-            let (temporary, target) = pending.paths();
+    pub fn commit(mut self, pending: Vec<Pending>) -> Result<()> {
+        let handed_over = |pending: &Pending| {
+            let (own, target) = pending.paths();
+            let temporary = of_round(own);
+            fs::rename(own, &temporary).map_err(Error::io(target))?;
             sync_folder(temporary.parent());
-            Ok(
-                json!({ "temporary": text(temporary)?, "target": text(target)?, "bytes": len(temporary) }),
-            )
+            let bytes = len(&temporary).map_err(Error::io(target))?;
+            Ok(json!({ "temporary": text(&temporary)?, "target": text(target)?, "bytes": bytes }))
         };
-        self.write(
-            true,
-            pending.iter().chain(&self.manifest).map(described).collect::<Result<_>>()?,
-        )?;
-        pending.extend(self.manifest.take());
-        pending.iter_mut().for_each(Pending::keep);
-        recover(self.folder).map(drop)
+        let files = pending.iter().chain(&self.manifest).map(handed_over);
+        self.write(true, files.collect::<Result<_>>()?)?;
+        self.manifest = None;
+        recover(self.folder).map(drop).map_err(|cause| {
+            let number = self.number;
+            Error::System(format!(
+                "{cause}; round {number} is decided, and the next run with this state completes it"
+            ))
+        })
     }
 }
 
 impl Drop for OpenRound<'_> {
     fn drop(&mut self) {
-        // If it stays, the next run undoes a round of which nothing is left.
-        let _ = self.manifest.as_ref().map(|_| fs::remove_file(self.folder.join(NAME)));
+        // If this fails, the next run does it.
+        let _ = self.manifest.as_ref().map(|_| recover(self.folder));
     }
 }
 
 /// Completes or undoes the round of a folder's journal, if it has one.
 pub(super) fn recover(folder: &Path) -> Result<Option<Recovery>> {
     let path = folder.join(NAME);
-    let Some(journal) = read_json(&path, KIND)? else { return Ok(None) };
+    let Some(journal) = read_json(&path, FORMAT)? else { return Ok(None) };
     let (damaged, is_here) =
         (|| invalid!("{}: it is damaged", path.display()), journal["folder"] == text(folder)?);
     let (round, is_decided) = (
@@ -103,13 +110,14 @@ pub(super) fn recover(folder: &Path) -> Result<Option<Recovery>> {
             ["temporary", "target"].map(|key| file[key].as_str().map(PathBuf::from));
         let temporary = temporary.filter(|it| is_temporary(it)).ok_or_else(damaged)?;
         if !is_decided {
-            let _ = fs::remove_file(&temporary).or_else(|_| fs::remove_dir_all(&temporary));
+            remove(&temporary);
+            remove(&of_round(&temporary));
             continue;
         }
         let target = target.ok_or_else(damaged)?;
         replace(&temporary, &target).map_err(Error::io(&target))?;
         require!(
-            len(&target) == file["bytes"].as_u64(),
+            len(&target).map_err(Error::io(&target))? == file["bytes"],
             "{}: round {round} was interrupted, and what it wrote for this is gone",
             target.display()
         );

@@ -5,11 +5,11 @@ mod journal;
 use std::{
     fmt,
     fs::{self, File},
-    io::{ErrorKind, Read},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use aggplan_planner::stored::StoredFormat;
 use itertools::Itertools;
 pub(crate) use journal::OpenRound;
 use serde_json::{Value, json};
@@ -17,20 +17,19 @@ use serde_json::{Value, json};
 use crate::{
     Error, Job, Program, Result, Source,
     error::{invalid, require},
-    sink::{Pending, PendingFile, is_temporary},
+    sink::{Pending, PendingFile, temporary},
     source::{Content, InputFile, Tensors},
 };
 
 const MANIFEST: &str = "state.json";
-const KIND: &str = "aggplan state";
-const VERSION: u64 = 1;
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 1 };
 const MOST_JSON_BYTES: u64 = 4 << 20;
 
 /// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`].
 ///
 /// The files of a run and its state are committed as one. The folder is locked until the last clone is dropped.
 #[derive(Debug, Clone)]
-pub struct State(Arc<Folder>);
+pub struct StateFolder(Arc<Folder>);
 
 #[derive(Debug)]
 struct Folder {
@@ -90,33 +89,19 @@ fn fed_back(program: &Program) -> Vec<&str> {
         .collect()
 }
 
-fn read_json(path: &Path, kind: &str) -> Result<Option<Value>> {
-    if fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
-        return Ok(None);
-    }
-    let text = std::io::read_to_string(InputFile::open(path)?.1.take(MOST_JSON_BYTES))
-        .map_err(Error::io(path))?;
-    let file: Value = serde_json::from_str(&text).unwrap_or_default();
-    require!(file["kind"] == kind, "{}: it is damaged, or not of a state folder", path.display());
-    require!(
-        file["version"] == VERSION,
-        "{}: it has version {}, and this aggplan reads {VERSION}",
-        path.display(),
-        file["version"]
-    );
+fn read_json(path: &Path, format: StoredFormat) -> Result<Option<Value>> {
+    let Some(text) = InputFile::text_if_any(path, MOST_JSON_BYTES)? else { return Ok(None) };
+    let file = serde_json::from_str(&text).unwrap_or_default();
+    format.check(&file).map_err(|problem| invalid!("{}: it {problem}", path.display()))?;
     Ok(Some(file))
 }
 
 /// The file is synced, and left to be committed.
-fn write_json(path: &Path, kind: &str, mut fields: Value) -> Result<Pending> {
-    (fields["kind"], fields["version"]) = (kind.into(), VERSION.into());
-    let file = PendingFile::create(path)?;
-    file.write(0, format!("{fields:#}\n").as_bytes())
-        .and_then(|()| file.sync())
-        .map(|()| Pending::File(file))
+fn write_json(path: &Path, format: StoredFormat, fields: Value) -> Result<PendingFile> {
+    PendingFile::holding(path, format!("{:#}\n", format.stamp(fields)).as_bytes())
 }
 
-impl State {
+impl StateFolder {
     /// Opens or makes the folder, and first completes or undoes a round that was killed. That may replace
     /// the outputs of that round, so open the state before any source.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
@@ -134,8 +119,8 @@ impl State {
         let recovery = journal::recover(&path)?;
         for entry in fs::read_dir(&path).map_err(Error::io(given))? {
             let entry = entry.map_err(Error::io(given))?.path();
-            match is_temporary(&entry) {
-                true => drop(fs::remove_file(&entry)),
+            match temporary::is_temporary(&entry) {
+                true => temporary::remove(&entry),
                 false => require!(
                     path.join(MANIFEST).exists(),
                     "{}: it is not a state folder, and holds {:?}",
@@ -160,7 +145,7 @@ impl State {
     /// The rounds, and the names of the outputs that it has.
     fn manifest(&self) -> Result<(u64, Vec<String>)> {
         let path = self.0.path.join(MANIFEST);
-        let Some(mut file) = read_json(&path, KIND)? else { return Ok((0, Vec::new())) };
+        let Some(mut file) = read_json(&path, FORMAT)? else { return Ok((0, Vec::new())) };
         let rounds = file["rounds"].as_u64().filter(|rounds| (1..u64::MAX).contains(rounds));
         rounds
             .zip(serde_json::from_value(file["outputs"].take()).ok())
@@ -209,9 +194,9 @@ impl State {
         let number = self.rounds()? + 1;
         let manifest = write_json(
             &self.0.path.join(MANIFEST),
-            KIND,
+            FORMAT,
             json!({ "rounds": number, "outputs": fed_back(program) }),
         )?;
-        OpenRound::new(&self.0.path, number, manifest, temporaries)
+        OpenRound::new(&self.0.path, number, Pending::File(manifest), temporaries)
     }
 }

@@ -51,16 +51,25 @@ fn parse_line<'l>(
     }
 }
 
+pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Libsvm::open(origins, options)?))
+}
+
 impl Libsvm {
     pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
         let mut lines = Lines::sample(&origins[0], options.encoding.as_deref(), 64 << 10)?;
         let chunk = lines.next().transpose()?.unwrap_or(Chunk { text: Vec::new(), line: 1 });
         let (name, mut triples, sampled) =
             (origins[0].name(), Vec::new(), chunk.lines(b'#').count());
+        let mut unlabelled = None;
         for (number, line) in chunk.lines(b'#') {
-            parse_line(line, 0, &mut triples)
+            let label = parse_line(line, 0, &mut triples)
                 .map_err(|problem| invalid!("{name} line {number}: {problem}"))?;
+            unlabelled = unlabelled.or(label.is_none().then_some(number));
         }
+        let warning = unlabelled.map(|number| {
+            format!("{name} line {number} has no label, so its first word is taken as index:value, and not as XGBoost's label:weight")
+        });
         let sizes = origins.iter().map(|origin| {
             origin.estimate((chunk.text.len(), sampled), lines.has_ended && origins.len() == 1)
         });
@@ -81,7 +90,7 @@ impl Libsvm {
             bytes,
             operations: 18.0,
             is_once: origins[0].file().is_none(),
-            warnings: Vec::new(),
+            warnings: warning.into_iter().collect(),
         };
         Ok(Self { origins, encoding: options.encoding.clone(), schema })
     }

@@ -32,8 +32,13 @@ pub(super) struct Lines<'r> {
 }
 
 impl<'r> Lines<'r> {
-    pub fn sample(origin: &Origin, encoding: Option<&str>, chunk_bytes: usize) -> Result<Self> {
-        let (name, reader) = (origin.name(), origin.text(encoding, true)?);
+    fn new(
+        origin: &Origin,
+        encoding: Option<&str>,
+        chunk_bytes: usize,
+        reading: Option<&'r Reading>,
+    ) -> Result<Self> {
+        let (name, reader) = (origin.name(), origin.text(encoding, reading.is_none())?);
         Ok(Self {
             name,
             reader,
@@ -42,23 +47,16 @@ impl<'r> Lines<'r> {
             has_ended: false,
             delimiter: None,
             chunk_bytes,
-            reading: None,
+            reading,
         })
     }
 
+    pub fn sample(origin: &Origin, encoding: Option<&str>, chunk_bytes: usize) -> Result<Self> {
+        Self::new(origin, encoding, chunk_bytes, None)
+    }
+
     pub fn all(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
-        let (name, reader, chunk_bytes) =
-            (origin.name(), origin.text(encoding, false)?, reading.piece_bytes);
-        Ok(Self {
-            name,
-            reader,
-            rest: Vec::new(),
-            line: 1,
-            has_ended: false,
-            delimiter: None,
-            chunk_bytes,
-            reading: Some(reading),
-        })
+        Self::new(origin, encoding, reading.piece_bytes, Some(reading))
     }
 
     fn chunk(&mut self) -> Result<Option<Chunk>> {

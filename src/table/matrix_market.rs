@@ -172,6 +172,10 @@ impl Header {
     }
 }
 
+pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(MatrixMarket::open(origins, options)?))
+}
+
 impl MatrixMarket {
     pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
         let (mut headers, mut rows) = (Vec::<Header>::new(), 0);

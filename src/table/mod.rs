@@ -4,24 +4,24 @@
 //! [`Batch`]. The batches then go, in order, to a pass or to a staging.
 
 mod batch;
-mod csv;
+pub(crate) mod csv;
 mod decimal;
 mod examples;
 mod feed;
 mod frame;
-mod libsvm;
+pub(crate) mod libsvm;
 mod lines;
-mod matrix_market;
+pub(crate) mod matrix_market;
 pub(crate) mod numbers;
 mod options;
 mod origin;
-#[cfg(feature = "parquet")]
-mod parquet;
+#[cfg_attr(not(feature = "parquet"), path = "parquet/absent.rs")]
+pub(crate) mod parquet;
 mod projection;
 mod reading;
 mod sparse_arrays;
-mod sparse_npz;
-mod tfrecord;
+pub(crate) mod sparse_npz;
+pub(crate) mod tfrecord;
 
 use std::sync::Arc;
 
@@ -31,13 +31,18 @@ pub use examples::{ExampleIterator, Examples};
 pub(crate) use feed::{Feed, Usage};
 pub(crate) use frame::Frame;
 pub use frame::FrameColumn;
-pub use options::{InputFormat, Missing, TableOptions};
+pub use options::{Missing, TableOptions};
 pub(crate) use origin::Origin;
 pub(crate) use projection::Projection;
 pub(crate) use reading::{Reading, Use};
 pub(crate) use sparse_arrays::SparseArrays;
 
-use crate::{Result, error::require, source::Entry};
+use crate::{
+    InputFormat, Result,
+    error::{invalid, require},
+    formats::Holds,
+    source::Entry,
+};
 
 /// Decodes some rows.
 pub(crate) type Piece<'t> = Box<dyn FnOnce() -> Result<Batch> + Send + 't>;
@@ -45,6 +50,9 @@ pub(crate) type Pieces<'t> = Box<dyn Iterator<Item = Result<Piece<'t>>> + Send +
 
 /// The rows that a stream is taken to have, if it goes on past its sample.
 const ROWS_OF_A_STREAM: u64 = 1 << 20;
+
+/// The most columns of a table of text or records.
+const MOST_COLUMNS: usize = 50_000;
 
 pub(crate) trait Table: Send + Sync {
     fn schema(&self) -> &Schema;
@@ -120,33 +128,20 @@ impl TableSource {
             Self::Open(table, _) => return Ok(table.clone()),
             Self::Encoded { origins, format, options } => (origins.clone(), *format, options),
         };
-        let is_csv = matches!(format, InputFormat::Csv | InputFormat::Tsv);
         require!(
-            is_csv
+            format == InputFormat::Csv
                 || (options.delimiter, options.decimal, options.header, options.na.len())
                     == (None, None, None, 0),
             "{}: --delimiter, --decimal, --header, --no-header and --na are for CSV",
             origins[0].name()
         );
-        Ok(match format {
-            InputFormat::Csv | InputFormat::Tsv => Arc::new(csv::Csv::open(origins, options)?),
-            InputFormat::Libsvm => Arc::new(libsvm::Libsvm::open(origins, options)?),
-            InputFormat::MatrixMarket => {
-                Arc::new(matrix_market::MatrixMarket::open(origins, options)?)
-            }
-            InputFormat::Npz => Arc::new(sparse_npz::open(&origins)?),
-            InputFormat::Tfrecord | InputFormat::TfrecordGzip => {
-                Arc::new(tfrecord::Records::open(origins, format)?)
-            }
-            #[cfg(feature = "parquet")]
-            InputFormat::Parquet => Arc::new(parquet::Parquet::open(&origins)?),
-            _ => {
-                return Err(crate::error::invalid!(
-                    "{}: this build cannot read {format} as a table",
-                    origins[0].name()
-                ));
-            }
-        })
+        match format.holds() {
+            Holds::Table(open) | Holds::Archive(open) => open(origins, options),
+            _ => Err(invalid!(
+                "{} cannot be read as {format}, which needs a file",
+                origins[0].name()
+            )),
+        }
     }
 }
 
@@ -160,6 +155,18 @@ where
 {
     use itertools::Itertools;
     Box::new(parts.into_iter().map(open).flatten_ok().map(Result::flatten))
+}
+
+/// Takes a number of protobuf or Thrift off the front.
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
+    Some(
+        bytes
+            .split_off(..=last)?
+            .iter()
+            .rev()
+            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
+    )
 }
 
 /// A text for a message, with what cannot be seen escaped.

@@ -6,7 +6,7 @@ use crc32fast::Hasher;
 use flate2::CrcReader;
 
 use super::{
-    Origin,
+    Origin, Table, TableOptions,
     sparse_arrays::{Kind, Matrix, Member, SparseArrays},
 };
 use crate::{
@@ -66,9 +66,9 @@ fn matrix(file: &InputFile, first_row: u64) -> Result<Matrix> {
     Ok(Matrix { name, bytes: file.len, member, kind, shape, entries, first_row })
 }
 
-pub(super) fn open(origins: &[Origin]) -> Result<SparseArrays> {
+pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
     let (mut matrices, mut rows) = (Vec::<Matrix>::new(), 0);
-    for origin in origins {
+    for origin in &*origins {
         let matrix = matrix(origin.seekable()?, rows)?;
         let (own, first) = (matrix.shape[1], matrices.first().unwrap_or(&matrix).shape[1]);
         require!(
@@ -80,5 +80,5 @@ pub(super) fn open(origins: &[Origin]) -> Result<SparseArrays> {
         rows += matrix.shape[0];
         matrices.push(matrix);
     }
-    Ok(SparseArrays::new(matrices))
+    Ok(Arc::new(SparseArrays::new(matrices)))
 }

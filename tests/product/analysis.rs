@@ -72,8 +72,10 @@ fn memory_is_not_reported_unless_the_meter_is_the_allocator() {
     let job = recipe("mean").input("X", Source::rows(&[[1.0], [2.0]]));
     let plan = runtime().optimize(&job).unwrap();
     let outputs = plan.run_with(&[&aggplan::Meter::new()]).unwrap();
-    let shown: Value =
-        serde_json::from_str(&plan.explain_run(outputs.report(), ExplainFormat::Json)).unwrap();
+    let shown: Value = serde_json::from_str(
+        &plan.explanation().measured(outputs.report()).format(ExplainFormat::Json).to_string(),
+    )
+    .unwrap();
     assert_eq!(
         (&shown["measured"]["runs"], &shown["measured"]["peak_bytes"]),
         (&1.into(), &Value::Null)

@@ -136,3 +136,15 @@ fn a_printed_recipe_runs_as_a_program() {
     let copy = shell(folder.path(), "aggplan recipes mean > mine.agg; aggplan run mine.agg c*").out;
     assert_eq!(copy, "result[\"w\"]: f32 [2] = [1.5, 0.5]\n");
 }
+
+#[test]
+fn bash_completes_recipes_and_options() {
+    let script = r#"aggplan completions bash > it; for shell in zsh fish; do aggplan completions $shell | grep -q resume-dir; done
+        for word in geo --resu; do
+            bash -c '. ./it; COMP_WORDS=(aggplan run $0); COMP_CWORD=2; _aggplan aggplan $0 run; echo ${COMPREPLY[@]}' $word
+        done"#;
+    assert_eq!(
+        shell(TempDir::new().unwrap().path(), script).out,
+        "geometric_median\n--resume-dir\n"
+    );
+}

@@ -142,14 +142,14 @@ fn a_failure_leaves_the_old_output_and_nothing_else() {
     assert_refused(run(&job), &["x.npy row 0", "NaN at [299999]"]);
     let job = job.non_finite(aggplan::NonFinite::Keep);
     assert_refused(
-        run(&job.clone().report(folder.path().join("no/report.json"))),
+        run(&job.clone().report_file(folder.path().join("no/report.json"))),
         &["report.json"],
     );
     assert_refused(
-        run(&job.clone().report(TempDir::new().unwrap().path())),
+        run(&job.clone().report_file(TempDir::new().unwrap().path())),
         &["not a regular file"],
     );
-    assert_refused(run(&job.clone().report(&output)), &["two outputs"]);
+    assert_refused(run(&job.clone().report_file(&output)), &["two outputs"]);
     let plan = runtime().optimize(&job).unwrap();
     fs::File::options().write(true).open(&input).unwrap().set_len(1000).unwrap();
     assert_refused(plan.run(), &["x.npy", "changed"]);

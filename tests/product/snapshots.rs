@@ -175,10 +175,10 @@ fn aggregates_share_a_scan_unless_a_constraint_forbids_it() {
 fn other_forms() {
     let job = wide(clipped());
     let plan = runtime(16, machine()).optimize(&job).unwrap();
-    snapshot("clipped_mean_why", &plan.explain_why(ExplainFormat::Text));
-    snapshot("clipped_mean_dot", &plan.explain_as(ExplainFormat::Dot));
+    snapshot("clipped_mean_why", &plan.explanation().why(true).to_string());
+    snapshot("clipped_mean_dot", &plan.explanation().format(ExplainFormat::Dot).to_string());
     let mut json: serde_json::Value =
-        serde_json::from_str(&plan.explain_as(ExplainFormat::Json)).unwrap();
+        serde_json::from_str(&plan.explanation().format(ExplainFormat::Json).to_string()).unwrap();
     json["search"]["seconds"] = 0.into();
     snapshot("clipped_mean_json", &format!("{json:#}"));
 }
@@ -256,7 +256,7 @@ fn each_validity_check_fires() {
         ("format", program("z = zeros(X)\nrepeat 50 { z = z + mean(X * dot(X, z)) + max(X * z) }\noutput result = z").input("X", zeros.clone()), 64),
         ("carried value", program("repeat 9 { X = X * X * max(row_sum(X)) }\noutput result = sum(X)").input("X", zeros.clone()), 4096),
     ] {
-        let text = runtime(mib, machine()).optimize(&job).unwrap().explain_why(ExplainFormat::Text);
+        let text = runtime(mib, machine()).optimize(&job).unwrap().explanation().why(true).to_string();
         assert!(text.contains(&format!("\n  {check:15} ")), "{check}\n{text}");
         snapshot(&format!("check_{}", check.replace(' ', "_")), &text);
     }
@@ -285,7 +285,7 @@ fn csv(name: &str, bytes: usize) -> Source<'static> {
 
 fn explain_table(name: &str, job: &Job<'_>, mib: u64, is_why: bool) -> String {
     let plan = runtime(mib, machine()).optimize(job).unwrap();
-    let text = if is_why { plan.explain_why(ExplainFormat::Text) } else { plan.explain() };
+    let text = if is_why { plan.explanation().why(true).to_string() } else { plan.explain() };
     let without_folder = |line: &str| {
         line.split_once("from /").map_or(line.into(), |(start, path)| {
             format!("{start}from {}", path.rsplit('/').next().unwrap())
@@ -329,7 +329,7 @@ fn beside_cluster(name: &str, executors: u32, job: &Job<'_>, mib: u64) -> String
     cluster.profile = ClusterProfile::new(executors, 4);
     let builder = Runtime::builder().memory(mib * MIB).threads(2).machine(machine());
     let builder = builder.registry(crate::runtime::registry(|| ())).cluster(Arc::new(cluster));
-    let text = builder.build().unwrap().optimize(job).unwrap().explain_why(ExplainFormat::Text);
+    let text = builder.build().unwrap().optimize(job).unwrap().explanation().why(true).to_string();
     snapshot(&format!("cluster_{name}"), &text);
     text
 }

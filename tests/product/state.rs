@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use aggplan::{DType, Job, Recovery, Sink, Source, State};
+use aggplan::{DType, Job, Recovery, Sink, Source, StateFolder};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ fn server(dtype: DType) -> TempDir {
 /// A round whose output is its base.
 fn round(folder: &Path, name: &str) -> Job<'static> {
     let (state, model) =
-        (State::open(folder.join("state")).unwrap(), folder.join("global.safetensors"));
+        (StateFolder::open(folder.join("state")).unwrap(), folder.join("global.safetensors"));
     recipe(name)
         .input(
             "X",
@@ -84,7 +84,10 @@ fn a_failed_round_changes_nothing_and_a_state_has_one_user() {
     let folder = server(DType::F64);
     let first = round(folder.path(), "fedavgm");
     assert!(
-        State::open(folder.path().join("state")).unwrap_err().to_string().contains("another run")
+        StateFolder::open(folder.path().join("state"))
+            .unwrap_err()
+            .to_string()
+            .contains("another run")
     );
     run(&first).unwrap();
     drop(first);
@@ -93,9 +96,11 @@ fn a_failed_round_changes_nothing_and_a_state_has_one_user() {
     assert_refused(run(&round(folder.path(), "fedadam")), &["holds momentum", "second_moment"]);
     write(folder.path(), "c2", DType::F64, [f64::NAN, 0.0]);
     assert_refused(run(&round(folder.path(), "fedavgm")), &["NaN"]);
-    let state = State::open(folder.path().join("state")).unwrap();
+    let state = StateFolder::open(folder.path().join("state")).unwrap();
     assert_eq!((both(), state.rounds().unwrap(), state.recovery()), (before, 1, None));
-    assert!(State::open(folder.path()).unwrap_err().to_string().contains("not a state folder"));
+    assert!(
+        StateFolder::open(folder.path()).unwrap_err().to_string().contains("not a state folder")
+    );
 }
 
 /// Leaves what a second round does that is killed after so many renames, or before it is decided.
@@ -127,7 +132,7 @@ fn killed(renames: Option<usize>) -> TempDir {
 fn a_killed_round_is_completed_or_undone() {
     for renames in [None, Some(0), Some(1), Some(2), Some(3)] {
         let folder = killed(renames);
-        let state = State::open(folder.path().join("state")).unwrap();
+        let state = StateFolder::open(folder.path().join("state")).unwrap();
         let found = (
             state.recovery(),
             state.rounds().unwrap(),

@@ -13,6 +13,8 @@ use super::{
     random_program::{RandomProgram, Style},
 };
 
+const STYLES: [Style; 4] = [Style::Any, Style::Any, Style::Linear, Style::KeepingZeros];
+
 pub struct RandomJob {
     pub program: RandomProgram,
     pub style: Style,
@@ -49,8 +51,26 @@ impl RandomJob {
             (4500, &[2, 3]),
             (13_000, &[2]),
         ];
-        let style = [Style::Any, Style::Any, Style::Linear, Style::KeepingZeros][random.usize(..4)];
+        let style = STYLES[random.usize(..4)];
         let (rows, widths) = shapes[random.usize(..if style == Style::Linear { 8 } else { 10 })];
+        Self::of_shape(random, style, rows, widths)
+    }
+
+    /// Most are small, and some are longer than a leaf of a sum along either axis.
+    pub fn of_any_shape(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let style = STYLES[random.usize(..4)];
+        let (rows, width) = match random.u8(..40) {
+            0 if style != Style::Linear => (random.usize(4000..9000), 2),
+            1 => (random.usize(2..6), 6000),
+            2..6 => (random.usize(2..70), 150),
+            _ => (random.usize(2..20), 24),
+        };
+        let widths = (0..random.usize(1..=3)).map(|_| random.usize(1..=width)).collect_vec();
+        Self::of_shape(random, style, rows, &widths)
+    }
+
+    fn of_shape(mut random: Rng, style: Style, rows: usize, widths: &[usize]) -> Self {
         let table =
             [Table::Csv, Table::Stream, Table::MatrixMarket].get(random.usize(..10)).copied();
         let table = table.map(|it| {

@@ -16,6 +16,7 @@ impl Factory for Last {
         let result = if dtype.is_float() { ResultKind::Fraction } else { ResultKind::Integer };
         Ok(Description {
             result,
+            depends_on_order: true,
             ..Description::new(Size::new(size_of::<Row>() as u64 + 64, dtype.size() as u64), 0.1)
         })
     }

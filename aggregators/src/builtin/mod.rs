@@ -18,14 +18,14 @@ mod signature;
 mod sum;
 mod variance;
 
-use alloc::sync::Arc;
+use alloc::{sync::Arc, vec, vec::Vec};
 
 use crate::{Error, ErrorKind, Factory};
 
 pub(crate) const GROUP_BY: &str = "fedsql_group_by";
 
-pub(crate) fn factories() -> [(&'static str, Arc<dyn Factory>); 19] {
-    [
+pub(crate) fn factories() -> Vec<(&'static str, Arc<dyn Factory>)> {
+    vec![
         (GROUP_BY, Arc::new(group_by::GroupBy)),
         ("GoogleSQL:sum", Arc::new(group_sum::GroupSum)),
         ("federated_sum", Arc::new(sum::Sum)),

@@ -1,5 +1,5 @@
 pub use aggplan_aggregators::internal::levels;
-use aggplan_aggregators::{Buffer, DType, round_floats};
+use aggplan_aggregators::{Buffer, DType, internal::round_floats};
 use fastrand::Rng;
 
 pub fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {

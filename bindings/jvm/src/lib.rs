@@ -50,10 +50,12 @@ fn entered<'l, T: Default>(
     env: &mut EnvUnowned<'l>,
     work: impl FnOnce(&mut Env<'l>) -> Result<T, Failure>,
 ) -> T {
+    // A panic, as of the Parquet library at a damaged file, is thrown and need not be printed too.
+    static SILENCE: std::sync::Once = std::sync::Once::new();
+    SILENCE.call_once(|| std::panic::set_hook(Box::new(|_| {})));
     let outcome = env.with_env(|env| {
         let outcome = catch_unwind(AssertUnwindSafe(|| work(env)));
-        let outcome = outcome
-            .unwrap_or_else(|_| Err(aggplan::Error::System("aggplan panicked".into()).into()));
+        let outcome = outcome.unwrap_or_else(|panic| Err(aggplan::Error::of_panic(&*panic).into()));
         outcome.or_else(|failure| throw(env, &failure).map(|()| T::default()))
     });
     outcome.resolve::<ThrowRuntimeExAndDefault>()
@@ -98,11 +100,7 @@ extern "system" fn Java_aggplan_Plan_explanation<'l>(
     entered(&mut env, |env| {
         let (open, format) =
             (plans::get(number)?, aggplan::command::explain_format(&format.try_to_string(env)?)?);
-        Ok(env.new_string(if why {
-            open.plan().explain_why(format)
-        } else {
-            open.plan().explain_as(format)
-        })?)
+        Ok(env.new_string(open.plan().explanation().format(format).why(why).to_string())?)
     })
 }
 

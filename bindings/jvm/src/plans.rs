@@ -5,9 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use aggplan::{
-    Error, Examples, Job, Monitor, Program, Result, Source, command::Options, language::Kind,
-};
+use aggplan::{Error, Examples, Job, Monitor, Program, Result, Source, command::Options};
 use self_cell::self_cell;
 
 type Chosen<'j> = aggplan::Plan<'j>;
@@ -47,11 +45,9 @@ pub fn open(
     records: Option<(Examples, String)>,
 ) -> Result<i64> {
     let (options, mut warnings, mut inputs) = (Options::parse(words)?, Vec::new(), Vec::new());
-    if let Some(((examples, format), stack)) =
-        records.as_ref().zip(program.inputs().iter().find(|it| it.kind == Kind::Stack))
-    {
+    if let Some((examples, format)) = &records {
         inputs.push((
-            stack.name.clone(),
+            program.inputs()[program.first_stack()].name.clone(),
             Source::examples("the iterator", examples.clone(), format.parse()?),
         ));
     }

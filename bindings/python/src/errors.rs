@@ -40,6 +40,7 @@ pub fn detached<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> aggplan::Result<T> + Send,
 ) -> PyResult<T> {
-    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work)).ok());
-    outcome.ok_or_else(|| Error::new_err("aggplan panicked"))?.map_err(raised)
+    let caught = || catch_unwind(AssertUnwindSafe(work));
+    py.detach(|| caught().unwrap_or_else(|panic| Err(aggplan::Error::of_panic(&*panic))))
+        .map_err(raised)
 }

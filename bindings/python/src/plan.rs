@@ -38,15 +38,15 @@ impl Plan {
     fn explain(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
         let (plan, format): (_, ExplainFormat) =
             (self.0.borrow_dependent(), aggplan::command::explain_format(format).map_err(raised)?);
-        detached(py, || Ok(if why { plan.explain_why(format) } else { plan.explain_as(format) }))
+        detached(py, || Ok(plan.explanation().format(format).why(why).to_string()))
     }
 
     fn analyze(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
         let (plan, signals) = (self.0.borrow_dependent(), Signals::of_this_thread());
         let format = aggplan::command::explain_format(format).map_err(raised)?;
-        let explain = if why { Chosen::explain_run_why } else { Chosen::explain_run };
         let text = detached(py, || {
-            Ok(explain(plan, plan.run_with(&[&signals, &crate::METER])?.report(), format))
+            let outputs = plan.run_with(&[&signals, &crate::METER])?;
+            Ok(plan.explanation().format(format).why(why).measured(outputs.report()).to_string())
         });
         signals.raised.into_inner().map_or(text, Err)
     }

@@ -58,7 +58,9 @@ impl Source {
         Self::lent(|it| {
             aggplan::Source::sparse_rows(
                 width,
-                [it.lend("", &starts)?, it.lend("", &columns)?, it.lend("", &values)?],
+                it.lend("", &starts)?,
+                it.lend("", &columns)?,
+                it.lend("", &values)?,
             )
             .map_err(raised)
         })

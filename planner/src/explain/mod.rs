@@ -26,6 +26,13 @@ pub enum Format {
     Html,
 }
 
+impl Format {
+    /// Each with its name.
+    #[doc(hidden)]
+    pub const NAMED: &[(&str, Self)] =
+        &[("text", Self::Text), ("json", Self::Json), ("dot", Self::Dot), ("html", Self::Html)];
+}
+
 /// A plan, with what else there is to say of it.
 struct Explanation<'p> {
     plan: &'p Plan,

@@ -4,7 +4,7 @@ use std::{marker::PhantomData, ops};
 
 use super::{
     Axes, Dynamic, HasColumns, HasRows, Integers, Join, PerColumn, ProgramBuilder, ProgramError,
-    Question, Scalar, What, uri,
+    Question, Scalar, What, kinds::sealed::Sealed, uri,
 };
 use crate::{Binary, Kind, Op, Pairwise, Unary, WithinRow};
 
@@ -18,13 +18,16 @@ pub struct Expr<'b, K> {
 }
 
 /// An [`Expr`] or an `f64`.
-pub trait Operand<'b> {
+pub trait Operand<'b>: Sealed {
     /// Its kind.
     type Axes: Axes;
 
     /// It as an expression of `builder`.
     fn into_expr(self, builder: &'b ProgramBuilder) -> Expr<'b, Self::Axes>;
 }
+
+impl<K> Sealed for Expr<'_, K> {}
+impl Sealed for f64 {}
 
 impl<'b, K: Axes> Operand<'b> for Expr<'b, K> {
     type Axes = K;
@@ -138,7 +141,7 @@ impl<'b, K: Axes> Expr<'b, K> {
         self
     }
 
-    /// Keeps the integer tensors of an input stack out of the computation. /// `rule` says what results hold for them.
+    /// Keeps the integer tensors of an input stack out of the computation. `rule` says what results hold for them.
     pub fn carrying_integers(self, rule: Integers) -> Self {
         let (What::Op(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
             return self.refused("only an input stack carries integers");
@@ -285,7 +288,7 @@ impl<'b, K: HasRows> Expr<'b, K> {
         parameters: &[(&str, Expr<'b, Dynamic>)],
     ) -> Expr<'b, K::Reduced> {
         let reductions = [WithinRow::Sum, WithinRow::Min, WithinRow::Max];
-        if let Some(&op) = reductions.iter().find(|op| op.name().ends_with(name))
+        if let Some(&op) = reductions.iter().find(|op| op.name().strip_prefix("row_") == Some(name))
             && !self.kind.has_rows()
             && self.extra().is_some()
         {

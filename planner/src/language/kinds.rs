@@ -1,6 +1,6 @@
 //! The kinds of value as types, so that Rust checks the axes of a built program.
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed {}
 }
 

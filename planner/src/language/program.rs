@@ -1,5 +1,8 @@
+use serde::Serialize;
+use serde_json::json;
+
 use super::Patterns;
-use crate::{Kind, Op, Scope, Slot};
+use crate::{Kind, Number, Op, Scope, Slot, stored::checksum};
 
 /// A checked program, before it has inputs or parameters.
 #[derive(Debug, Clone)]
@@ -31,7 +34,8 @@ pub struct Input {
 }
 
 /// What a result holds for the integer tensors that are carried.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Integers {
     /// Their median.
@@ -92,7 +96,8 @@ pub(crate) enum ExtraAxis {
     Peers,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum What {
     /// `Next` also has its slot's head as an operand, if there is one. `Enter` has the `Next` and
     /// the value before the loop, and `Exit` has the loop's guard, the loop and those two.
@@ -117,7 +122,8 @@ pub(crate) enum What {
     Unset,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Question {
     Parameter(usize),
     IsParameterGiven(usize),
@@ -142,19 +148,31 @@ impl Program {
     /// The most aggregates in a program.
     pub const MAX_AGGREGATES: usize = 500;
 
-    /// A text that is the same for programs that compute the same in the same way, whatever their
-    /// comments, spacing and names of values.
-    pub fn outline(&self) -> String {
-        let terms = self
-            .terms
+    /// A checksum of what it computes and how, whatever its comments, spacing, messages and names of values.
+    /// Saved loops store it, so no release may change it.
+    #[doc(hidden)]
+    pub fn identity(&self) -> u32 {
+        let terms = self.terms.iter().map(|it| {
+            let what = match &it.what {
+                What::Op(op) => What::Op(op.without_message()),
+                what => what.clone(),
+            };
+            json!([what, it.operands, it.groups, it.guard])
+        });
+        let inputs = self
+            .inputs
             .iter()
-            .map(|it| format!("{:?}{:?}{:?}{:?}", it.what, it.operands, it.groups, it.guard));
-        let inputs =
-            self.inputs.iter().map(|it| format!("{} {:?} {:?}", it.kind, it.default, it.integers));
-        terms.chain(inputs).collect::<Vec<_>>().join("\n")
+            .map(|it| json!([it.kind, it.default.map(Number::from), it.integers]));
+        checksum(&terms.chain(inputs).collect())
+    }
+
+    /// The position among its [`inputs`](Self::inputs) of the first stack, which every program has.
+    pub fn first_stack(&self) -> usize {
+        self.inputs.iter().position(|it| it.kind == Kind::Stack).expect("a program has a stack")
     }
 
     /// Whether it asks for the number of rows.
+    #[doc(hidden)]
     pub fn counts_rows(&self) -> bool {
         self.terms.iter().any(|term| matches!(term.what, What::Question(Question::Rows)))
     }

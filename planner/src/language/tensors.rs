@@ -7,10 +7,11 @@ use super::{
 use crate::{Globs, Kind, Op};
 
 /// Patterns for the names of tensors, such as `*.bias,*norm*`: fixed ones, or a parameter.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize)]
 pub struct Patterns(pub(crate) Text);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Text {
     Fixed(String),
     Parameter(usize),

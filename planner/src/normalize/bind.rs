@@ -30,6 +30,7 @@ struct Binder<'b> {
 
 impl Program {
     /// Each `carry` that a job's parameters reach: its input, and its patterns. It takes no sizes from the bindings.
+    #[doc(hidden)]
     pub fn carried_tensors(&self, bindings: &Bindings) -> Result<Vec<(usize, Globs)>, BindError> {
         let ((to, values, warnings), mut carried) = (Default::default(), Vec::new());
         let mut binder = Binder { program: self, bindings, to, values, warnings };
@@ -53,6 +54,7 @@ impl Program {
     }
 
     /// The normalized graph for a job, and the warnings that need no data.
+    #[doc(hidden)]
     pub fn bind(&self, bindings: &Bindings) -> Result<(Graph, Vec<String>), BindError> {
         let (to, values, warnings) = Default::default();
         let mut binder = Binder { program: self, bindings, to, values, warnings };

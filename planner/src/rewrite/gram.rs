@@ -6,10 +6,13 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{
-    Rewrite,
+    Subject,
     algebra::{Algebra, Combination, Rows},
 };
 use crate::{Binary, Graph, Kind, Node, NodeId, Op, Slot, Unary, WithinRow, normalize::Normalizer};
+
+pub(super) const DESCRIPTION: &str =
+    "the Gram form, in which loops work on the products of the rows with each other";
 
 /// The most vectors, such as a base, that a combination may have beside the rows.
 const MOST_ANCHORS: usize = 4;
@@ -39,21 +42,21 @@ struct Rewriter<'g> {
     forms: Vec<Option<Form>>,
 }
 
-impl Graph {
-    /// This graph in the Gram form of a stack of floats with so many rows, if that takes any scan
-    /// out of a loop.
-    pub fn in_gram_form(&self, stack: NodeId, rows: u64) -> Option<Graph> {
-        let mut findings = Findings::default();
-        for _ in (0..MOST_ATTEMPTS).take_while(|_| scans_in_loops(self) > 0) {
-            let (mut graph, later) = attempt(self, stack, rows, &findings);
-            if later == findings {
-                graph.rewrite = Some(Rewrite::Gram);
-                return (scans_in_loops(&graph) < scans_in_loops(self)).then_some(graph);
-            }
-            findings = later;
-        }
-        None
+/// The Gram form, if that takes any scan out of a loop. With more rows than columns, the products of the rows
+/// would be larger than the stack.
+pub(super) fn apply(written: &Graph, stack: Subject) -> Option<Graph> {
+    let (scans, mut findings) = (scans_in_loops(written), Findings::default());
+    if scans == 0 || !stack.is_of_floats || stack.rows > stack.columns {
+        return None;
     }
+    for _ in 0..MOST_ATTEMPTS {
+        let (graph, later) = attempt(written, stack.node, stack.rows, &findings);
+        if later == findings {
+            return (scans_in_loops(&graph) < scans).then_some(graph);
+        }
+        findings = later;
+    }
+    None
 }
 
 fn scans_in_loops(graph: &Graph) -> usize {

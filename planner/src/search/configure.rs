@@ -8,7 +8,7 @@ use ordered_float::OrderedFloat;
 
 use super::{
     bound::Floor,
-    checks::{CHECKS, Candidate, MEMORY},
+    checks::Candidate,
     cluster::{self, OnCluster},
     cost,
     load::Load,
@@ -125,7 +125,7 @@ impl Space<'_> {
                     footprint: Footprint::of(load, &configuration),
                 };
                 let price = || self.price(&loads, &configuration, &candidate.footprint);
-                let Some(check) = CHECKS.iter().find(|check| (check.rejects)(&candidate)) else {
+                let Some((check, rule)) = candidate.objection() else {
                     let cost = price();
                     least = least.min(cost.seconds);
                     valid.push(Priced {
@@ -135,10 +135,10 @@ impl Space<'_> {
                     });
                     continue;
                 };
-                let seconds = if check.name == MEMORY { price().seconds } else { f64::INFINITY };
+                let seconds = if check.is_about_budget { price().seconds } else { f64::INFINITY };
                 least_too_large = least_too_large.min(seconds);
                 if is_pass {
-                    tally.reject(check, draft, &candidate, seconds);
+                    tally.reject((check, rule), draft, &candidate, seconds);
                 }
             }
         }

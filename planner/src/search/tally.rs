@@ -6,7 +6,7 @@ use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use super::{
-    checks::{Candidate, Check},
+    checks::{Candidate, Check, Rule},
     scheduling::Draft,
 };
 use crate::{Plan, Rejection, Search, Sweep};
@@ -42,7 +42,7 @@ impl Default for Tally {
 impl Tally {
     pub fn reject(
         &mut self,
-        check: &Check,
+        (check, rule): (&Check, &Rule),
         draft: &Draft,
         candidate: &Candidate<'_>,
         seconds: f64,
@@ -55,7 +55,7 @@ impl Tally {
             count,
             example: candidate.configuration,
             aggregates: aggregates.clone().map(|&id| graph.label(id)).take(4).collect(),
-            reason: (check.reason)(candidate),
+            reason: (rule.reason)(candidate),
         };
         let entry = self.rejections.entry((
             check.name,

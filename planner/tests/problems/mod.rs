@@ -132,12 +132,12 @@ pub fn with_forms<T>(problem: &Problem, work: impl FnOnce(Forms<'_>) -> T) -> T 
         ));
     }
     let (extent, mut inputs) = (&problem.statistics.computed, problem.statistics.inputs.iter());
-    let stack = inputs
-        .find(|&(&id, _)| problem.graph[id].kind == Kind::Stack)
-        .filter(|_| extent.rows <= extent.columns());
-    let rewritten = stack.and_then(|(&id, input)| {
+    let stack = inputs.find(|&(&id, _)| problem.graph[id].kind == Kind::Stack);
+    let rewritten = stack.and_then(|(&node, input)| {
+        let (rows, columns) = (extent.rows, extent.columns());
+        let subject = aggplan_planner::Subject { node, rows, columns, is_of_floats: true };
         let Problem { graph, statistics, catalog, .. } = described(
-            problem.graph.in_gram_form(id, extent.rows)?,
+            problem.graph.rewritten(subject).next()?,
             extent.rows,
             extent.columns(),
             input,

@@ -1,6 +1,6 @@
 //! How a task ended, and its state, on their way to the driver.
 
-use aggplan_aggregators::RowPartial;
+use aggplan_aggregators::internal::RowPartial;
 use aggplan_planner::Constraint;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

@@ -52,13 +52,7 @@ impl<'j> Models<'j> {
                 .find(|input| input.name == name)
                 .map_or(Kind::PerColumn, |input| input.kind)
         };
-        let stack = &job
-            .program
-            .inputs()
-            .iter()
-            .find(|input| input.kind == Kind::Stack)
-            .expect("a program has a stack")
-            .name;
+        let stack = &job.program.inputs()[job.program.first_stack()].name;
         let first_part = |inputs: &BTreeMap<String, Tensors<'j>>, name: &str| {
             inputs.get(name).filter(|it| it.are_named).and_then(|it| it.parts.first().cloned())
         };
@@ -197,7 +191,7 @@ fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<()> {
     for store in tensors.parts.iter().flat_map(Part::stores) {
         if let Store::Deflated(member, header_bytes) = store {
             starts.push(spool.len() + header_bytes);
-            member.inflate(&mut spool)?;
+            member.read_whole(|piece| spool.append(piece))?;
         }
     }
     let (spool, mut starts) = (spool.sealed()?, starts.into_iter());

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     Result,
     error::{invalid, require},
+    table::MOST_COLUMNS,
     table::{
         Origin, TableOptions,
         lines::{Chunk, Lines},
@@ -23,7 +24,6 @@ const DELIMITERS: [u8; 4] = *b",|;\t";
 const LEAST_SAMPLED_LINES: usize = 4;
 /// The sample ends after this many cells, or after the least lines if they have more.
 const SAMPLED_CELLS: usize = 50_000;
-const MOST_COLUMNS: usize = 50_000;
 /// The end of a file that is searched for a row of totals, and how such a row starts.
 const TAIL_BYTES: u64 = 16 << 10;
 const TOTALS: [&str; 8] =

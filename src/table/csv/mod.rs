@@ -44,6 +44,10 @@ struct Role {
     run: usize,
 }
 
+pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Csv::open(origins, options)?))
+}
+
 impl Csv {
     pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
         let (mut known, mut counts, mut dialects) =

@@ -11,6 +11,11 @@ use parquet::{
 
 use crate::{f16, table::Strings};
 
+/// Those of a decimal of 256 bits.
+const MOST_DIGITS: i32 = 76;
+/// The days from the year 0 to the year 9999.
+const DATES: std::ops::Range<i128> = -719_528..2_932_897;
+
 /// What a column's stored values stand for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
@@ -21,6 +26,9 @@ pub(super) enum Meaning {
     Half,
     Boolean,
     Text,
+    Uuid,
+    /// A column of nulls that has no type.
+    Nothing,
     /// Days since 1970.
     Date,
     /// Lists, times and the like.
@@ -30,13 +38,13 @@ pub(super) enum Meaning {
 impl Meaning {
     pub fn of(column: &ColumnDescriptor) -> Self {
         use ConvertedType as C;
-        let is_plain = matches!(
-            column.logical_type_ref(),
-            None | Some(LogicalType::Integer(_) | LogicalType::Unknown)
-        );
+        let is_plain = matches!(column.logical_type_ref(), None | Some(LogicalType::Integer(_)));
         match (column.physical_type(), column.converted_type()) {
             _ if column.max_rep_level() > 0 => Self::Other,
             _ if column.logical_type_ref() == Some(&LogicalType::Float16) => Self::Half,
+            _ if column.logical_type_ref() == Some(&LogicalType::Uuid) => Self::Uuid,
+            _ if column.logical_type_ref() == Some(&LogicalType::Unknown) => Self::Nothing,
+            (_, C::DECIMAL) if !(0..=MOST_DIGITS).contains(&column.type_scale()) => Self::Other,
             (_, C::DECIMAL) => Self::Decimal(column.type_scale()),
             (Type::BOOLEAN, _) => Self::Boolean,
             (Type::BYTE_ARRAY, _) => Self::Text,
@@ -64,6 +72,8 @@ enum Value<'v> {
     Null,
     Integer(i128),
     Float(f64),
+    /// An f32, which as a key is written with the digits that tell it from any other.
+    Single(f32),
     Bytes(&'v [u8]),
 }
 
@@ -102,17 +112,42 @@ fn visit<T: DataType>(
     Ok(())
 }
 
-fn of_bytes(meaning: Meaning, bytes: &[u8]) -> Value<'_> {
+fn of_bytes(meaning: Meaning, mut bytes: &[u8]) -> Value<'_> {
     match (meaning, bytes) {
         (Meaning::Half, &[low, high]) => Value::Float(f16::from_le_bytes([low, high]).into()),
-        (Meaning::Decimal(_), [first, rest @ ..]) if rest.len() < 16 => Value::Integer(
-            rest.iter().fold((*first as i8).into(), |high, &low| high << 8 | i128::from(low)),
-        ),
-        (Meaning::Decimal(_), [first, rest @ ..]) => Value::Float(
-            rest.iter().fold((*first as i8).into(), |high, &low| high * 256.0 + f64::from(low)),
-        ),
+        (Meaning::Decimal(_), [_, ..]) => {
+            // A byte that only repeats the sign adds nothing.
+            while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
+                bytes = &bytes[1..];
+            }
+            let (first, rest) = (bytes[0] as i8, bytes[1..].iter().copied());
+            match rest.len() {
+                ..16 => {
+                    Value::Integer(rest.fold(first.into(), |high, low| high << 8 | i128::from(low)))
+                }
+                _ => {
+                    Value::Float(rest.fold(first.into(), |high, low| high * 256.0 + f64::from(low)))
+                }
+            }
+        }
         _ => Value::Bytes(bytes),
     }
+}
+
+/// The f64 that is nearest to a decimal. One division gives it only if both its operands are exact.
+fn of_decimal(units: i128, scale: i32) -> f64 {
+    match i64::try_from(units) {
+        Ok(units) if units.unsigned_abs() <= 1 << 53 && scale <= 15 => {
+            units as f64 / 10i64.pow(scale as u32) as f64
+        }
+        _ => format!("{units}e-{scale}").parse().expect("it is a number"),
+    }
+}
+
+fn decimal_text(units: i128, scale: usize) -> String {
+    let digits = format!("{:01$}", units.unsigned_abs(), scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    format!("{}{whole}.{fraction}", if units < 0 { "-" } else { "" })
 }
 
 impl Column {
@@ -136,7 +171,7 @@ impl Column {
                 each!(reader, it => Value::Integer(if is_unsigned { (*it as u64).into() } else { (*it).into() }))
             }
             ColumnReader::FloatColumnReader(reader) => {
-                each!(reader, it => Value::Float((*it).into()))
+                each!(reader, it => Value::Single(*it))
             }
             ColumnReader::DoubleColumnReader(reader) => each!(reader, it => Value::Float(*it)),
             ColumnReader::ByteArrayColumnReader(reader) => {
@@ -163,28 +198,25 @@ impl Column {
                 })
                 .collect());
         }
-        let mut numbers = Vec::with_capacity(rows);
+        let (mut numbers, meaning) = (Vec::with_capacity(rows), self.meaning);
         self.each(rows, |value| {
-            numbers.push(match value {
-                Value::Float(float) => float,
-                Value::Integer(integer) => {
+            numbers.push(match (value, meaning) {
+                (Value::Integer(units), Meaning::Decimal(scale)) => of_decimal(units, scale),
+                (Value::Float(units), Meaning::Decimal(scale)) => units / 10f64.powi(scale),
+                (Value::Float(float), _) => float,
+                (Value::Single(float), _) => float.into(),
+                (Value::Integer(integer), _) => {
                     i64::try_from(integer).map_or_else(|_| integer as f64, |it| it as f64)
                 }
-                Value::Null | Value::Bytes(_) => MISSING,
+                (Value::Null | Value::Bytes(_), _) => MISSING,
             })
         })?;
-        if let Meaning::Decimal(scale) = self.meaning {
-            numbers
-                .iter_mut()
-                .filter(|number| !number.is_nan())
-                .for_each(|number| *number /= 10f64.powi(scale));
-        }
         Ok(numbers)
     }
 
     /// Its values as integers, if that is allowed and all are, and else as text.
     pub fn keys(&mut self, rows: usize, may_be_integers: bool) -> Result<(Vec<i64>, Strings)> {
-        let (mut texts, meaning, mut is_text) = (Strings::default(), self.meaning, true);
+        let (mut texts, meaning, mut problem) = (Strings::default(), self.meaning, None);
         let mut integers =
             (may_be_integers && meaning == Meaning::Number).then(|| Vec::with_capacity(rows));
         self.each(rows, |value| {
@@ -197,40 +229,39 @@ impl Column {
             }
             match (value, meaning) {
                 (Value::Null, _) => {}
+                (Value::Bytes(bytes), Meaning::Uuid) => {
+                    for (at, byte) in bytes.iter().enumerate() {
+                        let dash = if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" };
+                        texts.bytes.extend(format!("{dash}{byte:02x}").bytes());
+                    }
+                }
                 (Value::Bytes(bytes), _) => {
-                    is_text &= std::str::from_utf8(bytes).is_ok();
+                    problem =
+                        problem.or(std::str::from_utf8(bytes).err().and(Some("is not UTF-8")));
                     texts.bytes.extend_from_slice(bytes);
                 }
+                (Value::Float(_), Meaning::Decimal(_)) => problem = Some("has over 38 digits"),
+                (Value::Single(float), _) if float.fract() != 0.0 => {
+                    texts.bytes.extend(float.to_string().bytes())
+                }
+                (Value::Single(float), _) => texts.write_number(float.into()),
                 (Value::Float(float), _) => texts.write_number(float),
                 (Value::Integer(truth), Meaning::Boolean) => {
                     texts.bytes.extend((truth != 0).to_string().bytes())
                 }
-                (Value::Integer(days), Meaning::Date) => texts
+                (Value::Integer(days), Meaning::Date) if DATES.contains(&days) => texts
                     .bytes
                     .extend(parquet::record::Field::Date(days as i32).to_string().bytes()),
-                (Value::Integer(units), Meaning::Decimal(scale @ 1..=38)) => {
-                    let (sign, one, scale) = (
-                        if units < 0 { "-" } else { "" },
-                        10u128.pow(scale as u32),
-                        scale as usize,
-                    );
-                    texts.bytes.extend(
-                        format!(
-                            "{sign}{}.{:0scale$}",
-                            units.unsigned_abs() / one,
-                            units.unsigned_abs() % one
-                        )
-                        .bytes(),
-                    );
+                (Value::Integer(units), Meaning::Decimal(scale @ 1..)) => {
+                    texts.bytes.extend(decimal_text(units, scale as usize).bytes())
                 }
                 (Value::Integer(integer), _) => texts.write_integer(integer),
             }
             texts.close();
         })?;
-        if is_text {
-            Ok((integers.unwrap_or_default(), texts))
-        } else {
-            Err(ParquetError::General("a key is not UTF-8".into()))
+        match problem {
+            None => Ok((integers.unwrap_or_default(), texts)),
+            Some(problem) => Err(ParquetError::General(format!("a key {problem}"))),
         }
     }
 }

@@ -1,40 +1,28 @@
 //! Parquet, a row group at a time, with a page of each column in memory.
 
 mod column;
+mod guard;
 mod turns;
 
-use std::{
-    io::BufReader,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use aggplan_planner::Format;
 use column::{Column, Meaning};
+use guard::{Bytes, guarded};
 use itertools::Itertools;
 use parquet::{
     column::reader::get_column_reader,
-    errors::ParquetError,
-    file::{
-        metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData},
-        reader::{ChunkReader, Length},
-        serialized_reader::SerializedPageReader,
-    },
+    file::metadata::{FileMetaData, RowGroupMetaData},
 };
 use turns::{Ticket, Turns};
 
 use super::{
-    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table,
+    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table, TableOptions,
     batch::transposed, chained,
 };
-use crate::{
-    Error, Result,
-    error::{invalid, require},
-    source::{FileStream, InputFile},
-    stage::Spool,
-};
+use crate::{Error, Result, error::require, source::InputFile, stage::Spool};
 
-/// Writers end a page, and give up a dictionary, at about this size.
+/// Most writers end a page, and give up a dictionary, at about this size.
 const PAGE_BYTES: u64 = 1100 << 10;
 const SPILLED_ROWS: usize = 8192;
 
@@ -57,48 +45,22 @@ enum Supply {
     Spilled(Arc<Spool>, u64),
 }
 
-struct Chunks(FileStream);
-
-impl Length for Chunks {
-    fn len(&self) -> u64 {
-        self.0.file.len
-    }
+/// The columns that pandas stored as numbers and that are no data: its index, durations and periods.
+fn not_data(metadata: &FileMetaData) -> HashSet<String> {
+    let stored = metadata.key_value_metadata().into_iter().flatten().find(|it| it.key == "pandas");
+    let pandas: serde_json::Value =
+        stored.and_then(|it| serde_json::from_str(it.value.as_ref()?).ok()).unwrap_or_default();
+    let listed = |key: &str| pandas[key].as_array().into_iter().flatten();
+    let times = listed("columns").filter(|column| {
+        let dtype = column["numpy_type"].as_str().unwrap_or_default();
+        ["timedelta", "period", "duration"].iter().any(|start| dtype.starts_with(start))
+    });
+    let names = listed("index_columns").chain(times.map(|column| &column["field_name"]));
+    names.filter_map(|name| Some(name.as_str()?.into())).collect()
 }
 
-impl ChunkReader for Chunks {
-    type T = BufReader<FileStream>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(512, self.0.part(start..self.len())))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<bytes::Bytes, ParquetError> {
-        if length as u64 > self.len().saturating_sub(start) {
-            return Err(ParquetError::EOF("it claims more than the file holds".into()));
-        }
-        let mut bytes = vec![0; length];
-        std::io::Read::read_exact(&mut self.0.part(start..self.len()), &mut bytes)?;
-        Ok(bytes.into())
-    }
-}
-
-/// The library trusts some of what a file says, and panics where that is false.
-fn guarded<T>(
-    place: impl FnOnce() -> String,
-    work: impl FnOnce() -> Result<T, ParquetError>,
-) -> Result<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(ParquetError::General("it is damaged".into())));
-    outcome.map_err(|cause| invalid!("{}: {cause}", place()))
-}
-
-fn footer(file: &InputFile) -> Result<(Arc<Chunks>, ParquetMetaData)> {
-    let chunks = Arc::new(Chunks(file.stream(0..file.len)?));
-    let footer = guarded(
-        || file.path.display().to_string(),
-        || ParquetMetaDataReader::new().parse_and_finish(&*chunks),
-    )?;
-    Ok((chunks, footer))
+pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Parquet::open(&origins)?))
 }
 
 impl Parquet {
@@ -108,7 +70,8 @@ impl Parquet {
         let mut known = std::collections::HashMap::new();
         for origin in origins {
             let (file, mut places) = (origin.seekable()?, Vec::new());
-            let footer = footer(file)?.1;
+            let (bytes, footer) = Bytes::with_footer(file)?;
+            let not_data = not_data(footer.file_metadata());
             for (place, descriptor) in
                 footer.file_metadata().schema_descr().columns().iter().enumerate()
             {
@@ -121,7 +84,9 @@ impl Parquet {
                 let at = *known.entry(name.clone()).or_insert(columns.len());
                 // pandas stores an index that has no name in this way.
                 columns.extend((at == columns.len()).then(|| super::Column {
-                    is_numeric: meaning.is_numeric() && !name.starts_with("__index_level_"),
+                    is_numeric: meaning.is_numeric()
+                        && !name.starts_with("__index_level_")
+                        && !not_data.contains(&name),
                     name,
                 }));
                 places.resize(columns.len(), None);
@@ -135,11 +100,15 @@ impl Parquet {
                 );
                 let chunks =
                     footer.row_groups().iter().filter_map(|group| group.columns().get(place));
+                let largest = chunks.clone().max_by_key(|it| it.uncompressed_size());
+                let sampled = largest
+                    .filter(|it| it.uncompressed_size() as u64 > PAGE_BYTES)
+                    .map(|it| bytes.first_pages(it));
                 let pages = chunks.map(|it| {
                     (it.uncompressed_size() as u64).min(PAGE_BYTES)
                         * (1 + u64::from(it.dictionary_page_offset().is_some()))
                 });
-                reader_bytes[at] = pages.fold(reader_bytes[at], u64::max);
+                reader_bytes[at] = pages.chain(sampled).fold(reader_bytes[at], u64::max);
             }
             rows = footer
                 .row_groups()
@@ -156,7 +125,7 @@ impl Parquet {
             format: Format::Records,
             rows,
             bytes,
-            operations: 12.0,
+            operations: 30.0,
             is_once: false,
             warnings: Vec::new(),
         };
@@ -175,7 +144,7 @@ impl Parquet {
     fn supplies(
         &self,
         file: &File,
-        chunks: &Arc<Chunks>,
+        bytes: &Bytes,
         group: &RowGroupMetaData,
         reading: &Reading,
     ) -> Result<Vec<Supply>> {
@@ -195,12 +164,9 @@ impl Parquet {
             guarded(place(column), || {
                 let (chunk, descriptor) = (group.column(at), group.column(at).column_descr_ptr());
                 reading.count(chunk.compressed_size().max(0) as usize);
-                let (pages, defined) = (
-                    SerializedPageReader::new(chunks.clone(), chunk, rows, None)?,
-                    descriptor.max_def_level(),
-                );
+                let (pages, defined) = (bytes.pages(chunk, rows)?, descriptor.max_def_level());
                 Ok(Box::new(Column {
-                    reader: get_column_reader(descriptor, Box::new(pages)),
+                    reader: get_column_reader(descriptor, pages),
                     meaning,
                     defined,
                 }))
@@ -302,7 +268,9 @@ impl Table for Parquet {
                 Some(Meaning::Other) => {
                     "holds lists, times or the like, which are neither numbers nor keys"
                 }
-                Some(Meaning::Text | Meaning::Date) if is_number => "does not hold numbers",
+                Some(Meaning::Text | Meaning::Date | Meaning::Uuid) if is_number => {
+                    "does not hold numbers"
+                }
                 Some(_) => continue,
             };
             return Err(file.problem(format_args!(
@@ -323,13 +291,12 @@ impl Table for Parquet {
             / (4 * numbers(&reading.projection).count() + 16 * reading.projection.keys.len()))
         .max(1);
         chained(&self.files, move |file| {
-            let ((chunks, footer), mut next) = (footer(&file.file)?, 0);
+            let ((bytes, footer), mut next) = (Bytes::with_footer(&file.file)?, 0u64);
             Ok(chained(0..footer.num_row_groups(), move |group| {
                 let (group, start) = (footer.row_group(group), next);
-                next += group.num_rows().max(0) as u64;
-                chunks.0.verify()?;
-                let (turns, end) =
-                    (Turns::new(self.supplies(file, &chunks, group, reading)?), next);
+                next = next.saturating_add(group.num_rows().max(0) as u64);
+                bytes.stream.verify()?;
+                let (turns, end) = (Turns::new(self.supplies(file, &bytes, group, reading)?), next);
                 Ok((start..end).step_by(at_once).enumerate().map(move |(piece, first)| {
                     let (rows, ticket) =
                         ((first, at_once.min((end - first) as usize)), turns.ticket(piece));

@@ -1,5 +1,7 @@
 //! The features of a serialized `tf.train.Example`, without copies.
 
+use crate::table::varint;
+
 /// The values of one feature. Its vectors are reused for the next.
 #[derive(Default)]
 pub(super) struct Feature<'e> {
@@ -12,17 +14,6 @@ pub(super) struct Feature<'e> {
 enum Field<'e> {
     Number(u64),
     Bytes(&'e [u8]),
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
-    Some(
-        bytes
-            .split_off(..=last)?
-            .iter()
-            .rev()
-            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
-    )
 }
 
 /// Visits each field of a message with its number. Like all here, it gives nothing if that is damaged.
@@ -65,6 +56,12 @@ impl<'e> Feature<'e> {
     }
 
     fn take_list(&mut self, kind: u64, list: &'e [u8]) -> Option<()> {
+        // The lists are a `oneof`, so one of another kind replaces what there was.
+        if (1..=3).contains(&kind) {
+            self.strings.truncate(if kind == 1 { usize::MAX } else { 0 });
+            self.floats.truncate(if kind == 2 { usize::MAX } else { 0 });
+            self.integers.truncate(if kind == 3 { usize::MAX } else { 0 });
+        }
         fields(list, |number, field| {
             match (number, kind, field) {
                 (1, 1, Field::Bytes(string)) => self.strings.push(string),

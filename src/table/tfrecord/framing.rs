@@ -54,10 +54,12 @@ impl Unframer {
             .read_exact(&mut length)
             .and_then(|()| reader.read_exact(&mut checksum))
             .map_err(failed)?;
-        let advice = if length.starts_with(b"\x1f\x8b") {
-            "; if it is compressed, add --input-format tfrecord.gz"
-        } else {
-            ""
+        let advice = match length {
+            [0x1f, 0x8b, ..] => "; if it is compressed, add --input-format tfrecord.gz",
+            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => {
+                "; if it is compressed with ZLIB, write it with GZIP"
+            }
+            _ => "",
         };
         require!(
             masked(&length) == checksum,

@@ -12,10 +12,13 @@ pub(super) use framing::Unframer;
 use itertools::Itertools;
 
 use super::{
-    Batch, Column, InputFormat, Origin, Piece, Pieces, Reading, Schema, Shape, Strings, Table,
-    chained, quoted,
+    Batch, Column, InputFormat, MOST_COLUMNS, Origin, Piece, Pieces, Reading, Schema, Shape,
+    Strings, Table, TableOptions, chained, quoted,
 };
-use crate::{Result, error::invalid};
+use crate::{
+    Result,
+    error::{invalid, require},
+};
 
 const SAMPLED_BYTES: usize = 256 << 10;
 /// What a record takes beside its bytes, in a file and in memory.
@@ -26,6 +29,14 @@ pub(super) struct Records {
     format: InputFormat,
     features: BTreeMap<Vec<u8>, Range<usize>>,
     schema: Schema,
+}
+
+pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Records::open(origins, InputFormat::Tfrecord)?))
+}
+
+pub(crate) fn open_gzip(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Records::open(origins, InputFormat::TfrecordGzip)?))
 }
 
 impl Records {
@@ -46,8 +57,13 @@ impl Records {
                         if feature.len() > 0 { feature.len().min(*least) } else { *least },
                         feature.len().max(*most),
                     );
-                    Some(())
+                    (found.len() <= MOST_COLUMNS).then_some(())
                 });
+                require!(
+                    found.len() <= MOST_COLUMNS,
+                    "{}: it is over the limit of 50,000 features",
+                    origin.name()
+                );
                 each.ok_or_else(|| {
                     invalid!("{} record {rows}: it is not a tf.train.Example", origin.name())
                 })?;
@@ -55,11 +71,15 @@ impl Records {
             let own = origin.estimate((bytes, rows), bytes < SAMPLED_BYTES >> index.min(4));
             size = (size.0 + own.0, size.1 + own.1);
         }
-        let (mut columns, mut features) = (Vec::new(), BTreeMap::new());
+        let (mut columns, mut features, mut warnings) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (key, (has_strings, least, most)) in found {
             let (name, start, is_numeric) =
                 (String::from_utf8_lossy(&key), columns.len(), !has_strings && least >= most);
             match most {
+                2.. if is_numeric && start + most > MOST_COLUMNS => {
+                    warnings.push(format!("the feature {} has {most} values, past the limit of 50,000 columns, and is left out", quoted(&key)));
+                    columns.push(Column { name: name.into(), is_numeric: false });
+                }
                 2.. if is_numeric => columns.extend(
                     (0..most).map(|at| Column { name: format!("{name}[{at}]"), is_numeric }),
                 ),
@@ -77,7 +97,7 @@ impl Records {
             bytes: size.0,
             operations: 14.0,
             is_once: origins[0].file().is_none(),
-            warnings: Vec::new(),
+            warnings,
         };
         Ok(Self { origins, format, features, schema })
     }
@@ -98,6 +118,8 @@ impl Records {
                 Ok(())
             };
         };
+        // As in any map of protobuf, the last of a name counts.
+        row[columns.clone()].fill((MISSING, Vec::new()));
         if feature.len() == 0 || used[columns.clone()].iter().all(|used| *used == [false; 2]) {
             return Ok(());
         } else if feature.len() != columns.len() {

@@ -1,10 +1,4 @@
-//! Seeded random programs under every valid plan. Each plan must agree with a naive interpreter,
-//! allocate no more than it said, and give the same bits as every other that is not marked.
-//!
-//! This is the only test of its binary, because it counts the process's allocations.
-//! `AGGPLAN_SEEDS=200..5000` runs other seeds.
-
-mod support;
+//! A random program under every valid plan, those on a cluster too.
 
 use std::{
     collections::BTreeMap,
@@ -12,28 +6,24 @@ use std::{
 };
 
 use aggplan::{
-    Constraint, Error, Exec, Format, Job, Outputs, Plan, Runtime, Source,
+    BlockFormat, Constraint, Error, Exec, Plan, Runtime,
     cluster::{Cluster, ClusterJob, ClusterProfile},
 };
 use fastrand::Rng;
-use itertools::Itertools;
-use peak_alloc::PeakAlloc;
-use support::{
-    cluster::Double,
-    files::floats,
-    interpreter::{Array, Interpreter},
-    random_job::{RandomJob, Table},
-    random_program::Style,
-};
 
-#[global_allocator]
-static ALLOCATOR: PeakAlloc = PeakAlloc;
+use crate::{
+    ALLOCATOR, PLANNING_BYTES,
+    expected::{Expected, Verdicts},
+    support::{
+        cluster::Double,
+        random_job::{RandomJob, Table},
+        random_program::Style,
+    },
+};
 
 /// A program runs all its plans if their estimates add up to less, and otherwise a random tenth of
 /// this much.
 const SECONDS_FOR_ALL: f64 = 0.3;
-/// A run plans again after a staging, which no plan counts.
-const PLANNING_BYTES: u64 = 512 << 10;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
 const FEATURES: [&str; 18] = [
@@ -61,8 +51,7 @@ const FEATURES: [&str; 18] = [
 struct Counts {
     plans: usize,
     exhausted: usize,
-    checked: usize,
-    unsure: usize,
+    verdicts: Verdicts,
     unfit: usize,
     features: BTreeMap<&'static str, usize>,
 }
@@ -92,21 +81,13 @@ impl Cluster for Metered {
     }
 }
 
-#[test]
-fn every_plan_agrees_with_the_interpreter_within_its_memory() {
-    let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or("80..150".into());
-    let (from, to) = seeds.split_once("..").unwrap();
+pub fn check(seeds: std::ops::Range<u64>) {
     let builder = || Runtime::builder().memory(1 << 30).threads(3);
     let runtimes = [builder(), builder().cluster(Arc::new(Metered(Double::new(false))))]
         .map(|it| it.build().unwrap());
-    // The runtime's threads are not part of any job.
-    let start_threads = Job::recipe("sum").unwrap().input("X", Source::numbers(&[1.0]));
-    let start_threads = start_threads.constrain(Constraint::Exec(Exec::Threads));
-    for runtime in &runtimes {
-        runtime.optimize(&start_threads).unwrap().run().unwrap();
-    }
+    runtimes.iter().for_each(crate::start_threads);
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds {
         let random = RandomJob::new(seed);
         if let Err(fault) = check_job(&runtimes, &random, Rng::with_seed(seed), &mut counts) {
             println!("seed {seed}: {fault}\n{}", random.program.source());
@@ -118,7 +99,7 @@ fn every_plan_agrees_with_the_interpreter_within_its_memory() {
     assert!(
         counts.exhausted > 10
             && counts.plans > 20 * counts.unfit
-            && counts.checked > 5 * counts.unsure
+            && counts.verdicts.are_mostly_sure()
             && counts.features.len() == FEATURES.len()
     );
 }
@@ -137,14 +118,14 @@ fn check_job(
             job.clone()
         }
     };
-    let sparse = job.clone().constrain(Constraint::Format(Format::Sparse));
+    let sparse = job.clone().constrain(Constraint::Format(BlockFormat::Sparse));
     let best = runtime.optimize(&job).map_err(|error| error.to_string())?;
     let outputs = match runtime.optimize(&fresh().reproducible()).and_then(|plan| plan.run()) {
         Err(Error::Overflow(_)) => return Ok(()),
         outputs => outputs.map_err(|error| error.to_string())?,
     };
     let expected = Expected::of(random);
-    expected.check(&outputs, counts)?;
+    expected.check(&outputs, &mut counts.verdicts)?;
     let mut plans = some_of(best.alternatives(MOST_PLANS), &mut shuffler, counts);
     if let Some(cheaper) = plans.iter().find(|it| {
         best.estimated_seconds() > it.estimated_seconds() * (1.0 + 1e-9) && best.is_optimal()
@@ -206,7 +187,9 @@ fn check_job(
         } else if executor as u64 > executor_allowed.unwrap_or(0) && !ran_again {
             return Err(format!("an executor allocated {executor} bytes\n{text}"));
         } else if plan.may_change_rounding() {
-            expected.check(&other, counts).map_err(|fault| format!("{fault}\n{text}"))?;
+            expected
+                .check(&other, &mut counts.verdicts)
+                .map_err(|fault| format!("{fault}\n{text}"))?;
         } else if !other.iter().eq(outputs.iter()) {
             return Err(format!("a bit differs\n{text}"));
         }
@@ -228,51 +211,4 @@ fn some_of<'j>(mut plans: Vec<Plan<'j>>, shuffler: &mut Rng, counts: &mut Counts
         plans.truncate(6 + (plans.len() as f64 * SECONDS_FOR_ALL / 10.0 / seconds) as usize);
     }
     plans
-}
-
-/// For each output, its values and how far rounding could move each.
-struct Expected(Vec<(Array, Vec<f64>)>);
-
-impl Expected {
-    fn of(random: &RandomJob) -> Self {
-        let evaluate = |noise| {
-            let mut interpreter = Interpreter { names: random.inputs.clone(), noise };
-            interpreter.run(&random.program.statements);
-            random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect_vec()
-        };
-        let shaken = [1, 2, 3, 4].map(|seed| evaluate(Some(Rng::with_seed(seed))));
-        let outputs = evaluate(None).into_iter().enumerate().map(|(output, array)| {
-            let doubt = |(at, value): (usize, &f64)| {
-                shaken.iter().map(|it| (it[output].values[at] - value).abs()).sum()
-            };
-            let doubts = array.values.iter().enumerate().map(doubt).collect();
-            (array, doubts)
-        });
-        Self(outputs.collect())
-    }
-
-    fn check(&self, outputs: &Outputs, counts: &mut Counts) -> Result<(), String> {
-        for ((array, doubts), output) in self.0.iter().zip(outputs.iter()) {
-            let (tensors, lines) = (
-                output.tensors().iter().map(floats).collect_vec(),
-                array.shape[0] * array.shape[1],
-            );
-            let found = (0..lines).flat_map(|line| {
-                tensors.iter().flat_map(move |it| it.chunks(it.len() / lines).nth(line).unwrap())
-            });
-            for (at, (found, (expected, doubt))) in
-                found.zip_eq(array.values.iter().zip(doubts)).enumerate()
-            {
-                // A step, such as `floor`, right at a rounded value may go either way.
-                let is_sure = *doubt <= 1e-6 * (1.0 + expected.abs());
-                let is_close =
-                    (found - expected).abs() <= 100.0 * doubt + 1e-10 * (1.0 + expected.abs());
-                if is_sure && !is_close {
-                    return Err(format!("{found}, not {expected}, at {at} of {}", output.name()));
-                }
-                *(if is_sure { &mut counts.checked } else { &mut counts.unsure }) += 1;
-            }
-        }
-        Ok(())
-    }
 }

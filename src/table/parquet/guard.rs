@@ -1,0 +1,207 @@
+//! Stands between a file and the Parquet library, which allocates what a header claims, and panics at some damage.
+
+use std::{
+    io::{BufRead, BufReader},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use parquet::{
+    basic::{Encoding, Type},
+    column::page::{Page, PageMetadata, PageReader},
+    errors::ParquetError,
+    file::{
+        metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader},
+        reader::{ChunkReader, Length},
+        serialized_reader::SerializedPageReader,
+    },
+};
+
+use crate::{
+    error::invalid,
+    source::{FileStream, InputFile},
+    table::varint,
+};
+
+type Result<T> = std::result::Result<T, ParquetError>;
+
+/// Of a footer, and of a page when it is inflated. DuckDB's pages, the largest, end at 100 MiB.
+const MOST_BYTES: u64 = 256 << 20;
+
+pub(super) fn guarded<T>(
+    place: impl FnOnce() -> String,
+    work: impl FnOnce() -> Result<T>,
+) -> crate::Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()));
+    outcome.map_err(|cause| invalid!("{}: {cause}", place()))
+}
+
+fn damaged() -> ParquetError {
+    ParquetError::General("it is damaged".into())
+}
+
+fn within_limit(bytes: u64) -> Result<()> {
+    let refusal =
+        || ParquetError::General("a page or the footer is over the limit of 256 MiB".into());
+    (bytes <= MOST_BYTES).then_some(()).ok_or_else(refusal)
+}
+
+/// A page's size when it is inflated. Its header is compact Thrift that starts with two i32: its type, and this.
+fn claimed_bytes(mut header: &[u8]) -> Option<u64> {
+    let mut next =
+        || header.split_off_first().filter(|tag| **tag == 0x15).and_then(|_| varint(&mut header));
+    next().and(next()).map(|zigzag| zigzag / 2)
+}
+
+pub(super) struct Bytes {
+    pub stream: FileStream,
+    /// If pages are read from it, what all those of their column chunk take when they are inflated.
+    chunk_bytes: Option<u64>,
+}
+
+impl Bytes {
+    pub fn with_footer(file: &InputFile) -> crate::Result<(Self, ParquetMetaData)> {
+        let bytes = Self { stream: file.stream(0..file.len)?, chunk_bytes: None };
+        let read = || ParquetMetaDataReader::new().parse_and_finish(&bytes);
+        guarded(|| file.path.display().to_string(), read).map(|footer| (bytes, footer))
+    }
+
+    /// The inflated sizes of a chunk's dictionary and its first page of values, as far as they can be read.
+    pub fn first_pages(&self, chunk: &ColumnChunkMetaData) -> u64 {
+        let of = |start: i64| claimed_bytes(self.get_read(start as u64).ok()?.fill_buf().ok()?);
+        let starts = chunk.dictionary_page_offset().into_iter().chain([chunk.data_page_offset()]);
+        starts.filter_map(of).map(|bytes| bytes.min(MOST_BYTES)).sum()
+    }
+
+    pub fn pages(&self, chunk: &ColumnChunkMetaData, rows: usize) -> Result<Box<dyn PageReader>> {
+        let chunk_bytes = Some(chunk.uncompressed_size().max(0) as u64);
+        let bytes = Arc::new(Self { stream: self.stream.part(0..self.len()), chunk_bytes });
+        let reader = SerializedPageReader::new(bytes, chunk, rows, None)?;
+        let is_optional = chunk.column_descr().max_def_level() > 0;
+        Ok(Box::new(Pages {
+            reader,
+            rows: rows as u64,
+            is_optional,
+            physical: chunk.column_type(),
+        }))
+    }
+}
+
+impl Length for Bytes {
+    fn len(&self) -> u64 {
+        self.stream.file.len
+    }
+}
+
+impl ChunkReader for Bytes {
+    type T = BufReader<FileStream>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T> {
+        let mut reader = BufReader::with_capacity(512, self.stream.part(start..self.len()));
+        if let Some(chunk_bytes) = self.chunk_bytes {
+            // Some writers leave the dictionary out of the size of its chunk.
+            let most = chunk_bytes.max(2 * super::PAGE_BYTES);
+            within_limit(
+                claimed_bytes(reader.fill_buf()?).filter(|&it| it <= most).ok_or_else(damaged)?,
+            )?;
+        }
+        Ok(reader)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<bytes::Bytes> {
+        if length as u64 > self.len().saturating_sub(start) {
+            return Err(ParquetError::EOF("it claims more than the file holds".into()));
+        }
+        within_limit(length as u64)?;
+        let mut bytes = vec![0; length];
+        std::io::Read::read_exact(&mut self.stream.part(start..self.len()), &mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+/// The pages of a column that is not repeated, without those that claim more values than they can have.
+struct Pages {
+    reader: SerializedPageReader<Bytes>,
+    rows: u64,
+    is_optional: bool,
+    physical: Type,
+}
+
+/// The number of values in a run of deltas, and what follows that run.
+fn after_deltas(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
+    let [block, miniblocks, count, _first] = [(); 4].map(|()| varint(&mut bytes));
+    let (miniblocks, count) = (miniblocks?, count?);
+    let (each, mut left) =
+        (block?.checked_div(miniblocks).filter(|&it| it > 0)?, count.saturating_sub(1));
+    while left > 0 {
+        varint(&mut bytes)?;
+        for &width in bytes.split_off(..miniblocks as usize)? {
+            if left > 0 {
+                bytes.split_off(..(each.checked_mul(width.into())? / 8) as usize)?;
+            }
+            left = left.saturating_sub(each);
+        }
+    }
+    Some((count, bytes))
+}
+
+impl Pages {
+    fn is_plausible(&self, page: &Page) -> Option<bool> {
+        let (mut bytes, count) = (&page.buffer()[..], u64::from(page.num_values()));
+        let runs = match (page, page.encoding()) {
+            (Page::DictionaryPage { .. }, _) => {
+                return Some(
+                    count
+                        <= bytes.len() as u64
+                            / if self.physical == Type::FIXED_LEN_BYTE_ARRAY { 1 } else { 4 },
+                );
+            }
+            (_, Encoding::DELTA_LENGTH_BYTE_ARRAY) => 1,
+            (_, Encoding::DELTA_BYTE_ARRAY) => 2,
+            _ => return Some(count <= self.rows),
+        };
+        let level_bytes = match *page {
+            Page::DataPageV2 { def_levels_byte_len, rep_levels_byte_len, .. } => {
+                def_levels_byte_len as usize + rep_levels_byte_len as usize
+            }
+            _ if self.is_optional => 4 + u32::from_le_bytes(*bytes.first_chunk()?) as usize,
+            _ => 0,
+        };
+        bytes.split_off(..level_bytes)?;
+        // The lengths of strings are decoded all at once. A page of nulls may have none.
+        for _ in 0..if bytes.is_empty() { 0 } else { runs } {
+            bytes = after_deltas(bytes).filter(|it| it.0 <= count)?.1;
+        }
+        Some(count <= self.rows.min(MOST_BYTES / 8))
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        match self.reader.get_next_page()? {
+            Some(page) if self.is_plausible(&page) != Some(true) => Err(damaged()),
+            page => Ok(page),
+        }
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.reader.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.reader.skip_next_page()
+    }
+
+    /// Each value is a row, so there is no need to look at the next page.
+    fn at_record_boundary(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,66 @@
+//! The files in `tests/samples`, and the jobs that the stored ones among them belong to.
+
+use std::path::{Path, PathBuf};
+
+use aggplan::{
+    DType, Job, Program, Source, Tensor, TensorSpec,
+    aggregators::{Intrinsic, Registry},
+};
+
+pub fn sample(name: &str) -> PathBuf {
+    Path::new(file!()).with_file_name("../samples").join(name)
+}
+
+pub const ROWS: [[f64; 6]; 4] = [
+    [1.0, 0.0, 3.0, 0.5, 0.0, 2.0],
+    [2.0, 0.0, 1.0, 0.5, 4.0, 2.0],
+    [9.0, 7.0, 0.0, 0.5, 0.0, 1.0],
+    [3.0, 1.0, 2.0, 0.5, 1.0, 8.0],
+];
+
+/// It carries a value of each kind, and has a check.
+pub fn looping_job() -> Job<'static> {
+    let text = "input X: stack\nparam rate = 0.5\nz = zeros(X)\nw = 1 + 0 * row_sum(X)\nn = 0
+        repeat 4 {\nw = w + row_norm(X - z)\nz = z + rate * mean(X - z, weights = w)\nn = n + 1\nwarn(n == 1, \"first\")\n}
+        output result = z * n";
+    Job::new(Program::parse(text).unwrap()).input("X", Source::rows(&ROWS))
+}
+
+/// A name, an intrinsic, and two contributions.
+pub type Aggregation = (String, Intrinsic, [Vec<Tensor>; 2]);
+
+/// One for each kind of state that an aggregator can have.
+pub fn aggregations() -> Vec<Aggregation> {
+    let (registry, mut all) = (Registry::default(), Vec::new());
+    let floats = [[1.5, -2.0], [4.0, 1e-30]].map(|it| Tensor::new(&[2], &it).unwrap());
+    let singles = [[1.5f32, -2.0], [4.0, 0.25]].map(|it| Tensor::new(&[2], &it).unwrap());
+    let integers = [[3i64, -2], [4, 1 << 60]].map(|it| Tensor::new(&[2], &it).unwrap());
+    for name in registry.uris().filter_map(|uri| uri.strip_prefix("federated_")) {
+        for values in [&floats, &singles, &integers] {
+            let spec = TensorSpec::new("x", values[0].dtype(), &[2]);
+            let plain =
+                Intrinsic::new(format!("federated_{name}")).input(spec.clone()).output(spec);
+            let intrinsic = match name.trim_end_matches("_in_rounds") {
+                "weighted_mean" => plain.input(TensorSpec::new("w", DType::F64, &[])),
+                "quantile" => plain.parameter("q", Tensor::scalar(0.25)),
+                "trimmed_mean" => plain.parameter("trim_count", Tensor::scalar(0)),
+                "mean_near_median" => plain.parameter("count", Tensor::scalar(1)),
+                _ => plain,
+            };
+            let with_weight = |it| [it, Tensor::scalar(2.0)][..intrinsic.inputs.len()].to_vec();
+            let contributions = values.clone().map(with_weight);
+            all.push((format!("{name}-{}", values[0].dtype()), intrinsic, contributions));
+        }
+    }
+    let column = TensorSpec::column;
+    let sum = Intrinsic::new("GoogleSQL:sum")
+        .input(column("x", DType::I64))
+        .output(column("x", DType::I64));
+    let grouping = Intrinsic::new("fedsql_group_by")
+        .input(column("k", DType::String))
+        .output(column("k", DType::String));
+    let keyed =
+        |it: Tensor| vec![Tensor::of_strings(&[2], &["a", "b"]).unwrap().named("k"), it.named("x")];
+    all.push(("group_by".into(), grouping.nest(sum), integers.map(keyed)));
+    all
+}
