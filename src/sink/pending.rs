@@ -137,12 +137,8 @@ impl PendingFile {
         &self.temporary
     }
 
-    pub fn handle(&self) -> &File {
-        &self.handle
-    }
-
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        write_ahead(self.handle(), offset, bytes).map_err(|cause| Error::io(&self.path)(cause))
+        write_ahead(&self.handle, offset, bytes).map_err(|cause| Error::io(&self.path)(cause))
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! What the naive interpreter makes of a job.
 
+use std::cell::OnceCell;
+
 use aggplan::Outputs;
 use fastrand::Rng;
 use itertools::Itertools;
@@ -23,29 +25,33 @@ impl Verdicts {
     }
 }
 
-/// For each output, its values and how far rounding could move each.
-pub struct Expected(Vec<(Array, Vec<f64>)>);
+/// The values of each output, and how far rounding could move each, which is worked out once one differs.
+pub struct Expected<'r> {
+    random: &'r RandomJob,
+    arrays: Vec<Array>,
+    shaken: OnceCell<[Vec<Array>; 4]>,
+}
 
-impl Expected {
-    pub fn of(random: &RandomJob) -> Self {
-        let evaluate = |noise| {
-            let mut interpreter = Interpreter { names: random.inputs.clone(), noise };
-            interpreter.run(&random.program.statements);
-            random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect_vec()
-        };
-        let shaken = [1, 2, 3, 4].map(|seed| evaluate(Some(Rng::with_seed(seed))));
-        let outputs = evaluate(None).into_iter().enumerate().map(|(output, array)| {
-            let doubt = |(at, value): (usize, &f64)| {
-                shaken.iter().map(|it| (it[output].values[at] - value).abs()).sum()
-            };
-            let doubts = array.values.iter().enumerate().map(doubt).collect();
-            (array, doubts)
-        });
-        Self(outputs.collect())
+fn evaluate(random: &RandomJob, noise: Option<Rng>) -> Vec<Array> {
+    let mut interpreter = Interpreter { names: random.inputs.clone(), noise };
+    interpreter.run(&random.program.statements);
+    random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect()
+}
+
+impl<'r> Expected<'r> {
+    pub fn of(random: &'r RandomJob) -> Self {
+        Self { random, arrays: evaluate(random, None), shaken: OnceCell::new() }
+    }
+
+    fn doubt(&self, output: usize, at: usize) -> f64 {
+        let shake = || [1, 2, 3, 4].map(|seed| evaluate(self.random, Some(Rng::with_seed(seed))));
+        let distance =
+            |it: &Vec<Array>| (it[output].values[at] - self.arrays[output].values[at]).abs();
+        self.shaken.get_or_init(shake).iter().map(distance).sum()
     }
 
     pub fn check(&self, outputs: &Outputs, counts: &mut Verdicts) -> Result<(), String> {
-        for ((array, doubts), output) in self.0.iter().zip(outputs.iter()) {
+        for (index, (array, output)) in self.arrays.iter().zip(outputs.iter()).enumerate() {
             let (tensors, lines) = (
                 output.tensors().iter().map(floats).collect_vec(),
                 array.shape[0] * array.shape[1],
@@ -53,13 +59,12 @@ impl Expected {
             let found = (0..lines).flat_map(|line| {
                 tensors.iter().flat_map(move |it| it.chunks(it.len() / lines).nth(line).unwrap())
             });
-            for (at, (found, (expected, doubt))) in
-                found.zip_eq(array.values.iter().zip(doubts)).enumerate()
-            {
+            for (at, (found, expected)) in found.zip_eq(&array.values).enumerate() {
+                let (distance, scale) = ((found - expected).abs(), 1.0 + expected.abs());
+                let doubt = if distance <= 1e-10 * scale { 0.0 } else { self.doubt(index, at) };
                 // A step, such as `floor`, right at a rounded value may go either way.
-                let is_sure = *doubt <= 1e-6 * (1.0 + expected.abs());
-                let is_close =
-                    (found - expected).abs() <= 100.0 * doubt + 1e-10 * (1.0 + expected.abs());
+                let is_sure = doubt <= 1e-6 * scale;
+                let is_close = distance <= 100.0 * doubt + 1e-10 * scale;
                 if is_sure && !is_close {
                     return Err(format!("{found}, not {expected}, at {at} of {}", output.name()));
                 }

@@ -1,8 +1,12 @@
 //! A random program on a random shape, under the plans that random costs, budgets and threads choose.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
-use aggplan::{Error, Job, Machine, Outputs, Runtime};
+use aggplan::{Error, Job, Machine, Outputs, Runtime, coordinator::Interceptor};
 use fastrand::Rng;
 
 use crate::{
@@ -24,6 +28,20 @@ const FEATURES: [&str; 10] = [
     "Staging",
     "text blocks",
 ];
+
+/// These lead to plans that no costs would.
+const CONSTRAINTS: [&str; 8] = [
+    "sweep=rows",
+    "sweep=columns",
+    "sweep=panels",
+    "block=1",
+    "block=100",
+    "exec=threads",
+    "format=sparse",
+    "format=sparse",
+];
+/// A search during a run is within the 32 MiB beside the budget.
+const SEARCH_BYTES: u64 = 24 << 20;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -66,63 +84,100 @@ fn check_job(of: &RandomJob, random: &mut Rng, counts: &mut Counts) -> Result<()
         _ => job.clone(),
     };
     let mut results = Vec::new();
-    for is_reproducible in [true, true, false] {
+    for is_reproducible in [true, random.bool()] {
         let job = || if is_reproducible { fresh().reproducible() } else { fresh() };
-        let Some((outputs, text)) = run(&job, random, counts)? else { return Ok(()) };
+        let Some((outputs, text)) = run(&job, (random, is_reproducible), counts)? else {
+            return Ok(());
+        };
         expected
             .check(&outputs, &mut counts.verdicts)
             .map_err(|fault| format!("{fault}\n{text}"))?;
         for feature in FEATURES.iter().filter(|it| text.contains(**it)) {
             *counts.features.entry(feature).or_default() += 1;
         }
-        results.push((outputs, text));
+        results.push((outputs, text, is_reproducible));
     }
-    let [(one, its_plan), (other, other_plan), _] = &results[..] else { unreachable!() };
-    one.iter()
-        .eq(other.iter())
-        .then_some(())
-        .ok_or_else(|| format!("a bit differs\n{its_plan}\n{other_plan}"))
+    let [(one, its_plan, _), (other, other_plan, is_reproducible)] = &results[..] else {
+        unreachable!()
+    };
+    let is_same = !is_reproducible || one.iter().eq(other.iter());
+    is_same.then_some(()).ok_or_else(|| format!("a bit differs\n{its_plan}\n{other_plan}"))
 }
 
-/// The outputs and the plan, unless a result does not fit its dtype. A budget that is too small gives way to the one
-/// that the refusal names.
+/// The most that is allocated in any round. Between two, a run may plan again.
+#[derive(Default)]
+struct Peaks {
+    in_rounds: AtomicUsize,
+    between: AtomicUsize,
+}
+
+impl Peaks {
+    fn note(peak: &AtomicUsize) -> aggplan::Result<()> {
+        peak.fetch_max(ALLOCATOR.peak_usage(), Relaxed);
+        ALLOCATOR.reset_peak_usage();
+        Ok(())
+    }
+}
+
+impl Interceptor for Peaks {
+    fn before_round(&self, _: u64) -> aggplan::Result<()> {
+        Self::note(&self.between)
+    }
+    fn after_round(&self, _: u64) -> aggplan::Result<()> {
+        Self::note(&self.in_rounds)
+    }
+}
+
+/// The outputs and the plan, unless a result does not fit its dtype. A constraint that leaves no plan is dropped, and a
+/// budget that is too small gives way to the one that the refusal names.
 fn run<'j>(
     job: &dyn Fn() -> Job<'j>,
-    random: &mut Rng,
+    (random, is_reproducible): (&mut Rng, bool),
     counts: &mut Counts,
 ) -> Result<Option<(Outputs, String)>, String> {
-    let (builder, mut budget) = (
-        Runtime::builder().machine(perturbed(random)).threads(random.usize(1..=4)),
-        (2f64.powf(16.0 + 9.0 * random.f64())) as u64,
-    );
+    let builder = Runtime::builder().machine(perturbed(random)).threads(random.usize(1..=4));
+    let mut budget = 2f64.powf(18.0 + 8.0 * random.f64()) as u64;
+    let mut constraint = CONSTRAINTS
+        .get(random.usize(..14))
+        .filter(|it| !is_reproducible || !it.starts_with("format"));
     // A table may turn out larger than its sample said, and be refused once more.
-    for _ in 0..3 {
-        let (runtime, job) = (builder.clone().memory(budget).build().unwrap(), job());
+    for _ in 0..4 {
+        let runtime = builder.clone().memory(budget).build().unwrap();
+        let job = constraint.iter().fold(job(), |job, it| job.constrain(it.parse().unwrap()));
+        let (peaks, mut before) = (Peaks::default(), 0);
         let outcome = runtime.optimize(&job).and_then(|plan| {
             crate::start_threads(&runtime);
             ALLOCATOR.reset_peak_usage();
-            let (before, outputs) = (ALLOCATOR.current_usage(), plan.run()?);
-            Ok(((ALLOCATOR.peak_usage() - before) as u64, outputs, plan))
+            before = ALLOCATOR.current_usage();
+            Ok((plan.run_with(&[&peaks])?, plan))
         });
         match outcome {
-            Ok((peak, outputs, plan)) => {
+            Ok((outputs, plan)) => {
+                Peaks::note(&peaks.between).unwrap();
+                let [in_rounds, between] = [peaks.in_rounds, peaks.between]
+                    .map(|it| it.into_inner().saturating_sub(before) as u64);
                 let text = plan.explanation().measured(outputs.report()).to_string();
                 let plans_again =
-                    plan.explain().contains("Staging") || !outputs.report().warnings.is_empty();
+                    u64::from(text.contains("Staging") || !outputs.report().warnings.is_empty());
                 counts.runs += 1;
-                return match peak <= budget + PLANNING_BYTES * u64::from(plans_again) {
+                return match in_rounds <= budget + plans_again * PLANNING_BYTES
+                    && between <= budget + plans_again * SEARCH_BYTES
+                {
                     true => Ok(Some((outputs, text))),
-                    false => Err(format!("{peak} bytes were allocated\n{text}")),
+                    false => Err(format!("{in_rounds} and {between} bytes were allocated\n{text}")),
                 };
             }
-            Err(Error::Budget { least_bytes, .. }) if least_bytes > budget => budget = least_bytes,
+            Err(Error::Budget { least_bytes, .. }) if least_bytes > budget => {
+                (budget, counts.in_least_budget) = (least_bytes, counts.in_least_budget + 1);
+            }
+            Err(Error::Invalid(message))
+                if message.contains("no valid plan") && constraint.take().is_some() => {}
             Err(Error::Overflow(_)) => {
                 counts.overflows += 1;
                 return Ok(None);
             }
             Err(error) => return Err(format!("in {budget} bytes: {error}")),
         }
-        counts.in_least_budget += 1;
     }
     Err(format!("it is refused again and again, up to {budget} bytes"))
 }

@@ -28,10 +28,10 @@ impl Array {
     }
 
     fn at(&self, place: [usize; 3]) -> f64 {
-        self.values[place
-            .iter()
-            .zip(self.shape)
-            .fold(0, |at, (index, length)| at * length + index % length)]
+        let ([a, b, c], [rows, groups, columns]) = (place, self.shape);
+        let within =
+            |index: usize, length: usize| if index < length { index } else { index % length };
+        self.values[(within(a, rows) * groups + within(b, groups)) * columns + within(c, columns)]
     }
 
     fn along(&self, axis: usize, length: usize, mut place: [usize; 3]) -> Vec<f64> {
