@@ -213,3 +213,11 @@ pub fn with_printed(job: Job<'static>, arguments: &JobArguments) -> Job<'static>
     };
     names.iter().fold(job, |job, name| job.output(name, printed.clone()))
 }
+
+pub fn save_plan(arguments: &JobArguments, plan: &crate::Plan<'_>) -> crate::Result<()> {
+    let Some(path) = &arguments.save_plan else { return Ok(()) };
+    let job = plan.prepared().job;
+    let others = job.outputs.iter().filter_map(|it| it.1.path()).chain(job.report.as_deref());
+    crate::sink::check_distinct(others.chain([&**path]))?;
+    plan.pin().write(path)
+}

@@ -97,7 +97,7 @@ fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Re
     let plan = runtime.optimize(job)?;
     plan.notices().iter().for_each(|notice| tell("note", notice));
     plan.warnings().iter().for_each(|warning| tell("warning", warning));
-    arguments.save_plan.iter().try_for_each(|path| plan.pin().write(path))?;
+    job::save_plan(arguments, &plan)?;
     Ok(plan)
 }
 

@@ -65,7 +65,7 @@ impl Options {
 
     /// Pins a plan, if they ask for that.
     pub fn save(&self, plan: &Plan<'_>) -> Result<()> {
-        self.0.save_plan.iter().try_for_each(|path| plan.pin().write(path))
+        job::save_plan(&self.0, plan)
     }
 }
 

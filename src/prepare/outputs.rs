@@ -28,9 +28,9 @@ pub(super) fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
     {
         sinks.extend(job.state.iter().map(|state| Sink::file(state.file(&output.name))));
     }
-    sink::check_distinct(
-        sinks.iter().flatten().filter_map(Sink::path).chain(job.report.as_deref()),
-    )?;
+    let of_state: Vec<_> = job.state.iter().flat_map(|state| state.own_files()).collect();
+    let others = of_state.iter().chain(&job.report).map(|path| &**path);
+    sink::check_distinct(sinks.iter().flatten().filter_map(Sink::path).chain(others))?;
     Ok(sinks)
 }
 

@@ -102,6 +102,27 @@ fn edited(mut config: String, is_untied: bool, dtype: Option<DType>) -> String {
     config
 }
 
+/// Refuses to replace anything but a model, or nothing.
+pub(crate) fn check_replaceable(target: &Path, shown: &Path) -> Result<()> {
+    let path = shown.display();
+    if !InputFile::exists(target)? {
+        return Ok(());
+    }
+    require!(target.is_dir(), "{path}: this is not a folder");
+    let (names, listed) = (names(target)?, ModelFolder::shards(target).unwrap_or_default());
+    let has_weights = !listed.is_empty() || names.iter().any(|name| name == WEIGHTS);
+    let is_of_model = |name: &String| {
+        (name == WEIGHTS || name == INDEX || is_companion(name) || listed.values().contains(name))
+            && has_weights
+            && !target.join(name).is_dir()
+    };
+    names.iter().find(|name| !is_of_model(name)).map_or(Ok(()), |name| {
+        Err(invalid!(
+            "{path}: the folder holds {name:?}, which is not part of a model, so it is not replaced"
+        ))
+    })
+}
+
 impl PendingFolder {
     pub fn create(path: &Path) -> Result<Self> {
         let target = resolved(path);
@@ -115,27 +136,7 @@ impl PendingFolder {
             fs::set_permissions(made.temporary.path(), old.permissions())
                 .map_err(Error::io(path))?;
         }
-        made.check_target().map(|()| made)
-    }
-
-    /// Refuses to replace anything but a model, or nothing.
-    fn check_target(&self) -> Result<()> {
-        let (target, path) = (&self.target, self.path.display());
-        if !InputFile::exists(target)? {
-            return Ok(());
-        }
-        require!(target.is_dir(), "{path}: this is not a folder");
-        let (names, listed) = (names(target)?, ModelFolder::shards(target).unwrap_or_default());
-        let has_weights = !listed.is_empty() || names.iter().any(|name| name == WEIGHTS);
-        let is_of_model = |name: &String| {
-            (name == WEIGHTS
-                || name == INDEX
-                || is_companion(name)
-                || listed.values().contains(name))
-                && has_weights
-                && !target.join(name).is_dir()
-        };
-        names.iter().find(|name| !is_of_model(name)).map_or(Ok(()), |name| Err(invalid!("{path}: the folder holds {name:?}, which is not part of a model, so it is not replaced")))
+        check_replaceable(&made.target, path).map(|()| made)
     }
 
     /// Writes all but the values. Returns the shard and the offset of each tensor.
@@ -232,6 +233,6 @@ impl PendingFolder {
             .into_iter()
             .try_for_each(|path| File::open(path)?.sync_all())
             .map_err(Error::io(&self.path))?;
-        self.check_target()
+        check_replaceable(&self.target, &self.path)
     }
 }

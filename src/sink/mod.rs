@@ -17,8 +17,8 @@ use std::{
 
 use aggplan_planner::{Kind, OutputStatistics};
 pub(crate) use commit::commit_all;
-pub(crate) use folder::Companions;
 use folder::PendingFolder;
+pub(crate) use folder::{Companions, check_replaceable};
 use itertools::Itertools;
 pub(crate) use pending::{Pending, PendingFile, check_distinct};
 pub(crate) use writer::Writer;

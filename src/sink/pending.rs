@@ -15,6 +15,8 @@ use crate::{Error, Result, error::require};
 
 /// The disk gets a file in pieces of this size while the job goes on, so the last sync is short.
 const WINDOW_BYTES: u64 = 1 << 20;
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
 
 /// Dropping it removes the temporary file, and leaves the target as it was.
 pub(crate) struct PendingFile {
@@ -27,10 +29,12 @@ pub(crate) struct PendingFile {
 
 /// The file that `path` leads to. Links are written through, as a plain write would.
 pub(super) fn resolved(path: &Path) -> PathBuf {
+    let followed = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
     let in_folder = || {
+        let end = std::iter::successors(Some(path.into()), followed).take(MOST_LINKS).last()?;
         let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Some(folder.canonicalize().ok()?.join(path.file_name()?))
+            end.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        Some(folder.canonicalize().ok()?.join(end.file_name()?))
     };
     path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.into())
 }

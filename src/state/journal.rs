@@ -5,7 +5,8 @@
 //! that is killed after it is completed.
 
 use std::{
-    fs,
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -17,12 +18,12 @@ use crate::{
     Error, Result,
     error::{invalid, require},
     sink::{
-        Pending,
+        Pending, check_replaceable,
         temporary::{is_temporary, of_round, remove, replace, sync_folder},
     },
 };
 
-const NAME: &str = "journal.json";
+pub(super) const NAME: &str = "journal.json";
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan journal", version: 1 };
 
 /// A round that has begun. Dropping it leaves the state as it was.
@@ -37,9 +38,15 @@ fn text(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| invalid!("{}: with --state, a path must be UTF-8", path.display()))
 }
 
-/// That of a file, and 0 for a folder.
-fn len(path: &Path) -> std::io::Result<u64> {
-    fs::metadata(path).map(|it| if it.is_file() { it.len() } else { 0 })
+/// What tells a file or a folder from last round's, and outlasts a rename.
+fn marks(of: &Metadata) -> Value {
+    json!({ "bytes": if of.is_file() { of.len() } else { 0 }, "inode": of.ino(), "modified": [of.mtime(), of.mtime_nsec()] })
+}
+
+/// Some file systems number their files anew, and a folder's time changes with what is in it.
+fn is_same(listed: &Value, found: &Metadata) -> bool {
+    let has_same = |key: &str| listed[key] == marks(found)[key];
+    has_same("bytes") && (has_same("inode") || has_same("modified"))
 }
 
 impl<'s> OpenRound<'s> {
@@ -67,8 +74,9 @@ impl<'s> OpenRound<'s> {
             let temporary = of_round(own);
             fs::rename(own, &temporary).map_err(Error::io(target))?;
             sync_folder(temporary.parent());
-            let bytes = len(&temporary).map_err(Error::io(target))?;
-            Ok(json!({ "temporary": text(&temporary)?, "target": text(target)?, "bytes": bytes }))
+            let mut file = marks(&fs::metadata(&temporary).map_err(Error::io(target))?);
+            (file["temporary"], file["target"]) = (text(&temporary)?.into(), text(target)?.into());
+            Ok(file)
         };
         let files = pending.iter().chain(&self.manifest).map(handed_over);
         self.write(true, files.collect::<Result<_>>()?)?;
@@ -105,6 +113,7 @@ pub(super) fn recover(folder: &Path) -> Result<Option<Recovery>> {
         folder.display(),
         journal["folder"]
     );
+    let mut moves = Vec::new();
     for file in journal["files"].as_array().ok_or_else(damaged)?.iter().filter(|_| is_here) {
         let [temporary, target] =
             ["temporary", "target"].map(|key| file[key].as_str().map(PathBuf::from));
@@ -115,12 +124,22 @@ pub(super) fn recover(folder: &Path) -> Result<Option<Recovery>> {
             continue;
         }
         let target = target.ok_or_else(damaged)?;
+        let exists = |path: &Path| path.try_exists().map_err(Error::io(path));
+        if !exists(&temporary)? {
+            require!(
+                exists(&target)?
+                    && is_same(file, &fs::metadata(&target).map_err(Error::io(&target))?),
+                "{}: round {round} was interrupted, and what it wrote for this is gone; put that back, or remove {} to go on from files that may be of different rounds",
+                target.display(),
+                path.display()
+            );
+        } else if file["bytes"] == 0 && target.is_dir() {
+            check_replaceable(&target, &target)?;
+        }
+        moves.push((temporary, target));
+    }
+    for (temporary, target) in moves {
         replace(&temporary, &target).map_err(Error::io(&target))?;
-        require!(
-            len(&target).map_err(Error::io(&target))? == file["bytes"],
-            "{}: round {round} was interrupted, and what it wrote for this is gone",
-            target.display()
-        );
     }
     fs::remove_file(&path).map_err(Error::io(&path))?;
     sync_folder(Some(folder));

@@ -119,15 +119,12 @@ impl StateFolder {
         let recovery = journal::recover(&path)?;
         for entry in fs::read_dir(&path).map_err(Error::io(given))? {
             let entry = entry.map_err(Error::io(given))?.path();
-            match temporary::is_temporary(&entry) {
-                true => temporary::remove(&entry),
-                false => require!(
-                    path.join(MANIFEST).exists(),
-                    "{}: it is not a state folder, and holds {:?}",
-                    given.display(),
-                    entry.file_name().unwrap_or_default()
-                ),
-            }
+            require!(
+                temporary::is_temporary(&entry) || path.join(MANIFEST).exists(),
+                "{}: it is not a state folder, and holds {:?}",
+                given.display(),
+                entry.file_name().unwrap_or_default()
+            );
         }
         Ok(Self(Arc::new(Folder { path, recovery, is_new, lock, process: std::process::id() })))
     }
@@ -150,6 +147,11 @@ impl StateFolder {
         rounds
             .zip(serde_json::from_value(file["outputs"].take()).ok())
             .ok_or_else(|| invalid!("{}: it is damaged", path.display()))
+    }
+
+    /// The files that are not outputs.
+    pub(crate) fn own_files(&self) -> [PathBuf; 2] {
+        [MANIFEST, journal::NAME].map(|name| self.0.path.join(name))
     }
 
     pub(crate) fn file(&self, output: &str) -> PathBuf {

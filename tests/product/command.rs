@@ -148,3 +148,10 @@ fn bash_completes_recipes_and_options() {
         "geometric_median\n--resume-dir\n"
     );
 }
+
+#[test]
+fn an_output_is_written_through_a_link_that_leads_nowhere_yet() {
+    let script =
+        "ln -s real.csv link.csv; aggplan run mean c* -o link.csv; readlink link.csv; ls real.csv";
+    assert_eq!(shell(clients(&[1.0]).path(), script).out, "real.csv\nreal.csv\n");
+}

@@ -69,6 +69,14 @@ fn the_state_of_another_job_is_refused() {
     );
     let other = recipe("geometric_median").input("X", Source::rows([&x])).resume_dir(folder.path());
     assert_refused(run(&other), &["another program"]);
+    let named = |[a, b]: [&str; 2]| {
+        let text = format!(
+            "param {a}\nparam {b}\nz = mean(X)\nrepeat 2 {{ z = z * {a} + {b} }}\noutput result = z"
+        );
+        let job = program(&text).input("X", Source::rows([&x])).param("a", 2).param("b", 10);
+        run(&job.resume_dir(folder.path().join("swapped")))
+    };
+    assert_refused(named(["a", "b"]).and_then(|_| named(["b", "a"])), &["another program"]);
     x[17] += 1e-9;
     assert_refused(run(&job(&x, folder.path())), &["`X` has changed"]);
 }

@@ -1,6 +1,6 @@
 //! Server optimizers, and the state that goes from round to round.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use aggplan::{DType, Job, Recovery, Sink, Source, StateFolder};
 use serde_json::json;
@@ -118,7 +118,9 @@ fn killed(renames: Option<usize>) -> TempDir {
         if Some(at) >= renames {
             fs::write(target, &old[at]).and_then(|()| fs::write(&temporary, &new[at])).unwrap();
         }
-        json!({ "temporary": temporary, "target": target, "bytes": new[at].len() })
+        let inode =
+            fs::metadata(if Some(at) >= renames { &temporary } else { target }).unwrap().ino();
+        json!({ "temporary": temporary, "target": target, "bytes": new[at].len(), "inode": inode })
     });
     let journal = json!({
         "kind": "aggplan journal", "version": 1, "round": 2, "folder": root.join("state"),
@@ -150,4 +152,27 @@ fn a_killed_round_is_completed_or_undone() {
     let finished = shell(killed(Some(1)).path(), script);
     assert!(finished.errors.contains("round 2 was interrupted, and has now been completed"));
     assert!(finished.out.contains("\"rounds\": 3"));
+}
+
+#[test]
+fn a_round_whose_model_was_removed_is_not_completed() {
+    let folder = killed(Some(0));
+    fs::remove_file(folder.path().join(".aggplan-0.tmp")).unwrap();
+    let error = StateFolder::open(folder.path().join("state")).unwrap_err().to_string();
+    assert!(error.contains("global.safetensors") && error.contains("journal.json"), "{error}");
+    assert_eq!(read(folder.path(), "state/momentum")[0], 2.0);
+}
+
+#[test]
+fn a_state_takes_no_files_but_its_own() {
+    let folder = server(DType::F64);
+    let script = r#"mkdir state m .aggplan-0.tmp; touch m/notes.txt state/.aggplan-1.tmp; here=$(pwd -P)
+        round="aggplan run fedavgm c?.* -i base=global.safetensors --state state"
+        ! $round --report state/state.json; ! $round -o a.npz --save-plan a.npz
+        echo '{"kind": "aggplan journal", "version": 1, "round": 1, "decided": true, "folder": "'$here/state'",
+            "files": [{"temporary": "'$here/.aggplan-0.tmp'", "target": "'$here/m'", "bytes": 0}]}' > state/journal.json
+        ! $round; ls m/notes.txt state/.aggplan-1.tmp"#;
+    let done = shell(folder.path(), script);
+    assert!(done.status == 0 && done.errors.contains("not part of a model"), "{}", done.errors);
+    assert_eq!(done.errors.matches("two outputs").count(), 2, "{}", done.errors);
 }

@@ -148,7 +148,7 @@ impl Program {
     /// The most aggregates in a program.
     pub const MAX_AGGREGATES: usize = 500;
 
-    /// A checksum of what it computes and how, whatever its comments, spacing, messages and names of values.
+    /// A checksum of what it computes and how, whatever its comments, spacing, messages and names of variables.
     /// Saved loops store it, so no release may change it.
     #[doc(hidden)]
     pub fn identity(&self) -> u32 {
@@ -162,8 +162,9 @@ impl Program {
         let inputs = self
             .inputs
             .iter()
-            .map(|it| json!([it.kind, it.default.map(Number::from), it.integers]));
-        checksum(&terms.chain(inputs).collect())
+            .map(|it| json!([it.name, it.kind, it.default.map(Number::from), it.integers]));
+        let parameters = self.parameters.iter().map(|it| json!(it.name));
+        checksum(&terms.chain(inputs).chain(parameters).collect())
     }
 
     /// The position among its [`inputs`](Self::inputs) of the first stack, which every program has.
