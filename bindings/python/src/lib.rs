@@ -37,7 +37,7 @@ mod _native {
 
     /// A panic, as of the Parquet library at a damaged file, is raised as an error and need not be printed too.
     #[pymodule_init]
-    fn init(_: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         std::panic::set_hook(Box::new(|_| {}));
         Ok(())
     }
