@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aggplan_planner::{Constraint, Domain, Format, Forms, Refusal};
+use aggplan_planner::{Constraint, Constraints, Domain, Format, Forms, Refusal};
 
 use crate::{
     Error, Job, Missing, PinnedPlan, Plan, Result, Runtime,
@@ -79,9 +79,18 @@ impl<'j> Plan<'j> {
                 .as_ref()
                 .is_some_and(|feed| matches!(feed.schema().shape, Shape::Sparse { .. }))
         {
-            let mut sparse = setup.clone();
-            sparse.constraints.set(Constraint::Format(Format::Sparse));
-            if let outcome @ (Ok(_) | Err(Error::Budget { .. })) = Self::fitting(&sparse, options) {
+            let sparse = |mut constraints: Constraints, options| {
+                constraints.set(Constraint::Format(Format::Sparse));
+                constraints.set(Constraint::NoRewrite);
+                Self::fitting(&Setup { constraints, ..setup.clone() }, options)
+            };
+            let is_possible =
+                |outcome: &Result<_>| matches!(outcome, Ok(_) | Err(Error::Budget { .. }));
+            let outcome = sparse(setup.constraints.clone(), options);
+            // Only the program may make them dense, and no constraint or pinned plan.
+            if is_possible(&outcome)
+                || is_possible(&sparse(Constraints::default(), Options { pinned: None, ..options }))
+            {
                 return outcome;
             }
         }

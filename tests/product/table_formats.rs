@@ -104,6 +104,10 @@ fn entries_in_any_order_and_too_many_for_the_budget_stay_sparse() {
     let job = expression("sum(X * index(X))").input("X", table("a.mtx", text)).reproducible();
     let plan = Runtime::builder().memory(1 << 20).build().unwrap().optimize(&job).unwrap();
     assert!(plan.explain().contains("sparse blocks") && !plan.may_change_rounding(), "{plan:?}");
+    assert_refused(
+        run(&job.clone().constrain("sweep=columns".parse().unwrap())),
+        &["no valid plan"],
+    );
     let mut expected = vec![0.0; 4000];
     entries
         .iter()
