@@ -142,6 +142,16 @@ impl Prepared<'_> {
             location,
             limits,
         );
+        // Keys that are not in the table are numbered right after it is read, and that must fit too.
+        if let Some(keys) =
+            intake.keys.filter(|_| !has_keys).and_then(|keys| self.views[keys].as_ref())
+        {
+            let demand = Demand { feed: None, rows: keys.rows(), has_keys: true };
+            let least =
+                Allowance::new(&setup.runtime, demand, Location::Disk, (0, &setup.constraints));
+            allowance.staging.peak_bytes =
+                allowance.staging.peak_bytes.max(least.staging.peak_bytes);
+        }
         let inputs = self
             .job
             .program

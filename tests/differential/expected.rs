@@ -29,22 +29,25 @@ impl Verdicts {
 pub struct Expected<'r> {
     random: &'r RandomJob,
     arrays: Vec<Array>,
+    pub has_diverged: bool,
     shaken: OnceCell<[Vec<Array>; 4]>,
 }
 
-fn evaluate(random: &RandomJob, noise: Option<Rng>) -> Vec<Array> {
-    let mut interpreter = Interpreter { names: random.inputs.clone(), noise };
+fn evaluate(random: &RandomJob, noise: Option<Rng>) -> (Vec<Array>, bool) {
+    let mut interpreter = Interpreter { names: random.inputs.clone(), noise, has_diverged: false };
     interpreter.run(&random.program.statements);
-    random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect()
+    let arrays = random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect();
+    (arrays, interpreter.has_diverged)
 }
 
 impl<'r> Expected<'r> {
     pub fn of(random: &'r RandomJob) -> Self {
-        Self { random, arrays: evaluate(random, None), shaken: OnceCell::new() }
+        let (arrays, has_diverged) = evaluate(random, None);
+        Self { random, arrays, has_diverged, shaken: OnceCell::new() }
     }
 
     fn doubt(&self, output: usize, at: usize) -> f64 {
-        let shake = || [1, 2, 3, 4].map(|seed| evaluate(self.random, Some(Rng::with_seed(seed))));
+        let shake = || [1, 2, 3, 4].map(|seed| evaluate(self.random, Some(Rng::with_seed(seed))).0);
         let distance =
             |it: &Vec<Array>| (it[output].values[at] - self.arrays[output].values[at]).abs();
         self.shaken.get_or_init(shake).iter().map(distance).sum()

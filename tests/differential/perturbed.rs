@@ -79,6 +79,10 @@ fn perturbed(random: &mut Rng) -> Machine {
 
 fn check_job(of: &RandomJob, random: &mut Rng, counts: &mut Counts) -> Result<(), String> {
     let (job, expected) = (of.job(), Expected::of(of));
+    if expected.has_diverged {
+        counts.overflows += 1;
+        return Ok(());
+    }
     let fresh = || match of.table {
         Some(Table::Stream) => job.clone().input("X", of.as_table()),
         _ => job.clone(),
@@ -141,6 +145,7 @@ fn run<'j>(
         .get(random.usize(..14))
         .filter(|it| !is_reproducible || !it.starts_with("format"));
     // A table may turn out larger than its sample said, and be refused once more.
+    let mut refusals = Vec::new();
     for _ in 0..4 {
         let runtime = builder.clone().memory(budget).build().unwrap();
         let job = constraint.iter().fold(job(), |job, it| job.constrain(it.parse().unwrap()));
@@ -151,6 +156,7 @@ fn run<'j>(
             before = ALLOCATOR.current_usage();
             Ok((plan.run_with(&[&peaks])?, plan))
         });
+        refusals.extend(outcome.as_ref().err().map(|error| format!("in {budget} bytes, {error}")));
         match outcome {
             Ok((outputs, plan)) => {
                 Peaks::note(&peaks.between).unwrap();
@@ -179,5 +185,5 @@ fn run<'j>(
             Err(error) => return Err(format!("in {budget} bytes: {error}")),
         }
     }
-    Err(format!("it is refused again and again, up to {budget} bytes"))
+    Err(format!("it is refused again and again under {constraint:?}: {refusals:?}"))
 }

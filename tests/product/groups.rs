@@ -94,3 +94,13 @@ fn more_groups_than_fit_give_the_same_file() {
         "{one} and {several} slices"
     );
 }
+
+#[test]
+fn the_least_budget_has_room_for_keys_beside_a_table() {
+    let job = recipe("stats")
+        .input("X", table("a.csv", "v\n1\n2\n"))
+        .input("by", Source::numbers(&[7.0, 8.0]));
+    let within = |bytes| Runtime::builder().memory(bytes).build()?.optimize(&job)?.run();
+    let Err(aggplan::Error::Budget { least_bytes, .. }) = within(1) else { panic!("it fits") };
+    assert_eq!(within(least_bytes).unwrap().values::<f64>("mean").unwrap(), [1.0, 2.0]);
+}

@@ -47,6 +47,8 @@ pub struct Interpreter {
     pub names: BTreeMap<String, Array>,
     /// Moves each result that the runtime may round otherwise, to show how much that can matter.
     pub noise: Option<fastrand::Rng>,
+    /// Whether a value has left the range of f64. It does not follow the rules for NaN from there on.
+    pub has_diverged: bool,
 }
 
 impl Interpreter {
@@ -83,7 +85,13 @@ impl Interpreter {
         }
     }
 
-    pub fn evaluate(&mut self, Expression { function, arguments }: &Expression) -> Array {
+    pub fn evaluate(&mut self, expression: &Expression) -> Array {
+        let array = self.compute(expression);
+        self.has_diverged |= array.values.iter().any(|it| !it.is_finite());
+        array
+    }
+
+    fn compute(&mut self, Expression { function, arguments }: &Expression) -> Array {
         let mut arguments = arguments.iter().map(|argument| self.evaluate(argument)).collect_vec();
         let (name, variant) = function.split_once(':').unwrap_or((function, ""));
         if variant == "peers" {
