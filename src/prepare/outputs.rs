@@ -141,6 +141,7 @@ impl Prepared<'_> {
             dtypes,
             sinks,
             is_open_ended: self.is_direct() && declared.kind.has_rows(),
+            is_keyed,
             keys: self.route.keys.clone().filter(|_| is_keyed),
         }
         .checked()

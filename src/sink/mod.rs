@@ -30,6 +30,9 @@ use crate::{
     stage::{Keys, Spool},
 };
 
+/// What a key is taken to have until the keys have been read.
+const ASSUMED_KEY_BYTES: u64 = 32;
+
 /// Where an output goes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sink(Target, Charge);
@@ -108,7 +111,8 @@ pub(crate) struct OutputLayout {
     pub has_copies: bool,
     pub companions: Option<Companions>,
     pub shard_bytes: Option<u64>,
-    /// The keys of its groups.
+    /// Whether its groups have keys, and those once they have been read.
+    pub is_keyed: bool,
     pub keys: Option<Arc<Keys>>,
     /// For each band.
     pub dtypes: Vec<DType>,
@@ -211,16 +215,16 @@ impl OutputLayout {
         });
         let metadata =
             self.layout.metadata.iter().map(|(key, value)| 4 * (key.len() + value.len()) as u64);
-        let keys =
-            self.keys.iter().cartesian_product(&self.sinks).map(|(keys, sink)| match sink.0 {
-                // Each is held as a vector while the tensors are made.
-                Target::Memory(most) if sink.1 == Charge::Budget => {
-                    self.groups_within(most)
-                        * (2 * keys.texts.len().div_ceil(keys.count) + 32 * keys.names.len() as u64)
-                        + Spool::BUFFER_BYTES
-                }
-                _ => 0,
-            });
+        let (text_bytes, fields) = self.keys.as_ref().map_or((ASSUMED_KEY_BYTES, 1), |keys| {
+            (keys.texts.len().div_ceil(keys.count), keys.names.len() as u64)
+        });
+        let keys = self.sinks.iter().filter(|_| self.is_keyed).map(|sink| match sink.0 {
+            // Each is held as a vector while the tensors are made.
+            Target::Memory(most) if sink.1 == Charge::Budget => {
+                self.groups_within(most) * (2 * text_bytes + 32 * fields) + Spool::BUFFER_BYTES
+            }
+            _ => 0,
+        });
         let spool = self.needs_spool().then(|| self.spool_room() + 4 * Spool::BUFFER_BYTES);
         bytes
             .chain(metadata)

@@ -177,7 +177,12 @@ impl Interpreter {
 
     fn shaken(&mut self, value: f64, scale: f64) -> f64 {
         let shift = self.noise.as_mut().map_or(0.0, |noise| (noise.f64() - 0.5) * 1e-12 * scale);
-        if shift.is_finite() { value + shift } else { value }
+        match value {
+            _ if !shift.is_finite() => value,
+            // What is left of a cancellation may as well be 0.
+            _ if shift != 0.0 && value != 0.0 && value.abs() < 1e-11 * scale.abs() => 0.0,
+            _ => value + shift,
+        }
     }
 
     /// `second` has the weights, or a parameter for each row.
