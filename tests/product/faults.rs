@@ -54,7 +54,10 @@ impl Case {
     }
 
     fn contents(&self, folder: &Path) -> Contents {
-        self.outputs.iter().map(|output| everything(folder, output)).collect()
+        let is_temporary = |path: &Path| path.to_string_lossy().contains(".aggplan-");
+        let files =
+            |output| everything(folder, output).into_iter().filter(|it| !is_temporary(&it.0));
+        self.outputs.iter().map(|output| files(output).collect()).collect()
     }
 
     fn traced(&self, options: &str) -> (TempDir, Finished) {
