@@ -168,19 +168,26 @@ impl Interpreter {
                 })
             }
             _ => Array::of(shape, |place| {
-                let value = apply(name, &cells(place).collect_vec());
-                let is_rounded = matches!(name, "^" | "exp" | "log" | "log1p" | "sigmoid");
-                if is_rounded { self.shaken(value, value) } else { value }
+                let operands = cells(place).collect_vec();
+                match (name, apply(name, &operands)) {
+                    ("^" | "exp" | "log" | "log1p" | "sigmoid", value) => self.shaken(value, value),
+                    ("+" | "-", value) if self.is_residue(value, operands[0]) => 0.0,
+                    (_, value) => value,
+                }
             }),
         }
+    }
+
+    /// What is left of a cancellation may as well be 0.
+    fn is_residue(&self, value: f64, scale: f64) -> bool {
+        self.noise.is_some() && value != 0.0 && value.abs() < 1e-11 * scale.abs()
     }
 
     fn shaken(&mut self, value: f64, scale: f64) -> f64 {
         let shift = self.noise.as_mut().map_or(0.0, |noise| (noise.f64() - 0.5) * 1e-12 * scale);
         match value {
             _ if !shift.is_finite() => value,
-            // What is left of a cancellation may as well be 0.
-            _ if shift != 0.0 && value != 0.0 && value.abs() < 1e-11 * scale.abs() => 0.0,
+            _ if self.is_residue(value, scale) => 0.0,
             _ => value + shift,
         }
     }
