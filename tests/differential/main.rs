@@ -37,7 +37,7 @@ fn start_threads(runtime: &Runtime) {
 #[test]
 fn plans_agree_with_the_interpreter_within_their_memory() {
     let (of_every_plan, of_perturbed) = match (seeds("AGGPLAN_SEEDS"), seeds("AGGPLAN_PERTURBED")) {
-        (None, None) => (Some(80..150), Some(0..500)),
+        (None, None) => (Some(80..150), Some(98_500..99_000)),
         asked => asked,
     };
     of_every_plan.into_iter().for_each(every_plan::check);

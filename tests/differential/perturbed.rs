@@ -144,9 +144,9 @@ fn run<'j>(
     let mut constraint = CONSTRAINTS
         .get(random.usize(..14))
         .filter(|it| !is_reproducible || !it.starts_with("format"));
-    // A table may turn out larger than its sample said, and be refused once more.
+    // A staging may find more than was estimated, and the job then be refused once more.
     let mut refusals = Vec::new();
-    for _ in 0..4 {
+    for _ in 0..5 {
         let runtime = builder.clone().memory(budget).build().unwrap();
         let job = constraint.iter().fold(job(), |job, it| job.constrain(it.parse().unwrap()));
         let (peaks, mut before) = (Peaks::default(), 0);

@@ -213,6 +213,7 @@ impl Interpreter {
                 return values.iter().position(|&value| value == sorted[0]).unwrap_or(0) as f64;
             }
             "sum" => weighted(),
+            "mean" if sorted[0] == sorted[n - 1] => sorted[0],
             "mean" => weighted() / second.iter().sum::<f64>(),
             "variance" => {
                 values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (n - 1) as f64

@@ -196,7 +196,11 @@ impl<T: Keyed + Send> Accumulator for Selection<T> {
 
     fn reset(&mut self) {
         (self.0.phase, self.0.rows) = (Phase::First, 0);
-        self.0.columns.iter_mut().for_each(|column| *column = Column::new(self.0.dtype));
+        for Column { seekers, ends, counts, between } in &mut self.0.columns {
+            // One at a time, which is what its scratch space allows.
+            seekers.fill_with(|| Seeker::new(8 * size_of::<T>() as u32));
+            (*ends, *counts, *between) = ([0; 2], [0; 2], ExactSum::ZERO);
+        }
     }
 
     fn save(&self, state: &mut StateWriter) {
