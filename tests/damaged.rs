@@ -43,6 +43,8 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
 
 #[test]
 fn no_damage_is_a_panic_or_a_large_allocation() {
+    // With RUST_BACKTRACE, the usual hook would load this binary's symbols at a panic that a reader catches.
+    std::panic::set_hook(Box::new(|panic| eprintln!("{panic}")));
     let (asked, mut failed) = (std::env::var("AGGPLAN_DAMAGE").ok(), Vec::new());
     for folder in entries(samples::sample("")).filter(|it| it.is_dir()) {
         let target = folder.file_name().unwrap().to_str().unwrap();
