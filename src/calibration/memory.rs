@@ -5,10 +5,10 @@ use std::{fs, hint::black_box};
 use aggplan_aggregators::Tile;
 
 use super::{seconds_on_all, usual_seconds};
-use crate::{Machine, Result, Runtime};
+use crate::{Machine, Result, Runtime, execute::allocate};
 
 /// Past this the allocator takes new pages from the system each time.
-const FRESH_BYTES: usize = 48 << 20;
+const FRESH_BYTES: u64 = 48 << 20;
 const PAGE_BYTES: usize = 4096;
 
 /// Linux lists them in KiB. Elsewhere the built-in sizes stay.
@@ -46,7 +46,8 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     machine.total_memory_bandwidth = (bytes.len() as f64 / together).max(machine.memory_bandwidth);
 
     let touching = usual_seconds(|| {
-        let mut fresh = black_box(vec![0u8; FRESH_BYTES]);
+        // As a cache is allocated, which is in large pages where the system has them.
+        let mut fresh = black_box(allocate(FRESH_BYTES)?);
         fresh.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1);
         drop(black_box(fresh));
         Ok(())

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{seconds, usual};
 use crate::{
-    Error, InputFormat, Job, Machine, Program, Result, Runtime, Source, TensorRef,
-    sink::PendingFile,
+    Constraint, Error, Exec, InputFormat, Job, Machine, Plan, Program, Result, Runtime, Source,
+    TensorRef, sink::PendingFile,
 };
 
 /// The probes take turns, so that a disturbance does not fall on one alone, until either limit.
@@ -26,7 +26,8 @@ struct Probe<'v> {
     /// Whether a larger number means less time.
     is_rate: bool,
     threads: usize,
-    job: Job<'v>,
+    /// Their times are added up.
+    jobs: Vec<Job<'v>>,
 }
 
 fn job<'v>(text: &str, stack: Source<'v>, constraints: &str) -> Result<Job<'v>> {
@@ -50,7 +51,7 @@ fn probes<'v>(
             field,
             is_rate: false,
             threads: 1,
-            job: job(text, stack, constraints)?,
+            jobs: vec![job(text, stack, constraints)?],
         })
     };
     let (mean, pairs) =
@@ -59,19 +60,11 @@ fn probes<'v>(
     let moments = "output result = variance(X) + mean(X) + sum(X) + max(X)";
     let groups = "output result = sum(X, by = floor(row_sum(X)), groups = 16)";
     let scaled = "v = zeros(X) + 1\nrepeat 12 {\nv = mean(X * dot(X, v)) + 1\n}\noutput result = v";
-    let mut probes = vec![
+    let arithmetic = [
         Probe {
             is_rate: true,
             ..cost(|it| &mut it.operations_per_second, wide.clone(), moments, by_columns)?
         },
-        cost(
-            |it| &mut it.call_seconds,
-            array(30_000, 32)?,
-            "output result = mean(X * dot(X, zeros(X) + 1))",
-            "sweep=rows block=128",
-        )?,
-        cost(|it| &mut it.jump_seconds, array(4000, 4000)?, mean, "sweep=columns block=4096")?,
-        cost(|it| &mut it.finish_cost, array(2, 4_000_000)?, mean, "sweep=columns block=16384")?,
         cost(
             |it| &mut it.elementwise_cost,
             wide.clone(),
@@ -86,12 +79,22 @@ fn probes<'v>(
         )?,
         cost(
             |it| &mut it.row_cost,
-            tall.clone(),
+            tall,
             "output result = sum(row_norm(X) + dot(X, zeros(X) + 2))",
             by_rows,
         )?,
         cost(|it| &mut it.pair_cost, array(50_000, 128)?, pairs, by_rows)?,
         cost(|it| &mut it.sort_cost, wide, "output result = median(X)", "sweep=columns")?,
+    ];
+    let others = [
+        cost(
+            |it| &mut it.call_seconds,
+            array(30_000, 32)?,
+            "output result = mean(X * dot(X, zeros(X) + 1))",
+            "sweep=rows block=128",
+        )?,
+        cost(|it| &mut it.jump_seconds, array(4000, 4000)?, mean, "sweep=columns block=4096")?,
+        cost(|it| &mut it.finish_cost, array(2, 4_000_000)?, mean, "sweep=columns block=16384")?,
         cost(
             |it| &mut it.select_cost,
             array(20_000, 200)?,
@@ -108,19 +111,21 @@ fn probes<'v>(
         cost(|it| &mut it.convert_cost, transposed.into(), mean, by_rows)?,
         cost(|it| &mut it.decode_cost, table, mean, "cache=none")?,
     ];
-    if threads > 1 {
-        let shared =
-            cost(|it| &mut it.thread_gain, tall, pairs, "sweep=rows block=32768 exec=threads")?;
-        probes.push(Probe { is_rate: true, threads, ..shared });
-    }
-    Ok(probes)
+    // Where threads share a core, one kernel gains far less than another, so no single job stands for all.
+    let on_threads = arithmetic.iter().flat_map(|probe| &probe.jobs);
+    let jobs =
+        on_threads.map(|job| job.clone().constrain(Constraint::Exec(Exec::Threads))).collect();
+    let shared = Probe { field: |it| &mut it.thread_gain, is_rate: true, threads, jobs };
+    Ok(arithmetic.into_iter().chain(others).chain((threads > 1).then_some(shared)).collect())
 }
 
 impl Probe<'_> {
-    fn runtime(&self, like: &Runtime, machine: &Machine) -> Result<Runtime> {
+    fn plans(&self, like: &Runtime, machine: &Machine) -> Result<Vec<Plan<'_>>> {
         let builder =
             Runtime::builder().memory(BUDGET).threads(self.threads).machine(machine.clone());
-        builder.registry(like.0.registry.clone()).temp_dir(&like.0.temp_dir).build()
+        let runtime =
+            builder.registry(like.0.registry.clone()).temp_dir(&like.0.temp_dir).build()?;
+        self.jobs.iter().map(|job| runtime.optimize(job)).collect()
     }
 
     /// Moves its number to where the estimate would be `seconds`. An estimate is close to a line in any cost.
@@ -129,7 +134,7 @@ impl Probe<'_> {
         let cost = as_cost(*(self.field)(machine));
         let mut estimate = |cost: f64| {
             *(self.field)(machine) = as_cost(cost);
-            Ok::<_, Error>(self.runtime(like, machine)?.optimize(&self.job)?.estimated_seconds())
+            Ok::<f64, Error>(self.plans(like, machine)?.iter().map(Plan::estimated_seconds).sum())
         };
         let (now, doubled) = (estimate(cost)?, estimate(2.0 * cost)?);
         let wanted =
@@ -155,15 +160,15 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     let table = Source::files_as([file.temporary()], InputFormat::Csv)?;
     let mut probes = probes(values, (table, &zeros), runtime.0.threads)?;
     for probe in &mut probes {
-        let pinned = probe.runtime(runtime, machine)?.optimize(&probe.job)?.pin();
-        probe.job = probe.job.clone().pinned(pinned);
+        let pins = probe.plans(runtime, machine)?.iter().map(Plan::pin).collect_vec();
+        probe.jobs = probe.jobs.drain(..).zip(pins).map(|(job, pin)| job.pinned(pin)).collect();
     }
-    let plans = probes.iter().map(|probe| probe.runtime(runtime, machine)?.optimize(&probe.job));
+    let plans = probes.iter().map(|probe| probe.plans(runtime, machine));
     let (plans, start): (Vec<_>, _) = (plans.try_collect()?, Instant::now());
     let mut times = vec![Vec::new(); plans.len()];
     for _ in (0..MOST_TURNS).take_while(|&turn| turn == 0 || start.elapsed() < PATIENCE) {
-        for (plan, times) in plans.iter().zip(&mut times) {
-            times.push(seconds(|| plan.run())?);
+        for (plans, times) in plans.iter().zip(&mut times) {
+            times.push(seconds(|| plans.iter().try_for_each(|plan| plan.run().map(drop)))?);
         }
     }
     let times = times.into_iter().map(usual).collect_vec();
