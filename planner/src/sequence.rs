@@ -66,7 +66,7 @@ impl Staging {
         let bandwidth = if self.location == Location::Disk {
             machine.spill_bandwidth
         } else {
-            machine.allocation_bandwidth
+            machine.large_page_bandwidth
         };
         let opening = if self.location == Location::Disk { machine.thread_seconds } else { 0.0 };
         self.source.seconds(machine, self.threads, opening + self.bytes as f64 / bandwidth)

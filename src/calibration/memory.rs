@@ -5,7 +5,7 @@ use std::{fs, hint::black_box};
 use aggplan_aggregators::Tile;
 
 use super::{seconds_on_all, usual_seconds};
-use crate::{Machine, Result, Runtime, execute::allocate};
+use crate::{Machine, Result, Runtime, execute::zeroed_words};
 
 /// Past this the allocator takes new pages from the system each time.
 const FRESH_BYTES: u64 = 48 << 20;
@@ -45,13 +45,19 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     })?;
     machine.total_memory_bandwidth = (bytes.len() as f64 / together).max(machine.memory_bandwidth);
 
-    let touching = usual_seconds(|| {
-        // As a cache is allocated, which is in large pages where the system has them.
-        let mut fresh = black_box(allocate(FRESH_BYTES)?);
-        fresh.iter_mut().step_by(PAGE_BYTES).for_each(|byte| *byte = 1);
+    machine.allocation_bandwidth =
+        touching(|| Ok(vec![0; FRESH_BYTES as usize / size_of::<u64>()]))?;
+    machine.large_page_bandwidth = touching(|| zeroed_words(FRESH_BYTES))?;
+    Ok(())
+}
+
+/// The rate at which the pages of new memory are first written.
+fn touching(allocate: impl Fn() -> Result<Vec<u64>>) -> Result<f64> {
+    let seconds = usual_seconds(|| {
+        let mut fresh = black_box(allocate()?);
+        fresh.iter_mut().step_by(PAGE_BYTES / size_of::<u64>()).for_each(|word| *word = 1);
         drop(black_box(fresh));
         Ok(())
     })?;
-    machine.allocation_bandwidth = FRESH_BYTES as f64 / touching;
-    Ok(())
+    Ok(FRESH_BYTES as f64 / seconds)
 }

@@ -142,7 +142,7 @@ pub(super) fn sweeping(
 pub(super) fn to_store(machine: &Machine, load: &Load) -> f64 {
     load.file_bytes / machine.write_bandwidth
         + load.spilled_bytes / machine.spill_bandwidth
-        + load.kept_bytes / machine.allocation_bandwidth
+        + load.kept_bytes / machine.large_page_bandwidth
 }
 
 fn of_sweep(
@@ -209,7 +209,7 @@ pub(super) fn to_fill(setting: &Setting<'_>, caching: Caching) -> (usize, Cost) 
         let waking = if threads > 1 { machine.thread_seconds * threads as f64 } else { 0.0 };
         work.seconds(machine, threads as f64)
             + waking
-            + bytes / machine.allocation_bandwidth
+            + bytes / machine.large_page_bandwidth
             + written
     };
     // Threads take turns to write, so more than a few gain nothing.
