@@ -69,7 +69,7 @@ pub use tile::Tile;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        kernels::prefer_large_pages,
+        kernels::{Share, prefer_large_pages},
         level::{levels, proof},
         pair_reducer::{PairReducer, PairReduction, Partners},
         rounding::{round_floats, round_integers},

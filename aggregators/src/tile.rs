@@ -3,7 +3,12 @@ use core::ops::Range;
 
 use bytemuck::Pod;
 
-use crate::{Buffer, DType, Element, Level, Result, dtype::by_dtype, error::require, kernels};
+use crate::{
+    Buffer, DType, Element, Level, Result,
+    dtype::by_dtype,
+    error::require,
+    kernels::{self, Lookahead, Share},
+};
 
 /// A borrowed rectangle of values. Each row is one contribution, or the same part of each.
 #[derive(Debug, Clone, Copy)]
@@ -14,6 +19,7 @@ pub struct Tile<'a> {
     /// Bytes between the start of a stored row and the tile's first column.
     skip: usize,
     storage: Storage<'a>,
+    lookahead: Lookahead,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -50,7 +56,14 @@ impl<'a> Tile<'a> {
 
     fn one_row(dtype: DType, bytes: &'a [u8]) -> Self {
         let storage = Storage::Strided { bytes, stride: bytes.len() };
-        Self { dtype, rows: 1, columns: bytes.len() / dtype.size(), skip: 0, storage }
+        Self {
+            dtype,
+            rows: 1,
+            columns: bytes.len() / dtype.size(),
+            skip: 0,
+            storage,
+            lookahead: Lookahead::NONE,
+        }
     }
 
     /// Views aligned bytes whose rows start `stride` values apart.
@@ -69,7 +82,7 @@ impl<'a> Tile<'a> {
             "the bytes are misaligned or too few for {rows} rows of {columns} {dtype} values"
         );
         let storage = Storage::Strided { bytes, stride: stride.saturating_mul(dtype.size()) };
-        Ok(Self { dtype, rows, columns, skip: 0, storage })
+        Ok(Self { dtype, rows, columns, skip: 0, storage, lookahead: Lookahead::NONE })
     }
 
     /// Views the first `columns` values of rows that lie apart.
@@ -78,7 +91,14 @@ impl<'a> Tile<'a> {
             rows.iter().all(|row| is_aligned(dtype, row) && row.len() / dtype.size() >= columns),
             "a row is misaligned or too short for {columns} {dtype} values"
         );
-        Ok(Self { dtype, rows: rows.len(), columns, skip: 0, storage: Storage::Listed(rows) })
+        Ok(Self {
+            dtype,
+            rows: rows.len(),
+            columns,
+            skip: 0,
+            storage: Storage::Listed(rows),
+            lookahead: Lookahead::NONE,
+        })
     }
 
     /// The type of the values.
@@ -107,7 +127,7 @@ impl<'a> Tile<'a> {
             Storage::Listed(list) => Storage::Listed(&list[rows.clone()]),
         };
         let skip = self.skip + columns.start * self.dtype.size();
-        Self { dtype: self.dtype, rows: rows.len(), columns: columns.len(), skip, storage }
+        Self { rows: rows.len(), columns: columns.len(), skip, storage, ..*self }
     }
 
     /// The same values in another shape, if they lie side by side and their number is the same.
@@ -119,7 +139,7 @@ impl<'a> Tile<'a> {
         let is_same_size = rows.checked_mul(columns) == Some(self.rows * self.columns);
         (self.rows > 0 && is_contiguous && is_same_size).then(|| {
             let storage = Storage::Strided { bytes: self.row_onward(0), stride: columns * size };
-            Self { dtype: self.dtype, rows, columns, skip: 0, storage }
+            Self { dtype: self.dtype, rows, columns, skip: 0, storage, lookahead: Lookahead::NONE }
         })
     }
 
@@ -140,6 +160,19 @@ impl<'a> Tile<'a> {
     /// The bytes from one row to the next, if they are evenly spaced.
     pub(crate) fn stride(&self) -> Option<usize> {
         if let Storage::Strided { stride, .. } = self.storage { Some(stride) } else { None }
+    }
+
+    /// Has a fold of its columns ask for a share of the rows that lie `rows` further on.
+    #[doc(hidden)]
+    #[inline]
+    pub fn looking_ahead(self, rows: usize, share: Share) -> Self {
+        let lookahead = self.stride().map(|stride| Lookahead::new(rows * stride, share));
+        Self { lookahead: lookahead.unwrap_or(Lookahead::NONE), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lookahead(&self) -> Lookahead {
+        self.lookahead
     }
 
     /// A row and whatever is stored after it, so that kernels can load a whole vector at its end.
@@ -182,7 +215,7 @@ impl<'a> Tile<'a> {
         self.widen(level, values);
         let storage =
             Storage::Strided { bytes: bytemuck::cast_slice(values), stride: 8 * self.columns };
-        Self { dtype: DType::F64, skip: 0, storage, ..*self }
+        Self { dtype: DType::F64, skip: 0, storage, lookahead: Lookahead::NONE, ..*self }
     }
 
     /// Some of its rows in any order, which are listed in `list`. Panics if there is no such row.
@@ -192,7 +225,13 @@ impl<'a> Tile<'a> {
         assert!(rows.iter().all(|&row| (row as usize) < self.rows));
         list.clear();
         list.extend(rows.iter().map(|&row| self.row_onward::<u8>(row as usize)));
-        Tile { rows: rows.len(), skip: 0, storage: Storage::Listed(list), ..*self }
+        Tile {
+            rows: rows.len(),
+            skip: 0,
+            storage: Storage::Listed(list),
+            lookahead: Lookahead::NONE,
+            ..*self
+        }
     }
 
     /// Whether no value is NaN or infinite.

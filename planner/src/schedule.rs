@@ -114,7 +114,8 @@ impl Schedule {
         self.scans() > 0
     }
 
-    pub(crate) fn scans(&self) -> usize {
+    /// How often it goes through the tiles of a block.
+    pub fn scans(&self) -> usize {
         self.stages.iter().filter(|stage| !stage.on_tiles.is_empty()).count()
     }
 

@@ -117,6 +117,12 @@ impl Sweeper<'_> {
         let steps =
             steps.iter().map(|&(step, slot)| Ok((step, slot, self.registers.sources(step, area)?)));
         let steps: Vec<_> = steps.collect::<Result<_>>()?;
+        // So many rows go through every kernel before the next ones are needed.
+        let ahead = if round.node.schedule.scans() > 1 {
+            height
+        } else {
+            tile_rows(columns.len()).min(height)
+        };
         for rows in cut(0..height as u64, tile_rows(columns.len()) as u64) {
             let rows = rows.start as usize..rows.end as usize;
             for (strip, start) in columns.clone().step_by(TILE_COLUMNS).enumerate() {
@@ -141,6 +147,9 @@ impl Sweeper<'_> {
                     let mut operands = [Tile::of_row::<f64>(&[]); 4];
                     for (operand, source) in operands.iter_mut().zip(sources) {
                         *operand = source.tile(&self.tiles, &rows, &columns)?;
+                    }
+                    if let Some(share) = self.shares[*slot] {
+                        operands[0] = operands[0].looking_ahead(ahead, share);
                     }
                     let mut call = Call {
                         round,

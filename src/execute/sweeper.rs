@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::Buffer;
-use aggplan_planner::{Instruction, geometry::TILE_COLUMNS};
+use aggplan_aggregators::{Buffer, internal::Share};
+use aggplan_planner::{Action, Instruction, Kind, Place, geometry::TILE_COLUMNS};
 use itertools::Itertools;
 
 use super::{
@@ -24,6 +24,8 @@ pub(super) struct Sweeper<'r> {
     pub tiles: Vec<Buffer>,
     /// For each instruction, in the schedule's order.
     pub slots: Vec<Slot>,
+    /// For each instruction, its share in asking for the next rows of the stack.
+    pub shares: Vec<Option<Share>>,
     pub sparse: SparseBlock<'r>,
     /// The band and the width for which the slots have aggregators, in a sweep by columns.
     fitted: Option<(usize, usize)>,
@@ -54,6 +56,7 @@ impl<'r> Sweeper<'r> {
             registers: Registers::new(round),
             tiles: vec![Buffer::default(); round.node.schedule.tile_registers],
             slots: round.node.schedule.instructions().map(|step| Slot::new(round, step)).collect(),
+            shares: shares(round),
             sparse: SparseBlock::default(),
             fitted: None,
             run_start: 0,
@@ -235,6 +238,20 @@ impl Sweeper<'_> {
         });
         Ok(State { band, partials: partials.try_collect()? })
     }
+}
+
+/// The first aggregate of the stack asks for its own rows as it goes. The later ones share out the next rows.
+fn shares(round: &Round<'_>) -> Vec<Option<Share>> {
+    let takes_stack = |step: &Instruction| match (&step.action, step.operands.first()) {
+        (Action::Aggregate { .. }, Some(&(id, Place::Read(_)))) => round[id].kind == Kind::Stack,
+        _ => false,
+    };
+    let mut shares = vec![None; round.node.schedule.instructions().count()];
+    let later = round.node.schedule.instructions().positions(takes_stack).skip(1).collect_vec();
+    for (turn, &slot) in later.iter().enumerate().filter(|_| round.by_rows) {
+        shares[slot] = Some(Share::of(turn, later.len()));
+    }
+    shares
 }
 
 /// Takes a register out of its bank, so that it can be written while the others are read.

@@ -3,7 +3,7 @@
 use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
+use super::{AHEAD_BYTES, Float, LANES, Lanes, Lookahead, prefetch_lanes};
 use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 /// Rows that lie far apart are folded so many for each load and store of the state. Eight streams are within
@@ -14,6 +14,9 @@ const FAR_AHEAD_BYTES: usize = 1 << 10;
 /// Rows that start within this many bytes of each other are one stream, of which more are taken at once.
 const NEAR_BYTES: usize = 2 << 10;
 const NEAR_ROWS_AT_ONCE: usize = 32;
+
+/// What is stored from the start of a row on, and the row's factor.
+type Row<'r, T> = (&'r [T], f64);
 
 /// How one value changes the running values of its column.
 pub(crate) trait Step<const K: usize> {
@@ -61,24 +64,51 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
         }
         None => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
     };
-    let (mut group, mut len) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0);
+    let fold = |rows: &[Row<'_, T>], state: &mut [[Lanes; K]]| dispatch!(level, simd => fold_group::<_, T, R, K>(simd, rows, (ahead, tile.lookahead()), state));
+    let (mut group, mut len, mut stored) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0, usize::MAX);
     for row in 0..tile.rows() {
         if let Some(factor) = factor(row) {
             group[len] = (tile.row_onward(row), factor);
+            stored = stored.min(group[len].0.len());
             len += 1;
         }
         if len == at_once || len > 0 && row + 1 == tile.rows() {
-            dispatch!(level, simd => fold_group::<_, T, R, K>(simd, &group[..len], ahead, state));
-            len = 0;
+            let (whole, last) = state.split_at_mut(state.len().min(stored / LANES));
+            fold(&group[..len], whole);
+            if !last.is_empty() {
+                with_padding(&group[..len], whole.len() * LANES, &mut |rows| fold(rows, last));
+            }
+            (len, stored) = (0, usize::MAX);
         }
     }
+}
+
+/// Passes on one vector of each row, with zeros past the end of what is stored. To pad within the kernel would
+/// take so many registers that its sums would be kept on the stack.
+#[inline(never)]
+fn with_padding<T: Float>(rows: &[Row<'_, T>], start: usize, fold: &mut dyn FnMut(&[Row<'_, T>])) {
+    let mut vectors = [[T::zeroed(); LANES]; NEAR_ROWS_AT_ONCE];
+    let mut padded = [(&[][..], 0.0); NEAR_ROWS_AT_ONCE];
+    for ((vector, padded), &(row, factor)) in vectors.iter_mut().zip(&mut padded).zip(rows) {
+        let (rest, len) = (&row[start..], LANES.min(row.len() - start));
+        *padded = (
+            if len == LANES {
+                rest
+            } else {
+                vector[..len].copy_from_slice(rest);
+                vector
+            },
+            factor,
+        );
+    }
+    fold(&padded[..rows.len()]);
 }
 
 #[simd]
 fn fold_group<S: Simd, T: Float, R: Step<K>, const K: usize>(
     simd: S,
-    rows: &[(&[T], f64)],
-    ahead: usize,
+    rows: &[Row<'_, T>],
+    (usual, lookahead): (usize, Lookahead),
     state: &mut [[Lanes; K]],
 ) {
     for (index, cells) in state.iter_mut().enumerate() {
@@ -86,6 +116,7 @@ fn fold_group<S: Simd, T: Float, R: Step<K>, const K: usize>(
         for k in 0..K {
             [halves[0][k], halves[1][k]] = cells[k].load(simd);
         }
+        let ahead = lookahead.bytes(index).unwrap_or(usual);
         if R::is_settled(&halves[0], rows[0].1) & R::is_settled(&halves[1], rows[0].1) {
             fold_lanes::<S, T, R, K, true>(simd, rows, (index * LANES, ahead), halves, cells);
         } else {
@@ -97,14 +128,15 @@ fn fold_group<S: Simd, T: Float, R: Step<K>, const K: usize>(
 #[inline(always)]
 fn fold_lanes<S: Simd, T: Float, R: Step<K>, const K: usize, const IS_SETTLED: bool>(
     simd: S,
-    rows: &[(&[T], f64)],
+    rows: &[Row<'_, T>],
     (start, ahead): (usize, usize),
     [mut low, mut high]: [[f64x8<S>; K]; 2],
     cells: &mut [Lanes; K],
 ) {
     for &(row, factor) in rows {
         prefetch_lanes(row, start, ahead);
-        let (values, factor) = (T::load(simd, row, start), f64x8::splat(simd, factor));
+        let values = T::load_exact(simd, &row.as_chunks().0[start / LANES]);
+        let factor = f64x8::splat(simd, factor);
         if IS_SETTLED {
             R::step_settled(&mut low, values[0], factor);
             R::step_settled(&mut high, values[1], factor);
