@@ -58,11 +58,15 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
     state: &mut [[Lanes; K]],
     factor: &mut impl FnMut(usize) -> Option<f64>,
 ) {
-    let (at_once, ahead) = match tile.stride().filter(|&stride| stride <= NEAR_BYTES) {
-        Some(stride) => {
+    let (at_once, ahead) = match tile.stride() {
+        Some(stride @ ..=NEAR_BYTES) => {
             (NEAR_ROWS_AT_ONCE, AHEAD_BYTES.max(stride * tile.rows().min(NEAR_ROWS_AT_ONCE)))
         }
-        None => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
+        // A tile this tall is a narrow stripe, which goes on downward. What lies to its right is not needed soon.
+        Some(stride) if tile.rows() > FAR_ROWS_AT_ONCE => {
+            (FAR_ROWS_AT_ONCE, FAR_ROWS_AT_ONCE * stride)
+        }
+        _ => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
     };
     let fold = |rows: &[Row<'_, T>], state: &mut [[Lanes; K]]| dispatch!(level, simd => fold_group::<_, T, R, K>(simd, rows, (ahead, tile.lookahead()), state));
     let (mut group, mut len, mut stored) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0, usize::MAX);
