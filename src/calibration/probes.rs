@@ -58,7 +58,10 @@ fn probes<'v>(
         ("output result = mean(X)", "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))");
     let (by_rows, by_columns) = ("sweep=rows block=32768", "sweep=columns block=32768");
     let moments = "output result = variance(X) + mean(X) + sum(X) + max(X)";
-    let groups = "output result = sum(X, by = floor(row_sum(X)), groups = 16)";
+    let groups = "input u: per_row\noutput result = sum(X, by = floor(8 * u), groups = 16)";
+    let mut grouped = cost(|it| &mut it.group_cost, array(1_000_000, 2)?, groups, by_rows)?;
+    grouped.jobs[0] =
+        grouped.jobs[0].clone().input("u", Source::array(&values[..1_000_000], &[1_000_000])?);
     let scaled = "v = zeros(X) + 1\nrepeat 12 {\nv = mean(X * dot(X, v)) + 1\n}\noutput result = v";
     let arithmetic = [
         Probe {
@@ -101,7 +104,7 @@ fn probes<'v>(
             "output result = median(X)",
             "sweep=columns",
         )?,
-        cost(|it| &mut it.group_cost, array(500_000, 8)?, groups, by_rows)?,
+        grouped,
         cost(
             |it| &mut it.sparse_cost,
             Source::array(zeros, &[zeros.len() / 2000, 2000])?,
