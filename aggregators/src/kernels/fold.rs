@@ -68,7 +68,10 @@ fn fold_groups<T: Float, R: Step<K>, const K: usize>(
         }
         _ => (FAR_ROWS_AT_ONCE, FAR_AHEAD_BYTES),
     };
-    let fold = |rows: &[Row<'_, T>], state: &mut [[Lanes; K]]| dispatch!(level, simd => fold_group::<_, T, R, K>(simd, rows, (ahead, tile.lookahead()), state));
+    let fold = |rows: &[Row<'_, T>], state: &mut [[Lanes; K]]| {
+        let ahead = (ahead, tile.lookahead());
+        dispatch!(level, simd => fold_group::<_, T, R, K>(simd, rows, ahead, state))
+    };
     let (mut group, mut len, mut stored) = ([(&[][..], 0.0); NEAR_ROWS_AT_ONCE], 0, usize::MAX);
     for row in 0..tile.rows() {
         if let Some(factor) = factor(row) {
@@ -95,15 +98,10 @@ fn with_padding<T: Float>(rows: &[Row<'_, T>], start: usize, fold: &mut dyn FnMu
     let mut padded = [(&[][..], 0.0); NEAR_ROWS_AT_ONCE];
     for ((vector, padded), &(row, factor)) in vectors.iter_mut().zip(&mut padded).zip(rows) {
         let (rest, len) = (&row[start..], LANES.min(row.len() - start));
-        *padded = (
-            if len == LANES {
-                rest
-            } else {
-                vector[..len].copy_from_slice(rest);
-                vector
-            },
-            factor,
-        );
+        if len < LANES {
+            vector[..len].copy_from_slice(rest);
+        }
+        *padded = (if len < LANES { vector } else { rest }, factor);
     }
     fold(&padded[..rows.len()]);
 }
