@@ -11,6 +11,7 @@ use std::{
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Spool, spool::SpoolReader};
 use crate::{
@@ -48,7 +49,7 @@ impl Keys {
             let fields = reader.next()?.map(String::from_utf8_lossy).collect::<Vec<_>>();
             let plain = fields
                 .iter()
-                .map(|field| field.trim().trim_end_matches('.').to_lowercase())
+                .map(|field| field.nfkc().to_string().trim().trim_end_matches('.').to_lowercase())
                 .collect::<Vec<_>>()
                 .join("\0");
             let key = fields.join(", ");

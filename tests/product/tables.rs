@@ -252,3 +252,13 @@ fn a_row_of_totals_and_keys_that_look_alike_give_warnings() {
         );
     }
 }
+
+#[test]
+fn keys_in_two_unicode_forms_give_a_warning() {
+    for (one, other) in [("s\u{fc}d", "su\u{308}d"), ("A1", "\u{ff21}\u{ff11}")] {
+        let stack = table("in.csv", format!("site,v\n{one},1\n{other},2\n"));
+        let job = recipe("stats").input("X", stack).input("by", Source::column("site"));
+        let warnings = run(&job).unwrap().report().warnings.join("\n");
+        assert!(warnings.contains("are two groups"), "{warnings}");
+    }
+}
