@@ -1,0 +1,1 @@
+//! CSV files as people and their tools write them.

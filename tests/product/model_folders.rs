@@ -1,0 +1,1 @@
+//! A model is its whole folder.
