@@ -6,6 +6,8 @@ use crate::Tensor;
 
 /// It stands between the fields of a key, and in no UTF-8.
 pub(crate) const FIELD_SEPARATOR: u8 = 0xff;
+/// The field of a key that is null, which is a group apart from the empty text. It is no UTF-8 either.
+pub(crate) const NULL_KEY: &[u8] = &[0xfe];
 pub(crate) const MOST_NAMED_ROWS: usize = 10_000;
 
 #[derive(Default)]

@@ -26,7 +26,9 @@ pub(crate) mod tfrecord;
 use std::sync::Arc;
 
 use aggplan_planner::Format;
-pub(crate) use batch::{Batch, Dropped, FIELD_SEPARATOR, MOST_NAMED_ROWS, Strings, Triple};
+pub(crate) use batch::{
+    Batch, Dropped, FIELD_SEPARATOR, MOST_NAMED_ROWS, NULL_KEY, Strings, Triple,
+};
 pub use examples::{ExampleIterator, Examples};
 pub(crate) use feed::{Feed, Usage};
 pub(crate) use frame::Frame;
