@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aggplan_planner::{Format, Sequence, geometry::TASKS_IN_FLIGHT};
 
-use super::{Projection, Reading, Schema, Shape, Table, Use};
+use super::{Projection, Reading, Schema, Shape, Table, Use, reading::Log};
 use crate::{Job, Runtime};
 
 /// Smaller pieces cost time, and larger ones leave the caches.
@@ -96,6 +96,7 @@ impl Feed {
             uses: usage.uses.clone(),
             needs_whole_rows: usage.needs_whole_rows,
             leaves_out_weightless: false,
+            is_exact: false,
             missing: job.missing,
             non_finite: job.non_finite,
             level: runtime.0.registry.level(),
@@ -103,6 +104,7 @@ impl Feed {
             most_row_bytes: (4 * piece).max(budget / 16).clamp(1 << 20, 256 << 20) as usize,
             state: (Self::state_room(budget), runtime.0.temp_dir.clone()),
             bytes_read: 0.into(),
+            log: Log::new(self.schema()),
         }
     }
 }

@@ -111,7 +111,7 @@ impl Projection {
 }
 
 impl Schema {
-    fn listed(
+    pub(super) fn listed(
         &self,
         columns: impl IntoIterator<Item = usize, IntoIter: ExactSizeIterator>,
     ) -> String {

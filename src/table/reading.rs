@@ -1,8 +1,11 @@
 //! One pass through a table, and the rules for the values that it meets.
 
+mod findings;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use aggplan_aggregators::{Level, Tile, is_missing};
+pub(crate) use findings::{Findings, Log};
 
 use super::{Batch, Missing, Piece, Pieces, Projection, Schema, Table};
 use crate::{
@@ -11,6 +14,12 @@ use crate::{
     error::invalid,
     execute::Stop,
 };
+
+pub(crate) type Batches<'r> = Box<dyn Iterator<Item = Result<Batch>> + 'r>;
+
+/// The part of decoding a batch that depends on the batches before it. It is called in their order,
+/// and gives those that take the batch's place.
+pub(crate) type Sequel = Box<dyn for<'r> FnOnce(Batch, &'r Reading) -> Batches<'r> + Send>;
 
 /// What a program does with a column of numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +39,8 @@ pub(crate) struct Reading {
     pub needs_whole_rows: bool,
     /// Whether a row that weighs nothing is left out here, since no staging follows that could.
     pub leaves_out_weightless: bool,
+    /// Whether the program has an exact aggregate, so that no integer may be rounded.
+    pub is_exact: bool,
     pub missing: Missing,
     pub non_finite: NonFinite,
     pub level: Level,
@@ -40,6 +51,7 @@ pub(crate) struct Reading {
     #[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs them"))]
     pub state: (u64, std::path::PathBuf),
     pub bytes_read: AtomicU64,
+    pub log: Log,
 }
 
 impl Reading {
