@@ -15,7 +15,7 @@ pub type Array<'py> = Bound<'py, PyUntypedArray>;
 /// The names of a row's tensors, and their arrays.
 pub type Row<'py> = (Vec<String>, Vec<Array<'py>>);
 
-fn dtype(name: &str, array: &Array<'_>) -> PyResult<DType> {
+pub fn dtype(name: &str, array: &Array<'_>) -> PyResult<DType> {
     let descriptor = array.dtype();
     let (kind, size) = (descriptor.kind(), descriptor.itemsize());
     let is_it = |dtype: &DType| match dtype {
@@ -36,7 +36,7 @@ fn dtype(name: &str, array: &Array<'_>) -> PyResult<DType> {
     })
 }
 
-fn bytes<'a>(array: &'a Array<'_>) -> PyResult<&'a [u8]> {
+pub fn bytes<'a>(array: &'a Array<'_>) -> PyResult<&'a [u8]> {
     if !array.is_contiguous() {
         return Err(InputError::new_err("an array is not contiguous"));
     } else if array.is_empty() {
