@@ -118,6 +118,8 @@ pub struct Report {
     pub dropped_count: u64,
     /// What the user should know, the plan's warnings included.
     pub warnings: Vec<String>,
+    /// What was chosen for the user while the data was read, such as leaving out a row of totals.
+    pub notices: Vec<String>,
     /// The plan that ran. Dropping rows makes a new one, and so can values that a rewrite or the
     /// sparse format cannot take.
     pub(crate) plan: Arc<aggplan_planner::Plan>,
@@ -137,6 +139,7 @@ impl Report {
             "dropped": self.dropped,
             "dropped_count": self.dropped_count,
             "warnings": self.warnings,
+            "notices": self.notices,
         });
         format!("{object:#}\n")
     }

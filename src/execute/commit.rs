@@ -82,14 +82,18 @@ impl Run<'_> {
             .chain(later.map(|row| prepared.stack().row_name(row)))
             .take(MOST_NAMED_ROWS)
             .collect_vec();
-        let dropped_count =
-            if prepared.is_direct() { early.count } else { finite.left_out_count() };
+        // A reading may also name rows that never came, such as a client's that a server left out.
+        let left_out_early = staged.map_or(0, |kept| kept.left_out_count());
+        let left_out_later =
+            if prepared.is_direct() { 0 } else { finite.left_out_count() - left_out_early };
+        let dropped_count = early.count + left_out_later;
         let mut warnings = [&prepared.warnings[..], &self.warnings].concat();
         if let count @ 1.. = dropped_count {
             let cause = match (prepared.job.missing, prepared.job.non_finite) {
                 (Missing::Drop, NonFinite::Drop) => "a missing value, a NaN or an infinity",
                 (Missing::Drop, _) => "a missing value",
-                _ => "a NaN or an infinity",
+                (_, NonFinite::Drop) => "a NaN or an infinity",
+                _ => "an update that could not be used",
             };
             let (names, more) =
                 (dropped.iter().take(10).join(", "), if count > 10 { ", ..." } else { "" });
@@ -123,6 +127,7 @@ impl Run<'_> {
             dropped,
             dropped_count,
             warnings,
+            notices: Vec::new(),
             plan: plan.chosen.clone(),
         }
     }

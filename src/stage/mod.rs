@@ -21,7 +21,7 @@ pub(crate) use stager::Stager;
 use crate::{
     Result,
     source::{Entry, Selection},
-    table::Dropped,
+    table::{Dropped, Findings},
 };
 
 /// A table's rows. Those that were dropped are there too, so that other inputs still line up.
@@ -33,6 +33,7 @@ pub(crate) struct Staged {
     pub kept: Selection,
     pub dropped: Dropped,
     pub has_missing: bool,
+    pub findings: Findings,
 }
 
 pub(crate) enum Stack {

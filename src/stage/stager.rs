@@ -12,7 +12,7 @@ use crate::{
     error::require,
     execute::Stop,
     source::{Entry, Selection},
-    table::{Batch, Dropped, Feed, Reading, Shape},
+    table::{Batch, Dropped, Feed, Findings, Reading, Shape},
 };
 
 pub(crate) struct Stager {
@@ -25,6 +25,7 @@ pub(crate) struct Stager {
     left_out: Vec<u64>,
     dropped: Dropped,
     has_missing: bool,
+    findings: Findings,
     /// The places of the tensors that are not stored.
     pub skipped: std::collections::BTreeSet<usize>,
 }
@@ -57,6 +58,7 @@ impl Stager {
         if let Err(Stop::Failed(error)) = outcome {
             return Err(error);
         }
+        stager.findings = reading.findings(feed.schema());
         Ok(Route { location: Some(allowance.staging.location), ..stager.finish(session)? })
     }
 
@@ -98,6 +100,7 @@ impl Stager {
             left_out: Vec::new(),
             dropped: Dropped::default(),
             has_missing: false,
+            findings: Findings::default(),
             skipped: Default::default(),
         })
     }
@@ -181,8 +184,8 @@ impl Stager {
             .map(|keys| keys.finish(session, self.feed.names(&self.feed.projection.keys)))
             .transpose()?;
         let numbers = self.numbers.into_iter().map(Spool::sealed).collect::<Result<_>>()?;
-        let Self { rows, dropped, has_missing, .. } = self;
-        let staged = Staged { stack, numbers, rows, kept, dropped, has_missing };
+        let Self { rows, dropped, has_missing, findings, .. } = self;
+        let staged = Staged { stack, numbers, rows, kept, dropped, has_missing, findings };
         Ok(Route { location: None, rows: Some(staged.into()), keys: keys.map(Arc::new) })
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Batch {
     pub dropped: Dropped,
     /// Whether the stack has a missing value in a row that takes part.
     pub has_missing: bool,
+    /// What is left to decode once the batches before it are known.
+    pub sequel: Option<super::reading::Sequel>,
 }
 
 /// One entry of a sparse stack.

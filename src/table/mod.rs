@@ -36,7 +36,7 @@ pub use frame::FrameColumn;
 pub use options::{Missing, TableOptions};
 pub(crate) use origin::Origin;
 pub(crate) use projection::Projection;
-pub(crate) use reading::{Reading, Use};
+pub(crate) use reading::{Findings, Reading, Use};
 pub(crate) use sparse_arrays::SparseArrays;
 
 use crate::{
