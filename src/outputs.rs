@@ -46,7 +46,15 @@ pub struct Output {
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) shapes: Vec<Vec<usize>>,
     pub(crate) columns: Arc<[String]>,
-    pub(crate) keys: Vec<Tensor>,
+    pub(crate) keys: GroupKeys,
+}
+
+/// The keys of an output's groups, by their columns.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct GroupKeys {
+    pub texts: Vec<Tensor>,
+    /// The groups whose key is null, in order.
+    pub nulls: Vec<Vec<usize>>,
 }
 
 impl Output {
@@ -76,8 +84,17 @@ impl Output {
     }
 
     /// If it has a row for each different key: for each column of keys, a tensor of strings.
+    /// A null is empty there, and [`key_values`](Self::key_values) tells it from the empty text.
     pub fn keys(&self) -> &[Tensor] {
-        &self.keys
+        &self.keys.texts
+    }
+
+    /// The key of each group in one column of [`keys`](Self::keys), or nothing where it is null.
+    /// Panics if there is no such column.
+    pub fn key_values(&self, column: usize) -> impl Iterator<Item = Option<&[u8]>> {
+        let nulls = &self.keys.nulls[column];
+        let texts = self.keys.texts[column].elements().enumerate();
+        texts.map(|(group, text)| nulls.binary_search(&group).is_err().then_some(text))
     }
 
     /// The whole shape of each tensor, even of one that [`Sink::head`](crate::Sink::head) cut.

@@ -88,10 +88,9 @@ fn table(output: &Output, out: &mut impl Write) -> Result<()> {
     }
     for line in 0..shown {
         let name = output.columns().get(line).filter(|_| is_one_row).map(String::as_bytes);
-        let keys = output
-            .keys()
-            .iter()
-            .filter_map(|key| key.elements().nth(line))
+        let keys = (0..output.keys().len())
+            .filter_map(|column| output.key_values(column).nth(line))
+            .map(|key| key.unwrap_or(b"null"))
             .chain(name)
             .map(|key| Ok(text(key)));
         lines.push(
@@ -141,15 +140,14 @@ pub fn json(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
     if let Some(columns) = outputs.iter().map(Output::columns).find(|columns| !columns.is_empty()) {
         write!(out, ", \"@columns\": {}", json!(columns))?;
     }
-    if let Some(keys) = outputs.iter().map(Output::keys).find(|keys| !keys.is_empty()) {
-        write!(out, ", \"@keys\": ")?;
-        object(keys, out, |key, out| {
-            write!(
-                out,
-                "[{}]",
-                key.elements().map(|text| json!(String::from_utf8_lossy(text))).format(", ")
-            )
-        })?;
+    if let Some(output) = outputs.iter().find(|output| !output.keys().is_empty()) {
+        write!(out, ", \"@keys\": {{")?;
+        for (column, field) in output.keys().iter().enumerate() {
+            let comma = if column > 0 { ", " } else { "" };
+            let keys = output.key_values(column).map(|key| json!(key.map(String::from_utf8_lossy)));
+            write!(out, "{comma}{}: [{}]", json!(field.name()), keys.format(", "))?;
+        }
+        write!(out, "}}")?;
     }
     writeln!(out, "}}")
 }

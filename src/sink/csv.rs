@@ -1,6 +1,6 @@
 //! An output as a CSV or a TSV: a header, and a line for each group or row, with its keys first.
 
-use std::{fmt::Write as _, io, path::Path};
+use std::{borrow::Cow, fmt::Write as _, io, path::Path};
 
 use aggplan_aggregators::{Buffer, Tile};
 
@@ -17,7 +17,7 @@ pub(super) fn delimiter(path: &Path) -> Option<u8> {
 }
 
 /// Puts an apostrophe before text that a spreadsheet would take for a formula.
-fn escaped(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+fn escaped(text: &[u8]) -> Cow<'_, [u8]> {
     let is_number = || fast_float2::parse::<f64, _>(text).is_ok_and(f64::is_finite);
     let starts_formula =
         text.trim_ascii_start().first().is_some_and(|first| b"=+-@".contains(first))
@@ -27,6 +27,23 @@ fn escaped(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
     } else {
         text.into()
     }
+}
+
+/// A cell of text, in quotes if it needs them. The library cannot be told to quote one empty cell.
+fn cell_of(text: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
+    let text = escaped(text);
+    if !text.iter().any(|&byte| byte == delimiter || b"\"\r\n".contains(&byte)) {
+        return text;
+    }
+    let mut cell = vec![b'"'];
+    for &byte in &*text {
+        if byte == b'"' {
+            cell.push(b'"');
+        }
+        cell.push(byte);
+    }
+    cell.push(b'"');
+    cell.into()
 }
 
 struct Appender<'a>(&'a PendingFile, u64);
@@ -58,8 +75,10 @@ pub(super) fn write(
     go_on: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
     let (mut builder, failed) = (csv::WriterBuilder::new(), failure(path));
+    let delimiter = delimiter(path).unwrap_or(b',');
     builder
-        .delimiter(delimiter(path).unwrap_or(b','))
+        .delimiter(delimiter)
+        .quote_style(csv::QuoteStyle::Never)
         .buffer_capacity(Spool::BUFFER_BYTES as usize);
     let (mut out, (lines, width), dtype) =
         (builder.from_writer(Appender(file, 0)), output.table_shape(), output.dtype(0));
@@ -70,9 +89,12 @@ pub(super) fn write(
         None => format!("{}[{at}]", output.name),
     });
     let keys = output.keys.iter().flat_map(|keys| keys.names.iter().cloned());
-    out.write_record(keys.chain(titles).map(|title| escaped(title.as_bytes()).into_owned()))
-        .map_err(&failed)?;
+    out.write_record(
+        keys.chain(titles).map(|title| cell_of(title.as_bytes(), delimiter).into_owned()),
+    )
+    .map_err(&failed)?;
 
+    let has_null = output.keys.as_ref().is_some_and(|keys| keys.has_null);
     let (mut keys, mut buffer, mut cell) =
         (output.keys.as_ref().map(|keys| keys.in_order()), Buffer::default(), String::new());
     for first in (0..lines * width).step_by(VALUES_AT_ONCE as usize) {
@@ -84,9 +106,15 @@ pub(super) fn write(
         for at in 0..count {
             let column = (first + at as u64) % width;
             if let (Some(keys), 0) = (&mut keys, column) {
-                keys.next()?
-                    .try_for_each(|field| out.write_field(escaped(field)))
-                    .map_err(&failed)?;
+                for field in keys.next()? {
+                    // Databases and Polars tell a null from the empty text in this way.
+                    let written = match field {
+                        None => out.write_field(""),
+                        Some([]) if has_null => out.write_field("\"\""),
+                        Some(text) => out.write_field(cell_of(text, delimiter)),
+                    };
+                    written.map_err(&failed)?;
+                }
             }
             cell.clear();
             let _ = match (tile.integer(0, at), dtype) {

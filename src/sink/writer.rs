@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::{Charge, OutputLayout, Pending, Target, csv, headers, npz};
 use crate::{
-    Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate, runtime::lock,
-    stage::Spool,
+    Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate,
+    outputs::GroupKeys, runtime::lock, stage::Spool,
 };
 
 pub(crate) struct Writer {
@@ -160,24 +160,12 @@ impl Writer {
         })
     }
 
-    /// A tensor of strings for each field of the keys of the groups that are in memory.
-    fn keys(&self) -> Result<Vec<Tensor>> {
-        let (Some(keys), Some(most)) = (&self.output.keys, self.most_in_memory()) else {
-            return Ok(Vec::new());
-        };
-        let (count, mut reader) = (self.output.groups_within(most) as usize, keys.in_order());
-        let mut fields = keys.names.iter().map(|_| Vec::with_capacity(count)).collect_vec();
-        for _ in 0..count {
-            fields
-                .iter_mut()
-                .zip(reader.next()?)
-                .for_each(|(texts, text)| texts.push(text.to_vec()));
+    /// The keys of the groups that are in memory.
+    fn keys(&self) -> Result<GroupKeys> {
+        match (&self.output.keys, self.most_in_memory()) {
+            (Some(keys), Some(most)) => keys.first(self.output.groups_within(most) as usize),
+            _ => Ok(GroupKeys::default()),
         }
-        fields
-            .into_iter()
-            .zip(&*keys.names)
-            .map(|(texts, name)| Ok(Tensor::of_strings(&[count], &texts)?.named(name)))
-            .collect()
     }
 
     /// The files, still to be committed, and what went to memory.

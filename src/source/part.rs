@@ -25,6 +25,8 @@ pub(crate) struct Part<'a> {
     pub folder: Option<Arc<ModelFolder>>,
     /// Arrays that are read by position, and whose checksums a run verifies first.
     pub unverified: Arc<[Arc<Member>]>,
+    /// If it is an array of keys that are positions, the texts at those.
+    pub key_texts: Option<Arc<[String]>>,
 }
 
 #[derive(Debug, Clone)]
@@ -133,7 +135,7 @@ impl Entry {
 
 impl<'a> Part<'a> {
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
-        Self { name, backing, entries, folder: None, unverified: Arc::default() }
+        Self { name, backing, entries, folder: None, unverified: Arc::default(), key_texts: None }
     }
 
     pub fn stores(&self) -> &[Store<'a>] {

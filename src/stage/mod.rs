@@ -5,6 +5,7 @@
 mod allowance;
 mod compress;
 mod keys;
+mod numberer;
 mod sparse;
 mod spool;
 mod stager;
@@ -13,7 +14,8 @@ use std::sync::Arc;
 
 use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
-pub(crate) use keys::{Keys, Numberer};
+pub(crate) use keys::Keys;
+pub(crate) use numberer::Numberer;
 pub(crate) use sparse::SparseSpool;
 pub(crate) use spool::Spool;
 pub(crate) use stager::Stager;

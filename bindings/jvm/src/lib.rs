@@ -141,10 +141,14 @@ fn hand_over(env: &mut Env<'_>, into: &JObject<'_>, outputs: &Outputs) -> jni::e
     {
         hand_text(env, into, ["column", "", column])?;
     }
-    for field in outputs.iter().map(|it| it.keys()).find(|it| !it.is_empty()).unwrap_or_default() {
-        field.elements().try_for_each(|key| {
-            hand_text(env, into, ["key", field.name(), &String::from_utf8_lossy(key)])
-        })?;
+    if let Some(output) = outputs.iter().find(|it| !it.keys().is_empty()) {
+        for (column, field) in output.keys().iter().enumerate() {
+            for key in output.key_values(column) {
+                let what = if key.is_some() { "key" } else { "null key" };
+                let text = String::from_utf8_lossy(key.unwrap_or_default());
+                hand_text(env, into, [what, field.name(), &text])?;
+            }
+        }
     }
     outputs.iter().try_for_each(|output| {
         output.tensors().iter().try_for_each(|it| hand_tensor(env, into, output.name(), it))

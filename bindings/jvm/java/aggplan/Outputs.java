@@ -43,7 +43,7 @@ public final class Outputs {
     return Collections.unmodifiableList(columns);
   }
 
-  /** For each column of keys, its text in each group. */
+  /** For each column of keys, its text in each group, or {@code null} where the key is null. */
   public Map<String, List<String>> groups() {
     return Collections.unmodifiableMap(groups);
   }
@@ -65,6 +65,7 @@ public final class Outputs {
       case "report" -> report = text;
       case "warning" -> warnings.add(text);
       case "column" -> columns.add(text);
+      case "null key" -> groups.computeIfAbsent(field, key -> new ArrayList<>()).add(null);
       default -> groups.computeIfAbsent(field, key -> new ArrayList<>()).add(text);
     }
   }
