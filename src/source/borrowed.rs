@@ -6,7 +6,10 @@ use super::{Arrangement, Backing, Content, Entry, Part, Source, Store, shared};
 use crate::{
     DType, Element, FrameColumn, Result, Tensor,
     error::require,
-    table::{Frame, SparseArrays, Table, TableSource},
+    table::{
+        Frame, SparseArrays, Table, TableSource,
+        frame::{ColumnKind, Loader},
+    },
 };
 
 /// A tensor in memory: borrowed, or a [`Tensor`] that was given away.
@@ -58,6 +61,11 @@ impl<'a> TensorRef<'a> {
         }
     }
 
+    fn into_part(self) -> Part<'a> {
+        let entry = Entry { name: String::new(), ..self.entry };
+        Part::new("the array".into(), Backing::Stored(vec![self.store]), [entry].into())
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         self.store.in_memory().expect("it is borrowed or owned")
     }
@@ -80,13 +88,8 @@ impl From<Tensor> for TensorRef<'_> {
 
 /// One array. As a stack, its rows lie along the first axis.
 impl<'a> From<TensorRef<'a>> for Source<'a> {
-    fn from(TensorRef { entry, store }: TensorRef<'a>) -> Self {
-        let entry = Entry { name: String::new(), ..entry };
-        Self::of_parts(
-            vec![Part::new("the array".into(), Backing::Stored(vec![store]), [entry].into())],
-            false,
-            None,
-        )
+    fn from(array: TensorRef<'a>) -> Self {
+        Self::of_parts(vec![array.into_part()], false, None)
     }
 }
 
@@ -132,7 +135,25 @@ impl<'a> Source<'a> {
 
     /// A table of these columns. Messages call it `name`.
     pub fn frame(name: &str, columns: impl IntoIterator<Item = FrameColumn>) -> Result<Self> {
-        Frame::new(name, columns.into_iter().collect()).map(Self::of_table)
+        Frame::of_columns(name, columns.into_iter().collect()).map(Self::of_table)
+    }
+
+    /// A table of about so many rows, whose columns are loaded once a job reads them.
+    #[doc(hidden)]
+    pub fn lazy_frame(
+        name: &str,
+        columns: Vec<(String, ColumnKind)>,
+        rows: u64,
+        loader: Arc<dyn Loader>,
+    ) -> Self {
+        Self::of_table(Frame::new(name, columns, rows, loader))
+    }
+
+    /// Keys that are text. Each of the integer `codes` is a position in `texts`, and any other is null.
+    #[doc(hidden)]
+    pub fn coded_keys(codes: TensorRef<'a>, texts: Vec<String>) -> Self {
+        let part = Part { key_texts: Some(texts.into()), ..codes.into_part() };
+        Self::of_parts(vec![part], false, None)
     }
 
     /// A sparse matrix of so many columns, as compressed rows: where each row starts and the last one ends,

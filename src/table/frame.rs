@@ -1,10 +1,65 @@
-//! A table whose columns are in memory.
+//! A table whose columns are in memory. The bindings give theirs through a [`Loader`].
 
-use aggplan_aggregators::{MISSING, Tile};
+use std::{ops::Range, sync::Arc};
+
+use aggplan_aggregators::{Level, MISSING, Tile};
 use aggplan_planner::Format;
+use itertools::Itertools;
 
-use super::{Batch, Piece, Pieces, Projection, Reading, Schema, Shape, Table, batch::transposed};
-use crate::{Result, TensorRef, error::require};
+pub use super::cell::Cell;
+use super::{
+    Batch, Column, Piece, Pieces, Projection, Reading, Schema, Shape, Table,
+    batch::transposed,
+    cell::{EXACT_INTEGERS, KeyColumn},
+};
+use crate::{
+    DType, Result, TensorRef,
+    error::{invalid, require},
+};
+
+/// What a column can be used for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ColumnKind {
+    /// Numbers that are part of the stack unless the job says otherwise.
+    Data,
+    /// Numbers that are used only if they are named, such as an index.
+    Numbers,
+    /// Text, dates and the like, which can only be keys.
+    Keys,
+    /// Lists, structs and the like, which cannot be used.
+    Other,
+}
+
+/// The values of one column.
+pub trait Cells: Send + Sync {
+    /// How many there are.
+    fn rows(&self) -> usize;
+
+    /// Visits those of some rows, in order.
+    fn each(&self, rows: Range<usize>, visit: &mut dyn FnMut(Cell<'_>));
+
+    /// The [`Cell::number`] of each of some rows.
+    fn numbers(&self, rows: Range<usize>, _level: Level) -> Vec<f64> {
+        let mut numbers = Vec::with_capacity(rows.len());
+        self.each(rows, &mut |cell| numbers.push(cell.number()));
+        numbers
+    }
+}
+
+/// A column that a job reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UsedColumn {
+    /// Its place in the frame.
+    pub column: usize,
+    /// Whether it is read as keys, and not as numbers.
+    pub is_key: bool,
+}
+
+/// Gives the columns of a frame, so that those which no job reads need never be converted.
+pub trait Loader: Send + Sync {
+    /// The values of each of these. It is called for every reading of the frame.
+    fn load(&self, columns: &[UsedColumn]) -> Result<Vec<Arc<dyn Cells>>>;
+}
 
 /// One column of a [`Source::frame`](crate::Source::frame). It has the name of its tensor.
 #[derive(Debug, Clone)]
@@ -19,90 +74,190 @@ impl FrameColumn {
         Self { values: values.into(), texts: None }
     }
 
-    /// Text, which can only be a key. Each of the integer `codes` is a position in `texts`, and any other is empty.
+    /// Text, which can only be a key. Each of the integer `codes` is a position in `texts`, and any other is null.
     pub fn texts(codes: impl Into<TensorRef<'static>>, texts: Vec<String>) -> Self {
         Self { values: codes.into(), texts: Some(texts) }
     }
 
-    fn rows(&self, first: usize, count: usize) -> Result<Tile<'_>> {
+    fn tile(&self, rows: Range<usize>) -> Tile<'_> {
         let dtype = self.values.entry.dtype;
-        Ok(Tile::strided(dtype, &self.values.bytes()[first * dtype.size()..], 1, count, count)?)
+        let bytes = &self.values.bytes()[rows.start * dtype.size()..];
+        Tile::strided(dtype, bytes, 1, rows.len(), rows.len()).expect("the column has these rows")
+    }
+}
+
+impl Cells for FrameColumn {
+    fn rows(&self) -> usize {
+        self.values.entry.len() as usize
+    }
+
+    fn each(&self, rows: Range<usize>, visit: &mut dyn FnMut(Cell<'_>)) {
+        let values = self.tile(rows);
+        for row in 0..values.columns() {
+            visit(match (values.integer(0, row), &self.texts) {
+                (Some(code), Some(texts)) => {
+                    let text = usize::try_from(code).ok().and_then(|code| texts.get(code));
+                    text.map_or(Cell::Null, |text| Cell::Text(text.as_bytes()))
+                }
+                (Some(integer), None) => Cell::Integer(integer),
+                (None, _) => match values.float(0, row) {
+                    float if float.is_nan() => Cell::Null,
+                    float if values.dtype() == DType::F32 => Cell::Single(float as f32),
+                    float => Cell::Float(float),
+                },
+            });
+        }
+    }
+
+    fn numbers(&self, rows: Range<usize>, level: Level) -> Vec<f64> {
+        let mut numbers = vec![0.0; rows.len()];
+        self.tile(rows).widen(level, &mut numbers);
+        for number in &mut numbers {
+            *number = if number.is_nan() { MISSING } else { *number };
+        }
+        numbers
+    }
+}
+
+/// Columns that are all at hand.
+struct Given(Vec<Arc<dyn Cells>>);
+
+impl Loader for Given {
+    fn load(&self, columns: &[UsedColumn]) -> Result<Vec<Arc<dyn Cells>>> {
+        Ok(columns.iter().map(|used| self.0[used.column].clone()).collect())
     }
 }
 
 pub(crate) struct Frame {
-    columns: Vec<FrameColumn>,
+    loader: Arc<dyn Loader>,
+    kinds: Vec<ColumnKind>,
     schema: Schema,
 }
 
+/// The columns of the stack, then the other numbers, then the keys.
+fn used_columns(projection: &Projection) -> Vec<UsedColumn> {
+    let numbers = projection.stack.iter().chain(projection.numbers.iter().map(|it| &it.1));
+    let numbers = numbers.map(|&column| UsedColumn { column, is_key: false });
+    let keys = projection.keys.iter().map(|&column| UsedColumn { column, is_key: true });
+    numbers.chain(keys).collect()
+}
+
 impl Frame {
-    pub fn new(name: &str, columns: Vec<FrameColumn>) -> Result<Self> {
-        let rows = columns.first().map_or(0, |first| first.values.entry.len());
-        for entry in columns.iter().map(|column| &column.values.entry) {
-            require!(
-                entry.shape == [rows as usize] && entry.dtype != crate::DType::String,
-                "{name}: the column {:?} must be {rows} numbers, like the first",
-                entry.name
-            );
-        }
-        let described = |it: &FrameColumn| super::Column {
-            name: it.values.entry.name.clone(),
-            is_numeric: it.texts.is_none(),
-        };
+    pub fn new(
+        name: &str,
+        columns: Vec<(String, ColumnKind)>,
+        rows: u64,
+        loader: Arc<dyn Loader>,
+    ) -> Self {
+        let kinds = columns.iter().map(|(_, kind)| *kind).collect_vec();
+        let described = |(name, kind)| Column { name, is_numeric: kind == ColumnKind::Data };
         let schema = Schema {
             name: name.into(),
             parts: 1,
-            columns: columns.iter().map(described).collect(),
+            columns: columns.into_iter().map(described).collect(),
             shape: Shape::Columns,
             format: Format::Records,
             rows,
-            bytes: 8 * rows * columns.len() as u64,
+            bytes: 8 * rows * kinds.len() as u64,
             operations: 2.0,
             is_once: false,
             warnings: Vec::new(),
         };
-        Ok(Self { columns, schema })
+        Self { loader, kinds, schema }
     }
 
-    fn decode(&self, first: usize, rows: usize, reading: &Reading) -> Result<Batch> {
-        let (projection, mut batch) = (&reading.projection, Batch { rows, ..Batch::default() });
-        let numbers = |column: usize| {
-            let mut values = vec![0.0; rows];
-            self.columns[column].rows(first, rows)?.widen(reading.level, &mut values);
-            values
-                .iter_mut()
-                .for_each(|value| *value = if value.is_nan() { MISSING } else { *value });
-            Ok(values)
-        };
-        batch.values = transposed(
-            &projection.stack.iter().copied().map(numbers).collect::<Result<Vec<_>>>()?,
-            rows,
-        );
-        batch.numbers = projection.numbers.iter().map(|it| numbers(it.1)).collect::<Result<_>>()?;
-        let fields = projection
-            .keys
-            .iter()
-            .map(|&at| Ok((self.columns[at].rows(first, rows)?, &self.columns[at].texts)));
-        let fields = fields.collect::<Result<Vec<_>>>()?;
-        for row in (0..rows).filter(|_| !fields.is_empty()) {
-            for (at, (values, texts)) in fields.iter().enumerate() {
-                batch.keys.bytes.extend((at > 0).then_some(super::FIELD_SEPARATOR));
-                match (values.integer(0, row), texts) {
-                    (Some(code), Some(texts)) => {
-                        let text = usize::try_from(code).ok().and_then(|code| texts.get(code));
-                        batch.keys.bytes.extend(text.map_or("", String::as_str).as_bytes());
-                    }
-                    (Some(integer), None) => batch.keys.write_integer(integer),
-                    (None, _) if values.float(0, row).is_nan() => {}
-                    (None, _) => batch.keys.write_number(values.float(0, row)),
-                }
-            }
-            batch.keys.close();
+    pub fn of_columns(name: &str, columns: Vec<FrameColumn>) -> Result<Self> {
+        let rows = columns.first().map_or(0, Cells::rows);
+        let mut described = Vec::new();
+        for column in &columns {
+            let entry = &column.values.entry;
+            require!(
+                entry.shape == [rows] && entry.dtype != DType::String,
+                "{name}: the column {:?} must be {rows} numbers, like the first",
+                entry.name
+            );
+            let kind = if column.texts.is_some() { ColumnKind::Keys } else { ColumnKind::Data };
+            described.push((entry.name.clone(), kind));
         }
-        reading.count(8 * rows * self.columns.len());
-        reading.screened(&self.schema, batch, |row| {
-            format!("{} row {}", self.schema.name, first + row)
-        })
+        let given = Given(columns.into_iter().map(|column| Arc::new(column) as _).collect());
+        Ok(Self::new(name, described, rows as u64, Arc::new(given)))
+    }
+
+    fn place(&self, row: usize, column: usize) -> String {
+        format!("{} row {row}, column {:?}", self.schema.name, self.schema.columns[column].name)
+    }
+
+    fn numbers(
+        &self,
+        column: usize,
+        cells: &dyn Cells,
+        rows: Range<usize>,
+        reading: &Reading,
+    ) -> Result<Vec<f64>> {
+        let numbers = cells.numbers(rows.clone(), reading.level);
+        // Without a short cut, the comparisons are vectorized.
+        let has_long = numbers.iter().fold(false, |any, it| any | (it.abs() >= EXACT_INTEGERS));
+        if has_long {
+            let mut row = rows.start;
+            let mut rounded = None;
+            cells.each(rows, &mut |cell| {
+                rounded = rounded.or(cell.rounded_integer().map(|integer| (row, integer)));
+                row += 1;
+            });
+            if let Some((row, integer)) = rounded {
+                reading.rounds(integer, Some(column), || self.place(row, column))?;
+            }
+        }
+        Ok(numbers)
+    }
+
+    fn decode(
+        &self,
+        loaded: &[(UsedColumn, Arc<dyn Cells>)],
+        rows: Range<usize>,
+        reading: &Reading,
+    ) -> Result<Batch> {
+        let name = &self.schema.name;
+        let mut numbers = Vec::new();
+        let mut fields = Vec::new();
+        for &(UsedColumn { column, is_key }, ref cells) in loaded {
+            if !is_key {
+                numbers.push(self.numbers(column, &**cells, rows.clone(), reading)?);
+                continue;
+            }
+            let mut field = KeyColumn::new(reading.projection.keys.len());
+            cells.each(rows.clone(), &mut |cell| field.push(cell));
+            if let Some(problem) = field.problem() {
+                let column = &self.schema.columns[column].name;
+                return Err(invalid!("{name}, column {column:?}: {problem}"));
+            }
+            fields.push(field);
+        }
+        let mut batch = Batch { rows: rows.len(), ..Batch::default() };
+        batch.numbers = numbers.split_off(reading.projection.stack.len());
+        batch.values = transposed(&numbers, rows.len());
+        batch.set_keys(fields);
+        reading.count(8 * rows.len() * self.kinds.len());
+        reading.screened(&self.schema, batch, |row| format!("{name} row {}", rows.start + row))
+    }
+
+    fn load<'t>(&'t self, reading: &'t Reading) -> Result<impl Iterator<Item = Result<Piece<'t>>>> {
+        let used = used_columns(&reading.projection);
+        let cells = self.loader.load(&used)?;
+        let rows = cells.first().map_or(0, |first| first.rows());
+        require!(
+            cells.len() == used.len() && cells.iter().all(|column| column.rows() == rows),
+            "{}: its columns differ in length",
+            self.schema.name
+        );
+        let row_bytes = 8 * used.len() + 16 * reading.projection.keys.len();
+        let at_once = (reading.piece_bytes / row_bytes).max(1);
+        let loaded: Arc<[_]> = used.into_iter().zip(cells).collect();
+        Ok((0..rows).step_by(at_once).map(move |first| {
+            let loaded = loaded.clone();
+            let end = rows.min(first + at_once);
+            Ok(Box::new(move || self.decode(&loaded, first..end, reading)) as Piece<'t>)
+        }))
     }
 }
 
@@ -112,29 +267,23 @@ impl Table for Frame {
     }
 
     fn check(&self, projection: &Projection) -> Result<()> {
-        for column in projection
-            .stack
-            .iter()
-            .chain(projection.numbers.iter().map(|it| &it.1))
-            .map(|&at| &self.schema.columns[at])
-        {
-            require!(
-                column.is_numeric,
-                "{}: the column {:?} does not hold numbers",
-                self.schema.name,
-                column.name
-            );
+        for UsedColumn { column, is_key } in used_columns(projection) {
+            let problem = match self.kinds[column] {
+                ColumnKind::Other => "holds lists or the like, which are neither numbers nor keys",
+                ColumnKind::Keys if !is_key => "does not hold numbers",
+                _ => continue,
+            };
+            let column = &self.schema.columns[column].name;
+            return Err(invalid!("{}: the column {column:?} {problem}", self.schema.name));
         }
         Ok(())
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
-        let (rows, at_once) =
-            (self.schema.rows as usize, (reading.piece_bytes / (8 * self.columns.len())).max(1));
-        let piece = move |first: usize| {
-            Ok(Box::new(move || self.decode(first, at_once.min(rows - first), reading))
-                as Piece<'t>)
-        };
-        Box::new((0..rows).step_by(at_once).map(piece))
+        // The loader runs on the thread that starts the reading, as its library may expect.
+        match self.load(reading) {
+            Ok(pieces) => Box::new(pieces),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
     }
 }

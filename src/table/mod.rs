@@ -4,11 +4,12 @@
 //! [`Batch`]. The batches then go, in order, to a pass or to a staging.
 
 mod batch;
+mod cell;
 pub(crate) mod csv;
 mod decimal;
 mod examples;
 mod feed;
-mod frame;
+pub mod frame;
 pub(crate) mod libsvm;
 mod lines;
 pub(crate) mod matrix_market;

@@ -1,20 +1,26 @@
-//! One column of a Parquet file, as numbers or as the text of keys.
+//! One column of a row group, as numbers or as keys.
 
 use aggplan_aggregators::MISSING;
 use parquet::{
-    basic::{ConvertedType, LogicalType, Type},
-    column::reader::{ColumnReader, ColumnReaderImpl},
-    data_type::DataType,
+    basic::{ConvertedType, LogicalType, TimeUnit, Type},
+    column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader},
+    data_type::{DataType, Int96},
     errors::{ParquetError, Result},
+    file::metadata::ColumnChunkMetaData,
     schema::types::ColumnDescriptor,
 };
 
-use crate::{f16, table::Strings};
+use super::{guard, pandas::RangeIndex};
+use crate::{
+    f16,
+    source::FileStream,
+    table::cell::{Cell, KeyColumn, LongInteger},
+};
 
 /// Those of a decimal of 256 bits.
 const MOST_DIGITS: i32 = 76;
-/// The days from the year 0 to the year 9999.
-const DATES: std::ops::Range<i128> = -719_528..2_932_897;
+const MILLISECOND: i32 = 1_000_000;
+const MICROSECOND: i32 = 1000;
 
 /// What a column's stored values stand for.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,24 +37,59 @@ pub(super) enum Meaning {
     Nothing,
     /// Days since 1970.
     Date,
-    /// Lists, times and the like.
+    /// Units of so many nanoseconds since midnight.
+    Time(i32),
+    /// Units of so many nanoseconds since 1970.
+    Timestamp {
+        unit: i32,
+        is_utc: bool,
+    },
+    /// Lists and the like.
     Other,
+}
+
+fn nanoseconds(unit: &TimeUnit) -> i32 {
+    match unit {
+        TimeUnit::MILLIS => MILLISECOND,
+        TimeUnit::MICROS => MICROSECOND,
+        TimeUnit::NANOS => 1,
+    }
 }
 
 impl Meaning {
     pub fn of(column: &ColumnDescriptor) -> Self {
+        match column.logical_type_ref() {
+            _ if column.max_rep_level() > 0 => Self::Other,
+            Some(LogicalType::Float16) => Self::Half,
+            Some(LogicalType::Uuid) => Self::Uuid,
+            Some(LogicalType::Unknown) => Self::Nothing,
+            Some(LogicalType::Time(time)) => Self::Time(nanoseconds(&time.unit)),
+            Some(LogicalType::Timestamp(time)) => {
+                Self::Timestamp { unit: nanoseconds(&time.unit), is_utc: time.is_adjusted_to_u_t_c }
+            }
+            _ => Self::of_converted_type(column),
+        }
+    }
+
+    /// By the older annotation, which the library derives from the newer one where it can.
+    fn of_converted_type(column: &ColumnDescriptor) -> Self {
         use ConvertedType as C;
         let is_plain = matches!(column.logical_type_ref(), None | Some(LogicalType::Integer(_)));
         match (column.physical_type(), column.converted_type()) {
-            _ if column.max_rep_level() > 0 => Self::Other,
-            _ if column.logical_type_ref() == Some(&LogicalType::Float16) => Self::Half,
-            _ if column.logical_type_ref() == Some(&LogicalType::Uuid) => Self::Uuid,
-            _ if column.logical_type_ref() == Some(&LogicalType::Unknown) => Self::Nothing,
             (_, C::DECIMAL) if !(0..=MOST_DIGITS).contains(&column.type_scale()) => Self::Other,
             (_, C::DECIMAL) => Self::Decimal(column.type_scale()),
             (Type::BOOLEAN, _) => Self::Boolean,
             (Type::BYTE_ARRAY, _) => Self::Text,
             (Type::INT32, C::DATE) => Self::Date,
+            (Type::INT32, C::TIME_MILLIS) => Self::Time(MILLISECOND),
+            (Type::INT64, C::TIME_MICROS) => Self::Time(MICROSECOND),
+            (Type::INT64, C::TIMESTAMP_MILLIS) => {
+                Self::Timestamp { unit: MILLISECOND, is_utc: true }
+            }
+            (Type::INT64, C::TIMESTAMP_MICROS) => {
+                Self::Timestamp { unit: MICROSECOND, is_utc: true }
+            }
+            (Type::INT96, _) => Self::Timestamp { unit: 1, is_utc: false },
             (Type::INT32 | Type::INT64, C::UINT_8 | C::UINT_16 | C::UINT_32 | C::UINT_64) => {
                 Self::Unsigned
             }
@@ -62,26 +103,70 @@ impl Meaning {
         }
     }
 
+    /// Whether it is data unless the job says otherwise.
     pub fn is_numeric(self) -> bool {
         matches!(self, Self::Number | Self::Unsigned | Self::Decimal(_) | Self::Half)
     }
+
+    pub fn has_numbers(self) -> bool {
+        self.is_numeric() || self == Self::Boolean
+    }
+
+    /// `unsigned` has the same bits as `signed`.
+    #[inline(always)]
+    fn of_integer(self, signed: i64, unsigned: u64) -> Cell<'static> {
+        let integer = i128::from(signed);
+        match self {
+            Self::Unsigned => Cell::Integer(unsigned.into()),
+            Self::Decimal(scale) => Cell::Decimal { units: integer, scale },
+            Self::Date => Cell::Date(signed),
+            Self::Time(unit) => Cell::Time(integer * i128::from(unit)),
+            Self::Timestamp { unit, is_utc } => {
+                Cell::Timestamp { nanoseconds: integer * i128::from(unit), is_utc }
+            }
+            _ => Cell::Integer(integer),
+        }
+    }
+
+    #[inline(always)]
+    fn of_bytes(self, bytes: &[u8]) -> Cell<'_> {
+        match (self, bytes) {
+            (Self::Half, &[low, high]) => Cell::Float(f16::from_le_bytes([low, high]).into()),
+            (Self::Decimal(scale), _) => Cell::decimal(bytes, scale),
+            (Self::Uuid, _) => Cell::Uuid(bytes),
+            _ => Cell::Text(bytes),
+        }
+    }
 }
 
-/// One stored value.
-enum Value<'v> {
-    Null,
-    Integer(i128),
-    Float(f64),
-    /// An f32, which as a key is written with the digits that tell it from any other.
-    Single(f32),
-    Bytes(&'v [u8]),
+/// Spark's and Impala's timestamp: the nanoseconds of the day, and the Julian day.
+fn of_int96(value: &Int96) -> Cell<'_> {
+    const JULIAN_DAY_OF_1970: i128 = 2_440_588;
+    let words = value.data();
+    let of_day = i128::from(words[1]) << 32 | i128::from(words[0]);
+    let days = i128::from(words[2]) - JULIAN_DAY_OF_1970;
+    Cell::Timestamp { nanoseconds: days * 86_400_000_000_000 + of_day, is_utc: false }
 }
 
-pub(super) struct Column {
-    pub reader: ColumnReader,
-    pub meaning: Meaning,
-    /// The definition level of a value that is not null.
-    pub defined: i16,
+pub(super) struct Numbers {
+    pub values: Vec<f64>,
+    /// The first integer that was rounded, and its place among the values.
+    pub rounded: Option<(usize, LongInteger)>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are stored")]
+pub(super) enum Column {
+    Stored(Stored),
+    Range { next: i128, step: i128 },
+}
+
+pub(super) struct Stored {
+    file: FileStream,
+    chunk: ColumnChunkMetaData,
+    meaning: Meaning,
+    rows_left: u64,
+    /// It exists only from the first row to the last, since several small row groups are under way at once.
+    reader: Option<ColumnReader>,
 }
 
 /// The definition levels of the next `rows` values, and those that are not null.
@@ -89,179 +174,164 @@ fn read<T: DataType>(
     reader: &mut ColumnReaderImpl<T>,
     rows: usize,
 ) -> Result<(Vec<i16>, Vec<T::T>)> {
-    let (mut levels, mut values) = (Vec::with_capacity(rows), Vec::with_capacity(rows));
+    let mut levels = Vec::with_capacity(rows);
+    let mut values = Vec::with_capacity(rows);
     if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
         return Err(ParquetError::General("it has fewer rows than its footer claims".into()));
     }
     Ok((levels, values))
 }
 
+/// `defined` is the definition level of a value that is not null.
+#[inline(always)]
 fn visit<T: DataType>(
     reader: &mut ColumnReaderImpl<T>,
-    (rows, defined): (usize, i16),
-    mut visit: impl FnMut(Option<&T::T>),
+    rows: usize,
+    defined: i16,
+    cell: impl Fn(&T::T) -> Cell<'_>,
+    mut take: impl FnMut(Cell<'_>),
 ) -> Result<()> {
     let (levels, values) = read(reader, rows)?;
     let mut values = values.iter();
-    match values.len() == rows {
-        true => values.for_each(|value| visit(Some(value))),
-        false => levels
-            .iter()
-            .for_each(|&level| visit(if level == defined { values.next() } else { None })),
+    if values.len() == rows {
+        values.for_each(|value| take(cell(value)));
+        return Ok(());
+    }
+    for level in levels {
+        let value = if level == defined { values.next() } else { None };
+        take(value.map_or(Cell::Null, &cell));
     }
     Ok(())
 }
 
-fn of_bytes(meaning: Meaning, mut bytes: &[u8]) -> Value<'_> {
-    match (meaning, bytes) {
-        (Meaning::Half, &[low, high]) => Value::Float(f16::from_le_bytes([low, high]).into()),
-        (Meaning::Decimal(_), [_, ..]) => {
-            // A byte that only repeats the sign adds nothing.
-            while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
-                bytes = &bytes[1..];
+impl Stored {
+    /// Lends the reader to `work`, which takes so many rows from it.
+    fn with_reader<R>(
+        &mut self,
+        rows: usize,
+        work: impl FnOnce(&mut ColumnReader) -> Result<R>,
+    ) -> Result<R> {
+        let reader = match &mut self.reader {
+            Some(reader) => reader,
+            none => {
+                let pages = guard::pages(&self.file, &self.chunk, self.rows_left as usize)?;
+                none.insert(get_column_reader(self.chunk.column_descr_ptr(), pages))
             }
-            let (first, rest) = (bytes[0] as i8, bytes[1..].iter().copied());
-            match rest.len() {
-                ..16 => {
-                    Value::Integer(rest.fold(first.into(), |high, low| high << 8 | i128::from(low)))
-                }
-                _ => {
-                    Value::Float(rest.fold(first.into(), |high, low| high * 256.0 + f64::from(low)))
-                }
+        };
+        let result = work(reader)?;
+        self.rows_left -= rows as u64;
+        if self.rows_left == 0 {
+            self.reader = None;
+        }
+        Ok(result)
+    }
+
+    #[inline(always)]
+    fn each(&mut self, rows: usize, take: impl FnMut(Cell<'_>)) -> Result<()> {
+        use ColumnReader as R;
+        let meaning = self.meaning;
+        let defined = self.chunk.column_descr().max_def_level();
+        macro_rules! each {
+            ($reader:ident, $cell:expr) => {
+                visit($reader, rows, defined, $cell, take)
+            };
+        }
+        self.with_reader(rows, |reader| match reader {
+            R::BoolColumnReader(reader) => each!(reader, |&it| Cell::Boolean(it)),
+            R::Int32ColumnReader(reader) => {
+                each!(reader, |&it| meaning.of_integer(it.into(), (it as u32).into()))
             }
-        }
-        _ => Value::Bytes(bytes),
+            R::Int64ColumnReader(reader) => each!(reader, |&it| meaning.of_integer(it, it as u64)),
+            R::Int96ColumnReader(reader) => each!(reader, of_int96),
+            R::FloatColumnReader(reader) => each!(reader, |&it| Cell::Single(it)),
+            R::DoubleColumnReader(reader) => each!(reader, |&it| Cell::Float(it)),
+            R::ByteArrayColumnReader(reader) => each!(reader, |it| meaning.of_bytes(it.data())),
+            R::FixedLenByteArrayColumnReader(reader) => {
+                each!(reader, |it| meaning.of_bytes(it.data()))
+            }
+        })
     }
-}
 
-/// The f64 that is nearest to a decimal. One division gives it only if both its operands are exact.
-fn of_decimal(units: i128, scale: i32) -> f64 {
-    match i64::try_from(units) {
-        Ok(units) if units.unsigned_abs() <= 1 << 53 && scale <= 15 => {
-            units as f64 / 10i64.pow(scale as u32) as f64
+    /// The values of a column of f64, without a copy if none is null.
+    fn doubles(&mut self, rows: usize) -> Result<Vec<f64>> {
+        let defined = self.chunk.column_descr().max_def_level();
+        let (levels, values) = self.with_reader(rows, |reader| match reader {
+            ColumnReader::DoubleColumnReader(reader) => read(reader, rows),
+            _ => unreachable!("the column holds doubles"),
+        })?;
+        if values.len() == rows {
+            return Ok(values);
         }
-        _ => format!("{units}e-{scale}").parse().expect("it is a number"),
+        let mut values = values.into_iter();
+        let value = |level| if level == defined { values.next() } else { None };
+        Ok(levels.into_iter().map(value).map(|value| value.unwrap_or(MISSING)).collect())
     }
-}
-
-fn decimal_text(units: i128, scale: usize) -> String {
-    let digits = format!("{:01$}", units.unsigned_abs(), scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{}{whole}.{fraction}", if units < 0 { "-" } else { "" })
 }
 
 impl Column {
+    pub fn stored(
+        file: &FileStream,
+        chunk: ColumnChunkMetaData,
+        meaning: Meaning,
+        rows: u64,
+    ) -> Self {
+        let file = file.part(0..file.file.len);
+        Self::Stored(Stored { file, chunk, meaning, rows_left: rows, reader: None })
+    }
+
+    /// The index from row `first` on.
+    pub fn of_range(index: RangeIndex, first: u64) -> Self {
+        let step = i128::from(index.step);
+        Self::Range { next: i128::from(index.start) + step * i128::from(first), step }
+    }
+
     #[inline(always)]
-    fn each(&mut self, rows: usize, mut take: impl FnMut(Value<'_>)) -> Result<()> {
-        let (how, is_unsigned, meaning) =
-            ((rows, self.defined), self.meaning == Meaning::Unsigned, self.meaning);
-        macro_rules! each {
-            ($reader:ident, $it:ident => $value:expr) => {
-                visit($reader, how, |value| take(value.map_or(Value::Null, |$it| $value)))
-            };
-        }
-        match &mut self.reader {
-            ColumnReader::BoolColumnReader(reader) => {
-                each!(reader, it => Value::Integer((*it).into()))
+    fn each(&mut self, rows: usize, mut take: impl FnMut(Cell<'_>)) -> Result<()> {
+        match self {
+            Self::Stored(stored) => stored.each(rows, take),
+            Self::Range { next, step } => {
+                for _ in 0..rows {
+                    take(Cell::Integer(*next));
+                    *next += *step;
+                }
+                Ok(())
             }
-            ColumnReader::Int32ColumnReader(reader) => {
-                each!(reader, it => Value::Integer(if is_unsigned { (*it as u32).into() } else { (*it).into() }))
-            }
-            ColumnReader::Int64ColumnReader(reader) => {
-                each!(reader, it => Value::Integer(if is_unsigned { (*it as u64).into() } else { (*it).into() }))
-            }
-            ColumnReader::FloatColumnReader(reader) => {
-                each!(reader, it => Value::Single(*it))
-            }
-            ColumnReader::DoubleColumnReader(reader) => each!(reader, it => Value::Float(*it)),
-            ColumnReader::ByteArrayColumnReader(reader) => {
-                each!(reader, it => of_bytes(meaning, it.data()))
-            }
-            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                each!(reader, it => of_bytes(meaning, it.data()))
-            }
-            ColumnReader::Int96ColumnReader(reader) => each!(reader, _it => Value::Null),
         }
     }
 
-    pub fn numbers(&mut self, rows: usize) -> Result<Vec<f64>> {
-        if let ColumnReader::DoubleColumnReader(reader) = &mut self.reader {
-            let (levels, values) = read(reader, rows)?;
-            if values.len() == rows {
-                return Ok(values);
-            }
-            let mut values = values.into_iter();
-            return Ok(levels
-                .into_iter()
-                .map(|level| {
-                    (level == self.defined).then(|| values.next()).flatten().unwrap_or(MISSING)
-                })
-                .collect());
+    pub fn numbers(&mut self, rows: usize) -> Result<Numbers> {
+        if let Self::Stored(stored) = self
+            && stored.chunk.column_type() == Type::DOUBLE
+        {
+            return Ok(Numbers { values: stored.doubles(rows)?, rounded: None });
         }
-        let (mut numbers, meaning) = (Vec::with_capacity(rows), self.meaning);
-        self.each(rows, |value| {
-            numbers.push(match (value, meaning) {
-                (Value::Integer(units), Meaning::Decimal(scale)) => of_decimal(units, scale),
-                (Value::Float(units), Meaning::Decimal(scale)) => units / 10f64.powi(scale),
-                (Value::Float(float), _) => float,
-                (Value::Single(float), _) => float.into(),
-                (Value::Integer(integer), _) => {
-                    i64::try_from(integer).map_or_else(|_| integer as f64, |it| it as f64)
+        let mut values = Vec::with_capacity(rows);
+        let mut rounded = None;
+        self.each(
+            rows,
+            #[inline(always)]
+            |cell| {
+                if let Some(integer) = cell.rounded_integer() {
+                    rounded.get_or_insert((values.len(), integer));
                 }
-                (Value::Null | Value::Bytes(_), _) => MISSING,
-            })
-        })?;
-        Ok(numbers)
+                values.push(cell.number());
+            },
+        )?;
+        Ok(Numbers { values, rounded })
     }
 
-    /// Its values as integers, if that is allowed and all are, and else as text.
-    pub fn keys(&mut self, rows: usize, may_be_integers: bool) -> Result<(Vec<i64>, Strings)> {
-        let (mut texts, meaning, mut problem) = (Strings::default(), self.meaning, None);
-        let mut integers =
-            (may_be_integers && meaning == Meaning::Number).then(|| Vec::with_capacity(rows));
-        self.each(rows, |value| {
-            if let (Some(integers), &Value::Integer(integer)) = (&mut integers, &value) {
-                return integers.push(integer as i64);
-            }
-            for integer in integers.take().into_iter().flatten() {
-                texts.write_integer(integer);
-                texts.close();
-            }
-            match (value, meaning) {
-                (Value::Null, _) => {}
-                (Value::Bytes(bytes), Meaning::Uuid) => {
-                    for (at, byte) in bytes.iter().enumerate() {
-                        let dash = if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" };
-                        texts.bytes.extend(format!("{dash}{byte:02x}").bytes());
-                    }
-                }
-                (Value::Bytes(bytes), _) => {
-                    problem =
-                        problem.or(std::str::from_utf8(bytes).err().and(Some("is not UTF-8")));
-                    texts.bytes.extend_from_slice(bytes);
-                }
-                (Value::Float(_), Meaning::Decimal(_)) => problem = Some("has over 38 digits"),
-                (Value::Single(float), _) if float.fract() != 0.0 => {
-                    texts.bytes.extend(float.to_string().bytes())
-                }
-                (Value::Single(float), _) => texts.write_number(float.into()),
-                (Value::Float(float), _) => texts.write_number(float),
-                (Value::Integer(truth), Meaning::Boolean) => {
-                    texts.bytes.extend((truth != 0).to_string().bytes())
-                }
-                (Value::Integer(days), Meaning::Date) if DATES.contains(&days) => texts
-                    .bytes
-                    .extend(parquet::record::Field::Date(days as i32).to_string().bytes()),
-                (Value::Integer(units), Meaning::Decimal(scale @ 1..)) => {
-                    texts.bytes.extend(decimal_text(units, scale as usize).bytes())
-                }
-                (Value::Integer(integer), _) => texts.write_integer(integer),
-            }
-            texts.close();
-        })?;
-        match problem {
-            None => Ok((integers.unwrap_or_default(), texts)),
-            Some(problem) => Err(ParquetError::General(format!("a key {problem}"))),
+    /// One of so many `fields` of the keys. If its type `is_mixed` over the files, a decimal loses
+    /// its last zeros, so that 1.5 and 1.50 are one key.
+    pub fn keys(&mut self, rows: usize, fields: usize, is_mixed: bool) -> Result<KeyColumn> {
+        let mut keys = KeyColumn::new(fields);
+        self.each(
+            rows,
+            #[inline(always)]
+            |cell| keys.push(if is_mixed { cell.trimmed() } else { cell }),
+        )?;
+        match keys.problem() {
+            Some(problem) => Err(ParquetError::General(problem)),
+            None => Ok(keys),
         }
     }
 }

@@ -11,21 +11,18 @@ use parquet::{
     column::page::{Page, PageMetadata, PageReader},
     errors::ParquetError,
     file::{
-        metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader},
+        metadata::ColumnChunkMetaData,
         reader::{ChunkReader, Length},
         serialized_reader::SerializedPageReader,
     },
 };
 
-use crate::{
-    error::invalid,
-    source::{FileStream, InputFile},
-    table::varint,
-};
+use super::pages::PAGE_BYTES;
+use crate::{error::invalid, source::FileStream, table::varint};
 
-type Result<T> = std::result::Result<T, ParquetError>;
+pub(super) type Result<T> = std::result::Result<T, ParquetError>;
 
-/// Of a footer, and of a page when it is inflated. DuckDB's pages, the largest, end at 100 MiB.
+/// Of a schema, and of a page when it is inflated. DuckDB's pages, the largest, end at 100 MiB.
 const MOST_BYTES: u64 = 256 << 20;
 
 pub(super) fn guarded<T>(
@@ -36,14 +33,23 @@ pub(super) fn guarded<T>(
     outcome.map_err(|cause| invalid!("{}: {cause}", place()))
 }
 
-fn damaged() -> ParquetError {
+pub(super) fn damaged() -> ParquetError {
     ParquetError::General("it is damaged".into())
 }
 
-fn within_limit(bytes: u64) -> Result<()> {
+pub(super) fn within_limit(bytes: u64) -> Result<()> {
     let refusal =
-        || ParquetError::General("a page or the footer is over the limit of 256 MiB".into());
+        || ParquetError::General("a page or the schema is over the limit of 256 MiB".into());
     (bytes <= MOST_BYTES).then_some(()).ok_or_else(refusal)
+}
+
+/// Refuses a page that claims more than its whole chunk does, when both are inflated.
+pub(super) fn plausible_page(bytes: u64, chunk_bytes: u64) -> Result<()> {
+    // Some writers leave the dictionary out of the size of its chunk.
+    if bytes > chunk_bytes.max(2 * PAGE_BYTES) {
+        return Err(damaged());
+    }
+    within_limit(bytes)
 }
 
 /// A page's size when it is inflated. Its header is compact Thrift that starts with two i32: its type, and this.
@@ -53,38 +59,26 @@ fn claimed_bytes(mut header: &[u8]) -> Option<u64> {
     next().and(next()).map(|zigzag| zigzag / 2)
 }
 
-pub(super) struct Bytes {
-    pub stream: FileStream,
-    /// If pages are read from it, what all those of their column chunk take when they are inflated.
-    chunk_bytes: Option<u64>,
+/// A file, for the pages of one column chunk.
+struct Bytes {
+    stream: FileStream,
+    /// What all those take when they are inflated.
+    chunk_bytes: u64,
 }
 
-impl Bytes {
-    pub fn with_footer(file: &InputFile) -> crate::Result<(Self, ParquetMetaData)> {
-        let bytes = Self { stream: file.stream(0..file.len)?, chunk_bytes: None };
-        let read = || ParquetMetaDataReader::new().parse_and_finish(&bytes);
-        guarded(|| file.path.display().to_string(), read).map(|footer| (bytes, footer))
-    }
-
-    /// The inflated sizes of a chunk's dictionary and its first page of values, as far as they can be read.
-    pub fn first_pages(&self, chunk: &ColumnChunkMetaData) -> u64 {
-        let of = |start: i64| claimed_bytes(self.get_read(start as u64).ok()?.fill_buf().ok()?);
-        let starts = chunk.dictionary_page_offset().into_iter().chain([chunk.data_page_offset()]);
-        starts.filter_map(of).map(|bytes| bytes.min(MOST_BYTES)).sum()
-    }
-
-    pub fn pages(&self, chunk: &ColumnChunkMetaData, rows: usize) -> Result<Box<dyn PageReader>> {
-        let chunk_bytes = Some(chunk.uncompressed_size().max(0) as u64);
-        let bytes = Arc::new(Self { stream: self.stream.part(0..self.len()), chunk_bytes });
-        let reader = SerializedPageReader::new(bytes, chunk, rows, None)?;
-        let is_optional = chunk.column_descr().max_def_level() > 0;
-        Ok(Box::new(Pages {
-            reader,
-            rows: rows as u64,
-            is_optional,
-            physical: chunk.column_type(),
-        }))
-    }
+pub(super) fn pages(
+    file: &FileStream,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+) -> Result<Box<dyn PageReader>> {
+    let stream = file.part(0..file.file.len);
+    let bytes = Arc::new(Bytes { stream, chunk_bytes: chunk.uncompressed_size() as u64 });
+    Ok(Box::new(Pages {
+        reader: SerializedPageReader::new(bytes, chunk, rows, None)?,
+        rows: rows as u64,
+        is_optional: chunk.column_descr().max_def_level() > 0,
+        physical: chunk.column_type(),
+    }))
 }
 
 impl Length for Bytes {
@@ -98,13 +92,8 @@ impl ChunkReader for Bytes {
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
         let mut reader = BufReader::with_capacity(512, self.stream.part(start..self.len()));
-        if let Some(chunk_bytes) = self.chunk_bytes {
-            // Some writers leave the dictionary out of the size of its chunk.
-            let most = chunk_bytes.max(2 * super::PAGE_BYTES);
-            within_limit(
-                claimed_bytes(reader.fill_buf()?).filter(|&it| it <= most).ok_or_else(damaged)?,
-            )?;
-        }
+        let claimed = claimed_bytes(reader.fill_buf()?).ok_or_else(damaged)?;
+        plausible_page(claimed, self.chunk_bytes)?;
         Ok(reader)
     }
 

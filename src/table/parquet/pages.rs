@@ -1,0 +1,134 @@
+//! What a reader of a column holds, from the headers of all its pages.
+
+use parquet::basic::{CompressionCodec, Type};
+
+use super::{
+    footer::Chunk,
+    guard::{Result, damaged, plausible_page},
+    thrift::{Tag, Thrift},
+};
+use crate::source::FileStream;
+
+/// Most writers end a page, and give up a dictionary, at about this size.
+pub(super) const PAGE_BYTES: u64 = 1100 << 10;
+/// A reader's own buffers, and those of its Zstandard decoder.
+const READER_BYTES: u64 = 16 << 10;
+const ZSTD_BYTES: u64 = 96 << 10;
+/// The library keeps a handle for each string of a dictionary.
+const HANDLE_BYTES: u64 = size_of::<parquet::data_type::ByteArray>() as u64;
+
+/// The most memory that a reader of one column takes, in any row group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Footprint {
+    /// Its dictionary and one page.
+    pub held: u64,
+    /// Beside that, the next page while it is inflated.
+    pub turnover: u64,
+    /// The bytes of a value, on average in the page whose values are longest.
+    pub value_bytes: u64,
+}
+
+#[derive(Default)]
+struct Header {
+    is_dictionary: bool,
+    inflated_bytes: u64,
+    stored_bytes: u64,
+    values: u64,
+}
+
+impl Header {
+    fn read(thrift: &mut Thrift) -> Result<Self> {
+        let mut header = Self::default();
+        thrift.fields(|thrift, number, tag| {
+            match (number, tag) {
+                (2, Tag::I32) => header.inflated_bytes = thrift.size()?,
+                (3, Tag::I32) => header.stored_bytes = thrift.size()?,
+                // Those of a page of values, of a dictionary, and of a page of version 2.
+                (5 | 7 | 8, Tag::STRUCT) => {
+                    header.is_dictionary = number == 7;
+                    header.values = value_count(thrift)?;
+                }
+                _ => thrift.skip(tag)?,
+            }
+            Ok(())
+        })?;
+        Ok(header)
+    }
+}
+
+fn value_count(thrift: &mut Thrift) -> Result<u64> {
+    let mut values = 0;
+    thrift.fields(|thrift, number, tag| {
+        match (number, tag) {
+            (1, Tag::I32) => values = thrift.size()?,
+            _ => thrift.skip(tag)?,
+        }
+        Ok(())
+    })?;
+    Ok(values)
+}
+
+impl Footprint {
+    pub fn of(file: &FileStream, chunk: &Chunk, physical: Type) -> Result<Self> {
+        let has_strings = matches!(physical, Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY);
+        let mut footprint = if has_strings || chunk.inflated_bytes > PAGE_BYTES {
+            Self::of_pages(file, chunk, has_strings)?
+        } else {
+            // No page is larger than its chunk, so a small one is not worth a look.
+            let copies = if chunk.has_dictionary { 2 } else { 1 };
+            Self {
+                held: copies * chunk.inflated_bytes,
+                turnover: chunk.inflated_bytes,
+                value_bytes: 8,
+            }
+        };
+        footprint.held += READER_BYTES;
+        if chunk.codec == CompressionCodec::ZSTD {
+            footprint.held += ZSTD_BYTES;
+        }
+        Ok(footprint)
+    }
+
+    fn of_pages(file: &FileStream, chunk: &Chunk, has_strings: bool) -> Result<Self> {
+        let mut footprint = Self::default();
+        let mut dictionary = 0;
+        let mut next = chunk.bytes.start;
+        while next < chunk.bytes.end {
+            let mut thrift = Thrift::new(file, next..chunk.bytes.end, 512);
+            let header = Header::read(&mut thrift)?;
+            let bytes = header.inflated_bytes;
+            plausible_page(bytes, chunk.inflated_bytes)?;
+            next = thrift.position().saturating_add(header.stored_bytes);
+            if next > chunk.bytes.end.min(file.file.len) {
+                return Err(damaged());
+            }
+            if header.is_dictionary {
+                let handles = if has_strings { header.values.min(bytes) } else { 0 };
+                dictionary = bytes + handles * HANDLE_BYTES;
+            }
+            footprint = footprint.max(Self {
+                held: dictionary + if header.is_dictionary { 0 } else { bytes },
+                turnover: bytes + header.stored_bytes,
+                value_bytes: bytes / header.values.max(1),
+            });
+        }
+        Ok(footprint)
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            held: self.held.max(other.held),
+            turnover: self.turnover.max(other.turnover),
+            value_bytes: self.value_bytes.max(other.value_bytes),
+        }
+    }
+}
+
+/// What readers of these columns take if all are open at once.
+pub(super) fn side_by_side(columns: &[Footprint]) -> u64 {
+    let held: u64 = columns.iter().map(|column| column.held).sum();
+    // A thread's own share covers a page of the usual size. Any number of the larger ones may turn over at once.
+    let turnovers = columns.iter().map(|column| column.turnover);
+    let large: u64 = turnovers.clone().filter(|&bytes| bytes > 3 * PAGE_BYTES).sum();
+    held + large.max(turnovers.max().unwrap_or(0))
+}

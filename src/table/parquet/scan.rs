@@ -1,0 +1,195 @@
+//! One reading of one file: its row groups cut into pieces, and the pieces decoded.
+
+use std::{ops::Range, sync::Arc};
+
+use parquet::schema::types::SchemaDescPtr;
+
+use super::{
+    Parquet,
+    catalog::File,
+    column::Column,
+    footer::RowGroup,
+    guard::guarded,
+    numbers,
+    turns::{Ticket, Turns},
+};
+use crate::{
+    Error, Result,
+    source::FileStream,
+    stage::Spool,
+    table::{Batch, Piece, Pieces, Reading, batch::transposed, cell::KeyColumn, chained},
+};
+
+const SPILLED_ROWS: usize = 8192;
+/// The buffers through which a column goes to disk.
+pub(super) const SPILL_BYTES: u64 = 256 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    pub rows_at_once: usize,
+    /// Whether the numbers go through the disk, since not all their readers fit at once.
+    pub spills: bool,
+}
+
+/// A column of a row group, or where it was decoded to.
+enum Supply {
+    Column(Box<Column>),
+    Spilled { spool: Arc<Spool>, offset: u64 },
+}
+
+pub(super) struct Scan<'t> {
+    table: &'t Parquet,
+    file: &'t File,
+    reading: &'t Reading,
+    stream: FileStream,
+    schema: SchemaDescPtr,
+}
+
+impl<'t> Scan<'t> {
+    pub fn pieces(
+        table: &'t Parquet,
+        file: &'t File,
+        reading: &'t Reading,
+        pace: Pace,
+    ) -> Result<Pieces<'t>> {
+        let stream = file.file.stream(0..file.file.len)?;
+        let path = || file.file.path.display().to_string();
+        let schema = guarded(path, || file.footer.schema(&stream))?;
+        let mut groups = guarded(path, || file.footer.row_groups(&stream))?;
+        let groups = std::iter::from_fn(move || guarded(path, || groups.next()).transpose());
+        let scan = Arc::new(Self { table, file, reading, stream, schema });
+        let mut next = 0u64;
+        Ok(chained(groups, move |group| {
+            scan.stream.verify()?;
+            let group = group?;
+            let start = next;
+            let end = start.saturating_add(group.rows);
+            next = end;
+            let turns = Turns::new(scan.supplies(&group, start..end, pace)?);
+            let scan = scan.clone();
+            Ok((start..end).step_by(pace.rows_at_once).enumerate().map(move |(piece, first)| {
+                let scan = scan.clone();
+                let ticket = turns.ticket(piece);
+                let rows = first..end.min(first.saturating_add(pace.rows_at_once as u64));
+                Ok(Box::new(move || scan.decode(rows, ticket)) as Piece<'t>)
+            }))
+        }))
+    }
+
+    /// For a message. `rows` is such as "row 7".
+    fn place(&self, rows: std::fmt::Arguments<'_>, column: usize) -> String {
+        let name = &self.table.schema.columns[column].name;
+        format!("{} {rows}, column {name:?}", self.file.file.path.display())
+    }
+
+    fn column(&self, group: &RowGroup, first: u64, column: usize) -> Result<Column> {
+        let place = self.file.place(column).expect("the columns were checked");
+        let Some(leaf) = place.leaf else {
+            let index = self.file.range_index.expect("a column that is not stored is the index");
+            return Ok(Column::of_range(index, first));
+        };
+        let open = || {
+            let chunk = group.chunk(leaf)?;
+            self.reading.count(chunk.stored_bytes() as usize);
+            let metadata = chunk.metadata(self.schema.column(leaf))?;
+            Ok(Column::stored(&self.stream, metadata, place.meaning, group.rows))
+        };
+        guarded(|| self.place(format_args!("from row {first}"), column), open)
+    }
+
+    fn supplies(&self, group: &RowGroup, rows: Range<u64>, pace: Pace) -> Result<Vec<Supply>> {
+        let projection = &self.reading.projection;
+        let supply = |column| Ok(Supply::Column(self.column(group, rows.start, column)?.into()));
+        let mut supplies = match pace.spills {
+            true => self.spilled(group, rows.clone())?,
+            false => numbers(projection).map(supply).collect::<Result<_>>()?,
+        };
+        for &column in &projection.keys {
+            supplies.push(supply(column)?);
+        }
+        Ok(supplies)
+    }
+
+    fn spilled(&self, group: &RowGroup, rows: Range<u64>) -> Result<Vec<Supply>> {
+        let mut spool = Spool::new(0, &self.reading.state.1);
+        let mut offsets = Vec::new();
+        for column in numbers(&self.reading.projection) {
+            offsets.push(spool.len());
+            let mut values = self.column(group, rows.start, column)?;
+            for first in rows.clone().step_by(SPILLED_ROWS) {
+                let count = SPILLED_ROWS.min((rows.end - first) as usize);
+                let numbers = self.numbers(&mut values, column, first, count)?;
+                spool.append(bytemuck::cast_slice(&numbers))?;
+            }
+        }
+        let spool = spool.sealed()?;
+        Ok(offsets
+            .into_iter()
+            .map(|offset| Supply::Spilled { spool: spool.clone(), offset })
+            .collect())
+    }
+
+    fn numbers(
+        &self,
+        values: &mut Column,
+        column: usize,
+        first: u64,
+        count: usize,
+    ) -> Result<Vec<f64>> {
+        let place = || self.place(format_args!("from row {first}"), column);
+        let numbers = guarded(place, || values.numbers(count))?;
+        if let Some((row, integer)) = numbers.rounded {
+            let row = first + row as u64;
+            self.reading
+                .rounds(integer, Some(column), || self.place(format_args!("row {row}"), column))?;
+        }
+        Ok(numbers.values)
+    }
+
+    fn keys(
+        &self,
+        values: &mut Column,
+        column: usize,
+        first: u64,
+        count: usize,
+    ) -> Result<KeyColumn> {
+        let fields = self.reading.projection.keys.len();
+        let is_mixed = self.table.catalog.columns[column].is_mixed;
+        let place = || self.place(format_args!("from row {first}"), column);
+        guarded(place, || values.keys(count, fields, is_mixed))
+    }
+
+    fn decode(&self, rows: Range<u64>, mut ticket: Ticket<Supply>) -> Result<Batch> {
+        let projection = &self.reading.projection;
+        let first = rows.start;
+        let count = (rows.end - first) as usize;
+        let mut columns = Vec::new();
+        for column in numbers(projection) {
+            let values = ticket.with_next(|supply| match supply {
+                Supply::Column(values) => self.numbers(values, column, first, count),
+                Supply::Spilled { spool, offset } => {
+                    let mut values = vec![0.0; count];
+                    spool.read_at(*offset, bytemuck::cast_slice_mut(&mut values))?;
+                    *offset += 8 * count as u64;
+                    Ok(values)
+                }
+            });
+            columns.push(values.ok_or(Error::Cancelled)??);
+        }
+        let mut fields = Vec::new();
+        for &column in &projection.keys {
+            let field = ticket.with_next(|supply| match supply {
+                Supply::Column(values) => self.keys(values, column, first, count),
+                Supply::Spilled { .. } => unreachable!("only numbers are spilled"),
+            });
+            fields.push(field.ok_or(Error::Cancelled)??);
+        }
+        let mut batch = Batch { rows: count, ..Batch::default() };
+        batch.numbers = columns.split_off(projection.stack.len());
+        batch.values = transposed(&columns, count);
+        batch.set_keys(fields);
+        let name = self.file.file.path.display();
+        let locate = |row: usize| format!("{name} row {}", first + row as u64);
+        self.reading.screened(&self.table.schema, batch, locate)
+    }
+}
