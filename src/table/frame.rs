@@ -79,8 +79,13 @@ impl FrameColumn {
         Self { values: codes.into(), texts: Some(texts) }
     }
 
+    /// Any byte but 0 is true, as in Pillow's masks.
+    fn has_booleans(&self) -> bool {
+        self.values.entry.dtype == DType::Bool
+    }
+
     fn tile(&self, rows: Range<usize>) -> Tile<'_> {
-        let dtype = self.values.entry.dtype;
+        let dtype = if self.has_booleans() { DType::U8 } else { self.values.entry.dtype };
         let bytes = &self.values.bytes()[rows.start * dtype.size()..];
         Tile::strided(dtype, bytes, 1, rows.len(), rows.len()).expect("the column has these rows")
     }
@@ -99,6 +104,7 @@ impl Cells for FrameColumn {
                     let text = usize::try_from(code).ok().and_then(|code| texts.get(code));
                     text.map_or(Cell::Null, |text| Cell::Text(text.as_bytes()))
                 }
+                (Some(byte), None) if self.has_booleans() => Cell::Integer(byte.min(1)),
                 (Some(integer), None) => Cell::Integer(integer),
                 (None, _) => match values.float(0, row) {
                     float if float.is_nan() => Cell::Null,
@@ -112,6 +118,9 @@ impl Cells for FrameColumn {
     fn numbers(&self, rows: Range<usize>, level: Level) -> Vec<f64> {
         let mut numbers = vec![0.0; rows.len()];
         self.tile(rows).widen(level, &mut numbers);
+        if self.has_booleans() {
+            numbers.iter_mut().for_each(|number| *number = number.min(1.0));
+        }
         for number in &mut numbers {
             *number = if number.is_nan() { MISSING } else { *number };
         }
