@@ -62,7 +62,7 @@ impl<'j> Plan<'j> {
 
     /// Its choices, for [`Job::pinned`](crate::Job::pinned).
     pub fn pin(&self) -> PinnedPlan {
-        PinnedPlan(self.chosen.pinned())
+        PinnedPlan(self.chosen.pinned(self.prepared().job.program.identity()))
     }
 
     /// What the user should know before any data is read.

@@ -49,6 +49,7 @@ impl<'j> Plan<'j> {
         domain: Option<Domain>,
         pinned: Option<&PinnedPlan>,
     ) -> Result<Self> {
+        let setup = &Setup { budget: setup.runtime.0.budget.for_replanning(), ..setup.clone() };
         let attempt = |route: &Route| {
             Self::fitting(setup, Options { routes: std::slice::from_ref(route), domain, pinned })
         };

@@ -63,14 +63,17 @@ impl Tensor {
         (0..count).map(move |index| &self.data[start(index)..start(index + 1)])
     }
 
-    /// Takes values in the machine's byte order.
-    pub fn from_buffer(dtype: DType, shape: &[usize], data: Buffer) -> Result<Self> {
+    /// Takes values in the machine's byte order. Any byte of a `bool` but 0 is true.
+    pub fn from_buffer(dtype: DType, shape: &[usize], mut data: Buffer) -> Result<Self> {
         let expected = element_count(shape).and_then(|count| count.checked_mul(dtype.size()));
         require!(
             expected == Some(data.len()) && dtype != DType::String,
             "{} bytes are not a {dtype} tensor of shape {shape:?}",
             data.len()
         );
+        if dtype == DType::Bool {
+            data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
         Ok(Self { name: String::new(), dtype, shape: shape.into(), data, ends: Vec::new() })
     }
 

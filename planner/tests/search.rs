@@ -66,8 +66,8 @@ fn every_plan_can_be_pinned_and_replayed() {
     for seed in seeds("2000..2040") {
         with_forms(&random_problem(&mut Rng::with_seed(seed)).1, |forms| {
             for plan in forms.alternatives(10).into_iter().chain(forms.optimize()) {
-                let replayed = forms.replay(&Pinned::from_json(&plan.pinned().to_json()).unwrap());
-                assert_eq!(replayed.map(|it| it.pinned()), Ok(plan.pinned()), "seed {seed}");
+                let replayed = forms.replay(&Pinned::from_json(&plan.pinned(0).to_json()).unwrap());
+                assert_eq!(replayed.map(|it| it.pinned(0)), Ok(plan.pinned(0)), "seed {seed}");
             }
         });
     }

@@ -1,37 +1,56 @@
 //! What a job's options, parameters and inputs are to its program.
 
 use aggplan_aggregators::Level;
-use aggplan_planner::{Binding, Bindings, Kind, NodeId, Op, language::Input};
+use aggplan_planner::{Binding, Bindings, Globs, Kind, NodeId, Op, language::Input};
 use itertools::Itertools;
 
 use super::{
     Prepared,
     inputs::{Carrying, Given},
     models::BASE,
-    rows,
+    outputs, rows,
 };
 use crate::{
-    DType, Error, Job, Mismatch, NonFinite, Param, Result,
+    DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
     error::{position, require},
     source::{Content, Selection, View, order},
 };
 
-/// The bindings that need no size, and the tensors that they have carried.
-pub(super) fn parameters(
+impl Job<'_> {
+    /// Finds the mistakes that no data could mend, if there are to be so many rows. It opens nothing.
+    #[doc(hidden)]
+    pub fn check(&self, rows: Option<u64>) -> Result<()> {
+        /// Any number does, since nothing that depends on it is held against the job.
+        const SOME_ROWS: u64 = 64;
+        check_options(self)?;
+        let given = self.program.inputs().iter().map(|input| self.inputs.get(&input.name));
+        let mut bindings = Bindings {
+            outputs: outputs::sinks(self)?.iter().map(|sinks| !sinks.is_empty()).collect(),
+            rows: rows.unwrap_or(SOME_ROWS),
+            columns: 1,
+            tensors: vec![(String::new(), 1)],
+            ..without_sizes(self, given.map(|source| source.map(|source| &source.0)))
+        };
+        bindings.inputs[self.program.first_stack()] = Binding::Data;
+        for patterns in bindings.patterns.values() {
+            Globs::new([patterns]).map_err(Error::Invalid)?;
+        }
+        Ok(self.program.check(&bindings, rows.is_some())?)
+    }
+}
+
+fn without_sizes<'c, 'j: 'c>(
     job: &Job<'_>,
-    contents: &[Option<Content<'_>>],
-) -> Result<(Bindings, Carrying)> {
-    let (declared, given) = (
-        job.program.inputs(),
-        job.program.parameters().iter().map(|it| job.parameters.get(&it.name)),
-    );
-    let binding = |content: &Option<Content<'_>>| match content {
+    contents: impl Iterator<Item = Option<&'c Content<'j>>>,
+) -> Bindings {
+    let given = job.program.parameters().iter().map(|it| job.parameters.get(&it.name));
+    let binding = |content: Option<&Content<'_>>| match content {
         None => Binding::Absent,
         Some(Content::Number(number)) => Binding::Number(*number),
         Some(_) => Binding::Data,
     };
-    let bindings = Bindings {
-        inputs: contents.iter().map(binding).collect(),
+    Bindings {
+        inputs: contents.map(binding).collect(),
         parameters: given.clone().map(|value| value.and_then(Param::number)).collect(),
         patterns: given
             .enumerate()
@@ -39,7 +58,28 @@ pub(super) fn parameters(
             .collect(),
         outputs: vec![false; job.program.outputs().len()],
         ..Bindings::default()
-    };
+    }
+}
+
+/// Counts the clients that were left out among the faulty ones, of which that many fewer remain.
+pub(super) fn discount_faulty(program: &Program, left_out: u64, bindings: &mut Bindings) {
+    let Some(name) = program.robustness().and_then(|it| it.faulty.as_ref()) else { return };
+    for (declared, value) in program.parameters().iter().zip(&mut bindings.parameters) {
+        if declared.name == *name
+            && let Some(faulty @ 0.0..) = value.or(declared.default)
+        {
+            *value = Some((faulty - left_out as f64).max(0.0));
+        }
+    }
+}
+
+/// The bindings that need no size, and the tensors that they have carried.
+pub(super) fn parameters(
+    job: &Job<'_>,
+    contents: &[Option<Content<'_>>],
+) -> Result<(Bindings, Carrying)> {
+    let declared = job.program.inputs();
+    let bindings = without_sizes(job, contents.iter().map(Option::as_ref));
     let (inputs, patterns): (Vec<_>, _) =
         job.program.carried_tensors(&bindings)?.into_iter().unzip();
     let input = declared

@@ -82,6 +82,7 @@ impl<'j> Intake<'j> {
             return Ok(Content::ValueTable { name: origin.name(), text: text.into() });
         }
         let table = source.open()?;
+        self.warnings.extend_from_slice(&table.schema().warnings);
         if let (Some(feed), true, Shape::Columns) = (
             &self.feed,
             input.kind.has_columns() && options.columns.is_empty(),
@@ -104,6 +105,9 @@ impl<'j> Intake<'j> {
             other => other,
         })?;
         self.memory_bytes += route.memory_bytes();
+        if let Some(staged) = &route.rows {
+            self.warnings.extend_from_slice(&staged.findings.warnings);
+        }
         let mut tensors = stand_ins::stack(&feed, route.rows.as_deref(), Location::Memory);
         if let [part] = Arc::make_mut(&mut tensors.parts)
             && let [entry] = &part.entries[..]
@@ -143,14 +147,22 @@ impl<'j> Intake<'j> {
         })
     }
 
+    /// Whether the stack is contributions that come one at a time.
+    pub fn is_on_arrival(&self) -> bool {
+        self.feed.as_ref().is_some_and(|feed| matches!(feed.schema().shape, Shape::Tensors(_)))
+    }
+
     /// The routes among which the search chooses.
     pub fn routes(&self, job: &Job<'_>) -> Vec<Route> {
         let is_dense = self
             .feed
             .as_ref()
             .is_some_and(|feed| !matches!(feed.schema().shape, Shape::Sparse { .. }));
-        let needs_count =
-            self.keys.is_some() || job.program.counts_rows() || job.resume_dir.is_some();
+        let counts_faulty = job.program.robustness().is_some_and(|it| it.faulty.is_some());
+        let needs_count = self.keys.is_some()
+            || job.program.counts_rows()
+            || job.resume_dir.is_some()
+            || counts_faulty && self.is_on_arrival();
         let direct = (is_dense && !needs_count || self.feed.is_none() && self.keys.is_none())
             .then_some(None);
         let staged = [Some(Location::Memory), Some(Location::Disk)]
@@ -179,7 +191,11 @@ pub(crate) fn stage_early(
     let allowance = Some(allow(Location::Memory))
         .filter(|it| it.room_bytes <= EARLY_BYTES.min(budget.total / 8))
         .unwrap_or_else(|| allow(Location::Disk));
-    let usage = Usage { uses: vec![Use::Values; feed.projection.numbers.len()], needs_whole_rows };
+    let usage = Usage {
+        uses: vec![Use::Values; feed.projection.numbers.len()],
+        needs_whole_rows,
+        ..Usage::default()
+    };
     let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
     session.job(|| Stager::run(&session, feed, &feed.reading(runtime, job, &usage), &allowance))
 }

@@ -126,7 +126,13 @@ impl<'j> Prepared<'j> {
         if lacks_width && declared.iter().zip(&contents).filter(is_wide).count() > 1 {
             return Ok(None);
         }
-        let (parameters, carrying) = binding::parameters(job, &contents)?;
+        let (mut parameters, carrying) = binding::parameters(job, &contents)?;
+        if intake.is_on_arrival()
+            && let Some(staged) = &route.rows
+            && staged.dropped.count > 0
+        {
+            binding::discount_faulty(&job.program, staged.dropped.count, &mut parameters);
+        }
         let Inputs { layout, rows, given, carrier } =
             inputs::align((&job.program, &carrying), &contents, is_estimate, &mut warnings)?;
         let finite = setup

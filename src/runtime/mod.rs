@@ -1,5 +1,6 @@
 mod budget;
 mod system;
+mod temp_dir;
 
 use std::{
     path::PathBuf,
@@ -33,7 +34,7 @@ pub(crate) struct Shared {
     pub registry: Registry,
     pub temp_dir: PathBuf,
     pub cluster: Option<(Arc<dyn Cluster>, ClusterProfile)>,
-    pool: Mutex<Option<Pool>>,
+    pool: Arc<Mutex<Option<Pool>>>,
 }
 
 #[derive(Debug)]
@@ -73,8 +74,8 @@ impl RuntimeBuilder {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Where values that do not fit the budget go. The default is the system's temporary folder.
-    /// The files there have no names, so none is ever left behind.
+    /// Where values that do not fit the budget go. The default is the system's temporary folder,
+    /// or one on a disk if that is in memory. The files there have no names, so none is ever left behind.
     pub fn temp_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { temp_dir: Some(folder.into()), ..self }
     }
@@ -119,7 +120,7 @@ impl RuntimeBuilder {
             .as_ref()
             .and_then(|it| it.1.problem())
             .map_or(Ok(()), |problem| Err(Error::Invalid(problem)))?;
-        let (temp_dir, pool) = (temp_dir.unwrap_or_else(std::env::temp_dir), Mutex::default());
+        let temp_dir = temp_dir.unwrap_or_else(temp_dir::on_disk);
         let registry = registry.unwrap_or_else(Registry::shared);
         Ok(Runtime(Arc::new(Shared {
             budget,
@@ -128,7 +129,7 @@ impl RuntimeBuilder {
             registry,
             temp_dir,
             cluster,
-            pool,
+            pool: Arc::default(),
         })))
     }
 }
@@ -143,6 +144,20 @@ impl Runtime {
     /// sample, unless the program cannot be checked without the exact size of a table.
     pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
         Plan::of_job(self, job)
+    }
+
+    /// The same threads and settings, under another budget.
+    pub(crate) fn with_budget(&self, budget: Budget) -> Self {
+        let shared = &self.0;
+        Self(Arc::new(Shared {
+            budget,
+            threads: shared.threads,
+            machine: shared.machine.clone(),
+            registry: shared.registry.clone(),
+            temp_dir: shared.temp_dir.clone(),
+            cluster: shared.cluster.clone(),
+            pool: shared.pool.clone(),
+        }))
     }
 
     pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {

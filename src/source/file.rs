@@ -114,14 +114,22 @@ impl InputFile {
 
     fn verify(&self, handle: &File) -> Result<()> {
         let now = handle.metadata().map_err(Error::io(&self.path))?;
-        let is_same = now.len() == self.len
-            && modified(&now) == self.modified
-            && self.inode.is_none_or(|inode| inode == now.ino());
-        if is_same {
+        if self.is_as(&now) {
             Ok(())
         } else {
             Err(self.problem("the file changed after its header was read"))
         }
+    }
+
+    /// Whether its path still leads to the file whose header was read.
+    pub fn is_unchanged(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|now| self.is_as(&now))
+    }
+
+    fn is_as(&self, now: &Metadata) -> bool {
+        now.len() == self.len
+            && modified(now) == self.modified
+            && self.inode.is_none_or(|inode| inode == now.ino())
     }
 }
 

@@ -20,12 +20,26 @@ pub(crate) fn dtype_code(dtype: DType) -> Option<String> {
     Some(format!("{kind}{}", dtype.size()))
 }
 
+/// Why a header gives no array of numbers.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("{0}")]
+    Damaged(String),
+    /// The file is sound, and holds text, dates, records or objects.
+    #[error("{0}")]
+    NoNumbers(String),
+}
+
+fn damaged(what: impl ToString) -> Problem {
+    Problem::Damaged(what.to_string())
+}
+
 /// The array, and the length of its header.
-pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String> {
+pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), Problem> {
     let mut read = |into: &mut [u8]| {
         reader.read_exact(into).map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::UnexpectedEof => "the file is truncated".into(),
-            _ => cause.to_string(),
+            std::io::ErrorKind::UnexpectedEof => damaged("the file is truncated"),
+            _ => damaged(cause),
         })
     };
     let mut start = [0; 12];
@@ -37,10 +51,10 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String>
         [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, _, length @ ..] => {
             (12, u32::from_le_bytes(length))
         }
-        _ => return Err("this is not an npy file of version 1, 2 or 3".into()),
+        _ => return Err(damaged("this is not an npy file of version 1, 2 or 3")),
     };
     if length > MAX_HEADER_BYTES {
-        return Err(format!("the header is over the limit of {MAX_HEADER_BYTES} bytes"));
+        return Err(damaged(format!("the header is over the limit of {MAX_HEADER_BYTES} bytes")));
     }
     let mut bytes = start.to_vec();
     bytes.resize(start.len().max(prefix + length as usize), 0);
@@ -52,9 +66,14 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String>
         }
     }
     screen(&bytes[prefix..])?;
-    let header = NpyHeader::from_reader(&bytes[..])
-        .map_err(|cause| format!("the npy header is damaged: {cause}"))?;
-    let unsupported = || format!("the dtype {} is not a real number", header.dtype().descr());
+    let text = with_byte_order(&String::from_utf8_lossy(&bytes[prefix..]));
+    let mut respelled = b"\x93NUMPY\x02\x00".to_vec();
+    respelled.extend((text.len() as u32).to_le_bytes());
+    respelled.extend(text.bytes());
+    let header = NpyHeader::from_reader(&respelled[..])
+        .map_err(|cause| damaged(format!("the npy header is damaged: {cause}")))?;
+    let unsupported =
+        || Problem::NoNumbers(format!("the dtype {} is not a real number", header.dtype().descr()));
     let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
     let wanted = Some(format!("{}{}", code.type_char().to_str(), code.size_field()));
     let &dtype =
@@ -64,7 +83,7 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), String>
         is_big_endian: code.endianness() == Endianness::Big && dtype.size() > 1,
         is_column_major: header.order() == Order::Fortran
             && shape.iter().filter(|&&n| n > 1).count() > 1,
-        ..Entry::new("", dtype, &shape).map_err(|cause| cause.to_string())?
+        ..Entry::new("", dtype, &shape).map_err(damaged)?
     };
     Ok((entry, bytes.len() as u64))
 }
@@ -82,19 +101,35 @@ pub(crate) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header>
     }
 }
 
+/// NumPy reads `=f4`, `|f4` and `f4` in the machine's byte order, which npyz needs spelled out.
+fn with_byte_order(header: &str) -> String {
+    let quotes = ['\'', '"'];
+    let Some((before, rest)) = header.split_once("descr") else { return header.into() };
+    // The first quote closes the key, and the second opens its value.
+    let Some((opening, _)) = rest.match_indices(quotes).nth(1) else { return header.into() };
+    let (between, code) = rest.split_at(opening + 1);
+    let bare = code.trim_start_matches(['=', '|']);
+    if !bare.starts_with(['f', 'i', 'u', 'b']) {
+        return header.into();
+    }
+    format!("{before}descr{between}<{bare}")
+}
+
 /// npyz parses nested literals by recursion and multiplies the shape unchecked, so a header that
 /// could hurt it is refused first.
-fn screen(header: &[u8]) -> Result<(), &'static str> {
+fn screen(header: &[u8]) -> Result<(), Problem> {
     let text = String::from_utf8_lossy(header);
     if text.contains('[') {
-        return Err("a structured array has no single dtype; save one of its fields");
+        return Err(Problem::NoNumbers(
+            "a structured array has no single dtype; save one of its fields".into(),
+        ));
     }
     if text.matches(['(', '{']).count() != 2 {
-        return Err("the npy header is damaged");
+        return Err(damaged("the npy header is damaged"));
     }
     let shape = text.split(['(', ')']).nth(1).unwrap_or_default();
     let mut lengths = shape.split(',').map(str::trim).filter(|length| !length.is_empty());
     let product = lengths
         .try_fold(1u64, |product, length| product.checked_mul(length.parse::<u64>().ok()?.max(1)));
-    product.map(drop).ok_or("the npy header has an impossible shape")
+    product.map(drop).ok_or_else(|| damaged("the npy header has an impossible shape"))
 }

@@ -24,8 +24,16 @@ pub struct ProgramBuilder {
 
 impl Default for ProgramBuilder {
     fn default() -> Self {
-        let (inputs, parameters, outputs, terms) = Default::default();
-        let program = RefCell::new(Program { inputs, parameters, outputs, terms, loops: 0 });
+        let program = RefCell::new(Program {
+            name: "program".into(),
+            robustness: None,
+            corrects: Vec::new(),
+            inputs: Vec::new(),
+            parameters: Vec::new(),
+            outputs: Vec::new(),
+            terms: Vec::new(),
+            loops: 0,
+        });
         let (mistake, aggregates, flow) = Default::default();
         Self { program, mistake, aggregates, flow }
     }

@@ -30,6 +30,7 @@ mod kinds;
 mod lexer;
 mod parser;
 mod program;
+mod robustness;
 mod tensors;
 
 pub use builder::ProgramBuilder;
@@ -38,7 +39,7 @@ pub use expression::{Expr, Operand};
 pub use flow::Variable;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
 pub(crate) use program::{ExtraAxis, Question, Term, What};
-pub use program::{Input, Integers, Output, Parameter, Program};
+pub use program::{Input, Integers, Output, Parameter, Program, Robustness};
 pub use tensors::Patterns;
 pub(crate) use tensors::Text;
 

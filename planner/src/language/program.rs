@@ -7,6 +7,10 @@ use crate::{Kind, Number, Op, Scope, Slot, stored::checksum};
 /// A checked program, before it has inputs or parameters.
 #[derive(Debug, Clone)]
 pub struct Program {
+    pub(crate) name: String,
+    pub(crate) robustness: Option<Robustness>,
+    /// The identities of the earlier programs that it corrects.
+    pub(crate) corrects: Vec<u32>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) outputs: Vec<Output>,
@@ -57,6 +61,18 @@ pub struct Parameter {
     pub default: Option<f64>,
     /// If it is patterns, those that it has when it is not given.
     pub patterns: Option<String>,
+}
+
+/// A program's declaration that it is a rule for hostile clients.
+///
+/// A server gives the clients of such a rule equal weights, since a hostile one can claim any.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Robustness {
+    /// The parameter that counts the bad clients, if there is one.
+    pub faulty: Option<String>,
+    /// The parameter that must be given for the declaration to hold, if there is one.
+    pub needs: Option<String>,
 }
 
 /// A result of a program.
@@ -165,6 +181,32 @@ impl Program {
             .map(|it| json!([it.name, it.kind, it.default.map(Number::from), it.integers]));
         let parameters = self.parameters.iter().map(|it| json!(it.name));
         checksum(&terms.chain(inputs).chain(parameters).collect())
+    }
+
+    /// Marks it as the correction of earlier programs, by their [identities](Self::identity).
+    #[doc(hidden)]
+    pub fn correcting(self, identities: &[u32]) -> Self {
+        Self { corrects: identities.into(), ..self }
+    }
+
+    /// Whether something that was stored for the program of this identity is outdated by this one.
+    /// Without an identity, it may be so for any program that was ever corrected.
+    #[doc(hidden)]
+    pub fn outdates(&self, identity: Option<u32>) -> bool {
+        match identity {
+            Some(identity) => identity != self.identity() && self.corrects.contains(&identity),
+            None => !self.corrects.is_empty(),
+        }
+    }
+
+    /// The name that [`parse_named`](Self::parse_named) gave it, or else `program`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its declaration that it is a rule for hostile clients, if it makes one.
+    pub fn robustness(&self) -> Option<&Robustness> {
+        self.robustness.as_ref()
     }
 
     /// The position among its [`inputs`](Self::inputs) of the first stack, which every program has.

@@ -4,15 +4,17 @@ use itertools::Itertools;
 
 use super::{BindError, Binding, Bindings, Normalizer, Shape};
 use crate::{
-    Binary, Domain, Extra, Globs, Graph, Kind, NodeId, Number, Op, Slot, iteration_limit,
+    Binary, Domain, Extra, Graph, Kind, NodeId, Number, Op, Slot, iteration_limit,
     language::{Integers, Program, Question, Term, What, uri},
 };
 
 const MOST_GROUPS: f64 = (1 << 30) as f64;
+/// From here on, one f64 stands for several whole numbers.
+const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
 
 /// A term's node, and the extra axis that the term has even if the node does not vary along it.
 #[derive(Clone, Copy)]
-struct Value {
+pub(super) struct Value {
     node: NodeId,
     extra: Option<Extra>,
 }
@@ -20,49 +22,21 @@ struct Value {
 /// Something missing is an error only if a goal turns out to need it.
 type Lazy<T = Value> = Result<T, BindError>;
 
-struct Binder<'b> {
+pub(super) struct Binder<'b> {
     program: &'b Program,
     bindings: &'b Bindings,
     to: Normalizer,
-    values: Vec<Lazy>,
+    pub values: Vec<Lazy>,
     warnings: Vec<String>,
 }
 
 impl Program {
-    /// Each `carry` that a job's parameters reach: its input, and its patterns. It takes no sizes from the bindings.
-    #[doc(hidden)]
-    pub fn carried_tensors(&self, bindings: &Bindings) -> Result<Vec<(usize, Globs)>, BindError> {
-        let ((to, values, warnings), mut carried) = (Default::default(), Vec::new());
-        let mut binder = Binder { program: self, bindings, to, values, warnings };
-        let last = self.terms.iter().rposition(|term| matches!(term.what, What::Carry(..)));
-        for term in &self.terms[..last.map_or(0, |last| last + 1)] {
-            let is_reached = term.guard.is_none_or(|guard| binder.values[guard].is_ok());
-            if let (What::Carry(input, patterns), true) = (&term.what, is_reached) {
-                carried.push((*input, bindings.globs(self, patterns)?));
-            }
-            let is_size = matches!(
-                term.what,
-                What::Question(Question::Rows | Question::Size | Question::Groups)
-                    | What::TensorSize
-                    | What::Matches(_)
-            );
-            let value =
-                if is_reached && !is_size { binder.term(term).flatten() } else { Err(unset(term)) };
-            binder.values.push(value);
-        }
-        Ok(carried)
-    }
-
     /// The normalized graph for a job, and the warnings that need no data.
     #[doc(hidden)]
     pub fn bind(&self, bindings: &Bindings) -> Result<(Graph, Vec<String>), BindError> {
-        let (to, values, warnings) = Default::default();
-        let mut binder = Binder { program: self, bindings, to, values, warnings };
+        let mut binder = Binder::new(self, bindings);
         for term in &self.terms {
-            let value = match term.guard.map(|guard| &binder.values[guard]) {
-                Some(Err(_)) => Err(unset(term)),
-                _ => binder.term(term)?,
-            };
+            let value = if binder.reaches(term) { binder.term(term)? } else { Err(unset(term)) };
             if let Ok(Value { node, .. }) = value
                 && binder.to.graph.constant(node).is_none()
             {
@@ -75,7 +49,7 @@ impl Program {
     }
 }
 
-fn unset(term: &Term) -> BindError {
+pub(super) fn unset(term: &Term) -> BindError {
     BindError::Unset(term.name.clone().unwrap_or("a value".into()))
 }
 
@@ -87,9 +61,24 @@ fn plain(node: NodeId) -> Value {
     Value { node, extra: None }
 }
 
-impl Binder<'_> {
+impl<'b> Binder<'b> {
+    pub fn new(program: &'b Program, bindings: &'b Bindings) -> Self {
+        Self {
+            program,
+            bindings,
+            to: Normalizer::default(),
+            values: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Whether the branches and loops around a term run.
+    pub fn reaches(&self, term: &Term) -> bool {
+        term.guard.is_none_or(|guard| self.values[guard].is_ok())
+    }
+
     /// The outer error is one that no job gets past, whatever it needs.
-    fn term(&mut self, term: &Term) -> Result<Lazy, BindError> {
+    pub fn term(&mut self, term: &Term) -> Result<Lazy, BindError> {
         let operands = term.operands.iter().map(|&id| self.values[id].clone()).collect_vec();
         let value = match (&term.what, &operands[..]) {
             (&What::Question(question), _) => {
@@ -164,6 +153,12 @@ impl Binder<'_> {
             (&What::Op(Op::Output(output)), [value]) => {
                 Ok(self.output(term, output, value.clone()?))
             }
+            (What::Op(op @ Op::Random), [_, seeds @ ..]) => {
+                for seed in seeds.iter().flatten() {
+                    self.check_seed(term, seed.node)?;
+                }
+                self.operation(term, op, &operands)
+            }
             (What::Op(op @ Op::Check { .. }), _) => Ok(self.check(term, op, &operands)?),
             (What::Op(op), _) => self.operation(term, op, &operands),
             _ => Err(unset(term)),
@@ -191,6 +186,26 @@ impl Binder<'_> {
             Question::Size => bindings.columns as f64,
             Question::Groups => bindings.groups as f64,
         })
+    }
+
+    /// Refuses a seed or a round so large that its neighbors would give the same draws.
+    fn check_seed(&self, term: &Term, seed: NodeId) -> Result<(), BindError> {
+        let graph = &self.to.graph;
+        let mut parts = vec![seed];
+        if matches!(graph[seed].op, Op::Binary(Binary::Add | Binary::Subtract)) {
+            parts.extend(graph.operands(seed));
+        }
+        let mut numbers = parts.into_iter().filter_map(|id| graph.constant(id));
+        match numbers.find(|number| number.abs() >= LEAST_INEXACT) {
+            None => Ok(()),
+            Some(number) => Err(BindError::Requirement(placed(
+                term,
+                &format!(
+                    "a seed must be under 2^53, not about {number:.3e}: larger ones are rounded, \
+                     so that different seeds would give the same draws"
+                ),
+            ))),
+        }
     }
 
     fn input(&mut self, at: usize, shape: Shape) -> Lazy<NodeId> {

@@ -3,6 +3,7 @@
 //! What happens here always pays, so it is not costed: rules, common subexpressions, loop
 //! invariants, dead code.
 
+mod before_data;
 mod bind;
 mod bindings;
 mod constants;

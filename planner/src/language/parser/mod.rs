@@ -20,8 +20,9 @@ use crate::{Binary, Kind, suggestion};
 type Value<'b> = Expr<'b, Dynamic>;
 type Parsed<T> = Result<T, ProgramError>;
 
-const STATEMENTS: [&str; 10] =
-    ["carry", "input", "param", "output", "require", "warn", "repeat", "while", "if", "fn"];
+const STATEMENTS: [&str; 11] = [
+    "carry", "robust", "input", "param", "output", "require", "warn", "repeat", "while", "if", "fn",
+];
 /// These cannot be the name of a value.
 const RESERVED: [&str; 8] = ["repeat", "until", "while", "for", "fn", "return", "if", "else"];
 /// Functions and loops are parsed more than once. This bounds the values and blocks of all that.
@@ -60,7 +61,8 @@ impl Program {
                 parser.statement()?;
             }
         }
-        builder.build().map_err(|mistake| parser.place(mistake, parser.span()))
+        let program = builder.build().map_err(|mistake| parser.place(mistake, parser.span()))?;
+        Ok(Self { name: file.into(), ..program })
     }
 }
 
@@ -124,6 +126,7 @@ impl<'s, 'b> Parser<'s, 'b> {
                 let (stack, patterns) = self.value_and_patterns()?;
                 stack.carry(&patterns);
             }
+            "robust" => self.robust()?,
             "output" => self.output()?,
             "require" | "warn" => self.check(word == "require")?,
             _ => {
@@ -204,6 +207,15 @@ impl<'s, 'b> Parser<'s, 'b> {
             Some(dtype) => self.builder.output_as(name, dtype, value),
             None => self.builder.output(name, value),
         }
+        Ok(())
+    }
+
+    fn robust(&mut self) -> Parsed<()> {
+        let mut faulty = None;
+        if self.peek() == Token::Name {
+            faulty = Some(self.expression(0)?.cast());
+        }
+        self.builder.robust(faulty);
         Ok(())
     }
 

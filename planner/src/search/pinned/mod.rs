@@ -15,13 +15,15 @@ use crate::{
     stored::{StoredFormat, checksum},
 };
 
-const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 1 };
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 2 };
 
 /// The choices of a plan, apart from any budget, machine or file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Pinned {
     /// A checksum of the graph's shape.
     program: u32,
+    /// The [identity](crate::language::Program::identity) of the program. Version 1 has none.
+    pub identity: Option<u32>,
     inputs: Vec<Input>,
     rewrite: Option<Rewrite>,
     staging: Option<Location>,
@@ -111,14 +113,15 @@ fn inputs(graph: &Graph, statistics: &Statistics) -> Vec<Input> {
 }
 
 impl Plan {
-    /// Its choices.
-    pub fn pinned(&self) -> Pinned {
+    /// Its choices, for the program of this identity.
+    pub fn pinned(&self, identity: u32) -> Pinned {
         let (ids, mut strategy) = (numbered(&self.graph), self.strategy.clone());
         strategy.caches.iter_mut().for_each(|it| it.node = ids.partition_point(|&id| id < it.node));
         let (program, inputs) =
             (shape_of(&self.graph, &self.statistics), inputs(&self.graph, &self.statistics));
         Pinned {
             program,
+            identity: Some(identity),
             inputs,
             rewrite: self.graph.rewrite,
             staging: self.statistics.staging.as_ref().map(|it| it.location),
