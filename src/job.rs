@@ -4,7 +4,7 @@ use aggplan_planner::Constraints;
 
 use crate::{
     Constraint, DType, Integers, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source,
-    StateFolder,
+    StateFolder, sink::InputPaths,
 };
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
@@ -32,6 +32,9 @@ pub struct Job<'a> {
     pub(crate) integers: Option<Integers>,
     pub(crate) shard_bytes: Option<u64>,
     pub(crate) state: Option<StateFolder>,
+    pub(crate) is_forced: bool,
+    /// What was chosen for the user while the job was put together.
+    pub(crate) notices: Vec<String>,
 }
 
 /// What to do about a NaN or an infinity in an input.
@@ -54,7 +57,7 @@ pub enum Mismatch {
     /// Fail, naming the tensors.
     #[default]
     Error,
-    /// Take missing tensors and rows from the input `base`, cut surplus ones, and warn of each.
+    /// Take missing tensors and rows from the input `base`, cut surplus ones, and warn with their numbers.
     Base,
 }
 
@@ -131,6 +134,8 @@ impl<'a> Job<'a> {
             integers: None,
             shard_bytes: None,
             state: None,
+            is_forced: false,
+            notices: Vec::new(),
         }
     }
 
@@ -142,6 +147,20 @@ impl<'a> Job<'a> {
     /// Its program.
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    /// The files and folders that its inputs are.
+    pub(crate) fn input_paths(&self) -> InputPaths<'_> {
+        let stack = &self.program.inputs()[self.program.first_stack()].name;
+        let mut paths = InputPaths::default();
+        for (name, source) in &self.inputs {
+            if name == stack {
+                paths.rows = source.paths();
+            } else {
+                paths.others.extend(source.paths());
+            }
+        }
+        paths
     }
 
     /// Gives an input.
@@ -214,6 +233,12 @@ impl<'a> Job<'a> {
     /// Makes each run a round: every output that has the name of an input is that input in the next one.
     pub fn state(self, state: StateFolder) -> Self {
         Self { state: Some(state), ..self }
+    }
+
+    /// Allows what is otherwise refused as a likely mistake: an output that is a row of the first stack or
+    /// is named like one, and a [`state`](Self::state) that a program of another name wrote.
+    pub fn force(self) -> Self {
+        Self { is_forced: true, ..self }
     }
 
     /// Narrows the search.

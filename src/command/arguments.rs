@@ -117,6 +117,9 @@ pub struct JobArguments {
     /// Writes an output, by default the first, as .safetensors, .npy, .npz, .csv, .tsv or .fcv1; DIR/ is a model folder
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
+    /// Replaces an output that looks like one of the FILEs, or takes over another program's --state
+    #[arg(long)]
+    pub force: bool,
     /// Prints all outputs as one JSON object
     #[arg(long)]
     pub json: bool,
@@ -138,7 +141,7 @@ pub struct JobArguments {
 
     #[arg(long, value_name = "NAME", help = format!("The format of the FILEs, where their extension does not tell: {}", InputFormat::names()))]
     pub input_format: Option<InputFormat>,
-    /// Orders the FILEs by the numbers in their names
+    /// Orders the FILEs by the number after epoch, step, iter, round or checkpoint, or else by all numbers in their names
     #[arg(long)]
     pub sort: bool,
     /// Takes the last N FILEs in that order

@@ -1,6 +1,6 @@
 //! Turns a command line into a runtime and a job.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{
     Arrangement, BlockFormat, Constraint, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
@@ -14,6 +14,8 @@ use super::{
     printing::{PREVIEW_VALUES, TABLE_VALUES},
     profile,
 };
+
+const MOST_NAMED_FILES: usize = 20;
 
 pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
     let mut builder = Runtime::builder();
@@ -48,7 +50,7 @@ pub fn job<'a>(
     }
     let mut sources = given;
     if let Some(name) = files {
-        sources.push((name.clone(), of_files(arguments, warnings)?));
+        sources.push((name.clone(), of_files(arguments, &mut job.notices, warnings)?));
     }
     for (name, value) in &arguments.inputs {
         sources.push((name.clone(), source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
@@ -75,6 +77,9 @@ pub fn job<'a>(
             source
         };
         job = job.input(&name, arrangement.into_iter().fold(source, Source::arranged));
+    }
+    if arguments.force {
+        job = job.force();
     }
     job = job.missing(arguments.table.missing);
     for (name, value) in &arguments.params {
@@ -138,19 +143,45 @@ pub fn program(path: &Path) -> Result<Program> {
     Ok(Program::parse_named(&name, &read_text(path, Program::MAX_BYTES as u64)?)?)
 }
 
-fn of_files(arguments: &JobArguments, warnings: &mut Vec<String>) -> Result<Source<'static>> {
+/// The FILEs as `--sort` and `--last` leave them.
+fn chosen_files(
+    arguments: &JobArguments,
+    notices: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<PathBuf>> {
     let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
         crate::source::order::sort_by_numbers(&mut files)?;
     }
-    match arguments.last.map(|last| (last, files.len().checked_sub(last as usize))) {
-        Some((_, Some(earlier))) => drop(files.drain(..earlier)),
-        Some((last, None)) => warnings.push(format!(
+    let Some(last) = arguments.last else { return Ok(files) };
+    match files.len().checked_sub(last as usize) {
+        Some(earlier) => {
+            files.drain(..earlier);
+            notices.push(format!("--last {last} takes {}", in_brief(&files)));
+        }
+        None => warnings.push(format!(
             "--last {last} takes all the files, of which there are only {}",
             files.len()
         )),
-        None => {}
     }
+    Ok(files)
+}
+
+fn in_brief(files: &[PathBuf]) -> String {
+    match files {
+        [first, .., last] if files.len() > MOST_NAMED_FILES => {
+            format!("the files from {} to {}", first.display(), last.display())
+        }
+        _ => files.iter().map(|file| file.display()).join(", "),
+    }
+}
+
+fn of_files(
+    arguments: &JobArguments,
+    notices: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) -> Result<Source<'static>> {
+    let files = chosen_files(arguments, notices, warnings)?;
     match (files.iter().any(|file| file == "-"), arguments.input_format) {
         (true, _) if files.len() > 1 => Err("standard input, -, cannot be mixed with files".into()),
         (true, format) => Ok(Source::reader(
@@ -219,5 +250,8 @@ pub fn save_plan(arguments: &JobArguments, plan: &crate::Plan<'_>) -> crate::Res
     let job = plan.prepared().job;
     let others = job.outputs.iter().filter_map(|it| it.1.path()).chain(job.report.as_deref());
     crate::sink::check_distinct(others.chain([&**path]))?;
+    if !job.is_forced {
+        crate::sink::check_spares_rows(path, &job.input_paths())?;
+    }
     plan.pin().write(path)
 }

@@ -34,6 +34,16 @@ pub(super) fn sinks(job: &Job<'_>) -> Result<Vec<Vec<Sink>>> {
     Ok(sinks)
 }
 
+/// Refuses to write over what looks like a row of the stack.
+pub(super) fn check_overwriting(job: &Job<'_>) -> Result<()> {
+    if job.is_forced {
+        return Ok(());
+    }
+    let inputs = job.input_paths();
+    let outputs = job.outputs.iter().filter_map(|(_, sink)| sink.path());
+    outputs.chain(job.report.as_deref()).try_for_each(|path| sink::check_spares_rows(path, &inputs))
+}
+
 impl Prepared<'_> {
     pub(super) fn describe_outputs(&mut self, sinks: &[Vec<Sink>]) -> Result<()> {
         self.problem.statistics.outputs.clear();

@@ -9,7 +9,7 @@ use rustix::{
 
 use super::{
     Pending,
-    temporary::{replace, sync_folder},
+    temporary::{MOST_TRIES, replace, sync_folder},
 };
 use crate::{Error, Result};
 
@@ -26,7 +26,19 @@ fn exchange(one: &Path, other: &Path) -> Result<(), Errno> {
     renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE)
 }
 
+/// Another run may make or move the target between the look at it and the rename.
 fn put_in_place(pending: &Pending) -> io::Result<Move> {
+    use io::ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
+    for _ in 1..MOST_TRIES {
+        match try_to_put_in_place(pending) {
+            Err(cause) if matches!(cause.kind(), AlreadyExists | DirectoryNotEmpty | NotFound) => {}
+            outcome => return outcome,
+        }
+    }
+    try_to_put_in_place(pending)
+}
+
+fn try_to_put_in_place(pending: &Pending) -> io::Result<Move> {
     let (temporary, target) = pending.paths();
     let old = match fs::metadata(target) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => {

@@ -104,6 +104,20 @@ fn edited(mut config: String, is_untied: bool, dtype: Option<DType>) -> String {
 
 /// Refuses to replace anything but a model, or nothing.
 pub(crate) fn check_replaceable(target: &Path, shown: &Path) -> Result<()> {
+    // If another run replaces the folder meanwhile, what was seen of it is a mix of two.
+    for _ in 0..temporary::MOST_TRIES {
+        let Some(handle) = target.is_dir().then(|| File::open(target).ok()).flatten() else {
+            break;
+        };
+        let outcome = check_contents(target, shown);
+        if temporary::is_at(&handle, target) {
+            return outcome;
+        }
+    }
+    check_contents(target, shown)
+}
+
+fn check_contents(target: &Path, shown: &Path) -> Result<()> {
     let path = shown.display();
     if !InputFile::exists(target)? {
         return Ok(());
@@ -128,7 +142,10 @@ impl PendingFolder {
         let target = resolved(path);
         let made = temporary::create(&target, |builder, folder| {
             let made = builder.permissions(fs::Permissions::from_mode(0o777)).tempdir_in(folder)?;
-            File::open(&made).map(|handle| (made, handle))
+            match File::open(&made) {
+                Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+                handle => Ok(Some((made, handle?))),
+            }
         });
         let (temporary, _lock) = made.map_err(Error::io(path))?;
         let made = Self { path: path.into(), target, temporary, _lock, shards: Vec::new() };

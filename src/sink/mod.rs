@@ -6,6 +6,7 @@ mod csv;
 mod folder;
 mod headers;
 mod npz;
+mod overwriting;
 mod pending;
 pub(crate) mod temporary;
 mod writer;
@@ -20,6 +21,7 @@ pub(crate) use commit::commit_all;
 use folder::PendingFolder;
 pub(crate) use folder::{Companions, check_replaceable};
 use itertools::Itertools;
+pub(crate) use overwriting::{InputPaths, check_spares_rows};
 pub(crate) use pending::{Pending, PendingFile, check_distinct};
 pub(crate) use writer::Writer;
 

@@ -122,7 +122,7 @@ impl PendingFile {
         };
         let made = temporary::create(&target, |builder, folder| {
             let (handle, temporary) = builder.make_in(folder, create)?.into_parts();
-            Ok((temporary, handle))
+            Ok(Some((temporary, handle)))
         });
         let (temporary, handle) = made.map_err(Error::io(path))?;
         if old.is_some() {

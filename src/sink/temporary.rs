@@ -15,6 +15,8 @@ const END: &str = ".tmp";
 const OLD: &str = "old.tmp";
 /// The extension of what the journal of a state folder answers for.
 const OF_ROUND: &str = "round.tmp";
+/// How often a step is tried that another run with the same target can spoil.
+pub(super) const MOST_TRIES: usize = 1000;
 
 /// Only a run with the same target clears one, since some network disks do not share their locks.
 fn prefix(target: &Path) -> String {
@@ -36,24 +38,38 @@ pub(crate) fn remove(temporary: &Path) {
     let _ = fs::remove_file(temporary).or_else(|_| fs::remove_dir_all(temporary));
 }
 
-/// Clears what killed runs left for a target, and makes a temporary one. `make` gives it with a handle to lock.
-pub(super) fn create<T>(
+/// Clears what killed runs left for a target, and makes a temporary one. `make` gives it with a handle
+/// to lock, or nothing if it was gone before it could be opened.
+pub(super) fn create<T: AsRef<Path>>(
     target: &Path,
-    make: impl Fn(&mut tempfile::Builder<'_, '_>, &Path) -> io::Result<(T, File)>,
+    make: impl Fn(&mut tempfile::Builder<'_, '_>, &Path) -> io::Result<Option<(T, File)>>,
 ) -> io::Result<(T, File)> {
-    let (folder, prefix) = (target.parent().unwrap_or(Path::new(".")), prefix(target));
+    let folder = target.parent().unwrap_or(Path::new("."));
+    let prefix = prefix(target);
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         if name.starts_with(&prefix) && name.ends_with(END) && !name.contains(".round.") {
             let _ = clear(&entry, target);
         }
     }
-    loop {
-        let (made, handle) = make(tempfile::Builder::new().prefix(&prefix).suffix(END), folder)?;
-        // Another run may have cleared it before it was locked. Where nothing can be locked, none does.
-        if handle.lock().is_err() || handle.metadata()?.nlink() > 0 {
+    // Until it is locked, a new one looks left over, so another run may clear it.
+    for _ in 0..MOST_TRIES {
+        let made = make(tempfile::Builder::new().prefix(&prefix).suffix(END), folder)?;
+        // Where nothing can be locked, nothing is cleared.
+        if let Some((made, handle)) = made
+            && (handle.lock().is_err() || is_at(&handle, made.as_ref()))
+        {
             return Ok((made, handle));
         }
+    }
+    Err(io::Error::other("its temporary file is removed as soon as it is made"))
+}
+
+/// Whether an open file or folder is still the one that a path leads to.
+pub(super) fn is_at(handle: &File, path: &Path) -> bool {
+    match (handle.metadata(), fs::metadata(path)) {
+        (Ok(open), Ok(named)) => open.dev() == named.dev() && open.ino() == named.ino(),
+        _ => false,
     }
 }
 
@@ -76,6 +92,8 @@ pub(crate) fn replace(temporary: &Path, target: &Path) -> io::Result<()> {
     let old = temporary.with_extension(OLD);
     if temporary.try_exists()? {
         if fs::metadata(temporary)?.is_dir() && target.try_exists()? {
+            // An earlier try may have moved one away before another run filled its place.
+            remove(&old);
             fs::rename(target, &old)?;
         }
         fs::rename(temporary, target).inspect_err(|_| drop(fs::rename(&old, target)))?;

@@ -110,6 +110,34 @@ impl Source<'_> {
         Self(Content::Columns(names.into_iter().map_into().collect()))
     }
 
+    /// The files and model folders that it was opened from.
+    pub(crate) fn paths(&self) -> Vec<&Path> {
+        let mut paths = Vec::new();
+        match &self.0 {
+            Content::Table(TableSource::Encoded { origins, .. }) => {
+                for origin in origins.iter() {
+                    if let Origin::File(file) = origin {
+                        paths.push(&*file.path);
+                    }
+                }
+            }
+            Content::Tensors(tensors) => {
+                for part in tensors.parts.iter() {
+                    if part.folder.is_some() {
+                        paths.push(Path::new(&part.name));
+                    }
+                    for store in part.stores() {
+                        if let Store::File(file, _) = store {
+                            paths.push(&*file.path);
+                        }
+                    }
+                }
+            }
+            _ => {}
+        }
+        paths
+    }
+
     /// Whether it is a table, which takes [`table_options`](Self::table_options).
     #[cfg(feature = "command")]
     pub(crate) fn is_table(&self) -> bool {

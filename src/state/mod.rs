@@ -22,7 +22,7 @@ use crate::{
 };
 
 const MANIFEST: &str = "state.json";
-const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 1 };
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 2 };
 const MOST_JSON_BYTES: u64 = 4 << 20;
 
 /// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`].
@@ -47,6 +47,22 @@ impl Drop for Folder {
         // Closing would leave it locked while a forked child has the descriptor.
         let _ = (self.process == std::process::id()).then(|| self.lock.unlock());
     }
+}
+
+/// What a folder says of itself.
+#[derive(Default, serde::Deserialize)]
+struct Manifest {
+    rounds: u64,
+    /// The names of the outputs that it has.
+    outputs: Vec<String>,
+    /// The name of the program that wrote it, which version 1 lacks.
+    program: Option<String>,
+}
+
+/// A recipe and a file of the same name count as one program, wherever the file is and however it is edited.
+fn program_name(program: &Program) -> &str {
+    let file = program.name().rsplit('/').next().unwrap_or_default();
+    file.strip_suffix(".agg").unwrap_or(file)
 }
 
 /// What was done about a round, of this number, that was killed.
@@ -136,16 +152,17 @@ impl StateFolder {
 
     /// The number of rounds that have finished.
     pub fn rounds(&self) -> Result<u64> {
-        Ok(self.manifest()?.0)
+        Ok(self.manifest()?.rounds)
     }
 
-    /// The rounds, and the names of the outputs that it has.
-    fn manifest(&self) -> Result<(u64, Vec<String>)> {
+    fn manifest(&self) -> Result<Manifest> {
         let path = self.0.path.join(MANIFEST);
-        let Some(mut file) = read_json(&path, FORMAT)? else { return Ok((0, Vec::new())) };
-        let rounds = file["rounds"].as_u64().filter(|rounds| (1..u64::MAX).contains(rounds));
-        rounds
-            .zip(serde_json::from_value(file["outputs"].take()).ok())
+        let Some(file) = read_json(&path, FORMAT)? else { return Ok(Manifest::default()) };
+        let needs_name = file["version"] != 1;
+        serde_json::from_value::<Manifest>(file)
+            .ok()
+            .filter(|it| (1..u64::MAX).contains(&it.rounds))
+            .filter(|it| it.program.is_some() || !needs_name)
             .ok_or_else(|| invalid!("{}: it is damaged", path.display()))
     }
 
@@ -162,8 +179,9 @@ impl StateFolder {
     pub(crate) fn inputs(&self, job: &Job<'_>) -> Result<Vec<(String, Tensors<'static>)>> {
         // A rename of the last round may have failed.
         journal::recover(&self.0.path)?;
-        let ((rounds, names), wanted, folder) =
-            (self.manifest()?, fed_back(&job.program), self.0.path.display());
+        let Manifest { rounds, outputs: names, program } = self.manifest()?;
+        let wanted = fed_back(&job.program);
+        let folder = self.0.path.display();
         require!(
             !wanted.is_empty(),
             "--state needs a program with an output that has the name and the kind of an input"
@@ -174,6 +192,13 @@ impl StateFolder {
             names.join(" and "),
             wanted.join(" and ")
         );
+        if let Some(owner) = program {
+            let own = program_name(&job.program);
+            require!(
+                owner == own || job.is_forced,
+                "{folder}: it is the state of `{owner}`, and this is `{own}`; choose another --state, or give --force to take it over"
+            );
+        }
         let input = |name: String| {
             require!(!job.inputs.contains_key(&name), "`{name}` is given, but {folder} has it too");
             let Content::Tensors(mut tensors) = Source::file(self.file(&name))?.0 else {
@@ -197,7 +222,7 @@ impl StateFolder {
         let manifest = write_json(
             &self.0.path.join(MANIFEST),
             FORMAT,
-            json!({ "rounds": number, "outputs": fed_back(program) }),
+            json!({ "rounds": number, "outputs": fed_back(program), "program": program_name(program) }),
         )?;
         OpenRound::new(&self.0.path, number, Pending::File(manifest), temporaries)
     }

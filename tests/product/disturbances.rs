@@ -130,12 +130,7 @@ fn runs_with_the_same_output_each_write_it_whole() {
         done 2>&1; ls -A";
     let printed = shell(folder.path(), script).out;
     assert_eq!(printed.matches(".0, 0.5]").count(), 5, "{printed}");
-    // Two may both find that there is no folder yet, and then one is refused.
-    assert_eq!(
-        printed.matches("failed").count(),
-        printed.matches("not empty").count(),
-        "{printed}"
-    );
+    assert!(!printed.contains("failed"), "{printed}");
     assert!(!printed.contains(".aggplan"), "{printed}");
 }
 

@@ -176,3 +176,35 @@ fn a_state_takes_no_files_but_its_own() {
     assert!(done.status == 0 && done.errors.contains("not part of a model"), "{}", done.errors);
     assert_eq!(done.errors.matches("two outputs").count(), 2, "{}", done.errors);
 }
+
+#[test]
+fn another_programs_state_is_taken_over_only_by_force() {
+    let folder = server(DType::F64);
+    run(&round(folder.path(), "fedadam")).unwrap();
+    assert_refused(run(&round(folder.path(), "fedyogi")), &["`fedadam`", "`fedyogi`", "--force"]);
+    let forced = run(&round(folder.path(), "fedyogi").force()).unwrap();
+    assert_eq!(forced.report().round, Some(2));
+    let script = "aggplan recipes fedyogi > fedyogi.agg
+        aggplan run ./fedyogi.agg c?.* -i base=global.safetensors -p rate=1 --state state";
+    let errors = shell(folder.path(), script).errors;
+    assert!(errors.contains("this was round 3"), "{errors}");
+}
+
+#[test]
+fn a_state_of_either_version_goes_on_and_then_names_its_program() {
+    for version in ["v1", "v2"] {
+        let folder = TempDir::new().unwrap();
+        for name in ["state.json", "momentum.safetensors"] {
+            let sample = crate::samples::sample(&format!("state/{version}/{name}"));
+            fs::copy(sample, folder.path().join(name)).unwrap();
+        }
+        let job = recipe("fedavgm")
+            .input("X", Source::rows(&[[4.0]]))
+            .input("base", Source::number(0.0))
+            .state(StateFolder::open(folder.path()).unwrap());
+        assert_close(&result(&job), &[0.9 * 4.0 + 4.0], 1e-15);
+        let written = fs::read_to_string(folder.path().join("state.json")).unwrap();
+        let sample = fs::read_to_string(crate::samples::sample("state/v2/state.json")).unwrap();
+        assert_eq!(written, sample.replace("\"rounds\": 1", "\"rounds\": 2"));
+    }
+}

@@ -31,6 +31,8 @@ pub(crate) struct Models<'j> {
     /// The tensors that are left out, as one row.
     pub copied: Option<View<'j>>,
     pub companions: Option<Companions>,
+    /// What was chosen for the user.
+    pub notices: Vec<String>,
 }
 
 impl<'j> Models<'j> {
@@ -40,6 +42,7 @@ impl<'j> Models<'j> {
         fed_back: Vec<(String, Tensors<'j>)>,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
+        super::outputs::check_overwriting(job)?;
         let given = job.inputs.iter().filter_map(|(name, it)| {
             if let Content::Tensors(it) = &it.0 { Some((name.clone(), it.clone())) } else { None }
         });
@@ -71,6 +74,7 @@ impl<'j> Models<'j> {
             return Ok(Self {
                 inputs,
                 copied: None,
+                notices: Vec::new(),
                 companions: folder.map(|folder| Companions { folder, is_untied: false }),
             });
         }
@@ -144,6 +148,7 @@ impl<'j> Models<'j> {
         Ok(Self {
             inputs,
             copied,
+            notices: Vec::new(),
             companions: folder.map(|folder| Companions { folder, is_untied }),
         })
     }

@@ -1,0 +1,83 @@
+//! Keeps an output from replacing a row of the stack by mistake.
+//!
+//! A shell's pattern makes two such mistakes easy. `sum *.npy -o total.npy` takes the last total as a
+//! row when it is run again, and `mean -o c*.npy` takes the first row as the output.
+
+use std::{
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use super::{check_replaceable, pending::resolved};
+use crate::{
+    Result,
+    error::{invalid, require},
+};
+
+/// The files and model folders that a job reads.
+#[derive(Default)]
+pub(crate) struct InputPaths<'p> {
+    /// Those of the first stack.
+    pub rows: Vec<&'p Path>,
+    pub others: Vec<&'p Path>,
+}
+
+/// The same for all the paths that lead to one file or folder.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
+}
+
+fn without_digits(path: &Path) -> Vec<u8> {
+    path.as_os_str().as_bytes().iter().copied().filter(|byte| !byte.is_ascii_digit()).collect()
+}
+
+/// One spelling of a path, in which a link keeps its own name.
+fn spelled_out(path: &Path) -> PathBuf {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => resolved(&Path::new(".").join(folder)).join(name),
+        _ => resolved(path),
+    }
+}
+
+fn differ_only_in_digits(one: &Path, other: &Path) -> bool {
+    let name = |path: &Path| without_digits(path.file_name().unwrap_or_default().as_ref());
+    // The names come first, since they need no look at the disk.
+    name(one) == name(other)
+        && without_digits(&spelled_out(one)) == without_digits(&spelled_out(other))
+}
+
+/// Refuses an output that is a row or holds one, or that is named like the rows and is no input.
+pub(crate) fn check_spares_rows(output: &Path, inputs: &InputPaths<'_>) -> Result<()> {
+    let Some(own) = identity(output) else { return Ok(()) };
+    if fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_none()) {
+        return Ok(());
+    }
+    let shown = output.display();
+    let is_folder = output.is_dir();
+    for row in &inputs.rows {
+        require!(
+            identity(row) != Some(own),
+            "{shown}: the output is also a row of the stack; leave it out of the rows, or give --force to replace it"
+        );
+        if is_folder && row.parent().and_then(identity) == Some(own) {
+            // No option replaces a folder that is not a model.
+            check_replaceable(output, output)?;
+            return Err(invalid!(
+                "{shown}: the output holds {}, a row of the stack; give --force to replace it",
+                row.display()
+            ));
+        }
+    }
+    if inputs.others.iter().any(|other| identity(other) == Some(own)) {
+        return Ok(());
+    }
+    for row in &inputs.rows {
+        require!(
+            !differ_only_in_digits(output, row),
+            "{shown}: the output exists and is named like the row {}, as if -o had taken the first of the rows; give --force to replace it",
+            row.display()
+        );
+    }
+    Ok(())
+}
