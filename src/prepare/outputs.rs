@@ -146,6 +146,7 @@ impl Prepared<'_> {
             layout: copied.map_or(layout.clone(), |view| layout.followed_by(&view.layout).into()),
             has_copies: copied.is_some(),
             companions: models.companions.clone(),
+            tied: Vec::new(),
             shard_bytes: self.job.shard_bytes,
             rows,
             dtypes,
@@ -154,6 +155,7 @@ impl Prepared<'_> {
             is_keyed,
             keys: self.route.keys.clone().filter(|_| is_keyed),
         }
+        .with_ties(models.ties.copies())
         .checked()
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header
         "safetensors" => safetensors(
             output,
             &(0..output.layout.segments.len()).collect_vec(),
+            "",
             &output.layout.metadata,
         )
         .map(Some),
@@ -96,10 +97,11 @@ fn report(output: &OutputLayout) -> Result<Header> {
 }
 
 /// Written here, because the safetensors crate orders metadata differently from run to run.
-/// The offsets are for these segments.
+/// The offsets are for these segments, whose names all start with `prefix` and are written without it.
 pub(super) fn safetensors(
     output: &OutputLayout,
     segments: &[usize],
+    prefix: &str,
     metadata: &BTreeMap<String, String>,
 ) -> Result<Header> {
     // The first eight bytes are for the length.
@@ -112,7 +114,7 @@ pub(super) fn safetensors(
     for (at, &segment) in
         segments.iter().enumerate().sorted_by_key(|it| Reverse(output.dtype(*it.1).size()))
     {
-        let name = tensor_name(output, segment);
+        let name = &tensor_name(output, segment)[prefix.len()..];
         require!(name != "__metadata__", "a tensor cannot be named {name:?}");
         let dtype = safetensors_dtype_code(output.dtype(segment));
         let dtype =

@@ -8,6 +8,7 @@ mod headers;
 mod npz;
 mod overwriting;
 mod pending;
+mod replaceable;
 pub(crate) mod temporary;
 mod writer;
 
@@ -18,11 +19,12 @@ use std::{
 
 use aggplan_planner::{Kind, OutputStatistics};
 pub(crate) use commit::commit_all;
+pub(crate) use folder::Companions;
 use folder::PendingFolder;
-pub(crate) use folder::{Companions, check_replaceable};
 use itertools::Itertools;
 pub(crate) use overwriting::{InputPaths, check_spares_rows};
 pub(crate) use pending::{Pending, PendingFile, check_distinct};
+pub(crate) use replaceable::check_replaceable;
 pub(crate) use writer::Writer;
 
 use crate::{
@@ -60,8 +62,8 @@ impl Sink {
         Self(Target::File(path.into()), Charge::Budget)
     }
 
-    /// A model folder, with the config and tokenizer files of the input `base` or else of the first row. It
-    /// appears whole or not at all, and replaces only a folder that holds nothing but a model.
+    /// A model folder, with the subfolders and the other files of the input `base` or else of the first row.
+    /// It appears whole or not at all, and replaces only a folder that holds nothing but a model.
     pub fn folder(path: impl Into<PathBuf>) -> Self {
         Self(Target::Folder(path.into()), Charge::Budget)
     }
@@ -112,6 +114,8 @@ pub(crate) struct OutputLayout {
     /// Whether its last bands are the tensors that the job leaves out.
     pub has_copies: bool,
     pub companions: Option<Companions>,
+    /// Tensors that are written as copies of others.
+    pub tied: Vec<TiedCopy>,
     pub shard_bytes: Option<u64>,
     /// Whether its groups have keys, and those once they have been read.
     pub is_keyed: bool,
@@ -121,7 +125,28 @@ pub(crate) struct OutputLayout {
     pub sinks: Vec<Sink>,
 }
 
+/// Two segments of an output that are one tensor.
+#[derive(Clone, Copy)]
+pub(crate) struct TiedCopy {
+    pub source: usize,
+    pub copy: usize,
+}
+
 impl OutputLayout {
+    /// Makes the second tensor of each pair a copy of the first, where it has both.
+    pub fn with_ties<'n>(mut self, pairs: impl Iterator<Item = (&'n str, &'n str)>) -> Self {
+        for (source, copy) in pairs {
+            let place = |name| self.layout.segments.iter().position(|it| it.name == name);
+            if let (Some(source), Some(copy)) = (place(source), place(copy))
+                && self.dtype(source) == self.dtype(copy)
+                && self.shape(source) == self.shape(copy)
+            {
+                self.tied.push(TiedCopy { source, copy });
+            }
+        }
+        self
+    }
+
     /// Refuses a sink whose format cannot hold the output.
     pub fn checked(self) -> Result<Self> {
         let in_memory = self.sinks.iter().filter(|sink| sink.path().is_none()).count();
@@ -142,15 +167,7 @@ impl OutputLayout {
 
     /// What the user should know of how it is written.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let folder = self.companions.as_ref().map(|it| &it.folder);
-        let code =
-            folder.filter(|it| it.has_code && self.sinks.iter().any(Sink::is_folder)).map(|it| {
-                format!(
-                    "the config of {} names Python files, which are not copied to the output",
-                    it.path.display()
-                )
-            });
-        code.into_iter().chain(self.oversized_tensor())
+        self.oversized_tensor().into_iter()
     }
 
     fn oversized_tensor(&self) -> Option<String> {

@@ -62,7 +62,7 @@ pub(crate) fn check_spares_rows(output: &Path, inputs: &InputPaths<'_>) -> Resul
         );
         if is_folder && row.parent().and_then(identity) == Some(own) {
             // No option replaces a folder that is not a model.
-            check_replaceable(output, output)?;
+            check_replaceable(output, output, None)?;
             return Err(invalid!(
                 "{shown}: the output holds {}, a row of the stack; give --force to replace it",
                 row.display()

@@ -104,7 +104,18 @@ impl Writer {
         Ok(())
     }
 
+    /// A tied copy gets the values of its source, in place of those that were computed for it.
     fn put(&self, segment: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.output.tied.iter().any(|tied| tied.copy == segment) {
+            return Ok(());
+        }
+        for tied in self.output.tied.iter().filter(|tied| tied.source == segment) {
+            self.store(tied.copy, offset, bytes)?;
+        }
+        self.store(segment, offset, bytes)
+    }
+
+    fn store(&self, segment: usize, offset: u64, bytes: &[u8]) -> Result<()> {
         self.spool.iter().try_for_each(|(spool, starts)| {
             lock(spool).write_at(starts[segment] + offset, bytes)
         })?;

@@ -1,10 +1,11 @@
 //! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
 
 mod borrowed;
+mod equality;
 pub(crate) mod fcv1;
 mod file;
 mod filling;
-mod folder;
+pub(crate) mod folder;
 mod limits;
 pub(crate) mod npy;
 pub(crate) mod npz;
@@ -22,10 +23,11 @@ mod view;
 use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
 
 pub use borrowed::TensorRef;
+pub(crate) use equality::are_same_files;
 #[cfg(feature = "parquet")]
 pub(crate) use file::FileStream;
 pub(crate) use file::{InputFile, OpenFiles, read_text};
-pub(crate) use folder::{CONFIG, INDEX, ModelFolder, WEIGHTS, is_companion};
+pub(crate) use folder::ModelFolder;
 use itertools::Itertools;
 pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store};
 pub(crate) use reader::{Block, Reader};
@@ -36,7 +38,7 @@ pub(crate) use self::{
     npy::dtype_code as npy_dtype_code,
     safetensors::{HeaderReader, dtype_code as safetensors_dtype_code},
 };
-use crate::{DType, Result, table::TableSource};
+use crate::{DType, InputFormat, Result, table::TableSource};
 
 /// The data of one input: files, streams, borrowed slices, numbers, or only a description.
 #[derive(Debug, Clone)]
@@ -65,6 +67,8 @@ pub(crate) struct Tensors<'a> {
     pub metadata: Arc<BTreeMap<String, String>>,
     /// The names of the columns, if it was a table that has them.
     pub columns: Arc<[String]>,
+    /// The format that its files were said to have, whatever their extensions.
+    pub format: Option<InputFormat>,
 }
 
 impl<'a> Tensors<'a> {
@@ -75,6 +79,7 @@ impl<'a> Tensors<'a> {
             arrangement,
             metadata: Arc::default(),
             columns: Arc::default(),
+            format: None,
         }
     }
 }

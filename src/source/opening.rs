@@ -42,14 +42,15 @@ enum Opened {
 /// Also gives its format, which is the same for those that can be mixed.
 fn open(
     path: &Path,
-    format_of: impl Fn(&Path) -> Result<InputFormat>,
+    given: Option<InputFormat>,
     headers: &mut HeaderReader,
 ) -> Result<(Opened, InputFormat)> {
     if path.is_dir() {
         return folder::open(path, headers)
             .map(|(part, metadata)| (Opened::Part(part, metadata), InputFormat::Safetensors));
     }
-    let ((file, handle), format) = (InputFile::open(path)?, format_of(path)?);
+    let (file, handle) = InputFile::open(path)?;
+    let format = given.map_or_else(|| format_of(path), Ok)?;
     let (header, family) = match format.holds() {
         Holds::Checkpoint(read) => (read(headers, &file, &handle)?, InputFormat::Safetensors),
         Holds::Array(read) => (read(headers, &file, &handle)?, InputFormat::Npy),
@@ -69,11 +70,40 @@ fn open(
     Ok((Opened::Part(part, header.metadata), family))
 }
 
+fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
+    origins.iter().filter_map(|origin| match origin {
+        Origin::File(file) => Some(file),
+        Origin::Stream(_) => None,
+    })
+}
+
+impl Part<'_> {
+    fn files(&self) -> impl Iterator<Item = &InputFile> {
+        self.stores().iter().filter_map(|store| match store {
+            Store::File(file, _) => Some(&**file),
+            _ => None,
+        })
+    }
+
+    /// The file or the folder that it was opened from.
+    fn path(&self) -> Option<&Path> {
+        match &self.folder {
+            Some(folder) => Some(&folder.given),
+            None => self.files().next().map(|file| &*file.path),
+        }
+    }
+
+    fn is_unchanged(&self) -> bool {
+        self.files().all(InputFile::is_unchanged)
+            && self.folder.as_ref().is_none_or(|folder| folder.is_unchanged())
+    }
+}
+
 impl Source<'_> {
     /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
     /// and a table has many. Several `.npy` files also need [`arranged`](Self::arranged).
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        Self::of_files(paths, format_of)
+        Self::of_files(paths, None)
     }
 
     /// Files in this format, whatever their extensions.
@@ -81,7 +111,7 @@ impl Source<'_> {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         format: InputFormat,
     ) -> Result<Self> {
-        Self::of_files(paths, |_| Ok(format))
+        Self::of_files(paths, Some(format))
     }
 
     /// One file.
@@ -110,27 +140,34 @@ impl Source<'_> {
         Self(Content::Columns(names.into_iter().map_into().collect()))
     }
 
+    /// The same paths opened again, if any of its files has changed.
+    pub(crate) fn reopened(&self) -> Result<Option<Self>> {
+        match &self.0 {
+            Content::Table(TableSource::Encoded { origins, format, options })
+                if !files_of(origins).all(InputFile::is_unchanged) =>
+            {
+                let paths = files_of(origins).map(|file| &file.path);
+                Self::files_as(paths, *format)?.table_options(options.clone()).map(Some)
+            }
+            Content::Tensors(old) if !old.parts.iter().all(Part::is_unchanged) => {
+                let source = Self::of_files(old.parts.iter().filter_map(Part::path), old.format)?;
+                Ok(Some(old.arrangement.into_iter().fold(source, Self::arranged)))
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// The files and model folders that it was opened from.
     pub(crate) fn paths(&self) -> Vec<&Path> {
         let mut paths = Vec::new();
         match &self.0 {
             Content::Table(TableSource::Encoded { origins, .. }) => {
-                for origin in origins.iter() {
-                    if let Origin::File(file) = origin {
-                        paths.push(&*file.path);
-                    }
-                }
+                paths.extend(files_of(origins).map(|file| &*file.path));
             }
             Content::Tensors(tensors) => {
                 for part in tensors.parts.iter() {
-                    if part.folder.is_some() {
-                        paths.push(Path::new(&part.name));
-                    }
-                    for store in part.stores() {
-                        if let Store::File(file, _) = store {
-                            paths.push(&*file.path);
-                        }
-                    }
+                    paths.extend(part.folder.as_ref().map(|folder| &*folder.given));
+                    paths.extend(part.files().map(|file| &*file.path));
                 }
             }
             _ => {}
@@ -167,12 +204,12 @@ impl Source<'_> {
 
     fn of_files(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
-        format_of: impl Fn(&Path) -> Result<InputFormat>,
+        given: Option<InputFormat>,
     ) -> Result<Self> {
         let (mut parts, mut origins, mut tables) = (Vec::new(), Vec::new(), HashSet::new());
         let (mut first, mut metadata, mut headers) = (None, None, HeaderReader::default());
         for path in paths {
-            let (opened, format) = open(path.as_ref(), &format_of, &mut headers)?;
+            let (opened, format) = open(path.as_ref(), given, &mut headers)?;
             let (first, expected) =
                 first.get_or_insert_with(|| (path.as_ref().display().to_string(), format));
             require!(
@@ -189,9 +226,13 @@ impl Source<'_> {
             }
         }
         let (_, format) = first.ok_or_else(|| invalid!("no files were given"))?;
-        let Some(metadata) = metadata else { return Ok(Self::of_origins(origins.into(), format)) };
+        let Some(mut metadata) = metadata else {
+            return Ok(Self::of_origins(origins.into(), format));
+        };
+        // It describes the folder that a file is in, and so no result.
+        Arc::make_mut(&mut metadata).remove(folder::WRITTEN_KEY);
         let are_named = format != InputFormat::Npy;
         let tensors = Tensors::new(parts, are_named, are_named.then_some(Arrangement::Stack));
-        Ok(Self(Content::Tensors(Tensors { metadata, ..tensors })))
+        Ok(Self(Content::Tensors(Tensors { metadata, format: given, ..tensors })))
     }
 }

@@ -50,6 +50,11 @@ fn numbers_after<'n>(word: &str, name: &'n str) -> Vec<Number<'n>> {
     found
 }
 
+/// Whether a name tells how far training has come, as `global_step500` does.
+pub(super) fn has_counter(name: &str) -> bool {
+    COUNTERS.iter().any(|word| !numbers_after(word, name).is_empty())
+}
+
 /// How some names are ordered: by the counters that all of them have, and then by all their numbers.
 struct Ordering {
     counters: Vec<&'static str>,

@@ -134,7 +134,7 @@ pub(super) fn recover(folder: &Path) -> Result<Option<Recovery>> {
                 path.display()
             );
         } else if file["bytes"] == 0 && target.is_dir() {
-            check_replaceable(&target, &target)?;
+            check_replaceable(&target, &target, Some(&temporary))?;
         }
         moves.push((temporary, target));
     }

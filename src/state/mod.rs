@@ -6,7 +6,10 @@ use std::{
     fmt,
     fs::{self, File},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use aggplan_planner::stored::StoredFormat;
@@ -38,6 +41,17 @@ struct Folder {
     is_new: bool,
     lock: File,
     process: u32,
+    /// The lock keeps other processes out, and this keeps out other runs of this one.
+    is_in_use: AtomicBool,
+}
+
+/// One run's use of a folder, until it is dropped.
+pub(crate) struct Turn(Arc<Folder>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.is_in_use.store(false, Ordering::Release);
+    }
 }
 
 impl Drop for Folder {
@@ -142,7 +156,14 @@ impl StateFolder {
                 entry.file_name().unwrap_or_default()
             );
         }
-        Ok(Self(Arc::new(Folder { path, recovery, is_new, lock, process: std::process::id() })))
+        Ok(Self(Arc::new(Folder {
+            path,
+            recovery,
+            is_new,
+            lock,
+            process: std::process::id(),
+            is_in_use: false.into(),
+        })))
     }
 
     /// What [`open`](Self::open) did about a round that was killed.
@@ -164,6 +185,13 @@ impl StateFolder {
             .filter(|it| (1..u64::MAX).contains(&it.rounds))
             .filter(|it| it.program.is_some() || !needs_name)
             .ok_or_else(|| invalid!("{}: it is damaged", path.display()))
+    }
+
+    /// Two runs at once would each make the same round, so the second is refused.
+    pub(crate) fn take_turn(&self) -> Result<Turn> {
+        let was_in_use = self.0.is_in_use.swap(true, Ordering::Acquire);
+        require!(!was_in_use, "{}: another run is using this state", self.0.path.display());
+        Ok(Turn(self.0.clone()))
     }
 
     /// The files that are not outputs.

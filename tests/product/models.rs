@@ -198,6 +198,7 @@ fn tensors_that_are_left_out_are_copied() {
     assert_eq!(result(&mean.clone().exclude("head.*")), [2.0, 2.0, 1.0]);
     let with_base = mean.clone().input("base", Source::checkpoints([&base]));
     assert_eq!(result(&with_base.include("body.?")), [2.0, 2.0, 9.0, 9.0, 9.0]);
+    assert_refused(run(&mean.clone().exclude("head")), &["matches no tensor", "head.w"]);
     assert_refused(run(&mean.include("body")), &["matches no tensor", "body.w"]);
 }
 
@@ -213,7 +214,7 @@ fn missing_tensors_and_rows_come_from_the_base() {
     let outputs = run(&job).unwrap();
     let found = |name| floats(outputs.get("result").unwrap().tensor(name).unwrap());
     assert_eq!((found("embed"), found("bias")), (vec![3.0, 7.0], vec![7.0]));
-    assert_eq!(outputs.report().warnings.len(), 4, "{:?}", outputs.report().warnings);
+    assert_eq!(outputs.report().warnings.len(), 2, "{:?}", outputs.report().warnings);
 }
 
 #[test]

@@ -1,18 +1,21 @@
 //! How a checkpoint differs from another, and what is done about it.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use aggplan_planner::Count;
 use itertools::Itertools;
 
-use super::{BASE, change_entries};
+use super::{
+    BASE,
+    checkpoints::{Checkpoints, some_of},
+};
 use crate::{
     Job, Mismatch, Result,
-    error::invalid,
-    source::{Backing, Entry, Part, Tensors},
+    error::{invalid, require},
+    source::{Backing, Entry, Part},
 };
 
 /// Of one kind of difference in one file.
@@ -101,71 +104,118 @@ fn differs_in_rows(own: &Entry, base: &Entry) -> bool {
         && !base.is_column_major
 }
 
-/// Gives each row the tensors and the rows of the base that it lacks, and cuts those that the base lacks.
-pub(super) fn fill_in<'j>(tensors: &mut Tensors<'j>, base: &Part<'j>, warnings: &mut Vec<String>) {
-    for part in tensors.parts.iter() {
-        let (Differences { missing, surplus, unlike }, name) =
-            (Differences::of(&part.entries, &base.entries, false), &part.name);
-        let of_rows = unlike.iter().filter(|it| differs_in_rows(it.0, it.1)).map(|(own, base)| {
-            match (own.shape[0], base.shape[0]) {
-                (rows, all) if rows < all => format!(
-                    "{name}: {:?} has {rows} of the {all} rows, and takes the others from the base",
-                    own.name
-                ),
-                (rows, kept) => format!(
-                    "{name}: {:?} is cut from {rows} rows to the {kept} of the base",
-                    own.name
-                ),
-            }
-        });
-        warnings.extend(
-            missing
-                .iter()
-                .map(|entry| {
-                    format!("{name}: {:?} is missing, and is taken from the base", entry.name)
-                })
-                .chain(of_rows),
-        );
-        warnings.extend(
-            surplus.iter().map(|entry| {
-                format!("{name}: {:?} is not in the base, and is left out", entry.name)
-            }),
-        );
-    }
-    change_entries(tensors, |part| {
-        let by_name: HashMap<_, _> =
-            part.entries.iter().map(|entry| (&entry.name, entry)).collect();
-        let fitted = base.entries.iter().map(|wanted| {
-            let of_base = Entry { store: part.stores().len() + wanted.store, ..wanted.clone() };
-            match by_name.get(&wanted.name) {
-                None => of_base,
-                Some(&own) if differs_in_rows(own, wanted) => Entry {
-                    shape: wanted.shape.clone(),
-                    tail: (own.len() < wanted.len()).then(|| (own.len(), of_base).into()),
-                    ..own.clone()
-                },
-                Some(&own) => own.clone(),
-            }
-        });
-        fitted.collect()
-    });
-    for part in Arc::make_mut(&mut tensors.parts) {
-        if let Backing::Stored(stores) = &mut part.backing
-            && part.entries.iter().any(|it| it.store >= stores.len() || it.tail.is_some())
-        {
-            stores.extend_from_slice(base.stores());
-        }
-    }
+/// Whether a model has any weights of a reference. Counters alone do not count.
+fn shares_weights(own: &[Entry], reference: &[Entry]) -> bool {
+    let names: HashSet<_> = own.iter().map(|entry| &entry.name).collect();
+    let has_floats = reference.iter().any(|entry| entry.dtype.is_float());
+    let mut weights = reference.iter().filter(|entry| entry.dtype.is_float() || !has_floats);
+    weights.any(|entry| names.contains(&entry.name))
 }
 
-/// Each part comes with the name of its input, unless that is the first stack.
-pub(super) fn refuse<'p, 'j: 'p>(
-    parts: impl Iterator<Item = (Option<&'p str>, &'p Part<'j>)>,
-    reference: &Part<'j>,
-    job: &Job<'_>,
+/// How many tensors of a model are merged, filled in and cut, unless all are merged as they are.
+fn summary(own: &[Entry], base: &[Entry]) -> Option<String> {
+    let Differences { missing, surplus, unlike } = Differences::of(own, base, false);
+    let resized = unlike.into_iter().filter(|(own, base)| differs_in_rows(own, base));
+    let (shorter, longer): (Vec<_>, Vec<_>) =
+        resized.partition(|(own, base)| own.shape[0] < base.shape[0]);
+    if missing.is_empty() && surplus.is_empty() && shorter.is_empty() && longer.is_empty() {
+        return None;
+    }
+    let told = |entries: &[&Entry], what: &str| match entries.len() {
+        0 => format!("0 {what}"),
+        count => {
+            let names = some_of(entries.iter().map(|entry| format!("{:?}", entry.name)));
+            format!("{count} {what} ({names})")
+        }
+    };
+    let merged = Count((base.len() - missing.len()) as u64).of("tensor");
+    let mut clauses = vec![
+        format!("{merged} merged"),
+        told(&missing, "filled in from the base"),
+        told(&surplus, "cut"),
+    ];
+    for (pairs, what) in [(shorter, "with rows filled in"), (longer, "with rows cut")] {
+        if !pairs.is_empty() {
+            clauses.push(told(&pairs.iter().map(|(own, _)| *own).collect_vec(), what));
+        }
+    }
+    Some(clauses.join(", "))
+}
+
+/// The base's tensors, with a model's own values where it has them. The base's stores follow its own.
+fn fitted(part: &Part<'_>, base: &Part<'_>) -> Arc<[Entry]> {
+    let by_name: HashMap<_, _> = part.entries.iter().map(|entry| (&entry.name, entry)).collect();
+    let fitted = base.entries.iter().map(|wanted| {
+        let of_base = Entry { store: part.stores().len() + wanted.store, ..wanted.clone() };
+        match by_name.get(&wanted.name) {
+            None => of_base,
+            Some(&own) if differs_in_rows(own, wanted) => Entry {
+                shape: wanted.shape.clone(),
+                tail: (own.len() < wanted.len()).then(|| (own.len(), of_base).into()),
+                ..own.clone()
+            },
+            Some(&own) => own.clone(),
+        }
+    });
+    fitted.collect()
+}
+
+/// Gives each row the tensors and the rows of the base that it lacks, and cuts those that the base lacks.
+pub(super) fn fill_in(
+    checkpoints: &mut Checkpoints<'_, '_>,
+    warnings: &mut Vec<String>,
 ) -> Result<()> {
-    let (mut lines, mut known, mut files, mut may_fill, mut prefix) =
-        (Vec::new(), HashMap::new(), 0, true, None);
+    let base = checkpoints.template().clone();
+    // The models of each summary.
+    let mut told = BTreeMap::<String, Vec<String>>::new();
+    for input in checkpoints.inputs.iter_mut().filter(|input| input.is_stack) {
+        // They keep the old tables alive, whose addresses are the keys.
+        let old = input.tensors.parts.clone();
+        let mut known = HashMap::new();
+        for (part, old) in Arc::make_mut(&mut input.tensors.parts).iter_mut().zip(old.iter()) {
+            let key = (old.entries.as_ptr(), old.stores().len());
+            require!(
+                known.contains_key(&key) || shares_weights(&old.entries, &base.entries),
+                "{}: it has none of the tensors of the base {}, so it would add nothing",
+                part.name,
+                base.name
+            );
+            let (entries, summary) = known
+                .entry(key)
+                .or_insert_with(|| (fitted(old, &base), summary(&old.entries, &base.entries)));
+            if let Some(summary) = summary {
+                told.entry(summary.clone()).or_default().push(part.name.clone());
+            }
+            part.entries = entries.clone();
+            if let Backing::Stored(stores) = &mut part.backing
+                && entries.iter().any(|it| it.store >= stores.len() || it.tail.is_some())
+            {
+                stores.extend_from_slice(base.stores());
+            }
+        }
+    }
+    for (summary, names) in told.into_iter().sorted_by(|one, other| one.1.cmp(&other.1)) {
+        warnings.push(format!("{}: {summary}", some_of(names.iter())));
+    }
+    Ok(())
+}
+
+/// Refuses models whose tensors differ, with a list of the differences.
+pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result<()> {
+    let reference = match job.mismatch {
+        Mismatch::Base => checkpoints.template(),
+        Mismatch::Error => &checkpoints.inputs[0].tensors.parts[0],
+    };
+    // Each part with the name of its input, unless that is the first stack.
+    let parts = checkpoints.inputs.iter().enumerate().flat_map(|(at, input)| {
+        input.tensors.parts.iter().map(move |part| ((at > 0).then_some(input.name), part))
+    });
+    let mut lines = Vec::new();
+    let mut known = HashMap::new();
+    let mut files = 0;
+    let mut may_fill = true;
+    let mut is_unrelated = false;
+    let mut prefix = None;
     for (input, part) in parts {
         let found = known
             .entry((Arc::as_ptr(&part.entries), input))
@@ -190,6 +240,7 @@ pub(super) fn refuse<'p, 'j: 'p>(
             format!("  {name} has {}:{list}", Count(count as u64).of(&format!("{kind} tensor")))
         }));
         may_fill &= found.unlike.iter().all(|it| differs_in_rows(it.0, it.1));
+        is_unrelated |= !shares_weights(&part.entries, &reference.entries);
         prefix = prefix.or(found.prefix().map(|it| format!("\nThe names differ by the prefix {it:?}, so the models were saved from different classes.")));
     }
     if files == 0 {
@@ -199,13 +250,19 @@ pub(super) fn refuse<'p, 'j: 'p>(
         (files > MOST_FILES).then(|| format!("  and {} more files differ", files - MOST_FILES)),
     );
     let base = if job.inputs.contains_key(BASE) { "" } else { ", with -i base=MODEL," };
-    let advice = match (may_fill, job.mismatch) {
-        (true, Mismatch::Error) => format!("--mismatch base{base} takes missing tensors and rows from the base, and cuts surplus ones."),
-        _ => "No --mismatch can mend shapes or dtypes like these; the models may be of different architectures.".into(),
+    let choosing = "--include and --exclude choose the tensors to combine.";
+    let advice = if is_unrelated {
+        "These models share no tensor, so they cannot be combined.".into()
+    } else if may_fill && job.mismatch == Mismatch::Error {
+        format!(
+            "--mismatch base{base} takes missing tensors and rows from the base, and cuts surplus ones.\n{choosing}"
+        )
+    } else {
+        format!(
+            "No --mismatch can mend shapes or dtypes like these; the models may be of different architectures.\n{choosing}"
+        )
     };
-    let (lines, prefix) = (lines.join("\n"), prefix.unwrap_or_default());
-    Err(invalid!(
-        "the tensors differ from those of {}:\n{lines}{prefix}\n{advice}\n--include and --exclude choose the tensors to combine.",
-        reference.name
-    ))
+    let lines = lines.join("\n");
+    let prefix = prefix.unwrap_or_default();
+    Err(invalid!("the tensors differ from those of {}:\n{lines}{prefix}\n{advice}", reference.name))
 }

@@ -1,23 +1,29 @@
-//! Makes checkpoints agree before they are lined up: inflates them, unties heads, leaves tensors out, and
-//! fills in or refuses what differs.
+//! Makes checkpoints agree before they are lined up: inflates them, matches their names, settles what is
+//! tied, leaves tensors out, fills in or refuses what differs, and checks that they mean the same.
 
+mod checkpoints;
+mod choice;
 mod differences;
+mod meaning;
+mod names;
+mod settings;
 mod tying;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_planner::{Globs, Kind, suggestion};
+use aggplan_planner::Kind;
+use checkpoints::{Checkpoints, Input, some_of};
+use choice::Choice;
 use itertools::Itertools;
+use meaning::Model;
+use tying::Ties;
 
 use super::{Layout, layout::Unsorted};
 use crate::{
-    Error, Job, Mismatch, Result, Runtime,
-    error::{invalid, require},
+    Job, Mismatch, Result, Runtime,
+    error::require,
     sink::Companions,
-    source::{Backing, Content, Entry, Part, Store, Tensors, View},
+    source::{Backing, Content, Entry, Part, Store, Tensors, View, folder::Contents},
     stage::Spool,
 };
 
@@ -31,6 +37,9 @@ pub(crate) struct Models<'j> {
     /// The tensors that are left out, as one row.
     pub copied: Option<View<'j>>,
     pub companions: Option<Companions>,
+    pub ties: Ties<'j>,
+    /// Whether it holds compressed arrays as they were when it inflated them.
+    pub has_copies: bool,
     /// What was chosen for the user.
     pub notices: Vec<String>,
 }
@@ -43,171 +52,160 @@ impl<'j> Models<'j> {
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         super::outputs::check_overwriting(job)?;
-        let given = job.inputs.iter().filter_map(|(name, it)| {
-            if let Content::Tensors(it) = &it.0 { Some((name.clone(), it.clone())) } else { None }
-        });
-        let mut inputs: BTreeMap<_, _> = given.chain(fed_back).collect();
-        inputs.values_mut().try_for_each(|tensors| inflate(runtime, tensors))?;
-        let kind = |name: &str| {
-            job.program
-                .inputs()
-                .iter()
-                .find(|input| input.name == name)
-                .map_or(Kind::PerColumn, |input| input.kind)
-        };
-        let stack = &job.program.inputs()[job.program.first_stack()].name;
-        let first_part = |inputs: &BTreeMap<String, Tensors<'j>>, name: &str| {
-            inputs.get(name).filter(|it| it.are_named).and_then(|it| it.parts.first().cloned())
-        };
-        let folder = [BASE, stack].into_iter().find_map(|name| first_part(&inputs, name)?.folder);
-        let (include, exclude) = (
-            Globs::new(&job.include).map_err(Error::Invalid)?,
-            Globs::new(&job.exclude).map_err(Error::Invalid)?,
-        );
-        if first_part(&inputs, stack).is_none() {
-            let is_plain =
-                include.is_empty() && exclude.is_empty() && job.mismatch == Mismatch::Error;
-            require!(
-                is_plain,
-                "--include, --exclude and --mismatch need `{stack}` to be checkpoints with named tensors"
-            );
-            return Ok(Self {
-                inputs,
-                copied: None,
-                notices: Vec::new(),
-                companions: folder.map(|folder| Companions { folder, is_untied: false }),
-            });
-        }
-        let is_model =
-            |name: &str, tensors: &Tensors<'_>| tensors.are_named && kind(name).has_columns();
-        let is_untied = tying::untie(
-            inputs.iter_mut().filter(|it| is_model(it.0, it.1)).map(|it| it.1).collect(),
-        );
-
-        let (is_chosen, mut copied) = (
-            |entry: &Entry| {
-                (include.is_empty() || include.matches(&entry.name))
-                    && !exclude.matches(&entry.name)
-            },
-            None,
-        );
-        if let (Some(template), false) = (
-            first_part(&inputs, BASE).or(first_part(&inputs, stack)),
-            include.is_empty() && exclude.is_empty(),
-        ) {
-            let parts = inputs
-                .values()
-                .flat_map(|it| it.parts.iter())
-                .unique_by(|part| Arc::as_ptr(&part.entries));
-            let names =
-                parts.flat_map(|part| part.entries.iter().map(|entry| &*entry.name)).collect_vec();
-            check_patterns((&include, &exclude), &names, warnings)?;
-            require!(
-                template.entries.iter().any(is_chosen),
-                "--include and --exclude leave no tensor of {}",
-                template.name
-            );
-            copied = as_row(Part {
-                entries: template
-                    .entries
-                    .iter()
-                    .filter(|entry| !is_chosen(entry))
-                    .cloned()
-                    .collect(),
-                ..template
-            });
-            for (_, tensors) in inputs.iter_mut().filter(|it| is_model(it.0, it.1)) {
-                change_entries(tensors, |part| {
-                    part.entries.iter().filter(|entry| is_chosen(entry)).cloned().collect()
-                });
+        let mut inputs = BTreeMap::new();
+        for (name, source) in &job.inputs {
+            if let Content::Tensors(tensors) = &source.0 {
+                inputs.insert(name.clone(), tensors.clone());
             }
         }
-        if job.mismatch == Mismatch::Base {
-            let base = first_part(&inputs, BASE).ok_or_else(|| {
-                invalid!(
-                    "--mismatch base needs a checkpoint as the base; give it with -i base=MODEL"
-                )
-            })?;
-            inputs
-                .iter_mut()
-                .filter(|it| kind(it.0) == Kind::Stack)
-                .for_each(|(_, tensors)| differences::fill_in(tensors, &base, warnings));
+        inputs.extend(fed_back);
+        let mut models = Self::default();
+        for tensors in inputs.values_mut() {
+            models.has_copies |= inflate(runtime, tensors)?;
         }
-        let reference =
-            first_part(&inputs, if job.mismatch == Mismatch::Base { BASE } else { stack })
-                .expect("it was there before");
-        let models =
-            inputs.iter().filter(|it| is_model(it.0, it.1)).sorted_by_key(|it| it.0 != stack);
-        differences::refuse(
-            models.flat_map(|(name, it)| {
-                it.parts.iter().map(move |part| ((name != stack).then_some(&**name), part))
-            }),
-            &reference,
-            job,
-        )?;
-        Ok(Self {
-            inputs,
-            copied,
-            notices: Vec::new(),
-            companions: folder.map(|folder| Companions { folder, is_untied }),
-        })
+        let stack = &job.program.inputs()[job.program.first_stack()].name;
+        let folder = [BASE, stack]
+            .into_iter()
+            .find_map(|name| inputs.get(name)?.parts.first()?.folder.clone());
+        let choice = Choice::new(job)?;
+        match checkpoints(job, stack, &mut inputs) {
+            Some(checkpoints) => models.reconcile(job, checkpoints, &choice, warnings)?,
+            None => require!(
+                choice.takes_all() && job.mismatch == Mismatch::Error,
+                "--include, --exclude and --mismatch need `{stack}` to be checkpoints with named tensors"
+            ),
+        }
+        if let Some(folder) = folder {
+            if job.outputs.iter().any(|(_, sink)| sink.is_folder()) {
+                let others = Contents::of(&folder.path)?.other_weights;
+                if !others.is_empty() {
+                    let path = folder.path.display();
+                    let others = some_of(others.iter());
+                    models
+                        .notices
+                        .push(format!("{path} has other weights, which are not copied: {others}"));
+                }
+            }
+            models.companions = Some(Companions { folder, untied: models.ties.untied.clone() });
+        }
+        Ok(Self { inputs, ..models })
+    }
+
+    /// Whether what it concluded from values in memory is still true of them.
+    pub fn still_holds(&self) -> Result<bool> {
+        self.ties.still_hold()
+    }
+
+    fn reconcile(
+        &mut self,
+        job: &Job<'j>,
+        mut checkpoints: Checkpoints<'_, 'j>,
+        choice: &Choice,
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
+        names::rename(&mut checkpoints, &mut self.notices);
+        if !choice.takes_all() {
+            let entries = checkpoints.distinct().into_iter().flat_map(|part| part.entries.iter());
+            choice.check(&entries.map(|entry| &*entry.name).collect_vec())?;
+        }
+        names::drop_stale(&mut checkpoints, &mut self.notices);
+        self.ties = tying::settle(&mut checkpoints)?;
+        let folders = [checkpoints.template()].into_iter().chain(checkpoints.parts());
+        let folders = folders.filter(|part| part.folder.is_some()).unique_by(|part| &part.name);
+        let folders = folders.cloned().collect_vec();
+        if !choice.takes_all() {
+            self.leave_out(&mut checkpoints, choice)?;
+        }
+        checkpoints.distinct().into_iter().try_for_each(meaning::check_not_packed)?;
+        warnings.extend(meaning::of_adapters(&checkpoints.inputs[0].tensors.parts));
+        if job.mismatch == Mismatch::Base {
+            require!(
+                checkpoints.base.is_some(),
+                "--mismatch base needs a checkpoint as the base; give it with -i base=MODEL"
+            );
+            differences::fill_in(&mut checkpoints, warnings)?;
+        }
+        differences::refuse(&checkpoints, job)?;
+        compare(&folders, &checkpoints.template().entries, warnings)
+    }
+
+    /// Takes the tensors that are not chosen out of every model, and keeps the template's to be copied.
+    fn leave_out(&mut self, checkpoints: &mut Checkpoints<'_, 'j>, choice: &Choice) -> Result<()> {
+        let is_chosen = |entry: &Entry| choice.takes(&entry.name, &self.ties);
+        let template = checkpoints.template();
+        require!(
+            template.entries.iter().any(is_chosen),
+            "--include and --exclude leave no tensor of {}",
+            template.name
+        );
+        let entries = template.entries.iter().filter(|entry| !is_chosen(entry)).cloned().collect();
+        self.copied = as_row(Part { entries, ..template.clone() });
+        checkpoints.retain(is_chosen);
+        Ok(())
     }
 }
 
-fn check_patterns(
-    (include, exclude): (&Globs, &Globs),
-    names: &[&str],
-    warnings: &mut Vec<String>,
-) -> Result<()> {
-    let idle = |option: &str, globs: &Globs| {
-        let pattern = globs.idle(names.iter().copied())?;
-        let example = suggestion(pattern, names.iter().copied())
-            .or(names.iter().copied().find(|name| name.contains(pattern)))
-            .or(names.first().copied());
-        Some(format!(
-            "--{option} {pattern:?} matches no tensor; a pattern matches a whole name, such as {:?}",
-            example.unwrap_or_default()
-        ))
-    };
-    warnings.extend(idle("exclude", exclude));
-    idle("include", include).map_or(Ok(()), |message| Err(Error::Invalid(message)))
+/// The inputs that are models, if the first stack is.
+fn checkpoints<'c, 'j>(
+    job: &Job<'_>,
+    stack: &str,
+    inputs: &'c mut BTreeMap<String, Tensors<'j>>,
+) -> Option<Checkpoints<'c, 'j>> {
+    let mut models = Vec::new();
+    for (name, tensors) in inputs {
+        let declared = job.program.inputs().iter().find(|input| input.name == *name);
+        let kind = declared.map_or(Kind::PerColumn, |input| input.kind);
+        if tensors.are_named && kind.has_columns() && !tensors.parts.is_empty() {
+            models.push(Input { name, is_stack: kind == Kind::Stack, tensors });
+        }
+    }
+    models.sort_by_key(|input| input.name != stack);
+    let base = models.iter().position(|input| input.name == BASE);
+    (models.first()?.name == stack).then_some(Checkpoints { inputs: models, base })
 }
 
-/// Parts that share their entries still do afterwards.
-fn change_entries<'j>(
-    tensors: &mut Tensors<'j>,
-    mut change: impl FnMut(&Part<'j>) -> Arc<[Entry]>,
-) {
-    let (old, mut known) = (tensors.parts.clone(), HashMap::new());
-    let changed = |part: &Part<'j>| {
-        let key = (
-            Arc::as_ptr(&part.entries),
-            part.stores().len(),
-            part.folder.as_ref().is_some_and(|folder| folder.is_tied),
-        );
-        Part { entries: known.entry(key).or_insert_with(|| change(part)).clone(), ..part.clone() }
-    };
-    tensors.parts = old.iter().map(changed).collect();
+/// Compares the tokenizers and the configs of the models that are folders.
+fn compare(folders: &[Part<'_>], combined: &[Entry], warnings: &mut Vec<String>) -> Result<()> {
+    if folders.len() < 2 {
+        return Ok(());
+    }
+    let mut models = Vec::new();
+    for part in folders {
+        if let Some(folder) = &part.folder {
+            models.push(Model { part, folder, contents: Contents::of(&folder.path)? });
+        }
+    }
+    let rows = |entry: &Entry| entry.shape.first().copied().unwrap_or(1);
+    let combined = combined.iter().map(|entry| (&*entry.name, rows(entry))).collect();
+    meaning::check_tokens(&models, &combined, warnings)?;
+    meaning::check_labels(&models, &combined, warnings)?;
+    settings::compare(&models, warnings)
 }
 
 /// Puts all the compressed arrays of an input into one temporary file, where they can be read by position.
-fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<()> {
-    let (mut spool, mut starts) = (Spool::new(0, &runtime.0.temp_dir), Vec::new());
+/// Returns whether there were any.
+fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<bool> {
+    let mut spool = Spool::new(0, &runtime.0.temp_dir);
+    let mut starts = Vec::new();
     for store in tensors.parts.iter().flat_map(Part::stores) {
         if let Store::Deflated(member, header_bytes) = store {
             starts.push(spool.len() + header_bytes);
             member.read_whole(|piece| spool.append(piece))?;
         }
     }
-    let (spool, mut starts) = (spool.sealed()?, starts.into_iter());
-    for part in if starts.len() > 0 { Arc::make_mut(&mut tensors.parts) } else { &mut [] } {
+    if starts.is_empty() {
+        return Ok(false);
+    }
+    let spool = spool.sealed()?;
+    let mut starts = starts.into_iter();
+    for part in Arc::make_mut(&mut tensors.parts) {
         let Backing::Stored(stores) = &mut part.backing else { continue };
         let deflated = stores.iter_mut().filter(|store| matches!(store, Store::Deflated(..)));
-        deflated
-            .zip(&mut starts)
-            .for_each(|(store, start)| *store = Store::Spool(spool.clone(), start));
+        for (store, start) in deflated.zip(&mut starts) {
+            *store = Store::Spool(spool.clone(), start);
+        }
     }
-    Ok(())
+    Ok(true)
 }
 
 fn as_row(part: Part<'_>) -> Option<View<'_>> {

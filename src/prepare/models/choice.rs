@@ -1,0 +1,48 @@
+//! The tensors that `--include` and `--exclude` choose.
+
+use aggplan_planner::{Globs, suggestion};
+
+use super::tying::Ties;
+use crate::{Error, Job, Result, error::invalid};
+
+pub(super) struct Choice {
+    include: Globs,
+    exclude: Globs,
+}
+
+impl Choice {
+    pub fn new(job: &Job<'_>) -> Result<Self> {
+        Ok(Self {
+            include: Globs::new(&job.include).map_err(Error::Invalid)?,
+            exclude: Globs::new(&job.exclude).map_err(Error::Invalid)?,
+        })
+    }
+
+    pub fn takes_all(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty()
+    }
+
+    /// A pattern reaches a tied tensor by any of its names.
+    pub fn takes(&self, name: &String, ties: &Ties<'_>) -> bool {
+        let tied = ties.names.iter().find(|names| names.contains(name));
+        let names = tied.map_or(std::slice::from_ref(name), Vec::as_slice);
+        let is_matched = |globs: &Globs| names.iter().any(|name| globs.matches(name));
+        (self.include.is_empty() || is_matched(&self.include)) && !is_matched(&self.exclude)
+    }
+
+    /// Refuses a pattern that matches none of these names.
+    pub fn check(&self, names: &[&str]) -> Result<()> {
+        let names = names.iter().copied();
+        for (option, globs) in [("include", &self.include), ("exclude", &self.exclude)] {
+            let Some(pattern) = globs.idle(names.clone()) else { continue };
+            let example = suggestion(pattern, names.clone())
+                .or(names.clone().find(|name| name.contains(pattern)))
+                .or(names.clone().next());
+            return Err(invalid!(
+                "--{option} {pattern:?} matches no tensor; a pattern matches a whole name, such as {:?}",
+                example.unwrap_or_default()
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! Which folders an output may replace: those in which nothing but a model would be lost.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::temporary::{MOST_TRIES, is_at};
+use crate::{
+    Error, Result,
+    error::require,
+    source::{
+        InputFile, are_same_files,
+        folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
+    },
+};
+
+/// The files that transformers writes beside any model's weights.
+const USUAL_FILES: [&str; 23] = [
+    CONFIG,
+    "generation_config.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "normalizer.json",
+    "bpe.codes",
+    "source.spm",
+    "target.spm",
+    "tekken.json",
+    "tokenizer.model",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+];
+
+fn is_usual(name: &str) -> bool {
+    USUAL_FILES.contains(&name) || name.ends_with(".tiktoken")
+}
+
+/// What a run put into a folder beyond weights and the usual files. It is kept in the metadata of the
+/// first file of weights, so that the next run can tell those files from the user's.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Written {
+    /// The subfolders with weights.
+    components: BTreeSet<String>,
+    /// The size of each other file.
+    files: BTreeMap<String, u64>,
+}
+
+impl Written {
+    pub fn add_component(&mut self, prefix: &str) {
+        if !prefix.is_empty() {
+            self.components.insert(prefix.into());
+        }
+    }
+
+    /// The usual files need no entry where there are weights beside them.
+    pub fn add_file(&mut self, path: &str, bytes: u64, is_beside_weights: bool) {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        if !(is_beside_weights && is_usual(name)) {
+            self.files.insert(path.into(), bytes);
+        }
+    }
+
+    pub fn put_into(&self, metadata: &mut BTreeMap<String, String>) {
+        if *self != Self::default() {
+            metadata.insert(WRITTEN_KEY.into(), serde_json::json!(self).to_string());
+        }
+    }
+
+    /// That of the first file of weights in a folder or below it, in the order in which they are written.
+    fn of(folder: &Path) -> Option<Self> {
+        let names = names_in(folder).ok()?;
+        let first = names.iter().filter(|name| name.ends_with(".safetensors")).min();
+        if let Some(name) = first {
+            let text = WeightFiles::metadata(&folder.join(name), WRITTEN_KEY).ok()??;
+            return serde_json::from_str(&text).ok();
+        }
+        let paths = names.iter().map(|name| folder.join(name));
+        paths.filter(|path| path.is_dir() && !path.is_symlink()).find_map(|path| Self::of(&path))
+    }
+}
+
+/// Refuses to replace anything but a model, or nothing. `replacement` is the folder that would take its place.
+pub(crate) fn check_replaceable(
+    target: &Path,
+    shown: &Path,
+    replacement: Option<&Path>,
+) -> Result<()> {
+    // If another run replaces the folder meanwhile, what was seen of it is a mix of two.
+    for _ in 1..MOST_TRIES {
+        if !InputFile::exists(target)? {
+            return Ok(());
+        }
+        if !target.is_dir() {
+            continue;
+        }
+        let Ok(handle) = File::open(target) else { continue };
+        let outcome = check_contents(target, shown, replacement);
+        if is_at(&handle, target) {
+            return outcome;
+        }
+    }
+    require!(target.is_dir(), "{}: this is not a folder", shown.display());
+    check_contents(target, shown, replacement)
+}
+
+fn check_contents(target: &Path, shown: &Path, replacement: Option<&Path>) -> Result<()> {
+    let old = OldFolder { target, replacement, written: Written::of(target).unwrap_or_default() };
+    let foreign = old.first_foreign_file("")?;
+    require!(
+        foreign.is_none(),
+        "{}: the folder holds {:?}, which is not part of a model, so it is not replaced",
+        shown.display(),
+        foreign.unwrap_or_default()
+    );
+    Ok(())
+}
+
+struct OldFolder<'f> {
+    target: &'f Path,
+    replacement: Option<&'f Path>,
+    written: Written,
+}
+
+impl OldFolder<'_> {
+    fn first_foreign_file(&self, prefix: &str) -> Result<Option<String>> {
+        let folder = self.target.join(prefix);
+        let names = names_in(&folder)?;
+        let weights = self.weights(prefix, &names).map(|files| files.names(&folder));
+        for name in &names {
+            let path = format!("{prefix}{name}");
+            let found =
+                fs::symlink_metadata(folder.join(name)).map_err(Error::io(folder.join(name)))?;
+            if found.is_dir() {
+                match self.first_foreign_file(&format!("{path}/"))? {
+                    None => continue,
+                    foreign => return Ok(foreign),
+                }
+            }
+            let is_of_model =
+                weights.as_ref().is_some_and(|it| it.contains(name) || is_usual(name));
+            let was_written = self.written.files.get(&path) == Some(&found.len());
+            if !is_of_model && !was_written && !self.stays(&path) {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The weights of a subfolder may be another model, unless a run wrote them or now has new ones for it.
+    fn weights(&self, prefix: &str, names: &[String]) -> Option<WeightFiles> {
+        if prefix.is_empty() {
+            return WeightFiles::usual(names);
+        }
+        let new = self.replacement.and_then(|folder| names_in(&folder.join(prefix)).ok());
+        let has_new = new.is_some_and(|names| WeightFiles::of_subfolder(&names).is_some());
+        if has_new || self.written.components.contains(prefix) {
+            WeightFiles::of_subfolder(names)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the new folder has the same file, as when a base is replaced by its next version.
+    fn stays(&self, path: &str) -> bool {
+        self.replacement.is_some_and(|new| {
+            are_same_files(&self.target.join(path), &new.join(path)).unwrap_or(false)
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! The safetensors files of one folder: a single file, or shards and their index.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Component, Path},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+
+use crate::{
+    Result,
+    error::{invalid, require},
+    source::{
+        Entry, HeaderReader, InputFile,
+        limits::{Bounded, MOST_HEADER_BYTES},
+    },
+};
+
+/// What transformers and diffusers call their weights.
+const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
+/// A download may hold only a variant, such as `model.fp16.safetensors`.
+const VARIANTS: [&str; 6] = ["", ".fp32", ".bf16", ".fp16", ".ema", ".non_ema"];
+
+/// How the files of one folder's weights are named.
+#[derive(Debug, Clone)]
+pub(crate) struct WeightFiles {
+    stem: String,
+    variant: &'static str,
+}
+
+pub(super) struct Shard {
+    pub file: InputFile,
+    pub data_start: u64,
+    pub entries: Vec<Entry>,
+    pub metadata: Arc<BTreeMap<String, String>>,
+}
+
+#[derive(serde::Deserialize)]
+struct Index {
+    weight_map: Option<Bounded<String>>,
+}
+
+impl Default for WeightFiles {
+    fn default() -> Self {
+        Self { stem: STEMS[0].into(), variant: "" }
+    }
+}
+
+impl WeightFiles {
+    /// Those that a library would load from a folder with these files.
+    pub fn usual(names: &[String]) -> Option<Self> {
+        let all = VARIANTS.into_iter().cartesian_product(STEMS);
+        all.map(|(variant, stem)| Self { stem: stem.into(), variant })
+            .find(|files| names.contains(&files.single()) || names.contains(&files.index()))
+    }
+
+    /// The usual ones, or else the only safetensors file, which a model's own code may load.
+    pub fn of_subfolder(names: &[String]) -> Option<Self> {
+        Self::usual(names).or_else(|| {
+            let stems = names.iter().filter_map(|name| name.strip_suffix(".safetensors"));
+            Some(Self { stem: stems.exactly_one().ok()?.into(), variant: "" })
+        })
+    }
+
+    /// Whether what loads them knows an index.
+    pub fn may_be_sharded(&self) -> bool {
+        STEMS.contains(&&*self.stem)
+    }
+
+    pub fn single(&self) -> String {
+        format!("{}{}.safetensors", self.stem, self.variant)
+    }
+
+    pub fn index(&self) -> String {
+        format!("{}.safetensors.index{}.json", self.stem, self.variant)
+    }
+
+    /// `number` counts from 1.
+    pub fn shard(&self, number: usize, count: usize) -> String {
+        format!("{}{}-{number:05}-of-{count:05}.safetensors", self.stem, self.variant)
+    }
+
+    /// The names that they may have in a folder. A damaged index lists none.
+    pub fn names(&self, folder: &Path) -> BTreeSet<String> {
+        let listed = self.listed(folder).unwrap_or_default();
+        listed.into_values().chain([self.single(), self.index()]).collect()
+    }
+
+    /// The shard of each tensor that the index lists.
+    fn listed(&self, folder: &Path) -> Result<BTreeMap<String, String>> {
+        let path = folder.join(self.index());
+        let shown = path.display();
+        let text = InputFile::text_if_any(&path, MOST_HEADER_BYTES)?.unwrap_or_default();
+        let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| invalid!("{shown}: it is not JSON with a weight_map: {cause}"))?;
+        let listed = index.weight_map.map(|it| it.0).unwrap_or_default();
+        require!(!listed.is_empty(), "{shown}: it has no weight_map of tensors and files");
+        for name in listed.values() {
+            let stays_inside = Path::new(name)
+                .components()
+                .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+            require!(stays_inside, "{shown}: the file {name:?} leads out of the folder");
+        }
+        Ok(listed)
+    }
+
+    pub(super) fn read(&self, folder: &Path, headers: &mut HeaderReader) -> Result<Vec<Shard>> {
+        let single = self.single();
+        let is_single = InputFile::exists(&folder.join(&single))?;
+        let listed = if is_single { BTreeMap::new() } else { self.listed(folder)? };
+        let names: BTreeSet<_> =
+            if is_single { [&single].into() } else { listed.values().collect() };
+        let mut shards = Vec::new();
+        for name in names {
+            let (file, handle) = InputFile::open(&folder.join(name))?;
+            let header = headers.read(&file, &handle)?;
+            let is_listed_here =
+                |entry: &&Entry| listed.get(&entry.name).is_none_or(|it| it == name);
+            shards.push(Shard {
+                file,
+                data_start: header.data_start,
+                entries: header.entries.iter().filter(is_listed_here).cloned().collect(),
+                metadata: header.metadata,
+            });
+        }
+        let found: BTreeSet<_> =
+            shards.iter().flat_map(|shard| &shard.entries).map(|entry| &entry.name).collect();
+        for (name, shard) in &listed {
+            require!(
+                found.contains(name),
+                "{}: it lists the tensor {name:?} in {shard}, which does not have it",
+                folder.join(self.index()).display()
+            );
+        }
+        Ok(shards)
+    }
+
+    /// One value of the metadata of a safetensors file.
+    pub fn metadata(path: &Path, key: &str) -> Result<Option<String>> {
+        let (file, handle) = InputFile::open(path)?;
+        Ok(HeaderReader::default().read(&file, &handle)?.metadata.get(key).cloned())
+    }
+}
