@@ -65,7 +65,7 @@ formats! {
     /// Parquet, if the feature `parquet` is on.
     Parquet ["parquet", "pq"] => Holds::Table(table::parquet::open),
     /// A label and `index:value` pairs on each line.
-    Libsvm ["libsvm", "svm"] => Holds::Table(table::libsvm::open),
+    Libsvm ["libsvm", "svm", "svmlight"] => Holds::Table(table::libsvm::open),
     /// Matrix Market.
     MatrixMarket ["mtx", "matrix-market"] => Holds::Table(table::matrix_market::open),
     /// Records of `tf.train.Example`.

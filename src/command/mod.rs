@@ -111,6 +111,7 @@ fn run(invocation: &Invocation, out: &mut impl Write) -> Result<()> {
 /// Runs a plan, and tells what the run has to say beyond what the plan did.
 fn watched(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
     let outputs = progress::run(plan, interceptors).map_err(|error| error.to_string())?;
+    outputs.report().notices.iter().for_each(|notice| tell("note", notice));
     let later =
         outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
     later.for_each(|warning| tell("warning", warning));

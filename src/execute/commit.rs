@@ -87,7 +87,8 @@ impl Run<'_> {
         let left_out_later =
             if prepared.is_direct() { 0 } else { finite.left_out_count() - left_out_early };
         let dropped_count = early.count + left_out_later;
-        let mut warnings = [&prepared.warnings[..], &self.warnings].concat();
+        let findings = lock(&self.findings).clone();
+        let mut warnings = [&prepared.warnings[..], &findings.warnings, &self.warnings].concat();
         if let count @ 1.. = dropped_count {
             let cause = match (prepared.job.missing, prepared.job.non_finite) {
                 (Missing::Drop, NonFinite::Drop) => "a missing value, a NaN or an infinity",
@@ -127,7 +128,7 @@ impl Run<'_> {
             dropped,
             dropped_count,
             warnings,
-            notices: Vec::new(),
+            notices: findings.notices,
             plan: plan.chosen.clone(),
         }
     }

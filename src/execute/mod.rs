@@ -61,7 +61,7 @@ use crate::{
     sink::Writer,
     source::{Block, OpenFiles, Reader, Selection},
     stage::Stager,
-    table::Dropped,
+    table::{Dropped, Findings},
 };
 
 /// Why an attempt ended early.
@@ -103,6 +103,8 @@ struct Run<'r> {
     carried: Mutex<Option<Stager>>,
     /// The rows that the table's last reading dropped.
     dropped: Mutex<Dropped>,
+    /// What else it found.
+    findings: Mutex<Findings>,
     warnings: Vec<String>,
     resumed_from: u64,
     stopwatch: Stopwatch,
@@ -162,6 +164,9 @@ impl<'r> Run<'r> {
                 .map(|staged| staged.dropped.clone())
                 .unwrap_or_default()
                 .into(),
+            findings: Mutex::new(
+                prepared.route.rows.as_ref().map(|it| it.findings.clone()).unwrap_or_default(),
+            ),
             warnings: Vec::new(),
             resumed_from: 0,
             stopwatch: Stopwatch::default(),

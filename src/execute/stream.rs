@@ -57,6 +57,7 @@ impl Round<'_> {
             dropped.why_no_rows()
         };
         require!(done > 0, "{}: {why}", feed.name());
+        *lock(&run.findings) = reading.findings(feed.schema());
         run.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
         *lock(&run.dropped) = dropped;
         let (state, mut combiner) = (sweeper.state(0)?, Combiner::new(self));

@@ -122,15 +122,15 @@ pub(super) fn align<'j>(
             (None, _) => return Ok(Given::Absent),
             (Some(Content::Number(number)), _) => return Ok(Given::Number(*number)),
             (Some(Content::Tensors(source)), _) => narrow(input, source.parts.clone())?,
-            (Some(Content::ValueTable { name, text }), _) => {
+            (Some(Content::ValueTable(sheet)), _) => {
                 let files = stack
                     .parts
                     .iter()
                     .filter(|_| !has_many_rows)
                     .map(|part| &*part.name)
                     .collect_vec();
-                let values = value_table::values(name, text, &input.name, &files, warnings)?;
-                narrow(input, [Part::of_numbers(name, &values)].into())?
+                let values = value_table::values(sheet, &input.name, &files, warnings)?;
+                narrow(input, [Part::of_numbers(&sheet.name, &values)].into())?
             }
             (Some(Content::Table(_) | Content::Columns(_)), _) => {
                 unreachable!("an array stands in for it")

@@ -9,9 +9,9 @@ use crate::{
     InputFormat, Job, Missing, Result, Runtime, TableOptions,
     coordinator::Session,
     error::{invalid, require},
-    source::{Content, Entry, value_table},
+    source::{Content, Entry},
     stage::{Allowance, Demand, Route, Stager},
-    table::{Feed, Projection, Shape, TableSource, Usage, Use},
+    table::{Feed, Projection, Shape, TableSource, Usage, Use, csv::Sheet},
 };
 
 /// What is staged before there is a plan stays in memory up to this size.
@@ -42,6 +42,7 @@ impl<'j> Intake<'j> {
         let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
         let first = job.program.first_stack();
         if let Some(Content::Table(source)) = content(&declared[first]) {
+            source.spill_to(&runtime.0.temp_dir);
             let table = source.open()?;
             let projection = Projection::new(Some(job), &*table, &options(source))?;
             intake.warnings.extend_from_slice(&table.schema().warnings);
@@ -77,10 +78,11 @@ impl<'j> Intake<'j> {
         let (input, mut options) = (&job.program.inputs()[index], options(source));
         if let TableSource::Encoded { origins, format: InputFormat::Csv, .. } = source
             && let ([origin], Kind::PerRow, []) = (&origins[..], input.kind, &options.columns[..])
-            && let Some(text) = value_table::read(origin, options.encoding.as_deref())?
+            && let Some(sheet) = Sheet::read(origin, &options)?
         {
-            return Ok(Content::ValueTable { name: origin.name(), text: text.into() });
+            return Ok(Content::ValueTable(sheet.into()));
         }
+        source.spill_to(&runtime.0.temp_dir);
         let table = source.open()?;
         self.warnings.extend_from_slice(&table.schema().warnings);
         if let (Some(feed), true, Shape::Columns) = (
@@ -104,6 +106,9 @@ impl<'j> Intake<'j> {
             ),
             other => other,
         })?;
+        if let Some(staged) = &route.rows {
+            self.warnings.extend_from_slice(&staged.findings.warnings);
+        }
         self.memory_bytes += route.memory_bytes();
         if let Some(staged) = &route.rows {
             self.warnings.extend_from_slice(&staged.findings.warnings);

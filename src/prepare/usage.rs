@@ -6,6 +6,9 @@ use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
 
 use crate::table::{Feed, Usage, Use};
 
+/// The aggregators that promise the correctly rounded result.
+const EXACT: [&str; 2] = ["federated_exact_sum", "federated_exact_mean"];
+
 /// Also returns the aggregates across rows that can pass over a missing value of the stack.
 pub(super) fn of(graph: &Graph, feed: &Feed) -> (Usage, BTreeSet<NodeId>) {
     let (mut is_derived, mut aggregates, mut needs_whole_rows) =
@@ -35,7 +38,10 @@ pub(super) fn of(graph: &Graph, feed: &Feed) -> (Usage, BTreeSet<NodeId>) {
             false => Use::Values,
         }
     });
-    (Usage { uses: uses.collect(), needs_whole_rows }, aggregates)
+    let is_exact = graph
+        .ids()
+        .any(|id| matches!(&graph[id].op, Op::AcrossRows { uri, .. } if EXACT.contains(&&**uri)));
+    (Usage { uses: uses.collect(), needs_whole_rows, is_exact }, aggregates)
 }
 
 /// The nodes whose groups are those of the keys, in their order.

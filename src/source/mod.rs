@@ -48,10 +48,7 @@ pub struct Source<'a>(pub(crate) Content<'a>);
 pub(crate) enum Content<'a> {
     Number(f64),
     /// What a job finds a CSV to be: a value for each row, to be matched to the stack's files.
-    ValueTable {
-        name: String,
-        text: Arc<str>,
-    },
+    ValueTable(Arc<crate::table::csv::Sheet>),
     Table(TableSource),
     /// Columns of the first stack's table.
     Columns(Vec<String>),

@@ -1,5 +1,7 @@
 //! The short decimal numbers that fill most files, eight digits at a time and without a branch on the sign.
 
+use super::numbers::is_rounded_integer;
+
 const ONES: u64 = u64::MAX / 255;
 const POWERS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
 
@@ -15,31 +17,40 @@ fn digits(bytes: &[u8], at: usize) -> Option<(u64, usize)> {
     Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize))
 }
 
+/// A number at the start of a text.
+pub(super) struct Leading {
+    pub value: f64,
+    pub len: usize,
+    pub has_point: bool,
+}
+
 /// With up to 15 digits, both sides of the division are exact, so it rounds correctly.
 #[inline(always)]
-fn short(text: &[u8]) -> Option<(f64, usize)> {
+fn short(text: &[u8]) -> Option<Leading> {
     let text: &[u8; 24] = text.first_chunk()?;
     let sign = usize::from(text[0] == b'-');
     let (whole, count @ 1..8) = digits(text, sign)? else { return None };
-    let ((fraction, places), mut end) = (
-        if text[sign + count] == b'.' { digits(text, sign + count + 1)? } else { (0, 0) },
-        sign + count,
-    );
-    end += usize::from(text[end] == b'.') + places;
-    let value = (whole * POWERS[places] + fraction) as i64 as f64 / POWERS[places] as i64 as f64;
-    (!text.get(end)?.is_ascii_alphanumeric())
-        .then_some((f64::from_bits(value.to_bits() | (sign as u64) << 63), end))
+    let has_point = text[sign + count] == b'.';
+    let (fraction, places) = if has_point { digits(text, sign + count + 1)? } else { (0, 0) };
+    let len = sign + count + usize::from(has_point) + places;
+    let unsigned = (whole * POWERS[places] + fraction) as i64 as f64 / POWERS[places] as i64 as f64;
+    let value = f64::from_bits(unsigned.to_bits() | (sign as u64) << 63);
+    (!text.get(len)?.is_ascii_alphanumeric()).then_some(Leading { value, len, has_point })
 }
 
-/// The number at the start of a text, and its length.
+/// The number at the start of a text, unless it is an integer that would be rounded.
 #[inline(always)]
-pub(super) fn leading(text: &[u8]) -> Option<(f64, usize)> {
+pub(super) fn leading(text: &[u8]) -> Option<Leading> {
     short(text).or_else(|| any(text))
 }
 
 #[inline(never)]
-fn any(text: &[u8]) -> Option<(f64, usize)> {
-    fast_float2::parse_partial(text).ok()
+fn any(text: &[u8]) -> Option<Leading> {
+    let (value, len) = fast_float2::parse_partial(text).ok()?;
+    let number = &text[..len];
+    let has_point =
+        number.iter().find(|byte| !matches!(byte, b'0'..=b'9' | b'-' | b'+')) == Some(&b'.');
+    (!is_rounded_integer(number, value)).then_some(Leading { value, len, has_point })
 }
 
 #[cfg(test)]
@@ -51,7 +62,7 @@ mod tests {
             let text: Vec<u8> = (0..30)
                 .map(|_| random.choice(*b"0123456789012345..--,e/:\xba\xff").unwrap())
                 .collect();
-            let bits = |(value, len): (f64, usize)| (value.to_bits(), len);
+            let bits = |it: super::Leading| (it.value.to_bits(), it.len, it.has_point);
             assert_eq!(
                 super::leading(&text).map(bits),
                 super::any(&text).map(bits),

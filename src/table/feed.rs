@@ -27,6 +27,8 @@ pub(crate) struct Usage {
     /// For each of the projection's numbers.
     pub uses: Vec<Use>,
     pub needs_whole_rows: bool,
+    /// Whether it has an exact aggregate.
+    pub is_exact: bool,
 }
 
 impl Feed {
@@ -96,7 +98,7 @@ impl Feed {
             uses: usage.uses.clone(),
             needs_whole_rows: usage.needs_whole_rows,
             leaves_out_weightless: false,
-            is_exact: false,
+            is_exact: usage.is_exact,
             missing: job.missing,
             non_finite: job.non_finite,
             level: runtime.0.registry.level(),

@@ -13,6 +13,14 @@ use crate::{Result, error::require};
 /// A sample takes no longer line.
 const MOST_SAMPLED_BYTES: usize = 16 << 20;
 
+/// A place in a text, after its byte order mark.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub offset: usize,
+    pub line: u64,
+}
+
+#[derive(Clone)]
 pub(super) struct Chunk {
     pub text: Vec<u8>,
     /// The number of its first line, from 1.
@@ -26,7 +34,10 @@ pub(super) struct Lines<'r> {
     line: u64,
     pub has_ended: bool,
     /// If cells can be quoted, what stands between them.
-    pub delimiter: Option<u8>,
+    delimiter: Option<u8>,
+    /// Whether the first bytes have been read, and how many are still to be passed over.
+    has_begun: bool,
+    skipped_bytes: usize,
     pub chunk_bytes: usize,
     reading: Option<&'r Reading>,
 }
@@ -37,26 +48,38 @@ impl<'r> Lines<'r> {
         encoding: Option<&str>,
         chunk_bytes: usize,
         reading: Option<&'r Reading>,
+        is_sample: bool,
     ) -> Result<Self> {
-        let (name, reader) = (origin.name(), origin.text(encoding, reading.is_none())?);
         Ok(Self {
-            name,
-            reader,
+            name: origin.name(),
+            reader: origin.text(encoding, is_sample)?,
             rest: Vec::new(),
             line: 1,
             has_ended: false,
             delimiter: None,
+            has_begun: false,
+            skipped_bytes: 0,
             chunk_bytes,
             reading,
         })
     }
 
     pub fn sample(origin: &Origin, encoding: Option<&str>, chunk_bytes: usize) -> Result<Self> {
-        Self::new(origin, encoding, chunk_bytes, None)
+        Self::new(origin, encoding, chunk_bytes, None, true)
     }
 
     pub fn all(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
-        Self::new(origin, encoding, reading.piece_bytes, Some(reading))
+        Self::new(origin, encoding, reading.piece_bytes, Some(reading), false)
+    }
+
+    /// Like [`Self::all`], but it leaves a stream to be read again.
+    pub fn ahead(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
+        Self::new(origin, encoding, reading.piece_bytes, Some(reading), true)
+    }
+
+    /// Gives the text from `start` on, and never cuts it within a quoted cell.
+    pub fn of_cells(self, delimiter: u8, start: Position) -> Self {
+        Self { delimiter: Some(delimiter), skipped_bytes: start.offset, line: start.line, ..self }
     }
 
     fn chunk(&mut self) -> Result<Option<Chunk>> {
@@ -75,7 +98,8 @@ impl<'r> Lines<'r> {
                 .map_err(unreadable(&self.name))?;
             self.reading.inspect(|reading| reading.count(read));
             self.has_ended = read < wanted;
-            if self.line == 1 {
+            if !self.has_begun {
+                self.has_begun = true;
                 let is_wide = text.starts_with(b"\xff\xfe")
                     || text.starts_with(b"\xfe\xff")
                     || text.iter().take(64).any(|&byte| byte == 0);
@@ -86,6 +110,9 @@ impl<'r> Lines<'r> {
                 );
                 text.drain(..if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
             }
+            let skipped = self.skipped_bytes.min(text.len());
+            text.drain(..skipped);
+            self.skipped_bytes -= skipped;
             match self.last_end(&text) {
                 _ if self.has_ended => break text.len(),
                 Some(end) => break end,

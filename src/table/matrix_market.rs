@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::{
     Batch, Origin, Piece, Pieces, Reading, Schema, Shape, Table, TableOptions, Triple, chained,
     lines::{Chunk, Lines, plain_number, whole_number, words},
+    numbers::is_rounded_integer,
     quoted,
 };
 use crate::{
@@ -141,20 +142,18 @@ impl Header {
                 true => places.next().expect("the entries were counted"),
                 false => (index("row", self.rows)?, index("column", self.columns)?),
             };
-            let value = if self.has_values {
-                plain_number(words.next().unwrap_or_default())
-            } else {
-                Ok(1.0)
-            };
-            let value =
-                value.map_err(|problem| located(format!("column {}: {problem}", column + 1)))?;
+            let word = if self.has_values { words.next().unwrap_or_default() } else { b"1" };
+            let value = plain_number(word)
+                .map_err(|problem| located(format!("column {}: {problem}", column + 1)))?;
+            let place = || format!("{} line {line}, column {}", self.name, column + 1);
+            if is_rounded_integer(word, value) {
+                reading.rounds(word.escape_ascii(), None, place)?;
+            }
             words.next().map_or(Ok(()), |word| {
                 Err(located(format!("{} follows its entry", quoted(word))))
             })?;
             if !value.is_finite() {
-                reading.drops(value, None, || {
-                    format!("{} line {line}, column {}", self.name, column + 1)
-                })?;
+                reading.drops(value, None, place)?;
             }
             let triple = |row, column, value| Triple {
                 row: (self.first_row + row) as u32,

@@ -1,14 +1,18 @@
 //! Where the bytes of a table come from: a file, or a stream whose sample is kept to be read again.
 
+mod kept;
+
 use std::{
     io::{self, Read},
+    path::Path,
     sync::{Arc, Mutex},
 };
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use kept::{Cursor, Kept};
 
-use super::{ExampleIterator, Examples, InputFormat, tfrecord::Unframer};
+use super::{ExampleIterator, Examples, InputFormat, TableSource, tfrecord::Unframer};
 use crate::{
     Error, Result,
     error::{invalid, require},
@@ -31,8 +35,8 @@ pub(crate) struct Stream {
     examples: Examples,
     /// Whether a record of text is a whole line, and not any piece.
     has_lines: bool,
-    /// The records that were sampled and whether they were all, until a reading takes them.
-    sample: Mutex<Option<(Vec<Vec<u8>>, bool)>>,
+    /// The records that were sampled, until a reading takes them.
+    sample: Mutex<Option<Kept>>,
 }
 
 /// Bytes in pieces of any length.
@@ -64,12 +68,18 @@ impl Read for Joined {
 
 impl Stream {
     fn records(self: &Arc<Self>, is_sample: bool) -> Result<Records> {
-        let (stream, mut sample) = (self.clone(), lock(&self.sample));
+        let stream = self.clone();
+        let mut sample = lock(&self.sample);
         require!(sample.is_some(), "{} has been read, and can be read only once", self.name);
+        let mut cursor = Cursor::default();
         if is_sample {
-            return Ok(Box::new((0..).map_while(move |index| stream.sampled(index).transpose())));
+            return Ok(Box::new(std::iter::from_fn(move || {
+                stream.sampled(&mut cursor).transpose()
+            })));
         }
-        let (sampled, has_ended) = sample.take().unwrap_or_default();
+        let kept = sample.take().unwrap_or_default();
+        let has_ended = kept.has_ended;
+        let sampled = std::iter::from_fn(move || kept.next(&mut cursor).transpose()).fuse();
         let rest = std::iter::from_fn(move || {
             let record = if has_ended { None } else { stream.examples.next().transpose() };
             record.or_else(|| {
@@ -77,17 +87,33 @@ impl Stream {
                 None
             })
         });
-        Ok(Box::new(sampled.into_iter().map(Ok).chain(rest.fuse())))
+        Ok(Box::new(sampled.chain(rest.fuse())))
     }
 
-    fn sampled(&self, index: usize) -> Result<Option<Vec<u8>>> {
+    fn sampled(&self, cursor: &mut Cursor) -> Result<Option<Vec<u8>>> {
         let mut sample = lock(&self.sample);
-        let Some((records, has_ended)) = &mut *sample else { return Ok(None) };
-        if index == records.len() && !*has_ended {
-            records.extend(self.examples.next()?);
-            *has_ended = index == records.len();
+        let Some(kept) = &mut *sample else { return Ok(None) };
+        if kept.is_at_end(cursor) && !kept.has_ended {
+            match self.examples.next()? {
+                Some(record) => kept.push(record)?,
+                None => kept.has_ended = true,
+            }
         }
-        Ok(records.get(index).cloned())
+        kept.next(cursor)
+    }
+}
+
+impl TableSource {
+    /// Names the folder for what a stream must keep, if it is read far ahead.
+    pub fn spill_to(&self, folder: &Path) {
+        let Self::Encoded { origins, .. } = self else { return };
+        for origin in &**origins {
+            if let Origin::Stream(stream) = origin
+                && let Some(kept) = &mut *lock(&stream.sample)
+            {
+                kept.folder = Some(folder.into());
+            }
+        }
     }
 }
 

@@ -11,6 +11,41 @@ use crate::{
 };
 
 const MOST_LISTED: usize = 12;
+const MOST_COMMAS_IN_NAME: usize = 16;
+
+/// Which empty lines between the rows of a text are rows of missing values.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum EmptyRows {
+    /// None, since nothing depends on the place of a row.
+    #[default]
+    Skipped,
+    /// Those that have delimiters or quotes.
+    WithCells,
+    /// Also a blank line in a table of one column, which is how Polars and DuckDB write a null.
+    EvenBlank,
+}
+
+impl EmptyRows {
+    /// For the first stack of a job. Its rows count if an output or another input has a value for each.
+    fn of_stack(job: &Job<'_>) -> Self {
+        let is_wanted = |name: &String| {
+            job.outputs.is_empty() || job.outputs.iter().any(|(wanted, _)| wanted == name)
+        };
+        let is_lined_up = |name: &String| {
+            let content = job.inputs.get(name).map(|source| &source.0);
+            !matches!(content, None | Some(Content::Number(_) | Content::Columns(_)))
+        };
+        let inputs = job.program.inputs().iter();
+        let lined_up = inputs.filter(|it| it.kind.has_rows() && is_lined_up(&it.name)).count();
+        let mut outputs = job.program.outputs().iter();
+        // The stack is one of those inputs.
+        if lined_up > 1 || outputs.any(|it| it.kind.has_rows() && is_wanted(&it.name)) {
+            Self::EvenBlank
+        } else {
+            Self::Skipped
+        }
+    }
+}
 
 /// Columns by their places in the schema, and inputs by theirs in the program.
 #[derive(Clone, Default)]
@@ -21,12 +56,15 @@ pub(crate) struct Projection {
     pub keys: Vec<usize>,
     /// What the user should know of a choice that was made for them.
     pub notice: Option<String>,
+    pub empty_rows: EmptyRows,
 }
 
 impl Projection {
     /// With a `job`, the columns that are its inputs are taken out first.
     pub fn new(job: Option<&Job<'_>>, table: &dyn Table, options: &TableOptions) -> Result<Self> {
-        let (schema, mut projection) = (table.schema(), Self::default());
+        let schema = table.schema();
+        let empty_rows = job.map_or(EmptyRows::WithCells, EmptyRows::of_stack);
+        let mut projection = Self { empty_rows, ..Self::default() };
         for (job, (index, input)) in job
             .into_iter()
             .flat_map(|job| std::iter::repeat(job).zip(job.program.inputs().iter().enumerate()))
@@ -128,24 +166,54 @@ impl Schema {
     }
 
     fn find_all(&self, names: &[String]) -> Result<Vec<usize>> {
-        names.iter().map(|name| self.find(name.trim())).flatten_ok().collect()
+        names.iter().map(|list| self.find_listed(list)).flatten_ok().collect()
     }
 
-    /// The column of this name, or else the one in another letter case, or else all those of a list.
-    fn find(&self, name: &str) -> Result<Vec<usize>> {
-        let (names, lowercase) =
-            (self.columns.iter().map(|column| &*column.name), name.to_lowercase());
-        let exact = names.clone().positions(|known| known == name).collect_vec();
-        let alike = if exact.is_empty() {
-            names.clone().positions(|known| known.to_lowercase() == lowercase).collect()
-        } else {
-            exact
+    /// The columns of a list such as `a,b`. Its commas part names, but for those within a column's own name.
+    fn find_listed(&self, mut list: &str) -> Result<Vec<usize>> {
+        let mut columns = Vec::new();
+        loop {
+            let ends = list.match_indices(',').map(|(at, _)| at).chain([list.len()]);
+            let ends = ends.take(MOST_COMMAS_IN_NAME + 1).collect_vec();
+            let is_name = |end: &&usize| !self.named(&list[..**end]).is_empty();
+            let end = *ends[1..].iter().rfind(is_name).unwrap_or(&ends[0]);
+            columns.extend(self.find(&list[..end])?);
+            match list.get(end + 1..) {
+                Some(rest) => list = rest,
+                None => return Ok(columns),
+            }
+        }
+    }
+
+    /// The columns of this name, or else those that differ from it only in the spaces around them, in
+    /// letter case, or in the `#` that starts a header.
+    fn named(&self, name: &str) -> Vec<usize> {
+        let with = |fits: &dyn Fn(&str) -> bool| {
+            self.columns.iter().positions(|column| fits(&column.name)).collect_vec()
         };
-        require!(alike.len() < 2, "{}: several columns are named {name:?}", self.name);
-        let listed = names
-            .clone()
-            .positions(|known| known.strip_prefix(name).is_some_and(|rest| rest.starts_with('[')));
-        let found = if alike.is_empty() { listed.collect() } else { alike };
+        let plain = |name: &str| name.trim().trim_start_matches('#').trim().to_lowercase();
+        let mut found = with(&|known| known == name);
+        if found.is_empty() {
+            found = with(&|known| known.trim() == name.trim());
+        }
+        if found.is_empty() {
+            let wanted = plain(name);
+            found = with(&|known| !wanted.is_empty() && plain(known) == wanted);
+        }
+        found
+    }
+
+    /// The one column of this name, or else all those of a list, such as `name[0]` and `name[1]`.
+    fn find(&self, name: &str) -> Result<Vec<usize>> {
+        let names = self.columns.iter().map(|column| &*column.name);
+        let mut found = self.named(name);
+        let name = name.trim();
+        require!(found.len() < 2, "{}: several columns are named {name:?}", self.name);
+        if found.is_empty() {
+            let is_item =
+                |known: &str| known.strip_prefix(name).is_some_and(|it| it.starts_with('['));
+            found = names.clone().positions(is_item).collect();
+        }
         let hint = || match suggestion(name, names.clone()) {
             Some(likely) => format!("did you mean {likely:?}?"),
             None if self.columns.is_empty() => "its columns have no names".into(),

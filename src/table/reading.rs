@@ -162,12 +162,14 @@ impl Reading {
         (is_pooled, threads): (bool, usize),
         take: impl FnMut(Batch) -> Result<(), Stop> + Send,
     ) -> Result<(), Stop> {
-        let mut master = Taker { pieces: table.pieces(self), has_failed: false, take };
+        let mut master =
+            Taker { reading: self, pieces: table.pieces(self), has_failed: false, take };
         session.round(is_pooled, &mut master, vec![Decoder; threads], None).map(drop)
     }
 }
 
 struct Taker<'t, F> {
+    reading: &'t Reading,
     pieces: Pieces<'t>,
     has_failed: bool,
     take: F,
@@ -188,8 +190,11 @@ impl<'t, F: FnMut(Batch) -> Result<(), Stop> + Send> Master for Taker<'t, F> {
         piece.inspect(|piece| self.has_failed = piece.is_err())
     }
 
-    fn combine(&mut self, batch: Batch) -> Result<(), Stop> {
-        (self.take)(batch)
+    fn combine(&mut self, mut batch: Batch) -> Result<(), Stop> {
+        match batch.sequel.take() {
+            Some(sequel) => sequel(batch, self.reading).try_for_each(|batch| (self.take)(batch?)),
+            None => (self.take)(batch),
+        }
     }
 
     fn end_round(&mut self) -> Result<Verdict<()>, Stop> {

@@ -11,7 +11,7 @@ use crc32fast::Hasher;
 
 use super::{Batch, Piece, Pieces, Reading, Schema, Shape, Table, Triple, chained, origin::Bytes};
 use crate::{
-    Result, TensorRef,
+    DType, Result, TensorRef,
     error::{invalid, require},
     source::Entry,
 };
@@ -209,6 +209,15 @@ impl Matrix {
                 reading.drops(*value, None, || {
                     format!("{} row {}, column {column}", self.name, row - self.first_row as u32)
                 })?;
+            }
+            if matches!(data.entry.dtype, DType::I64 | DType::U64) {
+                let integers = Tile::of_buffer(data.entry.dtype, &data.bytes);
+                for (at, Triple { row, column, .. }) in triples.iter().enumerate() {
+                    reading.integer(integers.integer(0, at).unwrap_or(0), None, || {
+                        let row = row - self.first_row as u32;
+                        format!("{} row {row}, column {column}", self.name)
+                    })?;
+                }
             }
             Ok(Box::new(|| Ok(Batch { triples, ..Batch::default() })) as Piece<'t>)
         }))

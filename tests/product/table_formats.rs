@@ -176,14 +176,17 @@ fn parquet_has_nulls_and_keys_and_its_damage_is_an_error() {
 
 /// A framed `tf.train.Example` with the int64 feature `x` and the bytes feature `k`.
 fn record(x: u8, k: u8) -> Vec<u8> {
+    record_of(&[x], Some(&[k]))
+}
+
+/// `x` is a varint, and `k` may have no value.
+fn record_of(x: &[u8], k: Option<&[u8]>) -> Vec<u8> {
     let field = |tag: u8, bytes: &[u8]| [&[tag, bytes.len() as u8], bytes].concat();
-    let feature = |name: &[u8], kind, value| {
-        field(
-            0x0a,
-            &[field(0x0a, name), field(0x12, &field(kind, &field(0x0a, &[value])))].concat(),
-        )
+    let feature = |name: &[u8], kind, value: Option<&[u8]>| {
+        let list = value.map_or(Vec::new(), |value| field(kind, &field(0x0a, value)));
+        field(0x0a, &[field(0x0a, name), field(0x12, &list)].concat())
     };
-    let example = field(0x0a, &[feature(b"x", 0x1a, x), feature(b"k", 0x0a, k)].concat());
+    let example = field(0x0a, &[feature(b"x", 0x1a, Some(x)), feature(b"k", 0x0a, k)].concat());
     let checked = |bytes: &[u8]| {
         [bytes, &crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()]
             .concat()
@@ -220,6 +223,28 @@ fn tfrecord_is_plain_or_gzip_or_a_stream_and_its_checksums_are_verified() {
         run(&sums(table("a.tfrecord", &bytes[..bytes.len() - 1]))),
         &["record 3", "ends inside"],
     );
+}
+
+#[test]
+fn a_feature_that_starts_empty_is_what_its_later_values_are() {
+    let bytes = [record_of(&[1], None).repeat(10_000), record_of(&[5], Some(b""))].concat();
+    let stream = Source::reader("it", std::io::Cursor::new(bytes.clone()), InputFormat::Tfrecord);
+    for stack in [table("a.tfrecord", &bytes), stream] {
+        assert_eq!(result(&recipe("sum").input("X", stack)), [10_005.0]);
+    }
+    let by_key = program("input k: per_row\noutput result = sum(X, by = k)")
+        .input("X", table("a.tfrecord", &bytes))
+        .input("k", Source::column("k"));
+    assert_eq!(result(&by_key), [10_000.0, 5.0]);
+}
+
+#[test]
+fn a_long_integer_of_a_record_is_not_rounded_in_silence() {
+    let past_2_to_the_53 = [0x81, 0x80, 0x80, 0x80, 0x80, 0x80, 0x80, 0x10];
+    let bytes = record_of(&past_2_to_the_53, Some(b"a"));
+    let job = recipe("sum").input("X", table("a.tfrecord", bytes));
+    assert!(run(&job).unwrap().report().warnings[0].contains("past 2^53"));
+    assert_refused(run(&job.param("exact", 1.0)), &["record 1", "\"x\"", "9007199254740993"]);
 }
 
 #[test]

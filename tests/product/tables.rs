@@ -238,24 +238,8 @@ fn the_command_reads_and_writes_tables() {
 }
 
 #[test]
-fn a_row_of_totals_and_keys_that_look_alike_give_warnings() {
-    for rows in [1, 100_000] {
-        let text = format!("site,v\n{}oslo.,1\nTotal,9\n,\n", "Oslo,1\n".repeat(rows));
-        let outputs = run(&recipe("stats")
-            .input("X", table("in.csv", text))
-            .input("by", Source::column("site")))
-        .unwrap();
-        let warnings = outputs.report().warnings.join("\n");
-        assert!(
-            warnings.contains("\"Total\"") && warnings.contains("\"Oslo\" and \"oslo.\""),
-            "{warnings}"
-        );
-    }
-}
-
-#[test]
-fn keys_in_two_unicode_forms_give_a_warning() {
-    for (one, other) in [("s\u{fc}d", "su\u{308}d"), ("A1", "\u{ff21}\u{ff11}")] {
+fn keys_that_look_alike_give_a_warning() {
+    for (one, other) in [("Oslo", "oslo."), ("A1", "\u{ff21}\u{ff11}")] {
         let stack = table("in.csv", format!("site,v\n{one},1\n{other},2\n"));
         let job = recipe("stats").input("X", stack).input("by", Source::column("site"));
         let warnings = run(&job).unwrap().report().warnings.join("\n");

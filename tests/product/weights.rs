@@ -40,6 +40,9 @@ fn every_way_to_save_it_gives_the_same_weights() {
         ",file,samples\n0,a,2.5\n1,b,1200\n",
         "file,site,loss,Weight\na,Oslo,0.1,2.5\nb,Lyon,0.2,1200\n",
         "samples\n2.5\n1200\n",
+        ",samples\n0,2.5\n1,1200\n",
+        "\"file\" \"n\"\n\"1\" \"b\" 1200\n\"2\" \"a\" 2.5\n",
+        "file,n\na,2.5\nb,1200\nTotal,1202.5\n",
     ] {
         let outputs = read(["a", "b"], text).unwrap_or_else(|error| panic!("{text}: {error}"));
         assert_eq!(
@@ -82,7 +85,7 @@ fn what_is_wrong_or_ambiguous_is_named() {
         ("a,\"1,200\"\nb,2", ["line 1", "1200 or 1.2"]),
         ("file,loss,n\na,1,2\nb,3,4", ["\"loss\", \"n\"", "header `weights`"]),
         ("x,1\ny,2", ["samples.csv", "names no input file"]),
-        ("", ["samples.csv", "names no input file"]),
+        ("", ["samples.csv", "no rows"]),
     ] {
         assert_refused(read(["a", "b"], text), &words);
     }

@@ -1,130 +1,60 @@
 //! A small CSV with a value for each row of the stack, such as each client's number of samples.
 //!
-//! The names of the stack's files are known, so they show the separator, the column of names and
-//! where the data starts, and nothing has to be guessed from the look of the file.
+//! The file is read like any other CSV. Its rows are then matched to the stack's files by name.
 
-mod column;
 mod names;
+
+use std::collections::HashSet;
 
 use itertools::Itertools;
 
-use self::{column::parse_column, names::Names};
-
+use self::names::Names;
 use crate::{
     Result,
     error::{invalid, require},
-    table::{Origin, numbers::looks_numeric},
+    table::csv::{Record, Sheet},
 };
 
-const MAX_BYTES: u64 = 4 << 20;
-/// Every line and cell is held while names are matched, which must stay small beside any budget.
-const MAX_LINES: usize = 50_000;
-const MAX_SEPARATORS: usize = 500_000;
-const SEPARATORS: [u8; 4] = *b",;\t|";
-
-/// Its text, unless that is over 4 MiB, 50,000 lines or 500,000 cells.
-pub(crate) fn read(origin: &Origin, encoding: Option<&str>) -> Result<Option<String>> {
-    if origin.file().is_none_or(|file| file.len > MAX_BYTES) {
-        return Ok(None);
-    }
-    let text = std::io::read_to_string(origin.text(encoding, false)?);
-    let text = text.map_err(|cause| {
-        invalid!("{}: {cause}; save it as CSV in UTF-8, or give --encoding", origin.name())
-    })?;
-    let lines = text.split(['\r', '\n']).filter(|line| !line.is_empty()).count();
-    let separators = text.bytes().filter(|byte| SEPARATORS.contains(byte)).count();
-    Ok((lines <= MAX_LINES && separators <= MAX_SEPARATORS).then_some(text))
-}
-
-struct Record {
-    line: u64,
-    cells: csv::StringRecord,
-}
-
-impl Record {
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default().trim()
-    }
-
-    fn filled(&self) -> impl Iterator<Item = usize> {
-        (0..self.cells.len()).filter(|&column| !self.cell(column).is_empty())
-    }
-
-    fn has_number(&self) -> bool {
-        self.filled().any(|column| looks_numeric(self.cell(column)))
-    }
-}
-
-/// The records that are not empty.
-fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
-    let mut builder = csv::ReaderBuilder::new();
-    let reader =
-        builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    // Flexible records of valid UTF-8 in memory cannot fail.
-    let records = reader.into_records().flatten().map(|cells| {
-        // A position is where reading began, before any empty lines.
-        let (start, line) = cells.position().map_or((0, 0), |at| (at.byte() as usize, at.line()));
-        let skipped = text.as_bytes()[start..].iter().take_while(|byte| b"\r\n".contains(byte));
-        Record { line: line + skipped.filter(|&&byte| byte == b'\n').count() as u64, cells }
-    });
-    records.filter(|record| record.filled().next().is_some())
-}
-
-/// The value for each of `files`, or if the table names none, its one column in order.
+/// The value for each of `files`, or if the table names none, its one column of numbers in order.
 pub(crate) fn values(
-    table: &str,
-    text: &str,
+    sheet: &Sheet,
     input: &str,
     files: &[&str],
     warnings: &mut Vec<String>,
 ) -> Result<Vec<f64>> {
     let names = Names::new(files);
-    let named_cells = SEPARATORS.iter().flat_map(|&separator| {
-        let names = &names;
-        records(text, separator).flat_map(move |record| {
-            let is_name = |&column: &usize| names.may_match(record.cell(column));
-            record.filled().filter(is_name).map(|column| (separator, column)).collect_vec()
-        })
-    });
-    let most_named = named_cells
-        .counts()
-        .into_iter()
-        .max_by_key(|&(place, count)| (count, std::cmp::Reverse(place)));
-    let found = match most_named {
-        Some(((separator, column), _)) => by_name(text, separator, column, input, &names, warnings),
-        None => in_order(text, files),
+    let named = |&column: &usize| {
+        sheet.records.iter().filter(|record| names.may_match(record.cell(column))).count()
     };
-    found.map_err(|problem| invalid!("{table}, for `{input}`: {problem}"))
+    // One column alone holds the values, even if a file is named like one of them.
+    let name_column = (0..sheet.width).rev().max_by_key(named);
+    let found = match name_column.filter(|column| sheet.width > 1 && named(column) > 0) {
+        Some(column) => by_name(sheet, column, input, &names, warnings),
+        None => in_order(sheet, input, files, warnings),
+    };
+    found.map_err(|problem| invalid!("{}, for `{input}`: {problem}", sheet.name))
 }
 
 fn by_name(
-    text: &str,
-    separator: u8,
+    sheet: &Sheet,
     name_column: usize,
     input: &str,
     names: &Names<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<f64>> {
-    let records = records(text, separator).collect_vec();
+    let records = &sheet.records;
     let listed = records.iter().map(|record| (record.line, record.cell(name_column))).collect_vec();
     let chosen = names.find_in(&listed, input, warnings)?;
-    let first = chosen.iter().copied().min().unwrap_or(0);
-    let is_header = |record: &&Record| !record.has_number() && !record.cell(name_column).is_empty();
-    let header =
-        records[..first].iter().rfind(is_header).filter(|header| header.filled().count() > 1);
     let rows = chosen.iter().map(|&index| &records[index]).collect_vec();
-    let column = value_column(header, &rows, name_column, input)?;
-    let values = parse_column(
-        &rows.iter().map(|row| (row.line, row.cell(column))).collect_vec(),
-        separator,
-    )?;
-    let used: std::collections::HashSet<_> = chosen.into_iter().collect();
-    let unused = records.iter().enumerate().filter(|(index, record)| {
-        !used.contains(index)
-            && looks_numeric(record.cell(column))
+    let column = value_column(sheet, &rows, Some(name_column), input)?;
+    let values = sheet.numbers(&rows, column, warnings)?;
+    let used: HashSet<_> = rows.iter().map(|record| record.line).collect();
+    let unused = sheet.without_total(column).into_iter().filter(|record| {
+        !used.contains(&record.line)
+            && sheet.is_number(record.cell(column))
             && !record.cell(name_column).is_empty()
     });
-    if let [(_, first), others @ ..] = &unused.collect_vec()[..] {
+    if let [first, others @ ..] = &unused.collect_vec()[..] {
         let more =
             if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
         warnings.push(format!(
@@ -135,44 +65,56 @@ fn by_name(
     Ok(values)
 }
 
+fn in_order(
+    sheet: &Sheet,
+    input: &str,
+    files: &[&str],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<f64>> {
+    let rows = sheet.records.iter().collect_vec();
+    // A second column was meant to name the files. Taking the rows in order could give each another's value.
+    if let Some(file) = files.first() {
+        require!(
+            filled_columns(sheet, &rows).len() == 1,
+            "it names no input file, such as {file}, and is not one column of numbers"
+        );
+    }
+    let column = value_column(sheet, &rows, None, input)?;
+    sheet.numbers(&sheet.without_total(column), column, warnings)
+}
+
+/// The columns in which these rows have something. One without a title is a data frame's index.
+fn filled_columns(sheet: &Sheet, rows: &[&Record]) -> Vec<usize> {
+    let is_index = |column: usize| sheet.titles.as_ref().is_some_and(|it| it[column].is_empty());
+    let is_filled = |column: usize| rows.iter().any(|row| !row.cell(column).is_empty());
+    (0..sheet.width).filter(|&column| !is_index(column) && is_filled(column)).collect()
+}
+
+/// The column that has the input's name, or else the only one of numbers.
 fn value_column(
-    header: Option<&Record>,
+    sheet: &Sheet,
     rows: &[&Record],
-    name_column: usize,
+    name_column: Option<usize>,
     input: &str,
 ) -> Result<usize> {
-    let title = |column: usize| header.map_or("", |header| header.cell(column));
-    if let Some(width) = header.and_then(|header| header.filled().last())
-        && let Some(row) = rows.iter().find(|row| row.filled().any(|column| column > width))
-    {
-        return Err(invalid!(
-            "line {} has more cells than the header; quote a number that has a comma",
-            row.line
-        ));
-    }
-    let filled = rows.iter().flat_map(|row| row.filled()).filter(|&column| column != name_column);
-    // A column without a title is the index that a data frame writes.
-    let filled = filled
-        .filter(|&column| header.is_none() || !title(column).is_empty())
-        .unique()
-        .sorted()
-        .collect_vec();
-    let numeric = filled
-        .iter()
-        .copied()
-        .filter(|&column| rows.iter().any(|row| looks_numeric(row.cell(column))));
+    let title = |column: usize| sheet.titles.as_ref().map(|titles| &*titles[column]);
     let stem = |name: &str| name.to_lowercase().trim_end_matches('s').to_owned();
-    let titled = filled.iter().copied().filter(|&column| stem(title(column)) == stem(input));
-    match (&titled.collect_vec()[..], &numeric.collect_vec()[..], &filled[..]) {
+    let mut filled = filled_columns(sheet, rows);
+    filled.retain(|&column| Some(column) != name_column);
+    let is_titled = |&column: &usize| title(column).is_some_and(|it| stem(it) == stem(input));
+    let is_numeric = |&column: &usize| rows.iter().any(|row| sheet.is_number(row.cell(column)));
+    let titled = filled.iter().copied().filter(is_titled).collect_vec();
+    let numeric = filled.iter().copied().filter(is_numeric).collect_vec();
+    match (&titled[..], &numeric[..], &filled[..]) {
         (&[column], _, _) | (_, &[column], _) | (_, [], &[column]) => Ok(column),
-        (_, [], _) => Err(invalid!("no column beside the file names holds numbers")),
+        (_, [], _) if name_column.is_some() => {
+            Err(invalid!("no column beside the file names holds numbers"))
+        }
+        (_, [], _) => Err(invalid!("no column holds numbers")),
         (_, several, _) => {
-            let shown = |&column: &usize| {
-                if header.is_some() {
-                    format!("{:?}", title(column))
-                } else {
-                    (column + 1).to_string()
-                }
+            let shown = |&column: &usize| match title(column) {
+                Some(title) => format!("{title:?}"),
+                None => (column + 1).to_string(),
             };
             let several = several.iter().take(10).map(shown).join(", ");
             Err(invalid!(
@@ -180,22 +122,4 @@ fn value_column(
             ))
         }
     }
-}
-
-fn in_order(text: &str, files: &[&str]) -> Result<Vec<f64>> {
-    // With this separator a decimal comma stays in its cell.
-    let rows = records(text, b';').skip_while(|record| !record.has_number()).collect_vec();
-    let cells = rows.iter().map(|row| Some((row.line, row.cell(row.filled().exactly_one().ok()?))));
-    let cells: Vec<_> = cells.collect::<Option<_>>().unwrap_or_default();
-    let example = files
-        .first()
-        .map_or(String::new(), |file| format!("names no input file, such as {file}, and "));
-    require!(!cells.is_empty(), "it {example}is not one column of numbers");
-    // Here `1,5` could as well be a row's number and its value.
-    if let Some((line, cell)) = cells.iter().find(|(_, cell)| cell.contains(',')) {
-        return Err(invalid!(
-            "line {line}: {cell:?} may be one number or two; write one, with a decimal point"
-        ));
-    }
-    parse_column(&cells, b',')
 }

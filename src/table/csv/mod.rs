@@ -1,195 +1,232 @@
-//! CSV and TSV, as people and spreadsheets save them.
+//! CSV and TSV, as people, spreadsheets and programs save them.
+//!
+//! Opening a file takes a `sample`, of which each delimiter gives a `layout` with a `header`. The
+//! `choice` among them is the rule for reading a CSV. Reading it cuts it into `pieces`, which threads
+//! give to the `parser`. The `joiner` sees them in order, and decides on the `tail` and the `totals`.
 
 mod cells;
-mod dialect;
+mod choice;
+mod evidence;
+mod header;
+mod joiner;
+mod layout;
+mod parser;
+mod pieces;
+mod sample;
+mod sheet;
 mod spelling;
+mod tail;
+mod totals;
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
 
 use aggplan_planner::Format;
-use cells::Cells;
-use dialect::Dialect;
+use cells::{Cells, Content, Delimiter};
+use evidence::{Evidence, shared_spelling};
 use itertools::Itertools;
+use joiner::Joiner;
+use layout::Layout;
+use parser::{Parser, Role};
+use pieces::FileReader;
+use sample::Sample;
+pub(crate) use sheet::{Record, Sheet};
+use spelling::{Kind, Spelling};
 
 use super::{
-    Batch, Column, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions,
-    chained,
-    lines::{Chunk, Lines},
-    quoted,
+    Column, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained,
+    lines::{Chunk, Lines, Position},
 };
-use crate::{
-    Result,
-    error::{invalid, require},
-};
+use crate::{Result, error::invalid};
 
 /// To find and parse one byte of a number.
 const OPERATIONS: f64 = 16.0;
 const MOST_WARNINGS: usize = 5;
+/// The sample of the first file, and of each other.
+const FIRST_SAMPLE_BYTES: usize = 256 << 10;
+const LATER_SAMPLE_BYTES: usize = 16 << 10;
 
-pub(super) struct Csv {
+struct Csv {
     origins: Arc<[Origin]>,
-    options: TableOptions,
-    /// For each file, and for each of its cells the column of the schema.
-    dialects: Vec<(Dialect, Vec<usize>)>,
-    schema: Schema,
+    options: Arc<TableOptions>,
+    files: Vec<File>,
+    /// For each column of the schema.
+    evidence: Vec<Evidence>,
+    schema: Arc<Schema>,
 }
 
-/// Where one cell of each row goes.
-#[derive(Clone, Default)]
-struct Role {
-    stack: Option<usize>,
-    numbers: Vec<usize>,
-    keys: Vec<usize>,
-    /// How many cells from this one on are plain numbers for neighboring columns of the stack alone.
-    run: usize,
+/// What is kept of a file's layout.
+struct File {
+    delimiter: Delimiter,
+    /// For each of its cells, the column of the schema.
+    columns: Vec<usize>,
+    /// Its first row if that may be a total, and where the others start.
+    leading_total: Option<Chunk>,
+    start: Position,
+    is_sampled_whole: bool,
+}
+
+/// The columns of all files, matched by their names.
+#[derive(Default)]
+struct Columns {
+    /// By a name, and how many columns before it in its file have the same.
+    places: HashMap<(String, usize), usize>,
+    columns: Vec<Column>,
+    evidence: Vec<Evidence>,
 }
 
 pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(Csv::open(origins, options)?))
+    let mut columns = Columns::default();
+    let mut files = Vec::new();
+    let mut warnings = Vec::new();
+    let mut bytes = 0;
+    let mut rows = 0;
+    for origin in &*origins {
+        let name = origin.name();
+        let size = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
+        let sample = Sample::read(origin, options, size)?;
+        let layout = choice::choose(&name, &sample, options)?;
+        if let Some(doubt) = &layout.header.doubt {
+            return Err(invalid!("{name} {doubt}"));
+        }
+        warnings.extend(layout.header.warning.iter().map(|warning| format!("{name} {warning}")));
+        let sampled = sample.chunk.lines(0).filter(|(line, _)| *line >= layout.start.line).count();
+        let (own_bytes, own_rows) =
+            origin.estimate((sample.chunk.text.len(), sampled), sample.is_whole);
+        bytes += own_bytes;
+        rows += own_rows;
+        files.push(File {
+            delimiter: layout.delimiter,
+            columns: columns.add(&name, &layout)?,
+            is_sampled_whole: layout.has_seen_all,
+            start: layout.leading_total.as_ref().map_or(layout.start, |(_, end)| *end),
+            leading_total: layout.leading_total.map(|(row, _)| row),
+        });
+    }
+    for (origin, file) in origins.iter().zip(&files).filter(|(_, file)| !file.is_sampled_whole) {
+        columns.look_further(origin, file, options)?;
+    }
+    let Columns { mut columns, evidence, .. } = columns;
+    for (column, evidence) in columns.iter_mut().zip(&evidence) {
+        column.is_numeric &= evidence.is_numeric();
+    }
+    warnings.truncate(MOST_WARNINGS);
+    let schema = Schema {
+        name: origins[0].name(),
+        parts: origins.len(),
+        columns,
+        shape: Shape::Columns,
+        format: Format::Text,
+        rows,
+        bytes,
+        operations: OPERATIONS,
+        is_once: origins[0].file().is_none(),
+        warnings,
+    };
+    Ok(Arc::new(Csv {
+        origins,
+        options: options.clone().into(),
+        files,
+        evidence,
+        schema: schema.into(),
+    }))
+}
+
+impl Columns {
+    /// Returns the place of each of the file's columns.
+    fn add(&mut self, name: &str, layout: &Layout) -> Result<Vec<usize>> {
+        let mut seen = HashMap::<String, usize>::new();
+        let mut places = Vec::new();
+        for (at, title) in layout.names(name)?.into_iter().enumerate() {
+            let repeats = seen.entry(title.clone()).or_default();
+            let place = *self.places.entry((title.clone(), *repeats)).or_insert(self.columns.len());
+            *repeats += 1;
+            if place == self.columns.len() {
+                // A column without a name is the index that a data frame writes.
+                let is_numeric = !title.is_empty() && at >= layout.header.index_columns;
+                self.columns.push(Column { name: title, is_numeric });
+                self.evidence.push(Evidence::default());
+            }
+            self.evidence[place].merge(&layout.columns[at]);
+            places.push(place);
+        }
+        Ok(places)
+    }
+
+    /// The cells of a file whose column the samples leave open: it is empty, and would be used if it
+    /// held numbers, or none of its numbers shows its decimal mark.
+    fn open_cells(&self, file: &File, options: &TableOptions) -> Vec<usize> {
+        let numeric = self.evidence.iter().filter(|evidence| evidence.is_numeric());
+        let shared = shared_spelling(numeric);
+        let is_open = |&column: &usize| {
+            let Column { name, is_numeric } = &self.columns[column];
+            let evidence = &self.evidence[column];
+            let spelling = evidence.spelling(options.decimal, shared, file.delimiter);
+            let lacks_mark = evidence.lacks_mark() && matches!(spelling, Spelling::Unknown { .. });
+            let lacks_type = evidence.is_empty() && options.columns.is_empty();
+            *is_numeric && !options.exclude_columns.contains(name) && (lacks_mark || lacks_type)
+        };
+        file.columns.iter().positions(is_open).collect()
+    }
+
+    /// Reads on until no column is open. A faulty row ends the search, and is left to the parser.
+    fn look_further(&mut self, origin: &Origin, file: &File, options: &TableOptions) -> Result<()> {
+        let mut open = self.open_cells(file, options);
+        if open.is_empty() {
+            return Ok(());
+        }
+        let lines = Lines::sample(origin, options.encoding.as_deref(), FIRST_SAMPLE_BYTES)?;
+        for chunk in lines.of_cells(file.delimiter.byte(), file.start) {
+            let chunk = chunk?;
+            let mut cells = Cells::new(&chunk.text, chunk.line, file.delimiter);
+            while let Some(content) = cells.next_row() {
+                if content != Content::Cells {
+                    cells.skip_line();
+                    continue;
+                }
+                let mut wanted = open.iter().peekable();
+                for (at, cell) in cells.rest_of_row().enumerate() {
+                    let Some(cell) = cell else { return Ok(()) };
+                    if wanted.next_if_eq(&&at).is_some() {
+                        let kind = Kind::of(&cell, options);
+                        self.evidence[file.columns[at]].add(&cell, kind, file.delimiter);
+                    }
+                }
+            }
+            open = self.open_cells(file, options);
+            if open.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Csv {
-    pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
-        let (mut known, mut counts, mut dialects) =
-            (std::collections::HashMap::new(), Vec::new(), Vec::new());
-        let (mut bytes, mut rows, mut warnings) = (0, 0, Vec::new());
-        for (index, origin) in origins.iter().enumerate() {
-            let (dialect, sample) =
-                Dialect::find(origin, options, if index == 0 { 256 << 10 } else { 16 << 10 })?;
-            let mut seen = std::collections::HashMap::new();
-            let columns = sample.columns.into_iter().map(|(name, numbers, others)| {
-                let repeats =
-                    *seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0);
-                let column = *known.entry((name.clone(), repeats)).or_insert(counts.len());
-                counts.extend((column == counts.len()).then_some((name, 0, 0)));
-                (counts[column].1, counts[column].2) =
-                    (counts[column].1 + numbers, counts[column].2 + others);
-                column
-            });
-            dialects.push((dialect, columns.collect()));
-            (bytes, rows) = (bytes + sample.size.0, rows + sample.size.1);
-            warnings.extend(
-                sample.warnings.into_iter().take(MOST_WARNINGS.saturating_sub(warnings.len())),
-            );
-        }
-        // A column without a name is the index that a data frame writes.
-        let column = |(name, numbers, others): (String, _, _)| Column {
-            is_numeric: numbers >= others && !name.is_empty(),
-            name,
+    /// For each column of the schema. Its spelling is that of a file with this delimiter.
+    fn roles(&self, projection: &Projection, delimiter: Delimiter) -> Vec<Role> {
+        let numbers = projection.numbers.iter().map(|(_, column)| column);
+        let used = projection.stack.iter().chain(numbers.clone());
+        let shared = shared_spelling(used.map(|&column| &self.evidence[column]));
+        let role = |(column, evidence): (usize, &Evidence)| {
+            let spelling = evidence.spelling(self.options.decimal, shared, delimiter);
+            let step = evidence.step(spelling);
+            let (numbers, keys) = Default::default();
+            Role { column, stack: None, numbers, keys, spelling, step, run: 0 }
         };
-        let schema = Schema {
-            name: origins[0].name(),
-            parts: origins.len(),
-            columns: counts.into_iter().map(column).collect(),
-            shape: Shape::Columns,
-            format: Format::Text,
-            rows,
-            bytes,
-            operations: OPERATIONS,
-            is_once: origins[0].file().is_none(),
-            warnings,
-        };
-        Ok(Self { origins, options: options.clone(), dialects, schema })
-    }
-
-    fn parse(
-        &self,
-        file: usize,
-        roles: &[Role],
-        chunk: &Chunk,
-        reading: &Reading,
-    ) -> Result<Batch> {
-        let ((dialect, columns), name) = (&self.dialects[file], self.origins[file].name());
-        let (mut cells, width) =
-            (Cells::new(chunk, dialect.delimiter), reading.projection.stack.len());
-        let most_rows = memchr::memchr2_iter(b'\n', b'\r', &chunk.text)
-            .count()
-            .min(chunk.text.len() / roles.len())
-            + 1;
-        let (mut batch, mut lines) = (reading.batch(most_rows), Vec::with_capacity(most_rows));
-        let mut key = vec![Cow::default(); reading.projection.keys.len()];
-        while cells.next_row() {
-            let line = cells.line;
-            let unclosed =
-                || invalid!("{name} line {line}: a quote is never closed, or text follows it");
-            if line < dialect.first_line {
-                cells.rest_of_row().ok_or_else(unclosed)?;
-                continue;
-            }
-            let start = batch.values.len();
-            batch.values.resize(start + width, 0.0);
-            let mut at = 0;
-            while at < roles.len() {
-                if let (Some(column), run @ 1.., false) =
-                    (roles[at].stack, roles[at].run, cells.has_ended_row)
-                {
-                    at += cells.plain_numbers(&mut batch.values[start + column..][..run]);
-                }
-                let role = &roles[at];
-                let place = || {
-                    format!(
-                        "{name} line {line}, column {:?}",
-                        self.schema.columns[columns[at]].name
-                    )
-                };
-                require!(
-                    !cells.has_ended_row,
-                    "{name} line {line}: it has {at} of the {} cells, and ends before the column {:?}",
-                    roles.len(),
-                    self.schema.columns[columns[at]].name
-                );
-                let (is_number, spelling) =
-                    (role.stack.is_some() || !role.numbers.is_empty(), dialect.spellings[at]);
-                let plain = if is_number
-                    && role.keys.is_empty()
-                    && spelling.is_plain()
-                    && self.options.na.is_empty()
-                {
-                    cells.plain_number()
-                } else {
-                    None
-                };
-                let value = match plain {
-                    Some(value) => value,
-                    None => {
-                        let cell = cells.cell().ok_or_else(unclosed)?;
-                        let value = if is_number {
-                            spelling.read(&cell, &self.options.na)
-                        } else {
-                            Ok(0.0)
-                        };
-                        let value = value.map_err(|problem| {
-                            invalid!("{}: {} {problem}", place(), quoted(&cell))
-                        })?;
-                        require!(
-                            role.keys.is_empty() || std::str::from_utf8(&cell).is_ok(),
-                            "{}: this is not UTF-8; name its encoding with --encoding",
-                            place()
-                        );
-                        role.keys.iter().for_each(|&field| key[field] = cell.clone());
-                        value
-                    }
-                };
-                role.stack.inspect(|&column| batch.values[start + column] = value);
-                role.numbers.iter().for_each(|&input| batch.numbers[input].push(value));
-                at += 1;
-            }
-            if !cells.has_ended_row {
-                let extra = cells.rest_of_row().ok_or_else(unclosed)?;
-                require!(
-                    extra.iter().all(|cell| cell.is_empty()),
-                    "{name} line {line}: it has {} cells, and the header {}; a cell that holds the delimiter needs quotes",
-                    roles.len() + extra.len(),
-                    roles.len()
-                );
-            }
-            if !key.is_empty() {
-                batch.keys.push_fields(key.iter().map(|field| &**field));
-            }
-            lines.push(line);
+        let mut roles = self.evidence.iter().enumerate().map(role).collect_vec();
+        for (at, &column) in projection.stack.iter().enumerate() {
+            roles[column].stack = Some(at);
         }
-        batch.rows = lines.len();
-        reading.screened(&self.schema, batch, |row| format!("{name} line {}", lines[row]))
+        for (at, &column) in numbers.enumerate() {
+            roles[column].numbers.push(at);
+        }
+        for (at, &column) in projection.keys.iter().enumerate() {
+            roles[column].keys.push(at);
+        }
+        roles
     }
 }
 
@@ -199,14 +236,12 @@ impl Table for Csv {
     }
 
     fn check(&self, projection: &Projection) -> Result<()> {
-        for (origin, (_, columns)) in self
-            .origins
-            .iter()
-            .zip(&self.dialects)
-            .filter(|(_, it)| it.1.len() < self.schema.columns.len())
-        {
-            let columns: std::collections::HashSet<_> = columns.iter().collect();
-            if let Some(absent) = projection.columns().find(|column| !columns.contains(column)) {
+        for (origin, file) in self.origins.iter().zip(&self.files) {
+            if file.columns.len() == self.schema.columns.len() {
+                continue;
+            }
+            let present: HashSet<_> = file.columns.iter().collect();
+            if let Some(absent) = projection.columns().find(|column| !present.contains(column)) {
                 return Err(invalid!(
                     "{}: the column {:?} is missing, and another file has it",
                     origin.name(),
@@ -218,44 +253,19 @@ impl Table for Csv {
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
-        let (projection, mut roles) =
-            (&reading.projection, vec![Role::default(); self.schema.columns.len()]);
-        projection
-            .stack
-            .iter()
-            .enumerate()
-            .for_each(|(at, &column)| roles[column].stack = Some(at));
-        projection
-            .numbers
-            .iter()
-            .enumerate()
-            .for_each(|(at, &(_, column))| roles[column].numbers.push(at));
-        projection.keys.iter().enumerate().for_each(|(at, &column)| roles[column].keys.push(at));
-        chained(self.dialects.iter().enumerate(), move |(file, (dialect, columns))| {
-            let mut roles = columns.iter().map(|&column| roles[column].clone()).collect_vec();
-            // The last cell has no delimiter after it.
-            for at in (0..roles.len().saturating_sub(1))
-                .rev()
-                .filter(|&at| dialect.spellings[at].is_plain() && self.options.na.is_empty())
-            {
-                if let (Some(column), [], []) =
-                    (roles[at].stack, &roles[at].numbers[..], &roles[at].keys[..])
-                {
-                    roles[at].run = 1 + if roles[at + 1].stack == Some(column + 1) {
-                        roles[at + 1].run
-                    } else {
-                        0
-                    };
-                }
-            }
-            let roles: Arc<[Role]> = roles.into();
-            let mut lines =
-                Lines::all(&self.origins[file], self.options.encoding.as_deref(), reading)?;
-            lines.delimiter = Some(dialect.delimiter);
-            Ok(lines.map_ok(move |chunk| {
-                let roles = roles.clone();
-                Box::new(move || self.parse(file, &roles, &chunk, reading)) as Piece<'t>
-            }))
+        let joiner = Arc::new(Mutex::new(Joiner::new(self.schema.columns.len(), reading)));
+        chained(self.origins.iter().zip(&self.files), move |(origin, file)| {
+            let roles = self.roles(&reading.projection, file.delimiter);
+            let parser = Parser::new(
+                origin.name(),
+                file.delimiter,
+                file.columns.iter().map(|&column| roles[column].clone()).collect(),
+                self.schema.clone(),
+                self.options.clone(),
+                reading.projection.empty_rows,
+            );
+            let reader = FileReader { parser: parser.into(), joiner: joiner.clone() };
+            reader.pieces(origin, file.start, file.leading_total.as_ref(), reading)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod example;
 mod framing;
+mod survey;
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
@@ -10,17 +11,14 @@ use aggplan_planner::Format;
 use example::Feature;
 pub(super) use framing::Unframer;
 use itertools::Itertools;
+use survey::{Found, Survey};
 
 use super::{
-    Batch, Column, InputFormat, MOST_COLUMNS, Origin, Piece, Pieces, Reading, Schema, Shape,
-    Strings, Table, TableOptions, chained, quoted,
+    Batch, Column, InputFormat, MOST_COLUMNS, NULL_KEY, Origin, Piece, Pieces, Reading, Schema,
+    Shape, Strings, Table, TableOptions, chained, quoted,
 };
-use crate::{
-    Result,
-    error::{invalid, require},
-};
+use crate::{Result, error::require};
 
-const SAMPLED_BYTES: usize = 256 << 10;
 /// What a record takes beside its bytes, in a file and in memory.
 const FRAME_BYTES: usize = 40;
 
@@ -31,48 +29,23 @@ pub(super) struct Records {
     schema: Schema,
 }
 
-pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(Records::open(origins, InputFormat::Tfrecord)?))
+pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Records::open(origins, InputFormat::Tfrecord, options)?))
 }
 
-pub(crate) fn open_gzip(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(Records::open(origins, InputFormat::TfrecordGzip)?))
+pub(crate) fn open_gzip(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(Records::open(origins, InputFormat::TfrecordGzip, options)?))
 }
 
 impl Records {
-    pub fn open(origins: Arc<[Origin]>, format: InputFormat) -> Result<Self> {
-        // For each feature, whether it has strings, and its least and most values where it has any.
-        let (mut found, mut size) = (BTreeMap::<Vec<u8>, (bool, usize, usize)>::new(), (0, 0));
-        for (index, origin) in origins.iter().enumerate() {
-            let (mut records, mut bytes, mut rows) = (origin.records(format, true)?, 0, 0);
-            while bytes < SAMPLED_BYTES >> index.min(4)
-                && let Some(record) = records.next().transpose()?
-            {
-                (bytes, rows) = (bytes + record.len() + 16, rows + 1);
-                let each = Feature::default().each(&record, |feature| {
-                    let (has_strings, least, most) =
-                        found.entry(feature.name.into()).or_insert((false, usize::MAX, 0));
-                    *has_strings |= !feature.strings.is_empty();
-                    (*least, *most) = (
-                        if feature.len() > 0 { feature.len().min(*least) } else { *least },
-                        feature.len().max(*most),
-                    );
-                    (found.len() <= MOST_COLUMNS).then_some(())
-                });
-                require!(
-                    found.len() <= MOST_COLUMNS,
-                    "{}: it is over the limit of 50,000 features",
-                    origin.name()
-                );
-                each.ok_or_else(|| {
-                    invalid!("{} record {rows}: it is not a tf.train.Example", origin.name())
-                })?;
-            }
-            let own = origin.estimate((bytes, rows), bytes < SAMPLED_BYTES >> index.min(4));
-            size = (size.0 + own.0, size.1 + own.1);
-        }
+    pub fn open(
+        origins: Arc<[Origin]>,
+        format: InputFormat,
+        options: &TableOptions,
+    ) -> Result<Self> {
+        let Survey { found, bytes, rows } = Survey::take(&origins, format, options)?;
         let (mut columns, mut features, mut warnings) = (Vec::new(), BTreeMap::new(), Vec::new());
-        for (key, (has_strings, least, most)) in found {
+        for (key, Found { has_strings, least, most }) in found {
             let (name, start, is_numeric) =
                 (String::from_utf8_lossy(&key), columns.len(), !has_strings && least >= most);
             match most {
@@ -93,8 +66,8 @@ impl Records {
             columns,
             shape: Shape::Columns,
             format: Format::Records,
-            rows: size.1,
-            bytes: size.0,
+            rows,
+            bytes,
             operations: 14.0,
             is_once: origins[0].file().is_none(),
             warnings,
@@ -103,53 +76,51 @@ impl Records {
     }
 
     /// Puts a feature's values and texts in the places of its columns that are used as either.
+    /// `place` names the feature in its record.
     fn take(
         &self,
         feature: &Feature<'_>,
-        used: &[[bool; 2]],
-        row: &mut [(f64, Vec<u8>)],
-        takes_all: bool,
-    ) -> Result<(), String> {
+        row: &mut [Cell],
+        reading: &Reading,
+        place: impl Fn() -> String,
+    ) -> Result<()> {
         let Some(columns) = self.features.get(feature.name) else {
-            let is_lost = takes_all && feature.strings.len() < feature.len();
-            return if is_lost {
-                Err("the first records do not have it; choose the columns with --columns".into())
-            } else {
-                Ok(())
-            };
-        };
-        // As in any map of protobuf, the last of a name counts.
-        row[columns.clone()].fill((MISSING, Vec::new()));
-        if feature.len() == 0 || used[columns.clone()].iter().all(|used| *used == [false; 2]) {
+            let takes_all = reading.projection.notice.is_some();
+            require!(
+                !takes_all || feature.strings.len() == feature.len(),
+                "{}: the first records do not have it; choose the columns with --columns",
+                place()
+            );
             return Ok(());
-        } else if feature.len() != columns.len() {
-            return Err(format!(
-                "it has {} values, and must have {}",
-                feature.len(),
-                columns.len()
-            ));
+        };
+        let cells = &mut row[columns.clone()];
+        // As in any map of protobuf, the last of a name counts.
+        cells.iter_mut().for_each(Cell::clear);
+        if feature.len() == 0 || !cells.iter().any(|cell| cell.is_number || cell.is_key) {
+            return Ok(());
         }
-        for (at, column) in columns.clone().enumerate() {
-            let ((value, text), [is_number, is_key]) = (&mut row[column], used[column]);
-            match (feature.floats.get(at), feature.integers.get(at), feature.strings.get(at)) {
-                (Some(&float), ..) => {
-                    (*value, *text) =
-                        (float.into(), if is_key { float.to_string().into() } else { Vec::new() })
+        require!(
+            feature.len() == cells.len(),
+            "{}: it has {} values, and must have {}",
+            place(),
+            feature.len(),
+            cells.len()
+        );
+        for (at, cell) in cells.iter_mut().enumerate() {
+            if let Some(&float) = feature.floats.get(at) {
+                cell.value = float.into();
+                cell.key = cell.is_key.then(|| float.to_string().into());
+            } else if let Some(&integer) = feature.integers.get(at) {
+                if cell.is_number {
+                    cell.value =
+                        reading.integer(integer.into(), Some(columns.start + at), &place)?;
                 }
-                (_, Some(&integer), _) => {
-                    (*value, *text) = (
-                        integer as f64,
-                        if is_key { integer.to_string().into() } else { Vec::new() },
-                    )
-                }
-                (.., Some(string)) if !is_number && std::str::from_utf8(string).is_ok() => {
-                    text.extend(*string)
-                }
-                _ => {
-                    return Err(
-                        if is_number { "it is not a number" } else { "it is not UTF-8" }.into()
-                    );
-                }
+                cell.key = cell.is_key.then(|| integer.to_string().into());
+            } else {
+                let string = feature.strings.get(at).copied().unwrap_or_default();
+                require!(!cell.is_number, "{}: it is not a number", place());
+                require!(str::from_utf8(string).is_ok(), "{}: it is not UTF-8", place());
+                cell.key = Some(string.into());
             }
         }
         Ok(())
@@ -162,43 +133,53 @@ impl Records {
         records: &Strings,
         reading: &Reading,
     ) -> Result<Batch> {
-        let (projection, mut batch, count) =
-            (&reading.projection, reading.batch(records.len()), self.schema.columns.len());
-        let (mut used, mut row, mut feature) =
-            (vec![[false; 2]; count], vec![(MISSING, Vec::new()); count], Feature::default());
-        projection
-            .stack
-            .iter()
-            .chain(projection.numbers.iter().map(|it| &it.1))
-            .for_each(|&column| used[column][0] = true);
-        projection.keys.iter().for_each(|&column| used[column][1] = true);
+        let projection = &reading.projection;
+        let mut batch = reading.batch(records.len());
+        let unused = Cell { is_number: false, is_key: false, value: MISSING, key: None };
+        let mut row = vec![unused; self.schema.columns.len()];
+        for &column in projection.stack.iter().chain(projection.numbers.iter().map(|it| &it.1)) {
+            row[column].is_number = true;
+        }
+        projection.keys.iter().for_each(|&column| row[column].is_key = true);
         let locate = |row: usize| format!("{name} record {}", first + row as u64);
+        let mut feature = Feature::default();
         for at in 0..records.len() {
-            let mut problem = ": it is not a tf.train.Example".into();
-            let each = feature.each(records.get(at), |feature| {
-                let taken = self.take(feature, &used, &mut row, projection.notice.is_some());
-                taken
-                    .map_err(|cause| {
-                        problem = format!(", feature {}: {cause}", quoted(feature.name)).into()
-                    })
-                    .ok()
+            let mut taken = Ok(());
+            let is_whole = feature.each(records.get(at), |feature| {
+                let place = || format!("{}, feature {}", locate(at), quoted(feature.name));
+                taken = self.take(feature, &mut row, reading, place);
+                taken.is_ok().then_some(())
             });
-            each.ok_or_else(|| {
-                invalid!("{}{}", locate(at), std::borrow::Cow::<str>::into_owned(problem))
-            })?;
-            batch.values.extend(projection.stack.iter().map(|&column| row[column].0));
-            batch
-                .numbers
-                .iter_mut()
-                .zip(&projection.numbers)
-                .for_each(|(values, &(_, column))| values.push(row[column].0));
-            if !projection.keys.is_empty() {
-                batch.keys.push_fields(projection.keys.iter().map(|&column| &*row[column].1));
+            taken?;
+            require!(is_whole.is_some(), "{}: it is not a tf.train.Example", locate(at));
+            batch.values.extend(projection.stack.iter().map(|&column| row[column].value));
+            for (values, &(_, column)) in batch.numbers.iter_mut().zip(&projection.numbers) {
+                values.push(row[column].value);
             }
-            row.fill((MISSING, Vec::new()));
+            if !projection.keys.is_empty() {
+                let field = |&column: &usize| row[column].key.as_deref().unwrap_or(NULL_KEY);
+                batch.keys.push_fields(projection.keys.iter().map(field));
+            }
+            row.iter_mut().for_each(Cell::clear);
         }
         batch.rows = records.len();
         reading.screened(&self.schema, batch, locate)
+    }
+}
+
+/// How a column is used, and what it has in the record at hand.
+#[derive(Clone)]
+struct Cell {
+    is_number: bool,
+    is_key: bool,
+    value: f64,
+    key: Option<Vec<u8>>,
+}
+
+impl Cell {
+    fn clear(&mut self) {
+        self.value = MISSING;
+        self.key = None;
     }
 }
 

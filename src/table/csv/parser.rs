@@ -1,0 +1,298 @@
+//! Turns the rows of one file into batches.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{
+    cells::{Cells, Content, Delimiter},
+    spelling::{Spelling, readings},
+    totals::{self, Sums, Total, TotalCell},
+};
+use crate::{
+    Error, Result,
+    error::{invalid, require},
+    table::{
+        Batch, Reading, Schema, TableOptions, lines::Chunk, numbers::is_rounded_integer,
+        projection::EmptyRows, quoted,
+    },
+};
+
+/// Where one cell of each row goes.
+#[derive(Clone)]
+pub(super) struct Role {
+    /// Its place in the schema.
+    pub column: usize,
+    pub stack: Option<usize>,
+    pub numbers: Vec<usize>,
+    pub keys: Vec<usize>,
+    pub spelling: Spelling,
+    /// What its numbers were rounded to.
+    pub step: f64,
+    /// How many cells from this one on are plain numbers for neighboring columns of the stack alone.
+    pub run: usize,
+}
+
+impl Role {
+    pub fn is_number(&self) -> bool {
+        self.stack.is_some() || !self.numbers.is_empty()
+    }
+
+    /// Whether its cells must be watched for two decimal marks.
+    pub fn lacks_mark(&self) -> bool {
+        self.is_number() && matches!(self.spelling, Spelling::Unknown { .. })
+    }
+}
+
+pub(super) struct Parser {
+    pub name: String,
+    pub delimiter: Delimiter,
+    pub roles: Vec<Role>,
+    pub schema: Arc<Schema>,
+    pub options: Arc<TableOptions>,
+    empty_rows: EmptyRows,
+    notes_points: bool,
+}
+
+/// Rows that have not been screened.
+pub(super) struct Parsed {
+    batch: Batch,
+    lines: Vec<u64>,
+}
+
+/// The decimal marks that some rows have, in each cell whose column had shown none.
+pub(super) struct Marks {
+    pub points: Vec<bool>,
+    /// The first line with a decimal comma.
+    pub commas: Vec<Option<u64>>,
+}
+
+impl Parser {
+    pub fn new(
+        name: String,
+        delimiter: Delimiter,
+        mut roles: Vec<Role>,
+        schema: Arc<Schema>,
+        options: Arc<TableOptions>,
+        empty_rows: EmptyRows,
+    ) -> Self {
+        if options.na.is_empty() && delimiter != Delimiter::Spaces {
+            find_runs(&mut roles);
+        }
+        let notes_points = roles.iter().any(Role::lacks_mark);
+        Self { name, delimiter, roles, schema, options, empty_rows, notes_points }
+    }
+
+    /// Whether such a line, between others, is a row.
+    pub fn is_row(&self, content: Content) -> bool {
+        match content {
+            Content::Cells => true,
+            Content::EmptyCells => self.empty_rows != EmptyRows::Skipped,
+            Content::Blank => self.empty_rows == EmptyRows::EvenBlank && self.roles.len() == 1,
+        }
+    }
+
+    pub fn cells<'c>(&self, chunk: &'c Chunk) -> Cells<'c> {
+        Cells::new(&chunk.text, chunk.line, self.delimiter)
+    }
+
+    pub fn no_marks(&self) -> Marks {
+        Marks { points: vec![false; self.roles.len()], commas: vec![None; self.roles.len()] }
+    }
+
+    /// Takes the rows of a chunk that start before the byte `end`.
+    pub fn parse<'c>(
+        &self,
+        chunk: &'c Chunk,
+        end: usize,
+        marks: &mut Marks,
+        reading: &Reading,
+    ) -> Result<(Parsed, Cells<'c>)> {
+        let mut cells = self.cells(chunk);
+        let width = reading.projection.stack.len();
+        let line_ends = memchr::memchr2_iter(b'\n', b'\r', &chunk.text).count();
+        let most_rows = line_ends.min(chunk.text.len() / self.roles.len().max(1)) + 1;
+        let mut batch = reading.batch(most_rows);
+        let mut lines = Vec::with_capacity(most_rows);
+        let mut key = vec![Cow::default(); reading.projection.keys.len()];
+        while cells.at < end
+            && let Some(content) = cells.next_row()
+        {
+            if !self.is_row(content) {
+                cells.skip_line();
+                continue;
+            }
+            let line = cells.line;
+            let start = batch.values.len();
+            batch.values.resize(start + width, 0.0);
+            let mut at = 0;
+            while at < self.roles.len() {
+                if let Role { stack: Some(column), run: run @ 1.., .. } = self.roles[at]
+                    && !cells.has_ended_row
+                {
+                    let values = &mut batch.values[start + column..][..run];
+                    at += if self.notes_points {
+                        cells.plain_numbers::<true>(values, &mut marks.points[at..])
+                    } else {
+                        cells.plain_numbers::<false>(values, &mut [])
+                    };
+                }
+                let role = &self.roles[at];
+                if cells.has_ended_row {
+                    return Err(self.too_few_cells(line, at));
+                }
+                let may_be_plain = role.is_number()
+                    && role.keys.is_empty()
+                    && role.spelling.is_plain()
+                    && self.options.na.is_empty();
+                let value = if may_be_plain
+                    && let Some(value) = cells.plain_number(&mut marks.points[at])
+                {
+                    value
+                } else {
+                    let cell = cells.cell().ok_or_else(|| self.unclosed(line))?;
+                    if !role.keys.is_empty() {
+                        require!(
+                            str::from_utf8(&cell).is_ok(),
+                            "{}: this is not UTF-8; name its encoding with --encoding",
+                            self.place(line, at)
+                        );
+                        role.keys.iter().for_each(|&field| key[field] = cell.clone());
+                    }
+                    if role.is_number() {
+                        self.number(&cell, line, at, marks, reading)?
+                    } else {
+                        0.0
+                    }
+                };
+                if let Some(column) = role.stack {
+                    batch.values[start + column] = value;
+                }
+                role.numbers.iter().for_each(|&input| batch.numbers[input].push(value));
+                at += 1;
+            }
+            if !cells.has_ended_row {
+                self.pass_empty_cells(&mut cells, line)?;
+            }
+            if !key.is_empty() {
+                batch.keys.push_fields(key.iter().map(|field| &**field));
+            }
+            lines.push(line);
+        }
+        batch.rows = lines.len();
+        Ok((Parsed { batch, lines }, cells))
+    }
+
+    /// The value of a cell that is more than a plain number.
+    fn number(
+        &self,
+        cell: &[u8],
+        line: u64,
+        at: usize,
+        marks: &mut Marks,
+        reading: &Reading,
+    ) -> Result<f64> {
+        let role = &self.roles[at];
+        let value = role
+            .spelling
+            .read(cell, &self.options)
+            .map_err(|problem| invalid!("{}: {} {problem}", self.place(line, at), quoted(cell)))?;
+        if role.lacks_mark() && !value.is_nan() && memchr::memchr2(b'.', b',', cell).is_some() {
+            match readings(cell) {
+                [Some(_), _] => marks.points[at] = true,
+                _ => _ = marks.commas[at].get_or_insert(line),
+            }
+        }
+        if is_rounded_integer(cell, value) {
+            reading.rounds(cell.escape_ascii(), Some(role.column), || self.place(line, at))?;
+        }
+        Ok(value)
+    }
+
+    /// A row may end with further delimiters, but with no further value.
+    fn pass_empty_cells(&self, cells: &mut Cells<'_>, line: u64) -> Result<()> {
+        let mut count = self.roles.len();
+        let mut are_empty = true;
+        for cell in cells.rest_of_row() {
+            are_empty &= cell.ok_or_else(|| self.unclosed(line))?.is_empty();
+            count += 1;
+        }
+        require!(
+            are_empty,
+            "{} line {line}: it has {count} cells, and the table {}; a cell that holds the delimiter needs quotes",
+            self.name,
+            self.roles.len()
+        );
+        Ok(())
+    }
+
+    pub fn screened(&self, parsed: Parsed, reading: &Reading) -> Result<Batch> {
+        let Parsed { batch, lines } = parsed;
+        reading.screened(&self.schema, batch, |row| format!("{} line {}", self.name, lines[row]))
+    }
+
+    /// The numbers of a row that has the label of a total.
+    pub fn total(&self, row: &Chunk, reading: &Reading) -> Total {
+        let mut cells = self.cells(row);
+        cells.next_row();
+        let texts: Vec<_> = cells.rest_of_row().flatten().take(self.roles.len()).collect();
+        let number = |(role, text): (&Role, &Cow<'_, [u8]>)| {
+            let width = reading.projection.stack.len();
+            let column = role.stack.or(role.numbers.first().map(|input| width + input))?;
+            let [with_point, with_comma] = readings(text);
+            let value = role.spelling.read(text, &self.options).ok().or(with_point).or(with_comma);
+            let value = value.filter(|value| !value.is_nan())?;
+            Some(TotalCell { column, text: text.to_vec(), value, step: role.step })
+        };
+        Total {
+            label: totals::label(texts.iter()).map_or(String::new(), |label| quoted(label)),
+            line: row.line,
+            cells: self.roles.iter().zip(&texts).filter_map(number).collect(),
+        }
+    }
+
+    pub fn place(&self, line: u64, at: usize) -> String {
+        let column = &self.schema.columns[self.roles[at].column].name;
+        format!("{} line {line}, column {column:?}", self.name)
+    }
+
+    #[cold]
+    pub fn unclosed(&self, line: u64) -> Error {
+        invalid!("{} line {line}: a quote is never closed, or text follows it", self.name)
+    }
+
+    #[cold]
+    fn too_few_cells(&self, line: u64, count: usize) -> Error {
+        invalid!(
+            "{} line {line}: it has {count} of the {} cells, and ends before the column {:?}",
+            self.name,
+            self.roles.len(),
+            self.schema.columns[self.roles[count].column].name
+        )
+    }
+}
+
+impl Parsed {
+    pub fn sums(&self, reading: &Reading) -> Sums {
+        let Batch { rows, values, numbers, .. } = &self.batch;
+        Sums::of(*rows, values, reading.projection.stack.len(), numbers)
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.batch.rows > 0
+    }
+}
+
+/// Sets the `run` of each role. The last cell is in none, since no delimiter follows it.
+fn find_runs(roles: &mut [Role]) {
+    for at in (0..roles.len().saturating_sub(1)).rev() {
+        let role = &roles[at];
+        if let Some(column) = role.stack
+            && role.spelling.is_plain()
+            && role.numbers.is_empty()
+            && role.keys.is_empty()
+        {
+            let next = &roles[at + 1];
+            let further = if next.stack == Some(column + 1) { next.run } else { 0 };
+            roles[at].run = 1 + further;
+        }
+    }
+}
