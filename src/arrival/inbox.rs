@@ -1,12 +1,14 @@
 //! Contributions as a table that can be read once. Each is checked before anything of it is used.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{
         Mutex,
         mpsc::{Receiver, SyncSender},
     },
 };
+
+use itertools::Itertools;
 
 use super::Contribution;
 use crate::{
@@ -20,6 +22,10 @@ use crate::{
 pub(super) enum Message {
     /// A contribution, and where to say whether it was taken.
     Row(Contribution, SyncSender<Result<()>>),
+    /// A client that the caller has left out.
+    LeftOut(String),
+    /// Nothing. That it is received shows that the job holds no contribution.
+    Probe,
     End,
 }
 
@@ -60,7 +66,7 @@ fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Te
 impl Inbox {
     fn checked(
         &self,
-        Contribution { name, tensors, numbers, keys }: Contribution,
+        Contribution { name, tensors, numbers, keys, .. }: Contribution,
         reading: &Reading,
     ) -> Result<Batch> {
         let (Schema { shape: Shape::Tensors(entries), columns, .. }, projection) =
@@ -79,7 +85,7 @@ impl Inbox {
                 .push(vec![*numbers.get(&columns[column].name).ok_or_else(|| absent(column))?]);
         }
         let fields = projection.keys.iter().map(|&column| {
-            keys.get(&columns[column].name).map(String::as_bytes).ok_or_else(|| absent(column))
+            keys.get(&columns[column].name).map(Vec::as_slice).ok_or_else(|| absent(column))
         });
         batch.keys.push_fields(fields.collect::<Result<Vec<_>>>()?);
         let mut batch = reading.screened(&self.schema, batch, |_| name.clone())?;
@@ -105,23 +111,69 @@ impl Table for Inbox {
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
-        Box::new(std::iter::from_fn(move || {
-            loop {
-                match lock(&self.messages).recv() {
-                    Err(_) => return Some(Err(Error::Cancelled)),
-                    Ok(Message::End) => return None,
-                    // A caller that no longer waits for the answer needs none.
-                    Ok(Message::Row(contribution, answer)) => {
-                        match self.checked(contribution, reading) {
-                            Err(refusal) => drop(answer.send(Err(refusal))),
-                            Ok(batch) => {
-                                drop(answer.send(Ok(())));
-                                return Some(Ok(Box::new(|| Ok(batch)) as Piece<'t>));
-                            }
-                        }
+        let mut reception = Reception {
+            inbox: self,
+            reading,
+            taken: BTreeSet::new(),
+            left_out: BTreeSet::new(),
+            has_ended: false,
+        };
+        let batches = std::iter::from_fn(move || reception.next_batch().transpose());
+        Box::new(batches.map_ok(|batch| Box::new(|| Ok(batch)) as Piece<'t>))
+    }
+}
+
+/// The one reading of an inbox.
+struct Reception<'t> {
+    inbox: &'t Inbox,
+    reading: &'t Reading,
+    /// The clients that have contributed.
+    taken: BTreeSet<String>,
+    left_out: BTreeSet<String>,
+    has_ended: bool,
+}
+
+impl Reception<'_> {
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        while !self.has_ended {
+            let message = lock(&self.inbox.messages).recv().map_err(|_| Error::Cancelled)?;
+            match message {
+                // A caller that no longer waits for the answer needs none.
+                Message::Row(contribution, answer) => match self.take(contribution) {
+                    Err(refusal) => drop(answer.send(Err(refusal))),
+                    Ok(batch) => {
+                        drop(answer.send(Ok(())));
+                        return Ok(Some(batch));
                     }
+                },
+                Message::LeftOut(client) => drop(self.left_out.insert(client)),
+                Message::Probe => {}
+                Message::End => {
+                    self.has_ended = true;
+                    return Ok(self.last_batch());
                 }
             }
-        }))
+        }
+        Ok(None)
+    }
+
+    fn take(&mut self, contribution: Contribution) -> Result<Batch> {
+        if !contribution.is_of_client {
+            return self.inbox.checked(contribution, self.reading);
+        }
+        let client = contribution.name.clone();
+        require!(!self.taken.contains(&client), "{client}: this client has already contributed");
+        let batch = self.inbox.checked(contribution, self.reading)?;
+        self.taken.insert(client);
+        Ok(batch)
+    }
+
+    /// No rows, but the clients that were left out and never contributed.
+    fn last_batch(&self) -> Option<Batch> {
+        let mut batch = Batch::default();
+        for client in self.left_out.difference(&self.taken) {
+            batch.dropped.push(|| client.clone());
+        }
+        (batch.dropped.count > 0).then_some(batch)
     }
 }

@@ -17,7 +17,7 @@ use inbox::{Inbox, Message};
 use itertools::Itertools;
 
 use crate::{
-    Error, Job, Monitor, Outputs, Result, Runtime, Source, TensorSpec,
+    Error, Job, Monitor, Outputs, Plan, Result, Runtime, Source, TensorSpec,
     error::{invalid, require},
     runtime::lock,
     source::{Content, Entry},
@@ -33,6 +33,8 @@ use crate::{
 pub struct Arrivals {
     messages: SyncSender<Message>,
     job: Mutex<Running>,
+    /// The caller's runtime, with this job's share as its budget.
+    runtime: Runtime,
     monitor: Monitor,
     explanation: String,
 }
@@ -92,9 +94,23 @@ fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema
     })
 }
 
+/// Plans a job within a share of a budget, which then holds the plan's memory.
+fn reserved_plan<'j>(runtime: &Runtime, job: &'j Job<'_>) -> Result<Plan<'j>> {
+    let share = &runtime.0.budget;
+    let plan = runtime.optimize(job).map_err(|error| match error {
+        Error::Budget { least_bytes } => share.crowded_out(least_bytes).unwrap_or(error),
+        other => other,
+    })?;
+    share.reserve(plan.peak_bytes(), || Ok(()))?;
+    Ok(plan)
+}
+
 impl Arrivals {
     /// Plans and starts a job that lacks its first stack. Each contribution must have these tensors.
     /// The plan is made for about `expected` of them, and any number may come.
+    ///
+    /// It is planned within the memory that the runtime's other unfinished `Arrivals` leave, and is
+    /// refused if that is too little. It waits only for jobs that end by themselves.
     pub fn start(
         runtime: &Runtime,
         job: Job<'static>,
@@ -106,22 +122,26 @@ impl Arrivals {
             !job.inputs.contains_key(&stack),
             "`{stack}` is given, but it is to be the contributions"
         );
-        let ((messages, inbox), (planned, explanation)) =
-            (mpsc::sync_channel(0), mpsc::sync_channel(1));
+        let (messages, inbox) = mpsc::sync_channel(0);
+        let (planned, explanation) = mpsc::sync_channel(1);
         let inbox = Inbox { schema: schema(&job, tensors, expected)?, messages: inbox.into() };
         let job = job.input(&stack, Source::of_table(inbox));
-        let (runtime, monitor) = (runtime.clone(), Monitor::new());
-        let watcher = monitor.clone();
-        let work = move || {
-            let plan = runtime.optimize(&job)?;
-            planned.send(plan.explain()).map_err(|_| Error::Cancelled)?;
-            plan.run_with(&[&watcher])
+        let runtime = runtime.with_budget(runtime.0.budget.share());
+        let monitor = Monitor::new();
+        let work = {
+            let runtime = runtime.clone();
+            let monitor = monitor.clone();
+            move || {
+                let plan = reserved_plan(&runtime, &job)?;
+                planned.send(plan.explain()).map_err(|_| Error::Cancelled)?;
+                plan.run_with(&[&monitor])
+            }
         };
         let thread = thread::Builder::new().name("aggplan-arrivals".into()).spawn(work);
         let thread =
             thread.map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
         let job = Running { thread: Some(thread), outcome: Err(Error::Cancelled) }.into();
-        let mut started = Self { messages, job, monitor, explanation: String::new() };
+        let mut started = Self { messages, job, runtime, monitor, explanation: String::new() };
         started.explanation =
             explanation.recv().map_err(|_| started.outcome().err().unwrap_or(Error::Cancelled))?;
         Ok(started)
@@ -137,10 +157,17 @@ impl Arrivals {
         &self.monitor
     }
 
+    /// Waits until the job holds no contribution. The budget has room for one, so a caller that
+    /// makes the next one only now stays within it.
+    pub fn wait_for_room(&self) {
+        // If the job has failed, `add` says so.
+        drop(self.messages.send(Message::Probe));
+    }
+
     /// Waits until the contribution before it is dealt with, and hands it over.
     ///
-    /// One with other tensors, a bad weight, or a NaN or an infinity that the job does not allow is refused
-    /// and changes nothing. If the job itself has failed, the error says so, and [`finish`](Self::finish) gives its cause.
+    /// A client's second, and one with other tensors, a bad weight, or a NaN or an infinity that the job
+    /// does not allow, is refused and changes nothing. If the job itself has failed, the error says so, and [`finish`](Self::finish) gives its cause.
     pub fn add(&self, contribution: Contribution) -> Result<()> {
         let (answer, answered) = mpsc::sync_channel(1);
         drop(self.messages.send(Message::Row(contribution, answer)));
@@ -150,8 +177,16 @@ impl Arrivals {
         })
     }
 
+    /// Notes that a client sent something unusable. Unless [its contribution](Contribution::of_client)
+    /// is taken after all, the report names it, and a rule for hostile clients counts it as one of the faulty.
+    pub fn leave_out(&self, client: impl Into<String>) {
+        // If the job has failed, `finish` says so.
+        drop(self.messages.send(Message::LeftOut(client.into())));
+    }
+
     /// Ends the contributions, and waits for the rest of the job.
     pub fn finish(self) -> Result<Outputs> {
+        self.runtime.0.budget.close();
         drop(self.messages.send(Message::End));
         self.outcome()
     }

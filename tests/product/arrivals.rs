@@ -24,7 +24,7 @@ fn start(runtime: &Runtime, job: Job<'static>, expected: u64) -> Arrivals {
 }
 
 fn contribution(client: u64) -> Contribution {
-    Contribution::new(format!("client {client}"), update(client).into_iter().rev())
+    Contribution::of_client(format!("client {client}"), update(client).into_iter().rev())
         .number("samples", (client % 4) as f64)
 }
 
@@ -85,7 +85,10 @@ fn a_rejected_contribution_leaves_the_round_usable() {
             assert!(message.contains("eve") && message.contains(word), "{message}");
         }
         std::thread::scope(|scope| {
-            (0..4).for_each(|_| drop(scope.spawn(|| arrivals.add(contribution(3)).unwrap())))
+            for _ in 0..4 {
+                let anonymous = Contribution::new("a row", update(3)).number("samples", 3.0);
+                scope.spawn(|| arrivals.add(anonymous).unwrap());
+            }
         });
         assert_eq!(arrivals.finish().unwrap().get("result").unwrap().tensors(), update(3));
     }
@@ -117,4 +120,88 @@ fn a_round_that_is_empty_or_abandoned_frees_its_budget_and_leaves_no_file() {
         Arrivals::start(&runtime, recipe("krum"), &[TensorSpec::new("w", DType::F32, &[2])], 5)
             .unwrap_err();
     assert!(refusal.to_string().contains("faulty"));
+}
+
+fn start_of_scalars(job: Job<'static>) -> Arrivals {
+    Arrivals::start(&runtime(), job, &[TensorSpec::new("", DType::F64, &[])], 9).unwrap()
+}
+
+fn scalar(client: &str, value: f64) -> Contribution {
+    Contribution::of_client(client, [Tensor::scalar(value)])
+}
+
+#[test]
+fn a_client_is_counted_once() {
+    for name in ["mean", "median"] {
+        let arrivals = start_of_scalars(recipe(name));
+        // One that is refused does not use up the name.
+        assert!(arrivals.add(scalar("eve", f64::NAN)).is_err());
+        for (client, value) in [("ada", 1.0), ("bob", 2.0), ("eve", 3.0)] {
+            arrivals.add(scalar(client, value)).unwrap();
+        }
+        for _ in 0..2 {
+            let refusal = arrivals.add(scalar("eve", 100.0)).unwrap_err().to_string();
+            assert!(refusal.contains("eve") && refusal.contains("already"), "{refusal}");
+        }
+        assert_eq!(arrivals.finish().unwrap().values::<f64>("result").unwrap(), [2.0]);
+    }
+}
+
+#[test]
+fn a_client_that_is_left_out_counts_as_one_of_the_faulty() {
+    let job = recipe("trimmed_mean").param("trim_count", 3).non_finite(NonFinite::Drop);
+    let arrivals = start_of_scalars(job);
+    arrivals.leave_out("eve");
+    arrivals.leave_out("eve");
+    arrivals.leave_out("ada");
+    let values = [("ada", 1.0), ("bob", 2.0), ("cy", 3.0), ("di", 7.0), ("ed", 99.0)];
+    for (client, value) in values.into_iter().chain([("mallory", f64::NAN)]) {
+        arrivals.add(scalar(client, value)).unwrap();
+    }
+    let outputs = arrivals.finish().unwrap();
+    assert_eq!(outputs.values::<f64>("result").unwrap(), [4.0]);
+    assert_eq!(outputs.report().dropped, ["mallory", "eve"]);
+    assert_eq!(outputs.report().dropped_count, 2);
+}
+
+#[test]
+fn a_missing_key_is_not_an_empty_one() {
+    let arrivals = start_of_scalars(recipe("sum").input("by", Source::column("site")));
+    arrivals.add(scalar("ada", 1.0).key("site", "")).unwrap();
+    arrivals.add(scalar("bob", 2.0).null_key("site")).unwrap();
+    arrivals.add(scalar("cy", 4.0).null_key("site")).unwrap();
+    assert_eq!(arrivals.finish().unwrap().values::<f64>("result").unwrap(), [1.0, 6.0]);
+}
+
+#[test]
+fn rounds_that_share_a_budget_all_finish_or_are_refused_as_they_start() {
+    let specs =
+        update(0).iter().map(|it| TensorSpec::new(it.name(), it.dtype(), it.shape())).collect_vec();
+    let updates = (0..40).map(update).collect_vec();
+    // A median is planned again as it finishes, here for more rows than were expected.
+    for name in ["mean", "median"] {
+        let job = recipe(name).reproducible();
+        let expected = run(&job.clone().input("X", Source::checkpoints(&updates))).unwrap();
+        let runtime = Runtime::builder().memory(1 << 20).build().unwrap();
+        let mut rounds = Vec::new();
+        let refusal = loop {
+            match Arrivals::start(&runtime, job.clone(), &specs, 10) {
+                Ok(round) => rounds.push(round),
+                Err(refusal) => break refusal.to_string(),
+            }
+        };
+        assert!(rounds.len() >= 2 && refusal.contains("unfinished"), "{refusal}");
+        for client in 0..40 {
+            for round in &rounds {
+                round.add(contribution(client)).unwrap();
+            }
+        }
+        for round in rounds {
+            assert!(round.finish().unwrap().iter().eq(expected.iter()));
+        }
+        // All of the budget is free again.
+        let again = start(&runtime, job, 60);
+        again.add(contribution(1)).unwrap();
+        again.finish().unwrap();
+    }
 }

@@ -1,8 +1,11 @@
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from . import _frames, _native, _rows
+from ._check import check
 from ._errors import Error, InputError
 from ._job import Call, Output
 from ._outputs import Outputs
@@ -38,16 +41,42 @@ class Arrivals:
             )
         if expected is not None and not (isinstance(expected, int) and 0 < expected < 1 << 56):
             raise InputError(f"`expected` must be a number of rows, not {expected!r}")
+        self._check(output, params, options)
         self._guesses = GUESSES if expected is None else (expected,)
         self._running: _native.Arrivals | None = None
         self._given: set[str] = set()
         self._explanation: str | None = None
-        self._lock, self._offered, self._has_rows, self._has_ended = (
-            threading.Lock(),
-            0,
-            False,
-            False,
+        self._lock = threading.Lock()
+        self._offered = 0
+        self._left_out: set[str] = set()
+        self._has_rows = False
+        self._has_ended = False
+
+    def _check(
+        self, output: Output, params: Mapping[str, Any] | None, options: Mapping[str, Any]
+    ) -> None:
+        """Raises the job's own mistakes, which `add` would seem to blame on a row."""
+        if options.get("save_plan") is not None:
+            raise InputError("`save_plan` needs all rows at once: a plan on arrival is not final")
+        program = self._call.program
+        inputs = self._call.inputs
+        attempt = partial(
+            check, program, inputs=inputs, params=params, output=output, options=options
         )
+        # Which of these the rows bring shows only with the first.
+        possible = [
+            name
+            for name, kind in program.inputs.items()
+            if kind == "per_row" and name not in inputs
+        ]
+        try:
+            attempt(to_come=possible)
+        except InputError as refusal:
+            # A `require` may ask for only some of them.
+            for fewer in [[], *([name] for name in possible)]:
+                with suppress(InputError):
+                    return attempt(to_come=fewer)
+            raise refusal from None
 
     def _start(self, row: Any, values: Mapping[str, Any]) -> _native.Arrivals:
         self._call.shaper.structure, self._given = _rows.Structure.of(row), set(values)
@@ -57,7 +86,7 @@ class Arrivals:
         refusals = []
         for expected in self._guesses:
             try:
-                self._running = _native.Arrivals(job, _rows.split(row, is_row_major=True), expected)
+                self._running = _native.Arrivals(job, _rows.split(row), expected)
             except InputError as refusal:
                 refusals.append(str(refusal))
             else:
@@ -68,16 +97,18 @@ class Arrivals:
     def add(self, row: Any, name: str | None = None, /, **values: Any) -> None:
         """Takes a copy of one row, with its value of each `per_row` input, such as `weights=30`.
 
-        A row that is refused changes nothing. Messages and the report call it `name`.
+        `name` says whose it is, and a second row under one name is refused. A row that is refused
+        changes nothing.
         """
         with self._lock:
             if self._has_ended:
                 raise InputError("the job has ended, and its rows can be read only once")
-            name = f"row {self._offered}" if name is None else str(name)
+            is_client = name is not None
+            label = str(name) if is_client else f"row {self._offered}"
             self._offered += 1
             running = self._running or self._start(row, values)
             try:
-                self._send(running, name, row, values)
+                self._send(running, label, is_client, row, values)
             except Error:
                 # A first row that is refused must not set the shapes.
                 if not self._has_rows:
@@ -87,7 +118,12 @@ class Arrivals:
             self._has_rows = True
 
     def _send(
-        self, running: _native.Arrivals, name: str, row: Any, values: Mapping[str, Any]
+        self,
+        running: _native.Arrivals,
+        name: str,
+        is_client: bool,
+        row: Any,
+        values: Mapping[str, Any],
     ) -> None:
         if values.keys() != self._given:
             raise InputError(
@@ -102,9 +138,21 @@ class Arrivals:
             numbers = {it: float(values[it]) for it in values if it not in keys}
         except (TypeError, ValueError, OverflowError) as cause:
             raise InputError(f"{name}: a value is not a number: {cause}") from cause
-        running.add(name, _rows.split(row, is_row_major=True), numbers, keys)
+        running.add(name, is_client, _rows.split(row), numbers, keys)
         for column, text in keys.items():
-            self._originals[column].setdefault(text, values[column])
+            if text is not None:
+                self._originals[column].setdefault(text, values[column])
+
+    def leave_out(self, name: str) -> None:
+        """Notes that a client sent something unusable.
+
+        Unless a row of that name is taken after all, the report names the client, and a rule for
+        hostile clients counts it as one of the faulty.
+        """
+        with self._lock:
+            if self._has_ended:
+                raise InputError("the job has ended")
+            self._left_out.add(str(name))
 
     def explain(self) -> str:
         """The plan, which is made as the first row comes."""
@@ -120,6 +168,8 @@ class Arrivals:
         if running is None:
             raise InputError("the job has ended" if had_ended else "there are no rows")
         try:
+            for name in self._left_out:
+                running.leave_out(name)
             return self._call.shaper.outputs(running.finish())
         finally:
             # A traceback would keep the job, and with it the lock on a state folder.

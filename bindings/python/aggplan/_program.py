@@ -11,6 +11,26 @@ class Input(NamedTuple):
     is_key: bool
 
 
+class Parameter(NamedTuple):
+    default: float | None
+    # The default of one that takes patterns.
+    patterns: str | None
+
+
+class OutputDtype(NamedTuple):
+    name: str | None
+    may_be_wider: bool
+
+
+class Robustness(NamedTuple):
+    """What a rule for hostile clients declares."""
+
+    # The parameter that counts them.
+    faulty: str | None
+    # The parameter without which it is no such rule.
+    needs: str | None
+
+
 class Program:
     """A checked program in aggplan's language."""
 
@@ -25,6 +45,10 @@ class Program:
         self._inputs = {it[0]: Input(*it[1:]) for it in native.inputs()}
         self._stack = next(name for name, it in self._inputs.items() if it.kind == "stack")
         self._outputs = dict(native.outputs())
+        self._dtypes = {it[0]: OutputDtype(*it[1:]) for it in native.output_dtypes()}
+        self._parameters = {it[0]: Parameter(*it[1:]) for it in native.parameters()}
+        robustness = native.robustness()
+        self._robustness = None if robustness is None else Robustness(*robustness)
 
     @property
     def inputs(self) -> dict[str, str]:

@@ -1,104 +1,224 @@
 """What a federated server does from round to round, in any framework."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from . import _rows
+from ._check import check, fed_back
 from ._errors import InputError
 from ._outputs import Outputs
 from ._program import ProgramLike, loaded
+from ._updates import Screen, is_bfloat16, is_float
+
+# The options of a job that would have no effect in a server, and why.
+_IDLE_OPTIONS = {
+    "inputs": "it is an argument of its own",
+    "params": "it is an argument of its own",
+    "output": "the first output is the next model",
+    "json": "nothing is printed",
+    "non_finite": "a client that sends a NaN or an infinity is always left out",
+    "mismatch": "a client whose tensors differ from the model's is always left out",
+    "missing": "it is for tables",
+    "stack": "it is for .npy files",
+    "concat": "it is for .npy files",
+}
+# These ask for what a server does anyway.
+_FULFILLED_OPTIONS = [("non_finite", "drop"), ("mismatch", "error")]
+
+_GREATEST = {
+    "f16": float(np.finfo(np.float16).max),
+    "bf16": float.fromhex("0x1.fep127"),
+    "f32": float(np.finfo(np.float32).max),
+    "f64": float(np.finfo(np.float64).max),
+}
+
+# Flower numbers a list of arrays, and NVFlare those of each Keras layer.
+_POSITION = re.compile(r"(.*_nvf_)?\d+")
+
+
+def _dict(name: str, given: object) -> dict[str, Any]:
+    """The entries of an argument, without those that are None, which stands for the default."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"`{name}` must be a dict, not a {type(given).__name__}")
+    return {key: value for key, value in (given or {}).items() if value is not None}
+
+
+def _effective(options: dict[str, Any]) -> dict[str, Any]:
+    effective = {}
+    for spelling, value in options.items():
+        name = str(spelling).replace("-", "_")
+        if name not in _IDLE_OPTIONS:
+            effective[name] = value
+        elif value is not False and (name, value) not in _FULFILLED_OPTIONS:
+            raise InputError(f"a server has no option `{name}`: {_IDLE_OPTIONS[name]}")
+    return effective
 
 
 class Server:
-    """Gives a program the clients' weights, the global model as `base`, and its last outputs."""
+    """Gives a program the clients' weights, the global model as `base`, and its last outputs.
+
+    Making one raises every mistake that shows without the model.
+    """
 
     def __init__(
         self,
         program: ProgramLike,
+        *,
         inputs: Mapping[str, Any] | None,
         params: Mapping[str, Any] | None,
         options: Mapping[str, Any] | None,
+        weighted: bool | None,
     ) -> None:
-        self.program, self._inputs, self._params = loaded(program), dict(inputs or {}), params
-        self._options, (kinds, outputs) = (
-            dict(options or {}),
-            (self.program.inputs, self.program.outputs),
-        )
-        self._first = next(iter(outputs))
-        if outputs[self._first] != "per_column":
-            raise InputError(
-                f"the first output is the next model, but `{self._first}` is {outputs[self._first]}"
-            )
-        self.takes_weights = kinds.get("weights") == "per_row" and "weights" not in self._inputs
-        self.takes_base = "base" in kinds and "base" not in self._inputs
-        # A state folder feeds them back itself.
-        fed_back = [
-            name
-            for name, kind in outputs.items()
-            if kinds.get(name) == kind and "state" not in self._options
-        ]
-        self.state: dict[str, Any] = {
-            name: self._inputs.pop(name, self.program._inputs[name].default) for name in fed_back
-        }
+        self.program = loaded(program)
+        self._inputs = _dict("inputs", inputs)
+        self._params = _dict("params", params)
+        self._options = _effective(_dict("options", options))
+        self._first, kind = next(iter(self.program.outputs.items()))
+        if kind != "per_column":
+            raise InputError(f"the first output is the next model, but `{self._first}` is {kind}")
+        if self.program._stack in self._inputs:
+            raise InputError(f"`{self.program._stack}` is given, but it is the clients' updates")
+        self.takes_base = "base" in self.program.inputs and "base" not in self._inputs
+        self.takes_weights = self._takes_weights(weighted)
+        if not self.takes_weights and self._lacks_weights():
+            self._inputs["weights"] = 1
+        self.state: dict[str, Any] = {}
+        # A state folder feeds the outputs back itself.
+        if "state" not in self._options:
+            for name in fed_back(self.program):
+                self.state[name] = self._inputs.pop(name, self.program._inputs[name].default)
+        self._check(rows=None, left_out=0)
 
-    def arguments(self, base: Any, **inputs: Any) -> dict[str, Any]:
+    def _lacks_weights(self) -> bool:
+        return self.program.inputs.get("weights") == "per_row" and "weights" not in self._inputs
+
+    def _takes_weights(self, weighted: bool | None) -> bool:
+        if not isinstance(weighted, bool | None):
+            raise InputError(f"`weighted` must be True, False or None, not {weighted!r}")
+        if weighted is None:
+            # A hostile client could claim any weight, and so outvote the others.
+            return self._lacks_weights() and not self._is_robust()
+        if weighted and "weights" in self._inputs:
+            raise InputError("`weighted=True` takes the clients' weights, but `inputs` has others")
+        if weighted and not self._lacks_weights():
+            raise InputError("`weighted=True` needs a program with the per_row input `weights`")
+        return weighted
+
+    def _is_robust(self) -> bool:
+        robustness = self.program._robustness
+        if robustness is None:
+            return False
+        return robustness.needs is None or robustness.needs in self._params
+
+    def _params_without(self, left_out: int) -> dict[str, Any]:
+        """The parameters once so many clients are left out, each as one of the faulty."""
+        name = self.program._robustness.faulty if self.program._robustness else None
+        if name is None or left_out == 0:
+            return self._params
+        faulty = self._params.get(name, self.program._parameters[name].default)
+        if faulty is None:
+            return self._params
+        return {**self._params, name: max(0.0, float(faulty) - left_out)}
+
+    def _output(self) -> dict[str, None]:
+        return dict.fromkeys([self._first, *self.state])
+
+    def _check(self, rows: int | None, left_out: int) -> None:
+        to_come = []
+        if self.takes_base:
+            to_come.append("base")
+        if self.takes_weights:
+            to_come.append("weights")
+        check(
+            self.program,
+            inputs={**self.state, **self._inputs},
+            params=self._params_without(left_out),
+            output=self._output(),
+            options=self._options,
+            to_come=to_come,
+            rows=rows,
+        )
+
+    def shortage(self, taken: int, left_out: int, absent: int) -> str | None:
+        """Why a round has too few clients, if those that are left out or absent are the cause.
+
+        If all of them together would not do either, that is the server's mistake, and is raised.
+        """
+        if taken == 0:
+            return "the round has no usable update"
+        if left_out + absent == 0:
+            return None
+        try:
+            self._check(taken, left_out)
+        except InputError as reason:
+            self._check(taken + left_out + absent, 0)
+            return str(reason)
+        return None
+
+    def unmet_patterns(self) -> list[str]:
+        """The parameters whose default looks for tensors by names that the user has not chosen."""
+        parameters = self.program._parameters.items()
+        return [name for name, it in parameters if it.patterns and name not in self._params]
+
+    def check_names(self, model: Mapping[str, _rows.Array], advice: str) -> None:
+        """Refuses a model whose tensors are only numbered, if it may have a running variance.
+
+        That is a positive vector, and its mean has the same shape.
+        """
+        unmet = self.unmet_patterns()
+        if not unmet or not all(_POSITION.fullmatch(str(name)) for name in model):
+            return
+        vectors = {name: it for name, it in model.items() if it.ndim == 1 and it.dtype.kind == "f"}
+        lengths = Counter(it.size for it in vectors.values())
+        for name, vector in vectors.items():
+            if vector.size > 0 and lengths[vector.size] > 1 and (vector > 0).all():
+                raise InputError(
+                    f"the model's tensors are only numbered, so `{unmet[0]}` cannot tell whether "
+                    f"tensor {name!r} is a running variance; {advice}, or give "
+                    f'params={{"{unmet[0]}": ""}} if the model has none'
+                )
+
+    def screen(self, like: Mapping[str, _rows.Array], *, is_base: bool) -> Screen:
+        """The test of a round's values. `is_base` says that the clients started from `like`."""
+        floats = {name: it.dtype for name, it in like.items() if is_float(it.dtype)}
+        limits = {dtype: self._greatest_change(dtype) for dtype in set(floats.values())}
+        return Screen(like if is_base else None, {name: limits[it] for name, it in floats.items()})
+
+    def _greatest_change(self, dtype: np.dtype[Any]) -> float:
+        """The greatest change of a tensor whose square every state can hold."""
+        own = "bf16" if is_bfloat16(dtype) else f"f{8 * dtype.itemsize}"
+        natural = _GREATEST.get(own, math.inf)
+        greatest = math.inf
+        for name in fed_back(self.program):
+            if self.program.outputs[name] != "per_column":
+                continue
+            asked = self.program._dtypes[name]
+            holds = _GREATEST.get(asked.name or "", natural)
+            greatest = min(greatest, max(holds, natural) if asked.may_be_wider else holds)
+        return math.sqrt(greatest)
+
+    def arguments(self, base: Any, left_out: int = 0, **inputs: Any) -> dict[str, Any]:
         """The keywords of a round's job."""
-        if self.takes_base and base is None:
-            raise InputError("the program needs the global model as its `base`, and none is known")
-        given = {
-            **self.state,
-            **self._inputs,
-            **inputs,
-            **({"base": base} if self.takes_base else {}),
-        }
+        given = {**self.state, **self._inputs, **inputs}
+        if self.takes_base:
+            if base is None:
+                raise InputError(
+                    "the program needs the global model as its `base`, and none is known"
+                )
+            given["base"] = base
         return {
             **self._options,
             "inputs": given,
-            "params": self._params,
-            "output": dict.fromkeys([self._first, *self.state]),
+            "params": self._params_without(left_out),
+            "output": self._output(),
         }
 
     def advance(self, outputs: Outputs) -> Any:
         """Keeps a round's state, and returns its model."""
         self.state = {name: outputs[name] for name in self.state}
         return outputs[self._first]
-
-
-def checked_weight(weight: object) -> float:
-    if not isinstance(weight, Real) or not 0 < float(weight) < math.inf:
-        raise InputError(f"its weight is {weight!r:.40}, and must be a positive number")
-    return float(weight)
-
-
-def conformed(update: Mapping[str, Any], like: Mapping[str, _rows.Array]) -> dict[str, Any]:
-    """An update with the tensors and the dtypes of a model, or else why it is malformed."""
-    if update.keys() != like.keys():
-        odd = min(map(str, update.keys() ^ like.keys()))
-        raise InputError(
-            f"tensor {odd!r:.200} is {'missing' if odd in like else 'not in the model'}"
-        )
-    tensors = {}
-    for name, wanted in like.items():
-        found = _rows.array(update[name])
-        if found.shape != wanted.shape:
-            raise InputError(
-                f"tensor {name!r} has the shape {found.shape}, and must have {wanted.shape}"
-            )
-        tensors[name] = (
-            update[name] if found.dtype == wanted.dtype else _cast(name, found, wanted.dtype)
-        )
-    return tensors
-
-
-def _cast(name: str, found: _rows.Array, dtype: np.dtype[Any]) -> _rows.Array:
-    if found.dtype.kind in "biuf" and dtype.kind in "biuf":
-        # What does not fit a float becomes an infinity, for which the client is left out.
-        with np.errstate(all="ignore"):
-            cast = found.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(cast, found):
-            return cast
-    raise InputError(f"tensor {name!r} is {found.dtype}, and must be {dtype}")

@@ -1,13 +1,12 @@
 """Any recipe or program as an aggregator of NVFlare."""
 
 import logging
-import math
 import re
 import threading
-from collections import defaultdict
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from numbers import Real
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,14 +24,19 @@ from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 
 from . import _rows
 from ._arrivals import Arrivals
-from ._errors import InputError, NonFiniteError
-from ._server import Server, checked_weight, conformed
+from ._errors import InputError, JobWarning
+from ._server import Server
+from ._updates import Screen, as_model, checked_weight, conformed, numbers
 
 __all__ = ["Aggregator"]
 
 _log = logging.getLogger(__name__)
 
 _PARAMS_TYPES = {DataKind.WEIGHTS: ParamsType.FULL, DataKind.WEIGHT_DIFF: ParamsType.DIFF}
+
+
+class _NoUpdate(InputError):
+    """A client failed or came late, which is no sign that it is hostile."""
 
 
 def _dxo(shareable: Shareable) -> DXO:
@@ -45,10 +49,10 @@ def _dxo(shareable: Shareable) -> DXO:
 def _unpacked(shareable: Shareable, fl_ctx: FLContext) -> FLModel:
     """The update in a result of this round's task, or else why there is none."""
     if (code := shareable.get_return_code()) and code != ReturnCode.OK:
-        raise InputError(f"its task ended with {code}")
+        raise _NoUpdate(f"its task ended with {code}")
     its_round = shareable.get_cookie(AppConstants.CONTRIBUTION_ROUND)
     if its_round != (this_round := fl_ctx.get_prop(AppConstants.CURRENT_ROUND)):
-        raise InputError(f"it is for round {its_round}, and this is round {this_round}")
+        raise _NoUpdate(f"it is for round {its_round}, and this is round {this_round}")
     # The conversion would call any other kind a full model.
     if (kind := _dxo(shareable).data_kind) not in _PARAMS_TYPES:
         raise InputError(f"it is {kind}, and must be WEIGHTS or WEIGHT_DIFF")
@@ -63,13 +67,70 @@ def _typed(tensor: Any) -> Any:
     return tensor if hasattr(tensor, "dtype") else _rows.array(tensor).astype(np.float64)
 
 
+def _loaded(value: Any) -> Any:
+    """A tensor, which may have been offloaded to disk."""
+    return value.materialize() if hasattr(value, "materialize") else value
+
+
+class _Metrics:
+    """The weighted mean of each metric that is finite, over the clients that report it."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, _rows.Array] = {}
+        self._weights: dict[str, float] = {}
+
+    def add(self, metrics: Mapping[str, Any], weight: float) -> None:
+        for name, value in metrics.items():
+            found = numbers(_loaded(value))
+            if found is None or not np.isfinite(found).all():
+                continue
+            total = self._sums.setdefault(name, np.zeros(found.shape))
+            if total.size == found.size:
+                total += weight * found.reshape(total.shape)
+                self._weights[name] = self._weights.get(name, 0) + weight
+
+    def means(self) -> dict[str, Any]:
+        means = {name: total / self._weights[name] for name, total in self._sums.items()}
+        return {name: it.item() if it.size == 1 else it for name, it in means.items()}
+
+
+@dataclass
+class _Job:
+    """What the first update that is taken settles for its round."""
+
+    params_type: ParamsType
+    like: dict[str, _rows.Array]
+    screen: Screen
+    arrivals: Arrivals
+
+
+@dataclass
+class _Round:
+    job: _Job | None = None
+    # The model that the workflow sent to the clients.
+    sent: Mapping[str, Any] | None = None
+    offered: int = 0
+    taken: set[str] = field(default_factory=set)
+    # Why each client has no update in the round, and those of them that sent a bad one.
+    left_out: dict[str, str] = field(default_factory=dict)
+    faulty: set[str] = field(default_factory=set)
+    # The first client that offered each kind.
+    kinds: dict[ParamsType, str] = field(default_factory=dict)
+    metrics: _Metrics = field(default_factory=_Metrics)
+    # NVFlare only logs what is raised as an update comes, so it is kept for the round's end.
+    failure: Exception | None = None
+
+
 class Aggregator(ModelAggregator):  # type: ignore[misc]
     """Folds or spills each update as it arrives.
 
-    `program` is a recipe's name or a path. It gets each client's steps as `weights`, and as `base`
-    the global model, or 0 for differences. An output that has the name of an input is that input in
-    the next round. The clients whose updates are malformed or not finite are in the result's
-    `meta["left_out"]`. `options` are the keywords of `aggplan.Arrivals`.
+    `program` is a recipe's name or a path. It gets as `base` the global model, or 0 for
+    differences. An output that has the name of an input is that input in the next round. The
+    clients whose updates cannot be used are in the result's `meta["left_out"]`. `options` are the
+    keywords of `aggplan.Arrivals`.
+
+    `weighted` says whether each client's number of steps is its weight. By default it is, unless
+    the program is a rule for hostile clients.
 
     `expected_data_kind` is "WEIGHTS" or "WEIGHT_DIFF", and leaves out updates of the other kind.
     Without it, a round that has both kinds is an error. Tensors in whose names the regular
@@ -83,14 +144,20 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         params: dict[str, Any] | None = None,
         options: dict[str, Any] | None = None,
         *,
+        weighted: bool | None = None,
         expected_data_kind: DataKind | str | None = None,
         exclude_vars: str | None = None,
     ) -> None:
         FLComponent.__init__(self)
         super().__init__()
         # NVFlare writes a job's configuration from the attributes that have these names.
-        self.program, self.inputs, self.params, self.options = program, inputs, params, options
-        self.expected_data_kind, self.exclude_vars = expected_data_kind, exclude_vars
+        self.program = program
+        self.inputs = inputs
+        self.params = params
+        self.options = options
+        self.weighted = weighted
+        self.expected_data_kind = expected_data_kind
+        self.exclude_vars = exclude_vars
         if expected_data_kind not in (None, *_PARAMS_TYPES):
             raise InputError(
                 f"`expected_data_kind` must be WEIGHTS or WEIGHT_DIFF, not {expected_data_kind!r}"
@@ -99,31 +166,35 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             self._excluded = re.compile(exclude_vars) if exclude_vars else None
         except (re.error, TypeError) as cause:
             raise InputError(f"`exclude_vars` is not a regular expression: {cause}") from cause
-        self._server, self._lock = Server(program, inputs, params, options), threading.RLock()
-        self._arrivals: Arrivals | None = None
+        if not isinstance(options, Mapping | None):
+            raise InputError(f"`options` must be a dict, not a {type(options).__name__}")
+        of_job = dict(options or {})
+        self._expected = of_job.pop("expected", None)
+        self._server = Server(
+            program, inputs=inputs, params=params, options=of_job, weighted=weighted
+        )
+        # This raises what only a job on arrival refuses. Nothing starts before a first row.
+        self._arrivals(base={}).close()
+        self._lock = threading.RLock()
+        self._round = _Round()
         self._last: Mapping[str, Any] | None = None
-        self.reset_stats()
+        self._has_checked_names = False
+
+    def _arrivals(self, base: Any) -> Arrivals:
+        arguments = self._server.arguments(base)
+        return Arrivals(self._server.program, expected=self._expected, **arguments)
 
     def reset_stats(self) -> None:
         with self._lock:
-            if self._arrivals is not None:
-                self._arrivals.close()
-            self._arrivals, self._params_type = None, None
-            self._like: dict[str, _rows.Array] | None = None
-            self._left_out: dict[str, str] = {}
-            self._taken: set[str] = set()
-            # The first client that offered each kind.
-            self._kinds: dict[ParamsType, str] = {}
-            self._sent: Mapping[str, Any] | None = None
-            self._offered = 0
-            # For each metric, its weighted sum and the total of the weights.
-            self._metrics: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+            if self._round.job is not None:
+                self._round.job.arrivals.close()
+            self._round = _Round()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         super().handle_event(event_type, fl_ctx)
         if event_type == AppEventType.ROUND_STARTED:
             with self._lock:
-                self._sent = None
+                self._round.sent = None
         elif event_type == AppEventType.BEFORE_TRAIN_TASK:
             self._note_sent(fl_ctx.get_prop(AppConstants.TRAIN_SHAREABLE))
 
@@ -131,50 +202,36 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         """`FedAvg(model=...)` shows its first model only in the task that it sends."""
         with self._lock, suppress(InputError):
             # Filters may have changed the task by the time that it goes to a second client.
-            if self._sent is None and task and (dxo := _dxo(task)).data_kind == DataKind.WEIGHTS:
-                self._sent = dict(dxo.data)
+            if self._round.sent is not None or not task:
+                return
+            dxo = _dxo(task)
+            if dxo.data_kind == DataKind.WEIGHTS:
+                self._round.sent = dict(dxo.data)
 
     def _included(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            name: it.materialize() if hasattr(it, "materialize") else it
+            name: _loaded(it)
             for name, it in tensors.items()
             if not (self._excluded and self._excluded.search(str(name)))
         }
 
     def _global_model(self) -> dict[str, Any] | None:
         learnable = self.fl_ctx.get_prop(AppConstants.GLOBAL_MODEL) if self.fl_ctx else None
-        found = self._sent or (learnable or {}).get(ModelLearnableKey.WEIGHTS) or self._last
-        return {name: _typed(it) for name, it in self._included(found or {}).items()} or None
-
-    def _check_kind(self, kind: ParamsType, client: str) -> None:
-        if self.expected_data_kind is None:
-            self._kinds.setdefault(kind, client)
-            if len(self._kinds) > 1:
-                raise InputError("the round has both full models and differences")
-        elif kind != (expected := _PARAMS_TYPES[self.expected_data_kind]):
-            raise InputError(f"it is {kind}, and must be {expected}")
-
-    def _checked(self, model: FLModel, client: str) -> tuple[dict[str, Any], float]:
-        if client in self._taken:
-            raise InputError("the round already has one from this client")
-        if not (update := isinstance(model.params, Mapping) and self._included(model.params)):
-            raise InputError("it has no parameters")
-        self._check_kind(model.params_type, client)
-        steps = (model.meta or {}).get(FLMetaKey.NUM_STEPS_CURRENT_ROUND)
-        if self._params_type is None:
-            self._like = {
-                name: _rows.array(it) for name, it in (self._global_model() or update).items()
-            }
-        return conformed(update, self._like or {}), checked_weight(1 if steps is None else steps)
+        found = self._round.sent or (learnable or {}).get(ModelLearnableKey.WEIGHTS) or self._last
+        tensors = self._included(found or {})
+        if found and not tensors:
+            raise InputError("`exclude_vars` leaves no tensor of the model")
+        return {name: _typed(it) for name, it in tensors.items()} or None
 
     def _client(self, name: object) -> str:
-        self._offered += 1
-        return str(name or f"update {self._offered}")
+        self._round.offered += 1
+        return str(name or f"update {self._round.offered}")
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
         """Takes an update from `ScatterAndGather`, and says whether it is in the round."""
         with self._lock:
-            self.fl_ctx, peer = fl_ctx, fl_ctx.get_peer_context()
+            self.fl_ctx = fl_ctx
+            peer = fl_ctx.get_peer_context()
             # The update's own `client_name` is whatever the client wrote there.
             client = self._client(
                 shareable.get_peer_prop(ReservedKey.IDENTITY_NAME, None)
@@ -183,78 +240,131 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             try:
                 model = _unpacked(shareable, fl_ctx)
             except InputError as reason:
-                return self._leave_out(client, reason)
-            return self._take(model, client)
+                self._leave_out(client, reason)
+                return False
+            return self._offer(model, client)
 
     def accept_model(self, model: FLModel) -> None:
         """Takes an update from `FedAvg`, which names its client and holds back late ones."""
         with self._lock:
-            self._take(model, self._client((model.meta or {}).get("client_name")))
+            self._offer(model, self._client((model.meta or {}).get("client_name")))
+
+    def _offer(self, model: FLModel, client: str) -> bool:
+        if self._round.failure is not None:
+            return False
+        try:
+            return self._take(model, client)
+        except Exception as failure:
+            _log.error("aggplan cannot go on with this round: %s", failure)
+            self._round.failure = failure
+            return False
 
     def _take(self, model: FLModel, client: str) -> bool:
-        server = self._server
+        """Says whether an update is taken. What it raises is no fault of the client."""
+        this = self._round
+        job = this.job
+        start = self._global_model() if job is None else None
+        start_arrays = as_model(start or {})
         try:
-            update, weight = self._checked(model, client)
+            tensors = self._tensors(model, client)
+            steps = (model.meta or {}).get(FLMetaKey.NUM_STEPS_CURRENT_ROUND)
+            weight = checked_weight(1 if steps is None else steps)
+            if job is None:
+                like = start_arrays or as_model(tensors)
+                is_base = start is not None and model.params_type == ParamsType.FULL
+                screen = self._server.screen(like, is_base=is_base)
+            else:
+                like = job.like
+                screen = job.screen
+            update = conformed(tensors, like)
+            screen.check(update)
         except InputError as reason:
-            return self._leave_out(client, reason)
-        if self._params_type is None:
-            base = 0 if model.params_type == ParamsType.DIFF else self._global_model()
-            self._arrivals = Arrivals(server.program, **server.arguments(base))
-        assert self._arrivals is not None
-        try:
-            self._arrivals.add(
-                update, client, **({"weights": weight} if server.takes_weights else {})
-            )
-        except NonFiniteError:
-            return self._leave_out(client, "it holds a NaN or an infinity")
-        self._params_type = model.params_type
-        self._taken.add(client)
-        self._left_out.pop(client, None)
-        for name, value in (model.metrics or {}).items():
-            if isinstance(value, Real) and math.isfinite(value):
-                self._metrics[name][0] += weight * float(value)
-                self._metrics[name][1] += weight
+            self._leave_out(client, reason)
+            return False
+        if job is None:
+            self._check_names(like)
+            base = 0 if model.params_type == ParamsType.DIFF else start
+            job = this.job = _Job(model.params_type, like, screen, self._arrivals(base))
+        values = {"weights": weight} if self._server.takes_weights else {}
+        job.arrivals.add(update, client, **values)
+        this.taken.add(client)
+        this.left_out.pop(client, None)
+        this.faulty.discard(client)
+        this.metrics.add(model.metrics or {}, weight)
         return True
 
-    def _leave_out(self, client: str, reason: object) -> bool:
+    def _check_names(self, model: Mapping[str, _rows.Array]) -> None:
+        """Only as training starts, since no later value says more about a tensor's role."""
+        if not self._has_checked_names:
+            self._server.check_names(model, "give it the patterns of such tensors")
+            self._has_checked_names = True
+
+    def _tensors(self, model: FLModel, client: str) -> dict[str, Any]:
+        if client in self._round.taken:
+            raise InputError("the round already has one from this client")
+        tensors = self._included(model.params) if isinstance(model.params, Mapping) else {}
+        if not tensors:
+            raise InputError("it has no parameters")
+        kind = model.params_type
+        if self.expected_data_kind is None:
+            self._round.kinds.setdefault(kind, client)
+            if len(self._round.kinds) > 1:
+                raise InputError("the round has both full models and differences")
+        elif kind != (expected := _PARAMS_TYPES[self.expected_data_kind]):
+            raise InputError(f"it is {kind}, and must be {expected}")
+        return tensors
+
+    def _leave_out(self, client: str, reason: InputError) -> None:
         _log.warning("aggplan leaves out an update of %s: %s", client, reason)
-        if client not in self._taken:
-            self._left_out[client] = str(reason)
-        return False
+        if client in self._round.taken:
+            return
+        self._round.left_out[client] = str(reason)
+        if not isinstance(reason, _NoUpdate):
+            self._round.faulty.add(client)
 
     def _finished(self) -> Any:
-        if len(self._kinds) > 1:
+        """The round's tensors, or None if too few clients are left."""
+        this = self._round
+        if this.failure is not None:
+            raise this.failure
+        if len(this.kinds) > 1:
             raise InputError(
-                f"{self._kinds[ParamsType.FULL]} sent a full model and "
-                f"{self._kinds[ParamsType.DIFF]} a difference; say which is right with "
+                f"{this.kinds[ParamsType.FULL]} sent a full model and "
+                f"{this.kinds[ParamsType.DIFF]} a difference; say which is right with "
                 "`expected_data_kind`"
             )
-        if self._arrivals is None or self._params_type is None:
-            _log.error("aggplan keeps the last model: the round has no usable update")
+        absent = len(this.left_out) - len(this.faulty)
+        if shortage := self._server.shortage(len(this.taken), len(this.faulty), absent):
+            _log.error("aggplan keeps the last model: %s", shortage)
             return None
-        try:
-            return self._server.advance(self._arrivals.finish())
-        except InputError as error:
-            if not self._left_out:
-                raise
-            _log.error("aggplan keeps the last model: %s", error)
-            return None
+        assert this.job is not None, "an update was taken"
+        for client in this.faulty:
+            this.job.arrivals.leave_out(client)
+        with warnings.catch_warnings(action="ignore", category=JobWarning):
+            outputs = this.job.arrivals.finish()
+        for warning in outputs.report["warnings"]:
+            _log.warning("aggplan: %s", warning)
+        return self._server.advance(outputs)
 
     def aggregate_model(self) -> FLModel:
-        """The round's model. If the clients that were left out leave none, an empty difference."""
+        """The round's model. If too few clients are left, an empty difference.
+
+        It raises whatever went wrong with the job, also while the updates came.
+        """
         with self._lock:
+            this = self._round
             try:
                 params = self._finished()
-                if params is not None and self._params_type == ParamsType.FULL:
-                    self._last = params
-                return FLModel(
-                    params={} if params is None else params,
-                    params_type=ParamsType.DIFF if params is None else self._params_type,
-                    metrics={
-                        name: total / weight for name, (total, weight) in self._metrics.items()
-                    }
-                    or None,
-                    meta={"left_out": self._left_out},
-                )
             finally:
                 self.reset_stats()
+            params_type = ParamsType.DIFF
+            if params is not None and this.job is not None:
+                params_type = this.job.params_type
+            if params_type == ParamsType.FULL:
+                self._last = params
+            return FLModel(
+                params={} if params is None else params,
+                params_type=params_type,
+                metrics=this.metrics.means() or None,
+                meta={"left_out": this.left_out},
+            )

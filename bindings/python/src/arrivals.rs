@@ -6,12 +6,13 @@ use std::{
     thread,
 };
 
-use aggplan::{Contribution, TensorSpec, coordinator::Interceptor};
-use pyo3::prelude::*;
+use aggplan::{Contribution, Tensor, TensorSpec, aggregators::Buffer, coordinator::Interceptor};
+use numpy::PyUntypedArrayMethods;
+use pyo3::{prelude::*, types::PySlice};
 
 use crate::{
-    arrays::{Results, Row, copied, results},
-    errors::{InputError, detached},
+    arrays::{Array, Results, Row, bytes, dtype, results},
+    errors::{Error, InputError, detached, raised},
     job::Job,
     signals::{INTERVAL, Signals},
 };
@@ -26,7 +27,31 @@ pub struct Arrivals {
     _job: Py<Job>,
 }
 
-fn tensors((names, arrays): &Row<'_>) -> PyResult<Vec<aggplan::Tensor>> {
+fn spec(name: &str, array: &Array<'_>) -> PyResult<TensorSpec> {
+    Ok(TensorSpec::new(name, dtype(name, array)?, array.shape()))
+}
+
+/// A copy of an array of any layout, in row-major order.
+fn copied(name: &str, array: &Array<'_>) -> PyResult<Tensor> {
+    let dtype = dtype(name, array)?;
+    let mut buffer = Buffer::try_zeroed(array.len() * dtype.size())
+        .ok_or_else(|| Error::new_err("the system refused memory"))?;
+    if array.is_c_contiguous() {
+        buffer.copy_from_slice(bytes(array)?);
+    } else {
+        // NumPy puts a piece at a time in order, so that there is no second copy of the whole.
+        const PIECE_VALUES: usize = 1 << 16;
+        let flat = array.getattr("flat")?;
+        for (index, piece) in buffer.chunks_mut(PIECE_VALUES * dtype.size()).enumerate() {
+            let start = (index * PIECE_VALUES) as isize;
+            let range = PySlice::new(array.py(), start, start + PIECE_VALUES as isize, 1);
+            piece.copy_from_slice(bytes(&flat.get_item(range)?.cast_into()?)?);
+        }
+    }
+    Ok(Tensor::from_buffer(dtype, array.shape(), buffer).map_err(raised)?.named(name))
+}
+
+fn tensors((names, arrays): &Row<'_>) -> PyResult<Vec<Tensor>> {
     names.iter().zip(arrays).map(|(name, array)| copied(name, array)).collect()
 }
 
@@ -49,10 +74,9 @@ fn ended() -> PyErr {
 impl Arrivals {
     #[new]
     fn new(py: Python<'_>, job: Py<Job>, like: Row<'_>, expected: u64) -> PyResult<Self> {
-        let specs: Vec<_> = tensors(&like)?
-            .iter()
-            .map(|it| TensorSpec::new(it.name(), it.dtype(), it.shape()))
-            .collect();
+        let (names, arrays) = &like;
+        let specs = names.iter().zip(arrays).map(|(name, array)| spec(name, array));
+        let specs = specs.collect::<PyResult<Vec<_>>>()?;
         let Job { job: own, runtime, .. } = job.get();
         let running =
             detached(py, || aggplan::Arrivals::start(runtime, own.clone(), &specs, expected))?;
@@ -64,18 +88,36 @@ impl Arrivals {
         &self,
         py: Python<'_>,
         name: &str,
+        is_client: bool,
         row: Row<'_>,
         numbers: BTreeMap<String, f64>,
-        keys: BTreeMap<String, String>,
+        keys: BTreeMap<String, Option<String>>,
     ) -> PyResult<()> {
-        let row = numbers
-            .iter()
-            .fold(Contribution::new(name, tensors(&row)?), |row, (column, &value)| {
-                row.number(column, value)
-            });
-        let row = keys.iter().fold(row, |row, (column, text)| row.key(column, text));
         let running = self.running()?.clone().ok_or_else(ended)?;
+        // The copy takes the room of the one before it.
+        py.detach(|| running.wait_for_room());
+        let tensors = tensors(&row)?;
+        let mut row = if is_client {
+            Contribution::of_client(name, tensors)
+        } else {
+            Contribution::new(name, tensors)
+        };
+        for (column, value) in numbers {
+            row = row.number(&column, value);
+        }
+        for (column, text) in keys {
+            row = match text {
+                Some(text) => row.key(&column, text),
+                None => row.null_key(&column),
+            };
+        }
         detached(py, move || running.add(row))
+    }
+
+    fn leave_out(&self, py: Python<'_>, name: &str) -> PyResult<()> {
+        let running = self.running()?.clone().ok_or_else(ended)?;
+        py.detach(move || running.leave_out(name));
+        Ok(())
     }
 
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {

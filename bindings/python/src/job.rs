@@ -39,6 +39,23 @@ impl Program {
     fn outputs(&self) -> Vec<(&str, String)> {
         self.0.outputs().iter().map(|it| (&*it.name, it.kind.to_string())).collect()
     }
+
+    /// Each output's name, the dtype that it asks for, and whether that is only the least.
+    fn output_dtypes(&self) -> Vec<(&str, Option<&str>, bool)> {
+        let outputs = self.0.outputs().iter();
+        outputs.map(|it| (&*it.name, it.dtype.as_deref(), it.may_be_wider)).collect()
+    }
+
+    /// Each one's name, and its default as a number or as patterns.
+    fn parameters(&self) -> Vec<(&str, Option<f64>, Option<&str>)> {
+        let parameters = self.0.parameters().iter();
+        parameters.map(|it| (&*it.name, it.default, it.patterns.as_deref())).collect()
+    }
+
+    /// Of a rule for hostile clients, the parameter that counts them, and the one that it needs.
+    fn robustness(&self) -> Option<(Option<&str>, Option<&str>)> {
+        self.0.robustness().map(|it| (it.faulty.as_deref(), it.needs.as_deref()))
+    }
 }
 
 /// Each has a runtime of its own, so no call waits for another's budget, and a forked child inherits no lock.
@@ -85,5 +102,10 @@ impl Job {
             warnings,
             _sources: sources.into_iter().map(|it| it.1).collect(),
         })
+    }
+
+    /// Raises what is wrong whatever the data, or with any data of so many rows.
+    fn check(&self, py: Python<'_>, rows: Option<u64>) -> PyResult<()> {
+        detached(py, || self.job.check(rows))
     }
 }

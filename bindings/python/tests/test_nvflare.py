@@ -232,7 +232,7 @@ def test_no_update_is_held_by_reference_and_a_median_spills():
         for model.params["w"][:] in range(41):
             model.meta["client_name"] += "a"
             yield model
-        assert "on disk" in aggregator._arrivals.explain()
+        assert "on disk" in aggregator._round.job.arrivals.explain()
 
     aggregator = Aggregator("median", options={"memory": "8MiB"})
     assert (round_of(aggregator, reusing_one_array()).params["w"] == 20).all()
@@ -252,6 +252,107 @@ def test_bad_updates_are_left_out_and_named():
     assert list(result.meta["left_out"]) == ["nan", "shape", "steps", "diff"]
     nothing = round_of(aggregator, [update("shape", 9, size=4)])
     assert FLModelUtils.update_model(result, nothing).params["w"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "program, keywords, word",
+    [
+        ("fedadam", {}, "rate"),
+        ("krum", {"params": {"faulty": 1, "keep": 2}}, "keep"),
+        ("mean", {"options": {"memroy": "1GiB"}}, "memroy"),
+        ("mean", {"options": {"non_finite": "keep"}}, "non_finite"),
+        ("mean", {"options": {"expected": 0}}, "expected"),
+        ("mean", {"options": {"save_plan": "plan.json"}}, "save_plan"),
+        ("median", {"weighted": True}, "weighted"),
+    ],
+)
+def test_a_mistake_is_raised_by_the_constructor(program, keywords, word):
+    with pytest.raises(aggplan.InputError, match=word):
+        Aggregator(program, **keywords)
+
+
+def test_an_error_of_the_job_is_raised_as_the_round_ends():
+    for aggregator, error in [
+        (Aggregator(options={"memory": 100}), aggplan.BudgetError),
+        (Aggregator("fedavgm"), aggplan.InputError),
+        (Aggregator("krum", params={"faulty": 1}), aggplan.InputError),
+    ]:
+        aggregator.accept_model(update("nan", np.nan))
+        aggregator.accept_model(update("a", 1))
+        with pytest.raises(error):
+            aggregator.aggregate_model()
+    with pytest.raises(aggplan.BudgetError):
+        by_fedavg(Aggregator(options={"memory": 100}), {"w": [0]}, {"a": stepping(1)}, 1)
+
+
+def test_claimed_steps_count_under_a_robust_rule_only_if_asked_for():
+    updates = [*(update(name, 1, 100) for name in "abcd"), update("eve", 1000, 500)]
+    assert_allclose(round_of(Aggregator("geometric_median"), updates).params["w"], 1, atol=1e-3)
+    weighted = Aggregator("geometric_median", weighted=True)
+    assert_allclose(round_of(weighted, updates).params["w"], 1000, rtol=1e-3)
+    assert_allclose(round_of(Aggregator(weighted=False), updates).params["w"], 200.8)
+
+
+@pytest.mark.parametrize("kind", [ParamsType.FULL, ParamsType.DIFF])
+@pytest.mark.parametrize("first", ["eve", "a"])
+def test_a_change_that_would_overflow_the_state_leaves_its_client_out(kind, first):
+    clients = {first: None, "a": stepping(1, kind), "eve": stepping(-1e30, kind)}
+    aggregator = Aggregator("fedadam", params={"rate": 0.1})
+    model = by_fedavg(aggregator, {"w": np.zeros(3, np.float32)}, clients, 1)
+    assert_allclose(model.params["w"], 0.0990099, rtol=1e-5)
+    assert list(model.meta["left_out"]) == ["eve"]
+
+
+@pytest.mark.parametrize("place", [0, 2, 4])
+@pytest.mark.parametrize(
+    "recipe, params, right", [("krum", {"faulty": 1}, 2), ("trimmed_mean", {"trim_count": 2}, 2.25)]
+)
+def test_a_client_that_is_left_out_is_one_of_the_faulty(place, recipe, params, right):
+    updates = [update(str(value), value) for value in (1, 2, 2.5, 9)]
+    updates.insert(place, update("eve", np.nan))
+    result = round_of(Aggregator(recipe, params=params), updates)
+    assert result.params["w"].tolist() == [right] * 3 and list(result.meta["left_out"]) == ["eve"]
+
+
+def test_a_client_that_fails_is_not_one_of_the_faulty():
+    aggregator, context = Aggregator("krum", params={"faulty": 1}), FLContext()
+    results = [result_of(update(name, 1)) for name in "abcde"]
+    results[0].set_return_code(ReturnCode.EXECUTION_EXCEPTION)
+    for result in results:
+        aggregator.accept(result, context)
+    assert aggregator.aggregate_model().params == {}
+
+
+def test_a_first_update_of_text_sets_nothing():
+    text = update("text", 1)
+    text.params["w"] = np.array(["a", "b"])
+    result = round_of(Aggregator(), [text, update("a", 1)])
+    assert result.params["w"].tolist() == [1, 1, 1] and list(result.meta["left_out"]) == ["text"]
+
+
+@pytest.mark.parametrize("kind", [ParamsType.FULL, ParamsType.DIFF])
+@pytest.mark.parametrize("own, sent", [("float32", "bfloat16"), ("bfloat16", "float32")])
+def test_pytorch_clients_may_have_another_dtype_and_tensors_as_metrics(kind, own, sent):
+    torch = pytest.importorskip("torch")
+
+    def sending(value, steps):
+        params = {"w": torch.full([3], value, dtype=getattr(torch, sent)), "n": torch.tensor(4)}
+        loss = torch.tensor(float(value), requires_grad=True)
+        meta = {FLMetaKey.NUM_STEPS_CURRENT_ROUND: torch.tensor(steps)}
+        return lambda _: FLModel(params=params, params_type=kind, metrics={"loss": loss}, meta=meta)
+
+    start = {"w": torch.zeros(3, dtype=getattr(torch, own)), "n": torch.tensor(0)}
+    model = by_fedavg(Aggregator(), start, {"a": sending(1, 3), "b": sending(5, 1)}, 1)
+    assert model.params["w"].dtype == getattr(torch, own) and model.params["w"].tolist() == [2] * 3
+    assert model.params["n"] == 4 and model.metrics == {"loss": 2}
+
+
+def test_metrics_may_be_arrays():
+    updates = [update("a", 1, 3), update("b", 5, 1)]
+    for model, value in zip(updates, (1, 5), strict=True):
+        model.metrics = {"loss": np.array(value), "recall": np.array([value, 0]), "note": "fine"}
+    metrics = round_of(Aggregator(), updates).metrics
+    assert metrics.pop("recall").tolist() == [2, 0] and metrics == {"loss": 2}
 
 
 def test_a_reset_abandons_the_round():
@@ -277,8 +378,9 @@ def test_updates_that_were_offloaded_to_disk():
 def test_a_job_is_exported_with_its_arguments():
     job = FedJob("job")
     arguments = {
-        "program": "krum",
-        "params": {"faulty": 1},
+        "program": "clipped_mean",
+        "params": {"bound": 1},
+        "weighted": True,
         "expected_data_kind": DataKind.WEIGHT_DIFF,
         "exclude_vars": "frozen",
     }
