@@ -66,6 +66,8 @@ pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
 pub use source::{Arrangement, Source, TensorRef};
 pub use state::{Recovery, StateFolder};
+#[doc(hidden)]
+pub use table::frame;
 pub use table::{ExampleIterator, Examples, FrameColumn, Missing, TableOptions};
 
 #[cfg(doctest)]

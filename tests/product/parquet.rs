@@ -1,1 +1,230 @@
-//! Parquet files as other tools write them.
+//! Parquet files: their types taken together, and their footers and pages within the budget.
+
+use std::{path::PathBuf, process::Command, sync::Arc};
+
+use aggplan::{Error, Runtime, Source, TableOptions};
+use parquet::{
+    data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type},
+    file::{
+        metadata::KeyValue,
+        properties::{WriterProperties, WriterPropertiesBuilder},
+        writer::SerializedFileWriter,
+    },
+    schema::parser::parse_message_type,
+};
+
+use crate::{
+    assert_refused, file,
+    keys::{group, groups, sums_by},
+    recipe, result, run, runtime,
+};
+
+/// The values of a column that is optional, and is in no optional group.
+#[derive(Clone)]
+enum Values {
+    Doubles(Vec<Option<f64>>),
+    Integers(Vec<Option<i64>>),
+    Texts(Vec<Option<String>>),
+}
+
+fn doubles(values: &[f64]) -> Values {
+    Values::Doubles(values.iter().copied().map(Some).collect())
+}
+
+fn integers(values: &[i64]) -> Values {
+    Values::Integers(values.iter().copied().map(Some).collect())
+}
+
+fn texts(values: &[Option<&str>]) -> Values {
+    Values::Texts(values.iter().map(|text| text.map(String::from)).collect())
+}
+
+fn levels<T>(values: &[Option<T>]) -> Vec<i16> {
+    values.iter().map(|value| value.is_some().into()).collect()
+}
+
+fn written_with(
+    properties: WriterPropertiesBuilder,
+    fields: &str,
+    row_groups: &[Vec<Values>],
+) -> PathBuf {
+    let schema = Arc::new(parse_message_type(&format!("message m {{ {fields} }}")).unwrap());
+    let mut writer =
+        SerializedFileWriter::new(Vec::new(), schema, properties.build().into()).unwrap();
+    for columns in row_groups {
+        let mut row_group = writer.next_row_group().unwrap();
+        for values in columns {
+            let mut column = row_group.next_column().unwrap().unwrap();
+            match values {
+                Values::Doubles(values) => {
+                    let present: Vec<_> = values.iter().flatten().copied().collect();
+                    column.typed::<DoubleType>().write_batch(&present, Some(&levels(values)), None)
+                }
+                Values::Integers(values) => {
+                    let present: Vec<_> = values.iter().flatten().copied().collect();
+                    column.typed::<Int64Type>().write_batch(&present, Some(&levels(values)), None)
+                }
+                Values::Texts(values) => {
+                    let present: Vec<ByteArray> =
+                        values.iter().flatten().map(|text| text.as_str().into()).collect();
+                    let writer = column.typed::<ByteArrayType>();
+                    writer.write_batch(&present, Some(&levels(values)), None)
+                }
+            }
+            .unwrap();
+            column.close().unwrap();
+        }
+        row_group.close().unwrap();
+    }
+    file("t.parquet", writer.into_inner().unwrap())
+}
+
+fn written(fields: &str, columns: &[Values]) -> PathBuf {
+    written_with(WriterProperties::builder(), fields, &[columns.into()])
+}
+
+fn of(files: &[&PathBuf]) -> Source<'static> {
+    Source::files(files).unwrap()
+}
+
+fn sum(stack: Source<'_>) -> Vec<f64> {
+    result(&recipe("sum").input("X", stack))
+}
+
+#[test]
+fn a_null_key_is_shown_as_null() {
+    let columns = [texts(&[Some(""), None, Some("")]), doubles(&[1.0, 10.0, 3.0])];
+    let path = written("optional binary k (UTF8); optional double v;", &columns);
+    assert_eq!(groups(&sums_by(of(&[&path]), &["k"])), [group("", 4.0), (None, 10.0)]);
+
+    let printed = |more: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_aggplan"));
+        command.args(["run", "stats", "-i", "by=@k"]).arg(&path).args(more);
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    };
+    assert!(printed(&["--json"]).contains(r#""@keys": {"k": ["", null]}"#));
+    assert!(printed(&[]).contains("  null  10.0\n"));
+}
+
+#[test]
+fn a_file_of_nulls_does_not_decide_a_type() {
+    let nulls = [
+        Values::Integers(vec![None]),
+        texts(&[None]),
+        Values::Doubles(vec![None]),
+        doubles(&[100.0]),
+    ];
+    let empty = written(
+        "optional int64 a (UNKNOWN); optional binary b (UTF8); optional double t; optional double v;",
+        &nulls,
+    );
+    let full = written(
+        "optional double a; optional double b; optional binary t (UTF8); optional double v;",
+        &[doubles(&[1.0]), doubles(&[2.0]), texts(&[Some("x")]), doubles(&[3.0])],
+    );
+    assert_eq!(sum(of(&[&empty, &full])), [1.0, 2.0, 103.0]);
+    assert_eq!(sum(of(&[&full, &empty])), [1.0, 2.0, 103.0]);
+}
+
+#[test]
+fn numbers_in_one_file_and_text_in_another_are_refused_in_any_order() {
+    let numbers = written("optional double a; optional double v;", &[doubles(&[1.0]), doubles(&[2.0])]);
+    let text = written(
+        "optional binary a (UTF8); optional double v;",
+        &[texts(&[Some("1")]), doubles(&[2.0])],
+    );
+    for files in [[&numbers, &text], [&text, &numbers]] {
+        let words = [text.to_str().unwrap(), "\"a\" does not hold numbers"];
+        assert_refused(run(&recipe("sum").input("X", of(&files))), &words);
+    }
+}
+
+#[test]
+fn decimal_keys_of_two_scales_are_one_group() {
+    let of_scale = |scale: u8, units: &[i64]| {
+        let fields = format!("optional int64 k (DECIMAL(9,{scale})); optional double v;");
+        written(&fields, &[integers(units), doubles(&[1.0, 2.0])])
+    };
+    let tenths = of_scale(1, &[15, 100]);
+    let cents = of_scale(2, &[150, 1000]);
+    let found = groups(&sums_by(of(&[&tenths, &cents]), &["k"]));
+    assert_eq!(found, [group("1.5", 2.0), group("10", 4.0)]);
+}
+
+#[test]
+fn a_timestamp_is_a_key() {
+    let fields = "optional int64 k (TIMESTAMP(MILLIS,true)); optional double v;";
+    let path = written(fields, &[integers(&[-1, 86_400_000]), doubles(&[1.0, 2.0])]);
+    let expected = [group("1969-12-31T23:59:59.999Z", 1.0), group("1970-01-02T00:00:00Z", 2.0)];
+    assert_eq!(groups(&sums_by(of(&[&path]), &["k"])), expected);
+}
+
+#[test]
+fn a_part_of_a_nested_column_is_data_only_if_it_is_named() {
+    let fields = "required group features { optional int64 size; } optional double v;";
+    let path = written(fields, &[integers(&[3]), doubles(&[1.0])]);
+    assert_eq!(sum(of(&[&path])), [1.0]);
+    let mut options = TableOptions::default();
+    options.columns = vec!["features.size".into()];
+    assert_eq!(sum(of(&[&path]).table_options(options).unwrap()), [3.0]);
+}
+
+#[test]
+fn a_named_range_index_can_be_chosen_if_it_fits_the_file() {
+    let indexed = |stop: i64| {
+        let index = format!(r#"{{"kind": "range", "name": "id", "start": 10, "stop": {stop}, "step": -3}}"#);
+        let pandas = KeyValue::new("pandas".into(), format!(r#"{{"index_columns": [{index}]}}"#));
+        let properties = WriterProperties::builder().set_key_value_metadata(Some(vec![pandas]));
+        let row_groups = [vec![doubles(&[1.0, 2.0])], vec![doubles(&[4.0])]];
+        of(&[&written_with(properties, "optional double v;", &row_groups)])
+    };
+    assert_eq!(sum(indexed(2)), [7.0]);
+    let found = groups(&sums_by(indexed(2), &["id"]));
+    assert_eq!(found, [group("10", 1.0), group("7", 2.0), group("4", 4.0)]);
+    assert_refused(run(&sums_by(indexed(-20), &["id"])), &["no column \"id\""]);
+}
+
+#[test]
+fn a_long_integer_is_never_rounded_in_silence() {
+    let path = written("optional int64 n;", &[integers(&[1 << 60, (1 << 53) + 1])]);
+    let job = recipe("sum").input("X", of(&[&path]));
+    assert!(run(&job).unwrap().report().warnings.concat().contains("rounded"));
+    assert_refused(run(&job.param("exact", 1.0)), &["row 1, column \"n\"", "9007199254740993"]);
+}
+
+#[test]
+fn a_late_large_page_counts_against_the_budget() {
+    const LARGE: usize = 8 << 20;
+    let mut keys = vec![Some("short".to_string()); 3000];
+    keys.push(Some("x".repeat(LARGE)));
+    let properties = WriterProperties::builder()
+        .set_dictionary_enabled(false)
+        .set_data_page_row_count_limit(1000);
+    let path = written_with(
+        properties,
+        "optional binary k (UTF8); optional double v;",
+        &[vec![Values::Texts(keys), doubles(&[1.0; 3001])]],
+    );
+    let small = Runtime::builder().memory(LARGE as u64).build().unwrap();
+    let refusal = small.optimize(&sums_by(of(&[&path]), &["k"])).map(drop);
+    assert!(matches!(refusal, Err(Error::Budget { .. })), "{refusal:?}");
+    // The pages of a column that is not used cost nothing.
+    let unkeyed = recipe("sum").input("X", of(&[&path]));
+    assert!(runtime().optimize(&unkeyed).unwrap().peak_bytes() < LARGE as u64);
+}
+
+#[test]
+fn a_footer_may_be_larger_than_the_budget() {
+    const COLUMNS: usize = 100;
+    const BUDGET: u64 = 2 << 20;
+    let fields: String = (0..COLUMNS).map(|at| format!("optional double c{at};")).collect();
+    let row_groups = vec![vec![doubles(&[1.0]); COLUMNS]; 300];
+    let path = written_with(WriterProperties::builder(), &fields, &row_groups);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_aggplan"));
+    command.args(["explain", "sum", "--analyze", "--format", "json", "--memory", "2MiB"]);
+    let explained: serde_json::Value =
+        serde_json::from_slice(&command.arg(&path).output().unwrap().stdout).unwrap();
+    let peak_bytes = explained["measured"]["peak_bytes"].as_u64().unwrap();
+    assert!(peak_bytes <= BUDGET, "{peak_bytes}");
+    assert_eq!(sum(of(&[&path])), [300.0; COLUMNS]);
+}

@@ -1,3 +1,8 @@
+import sys
+import warnings
+from types import FrameType
+
+
 class Error(Exception):
     """Why a job was refused or failed. Existing output is untouched."""
 
@@ -40,3 +45,13 @@ class BudgetError(Error):
 
 class JobWarning(UserWarning):
     """What the command would print after `warning:`."""
+
+
+def warn(message: str) -> None:
+    """Gives a `JobWarning` the line of the caller's own code."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, JobWarning, stacklevel=level)

@@ -1,15 +1,14 @@
 """Turns the arguments of a call into a command line, and sources for what is in memory."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _frames, _native, _rows
-from ._errors import InputError, JobWarning
+from . import _frames, _keys, _native, _rows
+from ._errors import InputError, warn
 from ._outputs import Shaper
 from ._program import Input, ProgramLike, loaded
 
@@ -66,7 +65,9 @@ class Call:
         for name, given in {"inputs": inputs, "params": params}.items():
             if not isinstance(given, Mapping | None):
                 raise InputError(f"`{name}` must be a dict, not a {type(given).__name__}")
-        self.inputs = {name: value for name, value in (inputs or {}).items() if value is not None}
+        self.inputs = {
+            name: _frames.replayable(it) for name, it in (inputs or {}).items() if it is not None
+        }
         self.cluster = options.get("cluster")
         self.words = [word for it in options.items() if it[0] != "cluster" for word in _words(*it)]
         self.words += [
@@ -85,9 +86,11 @@ class Call:
 
     def job(self, stack: Any, more: Mapping[str, Any] | None = None) -> _native.Job:
         words, sources, files = list(self.words), [], []
-        if stack is not None:
+        if _frames.is_frame(stack):
+            self.shaper.frame = _frames.opened(stack)
+            sources.append((self.program._stack, self.shaper.frame.source()))
+        elif stack is not None:
             found, self.shaper.structure = self._stack(stack)
-            self.shaper.frame = type(stack) if _frames.is_frame(stack) else None
             if isinstance(found, list):
                 # Standard input is the command's alone.
                 files = ["--", *("./-" if it == "-" else it for it in found)]
@@ -104,19 +107,26 @@ class Call:
             self.program._native, words + files, sources, self.in_memory, self.cluster
         )
         for warning in job.warnings:
-            warnings.warn(warning, JobWarning, stacklevel=4)
+            warn(warning)
         return job
 
-    def _names(self, column: str) -> bool:
-        texts = [*self.words, *(it for it in self.inputs.values() if isinstance(it, str))]
-        return any(column.strip().lower() in text.lower() for text in texts)
+    def borrows_all(self, stack: Any) -> bool:
+        """Whether a job copies nothing, so that it sees whatever is written to its inputs later."""
+        keys = [it for name, it in self.inputs.items() if self._is_key(name) and not is_path(it)]
+        values = [stack, *self.inputs.values()]
+        return all(map(_has_integers, keys)) and all(
+            it is None or is_path(it) or isinstance(it, Real) or _is_borrowed(it) for it in values
+        )
+
+    def _is_key(self, name: str) -> bool:
+        return name in self.program._inputs and self.program._inputs[name].is_key
 
     def _stack(self, stack: Any) -> tuple[_native.Source | list[str], _rows.Structure]:
         plain = _rows.Structure()
         if is_path(stack):
             return [os.fspath(stack)], plain
         if _frames.is_frame(stack):
-            return _frames.source(stack, self._names, self.shaper.originals), plain
+            return _frames.opened(stack).source(), plain
         if hasattr(stack, "tocsr"):
             matrix = stack.tocsr()
             if matrix.ndim != 2:
@@ -159,15 +169,30 @@ class Call:
             raise InputError(
                 f"`{name}` is a {declared.kind} input, so it takes numbers and no dict"
             )
-        if declared.is_key and getattr(getattr(value, "dtype", None), "kind", "O") not in "iu":
-            codes, keys = _frames.factorized(value.tolist() if hasattr(value, "tolist") else value)
-            self.shaper.originals[name] = lambda code: keys[int(code)]
-            return _native.Source.array(codes)
+        if declared.is_key and not _has_integers(value):
+            codes, keys = _keys.factorized(_keys.listed(value))
+            texts = _keys.distinct_texts(keys)
+            self.shaper.originals[name] = dict(zip(texts, keys, strict=True)).get
+            return _native.Source.keys(codes, texts)
         if declared.is_key:
             self.shaper.originals[name] = int
         return _native.Source.array(
             _rows.array(value if hasattr(value, "__array__") else _listed(name, value))
         )
+
+
+def _has_integers(value: Any) -> bool:
+    """Whether NumPy stores it as integers. A column that may have nulls would become floats."""
+    dtype = getattr(value, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "iu"
+
+
+def _is_borrowed(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_is_borrowed, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_borrowed, value))
+    return is_path(value) or _rows.is_borrowed(value)
 
 
 def _listed(name: str, values: Any) -> list[Any]:

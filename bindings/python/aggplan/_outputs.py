@@ -1,12 +1,11 @@
 import json
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from . import _frames
-from ._errors import JobWarning
+from . import _frames, _keys
+from ._errors import warn
 from ._rows import Structure
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ class Outputs(dict[str, Any]):
 
     @cached_property
     def groups(self) -> dict[str, list[Any]]:
-        """For each column of keys, its value in each group."""
+        """For each column of keys, its value in each group. A null is None."""
         return self._groups()
 
     @cached_property
@@ -35,8 +34,15 @@ class Outputs(dict[str, Any]):
         return {"report": self.report, "columns": self.columns, "groups": self.groups}
 
 
-def _keys(fields: list[tuple[str, "Keys"]], originals: _frames.Originals) -> dict[str, list[Any]]:
-    return {name: list(map(originals.get(name, str), keys.texts())) for name, keys in fields}
+def _listed(groups: Callable[[], _frames.Groups]) -> dict[str, list[Any]]:
+    def plain(keys: Any) -> list[Any]:
+        values = list(_keys.listed(keys))
+        if not hasattr(keys, "isna"):
+            return values
+        # pandas has several values for a null.
+        return [None if is_null else it for it, is_null in zip(values, keys.isna(), strict=True)]
+
+    return {name: plain(keys) for name, keys in groups().items()}
 
 
 @dataclass
@@ -45,24 +51,39 @@ class Shaper:
 
     kinds: dict[str, str]
     structure: Structure = field(default_factory=Structure)
-    frame: type | None = None
-    # Keys come back as text. For each column of them, what turns that into the caller's value.
-    originals: _frames.Originals = field(default_factory=dict)
+    frame: _frames.Frame | None = None
+    # Keys come back as text. For each input of them, what turns that into the caller's value.
+    originals: dict[str, Callable[[str], Any]] = field(default_factory=dict)
+
+    def _groups(self, fields: list[tuple[str, "Keys"]]) -> Callable[[], _frames.Groups]:
+        """Many keys take longer than their sums, so they wait until they are asked for."""
+        originals = self.originals
+        if self.frame is not None and not originals:
+            # Later, the frame may have changed.
+            return {name: self.frame.keys(name, keys) for name, keys in fields}.copy
+
+        def of_texts(name: str, keys: "Keys") -> list[Any]:
+            original = originals.get(name, str)
+            return [None if text is None else original(text) for text in keys.texts()]
+
+        return cache(lambda: {name: of_texts(name, keys) for name, keys in fields})
 
     def outputs(self, results: "_Results") -> Outputs:
         outputs = Outputs()
-        outputs._report, outputs.columns, outputs._groups = results[1], [], dict
+        outputs._report = results[1]
+        outputs.columns = []
+        # All outputs that have keys have the same ones.
+        groups = self._groups(next((fields for *_, fields in results[0] if fields), []))
+        outputs._groups = partial(_listed, groups)
         for name, tensors, columns, fields in results[0]:
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
-            keys = partial(_keys, fields, self.originals)
             if self.kinds[name] in ("scalar", "per_row"):
                 outputs[name] = values[""][()]
             elif self.frame is not None:
-                outputs[name] = _frames.result(self.frame, values[""], columns, keys())
+                outputs[name] = self.frame.result(values[""], columns, groups() if fields else {})
             else:
                 outputs[name] = self.structure.join(values)
             outputs.columns = columns or outputs.columns
-            outputs._groups = keys if fields else outputs._groups
         for warning in results[1].warnings():
-            warnings.warn(warning, JobWarning, stacklevel=4)
+            warn(warning)
         return outputs

@@ -1,13 +1,14 @@
 import itertools
 import operator
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from . import _frames, _native
+from . import _frames, _keys, _native
 from ._arrivals import Arrivals
 from ._errors import InputError
 from ._job import Call, Output, is_number, is_path
-from ._outputs import Outputs
+from ._outputs import Outputs, Shaper
 from ._program import ProgramLike, loaded
 
 _END = object()
@@ -17,27 +18,52 @@ Format = Literal["text", "json", "dot", "html"]
 class Plan:
     """The chosen way to run a job. It borrows the job's arrays, and `optimize` makes it."""
 
-    def __init__(self, native: _native.Plan, call: Call) -> None:
-        self._native, self._call = native, call
+    def __init__(self, call: Call, stack: Any, *, runs_at_once: bool) -> None:
+        self._call = call
+        self._stack = stack
+        self._lock = threading.Lock()
+        self._native: _native.Plan | None = None
+        self._planned()
+        # A copy, as of a list or a frame's column, would grow old beside the borrowed arrays.
+        self._has_copies = not runs_at_once and not call.borrows_all(stack)
+
+    def _planned(self, *, afresh: bool = False) -> tuple[_native.Plan, Shaper]:
+        with self._lock:
+            if afresh or self._native is None:
+                # The old job goes first, since it holds the lock on a state folder.
+                self._native = None
+                self._call.shaper = Shaper(self._call.shaper.kinds)
+                self._native = _native.Plan(self._call.job(self._stack))
+            return self._native, self._call.shaper
 
     def explain(self, format: Format = "text", *, why: bool = False, analyze: bool = False) -> str:
         """Each pass with what it reads, computes and keeps.
 
         `why` adds the runners-up. `analyze` runs the job, and adds what was measured.
         """
-        return (self._native.analyze if analyze else self._native.explain)(format, why)
+        if analyze:
+            return self._planned(afresh=self._has_copies)[0].analyze(format, why)
+        return self._planned()[0].explain(format, why)
 
     @property
     def notices(self) -> list[str]:
         """What was chosen for the caller, such as the columns of a table."""
-        return self._native.notices()
+        return self._planned()[0].notices()
 
     def run(self) -> Outputs:
-        """Runs the job, without the GIL. Its arrays must not be written to meanwhile."""
-        return self._call.shaper.outputs(self._native.run())
+        """Runs the job on its inputs as they are now, without the GIL.
+
+        They must not be written to meanwhile.
+        """
+        native, shaper = self._planned(afresh=self._has_copies)
+        try:
+            return shaper.outputs(native.run())
+        finally:
+            # A traceback would keep the job, and with it the lock on a state folder.
+            del native
 
     def _close(self) -> None:
-        del self._native
+        self._native = None
 
     def __str__(self) -> str:
         return self.explain()
@@ -83,21 +109,20 @@ class _IteratorPlan(Plan):
 
 
 def _is_iterator(stack: object) -> bool:
-    is_whole = isinstance(stack, Collection) or hasattr(stack, "shape") or _frames.is_frame(stack)
+    is_whole = _frames.is_frame(stack) or isinstance(stack, Collection) or hasattr(stack, "shape")
     return isinstance(stack, Iterable) and not is_whole
 
 
-def optimize(
+def _plan(
     program: ProgramLike,
-    stack: Any = None,
-    /,
+    stack: Any,
+    inputs: Mapping[str, Any] | None,
+    params: Mapping[str, Any] | None,
+    output: Output,
+    options: Mapping[str, Any],
     *,
-    inputs: Mapping[str, Any] | None = None,
-    params: Mapping[str, Any] | None = None,
-    output: Output = None,
-    **options: Any,
+    runs_at_once: bool,
 ) -> Plan:
-    """Finds the fastest plan that fits the budget. It takes the arguments of `run`."""
     if _is_iterator(stack):
         expected, rest = operator.length_hint(stack), iter(stack)
         first = next(rest, _END)
@@ -113,7 +138,7 @@ def optimize(
                 and not is_path(others[it])
                 and not is_number(others[it])
             ]
-            lists = {name: list(others.pop(name)) for name in listed}
+            lists = {name: list(_keys.listed(others.pop(name))) for name in listed}
             expected = max([expected, *map(len, lists.values())])
             arrivals = Arrivals(
                 program,
@@ -125,7 +150,21 @@ def optimize(
             )
             return _IteratorPlan(arrivals, first, rest, lists)
     call = Call(program, inputs, params, output, options)
-    return Plan(_native.Plan(call.job(stack)), call)
+    return Plan(call, _frames.replayable(stack), runs_at_once=runs_at_once)
+
+
+def optimize(
+    program: ProgramLike,
+    stack: Any = None,
+    /,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    output: Output = None,
+    **options: Any,
+) -> Plan:
+    """Finds the fastest plan that fits the budget. It takes the arguments of `run`."""
+    return _plan(program, stack, inputs, params, output, options, runs_at_once=False)
 
 
 def run(
@@ -146,7 +185,7 @@ def run(
     Without it all outputs are returned. `options` are those of the command, such as
     `memory="1GiB"`, and `cluster`.
     """
-    plan = optimize(program, stack, inputs=inputs, params=params, output=output, **options)
+    plan = _plan(program, stack, inputs, params, output, options, runs_at_once=True)
     try:
         return plan.run()
     finally:

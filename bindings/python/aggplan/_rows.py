@@ -26,14 +26,22 @@ def is_torch(value: object) -> bool:
 def array(value: Any, *, is_row_major: bool = False) -> Array:
     """The same memory, unless it is scattered, unaligned or of the other byte order."""
     found: Array = value if type(value) is np.ndarray else _converted(value)
-    flags = found.flags
-    if (
-        (flags.c_contiguous if is_row_major else flags.forc)
-        and flags.aligned
-        and found.dtype.isnative
-    ):
+    if _is_usable(found, is_row_major=is_row_major):
         return found
     return np.array(found, dtype=found.dtype.newbyteorder("="), order="C")
+
+
+def _is_usable(found: Array, *, is_row_major: bool = False) -> bool:
+    flags = found.flags
+    is_dense = flags.c_contiguous if is_row_major else flags.forc
+    return is_dense and flags.aligned and found.dtype.isnative
+
+
+def is_borrowed(value: Any) -> bool:
+    """Whether `array` gives the very memory that the caller writes to."""
+    if is_torch(value):
+        return bool(value.is_contiguous() and not value.is_neg())
+    return isinstance(value, np.ndarray) and value.ndim > 0 and _is_usable(value)
 
 
 def _converted(value: Any) -> Array:

@@ -107,12 +107,28 @@ type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Keys)>);
 
 /// One field of the keys of the groups. A million Python strings take longer than their sums.
 #[pyclass(frozen, module = "aggplan._native")]
-pub struct Keys(Tensor);
+pub struct Keys {
+    texts: Tensor,
+    are_null: Vec<bool>,
+}
+
+impl Keys {
+    fn of(output: &aggplan::Output, column: usize) -> Self {
+        let are_null = output.key_values(column).map(|key| key.is_none()).collect();
+        Self { texts: output.keys()[column].clone(), are_null }
+    }
+
+    /// The key of each group, or nothing where it is null.
+    pub fn values(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        let keys = self.texts.elements().zip(&self.are_null);
+        keys.map(|(text, is_null)| (!is_null).then_some(text))
+    }
+}
 
 #[pymethods]
 impl Keys {
-    fn texts(&self) -> Vec<Cow<'_, str>> {
-        self.0.elements().map(String::from_utf8_lossy).collect()
+    fn texts(&self) -> Vec<Option<Cow<'_, str>>> {
+        self.values().map(|key| key.map(String::from_utf8_lossy)).collect()
     }
 }
 
@@ -135,13 +151,11 @@ pub type Results<'py> = (Vec<Output<'py>>, Report);
 
 pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
     let report = Report(outputs.report().clone());
-    let texts = |field: &Tensor| (field.name().into(), Keys(field.clone()));
     let output = |output: aggplan::Output| {
-        let (name, columns, keys) = (
-            output.name().into(),
-            output.columns().into(),
-            output.keys().iter().map(texts).collect(),
-        );
+        let name = output.name().into();
+        let columns = output.columns().into();
+        let fields = output.keys().iter().enumerate();
+        let keys = fields.map(|(at, field)| (field.name().into(), Keys::of(&output, at))).collect();
         Ok((
             name,
             output.into_tensors().into_iter().map(|it| given(py, it)).collect::<PyResult<_>>()?,

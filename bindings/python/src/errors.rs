@@ -31,6 +31,11 @@ pub fn raised(error: impl Into<aggplan::Error>) -> PyErr {
                 error
             }
         }),
+        // What Python raised while it gave the columns of a frame.
+        aggplan::Error::Source(cause) => match cause.downcast::<PyErr>() {
+            Ok(own) => *own,
+            Err(_) => Error::new_err(message),
+        },
         _ => Error::new_err(message),
     }
 }

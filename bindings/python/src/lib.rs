@@ -2,8 +2,10 @@
 
 mod arrays;
 mod arrivals;
+mod arrow;
 mod cluster;
 mod errors;
+mod frames;
 mod job;
 mod plan;
 mod signals;
@@ -29,6 +31,7 @@ mod _native {
         arrays::{Keys, Report},
         arrivals::Arrivals,
         cluster::{execute, load},
+        frames::{Column, stream_columns, stream_schema},
         job::{Job, Program},
         main,
         plan::Plan,

@@ -1,13 +1,13 @@
 //! Inputs that are in Python's memory.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use aggplan::FrameColumn;
 use pyo3::prelude::*;
 
 use crate::{
     arrays::{Array, Lenders, Row},
     errors::{InputError, detached, raised},
+    frames::{PythonLoader, kind_of_name},
 };
 
 #[pyclass(frozen, module = "aggplan._native")]
@@ -66,22 +66,18 @@ impl Source {
         })
     }
 
+    /// `columns` has the name and the kind of each. `load` is called with those that a job reads.
     #[staticmethod]
-    fn frame(columns: Vec<(String, Array<'_>, Option<Vec<String>>)>) -> PyResult<Self> {
-        Self::lent(|lenders| {
-            let column = |(name, values, texts): (String, _, _)| {
-                let values = lenders.lend(&name, &values)?;
-                Ok(match texts {
-                    Some(texts) => FrameColumn::texts(values, texts),
-                    None => FrameColumn::numbers(values),
-                })
-            };
-            aggplan::Source::frame(
-                "the data frame",
-                columns.into_iter().map(column).collect::<PyResult<Vec<_>>>()?,
-            )
-            .map_err(raised)
-        })
+    fn frame(columns: Vec<(String, String)>, rows: u64, load: Py<PyAny>) -> PyResult<Self> {
+        let columns = columns.into_iter().map(|(name, kind)| Ok((name, kind_of_name(&kind)?)));
+        let columns = columns.collect::<PyResult<_>>()?;
+        let loader = Arc::new(PythonLoader(load));
+        Self::lent(|_| Ok(aggplan::Source::lazy_frame("the data frame", columns, rows, loader)))
+    }
+
+    #[staticmethod]
+    fn keys(codes: Array<'_>, texts: Vec<String>) -> PyResult<Self> {
+        Self::lent(|lenders| Ok(aggplan::Source::coded_keys(lenders.lend("", &codes)?, texts)))
     }
 
     #[staticmethod]
