@@ -163,6 +163,17 @@ impl<'a> Job<'a> {
         paths
     }
 
+    /// The same job with its changed files opened again, if any has changed.
+    pub(crate) fn reopened(&self) -> Result<Option<Self>> {
+        let mut job = None;
+        for (name, source) in &self.inputs {
+            if let Some(source) = source.reopened()? {
+                job.get_or_insert_with(|| self.clone()).inputs.insert(name.clone(), source);
+            }
+        }
+        Ok(job)
+    }
+
     /// Gives an input.
     pub fn input(mut self, name: &str, source: Source<'a>) -> Self {
         self.inputs.insert(name.into(), source);

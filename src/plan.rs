@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Explanation, Outputs, PinnedPlan, Result, Runtime, coordinator::Interceptor, execute,
-    planning::forms, prepare::Prepared,
+    Explanation, Outputs, PinnedPlan, Result, Runtime, StateFolder, coordinator::Interceptor,
+    execute, planning::forms, prepare::Prepared,
 };
 
 /// The chosen way to run a job, which it borrows for `'j`.
@@ -72,12 +72,7 @@ impl<'j> Plan<'j> {
 
     /// What was chosen for the user, such as the columns of a table.
     pub fn notices(&self) -> &[String] {
-        self.prepared()
-            .setup
-            .intake
-            .feed
-            .as_ref()
-            .map_or(&[], |feed| feed.projection.notice.as_slice())
+        &self.prepared().setup.intake.notices
     }
 
     /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the
@@ -92,14 +87,24 @@ impl<'j> Plan<'j> {
         forms(&self.prepared).alternatives(limit).into_iter().map(Arc::new).map(plan).collect()
     }
 
-    /// Runs the plan, first waiting for its share of the runtime's budget.
+    /// Runs the job on its inputs as they are now, first waiting for its share of the runtime's budget.
+    ///
+    /// A plan holds no data. If a file or the state has changed since planning, or what the plan
+    /// assumed about weights in memory, this run is planned anew.
     pub fn run(&self) -> Result<Outputs> {
         self.run_with(&[])
     }
 
     /// Runs the plan inside interceptors, such as a [`Monitor`](crate::Monitor).
     pub fn run_with(&self, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
-        execute::run(self, interceptors)
+        let prepared = self.prepared();
+        let _turn = prepared.job.state.as_ref().map(StateFolder::take_turn).transpose()?;
+        let reopened = prepared.job.reopened()?;
+        if reopened.is_none() && prepared.still_holds()? {
+            return execute::run(self, interceptors);
+        }
+        let job = reopened.as_ref().unwrap_or(prepared.job);
+        execute::run(&Plan::of_job(&self.runtime, job)?, interceptors)
     }
 }
 

@@ -19,6 +19,29 @@ pub(crate) fn forms<'p>(prepared: &'p [Prepared<'_>]) -> Forms<'p> {
     Forms::new(&prepared[0].problem, prepared[1..].iter().map(|form| &form.problem))
 }
 
+/// The pinned plan, if there is one. One that a correction of its program has outdated leaves a warning.
+fn replayed(
+    prepared: &mut [Prepared<'_>],
+    pinned: Option<&PinnedPlan>,
+) -> Result<Option<aggplan_planner::Plan>> {
+    let Some(PinnedPlan(pinned)) = pinned else { return Ok(None) };
+    let program = &prepared[0].job.program;
+    match forms(prepared).replay(pinned) {
+        Ok(plan) => Ok(Some(plan)),
+        Err(_) if program.outdates(pinned.identity) => {
+            let warning = format!(
+                "the pinned plan is from before `{}` was corrected, so the job is planned again",
+                program.name()
+            );
+            for form in prepared {
+                form.warnings.push(warning.clone());
+            }
+            Ok(None)
+        }
+        Err(reason) => Err(invalid!("the pinned plan cannot be used: {reason}")),
+    }
+}
+
 /// What is left to choose from.
 #[derive(Clone, Copy)]
 pub(crate) struct Options<'o> {
@@ -134,12 +157,13 @@ impl<'j> Plan<'j> {
                 prepared.extend([written].into_iter().chain(rewritten));
             }
         }
-        let chosen = match pinned {
-            _ if prepared.is_empty() => Err(Refusal::Invalid("no plan can read the table".into())),
-            Some(pinned) => Ok(forms(&prepared)
-                .replay(&pinned.0)
-                .map_err(|reason| invalid!("the pinned plan cannot be used: {reason}"))?),
-            None => forms(&prepared).optimize(),
+        let chosen = if prepared.is_empty() {
+            Err(Refusal::Invalid("no plan can read the table".into()))
+        } else {
+            match replayed(&mut prepared, pinned)? {
+                Some(plan) => Ok(plan),
+                None => forms(&prepared).optimize(),
+            }
         };
         let chosen = chosen.map_err(|refusal| match (refusal, to_stage) {
             (Refusal::Budget { least }, _) => {

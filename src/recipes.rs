@@ -13,6 +13,26 @@ macro_rules! recipes {
     };
 }
 
+/// Each recipe that has been corrected, with the identity of a program that a release had under its
+/// name. A plan or a loop that was stored for that program is outdated, and no mistake of the user's.
+const CORRECTED: [(&str, u32); 15] = [
+    ("trimmed_mean", 3_408_912_040),
+    ("clipped_mean", 3_127_304_003),
+    ("centered_clip", 244_635_459),
+    ("geometric_median", 1_930_897_707),
+    ("krum", 1_538_740_263),
+    ("fedavgm", 75_774_476),
+    ("fedadam", 922_555_475),
+    ("fedyogi", 1_472_997_542),
+    ("fedadagrad", 4_228_109_435),
+    ("task_arithmetic", 4_147_445_717),
+    ("ties", 2_961_540_986),
+    ("dare", 3_063_097_282),
+    ("kmeans", 1_438_687_749),
+    ("logistic_regression", 39_719_927),
+    ("linear_regression", 1_896_118_715),
+];
+
 impl Recipe {
     /// Every recipe.
     pub fn all() -> &'static [Recipe] {
@@ -63,6 +83,8 @@ impl Recipe {
 
     /// Its program.
     pub fn program(&self) -> Result<Program> {
-        Ok(Program::parse_named(self.name, self.source)?)
+        let corrected = CORRECTED.iter().filter(|(name, _)| *name == self.name);
+        let identities: Vec<u32> = corrected.map(|&(_, identity)| identity).collect();
+        Ok(Program::parse_named(self.name, self.source)?.correcting(&identities))
     }
 }

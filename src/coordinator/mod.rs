@@ -7,6 +7,7 @@
 mod board;
 mod interceptor;
 mod monitor;
+mod progress;
 mod session;
 
 pub use interceptor::{Interceptor, Iteration, Statistics};
@@ -121,7 +122,8 @@ impl<'c> Coordinator<'c> {
         let (session, is_pooled) =
             (Session::new(self.runtime, self.interceptors.clone()), workers.len() > 1);
         session.job(|| {
-            session.expect(self.max_rounds);
+            session.progress.allot(1.0, 1.0);
+            session.progress.expect(self.max_rounds);
             session.barrier(|| session.check_in(is_pooled, workers))?;
             let mut last = None;
             for rounds in 1.. {

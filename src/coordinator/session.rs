@@ -8,15 +8,14 @@ use std::{
     },
 };
 
-use super::{Interceptor, Iteration, Master, Verdict, Worker, board};
+use super::{Interceptor, Iteration, Master, Verdict, Worker, board, progress::Progress};
 use crate::{Error, Result, Runtime, runtime::lock};
 
 pub(crate) struct Session<'s> {
     pub runtime: &'s Runtime,
     interceptors: Vec<&'s dyn Interceptor>,
     rounds: AtomicU64,
-    done: AtomicU64,
-    expected: AtomicU64,
+    pub progress: Progress,
 }
 
 fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
@@ -26,8 +25,7 @@ fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E
 
 impl<'s> Session<'s> {
     pub fn new(runtime: &'s Runtime, interceptors: Vec<&'s dyn Interceptor>) -> Self {
-        let (rounds, done, expected) = Default::default();
-        Self { runtime, interceptors, rounds, done, expected }
+        Self { runtime, interceptors, rounds: AtomicU64::new(0), progress: Progress::default() }
     }
 
     pub fn job<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
@@ -43,20 +41,9 @@ impl<'s> Session<'s> {
         outcome
     }
 
-    /// Starts to count progress toward so much work.
-    pub fn expect(&self, work: u64) {
-        self.done.store(0, Relaxed);
-        self.expected.store(work, Relaxed);
-    }
-
     /// Counts some work, and asks the interceptors whether to go on.
     pub fn advance(&self, work: u64) -> Result<()> {
-        let done = if work > 0 {
-            self.done.fetch_add(work, Relaxed) + work
-        } else {
-            self.done.load(Relaxed)
-        };
-        let progress = (done as f64 / self.expected.load(Relaxed).max(1) as f64).min(1.0);
+        let progress = self.progress.advance(work);
         self.interceptors.iter().try_for_each(|it| it.heartbeat(progress))
     }
 

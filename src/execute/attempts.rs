@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::{
     Run, Stop,
     commit::{Ending, Spent},
+    loops::BEFORE_COMMIT,
     non_finite,
     resume::Saver,
 };
@@ -93,22 +94,15 @@ impl<'a> Attempts<'a> {
         let (session, mut is_verified, mut warnings) = (self.session, false, Vec::new());
         self.verify_checksums(plan.prepared())?;
         plan = self.staged(plan)?;
-        self.saver.map_or(Ok(()), |saver| saver.open(session, plan.prepared()))?;
+        if let Some(saver) = self.saver {
+            warnings = saver.open(session, plan.prepared())?;
+        }
         loop {
             let (prepared, chosen, earlier) =
                 (plan.prepared(), &*plan.chosen, self.statistics.iterations());
             let (mut run, ending) = session.barrier(|| self.open(&plan, is_verified))?;
-            let values = chosen.passes().map(|pass| {
-                (
-                    chosen.statistics.extent(pass.domain),
-                    pass.runs * pass.configuration.group_slices as f64,
-                )
-            });
-            session.expect(
-                values.map(|(it, runs)| (it.rows * it.columns()) as f64 * runs).sum::<f64>() as u64,
-            );
             run.warnings.clone_from(&warnings);
-            let Err(stop) = run.work(chosen, &chosen.work, (0, 0)) else {
+            let Err(stop) = run.all_work(chosen) else {
                 self.spent.iterations = self.statistics.iterations() - earlier;
                 self.carry(&mut run)?;
                 return run.commit(&plan, ending, &self.spent);
@@ -215,6 +209,8 @@ impl<'a> Attempts<'a> {
                     .try_for_each(|path| PendingFile::create(path).map(drop))?;
                 self.reserve(&plan)
             })?;
+            let share = plan.chosen.staging_seconds / plan.chosen.cost.seconds;
+            session.progress.allot(share, BEFORE_COMMIT);
             let (start, earlier) = (self.spent.stopwatch.begin(), self.spent.bytes_read);
             let (setup, route) = (prepared.setup.clone(), self.stage(prepared)?);
             self.spent.stopwatch.end(Part::Staging, start, self.spent.bytes_read - earlier);
@@ -240,7 +236,7 @@ impl<'a> Attempts<'a> {
         let (files, selection) = (&OpenFiles::new(view.file_count()), &Selection::all(view.rows()));
         let mut numberer =
             Numberer::new(allowance.rows, allowance.spare_bytes, &runtime.0.temp_dir)?;
-        session.expect(view.rows());
+        session.progress.expect(view.rows());
         numberer.push_array(
             session,
             Reader { view, files, selection, level: runtime.0.registry.level() },
@@ -266,7 +262,7 @@ impl<'a> Attempts<'a> {
         self.reserve(&plan)?;
         let mut part = Run::new(plan.prepared(), self.session, None, true);
         part.writers = std::mem::take(&mut run.writers);
-        if let Err(Stop::Failed(error)) = part.work(&plan.chosen, &plan.chosen.work, (0, 0)) {
+        if let Err(Stop::Failed(error)) = part.all_work(&plan.chosen) {
             return Err(error);
         }
         self.spent.bytes_read += part.bytes_read();

@@ -24,40 +24,71 @@ pub(crate) struct LoopState<'l> {
     pub(super) warnings: &'l [String],
 }
 
+/// The progress of a run whose work is done, but whose outputs are not yet in place.
+pub(super) const BEFORE_COMMIT: f64 = 0.999;
+/// For its progress, a loop that the data end is taken to have at least so many iterations left.
+const ASSUMED_ITERATIONS: u64 = 100;
+
+/// Where some work stands in a run.
+#[derive(Clone, Copy)]
+struct Position {
+    scope: Scope,
+    /// The number of loops around it.
+    depth: usize,
+    /// The run's progress once it is done.
+    goal: f64,
+}
+
+fn estimated_seconds(plan: &Plan, work: &Work) -> f64 {
+    match work {
+        &Work::Node(id) => plan.nodes[id].cost.seconds,
+        Work::Loop(repeat) => repeat.steady_seconds * repeat.iterations as f64,
+    }
+}
+
 impl Run<'_> {
-    pub(super) fn work(
-        &mut self,
-        plan: &Plan,
-        work: &[Work],
-        (scope, depth): (Scope, usize),
-    ) -> Result<(), Stop> {
-        self.settle_scalars(scope)?;
+    pub(super) fn all_work(&mut self, plan: &Plan) -> Result<(), Stop> {
+        self.work(plan, &plan.work, Position { scope: 0, depth: 0, goal: BEFORE_COMMIT })
+    }
+
+    fn work(&mut self, plan: &Plan, work: &[Work], position: Position) -> Result<(), Stop> {
+        self.settle_scalars(position.scope)?;
+        let mut seconds_left: f64 = work.iter().map(|work| estimated_seconds(plan, work)).sum();
         for work in work {
+            let seconds = estimated_seconds(plan, work);
+            let goal = self.session.progress.allot(seconds / seconds_left, position.goal);
+            seconds_left -= seconds;
             match work {
-                Work::Loop(repeat) => self.repeat(plan, repeat, depth)?,
-                &Work::Node(id) => {
-                    let node = &plan.nodes[id];
-                    plan.caches
-                        .iter()
-                        .filter(|it| node.fills.contains(&it.caching.node))
-                        .try_for_each(|it| self.fill(it))?;
-                    let reads_copy = node.dispatch.as_ref().is_some_and(|it| !it.copied.is_empty());
-                    if let Some(copy) = plan
-                        .cluster_copy
-                        .as_ref()
-                        .filter(|_| reads_copy && self.cluster_copy.is_none())
-                    {
-                        self.measured(Part::ClusterCopy, |run| Ok(run.hold_on_cluster(copy)?))?;
-                    }
-                    self.measured(Part::Node(id), |run| run.round(node))?;
-                }
+                Work::Loop(repeat) => self.repeat(plan, repeat, Position { goal, ..position })?,
+                &Work::Node(id) => self.node(plan, id)?,
             }
-            self.settle_scalars(scope)?;
+            self.settle_scalars(position.scope)?;
         }
         Ok(())
     }
 
-    fn repeat(&mut self, plan: &Plan, repeat: &Loop, depth: usize) -> Result<(), Stop> {
+    fn node(&mut self, plan: &Plan, id: usize) -> Result<(), Stop> {
+        let node = &plan.nodes[id];
+        for cache in plan.caches.iter().filter(|it| node.fills.contains(&it.caching.node)) {
+            self.fill(cache)?;
+        }
+        let reads_copy = node.dispatch.as_ref().is_some_and(|it| !it.copied.is_empty());
+        if let Some(copy) = &plan.cluster_copy
+            && reads_copy
+            && self.cluster_copy.is_none()
+        {
+            self.measured(Part::ClusterCopy, |run| Ok(run.hold_on_cluster(copy)?))?;
+        }
+        let extent = plan.statistics.extent(node.domain);
+        let values = extent.rows * extent.columns();
+        self.session.progress.expect(values.saturating_mul(node.configuration.group_slices));
+        self.measured(Part::Node(id), |run| run.round(node))?;
+        self.session.progress.complete();
+        Ok(())
+    }
+
+    fn repeat(&mut self, plan: &Plan, repeat: &Loop, position: Position) -> Result<(), Stop> {
+        let depth = position.depth;
         let graph = self.prepared.graph();
         let Op::Repeat(scope) = graph[repeat.node].op else { unreachable!("a loop has a body") };
         let of_slots = |op: fn(usize) -> Op| {
@@ -83,8 +114,13 @@ impl Run<'_> {
             for (head, value) in heads.iter().zip(values.drain(..)) {
                 head.zip(value).into_iter().for_each(|(head, value)| self.put(head, value));
             }
+            let mut left = limit.saturating_sub(index);
+            if until.is_some() {
+                left = left.min(index.max(ASSUMED_ITERATIONS));
+            }
+            let goal = self.session.progress.allot(1.0 / left as f64, position.goal);
             self.measured(Part::Iteration(repeat.node), |run| {
-                run.work(plan, &repeat.body, (scope, depth + 1))
+                run.work(plan, &repeat.body, Position { scope, depth: depth + 1, goal })
             })?;
             values.extend(repeat.carries.iter().map(|next| self.take(next.node)));
             is_last = index + 1 == limit || until.is_some_and(|until| self.number(until) != 0.0);

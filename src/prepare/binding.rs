@@ -13,7 +13,7 @@ use super::{
 use crate::{
     DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
     error::{position, require},
-    source::{Content, Selection, View, order},
+    source::{Content, View, order},
 };
 
 impl Job<'_> {
@@ -39,7 +39,7 @@ impl Job<'_> {
     }
 }
 
-fn without_sizes<'c, 'j: 'c>(
+pub(super) fn without_sizes<'c, 'j: 'c>(
     job: &Job<'_>,
     contents: impl Iterator<Item = Option<&'c Content<'j>>>,
 ) -> Bindings {
@@ -169,16 +169,12 @@ pub(super) fn input<'j>(
     given: Given<'j>,
     level: Level,
 ) -> Result<(Binding, Option<View<'j>>)> {
-    let mut number = 0.0;
-    match given {
+    let number = match given {
         Given::Absent => return Ok((Binding::Absent, None)),
         Given::Data(view) if input.kind != Kind::Scalar => return Ok((Binding::Data, Some(view))),
-        Given::Number(given) => number = given,
-        Given::Data(view) => rows::for_each_value(&view, &Selection::all(1), level, |_, value| {
-            number = value;
-            Ok(())
-        })?,
-    }
+        Given::Number(number) => number,
+        Given::Data(view) => rows::only_value(&view, level)?,
+    };
     if !number.is_finite() && job.non_finite != NonFinite::Keep {
         return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name)));
     }

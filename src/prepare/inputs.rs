@@ -169,7 +169,7 @@ fn numeric(part: &Part<'_>, entry: &Entry) -> Result<()> {
 }
 
 /// An input without columns, as a view of one column.
-fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
+pub(super) fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'j>> {
     let name = &input.name;
     let Ok(part) = parts.iter().exactly_one() else {
         return Err(invalid!("`{name}` is a {} input, so it takes one file or array", input.kind));

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
-use super::{models::Models, stand_ins};
+use super::{models::Models, patterns, stand_ins};
 use crate::{
-    InputFormat, Job, Missing, Result, Runtime, TableOptions,
+    InputFormat, Job, Missing, Result, Runtime, StateFolder, TableOptions,
     coordinator::Session,
     error::{invalid, require},
     source::{Content, Entry},
@@ -26,7 +26,11 @@ pub(crate) struct Intake<'j> {
     /// What stands for the other tables, and what they hold.
     others: BTreeMap<usize, Content<'static>>,
     pub memory_bytes: u64,
+    /// The rounds that the job's state had, if it has one.
+    pub rounds: Option<u64>,
     pub warnings: Vec<String>,
+    /// What was chosen for the user.
+    pub notices: Vec<String>,
 }
 
 fn options(source: &TableSource) -> TableOptions {
@@ -38,7 +42,9 @@ impl<'j> Intake<'j> {
     pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
         let (declared, mut intake) = (job.program.inputs(), Self::default());
         let fed_back = job.state.as_ref().map_or(Ok(Vec::new()), |state| state.inputs(job))?;
+        intake.rounds = job.state.as_ref().map(StateFolder::rounds).transpose()?;
         intake.models = Models::new(runtime, job, fed_back, &mut intake.warnings)?;
+        intake.notices = [&job.notices[..], &intake.models.notices].concat();
         let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
         let first = job.program.first_stack();
         if let Some(Content::Table(source)) = content(&declared[first]) {
@@ -46,8 +52,11 @@ impl<'j> Intake<'j> {
             let table = source.open()?;
             let projection = Projection::new(Some(job), &*table, &options(source))?;
             intake.warnings.extend_from_slice(&table.schema().warnings);
+            intake.notices.extend(projection.notice.clone());
             intake.feed = Some(Feed { table, input: first, projection });
         }
+        let warnings = patterns::check(job, &intake.tensor_names())?;
+        intake.warnings.extend(warnings);
         for (index, input) in declared.iter().enumerate().filter(|it| it.0 != first) {
             match content(input) {
                 None | Some(Content::Number(_)) => continue,
@@ -66,6 +75,15 @@ impl<'j> Intake<'j> {
             intake.keys = intake.keys.or(input.is_key.then_some(index));
         }
         Ok(intake)
+    }
+
+    /// The names of all tensors that the job has, also of those that it leaves out.
+    fn tensor_names(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.models.tensor_names().collect();
+        if let Some(Shape::Tensors(entries)) = self.feed.as_ref().map(|feed| &feed.schema().shape) {
+            names.extend(entries.iter().map(|entry| &*entry.name));
+        }
+        names
     }
 
     fn other(
@@ -106,12 +124,10 @@ impl<'j> Intake<'j> {
             ),
             other => other,
         })?;
-        if let Some(staged) = &route.rows {
-            self.warnings.extend_from_slice(&staged.findings.warnings);
-        }
         self.memory_bytes += route.memory_bytes();
         if let Some(staged) = &route.rows {
             self.warnings.extend_from_slice(&staged.findings.warnings);
+            self.notices.extend_from_slice(&staged.findings.notices);
         }
         let mut tensors = stand_ins::stack(&feed, route.rows.as_deref(), Location::Memory);
         if let [part] = Arc::make_mut(&mut tensors.parts)

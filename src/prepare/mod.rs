@@ -1,5 +1,6 @@
 //! Turns a job into the planner's problem, and keeps what a run needs beside the plan.
 
+mod assumptions;
 mod binding;
 mod catalog;
 mod density;
@@ -8,6 +9,7 @@ mod intake;
 mod layout;
 mod models;
 mod outputs;
+mod patterns;
 mod rows;
 mod stand_ins;
 mod statistics;
@@ -55,6 +57,7 @@ impl<'j> Setup<'j> {
     pub fn new(runtime: &Runtime, job: &'j Job<'j>) -> Result<Self> {
         binding::check_options(job)?;
         outputs::sinks(job)?;
+        outputs::check_overwriting(job)?;
         require!(
             runtime.0.cluster.is_some()
                 || !job.constraints.has(Constraint::Exec(crate::Exec::Cluster)),

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The rows that take part.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Rows {
     /// All but those that were dropped for a NaN or an infinity.
     pub finite: Selection,
@@ -21,6 +21,10 @@ pub(crate) struct Rows {
     pub weighed: Selection,
     /// Whether rows without weight are read all the same, for an output that has rows.
     reads_all: [bool; 2],
+    /// The inputs of weights that were read.
+    pub(super) weights: Vec<usize>,
+    /// The one of them that weighs every aggregate, if one does.
+    common_weights: Option<usize>,
     /// The inputs of weights that give 0 to no row that is read.
     positive_weights: Vec<usize>,
     /// For weights so far from 1 that their products could leave the range of f64, a power of two
@@ -42,30 +46,61 @@ impl Rows {
         };
         let reads_all =
             [has_output(Kind::Stack) || has_output(Kind::PerRow), has_output(Kind::Stack)];
-        let mut rows = Self {
+        let mut weights = Vec::new();
+        if !is_estimate {
+            for node in graph.ids().filter_map(|id| graph.weights(id)).unique() {
+                if let Op::Input(input) = graph[node].op {
+                    weights.push(input);
+                }
+            }
+        }
+        let unweighed = Self {
             weighed: finite.clone(),
             finite,
             reads_all,
+            weights,
+            common_weights: graph.common_weights(),
             positive_weights: Vec::new(),
             weight_scales: BTreeMap::new(),
         };
-        for weights in
-            graph.ids().filter_map(|id| graph.weights(id)).unique().filter(|_| !is_estimate)
-        {
-            let Op::Input(input) = graph[weights].op else { continue };
-            let (name, view) =
-                (&job.program.inputs()[input].name, views[input].as_ref().expect("it is bound"));
-            let stack = views[job.program.first_stack()].as_ref().expect("the first stack is data");
+        unweighed.weigh(job, views, level)
+    }
+
+    /// Whether the weights, as they are now, lead to the same rows and scales.
+    pub(super) fn still_hold(
+        &self,
+        job: &Job<'_>,
+        views: &[Option<View<'_>>],
+        level: Level,
+    ) -> Result<bool> {
+        Ok(self.weigh(job, views, level)? == *self)
+    }
+
+    /// The same rows, with all that follows from the values of the weights read afresh.
+    fn weigh(&self, job: &Job<'_>, views: &[Option<View<'_>>], level: Level) -> Result<Self> {
+        let mut rows = Self {
+            finite: self.finite.clone(),
+            weighed: self.finite.clone(),
+            weights: self.weights.clone(),
+            positive_weights: Vec::new(),
+            weight_scales: BTreeMap::new(),
+            ..*self
+        };
+        let stack = views[job.program.first_stack()].as_ref().expect("the first stack is data");
+        for &input in &self.weights {
+            let name = &job.program.inputs()[input].name;
+            let view = views[input].as_ref().expect("it is bound");
             let (weighed, largest) = weighed_rows(name, view, stack, &rows.finite, level)?;
             let count = weighed.len();
-            if graph.common_weights() == Some(input) {
+            if self.common_weights == Some(input) {
                 rows.weighed = weighed;
             }
-            rows.positive_weights
-                .extend((count == rows.of(Domain::Computed).len()).then_some(input));
+            if count == rows.of(Domain::Computed).len() {
+                rows.positive_weights.push(input);
+            }
             if !(1e-20..1e20).contains(&largest) {
-                rows.weight_scales
-                    .insert(input, 2f64.powi((-largest.log2() as i32).clamp(-1000, 1000)));
+                let exponent = (-largest.log2() as i32).clamp(-1000, 1000);
+                rows.weight_scales.insert(input, 2f64.powi(exponent));
             }
         }
         Ok(rows)
@@ -101,8 +136,18 @@ impl Rows {
     }
 }
 
+/// The number in a view of one row and one column.
+pub(super) fn only_value(view: &View<'_>, level: Level) -> Result<f64> {
+    let mut number = 0.0;
+    for_each_value(view, &Selection::all(1), level, |_, value| {
+        number = value;
+        Ok(())
+    })?;
+    Ok(number)
+}
+
 /// Calls `visit` with the original row and the value of each selected row of a one-column view.
-pub(super) fn for_each_value(
+fn for_each_value(
     view: &View<'_>,
     selection: &Selection,
     level: Level,

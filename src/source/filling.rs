@@ -76,7 +76,7 @@ impl Target<'_> {
                     fetch(row * row_len + piece.start, &mut into[..piece.len * stored])?;
                 }
             }
-            if entry.is_big_endian || entry.dtype != self.dtype {
+            if entry.needs_conversion(self.dtype) {
                 for row in into.chunks_mut(self.stride) {
                     self.convert(entry, &mut row[..piece.len * size], staging)?;
                 }
@@ -126,6 +126,9 @@ impl Target<'_> {
         let count = row.len() / size;
         if entry.is_big_endian {
             row[..count * stored].chunks_exact_mut(stored).for_each(<[u8]>::reverse);
+        }
+        if entry.dtype == DType::Bool {
+            row[..count].iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         if entry.dtype == self.dtype {
             return Ok(());

@@ -29,7 +29,7 @@ pub(crate) use file::FileStream;
 pub(crate) use file::{InputFile, OpenFiles, read_text};
 pub(crate) use folder::ModelFolder;
 use itertools::Itertools;
-pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store};
+pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store, Unreadable};
 pub(crate) use reader::{Block, Reader};
 pub(crate) use selection::Selection;
 pub(crate) use view::View;

@@ -13,6 +13,7 @@ use super::{
     Backing, Entry, InputFile, Part, Store,
     limits::{MOST_TENSORS, TOO_MANY_TENSORS},
     npy,
+    part::Unreadable,
 };
 use crate::{
     Result,
@@ -75,10 +76,20 @@ pub(super) fn is_sparse(members: &[Arc<Member>]) -> bool {
 }
 
 /// Its arrays as the tensors of a checkpoint.
-pub(super) fn checkpoint(file: InputFile, mut members: Vec<Arc<Member>>) -> Result<Part<'static>> {
+pub(super) fn checkpoint(file: InputFile, members: Vec<Arc<Member>>) -> Result<Part<'static>> {
     let (name, mut inflated) = (file.path.display().to_string(), 0);
     let (mut entries, mut stores) = (Vec::new(), vec![Store::File(file.into(), 0)]);
-    for member in &members {
+    let mut unreadable = Vec::new();
+    let mut readable = Vec::new();
+    for member in members {
+        match npy::read_entry(&mut member.bytes()?) {
+            Err(npy::Problem::NoNumbers(problem)) => {
+                unreadable.push(Unreadable { name: member.name.clone(), problem });
+            }
+            _ => readable.push(member),
+        }
+    }
+    for member in &readable {
         let (entry, header_bytes) = member.header(&mut member.bytes()?)?;
         inflated += if member.is_deflated { entry.bytes() } else { 0 };
         require!(
@@ -93,9 +104,10 @@ pub(super) fn checkpoint(file: InputFile, mut members: Vec<Arc<Member>>) -> Resu
         stores.extend(member.is_deflated.then(|| Store::Deflated(member.clone(), header_bytes)));
         entries.push(Entry { name: member.name.clone(), store, offset, ..entry });
     }
-    members.retain(|member| !member.is_deflated);
+    readable.retain(|member| !member.is_deflated);
     Ok(Part {
-        unverified: members.into(),
+        unverified: readable.into(),
+        unreadable: unreadable.into(),
         ..Part::new(name, Backing::Stored(stores), entries.into())
     })
 }

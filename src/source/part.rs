@@ -27,6 +27,14 @@ pub(crate) struct Part<'a> {
     pub unverified: Arc<[Arc<Member>]>,
     /// If it is an array of keys that are positions, the texts at those.
     pub key_texts: Option<Arc<[String]>>,
+    pub unreadable: Arc<[Unreadable]>,
+}
+
+/// An array that holds no numbers. A job that does not exclude it is refused.
+#[derive(Debug)]
+pub(crate) struct Unreadable {
+    pub name: String,
+    pub problem: String,
 }
 
 #[derive(Debug, Clone)]
@@ -124,7 +132,12 @@ impl Entry {
 
     /// Whether its bytes can be used as values of `dtype` in row-major order.
     pub fn is_plain(&self, dtype: DType) -> bool {
-        self.dtype == dtype && !self.is_big_endian && !self.is_column_major && self.tail.is_none()
+        !self.needs_conversion(dtype) && !self.is_column_major && self.tail.is_none()
+    }
+
+    /// Whether each value must be rewritten to be one of `dtype`. A true `bool` may be stored as any byte but 0.
+    pub fn needs_conversion(&self, dtype: DType) -> bool {
+        self.dtype != dtype || self.is_big_endian || self.dtype == DType::Bool
     }
 
     /// Whether its values go on in the next byte after those of `earlier`.
@@ -135,7 +148,20 @@ impl Entry {
 
 impl<'a> Part<'a> {
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
-        Self { name, backing, entries, folder: None, unverified: Arc::default(), key_texts: None }
+        Self {
+            name,
+            backing,
+            entries,
+            folder: None,
+            unverified: Arc::default(),
+            key_texts: None,
+            unreadable: Arc::default(),
+        }
+    }
+
+    /// Whether some of it is a caller's memory.
+    pub fn is_borrowed(&self) -> bool {
+        self.stores().iter().any(|store| matches!(store, Store::Borrowed(_)))
     }
 
     pub fn stores(&self) -> &[Store<'a>] {

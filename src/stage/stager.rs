@@ -49,7 +49,7 @@ impl Stager {
             allowance.staging.threads,
             0,
         );
-        session.expect(feed.schema().bytes);
+        session.progress.expect(feed.schema().bytes);
         let outcome = reading.run(session, &*feed.table, (threads > 1, threads), |batch| {
             let read = reading.bytes_read.load(Relaxed);
             session.advance(read - std::mem::replace(&mut counted, read))?;

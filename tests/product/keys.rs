@@ -27,7 +27,8 @@ pub fn group(key: &str, sum: f64) -> (Option<String>, f64) {
 
 #[test]
 fn two_forms_of_a_letter_are_one_group_that_shows_the_first() {
-    let text = "k,l,v\ncafe\u{301},\u{c5},1\ntea,x,2\ncaf\u{e9},A\u{30a},4\ncafe\u{301},\u{212b},8\n";
+    let text =
+        "k,l,v\ncafe\u{301},\u{c5},1\ntea,x,2\ncaf\u{e9},A\u{30a},4\ncafe\u{301},\u{212b},8\n";
     for keys in [&["k"][..], &["k", "l"]] {
         let found = groups(&sums_by(table("in.csv", text), keys));
         assert_eq!(found, [group("cafe\u{301}", 13.0), group("tea", 2.0)]);

@@ -128,7 +128,8 @@ fn a_file_of_nulls_does_not_decide_a_type() {
 
 #[test]
 fn numbers_in_one_file_and_text_in_another_are_refused_in_any_order() {
-    let numbers = written("optional double a; optional double v;", &[doubles(&[1.0]), doubles(&[2.0])]);
+    let numbers =
+        written("optional double a; optional double v;", &[doubles(&[1.0]), doubles(&[2.0])]);
     let text = written(
         "optional binary a (UTF8); optional double v;",
         &[texts(&[Some("1")]), doubles(&[2.0])],
@@ -172,7 +173,9 @@ fn a_part_of_a_nested_column_is_data_only_if_it_is_named() {
 #[test]
 fn a_named_range_index_can_be_chosen_if_it_fits_the_file() {
     let indexed = |stop: i64| {
-        let index = format!(r#"{{"kind": "range", "name": "id", "start": 10, "stop": {stop}, "step": -3}}"#);
+        let index = format!(
+            r#"{{"kind": "range", "name": "id", "start": 10, "stop": {stop}, "step": -3}}"#
+        );
         let pandas = KeyValue::new("pandas".into(), format!(r#"{{"index_columns": [{index}]}}"#));
         let properties = WriterProperties::builder().set_key_value_metadata(Some(vec![pandas]));
         let row_groups = [vec![doubles(&[1.0, 2.0])], vec![doubles(&[4.0])]];

@@ -270,9 +270,11 @@ impl ProgramBuilder {
     pub(super) fn need_weights(&self, weights: Expr<'_, Dynamic>) {
         if weights.kind().has_columns() || weights.extra().is_some() {
             let mistake = ProgramError::new(format!("weights cannot be {}", weights.described()));
-            self.refuse(
-                mistake.help("give one weight for each row, or write `sum(X * w) / sum(w)`"),
-            );
+            self.refuse(mistake.help(if weights.extra().is_some() {
+                "give one weight for each row, and the group of each row with `by =`"
+            } else {
+                "give one weight for each row, or write `sum(X * w) / sum(w)`"
+            }));
         }
     }
 

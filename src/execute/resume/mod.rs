@@ -24,7 +24,7 @@ use super::{
     store::{Filling, Region},
 };
 use crate::{
-    Error, Job, Result,
+    Error, Job, Program, Result,
     coordinator::{Interceptor, Iteration, Session},
     prepare::Prepared,
     runtime::lock,
@@ -41,6 +41,7 @@ const PAUSE_FACTOR: u32 = 20;
 pub(super) struct Saver<'s> {
     save_every: Option<u64>,
     folder: &'s Path,
+    program: &'s Program,
     /// The program, the parameters and the inputs, to which the state belongs.
     job: Mutex<Json>,
     due: Mutex<Instant>,
@@ -51,26 +52,44 @@ impl<'s> Saver<'s> {
     pub fn new(of: &'s Job<'_>) -> Option<Self> {
         let (job, bytes_read) = Default::default();
         let (folder, due) = (of.resume_dir.as_deref()?, Mutex::new(Instant::now() + LEAST_PAUSE));
-        Some(Self { save_every: of.save_every, folder, job, due, bytes_read })
+        Some(Self { save_every: of.save_every, folder, program: &of.program, job, due, bytes_read })
     }
 
     fn path(&self, scope: Scope) -> PathBuf {
         self.folder.join(format!("loop-{scope}.state"))
     }
 
-    /// Refuses a folder that holds a damaged state, or one of another job.
-    pub fn open(&self, session: &Session<'_>, prepared: &Prepared<'_>) -> Result<()> {
+    /// Whether a state was saved by a program that this one corrects.
+    fn is_outdated(&self, header: &Json) -> bool {
+        let identity = header["job"]["program"].as_u64().and_then(|it| u32::try_from(it).ok());
+        identity.is_some() && self.program.outdates(identity)
+    }
+
+    /// Refuses a folder that holds a damaged state, or one of another job. Returns a warning for each
+    /// outdated state, which the run will replace.
+    pub fn open(&self, session: &Session<'_>, prepared: &Prepared<'_>) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
         fs::create_dir_all(self.folder).map_err(Error::io(self.folder))?;
         let job = self.describe(session, prepared)?;
         for entry in fs::read_dir(self.folder).map_err(Error::io(self.folder))? {
             let path = entry.map_err(Error::io(self.folder))?.path();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if name.starts_with("loop-") && name.ends_with(".state") {
-                identity::check(&path, &file::read(&path)?.1, &job)?;
+            if !(name.starts_with("loop-") && name.ends_with(".state")) {
+                continue;
+            }
+            let (_, header, _) = file::read(&path)?;
+            if self.is_outdated(&header) {
+                warnings.push(format!(
+                    "{} was saved before `{}` was corrected, so its loop starts over",
+                    path.display(),
+                    self.program.name()
+                ));
+            } else {
+                identity::check(&path, &header, &job)?;
             }
         }
         *lock(&self.job) = job;
-        Ok(())
+        Ok(warnings)
     }
 
     /// Puts a saved state in place of `values`. Returns its iterations, and whether they were all.
@@ -86,6 +105,9 @@ impl<'s> Saver<'s> {
             return Ok(None);
         }
         let (file, header, mut offset) = file::read(&path)?;
+        if self.is_outdated(&header) {
+            return Ok(None);
+        }
         // Another run may have the same folder.
         identity::check(&path, &header, &lock(&self.job))?;
         let (Some(iterations), Some(is_last), true) =

@@ -1,9 +1,9 @@
 //! The tensors that `--include` and `--exclude` choose.
 
-use aggplan_planner::{Globs, suggestion};
+use aggplan_planner::Globs;
 
 use super::tying::Ties;
-use crate::{Error, Job, Result, error::invalid};
+use crate::{Error, Job, Result, error::invalid, prepare::patterns};
 
 pub(super) struct Choice {
     include: Globs,
@@ -32,16 +32,10 @@ impl Choice {
 
     /// Refuses a pattern that matches none of these names.
     pub fn check(&self, names: &[&str]) -> Result<()> {
-        let names = names.iter().copied();
         for (option, globs) in [("include", &self.include), ("exclude", &self.exclude)] {
-            let Some(pattern) = globs.idle(names.clone()) else { continue };
-            let example = suggestion(pattern, names.clone())
-                .or(names.clone().find(|name| name.contains(pattern)))
-                .or(names.clone().next());
-            return Err(invalid!(
-                "--{option} {pattern:?} matches no tensor; a pattern matches a whole name, such as {:?}",
-                example.unwrap_or_default()
-            ));
+            if let Some(problem) = patterns::idle(globs, names) {
+                return Err(invalid!("--{option} {problem}"));
+            }
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ use crate::{
     Job, Mismatch, Result, Runtime,
     error::require,
     sink::Companions,
-    source::{Backing, Content, Entry, Part, Store, Tensors, View, folder::Contents},
+    source::{Backing, Content, Entry, Part, Store, Tensors, Unreadable, View, folder::Contents},
     stage::Spool,
 };
 
@@ -38,8 +38,6 @@ pub(crate) struct Models<'j> {
     pub copied: Option<View<'j>>,
     pub companions: Option<Companions>,
     pub ties: Ties<'j>,
-    /// Whether it holds compressed arrays as they were when it inflated them.
-    pub has_copies: bool,
     /// What was chosen for the user.
     pub notices: Vec<String>,
 }
@@ -51,7 +49,6 @@ impl<'j> Models<'j> {
         fed_back: Vec<(String, Tensors<'j>)>,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
-        super::outputs::check_overwriting(job)?;
         let mut inputs = BTreeMap::new();
         for (name, source) in &job.inputs {
             if let Content::Tensors(tensors) = &source.0 {
@@ -61,13 +58,16 @@ impl<'j> Models<'j> {
         inputs.extend(fed_back);
         let mut models = Self::default();
         for tensors in inputs.values_mut() {
-            models.has_copies |= inflate(runtime, tensors)?;
+            inflate(runtime, tensors)?;
         }
         let stack = &job.program.inputs()[job.program.first_stack()].name;
         let folder = [BASE, stack]
             .into_iter()
             .find_map(|name| inputs.get(name)?.parts.first()?.folder.clone());
         let choice = Choice::new(job)?;
+        for part in inputs.values().flat_map(|tensors| tensors.parts.iter()) {
+            refuse_unreadable(part, &choice)?;
+        }
         match checkpoints(job, stack, &mut inputs) {
             Some(checkpoints) => models.reconcile(job, checkpoints, &choice, warnings)?,
             None => require!(
@@ -91,9 +91,12 @@ impl<'j> Models<'j> {
         Ok(Self { inputs, ..models })
     }
 
-    /// Whether what it concluded from values in memory is still true of them.
-    pub fn still_holds(&self) -> Result<bool> {
-        self.ties.still_hold()
+    /// The names of the tensors of its inputs, with those that are left out or tied to another.
+    pub fn tensor_names(&self) -> impl Iterator<Item = &str> {
+        let first_parts = self.inputs.values().filter_map(|tensors| tensors.parts.first());
+        let left_out = self.copied.iter().flat_map(|view| view.parts.iter());
+        let entries = first_parts.chain(left_out).flat_map(|part| part.entries.iter());
+        entries.map(|entry| &*entry.name).chain(self.ties.copies().map(|(_, copy)| copy))
     }
 
     fn reconcile(
@@ -106,7 +109,14 @@ impl<'j> Models<'j> {
         names::rename(&mut checkpoints, &mut self.notices);
         if !choice.takes_all() {
             let entries = checkpoints.distinct().into_iter().flat_map(|part| part.entries.iter());
-            choice.check(&entries.map(|entry| &*entry.name).collect_vec())?;
+            let unreadable = checkpoints.parts().flat_map(|part| part.unreadable.iter());
+            let names = entries.map(|entry| &*entry.name).chain(unreadable.map(|it| &*it.name));
+            choice.check(&names.collect_vec())?;
+        }
+        let unreadable = checkpoints.template().unreadable.iter().map(|it| &it.name);
+        if unreadable.len() > 0 {
+            let names = some_of(unreadable);
+            self.notices.push(format!("no result has the arrays that hold no numbers: {names}"));
         }
         names::drop_stale(&mut checkpoints, &mut self.notices);
         self.ties = tying::settle(&mut checkpoints)?;
@@ -143,6 +153,18 @@ impl<'j> Models<'j> {
         checkpoints.retain(is_chosen);
         Ok(())
     }
+}
+
+/// An array that holds no numbers is no obstacle if the job leaves it out.
+fn refuse_unreadable(part: &Part<'_>, choice: &Choice) -> Result<()> {
+    for Unreadable { name, problem } in part.unreadable.iter() {
+        require!(
+            !choice.takes(name, &Ties::default()),
+            "{}: array {name:?}: {problem}; --exclude {name:?} leaves it out",
+            part.name
+        );
+    }
+    Ok(())
 }
 
 /// The inputs that are models, if the first stack is.
@@ -183,8 +205,7 @@ fn compare(folders: &[Part<'_>], combined: &[Entry], warnings: &mut Vec<String>)
 }
 
 /// Puts all the compressed arrays of an input into one temporary file, where they can be read by position.
-/// Returns whether there were any.
-fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<bool> {
+fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<()> {
     let mut spool = Spool::new(0, &runtime.0.temp_dir);
     let mut starts = Vec::new();
     for store in tensors.parts.iter().flat_map(Part::stores) {
@@ -194,7 +215,7 @@ fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<bool> {
         }
     }
     if starts.is_empty() {
-        return Ok(false);
+        return Ok(());
     }
     let spool = spool.sealed()?;
     let mut starts = starts.into_iter();
@@ -205,7 +226,7 @@ fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<bool> {
             *store = Store::Spool(spool.clone(), start);
         }
     }
-    Ok(true)
+    Ok(())
 }
 
 fn as_row(part: Part<'_>) -> Option<View<'_>> {
