@@ -217,3 +217,20 @@ fn damaged_programs_are_refused_or_parsed_without_a_panic() {
     }
     assert!(refused > 4000);
 }
+
+#[test]
+fn a_program_declares_that_it_is_a_rule_for_hostile_clients() {
+    let declared = |text: &str| {
+        let program = parsed(&format!("{text}\noutput result = median(X)"));
+        program.robustness().map(|it| (it.faulty.clone(), it.needs.clone()))
+    };
+    assert_eq!(declared(""), None);
+    assert_eq!(declared("robust = 1"), None);
+    assert_eq!(declared("robust"), Some((None, None)));
+    assert_eq!(declared("robust p"), Some((Some("p".into()), None)));
+    assert_eq!(declared("if given(p) { robust }"), Some((None, Some("p".into()))));
+    for mistake in ["robust\nrobust", "robust w", "repeat 2 { robust }"] {
+        let text = format!("{HEAD}{mistake}\noutput result = median(X)");
+        assert!(Program::parse(&text).is_err(), "{mistake}");
+    }
+}

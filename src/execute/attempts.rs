@@ -50,6 +50,7 @@ pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<
             bytes_read: 0,
             iterations: 0,
             stopwatch: Default::default(),
+            warnings: Vec::new(),
         },
     };
     session.job(|| attempts.run(plan.clone()))
@@ -95,7 +96,7 @@ impl<'a> Attempts<'a> {
         self.verify_checksums(plan.prepared())?;
         plan = self.staged(plan)?;
         if let Some(saver) = self.saver {
-            warnings = saver.open(session, plan.prepared())?;
+            self.spent.warnings = saver.open(session, plan.prepared())?;
         }
         loop {
             let (prepared, chosen, earlier) =

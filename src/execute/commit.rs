@@ -21,6 +21,8 @@ pub(super) struct Spent {
     pub iterations: u64,
     /// Of the stagings.
     pub stopwatch: Stopwatch,
+    /// About this run alone, so that no saved loop repeats them.
+    pub warnings: Vec<String>,
 }
 
 /// What is committed together with the outputs.
@@ -88,7 +90,8 @@ impl Run<'_> {
             if prepared.is_direct() { 0 } else { finite.left_out_count() - left_out_early };
         let dropped_count = early.count + left_out_later;
         let findings = lock(&self.findings).clone();
-        let mut warnings = [&prepared.warnings[..], &findings.warnings, &self.warnings].concat();
+        let mut warnings =
+            [&prepared.warnings[..], &spent.warnings, &findings.warnings, &self.warnings].concat();
         if let count @ 1.. = dropped_count {
             let cause = match (prepared.job.missing, prepared.job.non_finite) {
                 (Missing::Drop, NonFinite::Drop) => "a missing value, a NaN or an infinity",

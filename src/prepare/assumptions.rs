@@ -1,11 +1,11 @@
 //! What planning concluded from values, which may be others by the time of a run.
 //!
-//! A file tells by its size and time whether it has changed. Borrowed memory must be read again.
+//! Headers and samples of a file are trusted while its size and time stay. These values are read again.
 
 use aggplan_planner::Kind;
 
 use super::{Prepared, inputs, rows};
-use crate::{Result, source::View};
+use crate::Result;
 
 impl Prepared<'_> {
     /// Whether planning would still conclude the same, given that no input's file has changed.
@@ -34,11 +34,6 @@ impl Prepared<'_> {
 
     /// Weights decide which rows are read, and how they are scaled.
     fn has_same_weights(&self) -> Result<bool> {
-        let is_borrowed =
-            |&input: &usize| self.views[input].as_ref().is_some_and(View::is_borrowed);
-        if !self.rows.weights.iter().any(is_borrowed) {
-            return Ok(true);
-        }
         let level = self.setup.runtime.0.registry.level();
         self.rows.still_hold(self.job, &self.views, level)
     }

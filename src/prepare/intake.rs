@@ -9,9 +9,9 @@ use crate::{
     InputFormat, Job, Missing, Result, Runtime, StateFolder, TableOptions,
     coordinator::Session,
     error::{invalid, require},
-    source::{Content, Entry},
+    source::{Content, Entry, InputFile},
     stage::{Allowance, Demand, Route, Stager},
-    table::{Feed, Projection, Shape, TableSource, Usage, Use, csv::Sheet},
+    table::{Feed, Origin, Projection, Shape, TableSource, Usage, Use, csv::Sheet},
 };
 
 /// What is staged before there is a plan stays in memory up to this size.
@@ -94,6 +94,10 @@ impl<'j> Intake<'j> {
         source: &TableSource,
     ) -> Result<Content<'static>> {
         let (input, mut options) = (&job.program.inputs()[index], options(source));
+        // The plan will hold a copy, so no later change of the file may go unnoticed.
+        if let TableSource::Encoded { origins, .. } = source {
+            origins.iter().filter_map(Origin::file).for_each(InputFile::wait_for_next_tick);
+        }
         if let TableSource::Encoded { origins, format: InputFormat::Csv, .. } = source
             && let ([origin], Kind::PerRow, []) = (&origins[..], input.kind, &options.columns[..])
             && let Some(sheet) = Sheet::read(origin, &options)?

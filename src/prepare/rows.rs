@@ -22,7 +22,7 @@ pub(crate) struct Rows {
     /// Whether rows without weight are read all the same, for an output that has rows.
     reads_all: [bool; 2],
     /// The inputs of weights that were read.
-    pub(super) weights: Vec<usize>,
+    weights: Vec<usize>,
     /// The one of them that weighs every aggregate, if one does.
     common_weights: Option<usize>,
     /// The inputs of weights that give 0 to no row that is read.
@@ -73,7 +73,7 @@ impl Rows {
         views: &[Option<View<'_>>],
         level: Level,
     ) -> Result<bool> {
-        Ok(self.weigh(job, views, level)? == *self)
+        Ok(self.weights.is_empty() || self.weigh(job, views, level)? == *self)
     }
 
     /// The same rows, with all that follows from the values of the weights read afresh.

@@ -9,7 +9,10 @@ use rustix::fs::{Access, access};
 
 /// The system's temporary folder, unless its files would take the memory that a spill is to save.
 pub(super) fn on_disk() -> PathBuf {
-    let usual = env::temp_dir();
+    on_disk_or(env::temp_dir())
+}
+
+fn on_disk_or(usual: PathBuf) -> PathBuf {
     if !is_in_memory(&usual) {
         return usual;
     }
@@ -31,4 +34,16 @@ fn is_in_memory(folder: &Path) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn is_in_memory(_folder: &Path) -> bool {
     false
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_in_memory_gives_way_to_one_on_a_disk() {
+        let in_memory = Path::new("/dev/shm");
+        let has_disk = !is_in_memory(Path::new("."));
+        assert_eq!(is_in_memory(&on_disk_or(in_memory.into())), !has_disk);
+    }
 }

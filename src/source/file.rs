@@ -10,6 +10,7 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use crate::{
@@ -124,6 +125,15 @@ impl InputFile {
     /// Whether its path still leads to the file whose header was read.
     pub fn is_unchanged(&self) -> bool {
         fs::metadata(&self.path).is_ok_and(|now| self.is_as(&now))
+    }
+
+    /// Waits until a further change would give it another time, since a file's clock moves in ticks.
+    pub fn wait_for_next_tick(&self) {
+        const LONGEST_TICK: Duration = Duration::from_millis(10);
+        let written = fs::metadata(&self.path).and_then(|now| now.modified());
+        if let Some(age) = written.ok().and_then(|time| time.elapsed().ok()) {
+            std::thread::sleep(LONGEST_TICK.saturating_sub(age));
+        }
     }
 
     fn is_as(&self, now: &Metadata) -> bool {

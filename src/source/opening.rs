@@ -71,10 +71,7 @@ fn open(
 }
 
 fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
-    origins.iter().filter_map(|origin| match origin {
-        Origin::File(file) => Some(file),
-        Origin::Stream(_) => None,
-    })
+    origins.iter().filter_map(Origin::file)
 }
 
 impl Part<'_> {

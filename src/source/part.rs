@@ -159,11 +159,6 @@ impl<'a> Part<'a> {
         }
     }
 
-    /// Whether some of it is a caller's memory.
-    pub fn is_borrowed(&self) -> bool {
-        self.stores().iter().any(|store| matches!(store, Store::Borrowed(_)))
-    }
-
     pub fn stores(&self) -> &[Store<'a>] {
         if let Backing::Stored(stores) = &self.backing { stores } else { &[] }
     }

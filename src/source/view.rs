@@ -77,11 +77,6 @@ impl<'j> View<'j> {
         self.starts[self.parts.len()]
     }
 
-    /// Whether some of it is a caller's memory, which may change between runs.
-    pub fn is_borrowed(&self) -> bool {
-        self.parts.iter().any(Part::is_borrowed)
-    }
-
     pub fn entry(&self, part: usize, segment: usize) -> &Entry {
         &self.parts[part].entries[self.positions[part][segment]]
     }

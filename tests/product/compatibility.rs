@@ -5,7 +5,7 @@
 use std::{fs, path::PathBuf};
 
 use aggplan::{
-    Error, Job, Machine, PinnedPlan, Recipe, Result, Source, StateFolder,
+    Error, Job, Machine, PinnedPlan, Program, Recipe, Result, Source, StateFolder,
     aggregators::{CheckpointAggregator, Registry},
     coordinator::{Interceptor, Iteration},
 };
@@ -29,19 +29,27 @@ fn pinned_plans() {
     let of = |name: &str| Source::file(sample(name)).unwrap();
     let (array, sparse) = (of("npy/fortran.npy"), of("mtx/coordinate.mtx"));
     let models = Source::files([0, 1].map(|_| sample("safetensors/mixed.safetensors"))).unwrap();
+    let released = |name| Job::new(before_correction(name).unwrap());
     for (name, job) in [
-        ("loop", looping_job()),
-        ("checkpoints", recipe("median").input("X", models)),
-        ("array", recipe("kmeans").input("X", array).param("k", 2)),
-        ("keys", recipe("stats").input("X", of("csv/plain.csv")).input("by", Source::column("k"))),
-        ("sparse", recipe("mean").input("X", sparse).constrain("format=sparse".parse().unwrap())),
-        ("gram", recipe("geometric_median").input("X", Source::rows(&ROWS)).param("steps", 9)),
+        ("v1-loop", looping_job()),
+        ("v2-loop", looping_job()),
+        ("v1-checkpoints", recipe("median").input("X", models)),
+        ("v1-array", released("kmeans").input("X", array).param("k", 2)),
+        (
+            "v1-keys",
+            recipe("stats").input("X", of("csv/plain.csv")).input("by", Source::column("k")),
+        ),
+        (
+            "v1-sparse",
+            recipe("mean").input("X", sparse).constrain("format=sparse".parse().unwrap()),
+        ),
+        ("v1-gram", released("geometric_median").input("X", Source::rows(&ROWS)).param("steps", 9)),
     ] {
-        let path = stored(&format!("plan/v1-{name}.json"), || {
+        let path = stored(&format!("plan/{name}.json"), || {
             let plans = runtime().optimize(&job).unwrap().alternatives(200);
             plans
                 .iter()
-                .find(|it| name != "gram" || it.explain().contains("Gram"))
+                .find(|it| name != "v1-gram" || it.explain().contains("Gram"))
                 .unwrap()
                 .pin()
                 .to_json()
@@ -94,14 +102,57 @@ fn a_saved_loop() {
     crate::assert_close(resumed.values("result").unwrap(), &result(&looping_job()), 1e-12);
 }
 
-/// A saved loop of a recipe belongs to this checksum, so what a recipe computes stays as it is.
+/// The recipe as the first release had it, if it has been corrected since.
+fn before_correction(name: &str) -> Option<Program> {
+    let text = fs::read_to_string(sample(&format!("recipes-v1/{name}.agg"))).ok()?;
+    Some(Program::parse(&text).unwrap())
+}
+
+/// A saved loop of a recipe belongs to this checksum, so a recipe stays as it is or knows what it corrects.
 #[test]
 fn the_programs_of_recipes() {
-    let line = |it: &Recipe| format!("{} {}\n", it.name(), it.program().unwrap().identity());
-    let now: String = Recipe::all().iter().map(line).collect();
-    for line in fs::read_to_string(stored("recipes-v1.txt", || &now)).unwrap().lines() {
-        assert!(now.lines().any(|it| it == line), "{line}");
+    for line in fs::read_to_string(sample("recipes-v1.txt")).unwrap().lines() {
+        let (name, identity) = line.split_once(' ').unwrap();
+        let identity = identity.parse().unwrap();
+        let now = Recipe::named(name).unwrap().program().unwrap();
+        match before_correction(name) {
+            Some(then) => assert!(then.identity() == identity && now.outdates(Some(identity))),
+            None => assert_eq!(now.identity(), identity, "{name}"),
+        }
     }
+}
+
+fn median_of_rows(program: Program) -> Job<'static> {
+    Job::new(program).input("X", Source::rows(&ROWS))
+}
+
+#[test]
+fn a_plan_that_was_pinned_before_a_correction_is_planned_again() {
+    let now = median_of_rows(Recipe::named("geometric_median").unwrap().program().unwrap());
+    let then = median_of_rows(before_correction("geometric_median").unwrap());
+    let of_version_1 = PinnedPlan::read(sample("plan/v1-gram.json")).unwrap();
+    for pinned in [of_version_1, runtime().optimize(&then).unwrap().pin()] {
+        let outputs = run(&now.clone().pinned(pinned)).unwrap();
+        assert!(outputs.report().warnings[0].contains("planned again"));
+        assert_eq!(outputs.values::<f64>("result").unwrap(), result(&now));
+    }
+    let of_another_program = runtime().optimize(&looping_job()).unwrap().pin();
+    crate::assert_refused(run(&now.pinned(of_another_program)), &["pinned plan cannot be used"]);
+}
+
+#[test]
+fn a_loop_that_was_saved_before_a_correction_starts_over() {
+    let folder = TempDir::new().unwrap();
+    let then = median_of_rows(before_correction("geometric_median").unwrap());
+    run(&then.resume_dir(folder.path())).unwrap();
+    let now = median_of_rows(Recipe::named("geometric_median").unwrap().program().unwrap());
+    let saving = now.clone().resume_dir(folder.path());
+    let outputs = run(&saving).unwrap();
+    assert!(outputs.report().warnings[0].contains("starts over"));
+    assert_eq!(outputs.report().resumed_from, 0);
+    assert_eq!(outputs.values::<f64>("result").unwrap(), result(&now));
+    let again = run(&saving).unwrap();
+    assert!(again.report().resumed_from > 0 && again.report().warnings.is_empty());
 }
 
 fn round(folder: &TempDir) -> Job<'static> {

@@ -152,7 +152,7 @@ fn a_failure_leaves_the_old_output_and_nothing_else() {
     assert_refused(run(&job.clone().report_file(&output)), &["two outputs"]);
     let plan = runtime().optimize(&job).unwrap();
     fs::File::options().write(true).open(&input).unwrap().set_len(1000).unwrap();
-    assert_refused(plan.run(), &["x.npy", "changed"]);
+    assert_refused(plan.run(), &["x.npy", "truncated"]);
     assert_eq!(fs::read_to_string(&output).unwrap(), "old");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }

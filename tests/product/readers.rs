@@ -142,3 +142,44 @@ fn a_tensor_without_a_name_does_not_take_that_of_another() {
     let found = result(&recipe("mean").input("X", Source::file(path).unwrap()));
     assert_eq!(found.into_iter().sorted_by(f64::total_cmp).collect_vec(), [1.0, 2.0]);
 }
+
+fn npy_of(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}\n");
+    let length = (header.len() as u16).to_le_bytes();
+    [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat()
+}
+
+#[test]
+fn an_npy_need_not_spell_its_byte_order() {
+    for descr in ["<f4", "=f4", "f4", "|f4"] {
+        let bytes = npy_of(descr, "(1, 1)", &1.5f32.to_le_bytes());
+        assert_eq!(crate::result(&recipe("sum").input("X", table("a.npy", bytes))), [1.5]);
+    }
+}
+
+#[test]
+fn any_true_byte_counts_as_one() {
+    let bytes = [255, 0, 255, 2];
+    let header = br#"{"m":{"dtype":"BOOL","shape":[4],"data_offsets":[0,4]}}"#;
+    let checkpoint = [&(header.len() as u64).to_le_bytes()[..], header, &bytes].concat();
+    let total = |source| crate::result(&crate::expression("row_sum(sum(X))").input("X", source));
+    assert_eq!(total(table("a.npy", npy_of("|b1", "(2, 2)", &bytes))), [3.0]);
+    assert_eq!(total(table("a.safetensors", checkpoint)), [3.0]);
+}
+
+#[test]
+fn an_npz_may_hold_text_that_the_job_leaves_out() {
+    use std::io::Write;
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, array) in [
+        ("w.npy", npy_of("<f8", "(1,)", &2f64.to_le_bytes())),
+        ("note.npy", npy_of("<U1", "()", b"a\0\0\0")),
+    ] {
+        zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(&array).unwrap();
+    }
+    let job = recipe("sum").input("X", table("a.npz", zip.finish().unwrap().into_inner()));
+    assert_refused(run(&job), &["\"note\"", "--exclude"]);
+    assert_eq!(crate::result(&job.clone().exclude("note")), [2.0]);
+    assert_eq!(crate::result(&job.include("w")), [2.0]);
+}

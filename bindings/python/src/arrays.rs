@@ -70,16 +70,6 @@ impl Lenders {
     }
 }
 
-/// A copy of an array in row-major order.
-pub fn copied(name: &str, array: &Array<'_>) -> PyResult<Tensor> {
-    let bytes = Some(bytes(array)?).filter(|_| array.is_c_contiguous());
-    let bytes = bytes.ok_or_else(|| InputError::new_err("an array is not in row-major order"))?;
-    let mut buffer = Buffer::try_zeroed(bytes.len())
-        .ok_or_else(|| crate::errors::Error::new_err("the system refused memory"))?;
-    buffer.copy_from_slice(bytes);
-    Ok(Tensor::from_buffer(dtype(name, array)?, array.shape(), buffer).map_err(raised)?.named(name))
-}
-
 /// The base of a result's array.
 #[pyclass(frozen)]
 struct Owner {

@@ -14,7 +14,7 @@ use super::checkpoints::{Checkpoints, ends_with_pieces, split_component};
 use crate::{
     Result,
     error::{invalid, require},
-    source::{Entry, Part, folder::Tying},
+    source::{Entry, Part, Store, folder::Tying},
 };
 
 /// An encoder and a decoder that may share one embedding, whatever the config says of the head.
@@ -93,7 +93,7 @@ impl<'j> Ties<'j> {
     }
 
     fn remember(&mut self, part: &Part<'j>, family: &Family) -> Result<()> {
-        if !part.is_borrowed() {
+        if !part.stores().iter().any(|store| matches!(store, Store::Borrowed(_))) {
             return Ok(());
         }
         let entries = family.names.iter().filter_map(|name| stored(part, name)).collect_vec();
