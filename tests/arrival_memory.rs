@@ -21,7 +21,7 @@ fn peak_bytes(count: u64) -> usize {
     for client in 0..count {
         arrivals
             .add(
-                Contribution::new("client", [update.clone()])
+                Contribution::anonymous("client", [update.clone()])
                     .number("samples", 1.0 + client as f64),
             )
             .unwrap();

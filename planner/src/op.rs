@@ -119,6 +119,8 @@ pub enum Op {
         /// The text before, between and after the numbers.
         message: Vec<String>,
     },
+    /// Ends the run if its operand is not 0, since the graph's rewrite cannot take these values.
+    Guard,
 }
 
 impl Op {
@@ -138,7 +140,12 @@ impl Op {
     pub fn is_goal(&self) -> bool {
         matches!(
             self,
-            Self::Output(_) | Self::Check { .. } | Self::Next(_) | Self::Until | Self::Repeat(_)
+            Self::Output(_)
+                | Self::Check { .. }
+                | Self::Guard
+                | Self::Next(_)
+                | Self::Until
+                | Self::Repeat(_)
         )
     }
 

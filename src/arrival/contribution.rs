@@ -16,12 +16,12 @@ pub struct Contribution {
 
 impl Contribution {
     /// The update of the client `name`, of whom a job takes only one. Its tensors are matched by name.
-    pub fn of_client(name: impl Into<String>, tensors: impl IntoIterator<Item = Tensor>) -> Self {
-        Self { is_of_client: true, ..Self::new(name, tensors) }
+    pub fn new(name: impl Into<String>, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+        Self { is_of_client: true, ..Self::anonymous(name, tensors) }
     }
 
     /// A row whose sender is not known. Messages and reports call it `name`, which others may share.
-    pub fn new(name: impl Into<String>, tensors: impl IntoIterator<Item = Tensor>) -> Self {
+    pub fn anonymous(name: impl Into<String>, tensors: impl IntoIterator<Item = Tensor>) -> Self {
         Self {
             name: name.into(),
             is_of_client: false,

@@ -177,7 +177,7 @@ impl Arrivals {
         })
     }
 
-    /// Notes that a client sent something unusable. Unless [its contribution](Contribution::of_client)
+    /// Notes that a client sent something unusable. Unless [its contribution](Contribution::new)
     /// is taken after all, the report names it, and a rule for hostile clients counts it as one of the faulty.
     pub fn leave_out(&self, client: impl Into<String>) {
         // If the job has failed, `finish` says so.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Graph, Kind, NodeId, Op, Scope};
+use aggplan_planner::{Constraint, Graph, Kind, NodeId, Op, Scope};
 use itertools::Itertools;
 
 use super::{Run, Stop, elementwise::Scratch, round::Spot};
@@ -79,6 +79,10 @@ impl Run<'_> {
                 Op::Output(_) => {
                     self.write_tile(id, Spot::default(), &operands[0], &mut scratch)?
                 }
+                Op::Guard if operands[0].float(0, 0) != 0.0 => {
+                    return Err(Stop::Unsound(Constraint::NoRewrite));
+                }
+                Op::Guard => {}
                 op @ Op::Check { is_required, .. } => {
                     match op.complaint(
                         &operands.iter().map(|operand| operand.float(0, 0)).collect_vec(),

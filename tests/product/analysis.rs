@@ -18,7 +18,10 @@ fn analyzed(folder: &Path, arguments: &str) -> Value {
 #[test]
 fn each_part_is_measured_and_stays_under_its_estimate() {
     let folder = clients(&[1.0, 2.0, 7.0]);
-    let job = "geometric_median c* -p steps=4 -p tolerance=0 --constrain rewrite=off,cache=none";
+    let steps = "z = mean(X)\nrepeat 4 { z = mean(X, weights = 1 / (1 + row_norm(X - z))) }";
+    fs::write(folder.path().join("p.agg"), format!("input X: stack\n{steps}\noutput z = z"))
+        .unwrap();
+    let job = "p.agg c* --constrain rewrite=off,cache=none";
     let plan = analyzed(folder.path(), &format!("{job} -o out.safetensors"));
     assert!(folder.path().join("out.safetensors").exists());
     assert_eq!(plan["loops"][0]["measured"]["runs"], 4);

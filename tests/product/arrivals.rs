@@ -24,7 +24,7 @@ fn start(runtime: &Runtime, job: Job<'static>, expected: u64) -> Arrivals {
 }
 
 fn contribution(client: u64) -> Contribution {
-    Contribution::of_client(format!("client {client}"), update(client).into_iter().rev())
+    Contribution::new(format!("client {client}"), update(client).into_iter().rev())
         .number("samples", (client % 4) as f64)
 }
 
@@ -86,7 +86,7 @@ fn a_rejected_contribution_leaves_the_round_usable() {
         }
         std::thread::scope(|scope| {
             for _ in 0..4 {
-                let anonymous = Contribution::new("a row", update(3)).number("samples", 3.0);
+                let anonymous = Contribution::anonymous("a row", update(3)).number("samples", 3.0);
                 scope.spawn(|| arrivals.add(anonymous).unwrap());
             }
         });
@@ -100,7 +100,9 @@ fn contributions_can_be_dropped_and_have_keys() {
     let arrivals =
         Arrivals::start(&runtime(), job, &[TensorSpec::new("", DType::F64, &[])], 1).unwrap();
     for (site, value) in [("z", f64::NAN), ("y", 1.0), ("x", 2.0), ("y", 5.0)] {
-        arrivals.add(Contribution::new(site, [Tensor::scalar(value)]).key("site", site)).unwrap();
+        arrivals
+            .add(Contribution::anonymous(site, [Tensor::scalar(value)]).key("site", site))
+            .unwrap();
     }
     let outputs = arrivals.finish().unwrap();
     assert_eq!(
@@ -127,7 +129,7 @@ fn start_of_scalars(job: Job<'static>) -> Arrivals {
 }
 
 fn scalar(client: &str, value: f64) -> Contribution {
-    Contribution::of_client(client, [Tensor::scalar(value)])
+    Contribution::new(client, [Tensor::scalar(value)])
 }
 
 #[test]
@@ -166,7 +168,8 @@ fn a_client_that_is_left_out_counts_as_one_of_the_faulty() {
 
 #[test]
 fn a_missing_key_is_not_an_empty_one() {
-    let arrivals = start_of_scalars(recipe("sum").input("by", Source::column("site")));
+    let sum_by = crate::program("input by: per_row\noutput result = sum(X, by = by)");
+    let arrivals = start_of_scalars(sum_by.input("by", Source::column("site")));
     arrivals.add(scalar("ada", 1.0).key("site", "")).unwrap();
     arrivals.add(scalar("bob", 2.0).null_key("site")).unwrap();
     arrivals.add(scalar("cy", 4.0).null_key("site")).unwrap();

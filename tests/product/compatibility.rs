@@ -104,7 +104,7 @@ fn a_saved_loop() {
 
 /// The recipe as the first release had it, if it has been corrected since.
 fn before_correction(name: &str) -> Option<Program> {
-    let text = fs::read_to_string(sample(&format!("recipes-v1/{name}.agg"))).ok()?;
+    let text = fs::read_to_string(format!("tests/product/recipes-v1/{name}.agg")).ok()?;
     Some(Program::parse(&text).unwrap())
 }
 
@@ -116,7 +116,12 @@ fn the_programs_of_recipes() {
         let identity = identity.parse().unwrap();
         let now = Recipe::named(name).unwrap().program().unwrap();
         match before_correction(name) {
-            Some(then) => assert!(then.identity() == identity && now.outdates(Some(identity))),
+            Some(then) => {
+                assert_eq!(then.identity(), identity, "{name}");
+                // A default of patterns is no part of an identity.
+                let is_known = now.identity() == identity || now.outdates(Some(identity));
+                assert!(is_known && now.outdates(None), "{name}");
+            }
             None => assert_eq!(now.identity(), identity, "{name}"),
         }
     }

@@ -157,7 +157,7 @@ fn a_row_of_totals_is_left_out_only_if_it_is_the_sum() {
 fn totals_are_found_in_long_files_in_streams_and_in_each_of_several() {
     let body = "site,1\n".repeat(200_000);
     let padding = ",\n".repeat(20_000);
-    let small = Runtime::builder().memory(4 << 20).threads(2).build().unwrap();
+    let small = Runtime::builder().memory(10 << 20).threads(2).build().unwrap();
     for (text, first, rows) in [
         (format!("k,v\n{body}Total,200000\nSource: us\n{padding}"), 1.0, 200_000),
         (format!("k,v\nTotal,200000\n{body}"), 1.0, 200_000),

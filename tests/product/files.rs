@@ -27,7 +27,8 @@ fn the_safetensors_crate_reads_what_is_written() {
     // The output replaces its own input.
     run(&recipe("median")
         .input("X", Source::files([&path, &path]).unwrap())
-        .output("result", Sink::file(&path)))
+        .output("result", Sink::file(&path))
+        .force())
     .unwrap();
     let bytes = fs::read(&path).unwrap();
     let written = SafeTensors::deserialize(&bytes).unwrap();

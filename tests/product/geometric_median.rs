@@ -79,3 +79,18 @@ fn rows_without_weight_do_not_count_however_many() {
         assert_eq!(result(&of_column(&rows).input("weights", weights.clone())), [12.0]);
     }
 }
+
+#[test]
+fn the_gram_form_gives_way_where_most_rows_are_far_and_light() {
+    let mut rows = (0..4).map(|seed| normal(seed, 30_000)).collect_vec();
+    let honest = result(&recipe("geometric_median").input("X", Source::rows(&rows)));
+    rows.extend(
+        (4..10).map(|seed| normal(seed, 30_000).iter().map(|it| it * 1e9 + 1e12).collect()),
+    );
+    let weights = [[1.0; 4].as_slice(), &[1e-12; 6]].concat();
+    let job = recipe("geometric_median")
+        .input("X", Source::rows(&rows))
+        .input("weights", Source::numbers(&weights));
+    assert!(runtime().optimize(&job).unwrap().may_change_rounding());
+    assert_close(&result(&job), &honest, 1e-6);
+}

@@ -189,7 +189,8 @@ fn an_exact_mean_on_arrival_has_the_same_bits_in_any_order() {
             Arrivals::start(&runtime(), job.clone(), &[TensorSpec::new("w", DType::F64, &[50])], 9)
                 .unwrap();
         for at in order {
-            let update = Contribution::new("client", [tensor("w", DType::F64, &[50], &rows[at])]);
+            let update =
+                Contribution::anonymous("client", [tensor("w", DType::F64, &[50], &rows[at])]);
             round.add(update.number("n", 0.1 + at as f64)).unwrap();
         }
         floats(&round.finish().unwrap().get("result").unwrap().tensors()[0])

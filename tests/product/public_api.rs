@@ -1,4 +1,4 @@
-//! A program that was written against the first release. It may be added to, and must never be changed.
+//! A program that was written against the first release. It may be added to, and changes only by a step in the changelog.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -141,8 +141,8 @@ fn contributions_arrive_one_by_one() -> Result<()> {
         Arrivals::start(&runtime()?, Job::recipe("sum")?, std::slice::from_ref(&spec), 2)?;
     let mut sum = Registry::default()
         .create(Intrinsic::new("federated_sum").input(spec.clone()).output(spec))?;
-    for value in [1.0, 2.0] {
-        arrivals.add(Contribution::new("a client", [Tensor::scalar(value).named("w")]))?;
+    for (client, value) in [("a client", 1.0), ("another", 2.0)] {
+        arrivals.add(Contribution::new(client, [Tensor::scalar(value).named("w")]))?;
         sum.accumulate(&[Tensor::scalar(value)])?;
     }
     assert_eq!(arrivals.finish()?.get("result")?.tensors(), sum.report()?);

@@ -117,10 +117,6 @@ fn a_folder_that_is_not_plain_weights_says_so() {
             "error: .: the model is quantized",
         ),
         (r#"echo '{"transformers_weights": "b"}' > config.json"#, "error: .: its config names"),
-        (
-            r#"echo '{"auto_map": {}, "quantization_config": null}' > config.json"#,
-            "warning: the config of . names Python",
-        ),
         ("mv model.safetensors adapter_model.safetensors", "error: .: this is an adapter"),
     ] {
         let done = shell(

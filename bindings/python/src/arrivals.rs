@@ -98,9 +98,9 @@ impl Arrivals {
         py.detach(|| running.wait_for_room());
         let tensors = tensors(&row)?;
         let mut row = if is_client {
-            Contribution::of_client(name, tensors)
-        } else {
             Contribution::new(name, tensors)
+        } else {
+            Contribution::anonymous(name, tensors)
         };
         for (column, value) in numbers {
             row = row.number(&column, value);

@@ -127,6 +127,7 @@ impl Speller<'_> {
             (Op::Check { is_required, .. }, _) => {
                 self.call(if *is_required { "require" } else { "warn" }, &operands[..1], &[])
             }
+            (Op::Guard, _) => self.call("give_up_rewrite_if", &operands, &[]),
             _ => (node.name.clone().unwrap_or_default(), ATOM),
         }
     }

@@ -69,7 +69,7 @@ impl fmt::Display for Explanation<'_> {
             writeln!(f, "\nThen: the {columns} of each row, which are spilled as they come")?;
         }
         let is_scalar_goal = |&id: &usize| {
-            matches!(graph[id].op, Op::Output(_) | Op::Check { .. })
+            matches!(graph[id].op, Op::Output(_) | Op::Check { .. } | Op::Guard)
                 && graph[id].kind == Kind::Scalar
         };
         if graph.ids().any(|id| is_scalar_goal(&id)) {

@@ -2,13 +2,18 @@
 
 use itertools::Itertools;
 
-use crate::{Graph, NodeId, Op};
+use crate::{Graph, Op};
 
 pub(super) fn remove(graph: &Graph) -> Graph {
+    let is_root = |op: &Op| matches!(op, Op::Output(_) | Op::Check { .. } | Op::Guard);
+    graph.retaining(&needed_by(graph, is_root))
+}
+
+/// For each node, whether a root needs it.
+pub(crate) fn needed_by(graph: &Graph, is_root: impl Fn(&Op) -> bool) -> Vec<bool> {
     let find = |wanted: &Op| graph.ids().find(|&id| graph[id].op == *wanted);
-    let is_root = |&id: &NodeId| matches!(graph[id].op, Op::Output(_) | Op::Check { .. });
-    let (mut pending, mut is_live) =
-        (graph.ids().filter(is_root).collect_vec(), vec![false; graph.ids().len()]);
+    let mut pending = graph.ids().filter(|&id| is_root(&graph[id].op)).collect_vec();
+    let mut is_live = vec![false; graph.ids().len()];
     while let Some(id) = pending.pop() {
         if std::mem::replace(&mut is_live[id], true) {
             continue;
@@ -31,5 +36,5 @@ pub(super) fn remove(graph: &Graph) -> Graph {
             pending.extend(find(&Op::Repeat(graph[id].scope)));
         }
     }
-    graph.retaining(&is_live)
+    is_live
 }

@@ -16,6 +16,7 @@ mod uniform_weights;
 use std::collections::HashMap;
 
 pub use bindings::{BindError, Binding, Bindings};
+pub(crate) use dead_code::needed_by;
 
 use crate::{Domain, Extra, Graph, Kind, Node, NodeId, Op, Scope};
 

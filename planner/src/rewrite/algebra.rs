@@ -7,6 +7,8 @@ use crate::{
     Binary, Extra, Kind, NodeId, Op, Pairwise, WithinRow, language::uri, normalize::Normalizer,
 };
 
+/// A squared distance that is a smaller share of its terms has lost over half of its digits.
+const LEAST_SHARE_OF_SQUARE: f64 = 1e-8;
 const PER_ROW: (Kind, Option<Extra>) = (Kind::PerRow, None);
 
 /// A `per_column` value, as its weight for each row, then for the median, then for each anchor.
@@ -177,14 +179,39 @@ impl Algebra {
         self.apply(Binary::Multiply, total, scale)
     }
 
-    /// The product of each row with the same row of another stack, before their scales.
-    pub fn unscaled_products(&mut self, left: &Rows, right: &Rows) -> NodeId {
+    /// Gives up the Gram form if a loop ends among rows that it cannot tell apart. That happens where
+    /// they lie far from the median, because most rows are elsewhere and have little weight.
+    pub fn guard(&mut self, weights: &[NodeId]) {
+        let mut shift = self.basis(&[]);
+        let zero = shift[0];
+        shift[0] = self.apply(Binary::Subtract, zero, weights[0]);
+        let differences = Rows { scale: None, shift };
+        let squared_distances = self.unscaled_products(&differences, &differences);
+        let squares = self.squares();
+        let least_share = self.to.constant(LEAST_SHARE_OF_SQUARE);
+        let least = self.apply(Binary::Multiply, squares, least_share);
+        let is_blurred = self.apply(Binary::Less, squared_distances, least);
+        let one = self.to.constant(1.0);
+        let blurred = self.across(one, is_blurred);
+        // A loop may well end on one row.
+        let are_several = self.apply(Binary::Less, one, blurred);
+        self.to.add(Op::Guard, vec![are_several]);
+    }
+
+    /// The product of each centered row with itself.
+    fn squares(&mut self) -> NodeId {
         let row = self.to.shaped(Op::Index, vec![], PER_ROW, 0);
         let peer =
             self.to.shaped(Op::Index, vec![], (Kind::Scalar, Some(Extra::Peers(self.rows))), 0);
-        let (is_diagonal, zero) = (self.apply(Binary::Equal, row, peer), self.to.constant(0.0));
+        let is_diagonal = self.apply(Binary::Equal, row, peer);
+        let zero = self.to.constant(0.0);
         let diagonal = self.to.add(Op::Where, vec![is_diagonal, self.gram, zero]);
-        let squares = self.to.add(Op::AlongExtra(WithinRow::Sum), vec![diagonal]);
+        self.to.add(Op::AlongExtra(WithinRow::Sum), vec![diagonal])
+    }
+
+    /// The product of each row with the same row of another stack, before their scales.
+    pub fn unscaled_products(&mut self, left: &Rows, right: &Rows) -> NodeId {
+        let squares = self.squares();
         let (with_left, with_right) = (self.with_rows(&left.shift), self.with_rows(&right.shift));
         let shifts = self.product(&left.shift, &right.shift);
         self.total(vec![squares, with_left, with_right, shifts])

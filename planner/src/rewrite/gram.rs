@@ -126,6 +126,12 @@ fn attempt(graph: &Graph, stack: NodeId, rows: u64, findings: &Findings) -> (Gra
             node.place.iter().for_each(|place| to.graph.locate(values[id], place));
         }
     }
+    for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Exit(_)) && graph[id].scope == 0)
+    {
+        if let Some(Form::Combination(weights)) = &rewriter.forms[id] {
+            rewriter.algebra.guard(weights);
+        }
+    }
     (rewriter.algebra.to.finish(), later)
 }
 

@@ -83,7 +83,7 @@ pub(super) fn open(
     let mut metadata = None;
     let survey = contents::survey(&path)?;
     for (prefix, files) in survey.components {
-        let folder = path.join(&prefix);
+        let folder: PathBuf = path.join(&prefix).components().collect();
         let config = Config::read(&folder)?.unwrap_or_default();
         config.check_holds_weights(&folder)?;
         for shard in files.read(&folder, headers)? {

@@ -46,10 +46,10 @@ fn given(delimiter: char, sample: &Sample, options: &TableOptions) -> Result<Opt
 /// Two spaces are one gap, unless the rows need an empty cell between them.
 fn with_spaces(sample: &Sample, options: &TableOptions) -> Option<Layout> {
     let joined = Layout::new(sample, Delimiter::Spaces, options)?;
-    if joined.fits {
+    if joined.fits() {
         return Some(joined);
     }
-    Layout::new(sample, Delimiter::Byte(b' '), options).filter(|it| it.fits).or(Some(joined))
+    Layout::new(sample, Delimiter::Byte(b' '), options).filter(|it| it.fits()).or(Some(joined))
 }
 
 /// Keeps the layouts that have a merit, if any has it.
@@ -101,7 +101,7 @@ impl Choice<'_> {
             layouts.extend(spaced.filter(|it| it.width > 1 && it.is_sound()));
         }
         prefer(&mut layouts, |it| it.header.form == Form::Full);
-        prefer(&mut layouts, |it| it.fits);
+        prefer(&mut layouts, |it| it.fits());
         prefer(&mut layouts, |it| it.header.form == Form::Short);
 
         let mut layouts = layouts.into_iter();
@@ -115,7 +115,7 @@ impl Choice<'_> {
             Ok(earlier)
         } else if later.covers(&earlier, self.sample) && !later.delimiter.is_space() {
             Ok(later)
-        } else if earlier.delimiter == Delimiter::TAB || !earlier.fits {
+        } else if earlier.delimiter == Delimiter::TAB || !earlier.fits() {
             // Text holds the other delimiters, but hardly a tab on each line.
             Ok(earlier)
         } else {
@@ -137,14 +137,14 @@ impl Choice<'_> {
             let lacks_header = whole.header.form == Form::Absent || self.options.header.is_some();
             match self.options.decimal {
                 Some(',') => return Ok(whole),
-                _ if !split.fits && !has_header => return Ok(whole),
-                _ if split.fits && has_header => return Ok(split),
-                _ if split.fits && lacks_header && self.options.header != Some(true) => {
+                _ if !split.fits() && !has_header => return Ok(whole),
+                _ if split.fits() && has_header => return Ok(split),
+                _ if split.fits() && lacks_header && self.options.header != Some(true) => {
                     return Ok(split);
                 }
                 Some(_) if may_be_thousands => return Ok(whole),
                 Some(_) => return Ok(split),
-                None if !split.fits && whole.columns[0].points > 0 => return Ok(split),
+                None if !split.fits() && whole.columns[0].points > 0 => return Ok(split),
                 None => {}
             }
         }
@@ -158,10 +158,9 @@ impl Choice<'_> {
             (true, 0) if may_be_thousands => "--decimal , or, for thousands, --decimal .".into(),
             (true, 0) => "--decimal ,".into(),
         };
-        let as_several = if split.fits {
-            format!("for several, give {}", advice(&split))
-        } else {
-            "for several, each row needs as many cells as the header".into()
+        let as_several = match split.misfit_line {
+            None => format!("for several, give {}", advice(&split)),
+            Some(line) => format!("for several, line {line} needs as many cells as the header"),
         };
         Err(invalid!(
             "{}: {} may be one number, or several with {} between them; for one, give {as_one}; {as_several}",

@@ -33,8 +33,8 @@ pub(super) struct Layout {
     pub start: Position,
     /// The first row of data if it has a label such as `Total`, and where the others start.
     pub leading_total: Option<(Chunk, Position)>,
-    /// Whether each row of the sample has its quotes right, and a cell for each column.
-    pub fits: bool,
+    /// The first row of the sample that has its quotes wrong, or lacks a cell for each column.
+    pub misfit_line: Option<u64>,
     /// Whether a quote stands within a cell that is not quoted.
     pub has_stray_quotes: bool,
     /// The bytes of the sample that are cells of numbers, in order, and how many were looked at.
@@ -58,10 +58,13 @@ impl Layout {
         let is_total = |at: usize| (at == 0 || at + 1 == data.len()) && data[at].may_be_total();
 
         let mut columns = vec![Evidence::default(); titles.len()];
-        let mut fits = true;
+        let mut misfit_line = None;
         for (at, row) in data.iter().enumerate() {
             let is_total = is_total(at);
-            fits &= row.reach() <= titles.len() && (row.cells.len() >= titles.len() || is_total);
+            let fits = row.reach() <= titles.len() && (row.cells.len() >= titles.len() || is_total);
+            if !fits {
+                misfit_line.get_or_insert(row.start.line);
+            }
             for (column, cell) in columns.iter_mut().zip(&row.cells) {
                 if cell.kind != Kind::Text || !is_total {
                     column.add(&cell.text, cell.kind, delimiter);
@@ -88,7 +91,7 @@ impl Layout {
             columns,
             start,
             leading_total,
-            fits,
+            misfit_line,
             has_stray_quotes,
             numbers,
             seen_bytes,
@@ -105,9 +108,13 @@ impl Layout {
         })
     }
 
+    pub fn fits(&self) -> bool {
+        self.misfit_line.is_none()
+    }
+
     /// Whether it fits, and finds a column of numbers.
     pub fn is_sound(&self) -> bool {
-        self.fits && !self.numbers.is_empty()
+        self.fits() && !self.numbers.is_empty()
     }
 
     /// Whether each digit that `other` reads as part of a number is part of one here too.

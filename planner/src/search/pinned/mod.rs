@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Axis, Configuration, Exec, Extra, Format, Graph, Location, NodeId, Order, Plan, Rewrite,
+    Axis, Configuration, Exec, Extra, Format, Graph, Location, NodeId, Op, Order, Plan, Rewrite,
     Statistics, Strategy, Sweep, Work,
+    normalize::needed_by,
     stored::{StoredFormat, checksum},
 };
 
@@ -79,14 +80,25 @@ enum Pin {
     },
 }
 
-/// The nodes that are not constants.
+/// The nodes that are not constants, and that the program itself needs.
+fn needed(graph: &Graph) -> Vec<NodeId> {
+    let is_needed = needed_by(graph, |op| matches!(op, Op::Output(_) | Op::Check { .. }));
+    graph.ids().filter(|&id| is_needed[id] && graph.constant(id).is_none()).collect()
+}
+
+/// Those nodes, and then the ones that only a guard needs, so that a new guard changes no number.
 fn numbered(graph: &Graph) -> Vec<NodeId> {
-    graph.ids().filter(|&id| graph.constant(id).is_none()).collect()
+    let variables = graph.ids().filter(|&id| graph.constant(id).is_none());
+    needed(graph).into_iter().chain(variables).unique().collect()
+}
+
+fn number(ids: &[NodeId], node: NodeId) -> usize {
+    ids.iter().position(|&id| id == node).expect("a plan does no work on a constant")
 }
 
 /// A staging may be what counts the groups.
 fn shape_of(graph: &Graph, statistics: &Statistics) -> u32 {
-    let ids = numbered(graph);
+    let ids = needed(graph);
     let nodes = ids.iter().map(|&id| {
         let (node, operands) =
             (&graph[id], graph.operands(id).map(|it| ids.binary_search(&it).ok()));
@@ -116,7 +128,7 @@ impl Plan {
     /// Its choices, for the program of this identity.
     pub fn pinned(&self, identity: u32) -> Pinned {
         let (ids, mut strategy) = (numbered(&self.graph), self.strategy.clone());
-        strategy.caches.iter_mut().for_each(|it| it.node = ids.partition_point(|&id| id < it.node));
+        strategy.caches.iter_mut().for_each(|it| it.node = number(&ids, it.node));
         let (program, inputs) =
             (shape_of(&self.graph, &self.statistics), inputs(&self.graph, &self.statistics));
         Pinned {
@@ -131,7 +143,7 @@ impl Plan {
     }
 
     fn pins(&self, work: &[Work], ids: &[NodeId]) -> Vec<Pin> {
-        let number = |node: NodeId| ids.partition_point(|&id| id < node);
+        let number = |node: NodeId| number(ids, node);
         let pin = |work: &Work| match work {
             Work::Loop(it) => {
                 Some(Pin::Loop { node: number(it.node), body: self.pins(&it.body, ids) })
