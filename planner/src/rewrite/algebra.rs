@@ -187,6 +187,7 @@ impl Algebra {
         shift[0] = self.apply(Binary::Subtract, zero, weights[0]);
         let differences = Rows { scale: None, shift };
         let squared_distances = self.unscaled_products(&differences, &differences);
+        let squared_distances = self.apply(Binary::Maximum, squared_distances, zero);
         let squares = self.squares();
         let least_share = self.to.constant(LEAST_SHARE_OF_SQUARE);
         let least = self.apply(Binary::Multiply, squares, least_share);

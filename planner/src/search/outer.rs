@@ -20,11 +20,10 @@ use super::{
 };
 use crate::{Constraints, Plan, Strategy};
 
-/// The strategies that still get a quick plan once the effort is used up.
-const LATE_TRIES: usize = 1;
-
 /// A plain strategy, and the fewest seconds that it or any that spills can take.
 struct Family<'t> {
+    /// Its place among the forms.
+    form: usize,
     topology: &'t Topology<'t>,
     plain: Plain,
     least: f64,
@@ -41,7 +40,9 @@ pub(super) fn best(
 ) -> Option<Plan> {
     let (mut families, mut tally) = (families(topologies, budget, constraints), Tally::default());
     let mut best: Option<(f64, &Topology<'_>, Strategy, Found)> = None;
-    let (mut unexplored, mut late_tries) = (f64::INFINITY, 0);
+    let mut unexplored = f64::INFINITY;
+    // Once the effort is used up, each form still gets one quick plan, since one form may have used it all.
+    let mut has_had_late_try = vec![false; topologies.len()];
     loop {
         let open = (0..families.len()).filter(|&at| !families[at].open.is_empty());
         let Some((least, at)) = open.map(|at| (OrderedFloat(bound(&families, at)), at)).min()
@@ -53,9 +54,10 @@ pub(super) fn best(
             || tally.effort > tally.most_effort;
         if least.0 >= to_beat * SLACK {
             break;
-        } else if is_late && best.is_some() && late_tries == LATE_TRIES {
+        } else if is_late && best.is_some() && has_had_late_try[families[at].form] {
             unexplored = unexplored.min(least.0);
-            break;
+            families[at].open.clear();
+            continue;
         }
         let ends = families[at].plain.between.map_or([at; 2], |(from, to, _)| [from, to]);
         let is_first = families[at].open.last().is_some_and(|it| it.spills_from.is_none());
@@ -65,7 +67,7 @@ pub(super) fn best(
             tighten(&mut families[end], constraints, &mut tally);
             continue;
         }
-        late_tries += usize::from(is_late && best.is_some());
+        has_had_late_try[families[at].form] |= is_late && best.is_some();
         let family = &mut families[at];
         let strategy = family.open.pop()?;
         let setting =
@@ -122,7 +124,7 @@ fn families<'t>(
     constraints: &Constraints,
 ) -> Vec<Family<'t>> {
     let mut families = Vec::new();
-    for topology in topologies {
+    for (form, topology) in topologies.iter().enumerate() {
         let first = families.len();
         for mut plain in strategies::plain(topology, constraints) {
             plain.between =
@@ -136,7 +138,7 @@ fn families<'t>(
             };
             let fits = setting.resident_bytes <= budget as f64 || setting.caches.is_empty();
             let open = fits.then(|| plain.strategy.clone()).into_iter().collect_vec();
-            families.push(Family { topology, plain, least, is_tight: false, open });
+            families.push(Family { form, topology, plain, least, is_tight: false, open });
         }
     }
     families
