@@ -19,7 +19,16 @@ from sentence_transformers.sentence_transformer.modules import Dense
 
 AGGPLAN = Path(os.environ["AGGPLAN"]).resolve()
 TEXT = "A small boat crossed the harbor at dawn."
-OTHER_FORMATS = ["*.bin", "*.h5", "*.ot", "*.msgpack", "*.onnx", "*.tflite", "coreml/*", "openvino/*"]
+OTHER_FORMATS = [
+    "*.bin",
+    "*.h5",
+    "*.ot",
+    "*.msgpack",
+    "*.onnx",
+    "*.tflite",
+    "coreml/*",
+    "openvino/*",
+]
 # Of the largest output. The two merges may round a weight differently.
 TOLERANCE = 1e-4
 
@@ -73,15 +82,21 @@ def store_every_name(model: Any, folder: Path) -> None:
 
 def sentences(scratch: Path) -> None:
     """Pooling, and a dense layer in a subfolder."""
-    model = sentence_transformers.SentenceTransformer(download("sentence-transformers/all-MiniLM-L6-v2"))
-    model = sentence_transformers.SentenceTransformer(modules=[model[0], model[1], Dense(384, 64), model[2]])
+    model = sentence_transformers.SentenceTransformer(
+        download("sentence-transformers/all-MiniLM-L6-v2")
+    )
+    model = sentence_transformers.SentenceTransformer(
+        modules=[model[0], model[1], Dense(384, 64), model[2]]
+    )
     other = changed(model)
     model.save(str(scratch / "a"))
     other.save(str(scratch / "b"))
     for _ in range(2):
         aggplan("mean", scratch / "a", scratch / "b", "-o", f"{scratch}/out/")
     merged = sentence_transformers.SentenceTransformer(str(scratch / "out"))
-    compare(lambda it: it.encode([TEXT], convert_to_tensor=True), merged, halfway(model, other), model)
+    compare(
+        lambda it: it.encode([TEXT], convert_to_tensor=True), merged, halfway(model, other), model
+    )
 
 
 def hub_sentences(scratch: Path) -> None:
@@ -92,7 +107,9 @@ def hub_sentences(scratch: Path) -> None:
     other.save(str(scratch / "b"))
     aggplan("mean", hub, scratch / "b", "-o", f"{scratch}/out/")
     merged = sentence_transformers.SentenceTransformer(str(scratch / "out"))
-    compare(lambda it: it.encode([TEXT], convert_to_tensor=True), merged, halfway(model, other), model)
+    compare(
+        lambda it: it.encode([TEXT], convert_to_tensor=True), merged, halfway(model, other), model
+    )
 
 
 def published(name: str, kind: Any, scratch: Path, *options: str) -> None:
@@ -151,7 +168,9 @@ CASES: dict[str, Callable[[Path], None]] = {
     ),
     "t5": lambda it: published("google-t5/t5-small", transformers.AutoModelForSeq2SeqLM, it),
     "flan_t5": lambda it: published("google/flan-t5-small", transformers.AutoModelForSeq2SeqLM, it),
-    "whisper": lambda it: published("openai/whisper-tiny", transformers.AutoModelForSpeechSeq2Seq, it),
+    "whisper": lambda it: published(
+        "openai/whisper-tiny", transformers.AutoModelForSpeechSeq2Seq, it
+    ),
     "pipeline": pipeline,
 }
 
