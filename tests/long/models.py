@@ -113,7 +113,7 @@ def hub_sentences(scratch: Path) -> None:
 
 
 def published(name: str, kind: Any, scratch: Path, *options: str) -> None:
-    """The Hub's checkpoint as the base, with a saved copy and with one that stores every tied name."""
+    """The Hub's checkpoint as the base, with a saved copy and one that stores every tied name."""
     hub = download(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(hub)
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
