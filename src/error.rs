@@ -1,4 +1,15 @@
+//! Why a job was refused or failed.
+//!
+//! A message never spells an option itself. It holds an [`Advice`] in that place, which each front end words.
+
+mod advice;
+mod message;
+
 use std::{io, path::PathBuf};
+
+pub(crate) use advice::JobOption;
+pub use advice::{Advice, Wording};
+pub use message::Diagnostic;
 
 use aggplan_planner::{BindError, ConstraintError, MachineError, language::ProgramError};
 
@@ -14,7 +25,7 @@ pub enum Error {
     Program(#[from] ProgramError),
     /// An input, a parameter or an option is not valid. The message names it.
     #[error("{0}")]
-    Invalid(String),
+    Invalid(Diagnostic),
     /// A file could not be read or written.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
@@ -26,15 +37,12 @@ pub enum Error {
     },
     /// An input holds a NaN or an infinity. The message says where.
     #[error("{0}")]
-    NonFinite(String),
+    NonFinite(Diagnostic),
     /// A result does not fit its dtype. The message says where.
     #[error("{0}")]
-    Overflow(String),
+    Overflow(Diagnostic),
     /// No plan fits the memory budget.
-    #[error(
-        "the memory budget is too small for this job; the least that would do is --memory {}KiB",
-        least_bytes / 1024
-    )]
+    #[error("{}", budget_refusal(*least_bytes))]
     #[non_exhaustive]
     Budget {
         /// The least budget that would do.
@@ -54,7 +62,23 @@ pub enum Error {
     System(String),
 }
 
+fn budget_refusal(least_bytes: u64) -> Diagnostic {
+    diagnostic!(
+        "the memory budget is too small for this job; the least that would do is ",
+        JobOption::Memory.set_to(format!("{}KiB", least_bytes / 1024))
+    )
+}
+
 impl Error {
+    /// Its message, with the input, the row, the tensor or column, and the options that it is about.
+    pub fn diagnostic(&self) -> Diagnostic {
+        match self {
+            Self::Invalid(it) | Self::NonFinite(it) | Self::Overflow(it) => it.clone(),
+            Self::Budget { least_bytes } => budget_refusal(*least_bytes),
+            other => other.to_string().into(),
+        }
+    }
+
     /// The error for a panic that was caught.
     #[doc(hidden)]
     pub fn of_panic(panic: &(dyn std::any::Any + Send)) -> Self {
@@ -66,13 +90,55 @@ impl Error {
     pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), cause }
     }
+
+    pub(crate) fn invalid(message: impl Into<Diagnostic>) -> Self {
+        Self::Invalid(message.into())
+    }
+
+    /// Changes its diagnostic, if it is of a kind that holds one.
+    pub(crate) fn amended(self, amend: impl FnOnce(Diagnostic) -> Diagnostic) -> Self {
+        match self {
+            Self::Invalid(it) => Self::Invalid(amend(it)),
+            Self::NonFinite(it) => Self::NonFinite(amend(it)),
+            Self::Overflow(it) => Self::Overflow(amend(it)),
+            other => other,
+        }
+    }
+
+    /// Starts its message with `place` and a colon. Unlike formatting it, this keeps its fields and its advice.
+    pub(crate) fn within(self, place: impl Into<Diagnostic>) -> Self {
+        self.amended(|cause| diagnostic!(place, ": ", cause))
+    }
+
+    pub(crate) fn with_input(self, input: &str) -> Self {
+        self.amended(|it| it.with_input(input))
+    }
+
+    pub(crate) fn with_row(self, row: u64) -> Self {
+        self.amended(|it| it.with_row(row))
+    }
+
+    pub(crate) fn with_tensor(self, tensor: &str) -> Self {
+        self.amended(|it| it.with_tensor(tensor))
+    }
+
+    pub(crate) fn with_column(self, column: &str) -> Self {
+        self.amended(|it| it.with_column(column))
+    }
 }
 
 impl From<BindError> for Error {
     fn from(error: BindError) -> Self {
         match &error {
-            BindError::MissingInput(name) => invalid!("{error}; give it with -i {name}=VALUE"),
-            BindError::MissingParameter(name) => invalid!("{error}; give it with -p {name}=VALUE"),
+            BindError::MissingInput(name) => {
+                let advice = JobOption::Input.set_to(format!("{name}=VALUE"));
+                Self::invalid(diagnostic!(format!("{error}; give it with "), advice))
+                    .with_input(name)
+            }
+            BindError::MissingParameter(name) => {
+                let advice = JobOption::Param.set_to(format!("{name}=VALUE"));
+                Self::invalid(diagnostic!(format!("{error}; give it with "), advice))
+            }
             _ => invalid!("{error}"),
         }
     }
@@ -82,7 +148,7 @@ macro_rules! invalid_from {
     ($($error:ty),*) => {$(
         impl From<$error> for Error {
             fn from(error: $error) -> Self {
-                Self::Invalid(error.to_string())
+                Self::invalid(error.to_string())
             }
         }
     )*};
@@ -93,15 +159,20 @@ invalid_from!(ConstraintError, MachineError);
 impl From<aggplan_aggregators::Error> for Error {
     fn from(error: aggplan_aggregators::Error) -> Self {
         match error.kind() {
-            aggplan_aggregators::ErrorKind::Overflow => Self::Overflow(error.to_string()),
-            _ => Self::Invalid(error.to_string()),
+            aggplan_aggregators::ErrorKind::Overflow => Self::Overflow(error.to_string().into()),
+            _ => Self::invalid(error.to_string()),
         }
     }
 }
 
+/// A [`Diagnostic`] of several pieces: texts, options, and other diagnostics, whose fields it takes over.
+macro_rules! diagnostic {
+    ($($piece:expr),+ $(,)?) => { $crate::Diagnostic::default()$(.followed_by($piece))+ };
+}
+
 /// An [`Error::Invalid`] with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)+) => { $crate::Error::Invalid(format!($($message)+)) };
+    ($($message:tt)+) => { $crate::Error::invalid(format!($($message)+)) };
 }
 
 /// Returns an [`Error::Invalid`] unless the condition holds.
@@ -114,7 +185,7 @@ macro_rules! require {
     }};
 }
 
-pub(crate) use {invalid, require};
+pub(crate) use {diagnostic, invalid, require};
 
 /// Finds `name` among `known`, or says what there is.
 pub(crate) fn position<'k>(

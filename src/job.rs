@@ -3,8 +3,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use aggplan_planner::Constraints;
 
 use crate::{
-    Constraint, DType, Integers, Missing, PinnedPlan, Program, Recipe, Result, Sink, Source,
-    StateFolder, sink::InputPaths,
+    Advice, Constraint, DType, Integers, Missing, NonFinite, PinnedPlan, Program, Recipe, Result,
+    Sink, Source, StateFolder, Wording, sink::InputPaths, source::Content, table::ValueRules,
 };
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
@@ -35,19 +35,8 @@ pub struct Job<'a> {
     pub(crate) is_forced: bool,
     /// What was chosen for the user while the job was put together.
     pub(crate) notices: Vec<String>,
-}
-
-/// What to do about a NaN or an infinity in an input.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub enum NonFinite {
-    /// Fail, naming the file and the tensor.
-    #[default]
-    Error,
-    /// Run as if its row had not been given, and say so in the [`Report`](crate::Report).
-    Drop,
-    /// Compute by the rules of IEEE 754.
-    Keep,
+    /// How its warnings spell an option, which is as the front end that made it does.
+    pub(crate) wording: Wording,
 }
 
 /// What to do about checkpoints whose tensors differ.
@@ -136,6 +125,7 @@ impl<'a> Job<'a> {
             state: None,
             is_forced: false,
             notices: Vec::new(),
+            wording: Advice::to_string,
         }
     }
 
@@ -149,12 +139,26 @@ impl<'a> Job<'a> {
         &self.program
     }
 
+    /// The name of the program's first stack.
+    pub(crate) fn stack_name(&self) -> &str {
+        &self.program.inputs()[self.program.first_stack()].name
+    }
+
+    /// What was given for an input.
+    pub(crate) fn content(&self, input: &str) -> Option<&Content<'a>> {
+        self.inputs.get(input).map(|source| &source.content)
+    }
+
+    /// What a reading of the first stack's table does about missing values, NaNs and infinities.
+    pub(crate) fn value_rules(&self) -> ValueRules {
+        ValueRules { missing: Some(self.missing), non_finite: self.non_finite }
+    }
+
     /// The files and folders that its inputs are.
     pub(crate) fn input_paths(&self) -> InputPaths<'_> {
-        let stack = &self.program.inputs()[self.program.first_stack()].name;
         let mut paths = InputPaths::default();
         for (name, source) in &self.inputs {
-            if name == stack {
+            if name == self.stack_name() {
                 paths.rows = source.paths();
             } else {
                 paths.others.extend(source.paths());

@@ -28,8 +28,8 @@ pub mod coordinator;
 mod error;
 mod execute;
 mod explanation;
-mod formats;
 mod job;
+mod layout;
 mod meter;
 mod outputs;
 mod pinned;
@@ -42,7 +42,9 @@ mod sink;
 mod source;
 mod stage;
 mod state;
+mod storage;
 mod table;
+mod tensors;
 
 pub use aggplan_aggregators as aggregators;
 pub use aggplan_aggregators::{DType, Element, Tensor, TensorSpec, bf16, f16};
@@ -53,10 +55,9 @@ pub use aggplan_planner::{
 };
 pub use arrival::{Arrivals, Contribution};
 pub use coordinator::Monitor;
-pub use error::{Error, Result};
+pub use error::{Advice, Diagnostic, Error, Result, Wording};
 pub use explanation::Explanation;
-pub use formats::InputFormat;
-pub use job::{Job, Mismatch, NonFinite, Param};
+pub use job::{Job, Mismatch, Param};
 pub use meter::Meter;
 pub use outputs::{Output, Outputs, Report};
 pub use pinned::PinnedPlan;
@@ -64,11 +65,12 @@ pub use plan::Plan;
 pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use sink::Sink;
-pub use source::{Arrangement, Source, TensorRef};
+pub use source::{Arrangement, InputFormat, Source};
 pub use state::{Recovery, StateFolder};
 #[doc(hidden)]
 pub use table::frame;
-pub use table::{ExampleIterator, Examples, FrameColumn, Missing, TableOptions};
+pub use table::{ExampleIterator, Examples, FrameColumn, Missing, NonFinite, TableOptions};
+pub use tensors::TensorRef;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use aggplan_planner::Pinned;
 
-use crate::{Error, Result, error::invalid, sink::PendingFile, source::read_text};
+use crate::{Error, Result, error::invalid, sink::PendingFile, storage::read_text};
 
 /// More than the plan of any program takes.
 const MOST_BYTES: u64 = 8 << 20;
@@ -20,7 +20,7 @@ impl PinnedPlan {
 
     /// Reads what [`to_json`](Self::to_json) gave.
     pub fn from_json(text: &str) -> Result<Self> {
-        Pinned::from_json(text).map(Self).map_err(Error::Invalid)
+        Pinned::from_json(text).map(Self).map_err(Error::invalid)
     }
 
     /// Writes it to a file, which is replaced as a whole.

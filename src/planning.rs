@@ -60,7 +60,7 @@ impl<'j> Plan<'j> {
             return Ok(plan);
         }
         let feed = setup.intake.feed.as_ref().expect("only a table has an estimated size");
-        let routes = [stage_early(runtime, job, feed, job.missing == Missing::Drop)?];
+        let routes = [stage_early(runtime, job.value_rules(), feed, job.missing == Missing::Drop)?];
         Ok(Self::preferred(&setup, Options { routes: &routes, domain: None, pinned })?
             .expect("its size is known"))
     }
@@ -170,7 +170,7 @@ impl<'j> Plan<'j> {
                 Error::Budget { least_bytes: least.min(to_stage.unwrap_or(least)) }
             }
             (_, Some(least_bytes)) => Error::Budget { least_bytes },
-            (Refusal::Invalid(reason), None) => Error::Invalid(reason),
+            (Refusal::Invalid(reason), None) => Error::invalid(reason),
         })?;
         Ok(Some(Self {
             runtime: setup.runtime.clone(),

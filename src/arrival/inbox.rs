@@ -13,10 +13,10 @@ use itertools::Itertools;
 use super::Contribution;
 use crate::{
     Error, Result, Tensor,
-    error::{invalid, require},
+    error::{diagnostic, invalid, require},
     runtime::lock,
-    source::Entry,
     table::{Batch, Piece, Pieces, Reading, Schema, Shape, Table},
+    tensors::Entry,
 };
 
 pub(super) enum Message {
@@ -79,24 +79,23 @@ impl Inbox {
         };
         let mut batch =
             Batch { rows: 1, tensors: matched(&name, tensors, entries)?, ..Batch::default() };
-        for &(_, column) in &projection.numbers {
-            batch
-                .numbers
-                .push(vec![*numbers.get(&columns[column].name).ok_or_else(|| absent(column))?]);
+        for column in projection.numbers.iter().map(|it| it.column) {
+            let value = numbers.get(&columns[column].name).ok_or_else(|| absent(column))?;
+            batch.numbers.push(vec![*value]);
         }
         let fields = projection.keys.iter().map(|&column| {
             keys.get(&columns[column].name).map(Vec::as_slice).ok_or_else(|| absent(column))
         });
         batch.keys.push_fields(fields.collect::<Result<Vec<_>>>()?);
-        let mut batch = reading.screened(&self.schema, batch, |_| name.clone())?;
+        let mut batch = reading.screened(&self.schema, batch, &|_| name.as_str().into())?;
         if let Some(tensor) =
             batch.tensors.iter().find(|tensor| !tensor.as_tile().is_finite(reading.level))
         {
             let values = (0..tensor.as_tile().columns()).map(|at| tensor.as_tile().float(0, at));
             let odd = if values.into_iter().any(f64::is_nan) { f64::NAN } else { f64::INFINITY };
-            if reading.drops(odd, None, || format!("{name}, {}", noun(tensor.name())))?
-                && batch.dropped.count == 0
-            {
+            let place =
+                || diagnostic!(format!("{name}, "), noun(tensor.name())).with_tensor(tensor.name());
+            if reading.drops(odd, None, &place)? && batch.dropped.count == 0 {
                 batch.dropped.push(|| name.clone());
                 batch.left_out = vec![0];
             }

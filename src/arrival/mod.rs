@@ -20,8 +20,9 @@ use crate::{
     Error, Job, Monitor, Outputs, Plan, Result, Runtime, Source, TensorSpec,
     error::{invalid, require},
     runtime::lock,
-    source::{Content, Entry},
+    source::Content,
     table::{Column, Schema, Shape},
+    tensors::Entry,
 };
 
 /// A job whose first stack comes one [`Contribution`] at a time, from any number of threads.
@@ -72,10 +73,9 @@ fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema
         .fold(0, u64::saturating_add)
         .checked_mul(rows)
         .filter(|&bytes| bytes < 1 << 56);
-    let names = job
-        .inputs
-        .values()
-        .flat_map(|source| if let Content::Columns(names) = &source.0 { &names[..] } else { &[] });
+    let names = job.inputs.values().flat_map(|source| {
+        if let Content::Columns(names) = &source.content { &names[..] } else { &[] }
+    });
     Ok(Schema {
         name: "the contributions".into(),
         parts: 1,

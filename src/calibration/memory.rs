@@ -5,7 +5,7 @@ use std::{fs, hint::black_box};
 use aggplan_aggregators::Tile;
 
 use super::{seconds_on_all, usual_seconds};
-use crate::{Machine, Result, Runtime, execute::zeroed_words};
+use crate::{Machine, Result, Runtime, storage::zeroed_words};
 
 /// Past this the allocator takes new pages from the system each time.
 const FRESH_BYTES: u64 = 48 << 20;

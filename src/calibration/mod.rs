@@ -11,7 +11,7 @@ mod threads;
 
 use std::time::Instant;
 
-use crate::{Machine, Result, Runtime, execute::allocate};
+use crate::{Machine, Result, Runtime, storage::allocate};
 
 /// The values that are read, which no cache should hold. Half of a small budget takes their place.
 const MOST_BYTES: u64 = 256 << 20;

@@ -2,10 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    Arrangement, BlockFormat, Constraint, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
-    RuntimeBuilder, Sink, Source, StateFolder, TableOptions, source::read_text,
-};
 use itertools::Itertools;
 
 use super::{
@@ -13,6 +9,10 @@ use super::{
     arguments::{JobArguments, ModelArguments},
     printing::{PREVIEW_VALUES, TABLE_VALUES},
     profile,
+};
+use crate::{
+    Arrangement, BlockFormat, Constraint, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
+    RuntimeBuilder, Sink, Source, StateFolder, TableOptions, storage::read_text,
 };
 
 const MOST_NAMED_FILES: usize = 20;
@@ -151,7 +151,7 @@ fn chosen_files(
 ) -> Result<Vec<PathBuf>> {
     let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
-        crate::source::order::sort_by_numbers(&mut files)?;
+        crate::tensors::order::sort_by_numbers(&mut files)?;
     }
     let Some(last) = arguments.last else { return Ok(files) };
     match files.len().checked_sub(last as usize) {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Result;
-use crate::{Error, Machine, Runtime, sink::PendingFile, source::read_text};
+use crate::{Error, Machine, Runtime, sink::PendingFile, storage::read_text};
 
 const MOST_BYTES: u64 = 1 << 20;
 

@@ -20,8 +20,9 @@ use crate::{
     prepare::{Prepared, Setup},
     runtime::{Reservation, lock},
     sink::{PendingFile, Writer},
-    source::{OpenFiles, Reader, Selection},
     stage::{Allowance, Demand, Numberer, Route, Stager},
+    storage::OpenFiles,
+    tensors::{Reader, Selection},
 };
 
 pub(crate) fn run(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
@@ -161,10 +162,11 @@ impl<'a> Attempts<'a> {
                     session.runtime,
                     demand,
                     Location::Disk,
-                    (setup.budget, &setup.constraints),
+                    setup.budget,
+                    &setup.constraints,
                 );
                 let mut stager = Stager::new(session, feed, prepared.job.non_finite, &allowance)?;
-                let is_computed = |segment: &&crate::prepare::Segment| {
+                let is_computed = |segment: &&crate::layout::Segment| {
                     prepared.layout.bands[segment.band].domain == Domain::Computed
                 };
                 stager.skipped = prepared
@@ -227,7 +229,7 @@ impl<'a> Attempts<'a> {
         let (session, Setup { runtime, job, intake, .. }) = (self.session, &prepared.setup);
         let allowance = prepared.allowance.as_ref().expect("a staging has one");
         if let Some(feed) = intake.feed.as_ref().filter(|_| prepared.is_estimate()) {
-            let reading = feed.reading(runtime, job, &prepared.usage);
+            let reading = feed.reading(runtime, job.value_rules(), &prepared.usage);
             let route = Stager::run(session, feed, &reading, allowance)?;
             self.spent.bytes_read += reading.bytes_read.into_inner();
             return Ok(route);

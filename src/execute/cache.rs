@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Error, Result,
     coordinator::{Master, Verdict, Worker},
-    source::{Block, Reader},
+    tensors::{Block, Reader},
 };
 
 type Piece = (Range<u64>, Window);

@@ -7,12 +7,11 @@ use aggplan_aggregators::{Buffer, internal::round_floats};
 use super::Run;
 use crate::{
     Error, Result,
-    source::{OpenFiles, Reader, Selection},
+    error::{JobOption, diagnostic},
+    sink::COPIED_VALUES_AT_ONCE,
+    storage::OpenFiles,
+    tensors::{Reader, Selection},
 };
-
-const VALUES_AT_ONCE: u64 = 1 << 14;
-/// They may be held as they are read, as f64 and as they are written.
-pub(crate) const COPYING_BYTES: u64 = 28 * VALUES_AT_ONCE;
 
 impl Run<'_> {
     pub(super) fn copy_left_out(&self) -> Result<()> {
@@ -24,16 +23,18 @@ impl Run<'_> {
             let first = writer.output.layout.bands.len() - view.layout.bands.len();
             for (own, band) in (0..view.layout.bands.len()).zip(first..) {
                 let dtype = writer.output.dtypes[band];
-                reader.scan(own, VALUES_AT_ONCE, |_, start, tile| {
+                reader.scan(own, COPIED_VALUES_AT_ONCE, |_, start, tile| {
                     let mut bytes = tile.row_bytes(0);
                     if tile.dtype() != dtype {
                         let into = narrow.reuse(tile.columns() * dtype.size());
                         round_floats(tile.widened(self.level, &mut wide).row(0), dtype, into)
                             .map_err(|unfit| {
                                 let place = view.layout.place(own, start + unfit.index as u64);
-                                Error::Overflow(format!(
-                                    "`{}`{place}: {unfit}; choose a wider --dtype",
-                                    writer.output.name
+                                Error::Overflow(diagnostic!(
+                                    format!("`{}`", writer.output.name),
+                                    place,
+                                    format!(": {unfit}; choose a wider "),
+                                    JobOption::Dtype
                                 ))
                             })?;
                         bytes = into;

@@ -15,7 +15,11 @@ use super::{
     extra_axis, positions,
     round::{Round, Spot},
 };
-use crate::{DType, Error, NonFinite, Result, runtime::lock};
+use crate::{
+    DType, Diagnostic, Error, NonFinite, Result,
+    error::{JobOption, diagnostic},
+    runtime::lock,
+};
 
 impl Round<'_> {
     /// Hands part of an aggregate's result to its outputs and its kept copy, and leaves it in
@@ -221,16 +225,18 @@ impl Run<'_> {
     }
 
     /// Where the value at `index` of a tile is, as people know it.
-    fn place(&self, kind: Kind, spot: Spot, columns: usize, index: usize) -> String {
+    fn place(&self, kind: Kind, spot: Spot, columns: usize, index: usize) -> Diagnostic {
         let (prepared, row, column) =
             (self.prepared, (index / columns) as u64, (index % columns) as u64);
         let tensor =
             kind.has_columns().then(|| prepared.layout.place(spot.band, spot.column + column));
         let rows = prepared.rows.of(prepared.layout.bands[spot.band].domain);
-        let file = kind
-            .has_rows()
-            .then(|| format!(" for {}", prepared.stack().row_name(rows.original(spot.row + row))));
-        tensor.into_iter().chain(file).collect()
+        let file = kind.has_rows().then(|| {
+            let original = rows.original(spot.row + row);
+            Diagnostic::from(format!(" for {}", prepared.stack().row_name(original)))
+                .with_row(original)
+        });
+        diagnostic!(tensor.unwrap_or_default(), file.unwrap_or_default())
     }
 
     pub(super) fn overflow(
@@ -244,17 +250,19 @@ impl Run<'_> {
         let (label, place) =
             (graph.label(id), self.place(kind, spot.within(kind), columns, unfit.index));
         let advice = match graph[id].op {
-            Op::Output(_) if unfit.dtype.is_float() => "; choose a wider --dtype".into(),
-            Op::Output(_) => {
-                format!("; a program can ask for floats with `output {label}: f64 = ...`")
+            Op::Output(_) if unfit.dtype.is_float() => {
+                diagnostic!("; choose a wider ", JobOption::Dtype)
             }
-            _ => "; divide an operand by 1 to compute in floats".to_owned(),
+            Op::Output(_) => {
+                format!("; a program can ask for floats with `output {label}: f64 = ...`").into()
+            }
+            _ => "; divide an operand by 1 to compute in floats".into(),
         };
-        Error::Overflow(format!("`{label}`{place}: {unfit}{advice}"))
+        Error::Overflow(diagnostic!(format!("`{label}`"), place, format!(": {unfit}"), advice))
     }
 
     pub(super) fn failure(&self, id: NodeId, cause: &dyn std::fmt::Display) -> Error {
-        Error::Invalid(format!("{}: {cause}", self.prepared.graph().placed_label(id)))
+        Error::invalid(format!("{}: {cause}", self.prepared.graph().placed_label(id)))
     }
 }
 

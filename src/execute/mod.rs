@@ -43,15 +43,15 @@ use std::{
 };
 
 use aggplan_aggregators::{Buffer, Level, Registry, internal::SparseRows};
-use aggplan_planner::{Bytes, Constraint, Domain, NodeId, Op};
+use aggplan_planner::{Constraint, Domain, NodeId, Op};
 pub(crate) use attempts::run;
-pub(crate) use copying::COPYING_BYTES;
+
 pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
 use scalars::Scalars;
 use stopwatch::Stopwatch;
-pub(crate) use store::zeroed_words;
+
 use store::{Filling, Kept};
 
 use crate::{
@@ -59,9 +59,10 @@ use crate::{
     coordinator::Session,
     prepare::Prepared,
     sink::Writer,
-    source::{Block, OpenFiles, Reader, Selection},
     stage::Stager,
+    storage::OpenFiles,
     table::{Dropped, Findings},
+    tensors::{Block, Reader, Selection},
 };
 
 /// Why an attempt ended early.
@@ -214,13 +215,4 @@ impl<'r> Run<'r> {
         let counts = self.files.iter().map(|(files, _)| &files.bytes_read);
         counts.chain([&self.other_bytes_read]).map(|count| count.load(Relaxed)).sum()
     }
-}
-
-/// For what can be as large as the budget, which may be more than the system gives.
-pub(crate) fn allocate(bytes: u64) -> Result<Buffer> {
-    usize::try_from(bytes).ok().and_then(Buffer::try_zeroed).ok_or_else(|| refused_memory(bytes))
-}
-
-pub(crate) fn refused_memory(bytes: u64) -> Error {
-    Error::System(format!("the system refused {} of memory; lower --memory", Bytes(bytes)))
 }

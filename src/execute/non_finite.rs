@@ -8,7 +8,11 @@ use std::collections::BTreeSet;
 use aggplan_planner::{Action, Binary, Instruction, Kind, NodeId, Op, Schedule, Unary, WithinRow};
 
 use super::{Run, Stop};
-use crate::{Error, NonFinite, Result, error::require, source::Selection};
+use crate::{
+    Diagnostic, Error, NonFinite, Result,
+    error::{JobOption, diagnostic},
+    tensors::Selection,
+};
 
 /// Few enough that the search fits beside any plan's own memory.
 const VALUES_AT_ONCE: u64 = 1 << 13;
@@ -70,7 +74,7 @@ impl Run<'_> {
         &self,
         id: NodeId,
         band: usize,
-        place: impl FnOnce() -> String,
+        place: impl FnOnce() -> Diagnostic,
     ) -> Result<(), Stop> {
         let graph = self.prepared.graph();
         if self.prepared.job.non_finite == NonFinite::Keep || !self.notices(id, band) {
@@ -84,8 +88,9 @@ impl Run<'_> {
             || self.prepared.is_direct() && graph.common_weights().is_some();
         let may_be_excused = graph[id].kind.has_rows() && has_weightless;
         let overflow = !may_be_excused && values.all(|id| self.prepared.input(id).is_some());
-        let overflow = overflow
-            .then(|| Error::Overflow(format!("{} overflows f64{}", graph.label(id), place())));
+        let overflow = overflow.then(|| {
+            Error::Overflow(diagnostic!(format!("{} overflows f64", graph.label(id)), place()))
+        });
         match overflow {
             _ if self.is_watching() => Err(Stop::Suspect(overflow)),
             overflow => overflow.map_or(Ok(()), |error| Err(error.into())),
@@ -153,12 +158,22 @@ pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>
                             if tile.float(row, column).is_nan() { "a NaN" } else { "an infinity" };
                         let place = reader.view.layout.place(band, first_column + column as u64);
                         let advice = match graph[id].kind.has_rows() {
-                            true => "--non-finite drop leaves such rows out".into(),
-                            false => format!("`{}` must be finite", graph.label(id)),
+                            true => diagnostic!(
+                                JobOption::NonFinite.set_to("drop"),
+                                " leaves such rows out"
+                            ),
+                            false => format!("`{}` must be finite", graph.label(id)).into(),
                         };
-                        return Err(Error::NonFinite(format!(
-                            "{file}: there is {value}{place}; {advice}"
-                        )));
+                        let mut message =
+                            diagnostic!(format!("{file}: there is {value}"), place, "; ", advice);
+                        if let Op::Input(input) = graph[id].op {
+                            message =
+                                message.with_input(&prepared.job.program.inputs()[input].name);
+                        }
+                        if graph[id].kind.has_rows() {
+                            message = message.with_row(original);
+                        }
+                        return Err(Error::NonFinite(message));
                     }
                     Ok(())
                 })?;
@@ -166,10 +181,13 @@ pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>
         }
         Ok(())
     })?;
-    require!(
-        finite.len() > 0,
-        "every row holds a NaN or an infinity, so --non-finite drop leaves none"
-    );
+    if finite.len() == 0 {
+        return Err(Error::invalid(diagnostic!(
+            "every row holds a NaN or an infinity, so ",
+            JobOption::NonFinite.set_to("drop"),
+            " leaves none"
+        )));
+    }
     if finite.len() < prepared.rows.finite.len() {
         Ok(Some(finite))
     } else {

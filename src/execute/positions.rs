@@ -4,7 +4,7 @@ use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::{Kind, Node, Op};
 
 use super::round::Spot;
-use crate::prepare::Layout;
+use crate::layout::Layout;
 
 /// The last step of SplitMix64, which turns a counter into bits that pass as random.
 #[inline(always)]

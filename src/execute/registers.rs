@@ -9,7 +9,7 @@ use super::{
     Stop,
     round::{Round, Spot, Window},
 };
-use crate::{DType, Result, source::Block};
+use crate::{DType, Result, tensors::Block};
 
 /// Some rows of one window: the part of the data that an instruction is run for.
 #[derive(Clone)]

@@ -87,7 +87,7 @@ impl Run<'_> {
                     match op.complaint(
                         &operands.iter().map(|operand| operand.float(0, 0)).collect_vec(),
                     ) {
-                        Some(message) if *is_required => return Err(Error::Invalid(message).into()),
+                        Some(message) if *is_required => return Err(Error::invalid(message).into()),
                         warning => warning.into_iter().for_each(|warning| self.warn(warning)),
                     }
                 }

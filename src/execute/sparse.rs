@@ -22,7 +22,7 @@ use super::{
     round::Round,
     sweeper::{Sweeper, lend, put_back},
 };
-use crate::{DType, Result, source::Block};
+use crate::{DType, Result, tensors::Block};
 
 /// Zeros would not stay zeros, so the job must run on dense rows.
 const NEEDS_DENSE: Stop = Stop::Unsound(Constraint::Format(Format::Dense));

@@ -14,10 +14,15 @@ use aggplan_planner::{Location, NodeId};
 use super::{
     Run,
     combiner::Task,
-    refused_memory, remote,
+    remote,
     round::{Spot, Window},
 };
-use crate::{DType, Error, Result, runtime::lock, source::Block};
+use crate::{
+    DType, Error, Result,
+    runtime::lock,
+    storage::{refused_memory, zeroed_words},
+    tensors::Block,
+};
 
 pub(super) struct Kept<Words = Vec<u64>> {
     rows: u64,
@@ -250,12 +255,4 @@ impl Kept {
         }
         Ok(())
     }
-}
-
-/// Zeroed by the system, so a page is first touched by the thread that writes it, and takes nothing until then.
-pub(crate) fn zeroed_words(bytes: u64) -> Result<Vec<u64>> {
-    let mut words =
-        bytemuck::try_zeroed_vec(bytes.div_ceil(8) as usize).map_err(|()| refused_memory(bytes))?;
-    aggplan_aggregators::internal::prefer_large_pages(&mut words);
-    Ok(words)
 }

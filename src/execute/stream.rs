@@ -26,7 +26,7 @@ impl Round<'_> {
         let feed = prepared.setup.intake.feed.as_ref().expect("only a table is read in order");
         let reading = Reading {
             leaves_out_weightless: !prepared.rows.reads_weightless(),
-            ..feed.reading(run.session.runtime, prepared.job, &prepared.usage)
+            ..feed.reading(run.session.runtime, prepared.job.value_rules(), &prepared.usage)
         };
         let (mut sweeper, windows) = (Sweeper::new(self), self.windows().collect_vec());
         let (mut done, mut seen, mut dropped, carried) =
@@ -35,8 +35,9 @@ impl Round<'_> {
         reading.run(
             run.session,
             &*feed.table,
-            (configuration.exec == Exec::Threads, configuration.threads),
-            |batch| {
+            configuration.exec == Exec::Threads,
+            configuration.threads,
+            |batch| -> Result<(), Stop> {
                 carried.iter_mut().try_for_each(|stager| stager.push(&batch))?;
                 dropped.append(&batch.dropped);
                 seen += batch.rows as u64;
@@ -75,7 +76,7 @@ impl Sweeper<'_> {
         for (position, &id) in round.node.schedule.reads.iter().enumerate() {
             let (input, view) = prepared.input(id).expect("all that it reads is of the table");
             if round[id].kind != Kind::Stack || batch.tensors.is_empty() {
-                let column = feed.projection.numbers.iter().position(|it| it.0 == input);
+                let column = feed.projection.numbers.iter().position(|it| it.input == input);
                 let (values, width) = column
                     .map_or((&batch.values, feed.projection.stack.len()), |at| {
                         (&batch.numbers[at], 1)

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
     error::{position, require},
-    source::{Content, View, order},
+    source::Content,
+    tensors::{View, order},
 };
 
 impl Job<'_> {
@@ -29,11 +30,11 @@ impl Job<'_> {
             rows: rows.unwrap_or(SOME_ROWS),
             columns: 1,
             tensors: vec![(String::new(), 1)],
-            ..without_sizes(self, given.map(|source| source.map(|source| &source.0)))
+            ..without_sizes(self, given.map(|source| source.map(|source| &source.content)))
         };
         bindings.inputs[self.program.first_stack()] = Binding::Data;
         for patterns in bindings.patterns.values() {
-            Globs::new([patterns]).map_err(Error::Invalid)?;
+            Globs::new([patterns]).map_err(Error::invalid)?;
         }
         Ok(self.program.check(&bindings, rows.is_some())?)
     }
@@ -176,7 +177,8 @@ pub(super) fn input<'j>(
         Given::Data(view) => rows::only_value(&view, level)?,
     };
     if !number.is_finite() && job.non_finite != NonFinite::Keep {
-        return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name)));
+        return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name).into())
+            .with_input(&input.name));
     }
     Ok((Binding::Number(number), None))
 }

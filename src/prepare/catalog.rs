@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use aggplan_aggregators::{Description, Registry, ResultKind, Size};
 use aggplan_planner::{AggregateInfo, Graph, NodeId};
 
-use super::{Layout, Types};
+use super::Types;
+use crate::layout::Layout;
 
 /// With missing values, each column has an aggregator of its own, and its rows are picked out for it.
 const AGGREGATOR_BYTES: u64 = 512;

@@ -5,7 +5,7 @@ use aggplan_planner::Order;
 
 use crate::{
     Result,
-    source::{Backing, Block, Reader},
+    tensors::{Backing, Block, Reader},
 };
 
 const PIECES: u64 = 64;

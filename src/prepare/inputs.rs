@@ -8,11 +8,12 @@ use aggplan_planner::{
 };
 use itertools::Itertools;
 
-use super::layout::{Layout, Unsorted};
 use crate::{
     Arrangement, DType, Result,
     error::{invalid, require},
-    source::{Content, Entry, MAX_VALUES, Part, Tensors, View, value_table},
+    layout::{BandClass, Layout, Unsorted},
+    source::{Content, Tensors, value_table},
+    tensors::{Entry, MAX_VALUES, Part, View},
 };
 
 pub(super) enum Given<'j> {
@@ -54,7 +55,8 @@ struct RowTensor<'j> {
 
 /// While the number of rows `is_estimate`, no input is held to it.
 pub(super) fn align<'j>(
-    (program, carrying): (&crate::Program, &Carrying),
+    program: &crate::Program,
+    carrying: &Carrying,
     contents: &[Option<Content<'j>>],
     is_estimate: bool,
     warnings: &mut Vec<String>,
@@ -86,7 +88,8 @@ pub(super) fn align<'j>(
             carrying.integers.is_some() && !dtypes[carrier][at].is_float()
                 || carrying.patterns.iter().any(|it| it.matches(tensor.name))
         });
-        let class = (is_carried, dtypes.iter().map(|dtypes| dtypes[at]).collect());
+        let class =
+            BandClass { is_carried, dtypes: dtypes.iter().map(|dtypes| dtypes[at]).collect() };
         Unsorted { name: tensor.name.into(), shape: tensor.shape.into(), class }
     });
     let Wide { source: stack, has_many_rows, .. } = wides[0];

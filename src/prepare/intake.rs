@@ -6,12 +6,15 @@ use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
 use super::{models::Models, patterns, stand_ins};
 use crate::{
-    InputFormat, Job, Missing, Result, Runtime, StateFolder, TableOptions,
+    Job, Result, Runtime,
     coordinator::Session,
-    error::{invalid, require},
-    source::{Content, Entry, InputFile},
+    error::require,
+    source::{Content, TableSource},
     stage::{Allowance, Demand, Route, Stager},
-    table::{Feed, Origin, Projection, Shape, TableSource, Usage, Use, csv::Sheet},
+    table::{
+        ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, Use, ValueRules, csv::Sheet,
+    },
+    tensors::Entry,
 };
 
 /// What is staged before there is a plan stays in memory up to this size.
@@ -33,48 +36,102 @@ pub(crate) struct Intake<'j> {
     pub notices: Vec<String>,
 }
 
-fn options(source: &TableSource) -> TableOptions {
-    let (TableSource::Encoded { options, .. } | TableSource::Open(_, options)) = source;
-    options.clone()
+/// The inputs that are columns of the first stack's table.
+fn column_inputs<'c>(job: &'c Job<'_>) -> Vec<ColumnInput<'c>> {
+    let mut inputs = Vec::new();
+    for (position, declared) in job.program.inputs().iter().enumerate() {
+        if let Some(Content::Columns(names)) = job.content(&declared.name) {
+            inputs.push(ColumnInput { position, declared, names });
+        }
+    }
+    inputs
+}
+
+/// The empty lines of the first stack are rows if an output or another input has a value for each row.
+fn empty_rows_of_stack(job: &Job<'_>) -> EmptyRows {
+    let is_wanted = |name: &String| {
+        job.outputs.is_empty() || job.outputs.iter().any(|(wanted, _)| wanted == name)
+    };
+    let is_lined_up = |name: &String| {
+        !matches!(job.content(name), None | Some(Content::Number(_) | Content::Columns(_)))
+    };
+    let inputs = job.program.inputs().iter();
+    let lined_up = inputs.filter(|it| it.kind.has_rows() && is_lined_up(&it.name)).count();
+    let mut outputs = job.program.outputs().iter();
+    // The stack is one of those inputs.
+    if lined_up > 1 || outputs.any(|it| it.kind.has_rows() && is_wanted(&it.name)) {
+        EmptyRows::EvenBlank
+    } else {
+        EmptyRows::Skipped
+    }
+}
+
+/// Opens the first stack, if it is a table.
+fn open_stack(runtime: &Runtime, job: &Job<'_>) -> Result<Option<Feed>> {
+    let Some(Content::Table(source)) = job.content(job.stack_name()) else { return Ok(None) };
+    let table = source.open(&runtime.0.temp_dir)?;
+    let projection = Projection::new(
+        table.schema(),
+        &source.options,
+        &column_inputs(job),
+        empty_rows_of_stack(job),
+    )?;
+    table.check(&projection)?;
+    let input_name = job.stack_name().into();
+    Ok(Some(Feed { table, input: job.program.first_stack(), input_name, projection }))
 }
 
 impl<'j> Intake<'j> {
     pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
-        let (declared, mut intake) = (job.program.inputs(), Self::default());
-        let fed_back = job.state.as_ref().map_or(Ok(Vec::new()), |state| state.inputs(job))?;
-        intake.rounds = job.state.as_ref().map(StateFolder::rounds).transpose()?;
-        intake.models = Models::new(runtime, job, fed_back, &mut intake.warnings)?;
-        intake.notices = [&job.notices[..], &intake.models.notices].concat();
-        let content = |input: &Input| job.inputs.get(&input.name).map(|source| &source.0);
-        let first = job.program.first_stack();
-        if let Some(Content::Table(source)) = content(&declared[first]) {
-            source.spill_to(&runtime.0.temp_dir);
-            let table = source.open()?;
-            let projection = Projection::new(Some(job), &*table, &options(source))?;
-            intake.warnings.extend_from_slice(&table.schema().warnings);
-            intake.notices.extend(projection.notice.clone());
-            intake.feed = Some(Feed { table, input: first, projection });
+        let mut fed_back = BTreeMap::new();
+        let mut rounds = None;
+        if let Some(state) = &job.state {
+            fed_back =
+                state.inputs(&job.program, job.is_forced, &|name| job.inputs.contains_key(name))?;
+            rounds = Some(state.rounds()?);
         }
-        let warnings = patterns::check(job, &intake.tensor_names())?;
-        intake.warnings.extend(warnings);
-        for (index, input) in declared.iter().enumerate().filter(|it| it.0 != first) {
-            match content(input) {
-                None | Some(Content::Number(_)) => continue,
-                Some(Content::Columns(_)) => require!(
-                    intake.feed.is_some(),
-                    "`{}` is a column, but `{}` is not a table",
-                    input.name,
-                    declared[first].name
-                ),
-                Some(Content::Table(source)) => {
-                    let other = intake.other(runtime, job, index, source)?;
-                    intake.others.insert(index, other);
-                }
-                Some(_) => {}
+        let mut warnings = Vec::new();
+        let models = Models::new(runtime, job, fed_back, &mut warnings)?;
+        let mut notices = [&job.notices[..], &models.notices].concat();
+        let feed = open_stack(runtime, job).map_err(|error| error.with_input(job.stack_name()))?;
+        if let Some(feed) = &feed {
+            warnings.extend(feed.schema().warnings.iter().map(|it| it.worded(job.wording)));
+            notices.extend(feed.projection.notice.clone());
+        }
+        let mut intake = Self { models, feed, rounds, warnings, notices, ..Self::default() };
+        let of_patterns = patterns::check(job, &intake.tensor_names())?;
+        intake.warnings.extend(of_patterns);
+        for (position, input) in job.program.inputs().iter().enumerate() {
+            if position != job.program.first_stack() {
+                intake
+                    .take_in(runtime, job, position)
+                    .map_err(|error| error.with_input(&input.name))?;
             }
-            intake.keys = intake.keys.or(input.is_key.then_some(index));
         }
         Ok(intake)
+    }
+
+    /// Takes in an input other than the first stack.
+    fn take_in(&mut self, runtime: &Runtime, job: &Job<'_>, position: usize) -> Result<()> {
+        let input = &job.program.inputs()[position];
+        match job.content(&input.name) {
+            None | Some(Content::Number(_)) => return Ok(()),
+            Some(Content::Columns(_)) => require!(
+                self.feed.is_some(),
+                "`{}` is a column, but `{}` is not a table",
+                input.name,
+                job.stack_name()
+            ),
+            Some(Content::Table(source)) => {
+                let other = self.other(runtime, job, position, source)?;
+                self.others.insert(position, other);
+            }
+            Some(_) => {}
+        }
+        if input.is_key {
+            self.keys.get_or_insert(position);
+        }
+        Ok(())
     }
 
     /// The names of all tensors that the job has, also of those that it leaves out.
@@ -93,41 +150,34 @@ impl<'j> Intake<'j> {
         index: usize,
         source: &TableSource,
     ) -> Result<Content<'static>> {
-        let (input, mut options) = (&job.program.inputs()[index], options(source));
+        let input = &job.program.inputs()[index];
+        let mut options = source.options.clone();
         // The plan will hold a copy, so no later change of the file may go unnoticed.
-        if let TableSource::Encoded { origins, .. } = source {
-            origins.iter().filter_map(Origin::file).for_each(InputFile::wait_for_next_tick);
+        for file in source.origins().iter().filter_map(Origin::file) {
+            file.wait_for_next_tick();
         }
-        if let TableSource::Encoded { origins, format: InputFormat::Csv, .. } = source
-            && let ([origin], Kind::PerRow, []) = (&origins[..], input.kind, &options.columns[..])
-            && let Some(sheet) = Sheet::read(origin, &options)?
+        if let Some(origins) = source.single_csv()
+            && input.kind == Kind::PerRow
+            && options.columns.is_empty()
+            && let Some(sheet) = Sheet::read(&origins[0], &options)?
         {
             return Ok(Content::ValueTable(sheet.into()));
         }
-        source.spill_to(&runtime.0.temp_dir);
-        let table = source.open()?;
-        self.warnings.extend_from_slice(&table.schema().warnings);
-        if let (Some(feed), true, Shape::Columns) = (
-            &self.feed,
-            input.kind.has_columns() && options.columns.is_empty(),
-            &table.schema().shape,
-        ) {
-            options.columns = feed.names(&feed.projection.stack).to_vec();
+        let table = source.open(&runtime.0.temp_dir)?;
+        self.warnings.extend(table.schema().warnings.iter().map(|it| it.worded(job.wording)));
+        // By default it has the columns that the stack has.
+        if let Some(stack) = &self.feed
+            && input.kind.has_columns()
+            && options.columns.is_empty()
+            && matches!(table.schema().shape, Shape::Columns)
+        {
+            options.columns = stack.names(&stack.projection.stack).to_vec();
         }
-        let feed =
-            Feed { projection: Projection::new(None, &*table, &options)?, table, input: index };
-        // A row that is dropped here would no longer line up with the stack's.
-        let strict = Job::new(job.program.clone())
-            .missing(Missing::Error)
-            .non_finite(crate::NonFinite::Keep);
-        let route = stage_early(runtime, &strict, &feed, true).map_err(|cause| match cause {
-            crate::Error::Invalid(message) => invalid!(
-                "`{}`: {}",
-                input.name,
-                message.replace("; --missing drop leaves such rows out", "")
-            ),
-            other => other,
-        })?;
+        let projection = Projection::new(table.schema(), &options, &[], EmptyRows::WithCells)?;
+        table.check(&projection)?;
+        let feed = Feed { table, input: index, input_name: input.name.clone(), projection };
+        let route = stage_early(runtime, ValueRules::KEEPING_ALL_ROWS, &feed, true)
+            .map_err(|error| error.within(format!("`{}`", input.name)))?;
         self.memory_bytes += route.memory_bytes();
         if let Some(staged) = &route.rows {
             self.warnings.extend_from_slice(&staged.findings.warnings);
@@ -139,21 +189,17 @@ impl<'j> Intake<'j> {
         {
             let is_one_row =
                 entry.shape[0] == 1 && input.kind == Kind::PerColumn && !input.has_groups;
-            part.entries =
-                [Entry::unchecked("", entry.dtype, &entry.shape[usize::from(is_one_row)..])].into();
+            let shape = if is_one_row { &entry.shape[1..] } else { &entry.shape[..] };
+            part.entries = [Entry::unchecked("", entry.dtype, shape)].into();
         }
         Ok(Content::Tensors(tensors))
     }
 
     /// Each of the program's inputs that is given, with arrays in place of tables and keys.
     pub fn contents(&self, job: &Job<'j>, route: &Route) -> Vec<Option<Content<'j>>> {
-        let given = |(index, input): (usize, &Input)| {
-            self.models.inputs.get(&input.name).cloned().map(Content::Tensors).or_else(|| {
-                self.others
-                    .get(&index)
-                    .or(job.inputs.get(&input.name).map(|source| &source.0))
-                    .cloned()
-            })
+        let given = |(index, input): (usize, &Input)| match self.models.inputs.get(&input.name) {
+            Some(tensors) => Some(Content::Tensors(tensors.clone())),
+            None => self.others.get(&index).or(job.content(&input.name)).cloned(),
         };
         let mut contents: Vec<Option<Content<'j>>> =
             job.program.inputs().iter().enumerate().map(given).collect();
@@ -167,7 +213,7 @@ impl<'j> Intake<'j> {
     pub fn feeds(&self, input: usize) -> bool {
         self.feed.as_ref().is_some_and(|Feed { input: stack, projection, .. }| {
             *stack == input
-                || projection.numbers.iter().any(|it| it.0 == input)
+                || projection.numbers.iter().any(|it| it.input == input)
                 || self.keys == Some(input) && !projection.keys.is_empty()
         })
     }
@@ -188,19 +234,23 @@ impl<'j> Intake<'j> {
             || job.program.counts_rows()
             || job.resume_dir.is_some()
             || counts_faulty && self.is_on_arrival();
-        let direct = (is_dense && !needs_count || self.feed.is_none() && self.keys.is_none())
-            .then_some(None);
-        let staged = [Some(Location::Memory), Some(Location::Disk)]
-            .into_iter()
-            .filter(|_| self.feed.is_some() || self.keys.is_some());
-        direct.into_iter().chain(staged).map(Route::to).collect()
+        let has_rows_to_stage = self.feed.is_some() || self.keys.is_some();
+        let mut routes = Vec::new();
+        if !has_rows_to_stage || is_dense && !needs_count {
+            routes.push(Route::to(None));
+        }
+        if has_rows_to_stage {
+            routes.push(Route::to(Some(Location::Memory)));
+            routes.push(Route::to(Some(Location::Disk)));
+        }
+        routes
     }
 }
 
 /// Stages a table before anything is known of how the program uses it.
 pub(crate) fn stage_early(
     runtime: &Runtime,
-    job: &Job<'_>,
+    rules: ValueRules,
     feed: &Feed,
     needs_whole_rows: bool,
 ) -> Result<Route> {
@@ -209,18 +259,19 @@ pub(crate) fn stage_early(
         rows: feed.schema().rows,
         has_keys: !feed.projection.keys.is_empty(),
     };
-    let (budget, session) = (&runtime.0.budget, Session::new(runtime, Vec::new()));
-    let allow = |location| {
-        Allowance::new(runtime, demand, location, (budget.total, &Constraints::default()))
-    };
-    let allowance = Some(allow(Location::Memory))
-        .filter(|it| it.room_bytes <= EARLY_BYTES.min(budget.total / 8))
-        .unwrap_or_else(|| allow(Location::Disk));
+    let budget = &runtime.0.budget;
+    let allow =
+        |location| Allowance::new(runtime, demand, location, budget.total, &Constraints::default());
+    let in_memory = allow(Location::Memory);
+    let is_small = in_memory.room_bytes <= EARLY_BYTES.min(budget.total / 8);
+    let allowance = if is_small { in_memory } else { allow(Location::Disk) };
     let usage = Usage {
         uses: vec![Use::Values; feed.projection.numbers.len()],
         needs_whole_rows,
         ..Usage::default()
     };
     let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
-    session.job(|| Stager::run(&session, feed, &feed.reading(runtime, job, &usage), &allowance))
+    let session = Session::new(runtime, Vec::new());
+    let reading = feed.reading(runtime, rules, &usage);
+    session.job(|| Stager::run(&session, feed, &reading, &allowance))
 }

@@ -6,7 +6,7 @@ mod catalog;
 mod density;
 mod inputs;
 mod intake;
-mod layout;
+
 mod models;
 mod outputs;
 mod patterns;
@@ -25,17 +25,18 @@ use aggplan_planner::{
 use inputs::Inputs;
 pub(crate) use intake::{Intake, stage_early};
 
-pub(crate) use layout::{Band, Layout, Piece, Segment};
 pub(crate) use rows::Rows;
 pub(crate) use types::Types;
 
 use crate::{
-    Job, Result, Runtime,
-    error::require,
+    Error, Job, Result, Runtime,
+    error::{JobOption, diagnostic, require},
+    layout::Layout,
     sink::OutputLayout,
-    source::{Content, Selection, View},
+    source::Content,
     stage::{Allowance, Route},
     table::{Shape, Usage},
+    tensors::{Selection, View},
 };
 
 /// The groups that a plan assumes until they are counted.
@@ -137,7 +138,7 @@ impl<'j> Prepared<'j> {
             binding::discount_faulty(&job.program, staged.dropped.count, &mut parameters);
         }
         let Inputs { layout, rows, given, carrier } =
-            inputs::align((&job.program, &carrying), &contents, is_estimate, &mut warnings)?;
+            inputs::align(&job.program, &carrying, &contents, is_estimate, &mut warnings)?;
         let finite = setup
             .finite
             .clone()
@@ -321,11 +322,15 @@ impl<'j> Prepared<'j> {
         );
         let (usage, mut masked) =
             feed.map(|feed| usage::of(self.graph(), feed)).unwrap_or_default();
-        require!(
-            !(has_missing && usage.needs_whole_rows),
-            "{}: a value is missing, and the program needs whole rows; --missing drop leaves such rows out",
-            self.stack().parts[0].name
-        );
+        if has_missing && usage.needs_whole_rows {
+            let problem = diagnostic!(
+                &*self.stack().parts[0].name,
+                ": a value is missing, and the program needs whole rows; ",
+                JobOption::Missing.set_to("drop"),
+                " leaves such rows out"
+            );
+            return Err(Error::invalid(problem).with_input(self.job.stack_name()));
+        }
         let may_be_missing =
             self.is_direct() && !usage.needs_whole_rows && !self.layout.is_checkpoint;
         masked.retain(|_| has_missing || may_be_missing);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use aggplan_aggregators::ResultKind;
 use aggplan_planner::{Domain, Extra, Kind, NodeId, Op};
 
-use super::{Layout, Prepared, usage};
+use super::{Prepared, usage};
 use crate::{
     DType, Job, Result, Sink,
     error::{position, require},
+    layout::Layout,
     sink::{self, OutputLayout},
-    source::MAX_VALUES,
     state::is_fed_back,
+    tensors::MAX_VALUES,
 };
 
 /// The sinks of each of the program's outputs.

@@ -17,7 +17,7 @@ pub(super) fn check(job: &Job<'_>, names: &[&str]) -> Result<Vec<String>> {
         }
     }
     let inputs = job.program.inputs().iter();
-    let contents = inputs.map(|input| job.inputs.get(&input.name).map(|source| &source.0));
+    let contents = inputs.map(|input| job.inputs.get(&input.name).map(|source| &source.content));
     let mut warnings = Vec::new();
     for literal in job.program.literal_patterns(&binding::without_sizes(job, contents)) {
         if let Some(problem) = idle(&globs(literal)?, names) {
@@ -28,7 +28,7 @@ pub(super) fn check(job: &Job<'_>, names: &[&str]) -> Result<Vec<String>> {
 }
 
 fn globs(text: &str) -> Result<Globs> {
-    Globs::new([text]).map_err(Error::Invalid)
+    Globs::new([text]).map_err(Error::invalid)
 }
 
 /// Says which pattern matches none of these names, if one does not.

@@ -8,8 +8,9 @@ use itertools::Itertools;
 
 use crate::{
     Job, NonFinite, Result,
-    error::require,
-    source::{OpenFiles, Reader, Selection, View},
+    error::{invalid, require},
+    storage::OpenFiles,
+    tensors::{Reader, Selection, View},
 };
 
 /// The rows that take part.
@@ -175,11 +176,13 @@ fn weighed_rows(
     let (source, mut largest) = (&weights.parts[0].name, 0.0);
     let weighed = selection.without(|leave_out| {
         for_each_value(weights, selection, level, |row, weight| {
-            require!(
-                weight.is_finite() && weight >= 0.0,
-                "weights must be finite and not negative, but `{name}` ({source}) gives {weight} to {}",
-                stack.row_name(row)
-            );
+            if !(weight.is_finite() && weight >= 0.0) {
+                let problem = invalid!(
+                    "weights must be finite and not negative, but `{name}` ({source}) gives {weight} to {}",
+                    stack.row_name(row)
+                );
+                return Err(problem.with_input(name).with_row(row));
+            }
             largest = weight.max(largest);
             if weight == 0.0 {
                 leave_out(row);

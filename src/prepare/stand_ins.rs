@@ -1,15 +1,17 @@
 //! The arrays that a table and the keys are to a job: described from estimates, and after a staging real.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::Location;
 
 use super::Intake;
 use crate::{
     Arrangement, DType,
-    source::{Backing, Entry, Part, Tensors},
-    stage::{Route, Spool, Stack, Staged},
+    source::Tensors,
+    stage::{Route, Stack, Staged},
+    storage::Spool,
     table::{Feed, Shape},
+    tensors::{Backing, Entry, Part},
 };
 
 fn described(copies: u64, location: Location, density: Option<f64>) -> Backing<'static> {
@@ -30,76 +32,89 @@ fn array(name: String, backing: Backing<'static>, dtype: DType, shape: &[u64]) -
     )
 }
 
-pub(super) fn stack(feed: &Feed, staged: Option<&Staged>, location: Location) -> Tensors<'static> {
-    let (schema, width) = (feed.schema(), feed.projection.stack.len() as u64);
-    let rows = staged.map_or(schema.rows.max(1), |staged| staged.rows);
-    let checkpoints = |parts, entries: &[Entry]| {
-        Tensors::new(
-            parts,
-            !matches!(entries, [only] if only.name.is_empty()),
-            Some(Arrangement::Stack),
-        )
-    };
-    let (backing, width) = match (staged.map(|staged| &staged.stack), &schema.shape) {
-        (Some(Stack::Dense(spool)), _) => (Backing::spooled(spool, 0), width),
-        (Some(Stack::Sparse(stored)), _) => (Backing::Sparse(stored.clone()), stored.width),
-        (Some(Stack::Checkpoints(spool, entries, names)), _) => {
-            let part = |(name, row): (&String, u64)| {
-                Part::new(
-                    name.clone(),
-                    Backing::spooled(spool, row * (spool.len() / rows)),
-                    entries.clone(),
-                )
-            };
-            return checkpoints(names.iter().zip(0..).map(part).collect(), entries);
-        }
-        (None, Shape::Columns) => (described(1, location, None), width),
-        (None, &Shape::Sparse { width, entries, .. }) => (
-            described(
-                1,
-                location,
-                Some((entries as f64 / (rows as f64 * width.max(1) as f64)).min(1.0)),
-            ),
-            width,
-        ),
-        (None, Shape::Tensors(entries)) => {
-            return checkpoints(
-                vec![Part::new(feed.name(), described(rows, location, None), entries.clone())],
-                entries,
-            );
-        }
-    };
+fn checkpoints(parts: Vec<Part<'static>>, entries: &[Entry]) -> Tensors<'static> {
+    let is_array = matches!(entries, [only] if only.name.is_empty());
+    Tensors::new(parts, !is_array, Some(Arrangement::Stack))
+}
+
+/// The stack of a table of numbers.
+fn matrix(feed: &Feed, backing: Backing<'static>, rows: u64, width: u64) -> Tensors<'static> {
     Tensors {
         columns: feed.names(&feed.projection.stack),
         ..array(feed.name(), backing, DType::F64, &[rows, width])
     }
 }
 
-/// Each input that the table gives, and the keys once they are numbered.
-pub(super) fn all(intake: &Intake<'_>, route: &Route) -> Vec<(usize, Tensors<'static>)> {
-    // A pass that reads the table itself finds each block in memory.
-    let (location, staged, mut all) =
-        (route.location.unwrap_or(Location::Memory), route.rows.as_deref(), Vec::new());
-    let column = |name: &str, spool: Option<&Arc<Spool>>, dtype: DType| {
-        let rows = spool
-            .map(|spool| spool.len() / dtype.size() as u64)
-            .or(intake.feed.as_ref().map(|feed| feed.schema().rows.max(1)));
-        let backing =
-            spool.map_or(described(1, location, None), |spool| Backing::spooled(spool, 0));
-        array(name.into(), backing, dtype, rows.as_slice())
-    };
-    if let Some(feed) = &intake.feed {
-        all.push((feed.input, stack(feed, staged, location)));
-        for (at, &(input, _)) in feed.projection.numbers.iter().enumerate() {
-            all.push((
-                input,
-                column(&feed.name(), staged.map(|staged| &staged.numbers[at]), DType::F64),
-            ));
+/// The stack of a table: what was staged, or else its description as if it were staged to `location`.
+pub(super) fn stack(feed: &Feed, staged: Option<&Staged>, location: Location) -> Tensors<'static> {
+    match staged {
+        Some(staged) => staged_stack(feed, staged),
+        None => described_stack(feed, location),
+    }
+}
+
+fn staged_stack(feed: &Feed, staged: &Staged) -> Tensors<'static> {
+    let rows = staged.rows;
+    match &staged.stack {
+        Stack::Dense(spool) => {
+            matrix(feed, Backing::spooled(spool, 0), rows, feed.projection.stack.len() as u64)
+        }
+        Stack::Sparse(stored) => matrix(feed, Backing::Sparse(stored.clone()), rows, stored.width),
+        Stack::Checkpoints { spool, entries, row_names } => {
+            let row_bytes = spool.len() / rows;
+            let part = |(name, row): (&String, u64)| {
+                Part::new(name.clone(), Backing::spooled(spool, row * row_bytes), entries.clone())
+            };
+            checkpoints(row_names.iter().zip(0..).map(part).collect(), entries)
         }
     }
-    let keys = intake.keys.filter(|&input| route.keys.is_some() || intake.feeds(input));
-    all.extend(keys.map(|input| {
-        (input, column("it", route.keys.as_ref().map(|keys| &keys.labels), DType::I32))
-    }));
+}
+
+fn described_stack(feed: &Feed, location: Location) -> Tensors<'static> {
+    let rows = feed.schema().rows.max(1);
+    match &feed.schema().shape {
+        Shape::Columns => {
+            matrix(feed, described(1, location, None), rows, feed.projection.stack.len() as u64)
+        }
+        &Shape::Sparse { width, entries, .. } => {
+            let density = (entries as f64 / (rows as f64 * width.max(1) as f64)).min(1.0);
+            matrix(feed, described(1, location, Some(density)), rows, width)
+        }
+        Shape::Tensors(entries) => {
+            let part = Part::new(feed.name(), described(rows, location, None), entries.clone());
+            checkpoints(vec![part], entries)
+        }
+    }
+}
+
+/// Each input that the table gives, and the keys once they are numbered.
+pub(super) fn all(intake: &Intake<'_>, route: &Route) -> BTreeMap<usize, Tensors<'static>> {
+    // A pass that reads the table itself finds each block in memory.
+    let location = route.location.unwrap_or(Location::Memory);
+    let staged = route.rows.as_deref();
+    let column = |name: &str, spool: Option<&Arc<Spool>>, dtype: DType| match spool {
+        Some(spool) => {
+            let rows = spool.len() / dtype.size() as u64;
+            array(name.into(), Backing::spooled(spool, 0), dtype, &[rows])
+        }
+        None => {
+            let rows = intake.feed.as_ref().map(|feed| feed.schema().rows.max(1));
+            array(name.into(), described(1, location, None), dtype, rows.as_slice())
+        }
+    };
+    let mut all = BTreeMap::new();
+    if let Some(feed) = &intake.feed {
+        all.insert(feed.input, stack(feed, staged, location));
+        for (at, number) in feed.projection.numbers.iter().enumerate() {
+            let spool = staged.map(|staged| &staged.numbers[at]);
+            all.insert(number.input, column(&feed.name(), spool, DType::F64));
+        }
+    }
+    if let Some(input) = intake.keys
+        && (route.keys.is_some() || intake.feeds(input))
+    {
+        let labels = route.keys.as_ref().map(|keys| &keys.labels);
+        all.insert(input, column("it", labels, DType::I32));
+    }
     all
 }

@@ -11,8 +11,9 @@ use crate::{
     error::require,
     execute::RESUME_BYTES,
     runtime::descriptor_quota,
-    source::{OpenFiles, Reader, View},
-    stage::{Allowance, Demand, Spool},
+    stage::{Allowance, Demand},
+    storage::{OpenFiles, Spool},
+    tensors::{Reader, View},
 };
 
 /// Headers exist before a run reserves anything. This much of them is left to the 32 MiB that a
@@ -132,15 +133,14 @@ impl Prepared<'_> {
         };
         let has_keys = intake.keys.is_some_and(|keys| intake.feeds(keys) || !self.is_estimate());
         let feed = intake.feed.as_ref().filter(|_| self.is_estimate() || !self.awaits_staging());
-        let limits = (
-            setup.budget.saturating_sub(route.memory_bytes() * u64::from(self.awaits_staging())),
-            &setup.constraints,
-        );
+        let budget =
+            setup.budget.saturating_sub(route.memory_bytes() * u64::from(self.awaits_staging()));
         let mut allowance = Allowance::new(
             &setup.runtime,
             Demand { feed, rows: self.stack().rows(), has_keys },
             location,
-            limits,
+            budget,
+            &setup.constraints,
         );
         // Keys that are not in the table are numbered right after it is read, and that must fit too.
         if let Some(keys) =
@@ -148,7 +148,7 @@ impl Prepared<'_> {
         {
             let demand = Demand { feed: None, rows: keys.rows(), has_keys: true };
             let least =
-                Allowance::new(&setup.runtime, demand, Location::Disk, (0, &setup.constraints));
+                Allowance::new(&setup.runtime, demand, Location::Disk, 0, &setup.constraints);
             allowance.staging.peak_bytes =
                 allowance.staging.peak_bytes.max(least.staging.peak_bytes);
         }

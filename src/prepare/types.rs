@@ -9,8 +9,8 @@ use aggplan_aggregators::{Description, Intrinsic, Registry, ResultKind, Size, Te
 use aggplan_planner::{Binary, Domain, Graph, Kind, NodeId, Op, Slot, WithinRow};
 use itertools::Itertools;
 
-use super::{Rows, catalog::as_held, layout::Layout};
-use crate::{DType, Result, Tensor, error::invalid, source::View};
+use super::{Rows, catalog::as_held};
+use crate::{DType, Result, Tensor, error::invalid, layout::Layout, tensors::View};
 
 /// A group may have any number of rows, and a sorting network needs the most room at this many.
 const ROWS_OF_A_NETWORK: u64 = aggplan_aggregators::internal::MOST_NETWORK_ROWS as u64;

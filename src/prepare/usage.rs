@@ -28,7 +28,7 @@ pub(super) fn of(graph: &Graph, feed: &Feed) -> (Usage, BTreeSet<NodeId>) {
                 && (reads || node.op == Op::Input(feed.input) && node.domain == Domain::Computed),
         );
     }
-    let uses = feed.projection.numbers.iter().map(|&(input, _)| {
+    let uses = feed.projection.numbers.iter().map(|number| number.input).map(|input| {
         let Some(id) = graph.ids().find(|&id| graph[id].op == Op::Input(input)) else {
             return Use::Nothing;
         };

@@ -112,14 +112,15 @@ impl RuntimeBuilder {
         }
         let memory = self.memory.or_else(|| Some(system::usable_memory()? / 2));
         let unknown =
-            || Error::System("cannot tell how much memory there is; give --memory".into());
+            || Error::System("cannot tell how much memory there is; set a memory budget".into());
         let budget = Budget::new(memory.ok_or_else(unknown)?);
         let Self { machine, registry, temp_dir, cluster, .. } = self;
         let cluster = cluster.map(|cluster| (cluster.clone(), cluster.profile()));
-        cluster
-            .as_ref()
-            .and_then(|it| it.1.problem())
-            .map_or(Ok(()), |problem| Err(Error::Invalid(problem)))?;
+        if let Some((_, profile)) = &cluster
+            && let Some(problem) = profile.problem()
+        {
+            return Err(Error::invalid(problem));
+        }
         let temp_dir = temp_dir.unwrap_or_else(temp_dir::on_disk);
         let registry = registry.unwrap_or_else(Registry::shared);
         Ok(Runtime(Arc::new(Shared {

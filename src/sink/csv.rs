@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt::Write as _, io, path::Path};
 use aggplan_aggregators::{Buffer, Tile};
 
 use super::{OutputLayout, PendingFile};
-use crate::{DType, Error, Result, stage::Spool};
+use crate::{DType, Error, Result, storage::Spool};
 
 const VALUES_AT_ONCE: u64 = 1024;
 

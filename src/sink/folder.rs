@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Error, Result,
     error::require,
-    source::{
+    tensors::{
         ModelFolder,
         folder::{CONFIG, Config, Contents, WeightFiles},
     },

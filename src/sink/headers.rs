@@ -10,7 +10,7 @@ use super::OutputLayout;
 use crate::{
     Result,
     error::{invalid, require},
-    source::{npy_dtype_code, safetensors_dtype_code},
+    tensors::{npy_dtype_code, safetensors_dtype_code},
 };
 
 pub(super) struct Header {

@@ -27,15 +27,14 @@ pub(crate) use pending::{Pending, PendingFile, check_distinct};
 pub(crate) use replaceable::check_replaceable;
 pub(crate) use writer::Writer;
 
-use crate::{
-    DType, Result,
-    error::require,
-    prepare::Layout,
-    stage::{Keys, Spool},
-};
+use crate::{DType, Result, error::require, layout::Layout, stage::Keys, storage::Spool};
 
 /// What a key is taken to have until the keys have been read.
 const ASSUMED_KEY_BYTES: u64 = 32;
+/// How many values of a tensor that the job leaves out are copied into an output at a time.
+pub(crate) const COPIED_VALUES_AT_ONCE: u64 = 1 << 14;
+/// Those may be held as they are read, as f64 and as they are written.
+const COPYING_BYTES: u64 = 28 * COPIED_VALUES_AT_ONCE;
 
 /// Where an output goes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -249,7 +248,7 @@ impl OutputLayout {
             .chain(metadata)
             .chain(keys)
             .chain(spool)
-            .chain(self.has_copies.then_some(crate::execute::COPYING_BYTES))
+            .chain(self.has_copies.then_some(COPYING_BYTES))
             .fold(0, u64::saturating_add)
     }
 

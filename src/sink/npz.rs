@@ -10,7 +10,7 @@ use itertools::Itertools;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::{OutputLayout, PendingFile, headers};
-use crate::{Error, Result, stage::Spool};
+use crate::{Error, Result, storage::Spool};
 
 pub(super) fn is_npz(path: &Path) -> bool {
     path.extension().is_some_and(|own| own.eq_ignore_ascii_case("npz"))

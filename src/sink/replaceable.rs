@@ -12,10 +12,8 @@ use super::temporary::{MOST_TRIES, is_at};
 use crate::{
     Error, Result,
     error::require,
-    source::{
-        InputFile, are_same_files,
-        folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
-    },
+    storage::{InputFile, are_same_files},
+    tensors::folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
 
 /// The files that transformers writes beside any model's weights.

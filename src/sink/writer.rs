@@ -7,8 +7,11 @@ use itertools::Itertools;
 
 use super::{Charge, OutputLayout, Pending, Target, csv, headers, npz};
 use crate::{
-    Error, Output, Result, Sink, Tensor, coordinator::Session, execute::allocate,
-    outputs::GroupKeys, runtime::lock, stage::Spool,
+    Error, Output, Result, Sink, Tensor,
+    coordinator::Session,
+    outputs::GroupKeys,
+    runtime::lock,
+    storage::{Spool, allocate},
 };
 
 pub(crate) struct Writer {

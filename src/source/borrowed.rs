@@ -1,90 +1,19 @@
 //! Sources in memory.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-use super::{Arrangement, Backing, Content, Entry, Part, Source, Store, shared};
+use super::{
+    Arrangement, Content, Source,
+    table::{TableData, TableSource},
+};
 use crate::{
-    DType, Element, FrameColumn, Result, Tensor,
-    error::require,
+    Element, FrameColumn, Result, Tensor,
     table::{
-        Frame, SparseArrays, Table, TableSource,
+        Frame, SparseArrays, Table,
         frame::{ColumnKind, Loader},
     },
+    tensors::{EntryTables, Part, TensorRef},
 };
-
-/// A tensor in memory: borrowed, or a [`Tensor`] that was given away.
-#[derive(Debug, Clone)]
-pub struct TensorRef<'a> {
-    pub(crate) entry: Entry,
-    store: Store<'a>,
-}
-
-impl<'a> TensorRef<'a> {
-    /// Borrows `values` in row-major order.
-    pub fn new<T: Element>(name: &str, shape: &[usize], values: &'a [T]) -> Result<Self> {
-        Self::of_bytes(name, T::DTYPE, shape, bytemuck::cast_slice(values))
-    }
-
-    /// Borrows numbers in row-major order and the machine's byte order, which must be aligned.
-    pub fn of_bytes(name: &str, dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self> {
-        let (entry, size) = (Entry::new(name, dtype, shape)?, dtype.size());
-        require!(
-            entry.bytes() == bytes.len() as u64,
-            "{} values do not have the shape {shape:?}",
-            bytes.len() / size
-        );
-        require!(
-            bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(size),
-            "the values of a {dtype} tensor are not aligned"
-        );
-        Ok(Self {
-            entry,
-            store: Store::Borrowed(if bytes.is_empty() {
-                bytemuck::cast_slice::<u64, _>(&[])
-            } else {
-                bytes
-            }),
-        })
-    }
-
-    /// Takes the same values to be in column-major order, as in Fortran.
-    pub fn column_major(mut self) -> Self {
-        self.entry.is_column_major =
-            self.entry.shape.iter().filter(|&&length| length > 1).count() > 1;
-        self
-    }
-
-    fn vector<T: Element>(values: &'a [T]) -> Self {
-        Self {
-            entry: Entry::unchecked("", T::DTYPE, &[values.len()]),
-            store: Store::Borrowed(bytemuck::cast_slice(values)),
-        }
-    }
-
-    fn into_part(self) -> Part<'a> {
-        let entry = Entry { name: String::new(), ..self.entry };
-        Part::new("the array".into(), Backing::Stored(vec![self.store]), [entry].into())
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.store.in_memory().expect("it is borrowed or owned")
-    }
-}
-
-impl<'a> From<&'a Tensor> for TensorRef<'a> {
-    fn from(tensor: &'a Tensor) -> Self {
-        Self {
-            entry: Entry::unchecked(tensor.name(), tensor.dtype(), tensor.shape()),
-            store: Store::Borrowed(tensor.bytes()),
-        }
-    }
-}
-
-impl From<Tensor> for TensorRef<'_> {
-    fn from(tensor: Tensor) -> Self {
-        Self { entry: TensorRef::from(&tensor).entry, store: Store::Owned([tensor].into(), 0) }
-    }
-}
 
 /// One array. As a stack, its rows lie along the first axis.
 impl<'a> From<TensorRef<'a>> for Source<'a> {
@@ -110,18 +39,12 @@ impl<'a> Source<'a> {
     pub fn checkpoints<T: Into<TensorRef<'a>>>(
         rows: impl IntoIterator<Item = impl IntoIterator<Item = T>>,
     ) -> Self {
-        let mut tables = HashSet::new();
-        let parts = rows.into_iter().enumerate().map(|(index, row)| {
-            let tensors = row.into_iter().map(Into::into).enumerate();
-            let (entries, stores): (Vec<_>, _) =
-                tensors.map(|(store, it)| (Entry { store, ..it.entry }, it.store)).unzip();
-            Part::new(
-                format!("row {index}"),
-                Backing::Stored(stores),
-                shared(&mut tables, entries.into()),
-            )
-        });
-        let parts: Vec<_> = parts.collect();
+        let mut tables = EntryTables::default();
+        let mut parts = Vec::new();
+        for (index, row) in rows.into_iter().enumerate() {
+            let tensors = row.into_iter().map(Into::into).collect();
+            parts.push(TensorRef::checkpoint(format!("row {index}"), tensors, &mut tables));
+        }
         let are_named = parts.iter().any(|part| !part.is_array());
         Self::of_parts(parts, are_named, Some(Arrangement::Stack))
     }
@@ -168,6 +91,6 @@ impl<'a> Source<'a> {
     }
 
     pub(crate) fn of_table(table: impl Table + 'static) -> Self {
-        Self(Content::Table(TableSource::Open(Arc::new(table), Default::default())))
+        Self::of(Content::Table(TableSource::new(TableData::Open(Arc::new(table)))))
     }
 }

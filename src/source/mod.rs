@@ -1,48 +1,29 @@
-//! Where inputs come from. A source knows its tensors; only a job knows what a row of it is.
+//! Where inputs come from, and which reader opens what.
+//!
+//! A source knows its tensors or its table. Only a job knows what a row of it is.
 
 mod borrowed;
-mod equality;
-pub(crate) mod fcv1;
-mod file;
-mod filling;
-pub(crate) mod folder;
-mod limits;
-pub(crate) mod npy;
-pub(crate) mod npz;
+mod formats;
 mod opening;
-pub(crate) mod order;
-mod part;
-mod pickle;
-mod reader;
-mod safetensors;
-mod selection;
-mod transpose;
+mod table;
 pub(crate) mod value_table;
-mod view;
 
-use std::{collections::BTreeMap, collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
-pub use borrowed::TensorRef;
-pub(crate) use equality::are_same_files;
-#[cfg(feature = "parquet")]
-pub(crate) use file::FileStream;
-pub(crate) use file::{InputFile, OpenFiles, read_text};
-pub(crate) use folder::ModelFolder;
+pub use formats::InputFormat;
 use itertools::Itertools;
-pub(crate) use part::{Backing, Entry, MAX_VALUES, Part, Store, Unreadable};
-pub(crate) use reader::{Block, Reader};
-pub(crate) use selection::Selection;
-pub(crate) use view::View;
+pub(crate) use table::TableSource;
 
-pub(crate) use self::{
-    npy::dtype_code as npy_dtype_code,
-    safetensors::{HeaderReader, dtype_code as safetensors_dtype_code},
+use crate::{
+    DType, Result,
+    tensors::{Backing, Entry, Metadata, Part},
 };
-use crate::{DType, InputFormat, Result, table::TableSource};
 
 /// The data of one input: files, streams, borrowed slices, numbers, or only a description.
 #[derive(Debug, Clone)]
-pub struct Source<'a>(pub(crate) Content<'a>);
+pub struct Source<'a> {
+    pub(crate) content: Content<'a>,
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Content<'a> {
@@ -61,7 +42,7 @@ pub(crate) struct Tensors<'a> {
     /// Whether tensors are matched by name. If not, each part is one array.
     pub are_named: bool,
     pub arrangement: Option<Arrangement>,
-    pub metadata: Arc<BTreeMap<String, String>>,
+    pub metadata: Metadata,
     /// The names of the columns, if it was a table that has them.
     pub columns: Arc<[String]>,
     /// The format that its files were said to have, whatever their extensions.
@@ -94,7 +75,7 @@ pub enum Arrangement {
 impl<'a> Source<'a> {
     /// Says what the rows of `.npy` files are.
     pub fn arranged(mut self, arrangement: Arrangement) -> Self {
-        if let Content::Tensors(tensors) = &mut self.0 {
+        if let Content::Tensors(tensors) = &mut self.content {
             tensors.arrangement = Some(arrangement);
         }
         self
@@ -102,7 +83,7 @@ impl<'a> Source<'a> {
 
     /// One number for every row and column.
     pub fn number(value: f64) -> Self {
-        Self(Content::Number(value))
+        Self::of(Content::Number(value))
     }
 
     /// A copy of some numbers, one for each row or column.
@@ -126,7 +107,7 @@ impl<'a> Source<'a> {
 
     /// Makes a described source one that is in memory.
     pub fn described_in_memory(mut self) -> Self {
-        if let Content::Tensors(Tensors { parts, .. }) = &mut self.0
+        if let Content::Tensors(Tensors { parts, .. }) = &mut self.content
             && let [Part { backing: Backing::Described { is_in_memory, .. }, .. }] =
                 Arc::make_mut(parts)
         {
@@ -137,7 +118,7 @@ impl<'a> Source<'a> {
 
     /// Gives a described source the share of its values that are not 0, from 0 to 1. The default is 1.
     pub fn described_density(mut self, share: f64) -> Self {
-        if let Content::Tensors(Tensors { parts, .. }) = &mut self.0
+        if let Content::Tensors(Tensors { parts, .. }) = &mut self.content
             && let [Part { backing: Backing::Described { density, .. }, .. }] = Arc::make_mut(parts)
         {
             *density = if share.is_nan() { 1.0 } else { share.clamp(0.0, 1.0) };
@@ -160,24 +141,11 @@ impl<'a> Source<'a> {
         )
     }
 
+    fn of(content: Content<'a>) -> Self {
+        Self { content }
+    }
+
     fn of_parts(parts: Vec<Part<'a>>, are_named: bool, arrangement: Option<Arrangement>) -> Self {
-        Self(Content::Tensors(Tensors::new(parts, are_named, arrangement)))
+        Self::of(Content::Tensors(Tensors::new(parts, are_named, arrangement)))
     }
-}
-
-/// Checkpoints of one model have the same table of tensors, so a thousand of them share one.
-fn shared(tables: &mut HashSet<Arc<[Entry]>>, entries: Arc<[Entry]>) -> Arc<[Entry]> {
-    if let Some(table) = tables.get(&entries) {
-        return table.clone();
-    }
-    tables.insert(entries.clone());
-    entries
-}
-
-/// What a format's reader finds before the data.
-#[derive(Clone)]
-pub(crate) struct Header {
-    entries: Arc<[Entry]>,
-    data_start: u64,
-    metadata: Arc<BTreeMap<String, String>>,
 }

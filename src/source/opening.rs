@@ -1,99 +1,86 @@
 //! Sources that are files or streams.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    io::Read,
-    path::Path,
-    sync::Arc,
-};
+use std::{io::Read, path::Path, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{
-    Arrangement, Backing, Content, InputFile, Part, Source, Store, Tensors, folder, npz, pickle,
-    safetensors::HeaderReader, shared,
-};
+use super::{Arrangement, Content, Source, TableSource, Tensors, formats::Holds, table::TableData};
 use crate::{
-    Examples, InputFormat, Result, TableOptions,
-    error::{invalid, require},
-    formats::Holds,
-    table::{Origin, TableSource},
+    Error, Examples, InputFormat, Result, TableOptions,
+    error::{JobOption, diagnostic, invalid, require},
+    storage::InputFile,
+    table::{
+        Origin,
+        tfrecord::{Compression, Unframer},
+    },
+    tensors::{EntryTables, HeaderReader, Metadata, Part, folder, npz, pickle, zip_members},
 };
 
 fn format_of(path: &Path) -> Result<InputFormat> {
-    InputFormat::of_path(path).ok_or_else(|| {
-        if pickle::is_pickle(path) {
-            return pickle::refusal(path, &path.with_extension("safetensors"));
-        }
-        let advice = format!("name one of {} with --input-format", InputFormat::names());
-        InputFile::open(path).err().unwrap_or_else(|| {
-            invalid!("{}: its extension tells no format; {advice}", path.display())
-        })
-    })
+    if let Some(format) = InputFormat::of_path(path) {
+        return Ok(format);
+    }
+    if pickle::is_pickle(path) {
+        return Err(pickle::refusal(path, &path.with_extension("safetensors")));
+    }
+    Err(Error::invalid(diagnostic!(
+        format!("{}: its extension tells no format; ", path.display()),
+        format!("name one of {} with ", InputFormat::names()),
+        JobOption::InputFormat
+    )))
 }
 
 /// What one path is.
 enum Opened {
-    /// A checkpoint or an array, with its metadata.
-    Part(Part<'static>, Arc<BTreeMap<String, String>>),
-    Table(Origin),
+    Checkpoint(Part<'static>, Metadata),
+    Array(Part<'static>),
+    Table(Origin, InputFormat),
 }
 
-/// Also gives its format, which is the same for those that can be mixed.
-fn open(
-    path: &Path,
-    given: Option<InputFormat>,
-    headers: &mut HeaderReader,
-) -> Result<(Opened, InputFormat)> {
+impl Opened {
+    /// The same for all files that can be rows of one input. Checkpoints of any format can.
+    fn family(&self) -> InputFormat {
+        match self {
+            Self::Checkpoint(..) => InputFormat::Safetensors,
+            Self::Array(_) => InputFormat::Npy,
+            Self::Table(_, format) => *format,
+        }
+    }
+}
+
+fn open(path: &Path, given: Option<InputFormat>, headers: &mut HeaderReader) -> Result<Opened> {
     if path.is_dir() {
-        return folder::open(path, headers)
-            .map(|(part, metadata)| (Opened::Part(part, metadata), InputFormat::Safetensors));
+        let (part, metadata) = folder::open(path, headers)?;
+        return Ok(Opened::Checkpoint(part, metadata));
     }
     let (file, handle) = InputFile::open(path)?;
-    let format = given.map_or_else(|| format_of(path), Ok)?;
-    let (header, family) = match format.holds() {
-        Holds::Checkpoint(read) => (read(headers, &file, &handle)?, InputFormat::Safetensors),
-        Holds::Array(read) => (read(headers, &file, &handle)?, InputFormat::Npy),
-        Holds::Table(_) => return Ok((Opened::Table(Origin::File(file)), format)),
-        Holds::Archive(_) => {
-            return Ok(match npz::members(&file)? {
-                members if npz::is_sparse(&members) => (Opened::Table(Origin::File(file)), format),
-                members => {
-                    let part = npz::checkpoint(file, members)?;
-                    (Opened::Part(part, Arc::default()), InputFormat::Safetensors)
-                }
-            });
-        }
+    let format = match given {
+        Some(format) => format,
+        None => format_of(path)?,
     };
-    let backing = Backing::Stored(vec![Store::File(file.into(), header.data_start)]);
-    let part = Part::new(path.display().to_string(), backing, header.entries);
-    Ok((Opened::Part(part, header.metadata), family))
+    Ok(match format.holds() {
+        Holds::Checkpoint(read) => {
+            let header = read(headers, &file, &handle)?;
+            Opened::Checkpoint(Part::of_file(file, &header), header.metadata)
+        }
+        Holds::Array(read) => {
+            let header = read(headers, &file, &handle)?;
+            Opened::Array(Part::of_file(file, &header))
+        }
+        Holds::Table(_) => Opened::Table(Origin::File(file), format),
+        Holds::Archive(_) => {
+            let members = zip_members(&file)?;
+            if npz::is_sparse(&members) {
+                Opened::Table(Origin::File(file), format)
+            } else {
+                Opened::Checkpoint(npz::checkpoint(file, members)?, Metadata::default())
+            }
+        }
+    })
 }
 
 fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
     origins.iter().filter_map(Origin::file)
-}
-
-impl Part<'_> {
-    fn files(&self) -> impl Iterator<Item = &InputFile> {
-        self.stores().iter().filter_map(|store| match store {
-            Store::File(file, _) => Some(&**file),
-            _ => None,
-        })
-    }
-
-    /// The file or the folder that it was opened from.
-    fn path(&self) -> Option<&Path> {
-        match &self.folder {
-            Some(folder) => Some(&folder.given),
-            None => self.files().next().map(|file| &*file.path),
-        }
-    }
-
-    fn is_unchanged(&self) -> bool {
-        self.files().all(InputFile::is_unchanged)
-            && self.folder.as_ref().is_none_or(|folder| folder.is_unchanged())
-    }
 }
 
 impl Source<'_> {
@@ -118,13 +105,22 @@ impl Source<'_> {
 
     /// The bytes of a table, which can be read once, such as standard input. Messages call it `name`.
     pub fn reader(name: &str, reader: impl Read + Send + 'static, format: InputFormat) -> Self {
-        Self::of_origins([Origin::of_reader(name, format, Box::new(reader))].into(), format)
+        let bytes = Box::new(reader);
+        let records = |bytes, compression| {
+            Origin::of_examples(name, Examples::new(Unframer::new(name, compression, bytes)))
+        };
+        let origin = match format {
+            InputFormat::Tfrecord => records(bytes, Compression::None),
+            InputFormat::TfrecordGzip => records(bytes, Compression::Gzip),
+            _ => Origin::of_bytes(name, bytes),
+        };
+        Self::of_origins([origin].into(), format)
     }
 
     /// The records of a table, which can be read once. Each is a serialized `tf.train.Example` if the
     /// format is [`InputFormat::Tfrecord`], and a line if it is one of text.
     pub fn examples(name: &str, examples: Examples, format: InputFormat) -> Self {
-        Self::of_origins([Origin::of_examples(name, examples, true)].into(), format)
+        Self::of_origins([Origin::of_examples(name, examples)].into(), format)
     }
 
     /// A column of the first stack's table, which is then not part of the stack.
@@ -134,21 +130,25 @@ impl Source<'_> {
 
     /// Several columns of the first stack's table, as keys.
     pub fn columns(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(Content::Columns(names.into_iter().map_into().collect()))
+        Self::of(Content::Columns(names.into_iter().map_into().collect()))
     }
 
     /// The same paths opened again, if any of its files has changed.
     pub(crate) fn reopened(&self) -> Result<Option<Self>> {
-        match &self.0 {
-            Content::Table(TableSource::Encoded { origins, format, options })
-                if !files_of(origins).all(InputFile::is_unchanged) =>
-            {
+        match &self.content {
+            Content::Table(TableSource {
+                data: TableData::Encoded { origins, format },
+                options,
+            }) if !files_of(origins).all(InputFile::is_unchanged) => {
                 let paths = files_of(origins).map(|file| &file.path);
                 Self::files_as(paths, *format)?.table_options(options.clone()).map(Some)
             }
             Content::Tensors(old) if !old.parts.iter().all(Part::is_unchanged) => {
                 let source = Self::of_files(old.parts.iter().filter_map(Part::path), old.format)?;
-                Ok(Some(old.arrangement.into_iter().fold(source, Self::arranged)))
+                Ok(Some(match old.arrangement {
+                    Some(arrangement) => source.arranged(arrangement),
+                    None => source,
+                }))
             }
             _ => Ok(None),
         }
@@ -157,9 +157,9 @@ impl Source<'_> {
     /// The files and model folders that it was opened from.
     pub(crate) fn paths(&self) -> Vec<&Path> {
         let mut paths = Vec::new();
-        match &self.0 {
-            Content::Table(TableSource::Encoded { origins, .. }) => {
-                paths.extend(files_of(origins).map(|file| &*file.path));
+        match &self.content {
+            Content::Table(table) => {
+                paths.extend(files_of(table.origins()).map(|file| &*file.path));
             }
             Content::Tensors(tensors) => {
                 for part in tensors.parts.iter() {
@@ -175,61 +175,67 @@ impl Source<'_> {
     /// Whether it is a table, which takes [`table_options`](Self::table_options).
     #[cfg(feature = "command")]
     pub(crate) fn is_table(&self) -> bool {
-        matches!(self.0, Content::Table(_))
+        matches!(self.content, Content::Table(_))
     }
 
     /// Says how to read a table. Any other source is refused.
     pub fn table_options(mut self, given: TableOptions) -> Result<Self> {
-        let Content::Table(TableSource::Encoded { options, .. } | TableSource::Open(_, options)) =
-            &mut self.0
-        else {
+        let Content::Table(table) = &mut self.content else {
             return Err(invalid!(
                 "only a table, such as a CSV or Parquet, takes the options for tables"
             ));
         };
-        *options = given;
+        table.options = given;
         Ok(self)
     }
 
     fn of_origins(origins: Arc<[Origin]>, format: InputFormat) -> Self {
-        Self(Content::Table(TableSource::Encoded {
-            origins,
-            format,
-            options: TableOptions::default(),
-        }))
+        Self::of(Content::Table(TableSource::new(TableData::Encoded { origins, format })))
     }
 
     fn of_files(
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         given: Option<InputFormat>,
     ) -> Result<Self> {
-        let (mut parts, mut origins, mut tables) = (Vec::new(), Vec::new(), HashSet::new());
-        let (mut first, mut metadata, mut headers) = (None, None, HeaderReader::default());
+        let mut headers = HeaderReader::default();
+        let mut tables = EntryTables::default();
+        let mut parts = Vec::new();
+        let mut origins = Vec::new();
+        let mut first = None;
+        let mut metadata = None;
         for path in paths {
-            let (opened, format) = open(path.as_ref(), given, &mut headers)?;
-            let (first, expected) =
-                first.get_or_insert_with(|| (path.as_ref().display().to_string(), format));
+            let path = path.as_ref();
+            let opened = open(path, given, &mut headers)?;
+            let (first_path, family) =
+                first.get_or_insert_with(|| (path.to_owned(), opened.family()));
             require!(
-                format == *expected,
-                "{}: it cannot be mixed with {first}, which is another kind of file",
-                path.as_ref().display()
+                opened.family() == *family,
+                "{}: it cannot be mixed with {}, which is another kind of file",
+                path.display(),
+                first_path.display()
             );
-            match opened {
-                Opened::Table(origin) => origins.push(origin),
-                Opened::Part(part, own) => {
-                    metadata.get_or_insert(own);
-                    parts.push(Part { entries: shared(&mut tables, part.entries.clone()), ..part });
+            let part = match opened {
+                Opened::Table(origin, _) => {
+                    origins.push(origin);
+                    continue;
                 }
-            }
+                Opened::Array(part) => part,
+                Opened::Checkpoint(part, own) => {
+                    metadata.get_or_insert(own);
+                    part
+                }
+            };
+            parts.push(Part { entries: tables.shared(part.entries.clone()), ..part });
         }
         let (_, format) = first.ok_or_else(|| invalid!("no files were given"))?;
-        let Some(mut metadata) = metadata else {
+        if !origins.is_empty() {
             return Ok(Self::of_origins(origins.into(), format));
-        };
+        }
+        let mut metadata = metadata.unwrap_or_default();
         // It describes the folder that a file is in, and so no result.
         Arc::make_mut(&mut metadata).remove(folder::WRITTEN_KEY);
         let are_named = format != InputFormat::Npy;
         let tensors = Tensors::new(parts, are_named, are_named.then_some(Arrangement::Stack));
-        Ok(Self(Content::Tensors(Tensors { metadata, format: given, ..tensors })))
+        Ok(Self::of(Content::Tensors(Tensors { metadata, format: given, ..tensors })))
     }
 }

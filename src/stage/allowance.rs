@@ -2,9 +2,10 @@
 
 use aggplan_planner::{Constraints, Exec, Format, Location, Sequence, Staging};
 
-use super::{Numberer, Spool};
+use super::Numberer;
 use crate::{
     Runtime,
+    storage::Spool,
     table::{Feed, Shape, Triple},
 };
 
@@ -36,65 +37,87 @@ pub(crate) struct Demand<'d> {
     pub has_keys: bool,
 }
 
+/// The sizes that follow from a [`Demand`].
+#[derive(Default)]
+struct StagedSize {
+    /// What each row takes, beside its sparse entries.
+    row_bytes: u64,
+    entries: u64,
+    /// The entries that must be sorted.
+    unordered_entries: u64,
+    /// The columns that are `per_row` inputs.
+    number_columns: u64,
+}
+
+impl StagedSize {
+    fn of(demand: Demand<'_>) -> Self {
+        let mut size = demand.feed.map(Self::of_table).unwrap_or_default();
+        if demand.has_keys {
+            size.row_bytes += 4;
+        }
+        size
+    }
+
+    fn of_table(feed: &Feed) -> Self {
+        let number_columns = feed.projection.numbers.len() as u64;
+        let mut size = Self { row_bytes: 8 * number_columns, number_columns, ..Self::default() };
+        match &feed.schema().shape {
+            Shape::Columns => size.row_bytes += 8 * feed.projection.stack.len() as u64,
+            Shape::Tensors(entries) => {
+                size.row_bytes +=
+                    entries.iter().map(|it| it.bytes().next_multiple_of(8)).sum::<u64>();
+            }
+            &Shape::Sparse { entries, is_ordered, .. } => {
+                size.row_bytes += 8;
+                size.entries = entries;
+                size.unordered_entries = if is_ordered { 0 } else { entries };
+            }
+        }
+        size
+    }
+
+    fn bytes(&self, rows: u64, entries: u64) -> u64 {
+        rows.saturating_mul(self.row_bytes).saturating_add(entries.saturating_mul(12))
+    }
+}
+
 impl Allowance {
     pub fn new(
         runtime: &Runtime,
-        Demand { feed, rows, has_keys }: Demand<'_>,
+        demand: Demand<'_>,
         location: Location,
-        (budget, constraints): (u64, &Constraints),
+        budget: u64,
+        constraints: &Constraints,
     ) -> Self {
+        let Demand { feed, rows, has_keys } = demand;
         let source = feed.map_or_else(|| of_array(rows), |feed| feed.sequence(budget));
-        let (stack_bytes, entries, to_sort) = match feed.map(|feed| (&feed.schema().shape, feed)) {
-            None => (0, 0, 0),
-            Some((Shape::Columns, feed)) => (8 * feed.projection.stack.len() as u64, 0, 0),
-            Some((&Shape::Sparse { entries, is_ordered, .. }, _)) => {
-                (8, entries, if is_ordered { 0 } else { entries })
-            }
-            Some((Shape::Tensors(entries), _)) => {
-                (entries.iter().map(|it| it.bytes().next_multiple_of(8)).sum(), 0, 0)
-            }
-        };
-        let numbers = feed.map_or(0, |feed| feed.projection.numbers.len() as u64);
-        let row_bytes = stack_bytes + 8 * numbers + 4 * u64::from(has_keys);
-        let bytes = |rows: u64, entries: u64| {
-            rows.saturating_mul(row_bytes).saturating_add(entries.saturating_mul(12))
-        };
+        let size = StagedSize::of(demand);
+        // An eighth more than the estimate.
         let room = |count: u64| {
             if location == Location::Memory { count.saturating_add(count / 8 + 1) } else { 0 }
         };
-        let room_bytes = bytes(room(rows), room(entries));
-
-        // The bits of the rows that are dropped are held twice.
-        let buffers = (3 + numbers) * Spool::BUFFER_BYTES
-            + u64::from(has_keys) * Numberer::BUFFER_BYTES
-            + rows / 2;
-        let mut staging = Staging {
+        let room_bytes = size.bytes(room(rows), room(size.entries));
+        let serial = Staging {
             source,
             inputs: Vec::new(),
             location,
-            bytes: bytes(rows, entries),
+            bytes: size.bytes(rows, size.entries),
             threads: 1,
             peak_bytes: 0,
             is_done: false,
         };
-        let most = if constraints.allow_exec(Exec::Threads) {
-            runtime.0.threads.min(source.most_threads)
-        } else {
-            1
-        };
-        let possible = (1..=most)
-            .filter(|&threads| threads == 1 || source.working_bytes(threads) <= budget / 2);
-        let machine = runtime.0.machine.with_files(source.bytes);
-        let seconds =
-            |&threads: &usize| Staging { threads, ..staging.clone() }.seconds(&machine).to_bits();
-        staging.threads = possible.min_by_key(seconds).unwrap_or(1);
+        let may_use_threads = constraints.allow_exec(Exec::Threads);
+        let threads = if may_use_threads { fastest_threads(runtime, &serial, budget) } else { 1 };
 
-        let held = room_bytes.saturating_add(buffers + source.working_bytes(staging.threads));
-        let for_keys = rows
-            .saturating_mul(SPARE_BYTES_OF_A_KEY)
-            .saturating_add(source.bytes)
-            .saturating_mul(has_keys.into());
-        let wanted = for_keys.max(to_sort.saturating_mul(size_of::<Triple>() as u64));
+        // The bits of the rows that are dropped are held twice.
+        let mut buffers = (3 + size.number_columns) * Spool::BUFFER_BYTES + rows / 2;
+        let mut wanted = size.unordered_entries.saturating_mul(size_of::<Triple>() as u64);
+        if has_keys {
+            buffers += Numberer::BUFFER_BYTES;
+            wanted =
+                wanted.max(rows.saturating_mul(SPARE_BYTES_OF_A_KEY).saturating_add(source.bytes));
+        }
+        let held = room_bytes.saturating_add(buffers + source.working_bytes(threads));
         // Rows that stay in memory must not starve the dictionary, whose rounds cost far more.
         let least = if location == Location::Memory { wanted.min(budget / 2) } else { 0 };
         let spare_bytes = if wanted == 0 {
@@ -102,9 +125,27 @@ impl Allowance {
         } else {
             wanted.min(budget.saturating_sub(held + 1024)).max(least).max(LEAST_SPARE_BYTES)
         };
-        staging.peak_bytes = held.saturating_add(spare_bytes).div_ceil(1024).saturating_mul(1024);
-        Self { staging, rows: room(rows), entries: room(entries), spare_bytes, room_bytes }
+        let peak_bytes = held.saturating_add(spare_bytes).div_ceil(1024).saturating_mul(1024);
+        Self {
+            staging: Staging { threads, peak_bytes, ..serial },
+            rows: room(rows),
+            entries: room(size.entries),
+            spare_bytes,
+            room_bytes,
+        }
     }
+}
+
+/// The number of threads with which a staging is fastest, among those that work in half of the budget.
+fn fastest_threads(runtime: &Runtime, staging: &Staging, budget: u64) -> usize {
+    let source = &staging.source;
+    let most = runtime.0.threads.min(source.most_threads);
+    let possible =
+        (1..=most).filter(|&threads| threads == 1 || source.working_bytes(threads) <= budget / 2);
+    let machine = runtime.0.machine.with_files(source.bytes);
+    let seconds =
+        |&threads: &usize| Staging { threads, ..staging.clone() }.seconds(&machine).to_bits();
+    possible.min_by_key(seconds).unwrap_or(1)
 }
 
 /// The numbering of keys that are an array.

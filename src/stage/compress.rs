@@ -4,8 +4,12 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::{SparseSpool, Spool};
-use crate::{Error, Result, coordinator::Session, execute::refused_memory, table::Triple};
+use crate::{
+    Result,
+    coordinator::Session,
+    storage::{SparseSpool, Spool, refused_memory},
+    table::Triple,
+};
 
 const AT_ONCE: usize = 2048;
 
@@ -48,63 +52,75 @@ impl Sorter {
     pub fn drain(mut self, session: &Session<'_>, rows: &mut Compressor) -> Result<()> {
         if self.runs.len() == 0 {
             self.open.sort_unstable_by_key(order);
-            return self
-                .open
-                .chunks(AT_ONCE)
-                .try_for_each(|triples| session.go_on().and_then(|()| rows.push(0, triples)));
+            for triples in self.open.chunks(AT_ONCE) {
+                session.go_on()?;
+                rows.push(0, triples)?;
+            }
+            return Ok(());
         }
         self.close_run()?;
-        let (run, runs) = (std::mem::take(&mut self.open).capacity(), self.runs.sealed()?);
-        let (runs, all) = (&*runs, runs.len() as usize / size_of::<Triple>());
+        let run = self.open.capacity();
+        drop(self.open);
+        let runs = &*self.runs.sealed()?;
+        let all = runs.len() as usize / size_of::<Triple>();
+        // The runs share the room that one of them had.
         let at_once = (run / all.div_ceil(run)).clamp(16, AT_ONCE);
         let of_run = |start: usize| {
-            let read = move |first: usize| {
-                let mut triples = bytemuck::zeroed_vec(at_once.min(all.min(start + run) - first));
-                runs.read_at(
-                    (first * size_of::<Triple>()) as u64,
-                    bytemuck::cast_slice_mut::<Triple, _>(&mut triples),
-                )?;
-                session.go_on().map(|()| triples)
+            let end = all.min(start + run);
+            let read = move |first: usize| -> Result<Vec<Triple>> {
+                let mut triples = bytemuck::zeroed_vec(at_once.min(end - first));
+                let offset = (first * size_of::<Triple>()) as u64;
+                runs.read_at(offset, bytemuck::cast_slice_mut::<Triple, _>(&mut triples))?;
+                session.go_on()?;
+                Ok(triples)
             };
-            (start..all.min(start + run)).step_by(at_once).map(read).flatten_ok()
+            (start..end).step_by(at_once).map(read).flatten_ok()
         };
-        let key = |next: &Result<Triple, Error>| next.as_ref().ok().map(order);
-        let mut merged =
+        // An error sorts first.
+        let key = |next: &Result<Triple>| next.as_ref().ok().map(order);
+        let merged =
             (0..all).step_by(run).map(of_run).kmerge_by(|one, other| key(one) < key(other));
-        merged.try_for_each(|triple| rows.push(0, &[triple?]))
+        for triple in merged {
+            rows.push(0, &[triple?])?;
+        }
+        Ok(())
     }
 }
 
 /// Takes entries whose rows ascend.
 pub(super) struct Compressor {
-    spools: [Spool; 3],
+    stored_starts: Spool,
+    stored_columns: Spool,
+    stored_values: Spool,
     /// The number of the open row, and its entries.
     row: u64,
     columns: Vec<u32>,
     values: Vec<f64>,
     entries: usize,
     longest: usize,
-    /// The least and the greatest column so far.
-    span: (u32, u32),
+    has_column_zero: bool,
+    greatest_column: u32,
     /// The rows that hold a NaN or an infinity, if those are to be dropped.
     pub odd_rows: Option<Vec<u64>>,
 }
 
 impl Compressor {
     /// It has room in memory for so many rows and entries.
-    pub fn new(rows: u64, entries: u64, folder: &Path) -> Result<Self> {
-        let mut spools = [8 * rows, 4 * entries, 8 * entries].map(|room| Spool::new(room, folder));
-        spools[0].append(&0usize.to_ne_bytes())?;
-        let (columns, values) = Default::default();
+    pub fn new(rows: u64, entries: u64, finds_odd_rows: bool, folder: &Path) -> Result<Self> {
+        let mut stored_starts = Spool::new(8 * rows, folder);
+        stored_starts.append(&0usize.to_ne_bytes())?;
         Ok(Self {
-            spools,
+            stored_starts,
+            stored_columns: Spool::new(4 * entries, folder),
+            stored_values: Spool::new(8 * entries, folder),
             row: 0,
-            columns,
-            values,
+            columns: Vec::new(),
+            values: Vec::new(),
             entries: 0,
             longest: 0,
-            span: (u32::MAX, 0),
-            odd_rows: None,
+            has_column_zero: false,
+            greatest_column: 0,
+            odd_rows: finds_odd_rows.then(Vec::new),
         })
     }
 
@@ -122,54 +138,74 @@ impl Compressor {
     pub fn close_rows(&mut self, end: u64) -> Result<()> {
         while self.row < end {
             if !self.columns.is_sorted_by(|one, next| one < next) {
-                let sorted = self
-                    .columns
-                    .drain(..)
-                    .zip(self.values.drain(..))
-                    .sorted_by_key(|entry| entry.0);
-                let add = |one: (u32, f64), next: (u32, f64)| {
-                    if one.0 == next.0 { Ok((one.0, one.1 + next.1)) } else { Err((one, next)) }
-                };
-                (self.columns, self.values) = sorted.coalesce(add).unzip();
+                self.sort_open_row();
             }
             if let Some(odd_rows) = &mut self.odd_rows
                 && !self.values.iter().all(|value| value.is_finite())
             {
                 odd_rows.push(self.row);
             }
-            if let Some((&least, &most)) = self.columns.first().zip(self.columns.last()) {
-                self.span = (self.span.0.min(least), self.span.1.max(most));
+            self.has_column_zero |= self.columns.first() == Some(&0);
+            if let Some(&last) = self.columns.last() {
+                self.greatest_column = self.greatest_column.max(last);
             }
-            (self.row, self.entries, self.longest) = (
-                self.row + 1,
-                self.entries + self.columns.len(),
-                self.longest.max(self.columns.len()),
-            );
-            self.spools[0].append(&self.entries.to_ne_bytes())?;
-            self.spools[1].append(bytemuck::cast_slice(&self.columns))?;
-            self.spools[2].append(bytemuck::cast_slice(&self.values))?;
+            self.row += 1;
+            self.entries += self.columns.len();
+            self.longest = self.longest.max(self.columns.len());
+            self.stored_starts.append(&self.entries.to_ne_bytes())?;
+            self.stored_columns.append(bytemuck::cast_slice(&self.columns))?;
+            self.stored_values.append(bytemuck::cast_slice(&self.values))?;
             self.columns.clear();
             self.values.clear();
         }
         Ok(())
     }
 
-    /// Without a `width`, the columns end at the greatest, and count from 1 unless one is 0.
-    pub fn finish(self, width: Option<u64>) -> Result<SparseSpool> {
-        let ([starts, mut columns, values], counts_from_one) =
-            (self.spools, width.is_none() && self.span.0 > 0);
-        columns.flush()?;
-        for first in (0..self.entries).step_by(AT_ONCE).filter(|_| counts_from_one) {
-            let some = &mut [0u32; AT_ONCE][..AT_ONCE.min(self.entries - first)];
-            columns.read_at(4 * first as u64, bytemuck::cast_slice_mut(some))?;
-            some.iter_mut().for_each(|column| *column -= 1);
-            columns.write_at(4 * first as u64, bytemuck::cast_slice(some))?;
+    /// Sorts the open row by column, and adds up the values of each column.
+    fn sort_open_row(&mut self) {
+        let entries = self.columns.drain(..).zip(self.values.drain(..));
+        for (column, value) in entries.sorted_by_key(|&(column, _)| column) {
+            if self.columns.last() == Some(&column)
+                && let Some(sum) = self.values.last_mut()
+            {
+                *sum += value;
+            } else {
+                self.columns.push(column);
+                self.values.push(value);
+            }
         }
+    }
+
+    /// Without a `width`, the columns end at the greatest, and count from 1 unless one is 0.
+    pub fn finish(mut self, width: Option<u64>) -> Result<SparseSpool> {
+        let width = match width {
+            Some(width) => width,
+            None if self.has_column_zero => u64::from(self.greatest_column) + 1,
+            None => {
+                self.count_columns_from_zero()?;
+                self.greatest_column.into()
+            }
+        };
         Ok(SparseSpool {
-            width: width.unwrap_or(u64::from(self.span.1) + u64::from(!counts_from_one)),
+            width,
             entries: self.entries as u64,
             longest: self.longest as u64,
-            spools: [starts.sealed()?, columns.sealed()?, values.sealed()?],
+            starts: self.stored_starts.sealed()?,
+            columns: self.stored_columns.sealed()?,
+            values: self.stored_values.sealed()?,
         })
+    }
+
+    fn count_columns_from_zero(&mut self) -> Result<()> {
+        self.stored_columns.flush()?;
+        for first in (0..self.entries).step_by(AT_ONCE) {
+            let columns = &mut [0u32; AT_ONCE][..AT_ONCE.min(self.entries - first)];
+            self.stored_columns.read_at(4 * first as u64, bytemuck::cast_slice_mut(columns))?;
+            for column in columns.iter_mut() {
+                *column -= 1;
+            }
+            self.stored_columns.write_at(4 * first as u64, bytemuck::cast_slice(columns))?;
+        }
+        Ok(())
     }
 }

@@ -5,10 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
-use super::{Spool, spool::SpoolReader};
 use crate::{
     Result, Tensor,
     outputs::GroupKeys,
+    storage::{Spool, SpoolReader},
     table::{FIELD_SEPARATOR, NULL_KEY},
 };
 

@@ -1,13 +1,13 @@
 //! Stagings: one reading of a table into binary arrays, which any sweep can then read by position.
 //!
 //! A staging counts the rows and numbers the keys, so the job is planned again once it is done.
+//! It is told what to read and how much memory it has, and knows no job.
 
 mod allowance;
 mod compress;
 mod keys;
 mod numberer;
-mod sparse;
-mod spool;
+
 mod stager;
 
 use std::sync::Arc;
@@ -16,14 +16,14 @@ use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
 pub(crate) use keys::Keys;
 pub(crate) use numberer::Numberer;
-pub(crate) use sparse::SparseSpool;
-pub(crate) use spool::Spool;
+
 pub(crate) use stager::Stager;
 
 use crate::{
     Result,
-    source::{Entry, Selection},
+    storage::{SparseSpool, Spool},
     table::{Dropped, Findings},
+    tensors::{Entry, Selection},
 };
 
 /// A table's rows. Those that were dropped are there too, so that other inputs still line up.
@@ -41,8 +41,13 @@ pub(crate) struct Staged {
 pub(crate) enum Stack {
     Dense(Arc<Spool>),
     Sparse(Arc<SparseSpool>),
-    /// One row after the other, with the offsets of its tensors and the name of each.
-    Checkpoints(Arc<Spool>, Arc<[Entry]>, Vec<String>),
+    Checkpoints {
+        /// One row after the other.
+        spool: Arc<Spool>,
+        /// Their offsets count from the start of a row.
+        entries: Arc<[Entry]>,
+        row_names: Vec<String>,
+    },
 }
 
 /// How a job gets the rows of its table and its keys, and how far that has come.
@@ -61,14 +66,18 @@ impl Route {
 
     /// Those of the rows first.
     pub fn spools(&self) -> impl Iterator<Item = &Arc<Spool>> {
-        let of_rows = self.rows.iter().flat_map(|rows| {
-            let stack = match &rows.stack {
-                Stack::Dense(spool) | Stack::Checkpoints(spool, ..) => std::slice::from_ref(spool),
-                Stack::Sparse(stored) => &stored.spools,
-            };
-            stack.iter().chain(&rows.numbers)
-        });
-        of_rows.chain(self.keys.iter().flat_map(|keys| [&keys.labels, &keys.texts]))
+        let mut spools = Vec::new();
+        if let Some(rows) = &self.rows {
+            match &rows.stack {
+                Stack::Dense(spool) | Stack::Checkpoints { spool, .. } => spools.push(spool),
+                Stack::Sparse(stored) => spools.extend(stored.spools()),
+            }
+            spools.extend(&rows.numbers);
+        }
+        if let Some(keys) = &self.keys {
+            spools.extend([&keys.labels, &keys.texts]);
+        }
+        spools.into_iter()
     }
 
     pub fn memory_bytes(&self) -> u64 {
@@ -80,21 +89,22 @@ impl Route {
         let mut spools = Vec::new();
         if let Some(rows) = self.rows.as_mut().and_then(Arc::get_mut) {
             match &mut rows.stack {
-                Stack::Dense(spool) | Stack::Checkpoints(spool, ..) => spools.push(spool),
+                Stack::Dense(spool) | Stack::Checkpoints { spool, .. } => spools.push(spool),
                 Stack::Sparse(stored) => {
-                    spools.extend(Arc::get_mut(stored).into_iter().flat_map(|it| &mut it.spools))
+                    if let Some(stored) = Arc::get_mut(stored) {
+                        spools.extend(stored.spools_mut());
+                    }
                 }
             }
             spools.extend(&mut rows.numbers);
         }
-        spools.extend(
-            self.keys
-                .as_mut()
-                .and_then(Arc::get_mut)
-                .into_iter()
-                .flat_map(|keys| [&mut keys.labels, &mut keys.texts]),
-        );
+        if let Some(keys) = self.keys.as_mut().and_then(Arc::get_mut) {
+            spools.extend([&mut keys.labels, &mut keys.texts]);
+        }
         self.location = Some(Location::Disk);
-        spools.into_iter().filter_map(Arc::get_mut).try_for_each(Spool::spill)
+        for spool in spools.into_iter().filter_map(Arc::get_mut) {
+            spool.spill()?;
+        }
+        Ok(())
     }
 }

@@ -14,14 +14,14 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use super::{Keys, Spool};
+use super::Keys;
 use crate::{
     DType, Result,
     coordinator::Session,
     error::require,
-    execute::refused_memory,
-    source::{Reader, Selection},
+    storage::{Spool, refused_memory},
     table::{Batch, NULL_KEY, Strings},
+    tensors::{Reader, Selection},
 };
 
 const PUT_OFF: i32 = -1;

@@ -1,39 +1,122 @@
 //! Stores the batches of a table as they come.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use super::{
-    Allowance, Numberer, Route, Spool, Stack, Staged,
+    Allowance, Numberer, Route, Stack, Staged,
     compress::{Compressor, Sorter},
 };
 use crate::{
     NonFinite, Result,
     coordinator::Session,
-    error::require,
-    execute::Stop,
-    source::{Entry, Selection},
+    error::invalid,
+    storage::Spool,
     table::{Batch, Dropped, Feed, Findings, Reading, Shape},
+    tensors::{Entry, Selection},
 };
 
 pub(crate) struct Stager {
     feed: Feed,
-    stack: Growing,
+    stack: GrowingStack,
     numbers: Vec<Spool>,
     keys: Option<Numberer>,
     rows: u64,
-    /// A bit for each row, up to the last that is left out.
-    left_out: Vec<u64>,
+    left_out: RowSet,
     dropped: Dropped,
     has_missing: bool,
     findings: Findings,
     /// The places of the tensors that are not stored.
-    pub skipped: std::collections::BTreeSet<usize>,
+    pub skipped: BTreeSet<usize>,
 }
 
-enum Growing {
+/// A [`Stack`] while it is written.
+enum GrowingStack {
     Dense(Spool),
-    Sparse(Box<Compressor>, Option<Sorter>),
-    Checkpoints(Spool, Vec<String>),
+    Sparse {
+        compressor: Box<Compressor>,
+        /// For entries that do not come row by row.
+        sorter: Option<Sorter>,
+        /// The number of columns, if the table states its size.
+        width: Option<u64>,
+    },
+    Checkpoints {
+        spool: Spool,
+        entries: Arc<[Entry]>,
+        row_names: Vec<String>,
+    },
+}
+
+impl GrowingStack {
+    fn new(
+        feed: &Feed,
+        non_finite: NonFinite,
+        allowance: &Allowance,
+        folder: &Path,
+    ) -> Result<Self> {
+        let rows = allowance.rows;
+        Ok(match &feed.schema().shape {
+            Shape::Columns => {
+                Self::Dense(Spool::new(rows * 8 * feed.projection.stack.len() as u64, folder))
+            }
+            Shape::Tensors(entries) => {
+                let row_bytes: u64 =
+                    entries.iter().map(|entry| entry.bytes().next_multiple_of(8)).sum();
+                let spool = Spool::new(rows * row_bytes, folder);
+                Self::Checkpoints { spool, entries: entries.clone(), row_names: Vec::new() }
+            }
+            &Shape::Sparse { width, is_ordered, has_known_size, .. } => {
+                // A matrix gives entries and no rows, so its reading cannot drop any.
+                let finds_odd_rows = has_known_size && non_finite == NonFinite::Drop;
+                let compressor = Compressor::new(rows, allowance.entries, finds_odd_rows, folder)?;
+                let sorter = if is_ordered {
+                    None
+                } else {
+                    Some(Sorter::new(allowance.spare_bytes, folder)?)
+                };
+                Self::Sparse {
+                    compressor: compressor.into(),
+                    sorter,
+                    width: has_known_size.then_some(width),
+                }
+            }
+        })
+    }
+}
+
+/// A bit for each row, up to the last that is in the set.
+#[derive(Default)]
+struct RowSet {
+    words: Vec<u64>,
+}
+
+impl RowSet {
+    fn insert(&mut self, row: u64) {
+        let word = row as usize / 64;
+        self.words.resize(self.words.len().max(word + 1), 0);
+        self.words[word] |= 1 << (row % 64);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = u64> {
+        let rows = 0..64 * self.words.len() as u64;
+        rows.filter(|&row| self.words[row as usize / 64] >> (row % 64) & 1 == 1)
+    }
+}
+
+/// The entries with their offsets in a stored row, where each is aligned and the `skipped` take no room.
+fn placed(entries: &[Entry], skipped: &BTreeSet<usize>) -> Arc<[Entry]> {
+    let mut placed = Vec::with_capacity(entries.len());
+    let mut offset = 0;
+    for (position, entry) in entries.iter().enumerate() {
+        placed.push(Entry { offset, ..entry.clone() });
+        if !skipped.contains(&position) {
+            offset += entry.bytes().next_multiple_of(8);
+        }
+    }
+    placed.into()
 }
 
 impl Stager {
@@ -44,20 +127,16 @@ impl Stager {
         reading: &Reading,
         allowance: &Allowance,
     ) -> Result<Route> {
-        let (mut stager, threads, mut counted) = (
-            Stager::new(session, feed, reading.non_finite, allowance)?,
-            allowance.staging.threads,
-            0,
-        );
+        let mut stager = Stager::new(session, feed, reading.rules.non_finite, allowance)?;
+        let threads = allowance.staging.threads;
+        let mut counted = 0;
         session.progress.expect(feed.schema().bytes);
-        let outcome = reading.run(session, &*feed.table, (threads > 1, threads), |batch| {
+        reading.run(session, &*feed.table, threads > 1, threads, |batch| {
             let read = reading.bytes_read.load(Relaxed);
-            session.advance(read - std::mem::replace(&mut counted, read))?;
-            Ok(stager.push(&batch)?)
-        });
-        if let Err(Stop::Failed(error)) = outcome {
-            return Err(error);
-        }
+            session.advance(read - counted)?;
+            counted = read;
+            stager.push(&batch)
+        })?;
         stager.findings = reading.findings(feed.schema());
         Ok(Route { location: Some(allowance.staging.location), ..stager.finish(session)? })
     }
@@ -68,124 +147,115 @@ impl Stager {
         non_finite: NonFinite,
         allowance: &Allowance,
     ) -> Result<Self> {
-        let (folder, &Allowance { rows, entries, spare_bytes, .. }) =
-            (&session.runtime.0.temp_dir, allowance);
-        let stack = match &feed.schema().shape {
-            Shape::Columns => {
-                Growing::Dense(Spool::new(rows * 8 * feed.projection.stack.len() as u64, folder))
-            }
-            Shape::Tensors(entries) => {
-                let row_bytes: u64 =
-                    entries.iter().map(|entry| entry.bytes().next_multiple_of(8)).sum();
-                Growing::Checkpoints(Spool::new(rows * row_bytes, folder), Vec::new())
-            }
-            &Shape::Sparse { is_ordered, has_known_size, .. } => {
-                let mut compressor = Box::new(Compressor::new(rows, entries, folder)?);
-                compressor.odd_rows =
-                    (has_known_size && non_finite == NonFinite::Drop).then(Vec::new);
-                Growing::Sparse(
-                    compressor,
-                    (!is_ordered).then(|| Sorter::new(spare_bytes, folder)).transpose()?,
-                )
-            }
+        let folder = &session.runtime.0.temp_dir;
+        let stack = GrowingStack::new(feed, non_finite, allowance, folder)?;
+        let numbers =
+            feed.projection.numbers.iter().map(|_| Spool::new(8 * allowance.rows, folder));
+        let keys = if feed.projection.keys.is_empty() {
+            None
+        } else {
+            Some(Numberer::new(allowance.rows, allowance.spare_bytes, folder)?)
         };
         Ok(Self {
             feed: feed.clone(),
             stack,
-            numbers: feed.projection.numbers.iter().map(|_| Spool::new(8 * rows, folder)).collect(),
-            keys: (!feed.projection.keys.is_empty())
-                .then(|| Numberer::new(rows, spare_bytes, folder))
-                .transpose()?,
+            numbers: numbers.collect(),
+            keys,
             rows: 0,
-            left_out: Vec::new(),
+            left_out: RowSet::default(),
             dropped: Dropped::default(),
             has_missing: false,
             findings: Findings::default(),
-            skipped: Default::default(),
+            skipped: BTreeSet::new(),
         })
-    }
-
-    fn leave_out(&mut self, row: u64) {
-        self.left_out.resize(self.left_out.len().max(row as usize / 64 + 1), 0);
-        self.left_out[row as usize / 64] |= 1 << (row % 64);
     }
 
     pub fn push(&mut self, batch: &Batch) -> Result<()> {
         match &mut self.stack {
-            Growing::Dense(spool) => spool.append(bytemuck::cast_slice(&batch.values))?,
-            Growing::Sparse(_, Some(sorter)) => sorter.push(&batch.triples)?,
-            Growing::Sparse(compressor, None) => compressor.push(self.rows, &batch.triples)?,
-            Growing::Checkpoints(spool, names) => {
-                for (_, tensor) in
-                    batch.tensors.iter().enumerate().filter(|it| !self.skipped.contains(&it.0))
-                {
-                    spool.append(tensor.bytes())?;
-                    spool.append(&[0; 8][..tensor.bytes().len().wrapping_neg() % 8])?;
+            GrowingStack::Dense(spool) => spool.append(bytemuck::cast_slice(&batch.values))?,
+            GrowingStack::Sparse { sorter: Some(sorter), .. } => sorter.push(&batch.triples)?,
+            GrowingStack::Sparse { compressor, .. } => {
+                compressor.push(self.rows, &batch.triples)?
+            }
+            GrowingStack::Checkpoints { spool, row_names, .. } => {
+                for (position, tensor) in batch.tensors.iter().enumerate() {
+                    if !self.skipped.contains(&position) {
+                        let bytes = tensor.bytes();
+                        let padding = bytes.len().next_multiple_of(8) - bytes.len();
+                        spool.append(bytes)?;
+                        spool.append(&[0; 8][..padding])?;
+                    }
                 }
-                names.extend((batch.rows > 0).then(|| batch.name.clone()));
+                if batch.rows > 0 {
+                    row_names.push(batch.name.clone());
+                }
             }
         }
-        self.numbers
-            .iter_mut()
-            .zip(&batch.numbers)
-            .try_for_each(|(spool, values)| spool.append(bytemuck::cast_slice(values)))?;
-        self.keys.iter_mut().try_for_each(|keys| keys.push(batch))?;
-        batch.left_out.iter().for_each(|&row| self.leave_out(self.rows + row as u64));
+        for (spool, values) in self.numbers.iter_mut().zip(&batch.numbers) {
+            spool.append(bytemuck::cast_slice(values))?;
+        }
+        if let Some(keys) = &mut self.keys {
+            keys.push(batch)?;
+        }
+        for &row in &batch.left_out {
+            self.left_out.insert(self.rows + row as u64);
+        }
         self.dropped.append(&batch.dropped);
-        (self.rows, self.has_missing) =
-            (self.rows + batch.rows as u64, self.has_missing || batch.has_missing);
+        self.rows += batch.rows as u64;
+        self.has_missing |= batch.has_missing;
         Ok(())
     }
 
     pub fn finish(mut self, session: &Session<'_>) -> Result<Route> {
-        let (schema, name, mut odd_rows) = (self.feed.schema(), self.feed.name(), Vec::new());
-        let stack = match (
-            std::mem::replace(&mut self.stack, Growing::Dense(Spool::new(0, "".as_ref()))),
-            &schema.shape,
-        ) {
-            (
-                Growing::Sparse(mut compressor, sorter),
-                &Shape::Sparse { width, has_known_size, .. },
-            ) => {
-                self.rows = if has_known_size { schema.rows } else { self.rows };
-                sorter.map_or(Ok(()), |sorter| sorter.drain(session, &mut compressor))?;
-                for end in (0..self.rows).step_by(1 << 16).chain([self.rows]) {
-                    session.go_on().and_then(|()| compressor.close_rows(end))?;
+        let name = self.feed.name();
+        let stack = match self.stack {
+            GrowingStack::Dense(spool) => Stack::Dense(spool.sealed()?),
+            GrowingStack::Checkpoints { spool, entries, row_names } => Stack::Checkpoints {
+                spool: spool.sealed()?,
+                entries: placed(&entries, &self.skipped),
+                row_names,
+            },
+            GrowingStack::Sparse { mut compressor, sorter, width } => {
+                if width.is_some() {
+                    self.rows = self.feed.schema().rows;
                 }
-                odd_rows = compressor.odd_rows.take().unwrap_or_default();
-                Stack::Sparse(compressor.finish(has_known_size.then_some(width))?.into())
+                if let Some(sorter) = sorter {
+                    sorter.drain(session, &mut compressor)?;
+                }
+                for end in (0..self.rows).step_by(1 << 16).chain([self.rows]) {
+                    session.go_on()?;
+                    compressor.close_rows(end)?;
+                }
+                for row in compressor.odd_rows.take().unwrap_or_default() {
+                    self.left_out.insert(row);
+                    self.dropped.push(|| format!("{name} row {row}"));
+                }
+                Stack::Sparse(compressor.finish(width)?.into())
             }
-            (Growing::Checkpoints(spool, names), Shape::Tensors(entries)) => {
-                let placed = entries.iter().enumerate().scan(0, |end, (at, entry)| {
-                    let bytes = if self.skipped.contains(&at) { 0 } else { entry.bytes() };
-                    Some(Entry {
-                        offset: std::mem::replace(end, *end + bytes.next_multiple_of(8)),
-                        ..entry.clone()
-                    })
-                });
-                Stack::Checkpoints(spool.sealed()?, placed.collect(), names)
-            }
-            (Growing::Dense(spool), _) => Stack::Dense(spool.sealed()?),
-            _ => unreachable!("the stack was made for the shape"),
         };
-        for row in odd_rows {
-            self.leave_out(row);
-            self.dropped.push(|| format!("{name} row {row}"));
-        }
         let kept = Selection::all(self.rows).without(|leave_out| {
-            let rows = 0..64 * self.left_out.len() as u64;
-            rows.filter(|row| self.left_out[*row as usize / 64] >> (row % 64) & 1 == 1)
-                .for_each(leave_out);
+            for row in self.left_out.iter() {
+                leave_out(row);
+            }
             Ok(())
         })?;
-        require!(kept.len() > 0, "{name}: {}", self.dropped.why_no_rows());
-        let keys = self
-            .keys
-            .map(|keys| keys.finish(session, self.feed.names(&self.feed.projection.keys)))
-            .transpose()?;
-        let numbers = self.numbers.into_iter().map(Spool::sealed).collect::<Result<_>>()?;
-        let Self { rows, dropped, has_missing, findings, .. } = self;
-        let staged = Staged { stack, numbers, rows, kept, dropped, has_missing, findings };
+        if kept.len() == 0 {
+            return Err(invalid!("{name}: {}", self.dropped.why_no_rows())
+                .with_input(&self.feed.input_name));
+        }
+        let keys = match self.keys {
+            Some(keys) => Some(keys.finish(session, self.feed.names(&self.feed.projection.keys))?),
+            None => None,
+        };
+        let staged = Staged {
+            stack,
+            numbers: self.numbers.into_iter().map(Spool::sealed).collect::<Result<_>>()?,
+            rows: self.rows,
+            kept,
+            dropped: self.dropped,
+            has_missing: self.has_missing,
+            findings: self.findings,
+        };
         Ok(Route { location: None, rows: Some(staged.into()), keys: keys.map(Arc::new) })
     }
 }

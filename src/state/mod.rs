@@ -3,6 +3,7 @@
 mod journal;
 
 use std::{
+    collections::BTreeMap,
     fmt,
     fs::{self, File},
     path::{Path, PathBuf},
@@ -18,17 +19,18 @@ pub(crate) use journal::OpenRound;
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Job, Program, Result, Source,
-    error::{invalid, require},
+    Error, Program, Result, Source,
+    error::{JobOption, diagnostic, invalid, require},
     sink::{Pending, PendingFile, temporary},
-    source::{Content, InputFile, Tensors},
+    source::{Content, Tensors},
+    storage::InputFile,
 };
 
 const MANIFEST: &str = "state.json";
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 2 };
 const MOST_JSON_BYTES: u64 = 4 << 20;
 
-/// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`].
+/// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`](crate::Job::state).
 ///
 /// The files of a run and its state are committed as one. The folder is locked until the last clone is dropped.
 #[derive(Debug, Clone)]
@@ -203,42 +205,72 @@ impl StateFolder {
         self.0.path.join(format!("{output}.safetensors"))
     }
 
-    /// What the last round left for a job.
-    pub(crate) fn inputs(&self, job: &Job<'_>) -> Result<Vec<(String, Tensors<'static>)>> {
+    /// What the last round left for a program, by the names of its inputs. With `is_forced` it may take
+    /// over the state of another program. An input that `is_given` otherwise is refused.
+    pub(crate) fn inputs(
+        &self,
+        program: &Program,
+        is_forced: bool,
+        is_given: &dyn Fn(&str) -> bool,
+    ) -> Result<BTreeMap<String, Tensors<'static>>> {
         // A rename of the last round may have failed.
         journal::recover(&self.0.path)?;
-        let Manifest { rounds, outputs: names, program } = self.manifest()?;
-        let wanted = fed_back(&job.program);
+        let manifest = self.manifest()?;
+        self.check_fits(&manifest, program, is_forced)?;
         let folder = self.0.path.display();
-        require!(
-            !wanted.is_empty(),
-            "--state needs a program with an output that has the name and the kind of an input"
-        );
-        require!(
-            rounds == 0 || names == wanted,
-            "{folder}: it holds {}, and this program needs {}; choose another --state",
-            names.join(" and "),
-            wanted.join(" and ")
-        );
-        if let Some(owner) = program {
-            let own = program_name(&job.program);
-            require!(
-                owner == own || job.is_forced,
-                "{folder}: it is the state of `{owner}`, and this is `{own}`; choose another --state, or give --force to take it over"
-            );
-        }
-        let input = |name: String| {
-            require!(!job.inputs.contains_key(&name), "`{name}` is given, but {folder} has it too");
-            let Content::Tensors(mut tensors) = Source::file(self.file(&name))?.0 else {
-                return Err(invalid!("{folder}: `{name}` is damaged"));
+        let mut inputs = BTreeMap::new();
+        for name in manifest.outputs {
+            if is_given(&name) {
+                return Err(
+                    invalid!("`{name}` is given, but {folder} has it too").with_input(&name)
+                );
+            }
+            let Content::Tensors(mut tensors) = Source::file(self.file(&name))?.content else {
+                return Err(invalid!("{folder}: `{name}` is damaged").with_input(&name));
             };
             // An array has no name of its own, so it was stored under that of its output.
             if matches!(&tensors.parts[0].entries[..], [only] if only.name == name) {
-                (tensors.are_named, tensors.arrangement) = (false, None);
+                tensors.are_named = false;
+                tensors.arrangement = None;
             }
-            Ok((name, tensors))
-        };
-        names.into_iter().map(input).collect()
+            inputs.insert(name, tensors);
+        }
+        Ok(inputs)
+    }
+
+    /// Refuses a program that cannot go on from this state.
+    fn check_fits(&self, manifest: &Manifest, program: &Program, is_forced: bool) -> Result<()> {
+        let wanted = fed_back(program);
+        let folder = self.0.path.display();
+        if wanted.is_empty() {
+            return Err(Error::invalid(diagnostic!(
+                JobOption::State,
+                " needs a program with an output that has the name and the kind of an input"
+            )));
+        }
+        if manifest.rounds > 0 && manifest.outputs != wanted {
+            return Err(Error::invalid(diagnostic!(
+                format!("{folder}: it holds {}, ", manifest.outputs.join(" and ")),
+                format!("and this program needs {}; choose another ", wanted.join(" and ")),
+                JobOption::State
+            )));
+        }
+        let own = program_name(program);
+        if let Some(owner) = &manifest.program
+            && owner != own
+            && !is_forced
+        {
+            return Err(Error::invalid(diagnostic!(
+                format!(
+                    "{folder}: it is the state of `{owner}`, and this is `{own}`; choose another "
+                ),
+                JobOption::State,
+                ", or give ",
+                JobOption::Force,
+                " to take it over"
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn begin<'t>(

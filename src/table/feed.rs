@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use aggplan_planner::{Format, Sequence, geometry::TASKS_IN_FLIGHT};
 
-use super::{Projection, Reading, Schema, Shape, Table, Use, reading::Log};
-use crate::{Job, Runtime};
+use super::{Projection, Reading, Schema, Shape, Table, Use, ValueRules, reading::Log};
+use crate::Runtime;
 
 /// Smaller pieces cost time, and larger ones leave the caches.
-const PIECE_BYTES: [u64; 2] = [4 << 10, 128 << 10];
+const LEAST_PIECE_BYTES: u64 = 4 << 10;
+const MOST_PIECE_BYTES: u64 = 128 << 10;
 /// A piece with its batch takes up to this many times its encoded bytes: "1," becomes an f64, and
 /// its row has a line number.
 const GROWTH: u64 = 12;
@@ -16,8 +17,9 @@ const GROWTH: u64 = 12;
 #[derive(Clone)]
 pub(crate) struct Feed {
     pub table: Arc<dyn Table>,
-    /// The input that its stack is.
+    /// The input that its stack is, by its place in the program and by its name.
     pub input: usize,
+    pub input_name: String,
     pub projection: Projection,
 }
 
@@ -52,8 +54,8 @@ impl Feed {
 
     fn piece_bytes(&self, budget: u64) -> u64 {
         let usual = (budget / 256)
-            .clamp(PIECE_BYTES[0], PIECE_BYTES[1])
-            .min(self.schema().bytes.max(PIECE_BYTES[0]));
+            .clamp(LEAST_PIECE_BYTES, MOST_PIECE_BYTES)
+            .min(self.schema().bytes.max(LEAST_PIECE_BYTES));
         match self.schema().shape {
             Shape::Sparse { has_known_size: true, .. } => usual,
             _ => usual.max(self.row_bytes()).max(4 * self.projection.stack.len() as u64),
@@ -66,45 +68,49 @@ impl Feed {
 
     /// What the planner must know of a reading within this budget.
     pub fn sequence(&self, budget: u64) -> Sequence {
-        let (schema, piece) = (self.schema(), self.piece_bytes(budget));
+        let schema = self.schema();
+        let piece = self.piece_bytes(budget);
         let state = self.table.state_bytes(&self.projection, Self::state_room(budget));
-        let (batch_rows, most_threads, working_bytes) = match schema.shape {
-            // A contribution, and the copy of it that is swept.
-            Shape::Tensors(_) => (1, 1, [2 * self.row_bytes() + PIECE_BYTES[0], 0]),
-            Shape::Sparse { .. } if schema.format == Format::Records => {
-                (1, 1, [state + 4 * piece, 0])
-            }
-            _ => (
-                piece / self.row_bytes().max(1),
-                schema.bytes.div_ceil(piece),
-                [state + 8 * piece, TASKS_IN_FLIGHT as u64 * GROWTH * piece],
-            ),
-        };
-        Sequence {
+        let on_one_thread = |working_bytes| Sequence {
             format: schema.format,
             bytes: schema.bytes,
             operations: schema.bytes as f64 * schema.operations,
             is_once: schema.is_once,
-            batch_rows: batch_rows.max(1),
-            most_threads: most_threads.max(1) as usize,
-            working_bytes,
+            batch_rows: 1,
+            most_threads: 1,
+            working_bytes: [working_bytes, 0],
+        };
+        match schema.shape {
+            // A contribution, and the copy of it that is swept.
+            Shape::Tensors(_) => on_one_thread(2 * self.row_bytes() + LEAST_PIECE_BYTES),
+            Shape::Sparse { .. } if schema.format == Format::Records => {
+                on_one_thread(state + 4 * piece)
+            }
+            _ => Sequence {
+                batch_rows: (piece / self.row_bytes().max(1)).max(1),
+                most_threads: schema.bytes.div_ceil(piece).max(1) as usize,
+                working_bytes: [state + 8 * piece, TASKS_IN_FLIGHT as u64 * GROWTH * piece],
+                ..on_one_thread(0)
+            },
         }
     }
 
-    pub fn reading(&self, runtime: &Runtime, job: &Job<'_>, usage: &Usage) -> Reading {
-        let (budget, piece) = (runtime.0.budget.total, self.piece_bytes(runtime.0.budget.total));
+    pub fn reading(&self, runtime: &Runtime, rules: ValueRules, usage: &Usage) -> Reading {
+        let budget = runtime.0.budget.total;
+        let piece = self.piece_bytes(budget);
         Reading {
+            input: self.input_name.clone(),
             projection: self.projection.clone(),
             uses: usage.uses.clone(),
             needs_whole_rows: usage.needs_whole_rows,
             leaves_out_weightless: false,
             is_exact: usage.is_exact,
-            missing: job.missing,
-            non_finite: job.non_finite,
+            rules,
             level: runtime.0.registry.level(),
             piece_bytes: piece as usize,
             most_row_bytes: (4 * piece).max(budget / 16).clamp(1 << 20, 256 << 20) as usize,
-            state: (Self::state_room(budget), runtime.0.temp_dir.clone()),
+            state_room: Self::state_room(budget),
+            temp_dir: runtime.0.temp_dir.clone(),
             bytes_read: 0.into(),
             log: Log::new(self.schema()),
         }

@@ -13,7 +13,7 @@ use super::{
     cell::{EXACT_INTEGERS, KeyColumn},
 };
 use crate::{
-    DType, Result, TensorRef,
+    DType, Diagnostic, Result, TensorRef,
     error::{invalid, require},
 };
 
@@ -119,7 +119,9 @@ impl Cells for FrameColumn {
         let mut numbers = vec![0.0; rows.len()];
         self.tile(rows).widen(level, &mut numbers);
         if self.has_booleans() {
-            numbers.iter_mut().for_each(|number| *number = number.min(1.0));
+            for number in &mut numbers {
+                *number = number.min(1.0);
+            }
         }
         for number in &mut numbers {
             *number = if number.is_nan() { MISSING } else { *number };
@@ -129,11 +131,13 @@ impl Cells for FrameColumn {
 }
 
 /// Columns that are all at hand.
-struct Given(Vec<Arc<dyn Cells>>);
+struct Given {
+    columns: Vec<Arc<dyn Cells>>,
+}
 
 impl Loader for Given {
     fn load(&self, columns: &[UsedColumn]) -> Result<Vec<Arc<dyn Cells>>> {
-        Ok(columns.iter().map(|used| self.0[used.column].clone()).collect())
+        Ok(columns.iter().map(|used| self.columns[used.column].clone()).collect())
     }
 }
 
@@ -145,8 +149,7 @@ pub(crate) struct Frame {
 
 /// The columns of the stack, then the other numbers, then the keys.
 fn used_columns(projection: &Projection) -> Vec<UsedColumn> {
-    let numbers = projection.stack.iter().chain(projection.numbers.iter().map(|it| &it.1));
-    let numbers = numbers.map(|&column| UsedColumn { column, is_key: false });
+    let numbers = projection.number_columns().map(|column| UsedColumn { column, is_key: false });
     let keys = projection.keys.iter().map(|&column| UsedColumn { column, is_key: true });
     numbers.chain(keys).collect()
 }
@@ -188,12 +191,14 @@ impl Frame {
             let kind = if column.texts.is_some() { ColumnKind::Keys } else { ColumnKind::Data };
             described.push((entry.name.clone(), kind));
         }
-        let given = Given(columns.into_iter().map(|column| Arc::new(column) as _).collect());
+        let given =
+            Given { columns: columns.into_iter().map(|column| Arc::new(column) as _).collect() };
         Ok(Self::new(name, described, rows as u64, Arc::new(given)))
     }
 
-    fn place(&self, row: usize, column: usize) -> String {
-        format!("{} row {row}, column {:?}", self.schema.name, self.schema.columns[column].name)
+    /// A row, for a message.
+    fn row(&self, row: usize) -> Diagnostic {
+        Diagnostic::from(format!("{} row {row}", self.schema.name)).with_row(row as u64)
     }
 
     fn numbers(
@@ -214,7 +219,8 @@ impl Frame {
                 row += 1;
             });
             if let Some((row, integer)) = rounded {
-                reading.rounds(integer, Some(column), || self.place(row, column))?;
+                let place = || self.row(row).in_column(&self.schema.columns[column].name);
+                reading.rounds(&integer, Some(column), &place)?;
             }
         }
         Ok(numbers)
@@ -238,7 +244,7 @@ impl Frame {
             cells.each(rows.clone(), &mut |cell| field.push(cell));
             if let Some(problem) = field.problem() {
                 let column = &self.schema.columns[column].name;
-                return Err(invalid!("{name}, column {column:?}: {problem}"));
+                return Err(invalid!("{name}, column {column:?}: {problem}").with_column(column));
             }
             fields.push(field);
         }
@@ -247,7 +253,7 @@ impl Frame {
         batch.values = transposed(&numbers, rows.len());
         batch.set_keys(fields);
         reading.count(8 * rows.len() * self.kinds.len());
-        reading.screened(&self.schema, batch, |row| format!("{name} row {}", rows.start + row))
+        reading.screened(&self.schema, batch, &|row| self.row(rows.start + row))
     }
 
     fn load<'t>(&'t self, reading: &'t Reading) -> Result<impl Iterator<Item = Result<Piece<'t>>>> {
@@ -283,7 +289,8 @@ impl Table for Frame {
                 _ => continue,
             };
             let column = &self.schema.columns[column].name;
-            return Err(invalid!("{}: the column {column:?} {problem}", self.schema.name));
+            return Err(invalid!("{}: the column {column:?} {problem}", self.schema.name)
+                .with_column(column));
         }
         Ok(())
     }

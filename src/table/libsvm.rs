@@ -12,11 +12,12 @@ use super::{
     Triple, chained,
     lines::{Chunk, Lines, plain_number, whole_number, words},
     numbers::is_rounded_integer,
+    origin::Size,
     quoted,
 };
 use crate::{
-    Result,
-    error::{invalid, require},
+    Diagnostic, Error, Result,
+    error::{diagnostic, invalid, require},
 };
 
 pub(super) struct Libsvm {
@@ -62,7 +63,9 @@ fn write_key(keys: &mut Strings, label: &[u8], value: f64) {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = whole.trim_start_matches(['+', '-', '0']);
     if is_rounded_integer(label, value) && fraction.bytes().all(|digit| digit == b'0') {
-        keys.bytes.extend((value < 0.0).then_some(b'-'));
+        if value < 0.0 {
+            keys.bytes.push(b'-');
+        }
         keys.bytes.extend(digits.bytes());
     } else if value.abs() >= i64::MAX as f64 && value.is_finite() {
         keys.bytes.extend(format!("{value:.0}").bytes());
@@ -71,15 +74,21 @@ fn write_key(keys: &mut Strings, label: &[u8], value: f64) {
     }
 }
 
-/// Appends the pairs of a line, and returns its label if it has one. It also appends the column and
-/// the text of each integer that is `rounded`.
+/// An entry whose value is an integer that an f64 cannot hold.
+struct RoundedEntry<'l> {
+    column: u32,
+    text: &'l [u8],
+}
+
+/// Appends the pairs of a line, and those that were `rounded`. Returns its label if it has one.
 fn parse_line<'l>(
     line: &'l [u8],
     row: u32,
     triples: &mut Vec<Triple>,
-    rounded: &mut Vec<(u32, &'l [u8])>,
+    rounded: &mut Vec<RoundedEntry<'l>>,
 ) -> Result<Option<&'l [u8]>, String> {
-    let (mut words, start) = (words(line).peekable(), triples.len());
+    let mut words = words(line).peekable();
+    let start = triples.len();
     let label = words.next_if(|word| !word.contains(&b':'));
     for word in words.filter(|word| !word.starts_with(b"qid:")) {
         let colon = word
@@ -95,7 +104,7 @@ fn parse_line<'l>(
         let value = plain_number(&word[colon + 1..])
             .map_err(|problem| format!("column {column}: {problem}"))?;
         if is_rounded_integer(&word[colon + 1..], value) {
-            rounded.push((column, &word[colon + 1..]));
+            rounded.push(RoundedEntry { column, text: &word[colon + 1..] });
         }
         triples.push(Triple { row, column, value });
     }
@@ -111,13 +120,15 @@ fn take_label(
     label: &[u8],
     batch: &mut Batch,
     reading: &Reading,
-    place: impl Fn() -> String,
+    place: &dyn Fn() -> Diagnostic,
 ) -> Result<()> {
-    let value = plain_number(label).map_err(|problem| invalid!("{}: {problem}", place()))?;
+    let value = plain_number(label).map_err(|problem| Error::invalid(problem).within(place()))?;
     if !batch.numbers.is_empty() && is_rounded_integer(label, value) {
-        reading.rounds(label.escape_ascii(), Some(0), place)?;
+        reading.rounds(&label.escape_ascii(), Some(0), place)?;
     }
-    batch.numbers.iter_mut().for_each(|labels| labels.push(value));
+    for labels in &mut batch.numbers {
+        labels.push(value);
+    }
     if !reading.projection.keys.is_empty() {
         write_key(&mut batch.keys, label, value);
     }
@@ -132,92 +143,108 @@ impl Libsvm {
     pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
         let mut lines = Lines::sample(&origins[0], options.encoding.as_deref(), 64 << 10)?;
         let chunk = lines.next().transpose()?.unwrap_or(Chunk { text: Vec::new(), line: 1 });
-        let (name, mut triples, sampled) =
-            (origins[0].name(), Vec::new(), chunk.lines(b'#').count());
-        let mut unlabelled = None;
+        let name = origins[0].name();
+        let sampled = chunk.lines(b'#').count() as u64;
+        let mut triples = Vec::new();
+        let mut warnings = Vec::new();
         for (number, line) in chunk.lines(b'#') {
+            let place = || Diagnostic::of_line(&name, number);
             let label = parse_line(line, 0, &mut triples, &mut Vec::new())
-                .map_err(|problem| invalid!("{name} line {number}: {problem}"))?;
-            unlabelled = unlabelled.or(label.is_none().then_some(number));
+                .map_err(|problem| Error::invalid(problem).within(place()))?;
+            if label.is_none() && warnings.is_empty() {
+                warnings.push(diagnostic!(
+                    place(),
+                    " has no label, so its first word is taken as index:value, ",
+                    "and not as XGBoost's label:weight"
+                ));
+            }
         }
-        let warning = unlabelled.map(|number| {
-            format!("{name} line {number} has no label, so its first word is taken as index:value, and not as XGBoost's label:weight")
-        });
-        let sizes = origins.iter().map(|origin| {
-            origin.estimate((chunk.text.len(), sampled), lines.has_ended && origins.len() == 1)
-        });
-        let (bytes, rows) = sizes.fold((0, 0), |all, own| (all.0 + own.0, all.1 + own.1));
+        let sample = Size { bytes: chunk.text.len() as u64, rows: sampled };
+        let mut size = Size::default();
+        for origin in &*origins {
+            size += origin.estimate(sample, lines.has_ended && origins.len() == 1);
+        }
         let (least, most) =
             triples.iter().map(|triple| triple.column).minmax().into_option().unwrap_or((1, 1));
         let first_index = first_index(&origins, options.encoding.as_deref())?;
-        let (width, entries) = (
-            u64::from(most) + u64::from(least == 0 || first_index == Some(0)),
-            triples.len() as u64 * rows / sampled.max(1) as u64,
-        );
+        let counts_from_zero = least == 0 || first_index == Some(0);
+        let width = u64::from(most) + u64::from(counts_from_zero);
+        let entries = triples.len() as u64 * size.rows / sampled.max(1);
         let schema = Schema {
             name,
             parts: origins.len(),
             columns: vec![Column { name: "label".into(), is_numeric: true }],
             shape: Shape::Sparse { width, entries, is_ordered: true, has_known_size: false },
             format: Format::Text,
-            rows,
-            bytes,
+            rows: size.rows,
+            bytes: size.bytes,
             operations: 18.0,
             is_once: origins[0].file().is_none(),
-            warnings: warning.into_iter().collect(),
+            warnings,
         };
         Ok(Self { origins, encoding: options.encoding.clone(), first_index, schema })
     }
 
     fn parse(&self, name: &str, chunk: &Chunk, reading: &Reading) -> Result<Batch> {
-        let (mut batch, mut lines, mut odd) = (reading.batch(0), Vec::new(), Vec::new());
+        let mut batch = reading.batch(0);
+        let mut lines = Vec::new();
+        // The rows that are dropped for a NaN or an infinity.
+        let mut odd = Vec::new();
         batch.triples.reserve_exact(memchr::memchr_iter(b':', &chunk.text).count());
         for (number, line) in chunk.lines(b'#') {
-            let (located, start) =
-                (|problem| invalid!("{name} line {number}: {problem}"), batch.triples.len());
+            let start = batch.triples.len();
+            let of_line = || Diagnostic::of_line(name, number);
             let mut rounded = Vec::new();
             let label = parse_line(line, lines.len() as u32, &mut batch.triples, &mut rounded)
-                .map_err(located)?;
-            let place = |column: u32| format!("{name} line {number}, column {column}");
-            for (column, text) in rounded {
-                reading.rounds(text.escape_ascii(), None, || place(column))?;
+                .map_err(|problem| Error::invalid(problem).within(of_line()))?;
+            let place = |column: u32| diagnostic!(of_line(), format!(", column {column}"));
+            for RoundedEntry { column, text } in rounded {
+                reading.rounds(&text.escape_ascii(), None, &|| place(column))?;
             }
             // A line of one word that is no label is a stray one, even if labels are not used.
             let is_needed = !batch.numbers.is_empty()
                 || !reading.projection.keys.is_empty()
                 || batch.triples.len() == start && !line.contains(&b',');
-            match label {
-                Some(label) if is_needed => take_label(label, &mut batch, reading, || {
-                    format!("{name} line {number}: column \"label\"")
-                })?,
-                _ => batch.numbers.iter_mut().for_each(|labels| labels.push(MISSING)),
+            if is_needed && let Some(label) = label {
+                let place = || diagnostic!(of_line(), ": column \"label\"").with_column("label");
+                take_label(label, &mut batch, reading, &place)?;
+            } else {
+                for labels in &mut batch.numbers {
+                    labels.push(MISSING);
+                }
             }
             if !reading.projection.keys.is_empty() {
                 batch.keys.close();
             }
             let entries = &mut batch.triples[start..];
             if let Some(triple) = entries.iter().find(|triple| !triple.value.is_finite())
-                && reading.drops(triple.value, None, || place(triple.column))?
+                && reading.drops(triple.value, None, &|| place(triple.column))?
             {
                 odd.push(lines.len());
             }
             match self.first_index {
                 // A staging counts from 1 where it finds no 0.
-                Some(0) => entries.iter_mut().for_each(|triple| triple.column += 1),
-                Some(_) => require!(
-                    entries.first().is_none_or(|triple| triple.column > 0),
-                    "{}: a comment says that the indices are one-based",
-                    place(0)
-                ),
-                None => {}
+                Some(0) => {
+                    for triple in entries {
+                        triple.column += 1;
+                    }
+                }
+                Some(_) if entries.first().is_some_and(|triple| triple.column == 0) => {
+                    return Err(
+                        invalid!("a comment says that the indices are one-based").within(place(0))
+                    );
+                }
+                _ => {}
             }
             lines.push(number);
         }
         batch.rows = lines.len();
-        let locate = |row: usize| format!("{name} line {}", lines[row]);
-        let mut batch = reading.screened(&self.schema, batch, locate)?;
+        let locate = |row: usize| Diagnostic::of_line(name, lines[row]);
+        let mut batch = reading.screened(&self.schema, batch, &locate)?;
         odd.retain(|row| batch.left_out.binary_search(row).is_err());
-        odd.iter().for_each(|&row| batch.dropped.push(|| locate(row)));
+        for &row in &odd {
+            batch.dropped.push(|| locate(row).into());
+        }
         batch.left_out = batch.left_out.into_iter().merge(odd).collect();
         Ok(batch)
     }

@@ -6,9 +6,12 @@ use memchr::{memchr, memchr_iter, memrchr};
 
 use super::{
     Origin, Reading,
-    origin::{Bytes, unreadable},
+    origin::{Access, Bytes, unreadable},
 };
-use crate::{Result, error::require};
+use crate::{
+    Diagnostic, Error, Result,
+    error::{JobOption, diagnostic},
+};
 
 /// A sample takes no longer line.
 const MOST_SAMPLED_BYTES: usize = 16 << 20;
@@ -48,11 +51,11 @@ impl<'r> Lines<'r> {
         encoding: Option<&str>,
         chunk_bytes: usize,
         reading: Option<&'r Reading>,
-        is_sample: bool,
+        access: Access,
     ) -> Result<Self> {
         Ok(Self {
             name: origin.name(),
-            reader: origin.text(encoding, is_sample)?,
+            reader: origin.text(encoding, access)?,
             rest: Vec::new(),
             line: 1,
             has_ended: false,
@@ -65,16 +68,16 @@ impl<'r> Lines<'r> {
     }
 
     pub fn sample(origin: &Origin, encoding: Option<&str>, chunk_bytes: usize) -> Result<Self> {
-        Self::new(origin, encoding, chunk_bytes, None, true)
+        Self::new(origin, encoding, chunk_bytes, None, Access::Sample)
     }
 
     pub fn all(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
-        Self::new(origin, encoding, reading.piece_bytes, Some(reading), false)
+        Self::new(origin, encoding, reading.piece_bytes, Some(reading), Access::Final)
     }
 
     /// Like [`Self::all`], but it leaves a stream to be read again.
     pub fn ahead(origin: &Origin, encoding: Option<&str>, reading: &'r Reading) -> Result<Self> {
-        Self::new(origin, encoding, reading.piece_bytes, Some(reading), true)
+        Self::new(origin, encoding, reading.piece_bytes, Some(reading), Access::Sample)
     }
 
     /// Gives the text from `start` on, and never cuts it within a quoted cell.
@@ -83,10 +86,8 @@ impl<'r> Lines<'r> {
     }
 
     fn chunk(&mut self) -> Result<Option<Chunk>> {
-        let (mut text, most) = (
-            std::mem::take(&mut self.rest),
-            self.reading.map_or(MOST_SAMPLED_BYTES, |it| it.most_row_bytes),
-        );
+        let mut text = std::mem::take(&mut self.rest);
+        let most = self.reading.map_or(MOST_SAMPLED_BYTES, |it| it.most_row_bytes);
         let end = loop {
             let wanted = self.chunk_bytes.max(text.len() / 2);
             text.reserve_exact(wanted);
@@ -96,34 +97,30 @@ impl<'r> Lines<'r> {
                 .take(wanted as u64)
                 .read_to_end(&mut text)
                 .map_err(unreadable(&self.name))?;
-            self.reading.inspect(|reading| reading.count(read));
+            if let Some(reading) = self.reading {
+                reading.count(read);
+            }
             self.has_ended = read < wanted;
             if !self.has_begun {
                 self.has_begun = true;
-                let is_wide = text.starts_with(b"\xff\xfe")
-                    || text.starts_with(b"\xfe\xff")
-                    || text.iter().take(64).any(|&byte| byte == 0);
-                require!(
-                    !is_wide,
-                    "{}: this is not text in UTF-8; if it is in UTF-16, add --encoding utf-16",
-                    self.name
-                );
-                text.drain(..if text.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 });
+                self.check_start(&mut text)?;
             }
             let skipped = self.skipped_bytes.min(text.len());
             text.drain(..skipped);
             self.skipped_bytes -= skipped;
-            match self.last_end(&text) {
-                _ if self.has_ended => break text.len(),
-                Some(end) => break end,
-                None => {}
+            if self.has_ended {
+                break text.len();
             }
-            require!(
-                text.len() <= most,
-                "{} line {}: a row is longer than the {most} bytes that the budget allows; a quote may never be closed",
-                self.name,
-                self.line
-            );
+            if let Some(end) = self.last_end(&text) {
+                break end;
+            }
+            if text.len() > most {
+                return Err(Error::invalid(diagnostic!(
+                    Diagnostic::of_line(&self.name, self.line),
+                    format!(": a row is longer than the {most} bytes that the budget allows; "),
+                    "a quote may never be closed"
+                )));
+            }
         };
         self.rest = text.split_off(end);
         let line = self.line;
@@ -131,30 +128,52 @@ impl<'r> Lines<'r> {
         Ok(Some(Chunk { text, line }).filter(|chunk| !chunk.text.is_empty()))
     }
 
+    /// Refuses UTF-16, and takes off the byte order mark of UTF-8.
+    fn check_start(&self, text: &mut Vec<u8>) -> Result<()> {
+        const MARK: &[u8] = "\u{feff}".as_bytes();
+        let is_wide = text.starts_with(b"\xff\xfe")
+            || text.starts_with(b"\xfe\xff")
+            || text.iter().take(64).any(|&byte| byte == 0);
+        if is_wide {
+            return Err(Error::invalid(diagnostic!(
+                format!("{}: this is not text in UTF-8; if it is in UTF-16, add ", self.name),
+                JobOption::Encoding.set_to("utf-16")
+            )));
+        }
+        if text.starts_with(MARK) {
+            text.drain(..MARK.len());
+        }
+        Ok(())
+    }
+
     /// Where the last line ends that is not inside quotes.
     fn last_end(&self, text: &[u8]) -> Option<usize> {
         // A `\r` at the very end may be half of a line's end.
-        let (text, mut from, mut end) = (text.strip_suffix(b"\r").unwrap_or(text), 0, None);
+        let text = text.strip_suffix(b"\r").unwrap_or(text);
         let ending = line_end(text);
+        let mut from = 0;
+        let mut end = None;
         loop {
-            let opens = |&at: &usize| {
-                let before =
-                    text[..at].iter().rfind(|&&byte| byte != b' ' || Some(byte) == self.delimiter);
-                before.is_none_or(|&byte| {
-                    Some(byte) == self.delimiter || byte == b'\n' || byte == b'\r'
-                })
-            };
-            let open = self
-                .delimiter
-                .and_then(|_| memchr_iter(b'"', &text[from..]).map(|at| from + at).find(opens));
-            end = memrchr(ending, &text[from..open.unwrap_or(text.len())])
-                .map(|at| from + at + 1)
-                .or(end);
+            let open = self.opening_quote(text, from);
+            let unquoted = &text[from..open.unwrap_or(text.len())];
+            if let Some(at) = memrchr(ending, unquoted) {
+                end = Some(from + at + 1);
+            }
             match open.and_then(|open| closing_quote(text, open + 1)) {
                 Some(close) => from = close + 1,
                 None => return end,
             }
         }
+    }
+
+    /// The first quote from `from` on that starts a cell.
+    fn opening_quote(&self, text: &[u8], from: usize) -> Option<usize> {
+        let delimiter = self.delimiter?;
+        let starts_cell = |&at: &usize| {
+            let before = text[..at].iter().rfind(|&&byte| byte != b' ' || byte == delimiter);
+            before.is_none_or(|&byte| byte == delimiter || byte == b'\n' || byte == b'\r')
+        };
+        memchr_iter(b'"', &text[from..]).map(|at| from + at).find(starts_cell)
     }
 }
 
@@ -163,10 +182,11 @@ impl Iterator for Lines<'_> {
 
     fn next(&mut self) -> Option<Result<Chunk>> {
         if self.has_ended {
-            None
-        } else {
-            self.chunk().inspect_err(|_| self.has_ended = true).transpose()
+            return None;
         }
+        let chunk = self.chunk();
+        self.has_ended |= chunk.is_err();
+        chunk.transpose()
     }
 }
 
@@ -190,12 +210,12 @@ impl Chunk {
     /// Each line that has more than spaces and a comment, with its number.
     pub fn lines(&self, comment: u8) -> impl Iterator<Item = (u64, &[u8])> + Clone {
         let mut start = 0;
-        let lines = memchr_iter(line_end(&self.text), &self.text).chain([self.text.len()]).map(
-            move |end| {
-                let line = &self.text[std::mem::replace(&mut start, end + 1)..end];
-                line[..memchr(comment, line).unwrap_or(line.len())].trim_ascii()
-            },
-        );
+        let ends = memchr_iter(line_end(&self.text), &self.text).chain([self.text.len()]);
+        let lines = ends.map(move |end| {
+            let line = &self.text[start..end];
+            start = end + 1;
+            line[..memchr(comment, line).unwrap_or(line.len())].trim_ascii()
+        });
         (self.line..).zip(lines).filter(|(_, line)| !line.is_empty())
     }
 }
@@ -209,7 +229,10 @@ pub(super) fn whole_number(word: &[u8]) -> Option<u64> {
     let digit = |number: u64, byte: &u8| {
         number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into())
     };
-    word.iter().try_fold(0, digit).filter(|_| !word.is_empty())
+    if word.is_empty() {
+        return None;
+    }
+    word.iter().try_fold(0, digit)
 }
 
 /// A number of a format that has one spelling for them, or what is wrong with it.

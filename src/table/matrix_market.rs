@@ -12,8 +12,8 @@ use super::{
     quoted,
 };
 use crate::{
-    Result,
-    error::{invalid, require},
+    Diagnostic, Error, Result,
+    error::{diagnostic, invalid, require},
 };
 
 pub(super) struct MatrixMarket {
@@ -40,10 +40,11 @@ struct Header {
 
 impl Header {
     fn read(origin: &Origin, encoding: Option<&str>, first_row: u64) -> Result<Self> {
-        let (name, mut chunks) = (origin.name(), Lines::sample(origin, encoding, 1 << 20)?);
+        let name = origin.name();
+        let mut chunks = Lines::sample(origin, encoding, 1 << 20)?;
         let chunk = chunks.next().transpose()?.unwrap_or(Chunk { text: Vec::new(), line: 1 });
-        let banner = String::from_utf8_lossy(chunk.lines(0).next().map_or(&[], |line| line.1))
-            .to_lowercase();
+        let banner = chunk.lines(0).next().map(|(_, text)| text).unwrap_or_default();
+        let banner = String::from_utf8_lossy(banner).to_lowercase();
         let ["matrixmarket", "matrix", format @ ("coordinate" | "array"), field, symmetry] =
             banner.trim_start_matches('%').split_whitespace().collect_vec()[..]
         else {
@@ -71,19 +72,15 @@ impl Header {
             .lines(b'%')
             .next()
             .ok_or_else(|| invalid!("{name}: there is no line of sizes"))?;
-        let (rows, columns, entries) =
-            match (words(sizes).map(whole_number).collect_vec().as_slice(), is_array) {
-                (&[Some(rows), Some(columns), Some(entries)], false) => (rows, columns, entries),
-                (&[Some(rows), Some(columns)], true) => {
-                    (rows, columns, rows.saturating_mul(columns))
-                }
-                _ => {
-                    return Err(invalid!(
-                        "{name} line {sizes_line}: {} is not the sizes of its matrix",
-                        quoted(sizes)
-                    ));
-                }
-            };
+        let numbers: Option<Vec<u64>> = words(sizes).map(whole_number).collect();
+        let [rows, columns, entries] = match numbers.as_deref() {
+            Some(&[rows, columns, entries]) if !is_array => [rows, columns, entries],
+            Some(&[rows, columns]) if is_array => [rows, columns, rows.saturating_mul(columns)],
+            _ => {
+                let problem = invalid!("{} is not the sizes of its matrix", quoted(sizes));
+                return Err(problem.within(Diagnostic::of_line(&name, sizes_line)));
+            }
+        };
         require!(
             rows.saturating_add(first_row).max(columns) < u32::MAX.into(),
             "{name} line {sizes_line}: a sparse matrix has fewer than 2^32 - 1 rows and columns"
@@ -92,9 +89,12 @@ impl Header {
             mirror.is_none() || rows == columns,
             "{name} line {sizes_line}: a {symmetry} matrix must be square"
         );
-        let entries = mirror
-            .filter(|_| is_array)
-            .map_or(entries, |factor| (entries - rows) / 2 + if factor > 0.0 { rows } else { 0 });
+        // An array lists one triangle, and the diagonal too unless that is all zeros.
+        let entries = match mirror {
+            Some(factor) if is_array && factor > 0.0 => (entries + rows) / 2,
+            Some(_) if is_array => (entries - rows) / 2,
+            _ => entries,
+        };
         require!(
             origin.file().is_none_or(|file| entries <= file.len / 2),
             "{name} line {sizes_line}: it claims {entries} entries, more than the file can hold"
@@ -116,6 +116,30 @@ impl Header {
         chunk.lines(b'%').filter(|&(line, _)| line > self.sizes_line)
     }
 
+    /// The entries up to the end of a chunk, if so many came before it. It refuses more than are claimed.
+    fn count_on(&self, chunk: &Chunk, earlier: u64) -> Result<u64> {
+        let Self { name, entries, sizes_line, .. } = self;
+        let mut count = earlier;
+        for (line, _) in self.entries(chunk) {
+            count += 1;
+            if count > *entries {
+                let problem =
+                    invalid!("line {sizes_line} claims {entries} entries, and this is one more");
+                return Err(problem.within(Diagnostic::of_line(name, line)));
+            }
+        }
+        Ok(count)
+    }
+
+    /// Refuses a file that has ended with fewer entries than it claims.
+    fn check_count(&self, count: u64) -> Result<()> {
+        if count == self.entries {
+            return Ok(());
+        }
+        let problem = invalid!("it claims {} entries, and the file holds {count}", self.entries);
+        Err(problem.within(Diagnostic::of_line(&self.name, self.sizes_line)))
+    }
+
     /// The row and the column of each value of an array, from one on.
     fn places(&self, mut skipped: u64) -> impl Iterator<Item = (u64, u64)> {
         (0..self.columns).flat_map(move |column| {
@@ -127,10 +151,12 @@ impl Header {
     }
 
     fn parse(&self, chunk: &Chunk, earlier: u64, reading: &Reading) -> Result<Batch> {
-        let (mut batch, mut places) = (Batch::default(), self.places(earlier));
+        let mut batch = Batch::default();
+        let mut places = self.places(earlier);
         for (line, text) in self.entries(chunk) {
-            let (mut words, located) =
-                (words(text), |problem| invalid!("{} line {line}: {problem}", self.name));
+            let mut words = words(text);
+            let of_line = || Diagnostic::of_line(&self.name, line);
+            let located = |problem: String| Error::invalid(problem).within(of_line());
             let mut index = |noun: &str, most: u64| {
                 let word = words.next().unwrap_or_default();
                 let index = whole_number(word).filter(|index| (1..=most).contains(index));
@@ -138,22 +164,23 @@ impl Header {
                     located(format!("the {noun} {} is not from 1 to {most}", quoted(word)))
                 })
             };
-            let (row, column) = match self.is_array {
-                true => places.next().expect("the entries were counted"),
-                false => (index("row", self.rows)?, index("column", self.columns)?),
+            let (row, column) = if self.is_array {
+                places.next().expect("the entries were counted")
+            } else {
+                (index("row", self.rows)?, index("column", self.columns)?)
             };
             let word = if self.has_values { words.next().unwrap_or_default() } else { b"1" };
             let value = plain_number(word)
                 .map_err(|problem| located(format!("column {}: {problem}", column + 1)))?;
-            let place = || format!("{} line {line}, column {}", self.name, column + 1);
+            let place = || diagnostic!(of_line(), format!(", column {}", column + 1));
             if is_rounded_integer(word, value) {
-                reading.rounds(word.escape_ascii(), None, place)?;
+                reading.rounds(&word.escape_ascii(), None, &place)?;
             }
-            words.next().map_or(Ok(()), |word| {
-                Err(located(format!("{} follows its entry", quoted(word))))
-            })?;
+            if let Some(surplus) = words.next() {
+                return Err(located(format!("{} follows its entry", quoted(surplus))));
+            }
             if !value.is_finite() {
-                reading.drops(value, None, place)?;
+                reading.drops(value, None, &place)?;
             }
             let triple = |row, column, value| Triple {
                 row: (self.first_row + row) as u32,
@@ -161,11 +188,11 @@ impl Header {
                 value,
             };
             batch.triples.push(triple(row, column, value));
-            batch.triples.extend(
-                self.mirror
-                    .filter(|_| row != column)
-                    .map(|factor| triple(column, row, factor * value)),
-            );
+            if let Some(factor) = self.mirror
+                && row != column
+            {
+                batch.triples.push(triple(column, row, factor * value));
+            }
         }
         Ok(batch)
     }
@@ -177,7 +204,8 @@ pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc
 
 impl MatrixMarket {
     pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
-        let (mut headers, mut rows) = (Vec::<Header>::new(), 0);
+        let mut headers = Vec::<Header>::new();
+        let mut rows = 0;
         for origin in &*origins {
             let header = Header::read(origin, options.encoding.as_deref(), rows)?;
             let first = headers.first().unwrap_or(&header);
@@ -194,7 +222,7 @@ impl MatrixMarket {
         }
         let entries = headers
             .iter()
-            .map(|it| it.entries.saturating_mul(1 + u64::from(it.mirror.is_some())))
+            .map(|it| if it.mirror.is_some() { it.entries.saturating_mul(2) } else { it.entries })
             .fold(0, u64::saturating_add);
         let schema = Schema {
             name: origins[0].name(),
@@ -227,18 +255,16 @@ impl Table for MatrixMarket {
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
         chained(self.origins.iter().zip(&self.headers), move |(origin, header)| {
-            let (lines, mut count) = (Lines::all(origin, self.encoding.as_deref(), reading)?, 0);
-            let Header { name, entries, sizes_line, .. } = header;
+            let lines = Lines::all(origin, self.encoding.as_deref(), reading)?;
+            let mut count = 0;
+            // The `None` at the end is where too few entries show.
             Ok(lines.map(Some).chain([None]).map(move |chunk| {
                 let Some(chunk) = chunk.transpose()? else {
-                    require!(count == *entries, "{name} line {sizes_line}: it claims {entries} entries, and the file holds {count}");
+                    header.check_count(count)?;
                     return Ok(Box::new(|| Ok(Batch::default())) as Piece<'t>);
                 };
                 let earlier = count;
-                for (line, _) in header.entries(&chunk) {
-                    count += 1;
-                    require!(count <= *entries, "{name} line {line}: line {sizes_line} claims {entries} entries, and this is one more");
-                }
+                count = header.count_on(&chunk, earlier)?;
                 Ok(Box::new(move || header.parse(&chunk, earlier, reading)))
             }))
         })

@@ -1,4 +1,4 @@
-//! What users say about their tables.
+//! What users say about their tables, and about values that cannot be computed with.
 
 /// How to read a table. By default all its numeric columns are used, and the rest is found out.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,6 +20,16 @@ pub struct TableOptions {
     pub header: Option<bool>,
 }
 
+impl TableOptions {
+    /// Whether any is set that only a CSV has.
+    pub(crate) fn has_any_for_csv(&self) -> bool {
+        self.delimiter.is_some()
+            || self.decimal.is_some()
+            || self.header.is_some()
+            || !self.na.is_empty()
+    }
+}
+
 /// What to do about a missing value where a whole row is needed, as for a norm or a weight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,4 +39,30 @@ pub enum Missing {
     Error,
     /// Run as if its row had not been given, and say so in the [`Report`](crate::Report).
     Drop,
+}
+
+/// What to do about a NaN or an infinity in an input.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum NonFinite {
+    /// Fail, naming the file and the tensor.
+    #[default]
+    Error,
+    /// Run as if its row had not been given, and say so in the [`Report`](crate::Report).
+    Drop,
+    /// Compute by the rules of IEEE 754.
+    Keep,
+}
+
+/// What a reading does about values that cannot be computed with.
+#[derive(Clone, Copy)]
+pub(crate) struct ValueRules {
+    /// Nothing, if the job's rule does not reach this table. A missing value is then always refused.
+    pub missing: Option<Missing>,
+    pub non_finite: NonFinite,
+}
+
+impl ValueRules {
+    /// For a table beside the stack. A row that was dropped from it would no longer line up with the stack's.
+    pub const KEEPING_ALL_ROWS: Self = Self { missing: None, non_finite: NonFinite::Keep };
 }

@@ -12,18 +12,43 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use kept::{Cursor, Kept};
 
-use super::{ExampleIterator, Examples, InputFormat, TableSource, tfrecord::Unframer};
+use super::{ExampleIterator, Examples};
 use crate::{
     Error, Result,
     error::{invalid, require},
     runtime::lock,
-    source::InputFile,
+    storage::InputFile,
 };
 
 pub(crate) type Bytes = Box<dyn Read + Send>;
 pub(super) type Records = Box<dyn Iterator<Item = Result<Vec<u8>>> + Send>;
 
 const PIPE_BYTES: usize = 64 << 10;
+/// The rows that a stream is taken to have, if it goes on past its sample.
+const ROWS_OF_A_STREAM: u64 = 1 << 20;
+
+/// What a table's bytes are read for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// A look ahead, which leaves a stream to be read from its start again.
+    Sample,
+    /// The reading that uses a stream up.
+    Final,
+}
+
+/// How much a table has, or a sample of it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    pub bytes: u64,
+    pub rows: u64,
+}
+
+impl std::ops::AddAssign for Size {
+    fn add_assign(&mut self, more: Self) {
+        self.bytes += more.bytes;
+        self.rows += more.rows;
+    }
+}
 
 pub(crate) enum Origin {
     File(InputFile),
@@ -50,29 +75,42 @@ impl ExampleIterator for Pipe {
     }
 }
 
-/// Records, one after the other.
-struct Joined(Records, io::Cursor<Vec<u8>>, bool);
+/// The bytes of some records, one after the other.
+struct Joined {
+    records: Records,
+    current: io::Cursor<Vec<u8>>,
+    /// Whether each record is a line, which may lack its end.
+    has_lines: bool,
+}
 
 impl Read for Joined {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        while self.1.position() == self.1.get_ref().len() as u64 {
-            let Some(mut record) = self.0.next().transpose().map_err(io::Error::other)? else {
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            let Some(mut record) = self.records.next().transpose().map_err(io::Error::other)?
+            else {
                 break;
             };
-            record.extend((self.2 && !record.ends_with(b"\n")).then_some(b'\n'));
-            self.1 = io::Cursor::new(record);
+            if self.has_lines && !record.ends_with(b"\n") {
+                record.push(b'\n');
+            }
+            self.current = io::Cursor::new(record);
         }
-        self.1.read(into)
+        self.current.read(into)
     }
 }
 
 impl Stream {
-    fn records(self: &Arc<Self>, is_sample: bool) -> Result<Records> {
+    fn new(name: &str, examples: Examples, has_lines: bool) -> Arc<Self> {
+        let sample = Mutex::new(Some(Kept::default()));
+        Arc::new(Self { name: name.into(), examples, has_lines, sample })
+    }
+
+    pub(super) fn records(self: &Arc<Self>, access: Access) -> Result<Records> {
         let stream = self.clone();
         let mut sample = lock(&self.sample);
         require!(sample.is_some(), "{} has been read, and can be read only once", self.name);
         let mut cursor = Cursor::default();
-        if is_sample {
+        if access == Access::Sample {
             return Ok(Box::new(std::iter::from_fn(move || {
                 stream.sampled(&mut cursor).transpose()
             })));
@@ -82,10 +120,10 @@ impl Stream {
         let sampled = std::iter::from_fn(move || kept.next(&mut cursor).transpose()).fuse();
         let rest = std::iter::from_fn(move || {
             let record = if has_ended { None } else { stream.examples.next().transpose() };
-            record.or_else(|| {
+            if record.is_none() {
                 stream.examples.close();
-                None
-            })
+            }
+            record
         });
         Ok(Box::new(sampled.chain(rest.fuse())))
     }
@@ -103,38 +141,24 @@ impl Stream {
     }
 }
 
-impl TableSource {
+impl Origin {
+    /// A stream of records. In a format of text, each is a line.
+    pub fn of_examples(name: &str, examples: Examples) -> Self {
+        Self::Stream(Stream::new(name, examples, true))
+    }
+
+    /// A stream of text.
+    pub fn of_bytes(name: &str, bytes: Bytes) -> Self {
+        Self::Stream(Stream::new(name, Examples::new(Pipe(bytes.into())), false))
+    }
+
     /// Names the folder for what a stream must keep, if it is read far ahead.
     pub fn spill_to(&self, folder: &Path) {
-        let Self::Encoded { origins, .. } = self else { return };
-        for origin in &**origins {
-            if let Origin::Stream(stream) = origin
-                && let Some(kept) = &mut *lock(&stream.sample)
-            {
-                kept.folder = Some(folder.into());
-            }
+        if let Self::Stream(stream) = self
+            && let Some(kept) = &mut *lock(&stream.sample)
+        {
+            kept.folder = Some(folder.into());
         }
-    }
-}
-
-impl Origin {
-    pub fn of_examples(name: &str, examples: Examples, has_lines: bool) -> Self {
-        Self::Stream(Arc::new(Stream {
-            name: name.into(),
-            examples,
-            has_lines,
-            sample: Mutex::new(Some(Default::default())),
-        }))
-    }
-
-    pub fn of_reader(name: &str, format: InputFormat, reader: Bytes) -> Self {
-        let examples = match format {
-            InputFormat::Tfrecord | InputFormat::TfrecordGzip => {
-                Examples::new(Unframer::new(name, format, reader))
-            }
-            _ => Examples::new(Pipe(reader.into())),
-        };
-        Self::of_examples(name, examples, false)
     }
 
     pub fn name(&self) -> String {
@@ -155,13 +179,15 @@ impl Origin {
         })
     }
 
-    /// Its bytes as UTF-8. Reading a sample leaves a stream to be read from its start again.
-    pub fn text(&self, encoding: Option<&str>, is_sample: bool) -> Result<Bytes> {
+    /// Its bytes as UTF-8.
+    pub(super) fn text(&self, encoding: Option<&str>, access: Access) -> Result<Bytes> {
         let bytes: Bytes = match self {
             Self::File(file) => Box::new(file.stream(0..file.len)?),
-            Self::Stream(stream) => {
-                Box::new(Joined(stream.records(is_sample)?, Default::default(), stream.has_lines))
-            }
+            Self::Stream(stream) => Box::new(Joined {
+                records: stream.records(access)?,
+                current: io::Cursor::default(),
+                has_lines: stream.has_lines,
+            }),
         };
         let Some(name) = encoding else { return Ok(bytes) };
         let encoding = Encoding::for_label(name.as_bytes())
@@ -172,34 +198,18 @@ impl Origin {
         Ok(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(bytes)))
     }
 
-    /// Its records of `tf.train.Example`.
-    pub(super) fn records(&self, format: InputFormat, is_sample: bool) -> Result<Records> {
-        match self {
-            Self::Stream(stream) => stream.records(is_sample),
-            Self::File(file) => {
-                let examples = Examples::new(Unframer::new(
-                    &self.name(),
-                    format,
-                    Box::new(file.stream(0..file.len)?),
-                ));
-                Ok(Box::new(std::iter::from_fn(move || examples.next().transpose())))
-            }
+    /// About its size, if it starts with this sample. `is_whole` if the sample is all of it.
+    pub(super) fn estimate(&self, sample: Size, is_whole: bool) -> Size {
+        if is_whole {
+            return sample;
         }
-    }
-
-    /// About how many bytes it has, and how many rows if these many of its first bytes had these many.
-    pub(super) fn estimate(&self, (bytes, rows): (usize, usize), is_whole: bool) -> (u64, u64) {
-        let per_row = (bytes / rows.max(1)).max(1) as u64;
-        match self.file() {
-            _ if is_whole => (bytes as u64, rows as u64),
-            Some(file) => {
-                (file.len, (file.len as f64 * rows.max(1) as f64 / bytes.max(1) as f64) as u64)
-            }
-            None => {
-                let rows = super::ROWS_OF_A_STREAM.min((1 << 30) / per_row).max(rows as u64);
-                (rows * per_row, rows)
-            }
+        if let Some(file) = self.file() {
+            let rows = file.len as f64 * sample.rows.max(1) as f64 / sample.bytes.max(1) as f64;
+            return Size { bytes: file.len, rows: rows as u64 };
         }
+        let row_bytes = (sample.bytes / sample.rows.max(1)).max(1);
+        let rows = ROWS_OF_A_STREAM.min((1 << 30) / row_bytes).max(sample.rows);
+        Size { bytes: rows * row_bytes, rows }
     }
 }
 

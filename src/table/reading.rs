@@ -2,17 +2,19 @@
 
 mod findings;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use itertools::izip;
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use aggplan_aggregators::{Level, Tile, is_missing};
 pub(crate) use findings::{Findings, Log};
 
-use super::{Batch, Missing, Piece, Pieces, Projection, Schema, Table};
+use super::{Batch, Missing, NonFinite, Projection, Schema, ValueRules};
 use crate::{
-    Error, NonFinite, Result,
-    coordinator::{Master, Session, Verdict, Worker},
-    error::invalid,
-    execute::Stop,
+    Diagnostic, Error, Result,
+    error::{JobOption, diagnostic, invalid},
 };
 
 pub(crate) type Batches<'r> = Box<dyn Iterator<Item = Result<Batch>> + 'r>;
@@ -32,6 +34,8 @@ pub(crate) enum Use {
 }
 
 pub(crate) struct Reading {
+    /// The name of the input that the table is.
+    pub input: String,
     pub projection: Projection,
     /// For each of the projection's numbers.
     pub uses: Vec<Use>,
@@ -41,15 +45,16 @@ pub(crate) struct Reading {
     pub leaves_out_weightless: bool,
     /// Whether the program has an exact aggregate, so that no integer may be rounded.
     pub is_exact: bool,
-    pub missing: Missing,
-    pub non_finite: NonFinite,
+    pub rules: ValueRules,
     pub level: Level,
     /// About the encoded bytes of a piece, and the most of one row.
     pub piece_bytes: usize,
     pub most_row_bytes: usize,
-    /// What [`Table::state_bytes`] was offered, and where to spill.
-    #[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs them"))]
-    pub state: (u64, std::path::PathBuf),
+    /// What [`Table::state_bytes`](super::Table::state_bytes) was offered.
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs it"))]
+    pub state_room: u64,
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs it"))]
+    pub temp_dir: PathBuf,
     pub bytes_read: AtomicU64,
     pub log: Log,
 }
@@ -74,136 +79,113 @@ impl Reading {
         &self,
         schema: &Schema,
         mut batch: Batch,
-        locate: impl Fn(usize) -> String,
+        locate: &dyn Fn(usize) -> Diagnostic,
     ) -> Result<Batch> {
-        let is_finite = |values: &[f64]| Tile::of_row(values).is_finite(self.level);
-        let is_plain = |(values, &usage): (&Vec<f64>, &Use)| match usage {
-            Use::Nothing => true,
-            Use::Values => is_finite(values),
-            Use::Weights | Use::CommonWeights => {
-                values.iter().all(|&weight| 0.0 < weight && weight < f64::INFINITY)
-            }
-        };
-        let (has_plain_stack, width) = (is_finite(&batch.values), self.projection.stack.len());
-        if has_plain_stack && batch.numbers.iter().zip(&self.uses).all(is_plain) {
+        let has_plain_stack = Tile::of_row(&batch.values).is_finite(self.level);
+        let mut columns = batch.numbers.iter().zip(&self.uses);
+        if has_plain_stack && columns.all(|(values, &usage)| self.are_plain(values, usage)) {
             return Ok(batch);
         }
+        let width = self.projection.stack.len();
         for row in 0..batch.rows {
-            let numbers = self.projection.numbers.iter().zip(&self.uses).zip(&batch.numbers);
-            let numbers =
-                numbers.map(|((&(_, column), &usage), values)| (column, values[row], Some(usage)));
-            let is_weightless = numbers
-                .clone()
-                .any(|(_, value, usage)| usage == Some(Use::CommonWeights) && value == 0.0);
-            let stack = self
-                .projection
-                .stack
-                .iter()
-                .zip(&batch.values[row * width..])
-                .map(|(&column, &value)| (column, value, None));
-            let (mut is_dropped, mut has_missing) = (false, false);
-            for (column, value, usage) in
-                numbers.chain(stack.take(if has_plain_stack || is_weightless { 0 } else { width }))
-            {
+            let mut is_weightless = false;
+            let mut is_dropped = false;
+            let mut has_missing = false;
+            let mut judge = |column: usize, value: f64, usage: Option<Use>| -> Result<()> {
                 has_missing |= is_missing(value);
                 if !value.is_finite() || value < 0.0 && usage.is_some() {
-                    is_dropped |= self.drops(value, usage, || {
-                        format!("{}, column {:?}", locate(row), schema.columns[column].name)
-                    })?;
+                    let place = || locate(row).in_column(&schema.columns[column].name);
+                    is_dropped |= self.drops(value, usage, &place)?;
+                }
+                Ok(())
+            };
+            for (number, &usage, values) in
+                izip!(&self.projection.numbers, &self.uses, &batch.numbers)
+            {
+                is_weightless |= usage == Use::CommonWeights && values[row] == 0.0;
+                judge(number.column, values[row], Some(usage))?;
+            }
+            if !has_plain_stack && !is_weightless {
+                for (&column, &value) in
+                    self.projection.stack.iter().zip(&batch.values[row * width..])
+                {
+                    judge(column, value, None)?;
                 }
             }
             if is_dropped {
-                batch.dropped.push(|| locate(row));
+                batch.dropped.push(|| locate(row).into());
             }
-            batch
-                .left_out
-                .extend((is_dropped || is_weightless && self.leaves_out_weightless).then_some(row));
+            if is_dropped || is_weightless && self.leaves_out_weightless {
+                batch.left_out.push(row);
+            }
             batch.has_missing |= has_missing && !is_dropped;
         }
         Ok(batch)
     }
 
-    /// Whether a value of the stack, or of a column with this use, takes its row out.
+    /// Whether no rule applies to any value of a column.
+    fn are_plain(&self, values: &[f64], usage: Use) -> bool {
+        match usage {
+            Use::Nothing => true,
+            Use::Values => Tile::of_row(values).is_finite(self.level),
+            Use::Weights | Use::CommonWeights => {
+                values.iter().all(|&weight| 0.0 < weight && weight < f64::INFINITY)
+            }
+        }
+    }
+
+    /// Whether a value takes its row out. `usage` is that of its column, or nothing for the stack.
+    #[inline]
     pub fn drops(
         &self,
         value: f64,
         usage: Option<Use>,
-        place: impl FnOnce() -> String,
+        place: &dyn Fn() -> Diagnostic,
     ) -> Result<bool> {
+        if usage == Some(Use::Nothing) {
+            return Ok(false);
+        }
+        if is_missing(value) {
+            let is_passed_over = usage.is_none() && !self.needs_whole_rows;
+            return match self.rules.missing {
+                _ if is_passed_over => Ok(false),
+                Some(Missing::Drop) => Ok(true),
+                _ => Err(self.missing_value(place())),
+            };
+        }
         let is_weight = matches!(usage, Some(Use::Weights | Use::CommonWeights));
-        match (is_missing(value), self.missing, self.non_finite) {
-            _ if usage == Some(Use::Nothing) => Ok(false),
-            (true, ..) if usage.is_none() && !self.needs_whole_rows => Ok(false),
-            (true, Missing::Drop, _) => Ok(true),
-            (true, Missing::Error, _) => Err(invalid!(
-                "{}: the value is missing, and the program needs whole rows; --missing drop leaves such rows out",
-                place()
-            )),
-            _ if is_weight && !(value.is_finite() && value >= 0.0) => {
-                Err(invalid!("{}: weights must be finite and not negative, not {value}", place()))
-            }
+        if is_weight && !(value.is_finite() && value >= 0.0) {
+            return Err(
+                invalid!("weights must be finite and not negative, not {value}").within(place())
+            );
+        }
+        match self.rules.non_finite {
             _ if value.is_finite() => Ok(false),
-            (.., NonFinite::Error) => {
-                let what = if value.is_nan() { "a NaN" } else { "an infinity" };
-                Err(Error::NonFinite(format!(
-                    "{}: there is {what}; --non-finite drop leaves such rows out",
-                    place()
-                )))
-            }
-            (.., rule) => Ok(rule == NonFinite::Drop),
+            NonFinite::Keep => Ok(false),
+            NonFinite::Drop => Ok(true),
+            NonFinite::Error => Err(non_finite_value(value, place())),
         }
     }
 
-    /// A round in which so many threads decode the table, and `take` gets its batches in order.
-    pub fn run(
-        &self,
-        session: &Session<'_>,
-        table: &dyn Table,
-        (is_pooled, threads): (bool, usize),
-        take: impl FnMut(Batch) -> Result<(), Stop> + Send,
-    ) -> Result<(), Stop> {
-        let mut master =
-            Taker { reading: self, pieces: table.pieces(self), has_failed: false, take };
-        session.round(is_pooled, &mut master, vec![Decoder; threads], None).map(drop)
-    }
-}
-
-struct Taker<'t, F> {
-    reading: &'t Reading,
-    pieces: Pieces<'t>,
-    has_failed: bool,
-    take: F,
-}
-
-#[derive(Clone)]
-struct Decoder;
-
-impl<'t, F: FnMut(Batch) -> Result<(), Stop> + Send> Master for Taker<'t, F> {
-    /// A failure to cut a piece is a task too, so that one in an earlier piece comes first.
-    type Task = Result<Piece<'t>>;
-    type State = Batch;
-    type Result = ();
-    type Error = Stop;
-
-    fn next_task(&mut self) -> Option<Self::Task> {
-        let piece = if self.has_failed { None } else { self.pieces.next() };
-        piece.inspect(|piece| self.has_failed = piece.is_err())
-    }
-
-    fn combine(&mut self, mut batch: Batch) -> Result<(), Stop> {
-        match batch.sequel.take() {
-            Some(sequel) => sequel(batch, self.reading).try_for_each(|batch| (self.take)(batch?)),
-            None => (self.take)(batch),
+    #[cold]
+    fn missing_value(&self, place: Diagnostic) -> Error {
+        let problem =
+            diagnostic!(place, ": the value is missing, and the program needs whole rows");
+        if self.rules.missing.is_none() {
+            return Error::Invalid(problem);
         }
-    }
-
-    fn end_round(&mut self) -> Result<Verdict<()>, Stop> {
-        Ok(Verdict::Halt(()))
+        let advice = JobOption::Missing.set_to("drop");
+        Error::Invalid(diagnostic!(problem, "; ", advice, " leaves such rows out"))
     }
 }
 
-impl<'t, F: FnMut(Batch) -> Result<(), Stop> + Send> Worker<Taker<'t, F>> for Decoder {
-    fn compute(&mut self, piece: Result<Piece<'t>>, _: Option<&()>) -> Result<Batch, Stop> {
-        Ok(piece?()?)
-    }
+#[cold]
+fn non_finite_value(value: f64, place: Diagnostic) -> Error {
+    let what = if value.is_nan() { "a NaN" } else { "an infinity" };
+    Error::NonFinite(diagnostic!(
+        place,
+        format!(": there is {what}; "),
+        JobOption::NonFinite.set_to("drop"),
+        " leaves such rows out"
+    ))
 }

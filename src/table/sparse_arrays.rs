@@ -11,9 +11,9 @@ use crc32fast::Hasher;
 
 use super::{Batch, Piece, Pieces, Reading, Schema, Shape, Table, Triple, chained, origin::Bytes};
 use crate::{
-    DType, Result, TensorRef,
+    DType, Diagnostic, Result, TensorRef,
     error::{invalid, require},
-    source::Entry,
+    tensors::Entry,
 };
 
 const VALUES_AT_ONCE: usize = 4096;
@@ -91,9 +91,7 @@ impl Member {
             "{}: its checksum is wrong",
             self.name
         );
-        if self.entry.is_big_endian {
-            bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
-        }
+        self.entry.encoding.values.decode(dtype, bytes);
         self.values.resize(count, 0.0);
         Tile::of_buffer(dtype, &self.bytes).widen(Level::baseline(), &mut self.values);
         Ok(&self.values)
@@ -156,6 +154,13 @@ impl Lines {
 }
 
 impl Matrix {
+    /// An entry, for a message. `row` counts from the start of the table.
+    fn place(&self, row: u32, column: u32) -> Diagnostic {
+        let own_row = u64::from(row) - self.first_row;
+        Diagnostic::from(format!("{} row {own_row}, column {column}", self.name))
+            .with_row(row.into())
+    }
+
     fn batches<'t>(
         &'t self,
         reading: &'t Reading,
@@ -206,16 +211,13 @@ impl Matrix {
             for Triple { row, column, value } in
                 suspects.iter().filter(|triple| !triple.value.is_finite())
             {
-                reading.drops(*value, None, || {
-                    format!("{} row {}, column {column}", self.name, row - self.first_row as u32)
-                })?;
+                reading.drops(*value, None, &|| self.place(*row, *column))?;
             }
             if matches!(data.entry.dtype, DType::I64 | DType::U64) {
                 let integers = Tile::of_buffer(data.entry.dtype, &data.bytes);
                 for (at, Triple { row, column, .. }) in triples.iter().enumerate() {
-                    reading.integer(integers.integer(0, at).unwrap_or(0), None, || {
-                        let row = row - self.first_row as u32;
-                        format!("{} row {row}, column {column}", self.name)
+                    reading.integer(integers.integer(0, at).unwrap_or(0), None, &|| {
+                        self.place(*row, *column)
                     })?;
                 }
             }

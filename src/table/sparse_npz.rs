@@ -12,16 +12,17 @@ use super::{
 use crate::{
     Error, Result,
     error::require,
-    source::{InputFile, npz},
+    storage::InputFile,
+    tensors::{ZipMember, zip_members},
 };
 
 struct Archive {
     file: InputFile,
-    members: Vec<Arc<npz::Member>>,
+    members: Vec<Arc<ZipMember>>,
 }
 
 impl Archive {
-    fn find(&self, name: &str) -> Result<&npz::Member> {
+    fn find(&self, name: &str) -> Result<&ZipMember> {
         let found = self.members.iter().find(|member| member.name == name);
         Ok(found.ok_or_else(|| {
             self.file.problem(format_args!(
@@ -41,7 +42,7 @@ impl Archive {
 
 fn matrix(file: &InputFile, first_row: u64) -> Result<Matrix> {
     let (archive, mut format) =
-        (Archive { file: file.clone(), members: npz::members(file)? }, Vec::new());
+        (Archive { file: file.clone(), members: zip_members(file)? }, Vec::new());
     archive
         .find("format")?
         .bytes()?

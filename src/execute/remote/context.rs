@@ -9,8 +9,10 @@ use super::wire::damaged;
 use crate::{
     DType, Job, NonFinite, ProgramBuilder, Result, Runtime,
     aggregators::Registry,
-    prepare::{Layout, Prepared, Rows, Setup, Types},
-    source::{Backing, Entry, InputFile, Part, Store, View},
+    layout::Layout,
+    prepare::{Prepared, Rows, Setup, Types},
+    storage::InputFile,
+    tensors::{Backing, Entry, Part, Store, View},
 };
 
 #[derive(Serialize, Deserialize)]

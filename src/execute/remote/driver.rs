@@ -25,7 +25,7 @@ use crate::{
         round::{Round, Spot},
         store::{Filling, Region},
     },
-    source::Block,
+    tensors::Block,
 };
 
 static NEXT_COPY: AtomicU64 = AtomicU64::new(0);

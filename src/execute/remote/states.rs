@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reader, Writer};
 use crate::{
-    Error, Result,
+    Diagnostic, Error, Result,
     execute::{
         Stop,
         across_rows::Strips,
@@ -27,9 +27,9 @@ pub(super) enum Verdict {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Fault {
-    Invalid(String),
-    NonFinite(String),
-    Overflow(String),
+    Invalid(Diagnostic),
+    NonFinite(Diagnostic),
+    Overflow(Diagnostic),
 }
 
 impl Verdict {

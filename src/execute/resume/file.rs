@@ -16,7 +16,7 @@ use crate::{
     Error, Result,
     error::{invalid, require},
     sink::PendingFile,
-    source::InputFile,
+    storage::InputFile,
 };
 
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan loop", version: 1 };

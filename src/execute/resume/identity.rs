@@ -10,11 +10,12 @@ use serde_json::{Map, json};
 
 use super::{Json, PIECE_BYTES, Run, Saver, cut};
 use crate::{
-    Result,
+    Error, Result,
     coordinator::Session,
-    error::invalid,
+    error::{JobOption, diagnostic},
     prepare::Prepared,
-    source::{OpenFiles, Reader, Selection},
+    storage::OpenFiles,
+    tensors::{Reader, Selection},
 };
 
 impl Saver<'_> {
@@ -39,7 +40,7 @@ impl Saver<'_> {
                 .map(|it| json!([it.name, it.shape, view.dtypes[it.band].name()]));
             tensors.for_each(|tensor| hasher.update(tensor.to_string().as_bytes()));
             let mut piece = Buffer::default();
-            for spool in view.sparse().iter().flat_map(|stored| &stored.spools) {
+            for spool in view.sparse().iter().flat_map(|stored| stored.spools()) {
                 for range in cut(0..spool.len(), PIECE_BYTES) {
                     spool.read_counted(
                         range.start,
@@ -104,10 +105,11 @@ impl Run<'_> {
 /// Refuses the state of another job.
 pub(super) fn check(path: &Path, header: &Json, job: &Json) -> Result<()> {
     difference(&header["job"], job).map_or(Ok(()), |difference| {
-        Err(invalid!(
-            "{}: the saved state is for {difference}; remove it or choose another --resume-dir",
-            path.display()
-        ))
+        Err(Error::invalid(diagnostic!(
+            format!("{}: the saved state is for {difference}; ", path.display()),
+            "remove it or choose another ",
+            JobOption::ResumeDir
+        )))
     })
 }
 

@@ -28,7 +28,7 @@ use crate::{
     coordinator::{Interceptor, Iteration, Session},
     prepare::Prepared,
     runtime::lock,
-    source::InputFile,
+    storage::InputFile,
 };
 
 const PIECE_BYTES: u64 = 64 << 10;

@@ -4,7 +4,10 @@ use std::{collections::HashMap, fmt::Display, sync::Arc};
 
 use itertools::Itertools;
 
-use crate::source::{Entry, Part, Tensors};
+use crate::{
+    source::Tensors,
+    tensors::{Entry, Part},
+};
 
 const MOST_NAMED: usize = 3;
 

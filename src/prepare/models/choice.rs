@@ -13,8 +13,8 @@ pub(super) struct Choice {
 impl Choice {
     pub fn new(job: &Job<'_>) -> Result<Self> {
         Ok(Self {
-            include: Globs::new(&job.include).map_err(Error::Invalid)?,
-            exclude: Globs::new(&job.exclude).map_err(Error::Invalid)?,
+            include: Globs::new(&job.include).map_err(Error::invalid)?,
+            exclude: Globs::new(&job.exclude).map_err(Error::invalid)?,
         })
     }
 

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Job, Mismatch, Result,
     error::{invalid, require},
-    source::{Backing, Entry, Part},
+    tensors::{Backing, Entry, Part, Tail},
 };
 
 /// Of one kind of difference in one file.
@@ -100,8 +100,8 @@ fn differs_in_rows(own: &Entry, base: &Entry) -> bool {
     own.shape != base.shape
         && own.shape.get(1..).is_some_and(|rest| Some(rest) == base.shape.get(1..))
         && own.dtype.widest(base.dtype).is_some()
-        && !own.is_column_major
-        && !base.is_column_major
+        && !own.encoding.is_column_major()
+        && !base.encoding.is_column_major()
 }
 
 /// Whether a model has any weights of a reference. Counters alone do not count.
@@ -151,7 +151,8 @@ fn fitted(part: &Part<'_>, base: &Part<'_>) -> Arc<[Entry]> {
             None => of_base,
             Some(&own) if differs_in_rows(own, wanted) => Entry {
                 shape: wanted.shape.clone(),
-                tail: (own.len() < wanted.len()).then(|| (own.len(), of_base).into()),
+                tail: (own.len() < wanted.len())
+                    .then(|| Tail { start: own.len(), entry: of_base }.into()),
                 ..own.clone()
             },
             Some(&own) => own.clone(),

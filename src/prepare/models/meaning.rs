@@ -10,8 +10,9 @@ use super::{checkpoints::split_component, tying::is_of_tokens};
 use crate::{
     Result,
     error::{invalid, require},
-    source::{
-        Entry, ModelFolder, Part, are_same_files,
+    storage::are_same_files,
+    tensors::{
+        Entry, ModelFolder, Part,
         folder::{Config, Contents, Tokens, Vocabulary},
     },
 };

@@ -18,13 +18,14 @@ use itertools::Itertools;
 use meaning::Model;
 use tying::Ties;
 
-use super::{Layout, layout::Unsorted};
 use crate::{
     Job, Mismatch, Result, Runtime,
     error::require,
+    layout::{BandClass, Layout, Unsorted},
     sink::Companions,
-    source::{Backing, Content, Entry, Part, Store, Tensors, Unreadable, View, folder::Contents},
-    stage::Spool,
+    source::{Content, Tensors},
+    storage::Spool,
+    tensors::{Backing, Entry, Part, Store, Unreadable, View, folder::Contents},
 };
 
 /// The input from which results take what is not computed. A job may give it to any program.
@@ -46,12 +47,12 @@ impl<'j> Models<'j> {
     pub fn new(
         runtime: &Runtime,
         job: &Job<'j>,
-        fed_back: Vec<(String, Tensors<'j>)>,
+        fed_back: BTreeMap<String, Tensors<'j>>,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let mut inputs = BTreeMap::new();
         for (name, source) in &job.inputs {
-            if let Content::Tensors(tensors) = &source.0 {
+            if let Content::Tensors(tensors) = &source.content {
                 inputs.insert(name.clone(), tensors.clone());
             }
         }
@@ -233,7 +234,7 @@ fn as_row(part: Part<'_>) -> Option<View<'_>> {
     let unsorted = |entry: &Entry| Unsorted {
         name: entry.name.clone(),
         shape: entry.shape.clone(),
-        class: (true, vec![entry.dtype]),
+        class: BandClass { is_carried: true, dtypes: vec![entry.dtype] },
     };
     let layout =
         Layout::new(&part.entries.iter().map(unsorted).collect_vec(), true, Arc::default());

@@ -9,7 +9,7 @@ use aggplan_planner::Count;
 use itertools::Itertools;
 
 use super::checkpoints::{Checkpoints, ends_with_pieces, some_of, split_component};
-use crate::source::Entry;
+use crate::tensors::Entry;
 
 /// Each old ending, and today's.
 const RENAMED: [(&str, &str); 4] = [

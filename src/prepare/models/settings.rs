@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{checkpoints::some_of, meaning::Model};
 use crate::{
     Result,
-    source::folder::{CONFIG, Config},
+    tensors::folder::{CONFIG, Config},
 };
 
 /// Keys that tell how a model was trained, saved or asked to generate, or that are checked elsewhere.

@@ -14,7 +14,7 @@ use super::checkpoints::{Checkpoints, ends_with_pieces, split_component};
 use crate::{
     Result,
     error::{invalid, require},
-    source::{Entry, Part, Store, folder::Tying},
+    tensors::{Entry, Part, Store, folder::Tying},
 };
 
 /// An encoder and a decoder that may share one embedding, whatever the config says of the head.

@@ -10,7 +10,7 @@ use super::{
     totals::{Sums, Total},
 };
 use crate::{
-    Result,
+    Diagnostic, Result,
     error::invalid,
     table::{Batch, Reading, lines::Chunk, reading::Batches},
 };
@@ -34,7 +34,7 @@ pub(super) enum Released {
 
 pub(super) struct Joiner {
     /// For each column of the schema, whether a decimal point was seen, and where a decimal comma first was.
-    marks: Vec<(bool, Option<String>)>,
+    marks: Vec<(bool, Option<Diagnostic>)>,
     held: Vec<Held>,
     /// Of the rows of this file so far, but for a first one that may be a total.
     sums: Sums,

@@ -38,6 +38,7 @@ use spelling::{Kind, Spelling};
 use super::{
     Column, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained,
     lines::{Chunk, Lines, Position},
+    origin::Size,
 };
 use crate::{Result, error::invalid};
 
@@ -81,22 +82,20 @@ pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc
     let mut columns = Columns::default();
     let mut files = Vec::new();
     let mut warnings = Vec::new();
-    let mut bytes = 0;
-    let mut rows = 0;
+    let mut size = Size::default();
     for origin in &*origins {
         let name = origin.name();
-        let size = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
-        let sample = Sample::read(origin, options, size)?;
+        let sample_bytes = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
+        let sample = Sample::read(origin, options, sample_bytes)?;
         let layout = choice::choose(&name, &sample, options)?;
         if let Some(doubt) = &layout.header.doubt {
             return Err(invalid!("{name} {doubt}"));
         }
-        warnings.extend(layout.header.warning.iter().map(|warning| format!("{name} {warning}")));
+        warnings
+            .extend(layout.header.warning.iter().map(|warning| format!("{name} {warning}").into()));
         let sampled = sample.chunk.lines(0).filter(|(line, _)| *line >= layout.start.line).count();
-        let (own_bytes, own_rows) =
-            origin.estimate((sample.chunk.text.len(), sampled), sample.is_whole);
-        bytes += own_bytes;
-        rows += own_rows;
+        let sampled = Size { bytes: sample.chunk.text.len() as u64, rows: sampled as u64 };
+        size += origin.estimate(sampled, sample.is_whole);
         files.push(File {
             delimiter: layout.delimiter,
             columns: columns.add(&name, &layout)?,
@@ -119,8 +118,8 @@ pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc
         columns,
         shape: Shape::Columns,
         format: Format::Text,
-        rows,
-        bytes,
+        rows: size.rows,
+        bytes: size.bytes,
         operations: OPERATIONS,
         is_once: origins[0].file().is_none(),
         warnings,
@@ -207,21 +206,27 @@ impl Columns {
 impl Csv {
     /// For each column of the schema. Its spelling is that of a file with this delimiter.
     fn roles(&self, projection: &Projection, delimiter: Delimiter) -> Vec<Role> {
-        let numbers = projection.numbers.iter().map(|(_, column)| column);
-        let used = projection.stack.iter().chain(numbers.clone());
-        let shared = shared_spelling(used.map(|&column| &self.evidence[column]));
+        let shared =
+            shared_spelling(projection.number_columns().map(|column| &self.evidence[column]));
         let role = |(column, evidence): (usize, &Evidence)| {
             let spelling = evidence.spelling(self.options.decimal, shared, delimiter);
             let step = evidence.step(spelling);
-            let (numbers, keys) = Default::default();
-            Role { column, stack: None, numbers, keys, spelling, step, run: 0 }
+            Role {
+                column,
+                stack: None,
+                numbers: Vec::new(),
+                keys: Vec::new(),
+                spelling,
+                step,
+                run: 0,
+            }
         };
         let mut roles = self.evidence.iter().enumerate().map(role).collect_vec();
         for (at, &column) in projection.stack.iter().enumerate() {
             roles[column].stack = Some(at);
         }
-        for (at, &column) in numbers.enumerate() {
-            roles[column].numbers.push(at);
+        for (at, number) in projection.numbers.iter().enumerate() {
+            roles[number.column].numbers.push(at);
         }
         for (at, &column) in projection.keys.iter().enumerate() {
             roles[column].keys.push(at);

@@ -8,7 +8,7 @@ use super::{
     totals::{self, Sums, Total, TotalCell},
 };
 use crate::{
-    Error, Result,
+    Diagnostic, Error, Result,
     error::{invalid, require},
     table::{
         Batch, Reading, Schema, TableOptions, lines::Chunk, numbers::is_rounded_integer,
@@ -202,7 +202,7 @@ impl Parser {
             }
         }
         if is_rounded_integer(cell, value) {
-            reading.rounds(cell.escape_ascii(), Some(role.column), || self.place(line, at))?;
+            reading.rounds(&cell.escape_ascii(), Some(role.column), &|| self.place(line, at))?;
         }
         Ok(value)
     }
@@ -226,7 +226,7 @@ impl Parser {
 
     pub fn screened(&self, parsed: Parsed, reading: &Reading) -> Result<Batch> {
         let Parsed { batch, lines } = parsed;
-        reading.screened(&self.schema, batch, |row| format!("{} line {}", self.name, lines[row]))
+        reading.screened(&self.schema, batch, &|row| Diagnostic::of_line(&self.name, lines[row]))
     }
 
     /// The numbers of a row that has the label of a total.
@@ -249,9 +249,9 @@ impl Parser {
         }
     }
 
-    pub fn place(&self, line: u64, at: usize) -> String {
-        let column = &self.schema.columns[self.roles[at].column].name;
-        format!("{} line {line}, column {column:?}", self.name)
+    pub fn place(&self, line: u64, at: usize) -> Diagnostic {
+        Diagnostic::of_line(&self.name, line)
+            .in_column(&self.schema.columns[self.roles[at].column].name)
     }
 
     #[cold]

@@ -11,7 +11,7 @@ use super::{
     guard::guarded,
     pandas::{Pandas, RangeIndex},
 };
-use crate::{Result, error::require, source::InputFile, table::Column};
+use crate::{Result, error::require, storage::InputFile, table::Column};
 
 /// What the library's schema and one row group take for each column, beside its name.
 const LEAF_BYTES: u64 = 640;

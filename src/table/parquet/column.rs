@@ -13,7 +13,7 @@ use parquet::{
 use super::{guard, pandas::RangeIndex};
 use crate::{
     f16,
-    source::FileStream,
+    storage::FileStream,
     table::cell::{Cell, KeyColumn, LongInteger},
 };
 

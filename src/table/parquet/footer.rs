@@ -15,7 +15,7 @@ use super::{
     guard::{Result, damaged, within_limit},
     thrift::{Tag, Thrift},
 };
-use crate::source::FileStream;
+use crate::storage::FileStream;
 
 pub(super) const BUFFER_BYTES: usize = 32 << 10;
 

@@ -18,19 +18,20 @@ use parquet::{
 };
 
 use super::pages::PAGE_BYTES;
-use crate::{error::invalid, source::FileStream, table::varint};
+use crate::{Diagnostic, error::invalid, storage::FileStream, table::varint::varint};
 
 pub(super) type Result<T> = std::result::Result<T, ParquetError>;
 
 /// Of a schema, and of a page when it is inflated. DuckDB's pages, the largest, end at 100 MiB.
 const MOST_BYTES: u64 = 256 << 20;
 
-pub(super) fn guarded<T>(
-    place: impl FnOnce() -> String,
+/// Turns the library's errors and panics into an error that starts with `place`.
+pub(super) fn guarded<T, P: Into<Diagnostic>>(
+    place: impl FnOnce() -> P,
     work: impl FnOnce() -> Result<T>,
 ) -> crate::Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()));
-    outcome.map_err(|cause| invalid!("{}: {cause}", place()))
+    outcome.map_err(|cause| invalid!("{cause}").within(place()))
 }
 
 pub(super) fn damaged() -> ParquetError {
@@ -38,9 +39,12 @@ pub(super) fn damaged() -> ParquetError {
 }
 
 pub(super) fn within_limit(bytes: u64) -> Result<()> {
-    let refusal =
-        || ParquetError::General("a page or the schema is over the limit of 256 MiB".into());
-    (bytes <= MOST_BYTES).then_some(()).ok_or_else(refusal)
+    if bytes > MOST_BYTES {
+        return Err(ParquetError::General(
+            "a page or the schema is over the limit of 256 MiB".into(),
+        ));
+    }
+    Ok(())
 }
 
 /// Refuses a page that claims more than its whole chunk does, when both are inflated.
@@ -54,9 +58,12 @@ pub(super) fn plausible_page(bytes: u64, chunk_bytes: u64) -> Result<()> {
 
 /// A page's size when it is inflated. Its header is compact Thrift that starts with two i32: its type, and this.
 fn claimed_bytes(mut header: &[u8]) -> Option<u64> {
-    let mut next =
-        || header.split_off_first().filter(|tag| **tag == 0x15).and_then(|_| varint(&mut header));
-    next().and(next()).map(|zigzag| zigzag / 2)
+    const NEXT_FIELD_IS_I32: &[u8] = &[0x15];
+    header = header.strip_prefix(NEXT_FIELD_IS_I32)?;
+    let _page_type = varint(&mut header)?;
+    header = header.strip_prefix(NEXT_FIELD_IS_I32)?;
+    let zigzag = varint(&mut header)?;
+    Some(zigzag / 2)
 }
 
 /// A file, for the pages of one column chunk.
@@ -116,14 +123,16 @@ struct Pages {
     physical: Type,
 }
 
-/// The number of values in a run of deltas, and what follows that run.
-fn after_deltas(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
-    let [block, miniblocks, count, _first] = [(); 4].map(|()| varint(&mut bytes));
-    let (miniblocks, count) = (miniblocks?, count?);
-    let (each, mut left) =
-        (block?.checked_div(miniblocks).filter(|&it| it > 0)?, count.saturating_sub(1));
+/// Takes a run of deltas off the front, and returns the number of its values.
+fn take_deltas(bytes: &mut &[u8]) -> Option<u64> {
+    let block = varint(bytes)?;
+    let miniblocks = varint(bytes)?;
+    let count = varint(bytes)?;
+    let _first_value = varint(bytes);
+    let each = block.checked_div(miniblocks).filter(|&it| it > 0)?;
+    let mut left = count.saturating_sub(1);
     while left > 0 {
-        varint(&mut bytes)?;
+        let _least_delta = varint(bytes)?;
         for &width in bytes.split_off(..miniblocks as usize)? {
             if left > 0 {
                 bytes.split_off(..(each.checked_mul(width.into())? / 8) as usize)?;
@@ -131,19 +140,17 @@ fn after_deltas(mut bytes: &[u8]) -> Option<(u64, &[u8])> {
             left = left.saturating_sub(each);
         }
     }
-    Some((count, bytes))
+    Some(count)
 }
 
 impl Pages {
     fn is_plausible(&self, page: &Page) -> Option<bool> {
-        let (mut bytes, count) = (&page.buffer()[..], u64::from(page.num_values()));
+        let mut bytes = &page.buffer()[..];
+        let count = u64::from(page.num_values());
         let runs = match (page, page.encoding()) {
             (Page::DictionaryPage { .. }, _) => {
-                return Some(
-                    count
-                        <= bytes.len() as u64
-                            / if self.physical == Type::FIXED_LEN_BYTE_ARRAY { 1 } else { 4 },
-                );
+                let least_bytes = if self.physical == Type::FIXED_LEN_BYTE_ARRAY { 1 } else { 4 };
+                return Some(count <= bytes.len() as u64 / least_bytes);
             }
             (_, Encoding::DELTA_LENGTH_BYTE_ARRAY) => 1,
             (_, Encoding::DELTA_BYTE_ARRAY) => 2,
@@ -158,8 +165,12 @@ impl Pages {
         };
         bytes.split_off(..level_bytes)?;
         // The lengths of strings are decoded all at once. A page of nulls may have none.
-        for _ in 0..if bytes.is_empty() { 0 } else { runs } {
-            bytes = after_deltas(bytes).filter(|it| it.0 <= count)?.1;
+        if !bytes.is_empty() {
+            for _ in 0..runs {
+                if take_deltas(&mut bytes)? > count {
+                    return Some(false);
+                }
+            }
         }
         Some(count <= self.rows.min(MOST_BYTES / 8))
     }

@@ -61,11 +61,6 @@ pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn T
     Ok(Arc::new(Parquet { catalog, schema, footprints: Mutex::default() }))
 }
 
-/// The columns that are read as numbers, those of the stack first.
-fn numbers(projection: &Projection) -> impl Iterator<Item = usize> + Clone {
-    projection.stack.iter().copied().chain(projection.numbers.iter().map(|it| it.1))
-}
-
 impl Parquet {
     fn check_type(&self, file: &File, column: usize, is_number: bool) -> Result<()> {
         let evidence = &self.catalog.columns[column];
@@ -80,7 +75,10 @@ impl Parquet {
             Some(_) if evidence.has_numbers => "does not hold numbers, as it does in another file",
             Some(_) => "does not hold numbers",
         };
-        Err(file.file.problem(format_args!("the column {:?} {problem}", evidence.name)))
+        Err(file
+            .file
+            .problem(format_args!("the column {:?} {problem}", evidence.name))
+            .with_column(&evidence.name))
     }
 
     /// Finds the footprints of those of these columns that have none yet.
@@ -122,7 +120,7 @@ impl Parquet {
     }
 
     fn demand(&self, projection: &Projection) -> Demand {
-        let numbers = self.footprints(numbers(projection));
+        let numbers = self.footprints(projection.number_columns());
         let keys = self.footprints(projection.keys.iter().copied());
         // The keys of a page are also copied into batches.
         let of_keys: u64 = keys.iter().map(|it| 2 * it.held + it.turnover).sum();
@@ -142,8 +140,12 @@ impl Table for Parquet {
 
     fn check(&self, projection: &Projection) -> Result<()> {
         for file in &self.catalog.files {
-            numbers(projection).try_for_each(|column| self.check_type(file, column, true))?;
-            projection.keys.iter().try_for_each(|&column| self.check_type(file, column, false))?;
+            for column in projection.number_columns() {
+                self.check_type(file, column, true)?;
+            }
+            for &column in &projection.keys {
+                self.check_type(file, column, false)?;
+            }
         }
         self.measure(projection.columns())
     }
@@ -157,10 +159,10 @@ impl Table for Parquet {
         let projection = &reading.projection;
         let keys = self.footprints(projection.keys.iter().copied());
         let key_bytes: u64 = keys.iter().map(|it| it.value_bytes.max(16)).sum();
-        let row_bytes = 4 * numbers(projection).count() + key_bytes as usize;
+        let row_bytes = 4 * projection.number_columns().count() + key_bytes as usize;
         let pace = scan::Pace {
             rows_at_once: (reading.piece_bytes / row_bytes).max(1),
-            spills: self.demand(projection).side_by_side > reading.state.0,
+            spills: self.demand(projection).side_by_side > reading.state_room,
         };
         chained(&self.catalog.files, move |file| Scan::pieces(self, file, reading, pace))
     }

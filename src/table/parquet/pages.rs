@@ -7,7 +7,7 @@ use super::{
     guard::{Result, damaged, plausible_page},
     thrift::{Tag, Thrift},
 };
-use crate::source::FileStream;
+use crate::storage::FileStream;
 
 /// Most writers end a page, and give up a dictionary, at about this size.
 pub(super) const PAGE_BYTES: u64 = 1100 << 10;

@@ -10,13 +10,11 @@ use super::{
     column::Column,
     footer::RowGroup,
     guard::guarded,
-    numbers,
     turns::{Ticket, Turns},
 };
 use crate::{
-    Error, Result,
-    source::FileStream,
-    stage::Spool,
+    Diagnostic, Error, Result,
+    storage::{FileStream, Spool},
     table::{Batch, Piece, Pieces, Reading, batch::transposed, cell::KeyColumn, chained},
 };
 
@@ -76,10 +74,16 @@ impl<'t> Scan<'t> {
         }))
     }
 
-    /// For a message. `rows` is such as "row 7".
-    fn place(&self, rows: std::fmt::Arguments<'_>, column: usize) -> String {
-        let name = &self.table.schema.columns[column].name;
-        format!("{} {rows}, column {name:?}", self.file.file.path.display())
+    /// A row of the file, for a message. Its place in the input is known if the table has no other file.
+    fn row(&self, row: u64) -> Diagnostic {
+        let place = Diagnostic::from(format!("{} row {row}", self.file.file.path.display()));
+        if self.table.schema.parts == 1 { place.with_row(row) } else { place }
+    }
+
+    /// A column from some row on, for a message.
+    fn rest_of_column(&self, first: u64, column: usize) -> Diagnostic {
+        let rows = format!("{} from row {first}", self.file.file.path.display());
+        Diagnostic::from(rows).in_column(&self.table.schema.columns[column].name)
     }
 
     fn column(&self, group: &RowGroup, first: u64, column: usize) -> Result<Column> {
@@ -94,15 +98,16 @@ impl<'t> Scan<'t> {
             let metadata = chunk.metadata(self.schema.column(leaf))?;
             Ok(Column::stored(&self.stream, metadata, place.meaning, group.rows))
         };
-        guarded(|| self.place(format_args!("from row {first}"), column), open)
+        guarded(|| self.rest_of_column(first, column), open)
     }
 
     fn supplies(&self, group: &RowGroup, rows: Range<u64>, pace: Pace) -> Result<Vec<Supply>> {
         let projection = &self.reading.projection;
         let supply = |column| Ok(Supply::Column(self.column(group, rows.start, column)?.into()));
-        let mut supplies = match pace.spills {
-            true => self.spilled(group, rows.clone())?,
-            false => numbers(projection).map(supply).collect::<Result<_>>()?,
+        let mut supplies = if pace.spills {
+            self.spilled(group, rows.clone())?
+        } else {
+            projection.number_columns().map(supply).collect::<Result<_>>()?
         };
         for &column in &projection.keys {
             supplies.push(supply(column)?);
@@ -111,9 +116,9 @@ impl<'t> Scan<'t> {
     }
 
     fn spilled(&self, group: &RowGroup, rows: Range<u64>) -> Result<Vec<Supply>> {
-        let mut spool = Spool::new(0, &self.reading.state.1);
+        let mut spool = Spool::new(0, &self.reading.temp_dir);
         let mut offsets = Vec::new();
-        for column in numbers(&self.reading.projection) {
+        for column in self.reading.projection.number_columns() {
             offsets.push(spool.len());
             let mut values = self.column(group, rows.start, column)?;
             for first in rows.clone().step_by(SPILLED_ROWS) {
@@ -136,12 +141,12 @@ impl<'t> Scan<'t> {
         first: u64,
         count: usize,
     ) -> Result<Vec<f64>> {
-        let place = || self.place(format_args!("from row {first}"), column);
+        let place = || self.rest_of_column(first, column);
         let numbers = guarded(place, || values.numbers(count))?;
         if let Some((row, integer)) = numbers.rounded {
-            let row = first + row as u64;
-            self.reading
-                .rounds(integer, Some(column), || self.place(format_args!("row {row}"), column))?;
+            let name = &self.table.schema.columns[column].name;
+            let place = || self.row(first + row as u64).in_column(name);
+            self.reading.rounds(&integer, Some(column), &place)?;
         }
         Ok(numbers.values)
     }
@@ -155,7 +160,7 @@ impl<'t> Scan<'t> {
     ) -> Result<KeyColumn> {
         let fields = self.reading.projection.keys.len();
         let is_mixed = self.table.catalog.columns[column].is_mixed;
-        let place = || self.place(format_args!("from row {first}"), column);
+        let place = || self.rest_of_column(first, column);
         guarded(place, || values.keys(count, fields, is_mixed))
     }
 
@@ -164,7 +169,7 @@ impl<'t> Scan<'t> {
         let first = rows.start;
         let count = (rows.end - first) as usize;
         let mut columns = Vec::new();
-        for column in numbers(projection) {
+        for column in projection.number_columns() {
             let values = ticket.with_next(|supply| match supply {
                 Supply::Column(values) => self.numbers(values, column, first, count),
                 Supply::Spilled { spool, offset } => {
@@ -188,8 +193,6 @@ impl<'t> Scan<'t> {
         batch.numbers = columns.split_off(projection.stack.len());
         batch.values = transposed(&columns, count);
         batch.set_keys(fields);
-        let name = self.file.file.path.display();
-        let locate = |row: usize| format!("{name} row {}", first + row as u64);
-        self.reading.screened(&self.table.schema, batch, locate)
+        self.reading.screened(&self.table.schema, batch, &|row| self.row(first + row as u64))
     }
 }

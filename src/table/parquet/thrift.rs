@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::guard::{Result, damaged};
-use crate::source::FileStream;
+use crate::storage::FileStream;
 
 /// Parquet's own structs nest less than ten deep.
 const MOST_DEPTH: u32 = 32;

@@ -8,7 +8,7 @@ use std::sync::{
 use itertools::Itertools;
 
 use super::{Reading, Schema};
-use crate::{Result, error::require, runtime::lock};
+use crate::{Diagnostic, Error, Result, error::diagnostic, runtime::lock};
 
 /// Many files may each have something to say.
 const MOST_FINDINGS: usize = 10;
@@ -62,14 +62,14 @@ impl Reading {
         &self,
         integer: i128,
         column: Option<usize>,
-        place: impl FnOnce() -> String,
+        place: &dyn Fn() -> Diagnostic,
     ) -> Result<f64> {
         if integer.unsigned_abs() <= MOST_EXACT {
             return Ok(integer as i64 as f64);
         }
         let significant = integer.unsigned_abs() >> integer.trailing_zeros();
         if significant > MOST_EXACT {
-            self.rounds(integer, column, place)?;
+            self.rounds(&integer, column, place)?;
         }
         Ok(integer as f64)
     }
@@ -79,15 +79,18 @@ impl Reading {
     /// names the cell.
     pub fn rounds(
         &self,
-        integer: impl std::fmt::Display,
+        integer: &dyn std::fmt::Display,
         column: Option<usize>,
-        place: impl FnOnce() -> String,
+        place: &dyn Fn() -> Diagnostic,
     ) -> Result<()> {
-        require!(
-            !self.is_exact,
-            "{}: a table is read as f64, which cannot hold {integer}, so the result would not be exact; integers in an .npy file or an array are added exactly",
-            place()
-        );
+        if self.is_exact {
+            return Err(Error::invalid(diagnostic!(
+                place(),
+                format!(": a table is read as f64, which cannot hold {integer}, "),
+                "so the result would not be exact; ",
+                "integers in an .npy file or an array are added exactly"
+            )));
+        }
         let flag = match column {
             Some(column) => &self.log.rounded_columns[column],
             None => &self.log.rounded_entries,
@@ -106,7 +109,7 @@ impl Reading {
             self.log.rounded_columns.iter().positions(|flag| flag.load(Relaxed)).collect_vec();
         let warning = format!("{}: integers past 2^53 were rounded to f64", schema.name);
         if !columns.is_empty() {
-            findings.warnings.push(format!("{warning}, in {}", schema.listed(columns)));
+            findings.warnings.push(format!("{warning}, in {}", schema.listed(&columns)));
         }
         if self.log.rounded_entries.load(Relaxed) {
             findings.warnings.push(warning);

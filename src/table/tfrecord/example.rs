@@ -1,6 +1,11 @@
 //! The features of a serialized `tf.train.Example`, without copies.
 
-use crate::table::varint;
+use crate::table::varint::varint;
+
+/// The numbers of a feature's fields, each of which is a list.
+const STRINGS: u64 = 1;
+const FLOATS: u64 = 2;
+const INTEGERS: u64 = 3;
 
 /// The values of one feature. Its vectors are reused for the next.
 #[derive(Default)]
@@ -57,20 +62,26 @@ impl<'e> Feature<'e> {
 
     fn take_list(&mut self, kind: u64, list: &'e [u8]) -> Option<()> {
         // The lists are a `oneof`, so one of another kind replaces what there was.
-        if (1..=3).contains(&kind) {
-            self.strings.truncate(if kind == 1 { usize::MAX } else { 0 });
-            self.floats.truncate(if kind == 2 { usize::MAX } else { 0 });
-            self.integers.truncate(if kind == 3 { usize::MAX } else { 0 });
+        if matches!(kind, STRINGS | FLOATS | INTEGERS) {
+            if kind != STRINGS {
+                self.strings.clear();
+            }
+            if kind != FLOATS {
+                self.floats.clear();
+            }
+            if kind != INTEGERS {
+                self.integers.clear();
+            }
         }
         fields(list, |number, field| {
             match (number, kind, field) {
-                (1, 1, Field::Bytes(string)) => self.strings.push(string),
-                (1, 2, Field::Bytes(packed)) => {
+                (1, STRINGS, Field::Bytes(string)) => self.strings.push(string),
+                (1, FLOATS, Field::Bytes(packed)) => {
                     let (floats, []) = packed.as_chunks() else { return None };
                     self.floats.extend(floats.iter().copied().map(f32::from_le_bytes));
                 }
-                (1, 3, Field::Number(integer)) => self.integers.push(integer as i64),
-                (1, 3, Field::Bytes(mut packed)) => {
+                (1, INTEGERS, Field::Number(integer)) => self.integers.push(integer as i64),
+                (1, INTEGERS, Field::Bytes(mut packed)) => {
                     while !packed.is_empty() {
                         self.integers.push(varint(&mut packed)? as i64);
                     }
@@ -92,13 +103,14 @@ impl<'e> Feature<'e> {
             self.strings.clear();
             self.floats.clear();
             self.integers.clear();
+            // An entry of a map has its key as field 1, and its value as field 2.
             messages(entry, |number, inner| {
-                self.name = if number == 1 { inner } else { self.name };
-                if number == 2 {
-                    messages(inner, |kind, list| self.take_list(kind, list))
-                } else {
-                    Some(())
+                match number {
+                    1 => self.name = inner,
+                    2 => messages(inner, |kind, list| self.take_list(kind, list))?,
+                    _ => {}
                 }
+                Some(())
             })?;
             visit(self)
         };

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::example::Feature;
+use super::{
+    example::Feature,
+    framing::{Compression, records},
+};
 use crate::{
     Result,
     error::{invalid, require},
-    table::{InputFormat, MOST_COLUMNS, Origin, TableOptions},
+    table::{
+        MOST_COLUMNS, Origin, TableOptions,
+        origin::{Access, Size},
+    },
 };
 
 const SAMPLED_BYTES: usize = 256 << 10;
@@ -24,20 +30,21 @@ pub(super) struct Found {
 #[derive(Default)]
 pub(super) struct Survey {
     pub found: BTreeMap<Vec<u8>, Found>,
-    /// Estimates for all the files.
-    pub bytes: u64,
-    pub rows: u64,
+    /// An estimate for all the files.
+    pub size: Size,
 }
 
 impl Survey {
-    pub fn take(origins: &[Origin], format: InputFormat, options: &TableOptions) -> Result<Self> {
+    pub fn take(
+        origins: &[Origin],
+        compression: Compression,
+        options: &TableOptions,
+    ) -> Result<Self> {
         let mut survey = Self::default();
         for (index, origin) in origins.iter().enumerate() {
             let wanted = SAMPLED_BYTES >> index.min(4);
-            let size = survey.read(origin, format, |_, bytes| bytes < wanted)?;
-            let (bytes, rows) = origin.estimate(size, size.0 < wanted);
-            survey.bytes += bytes;
-            survey.rows += rows;
+            let sample = survey.read(origin, compression, &|_, bytes| bytes < wanted)?;
+            survey.size += origin.estimate(sample, sample.bytes < wanted as u64);
         }
         // A feature without a value may be text, a number or a list. Only a later record can tell.
         let is_open = |(name, found): (&Vec<u8>, &Found)| {
@@ -48,7 +55,7 @@ impl Survey {
         let goes_on = |survey: &Self, _| survey.found.iter().any(is_open);
         for origin in origins {
             if goes_on(&survey, 0) {
-                survey.read(origin, format, goes_on)?;
+                survey.read(origin, compression, &goes_on)?;
             }
         }
         Ok(survey)
@@ -58,11 +65,11 @@ impl Survey {
     fn read(
         &mut self,
         origin: &Origin,
-        format: InputFormat,
-        goes_on: impl Fn(&Self, usize) -> bool,
-    ) -> Result<(usize, usize)> {
+        compression: Compression,
+        goes_on: &dyn Fn(&Self, usize) -> bool,
+    ) -> Result<Size> {
         let name = origin.name();
-        let mut records = origin.records(format, true)?;
+        let mut records = records(origin, compression, Access::Sample)?;
         let mut bytes = 0;
         let mut rows = 0;
         while goes_on(self, bytes)
@@ -80,7 +87,7 @@ impl Survey {
             );
             each.ok_or_else(|| invalid!("{name} record {rows}: it is not a tf.train.Example"))?;
         }
-        Ok((bytes, rows))
+        Ok(Size { bytes: bytes as u64, rows })
     }
 
     fn add(&mut self, feature: &Feature<'_>) {

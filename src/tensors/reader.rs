@@ -7,11 +7,15 @@ use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 
 use super::{
-    OpenFiles, Selection, Store, View,
-    file::Visit,
+    Selection, Store, View,
     filling::{Fetch, Target},
 };
-use crate::{DType, Result, error::invalid, prepare::Piece};
+use crate::{
+    DType, Result,
+    error::invalid,
+    layout::Piece,
+    storage::{OpenFiles, Visit},
+};
 
 /// The last block that was fetched into it. Its memory is reused for the next.
 #[derive(Default)]
@@ -28,6 +32,16 @@ enum Held<'r> {
 }
 
 impl<'r> Block<'r> {
+    /// A block that allocates nothing more, as long as what it fetches takes at most `buffer_bytes`, or
+    /// lists at most so many borrowed rows.
+    pub fn with_room(buffer_bytes: usize, listed_rows: usize) -> Self {
+        Self {
+            buffer: Buffer::zeroed(buffer_bytes),
+            listed: Vec::with_capacity(listed_rows),
+            held: None,
+        }
+    }
+
     pub fn borrow(&mut self, tile: Tile<'r>) {
         self.held = Some(Held::Borrowed(tile));
     }
@@ -67,17 +81,18 @@ impl<'r> Reader<'r> {
         block: &mut Block<'r>,
         staging: &mut Buffer,
     ) -> Result<()> {
-        let (view, dtype) = (self.view, self.view.dtypes[band]);
-        let (height, width) =
-            ((rows.end - rows.start) as usize, (columns.end - columns.start) as usize);
+        let view = self.view;
+        let dtype = view.dtypes[band];
+        let height = (rows.end - rows.start) as usize;
+        let width = (columns.end - columns.start) as usize;
         if let Some(stored) = view.sparse() {
             let mut rest: &mut [f64] = bytemuck::cast_slice_mut(block.buffer(dtype, height, width));
-            return self.selection.stretches(rows).try_for_each(|rows| {
-                let into = rest
-                    .split_off_mut(..(rows.end - rows.start) as usize * width)
-                    .expect("the stretches are the block");
-                stored.spread((rows, columns.clone()), into, staging, &self.files.bytes_read)
-            });
+            for rows in self.selection.stretches(rows) {
+                let (into, later) = rest.split_at_mut((rows.end - rows.start) as usize * width);
+                rest = later;
+                stored.spread(rows, columns.clone(), into, staging, &self.files.bytes_read)?;
+            }
+            return Ok(());
         }
         let pieces = view.layout.pieces(band, columns.clone());
         if let Ok(piece) = pieces.clone().exactly_one()
@@ -120,8 +135,11 @@ impl<'r> Reader<'r> {
         most: u64,
         mut visit: impl FnMut(u64, u64, &Tile<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (mut block, mut staging) = (Block::default(), Buffer::default());
-        let (rows, width) = (self.selection.len(), self.view.layout.bands[band].width);
+        // Rows that can be borrowed need no room, so it is left to the first fetch.
+        let mut block = Block::with_room(0, 0);
+        let mut staging = Buffer::default();
+        let rows = self.selection.len();
+        let width = self.view.layout.bands[band].width;
         let height = (most / width.max(1)).max(1);
         for row in (0..rows).step_by(height as usize) {
             for column in (0..width).step_by(most as usize) {
@@ -146,15 +164,15 @@ impl<'r> Reader<'r> {
         listed: &mut Vec<&'r [u8]>,
     ) -> Result<Option<Held<'r>>> {
         let view = self.view;
-        let (height, row_len) =
-            ((rows.end - rows.start) as usize, view.layout.segments[piece.segment].len as usize);
+        let height = (rows.end - rows.start) as usize;
+        let row_len = view.layout.segments[piece.segment].len as usize;
         listed.clear();
         for (part, rows) in view.stretches(self.selection, rows) {
-            let slice = view.parts[part].slice(view.entry(part, piece.segment));
-            let Some(slice) = slice.filter(|_| view.entry(part, piece.segment).is_plain(dtype))
-            else {
+            let entry = view.entry(part, piece.segment);
+            let Some(slice) = view.parts[part].slice(entry) else { return Ok(None) };
+            if !entry.is_plain(dtype) {
                 return Ok(None);
-            };
+            }
             let from =
                 |row: u64| &slice[(row as usize * row_len + piece.start as usize) * dtype.size()..];
             if (rows.end - rows.start) as usize == height {
@@ -172,10 +190,12 @@ impl<'r> Reader<'r> {
         index: usize,
         work: impl FnOnce(&mut Fetch<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (part, mut visit) = (&self.view.parts[index], Visit::new(self.files));
+        let part = &self.view.parts[index];
+        let mut visit = Visit::new(self.files);
         work(&mut |entry, offset, into| match part.stores().get(entry.store) {
             Some(Store::File(file, start)) => visit.read(
-                (self.view.first_files[index] + entry.store, file),
+                self.view.first_files[index] + entry.store,
+                file,
                 start + entry.offset + offset,
                 into,
             ),

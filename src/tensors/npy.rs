@@ -5,8 +5,8 @@ use std::{fs::File, io::Read};
 use itertools::Itertools;
 use npyz::{Endianness, NpyHeader, Order};
 
-use super::{Entry, Header, file::InputFile};
-use crate::{DType, Result};
+use super::{Entry, Header};
+use crate::{DType, Result, storage::InputFile};
 
 /// NumPy's own limit. A header of 64 dimensions takes under 1,500.
 const MAX_HEADER_BYTES: u32 = 10_000;
@@ -35,7 +35,7 @@ fn damaged(what: impl ToString) -> Problem {
 }
 
 /// The array, and the length of its header.
-pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), Problem> {
+pub(crate) fn read_entry(reader: &mut dyn Read) -> Result<(Entry, u64), Problem> {
     let mut read = |into: &mut [u8]| {
         reader.read_exact(into).map_err(|cause| match cause.kind() {
             std::io::ErrorKind::UnexpectedEof => damaged("the file is truncated"),
@@ -44,15 +44,15 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), Problem
     };
     let mut start = [0; 12];
     read(&mut start)?;
-    let (prefix, length) = match start {
-        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, ..] => {
-            (10, u16::from_le_bytes([a, b]).into())
-        }
-        [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, _, length @ ..] => {
-            (12, u32::from_le_bytes(length))
-        }
+    let prefix = match start {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, ..] => 10,
+        [0x93, b'N', b'U', b'M', b'P', b'Y', 2 | 3, ..] => 12,
         _ => return Err(damaged("this is not an npy file of version 1, 2 or 3")),
     };
+    // The length of the header follows the version, and ends the prefix.
+    let mut length = [0; 4];
+    length[..prefix - 8].copy_from_slice(&start[8..prefix]);
+    let length = u32::from_le_bytes(length);
     if length > MAX_HEADER_BYTES {
         return Err(damaged(format!("the header is over the limit of {MAX_HEADER_BYTES} bytes")));
     }
@@ -79,26 +79,30 @@ pub(crate) fn read_entry(reader: &mut impl Read) -> Result<(Entry, u64), Problem
     let &dtype =
         DType::ALL.iter().find(|&&dtype| dtype_code(dtype) == wanted).ok_or_else(unsupported)?;
     let shape = header.shape().iter().map(|&length| length as usize).collect_vec();
-    let entry = Entry {
-        is_big_endian: code.endianness() == Endianness::Big && dtype.size() > 1,
-        is_column_major: header.order() == Order::Fortran
-            && shape.iter().filter(|&&n| n > 1).count() > 1,
-        ..Entry::new("", dtype, &shape).map_err(damaged)?
-    };
+    let mut entry = Entry::new("", dtype, &shape).map_err(damaged)?;
+    if code.endianness() == Endianness::Big {
+        entry.encoding = entry.encoding.big_endian(dtype);
+    }
+    if header.order() == Order::Fortran {
+        entry.encoding = entry.encoding.column_major(&shape);
+    }
     Ok((entry, bytes.len() as u64))
 }
 
 pub(crate) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header> {
     let (entry, data_start) = read_entry(&mut handle).map_err(|what| file.problem(what))?;
-    match (data_start + entry.bytes(), file.len) {
-        (needed, len) if needed > len => {
-            Err(file
-                .problem(format_args!("the file is truncated, and lacks {} bytes", needed - len)))
-        }
-        (needed, len) if needed < len => Err(file
-            .problem(format_args!("{} bytes follow the array, perhaps more arrays", len - needed))),
-        _ => Ok(Header { entries: [entry].into(), data_start, metadata: Default::default() }),
+    let needed = data_start + entry.bytes();
+    if needed > file.len {
+        let lacking = needed - file.len;
+        return Err(file.problem(format_args!("the file is truncated, and lacks {lacking} bytes")));
     }
+    if needed < file.len {
+        let surplus = file.len - needed;
+        return Err(
+            file.problem(format_args!("{surplus} bytes follow the array, perhaps more arrays"))
+        );
+    }
+    Ok(Header { entries: [entry].into(), data_start, metadata: Default::default() })
 }
 
 /// NumPy reads `=f4`, `|f4` and `f4` in the machine's byte order, which npyz needs spelled out.

@@ -10,7 +10,7 @@ use aggplan_planner::Domain;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::DType;
+use crate::{DType, Diagnostic};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Layout {
@@ -57,28 +57,38 @@ pub(crate) struct Piece {
     pub column: usize,
 }
 
-/// A tensor with what decides its band: whether it is carried, and its dtype in each input.
-pub(super) struct Unsorted {
+/// A tensor before it has its place in a band.
+pub(crate) struct Unsorted {
     pub name: String,
     pub shape: Vec<usize>,
-    pub class: (bool, Vec<DType>),
+    pub class: BandClass,
+}
+
+/// What the tensors of one band have in common. Bands are in the order of their classes.
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BandClass {
+    pub is_carried: bool,
+    /// The dtype in each input.
+    pub dtypes: Vec<DType>,
 }
 
 impl Layout {
-    pub(super) fn new(
+    pub(crate) fn new(
         tensors: &[Unsorted],
         is_checkpoint: bool,
         metadata: Arc<BTreeMap<String, String>>,
     ) -> Self {
-        let (mut segments, mut bands) = (Vec::new(), Vec::<Band>::new());
+        let mut segments = Vec::new();
+        let mut bands = Vec::<Band>::new();
         let sorted =
             tensors.iter().enumerate().sorted_by_key(|(_, tensor)| (&tensor.class, &tensor.name));
-        for ((is_carried, _), members) in &sorted.chunk_by(|(_, tensor)| &tensor.class) {
-            let (first, mut width) = (segments.len(), 0u64);
+        for (class, members) in &sorted.chunk_by(|(_, tensor)| &tensor.class) {
+            let first = segments.len();
+            let mut width = 0u64;
             for (position, Unsorted { name, shape, .. }) in members {
-                let (name, len) = (name.clone(), shape.iter().product::<usize>() as u64);
+                let len = shape.iter().product::<usize>() as u64;
                 segments.push(Segment {
-                    name,
+                    name: name.clone(),
                     shape: shape.clone(),
                     len,
                     band: bands.len(),
@@ -88,15 +98,17 @@ impl Layout {
                 width = width.saturating_add(len);
             }
             let start = bands.last().map_or(0, |band| band.start.saturating_add(band.width));
-            let domain = if *is_carried { Domain::Carried } else { Domain::Computed };
+            let domain = if class.is_carried { Domain::Carried } else { Domain::Computed };
             bands.push(Band { segments: first..segments.len(), width, start, domain });
         }
         Self { segments, bands, is_checkpoint, metadata, columns: Arc::default() }
     }
 
     /// These tensors, and after them those of another layout in bands of their own.
-    pub(super) fn followed_by(&self, more: &Self) -> Self {
-        let (mut all, segments, bands) = (self.clone(), self.segments.len(), self.bands.len());
+    pub(crate) fn followed_by(&self, more: &Self) -> Self {
+        let mut all = self.clone();
+        let segments = self.segments.len();
+        let bands = self.bands.len();
         all.segments.extend(more.segments.iter().map(|it| Segment {
             band: bands + it.band,
             position: segments + it.position,
@@ -112,7 +124,7 @@ impl Layout {
     /// The one tensor of a value that has no axis of columns.
     pub fn single(shape: &[usize]) -> Self {
         let column =
-            Unsorted { name: String::new(), shape: shape.into(), class: (false, Vec::new()) };
+            Unsorted { name: String::new(), shape: shape.into(), class: BandClass::default() };
         Self::new(&[column], false, Arc::default())
     }
 
@@ -134,7 +146,8 @@ impl Layout {
             .take_while(move |&segment| self.segments[segment].start < to);
         overlapping.filter(|&segment| self.segments[segment].len > 0).map(move |segment| {
             let Segment { start, len, .. } = self.segments[segment];
-            let (first, end) = (start.max(from), (start + len).min(to));
+            let first = start.max(from);
+            let end = (start + len).min(to);
             Piece {
                 segment,
                 start: first - start,
@@ -145,23 +158,28 @@ impl Layout {
     }
 
     /// A column as people know it, such as ` in tensor "bias" at [3]`.
-    pub fn place(&self, band: usize, column: u64) -> String {
+    pub fn place(&self, band: usize, column: u64) -> Diagnostic {
         if let Some(name) = self.columns.get(column as usize) {
-            return format!(" in column {name:?}");
+            return Diagnostic::from(format!(" in column {name:?}")).with_column(name);
         }
         let Some(piece) = self.pieces(band, column..column + 1).next() else {
-            return String::new();
+            return Diagnostic::default();
         };
         let Segment { name, shape, .. } = &self.segments[piece.segment];
+        let mut index = vec![0; shape.len()];
         let mut rest = piece.start as usize;
-        let index = shape.iter().rev().map(|&length| {
-            let index = rest % length;
+        for (coordinate, &length) in index.iter_mut().zip(shape).rev() {
+            *coordinate = rest % length;
             rest /= length;
-            index
-        });
-        let index = index.collect_vec().into_iter().rev().collect_vec();
-        let tensor = if name.is_empty() { String::new() } else { format!(" in tensor {name:?}") };
-        if index.is_empty() { tensor } else { format!("{tensor} at {index:?}") }
+        }
+        let mut place = String::new();
+        if !name.is_empty() {
+            place += &format!(" in tensor {name:?}");
+        }
+        if !index.is_empty() {
+            place += &format!(" at {index:?}");
+        }
+        Diagnostic::from(place).with_tensor(name)
     }
 
     /// About what it holds on the heap.

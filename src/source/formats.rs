@@ -1,4 +1,4 @@
-//! The formats of input files. Each is a file in `source` or `table`, and an entry here.
+//! The formats of input files. Each is a file in `tensors` or `table`, and an entry here.
 
 use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
@@ -7,8 +7,9 @@ use itertools::Itertools;
 use crate::{
     Error, Result, TableOptions,
     error::invalid,
-    source::{self, Header, HeaderReader, InputFile},
+    storage::InputFile,
     table::{self, Origin, Table},
+    tensors::{Header, HeaderReader, fcv1, npy},
 };
 
 type OpenTable = fn(Arc<[Origin]>, &TableOptions) -> Result<Arc<dyn Table>>;
@@ -55,9 +56,9 @@ formats! {
     /// A checkpoint in each file.
     Safetensors ["safetensors"] => Holds::Checkpoint(HeaderReader::read),
     /// A federated-compute report in each file.
-    Fcv1 ["fcv1"] => Holds::Checkpoint(|_, file, handle| source::fcv1::read_header(file, handle)),
+    Fcv1 ["fcv1"] => Holds::Checkpoint(|_, file, handle| fcv1::read_header(file, handle)),
     /// A NumPy array.
-    Npy ["npy"] => Holds::Array(|_, file, handle| source::npy::read_header(file, handle)),
+    Npy ["npy"] => Holds::Array(|_, file, handle| npy::read_header(file, handle)),
     /// A checkpoint in each file, or a sparse matrix from SciPy's `save_npz`.
     Npz ["npz"] => Holds::Archive(table::sparse_npz::open),
     /// Text with a header. Its delimiter, which may be a tab, is found from its first lines.

@@ -16,7 +16,8 @@ use super::{CONFIG, Config, WeightFiles};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    source::{InputFile, order, pickle},
+    storage::InputFile,
+    tensors::{order, pickle},
 };
 
 const MOST_FILES: usize = 10_000;

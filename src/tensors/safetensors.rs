@@ -8,10 +8,9 @@ use serde_json::value::RawValue;
 
 use super::{
     Entry, Header,
-    file::InputFile,
     limits::{Bounded, MOST_HEADER_BYTES},
 };
-use crate::{DType, Result};
+use crate::{DType, Result, storage::InputFile};
 
 /// What 64 dimensions take, many times over.
 const MOST_INFO_BYTES: usize = 64 << 10;

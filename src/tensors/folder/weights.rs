@@ -11,8 +11,9 @@ use itertools::Itertools;
 use crate::{
     Result,
     error::{invalid, require},
-    source::{
-        Entry, HeaderReader, InputFile,
+    storage::InputFile,
+    tensors::{
+        Entry, HeaderReader,
         limits::{Bounded, MOST_HEADER_BYTES},
     },
 };

@@ -2,6 +2,8 @@
 
 use itertools::Itertools;
 
+use crate::Error;
+
 /// The words whose numbers tell how far training has come, the coarsest first.
 const COUNTERS: [&str; 5] = ["round", "epoch", "step", "iter", "checkpoint"];
 
@@ -122,7 +124,7 @@ fn unnumbered<'n>(names: &[&'n str]) -> Option<&'n str> {
 pub(crate) fn sort_by_numbers(paths: &mut Vec<std::path::PathBuf>) -> crate::Result<()> {
     let texts = paths.iter().map(|path| path.to_string_lossy()).collect_vec();
     let names = texts.iter().map(|text| &**text).collect_vec();
-    let ordering = Ordering::of(&names).map_err(crate::Error::Invalid)?;
+    let ordering = Ordering::of(&names).map_err(Error::invalid)?;
     let sorted = names.iter().zip(&*paths).sorted_by_cached_key(|(name, _)| ordering.key(name));
     *paths = sorted.map(|(_, path)| path.clone()).collect();
     Ok(())

@@ -1,6 +1,9 @@
 //! A sparse stack as compressed rows in three spools, and the ways to read it.
 
-use std::{ops::Range, sync::atomic::AtomicU64};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use aggplan_aggregators::{Buffer, SparseTile, internal::SparseRows};
 use aggplan_planner::{Location, geometry::STAGING_BYTES};
@@ -17,28 +20,34 @@ pub(crate) struct SparseSpool {
     pub entries: u64,
     /// The most entries of a row.
     pub longest: u64,
-    /// Where each row starts and the last one ends, the columns, and the values.
-    pub spools: [std::sync::Arc<Spool>; 3],
+    /// Where each row starts and the last one ends, as `usize`.
+    pub starts: Arc<Spool>,
+    /// For each entry, as `u32` and as `f64`.
+    pub columns: Arc<Spool>,
+    pub values: Arc<Spool>,
 }
 
 impl SparseSpool {
+    pub fn spools(&self) -> [&Arc<Spool>; 3] {
+        [&self.starts, &self.columns, &self.values]
+    }
+
+    pub fn spools_mut(&mut self) -> [&mut Arc<Spool>; 3] {
+        [&mut self.starts, &mut self.columns, &mut self.values]
+    }
+
     pub fn location(&self) -> Location {
-        self.spools.iter().map(|spool| spool.location()).max().unwrap_or(Location::Memory)
+        self.starts.location().max(self.columns.location()).max(self.values.location())
     }
 
     /// Some rows where they lie, if that is in memory.
     pub fn borrow(&self, rows: Range<u64>) -> Option<SparseTile<'_>> {
-        let [starts, columns, values] = self.spools.each_ref().map(|spool| spool.in_memory());
-        let starts: &[usize] =
-            &bytemuck::cast_slice(starts?)[rows.start as usize..=rows.end as usize];
+        let starts: &[usize] = bytemuck::cast_slice(self.starts.in_memory()?);
+        let columns: &[u32] = bytemuck::cast_slice(self.columns.in_memory()?);
+        let values: &[f64] = bytemuck::cast_slice(self.values.in_memory()?);
+        let starts = &starts[rows.start as usize..=rows.end as usize];
         let span = starts[0]..starts[starts.len() - 1];
-        SparseTile::new(
-            self.width as usize,
-            starts,
-            &bytemuck::cast_slice(columns?)[span.clone()],
-            &bytemuck::cast_slice(values?)[span],
-        )
-        .ok()
+        SparseTile::new(self.width as usize, starts, &columns[span.clone()], &values[span]).ok()
     }
 
     /// Visits the starts of some rows at a time, each with the end of its last, while `visit` returns true.
@@ -51,7 +60,7 @@ impl SparseSpool {
         let mut starts = [0; ROWS_AT_ONCE + 1];
         for row in rows.clone().step_by(ROWS_AT_ONCE) {
             let starts = &mut starts[..=ROWS_AT_ONCE.min((rows.end - row) as usize)];
-            self.spools[0].read_counted(
+            self.starts.read_counted(
                 row * size_of::<usize>() as u64,
                 bytemuck::cast_slice_mut(starts),
                 count,
@@ -70,8 +79,8 @@ impl SparseSpool {
         values: &mut [f64],
         count: &AtomicU64,
     ) -> Result<()> {
-        self.spools[1].read_counted(4 * first as u64, bytemuck::cast_slice_mut(columns), count)?;
-        self.spools[2].read_counted(8 * first as u64, bytemuck::cast_slice_mut(values), count)
+        self.columns.read_counted(4 * first as u64, bytemuck::cast_slice_mut(columns), count)?;
+        self.values.read_counted(8 * first as u64, bytemuck::cast_slice_mut(values), count)
     }
 
     /// Appends rows as long as they fit, and returns whether all did.
@@ -91,25 +100,29 @@ impl SparseSpool {
     /// Writes a rectangle with all its zeros.
     pub fn spread(
         &self,
-        (rows, wanted): (Range<u64>, Range<u64>),
+        rows: Range<u64>,
+        wanted: Range<u64>,
         into: &mut [f64],
         staging: &mut Buffer,
         count: &AtomicU64,
     ) -> Result<()> {
-        let (at_once, width, mut first_row) =
-            (STAGING_BYTES / 12, (wanted.end - wanted.start) as usize, 0);
+        let at_once = STAGING_BYTES / 12;
+        let width = (wanted.end - wanted.start) as usize;
         let (values, columns) = staging.reuse(12 * at_once).split_at_mut(8 * at_once);
-        let (values, columns): (&mut [f64], &mut [u32]) =
-            (bytemuck::cast_slice_mut(values), bytemuck::cast_slice_mut(columns));
+        let values: &mut [f64] = bytemuck::cast_slice_mut(values);
+        let columns: &mut [u32] = bytemuck::cast_slice_mut(columns);
+        let mut first_row = 0;
         into.fill(0.0);
         let visit = |starts: &[usize]| {
-            let (end, mut row) = (starts[starts.len() - 1], 0);
+            let end = starts[starts.len() - 1];
+            let mut row = 0;
             for first in (starts[0]..end).step_by(at_once) {
                 let len = at_once.min(end - first);
                 self.read(first, &mut columns[..len], &mut values[..len], count)?;
-                for (at, &column) in
-                    columns[..len].iter().enumerate().filter(|it| wanted.contains(&(*it.1).into()))
-                {
+                for (at, &column) in columns[..len].iter().enumerate() {
+                    if !wanted.contains(&column.into()) {
+                        continue;
+                    }
                     row += starts[row + 1..].iter().take_while(|&&next| next <= first + at).count();
                     into[(first_row + row) * width + column as usize - wanted.start as usize] =
                         values[at];

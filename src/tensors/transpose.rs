@@ -25,8 +25,10 @@ impl ColumnMajor<'_> {
         into: &mut [u8],
         stride: usize,
     ) -> Result<()> {
-        let (size, height) = (self.entry.dtype.size(), self.entry.shape[0]);
-        let (first, len) = (rows.start as usize, (rows.end - rows.start) as usize);
+        let size = self.entry.stored_size();
+        let height = self.entry.shape[0];
+        let first = rows.start as usize;
+        let len = (rows.end - rows.start) as usize;
         let offset = |column: u64| (column - columns.start) as usize * size;
         if has_short_columns(self.entry) {
             let at_once = self.staging.len() / (height * size);
@@ -59,16 +61,14 @@ impl ColumnMajor<'_> {
 
     /// Copies a range of all the values: the end of a row, some whole rows, and the start of one.
     pub fn copy_flat(&mut self, mut values: Range<u64>, mut into: &mut [u8]) -> Result<()> {
-        let (size, width) =
-            (self.entry.dtype.size(), self.entry.len() / self.entry.shape[0] as u64);
+        let size = self.entry.stored_size();
+        let width = self.entry.len() / self.entry.shape[0] as u64;
         while !values.is_empty() {
-            let (row, column, left) =
-                (values.start / width, values.start % width, values.end - values.start);
-            let (rows, columns) = if column == 0 && left >= width {
-                (left / width, width)
-            } else {
-                (1, left.min(width - column))
-            };
+            let row = values.start / width;
+            let column = values.start % width;
+            let left = values.end - values.start;
+            let rows = if column == 0 { (left / width).max(1) } else { 1 };
+            let columns = left.min(width - column);
             self.copy(row..row + rows, column..column + columns, into, width as usize * size)?;
             values.start += rows * columns;
             into = &mut into[(rows * columns) as usize * size..];
@@ -78,22 +78,24 @@ impl ColumnMajor<'_> {
 
     /// The last axis runs fastest in `column`, and slowest in storage.
     fn stored_column(&self, mut column: u64) -> u64 {
-        self.entry.shape[1..].iter().rev().fold(0, |stored, &length| {
-            let index = column % length as u64;
+        let mut stored = 0;
+        for &length in self.entry.shape[1..].iter().rev() {
+            stored = stored * length as u64 + column % length as u64;
             column /= length as u64;
-            stored * length as u64 + index
-        })
+        }
+        stored
     }
 }
 
 /// Whether neighboring columns lie side by side, and are read together.
 pub(super) fn has_short_columns(entry: &Entry) -> bool {
-    entry.shape.len() == 2 && entry.shape[0] * entry.dtype.size() <= SHORT_RUN_BYTES
+    entry.shape.len() == 2 && entry.shape[0] * entry.stored_size() <= SHORT_RUN_BYTES
 }
 
 fn scatter(values: &[u8], size: usize, into: &mut [u8], stride: usize) {
     fn sized<const SIZE: usize>(values: &[u8], into: &mut [u8], stride: usize) {
-        for (row, value) in values.as_chunks::<SIZE>().0.iter().enumerate() {
+        let (values, _) = values.as_chunks::<SIZE>();
+        for (row, value) in values.iter().enumerate() {
             into[row * stride..][..SIZE].copy_from_slice(value);
         }
     }

@@ -14,7 +14,7 @@ use serde::{
 };
 
 use super::Contents;
-use crate::{Error, Result, error::invalid, source::InputFile};
+use crate::{Error, Result, error::invalid, storage::InputFile};
 
 /// Twice the largest vocabularies. Later ids are not kept.
 const MOST_TOKENS: usize = 1 << 21;

@@ -9,8 +9,8 @@ use itertools::Itertools;
 use super::{Backing, Entry, Part, Selection, Store, transpose::has_short_columns};
 use crate::{
     DType,
-    prepare::{Band, Layout},
-    stage::SparseSpool,
+    layout::{Band, Layout},
+    storage::SparseSpool,
 };
 
 pub(crate) struct View<'j> {
@@ -28,6 +28,13 @@ pub(crate) struct View<'j> {
     pub dtypes: Vec<DType>,
 }
 
+/// For each segment of a layout, the place of its entry.
+fn positions_in(entries: &[Entry], layout: &Layout) -> Arc<[usize]> {
+    let by_name: HashMap<_, _> = entries.iter().map(|entry| &entry.name).zip(0..).collect();
+    // A lone array stands for a lone tensor of any name.
+    layout.segments.iter().map(|segment| by_name.get(&segment.name).copied().unwrap_or(0)).collect()
+}
+
 impl<'j> View<'j> {
     /// Every part must have the layout's tensors.
     pub fn new(
@@ -36,41 +43,28 @@ impl<'j> View<'j> {
         layout: Arc<Layout>,
         dtypes: Vec<DType>,
     ) -> Self {
+        // Parts that share their entries share their positions too.
         let mut known = HashMap::new();
-        let positions = parts.iter().map(|part| {
-            let find = || {
-                let by_name: HashMap<_, _> =
-                    part.entries.iter().map(|entry| &entry.name).zip(0..).collect();
-                // A lone array stands for a lone tensor of any name.
-                layout
-                    .segments
-                    .iter()
-                    .map(|segment| by_name.get(&segment.name).copied().unwrap_or(0))
-                    .collect()
-            };
-            Arc::clone(known.entry(Arc::as_ptr(&part.entries)).or_insert_with(find))
-        });
-        let positions = positions.collect();
-        let rows = parts.iter().map(|part| {
-            if has_many_rows { part.entries[0].shape[0] as u64 } else { part.copies() }
-        });
-        let ends = rows.scan(0u64, |end, rows| {
-            *end = end.saturating_add(rows);
-            Some(*end)
-        });
-        let files = parts.iter().scan(0, |end, part| {
-            *end += part.file_count();
-            Some(*end)
-        });
-        Self {
-            starts: [0].into_iter().chain(ends).collect(),
-            first_files: [0].into_iter().chain(files).collect(),
-            parts,
-            has_many_rows,
-            layout,
-            positions,
-            dtypes,
+        let mut positions = Vec::with_capacity(parts.len());
+        let mut starts = Vec::with_capacity(parts.len() + 1);
+        let mut first_files = Vec::with_capacity(parts.len() + 1);
+        let mut rows = 0u64;
+        let mut files = 0;
+        for part in parts.iter() {
+            let own = known
+                .entry(Arc::as_ptr(&part.entries))
+                .or_insert_with(|| positions_in(&part.entries, &layout));
+            positions.push(Arc::clone(own));
+            starts.push(rows);
+            first_files.push(files);
+            let own_rows =
+                if has_many_rows { part.entries[0].shape[0] as u64 } else { part.copies() };
+            rows = rows.saturating_add(own_rows);
+            files += part.file_count();
         }
+        starts.push(rows);
+        first_files.push(files);
+        Self { starts, first_files, parts, has_many_rows, layout, positions, dtypes }
     }
 
     pub fn rows(&self) -> u64 {
@@ -94,7 +88,8 @@ impl<'j> View<'j> {
         selection.stretches(rows).flat_map(move |rows| {
             let parts = self.part_of(rows.start)..=self.part_of(rows.end - 1);
             let within = move |part: usize| {
-                let (start, end) = (self.starts[part], self.starts[part + 1]);
+                let start = self.starts[part];
+                let end = self.starts[part + 1];
                 (part, rows.start.max(start) - start..rows.end.min(end) - start)
             };
             parts.map(within).filter(|(_, rows)| !rows.is_empty())
@@ -126,7 +121,7 @@ impl<'j> View<'j> {
         let row_bytes = bands.map(|(band, dtype)| band.width.saturating_mul(dtype.size() as u64));
         match self.parts[0].sparse_size() {
             _ if self.parts.iter().all(|part| part.location() != Location::Disk) => 0,
-            Some((entries, _)) => entries.saturating_mul(SparseRows::VALUE_BYTES as u64),
+            Some(size) => size.entries.saturating_mul(SparseRows::VALUE_BYTES as u64),
             None => row_bytes.fold(0, u64::saturating_add).saturating_mul(self.rows()),
         }
     }
@@ -151,75 +146,92 @@ impl<'j> View<'j> {
     fn breaks(&self, part: usize, band: &Band) -> u64 {
         let segments =
             band.segments.clone().filter(|&segment| self.layout.segments[segment].len > 0);
-        let (is_described, is_on_disk) =
-            (self.parts[part].stores().is_empty(), self.parts[part].location() == Location::Disk);
+        let is_described = self.parts[part].stores().is_empty();
+        let is_on_disk = self.parts[part].location() == Location::Disk;
         let is_adjacent =
             |(left, right): &(&Entry, &Entry)| is_on_disk && (is_described || right.follows(left));
         let pairs = segments.map(|segment| self.entry(part, segment)).tuple_windows();
         pairs.filter(|pair| !is_adjacent(pair)).count() as u64
     }
 
-    /// What the planner must know of these bands, of which `rows` rows are read.
-    pub fn statistics(&self, bands: &[usize], rows: u64, reopened: f64) -> InputStatistics {
-        let layout = &*self.layout;
-        let segments = || {
-            bands
-                .iter()
-                .flat_map(|&band| layout.bands[band].segments.clone().map(move |s| (band, s)))
-        };
-        let entries = self
-            .distinct_parts()
-            .flat_map(|part| segments().map(move |(band, s)| (band, self.entry(part, s))));
-        let entries = entries.collect_vec();
-        let order = match entries.iter().find(|(_, entry)| entry.is_column_major) {
+    /// The entries of a band, in one part for each different table.
+    fn band_entries(&self, band: usize) -> impl Iterator<Item = &Entry> {
+        let segments = self.layout.bands[band].segments.clone();
+        self.distinct_parts()
+            .cartesian_product(segments)
+            .map(|(part, segment)| self.entry(part, segment))
+    }
+
+    /// How the values of these bands follow each other in storage.
+    fn order(&self, bands: &[usize]) -> Order {
+        if let Some(size) = self.parts[0].sparse_size() {
+            return Order::SparseRows(size.longest);
+        }
+        let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
+        let places = self.distinct_parts().cartesian_product(segments);
+        let mut entries = places.map(|(part, segment)| self.entry(part, segment));
+        match entries.find(|entry| entry.encoding.is_column_major()) {
             Some(_) if self.has_many_rows => Order::Columns,
-            Some((_, entry)) if has_short_columns(entry) => {
+            Some(entry) if has_short_columns(entry) => {
                 Order::TransposedRows(entry.bytes().div_ceil(STAGING_BYTES as u64))
             }
-            Some((_, entry)) => Order::TransposedRows(entry.len() / entry.shape[0].max(1) as u64),
+            Some(entry) => Order::TransposedRows(entry.len() / entry.shape[0].max(1) as u64),
             None if self.has_many_rows => Order::AdjacentRows,
             None => Order::SeparateRows,
-        };
-        let breaks = |part| bands.iter().map(|&band| self.breaks(part, &layout.bands[band])).sum();
+        }
+    }
+
+    /// Where it is, as explain says that.
+    fn place(&self, location: Location) -> String {
+        if location != Location::Disk {
+            return "memory".into();
+        }
+        if matches!(self.parts[0].stores(), [Store::Spool(..), ..]) {
+            return "a temporary file".into();
+        }
+        let copies: u64 = self.parts.iter().map(Part::copies).sum();
+        Count(copies.max(self.file_count() as u64)).of("file")
+    }
+
+    /// What the planner must know of these bands, of which `rows` rows are read.
+    pub fn statistics(&self, bands: &[usize], rows: u64, reopened: f64) -> InputStatistics {
+        let mut columns = 0;
+        let mut row_bytes = 0;
+        let mut tensors = 0;
+        let mut is_converted = false;
+        for &band in bands {
+            let Band { width, segments, .. } = &self.layout.bands[band];
+            columns += width;
+            row_bytes += width * self.dtypes[band].size() as u64;
+            tensors += segments.len() as u64;
+            is_converted |= self.band_entries(band).any(|entry| !entry.is_plain(self.dtypes[band]));
+        }
+        let mut values = bands.iter().map(|&band| self.dtypes[band]).unique().join(" and ");
+        if tensors != 1 {
+            values += &format!(" in {}", Count(tensors).of("tensor"));
+        }
         let location = self.parts.iter().map(Part::location).max().unwrap_or(Location::Memory);
-        let widths =
-            bands.iter().map(|&band| (layout.bands[band].width, self.dtypes[band].size() as u64));
-        let (columns, row_bytes) =
-            widths.fold((0, 0), |sum, (width, size)| (sum.0 + width, sum.1 + width * size));
-        let dtypes = bands.iter().map(|&band| self.dtypes[band]).unique().join(" and ");
-        let tensors = match segments().count() {
-            1 => String::new(),
-            count => format!(" in {}", Count(count as u64).of("tensor")),
-        };
-        let place = match location {
-            Location::Disk if matches!(self.parts[0].stores(), [Store::Spool(..), ..]) => {
-                "a temporary file".into()
+        let sparse = self.parts[0].sparse_size();
+        let size = match sparse {
+            Some(size) => format!("sparse with {}", Count(size.entries).of("value")),
+            None => {
+                format!("{} in {}", Bytes(rows.saturating_mul(row_bytes)), self.place(location))
             }
-            Location::Disk => Count(
-                self.parts.iter().map(Part::copies).sum::<u64>().max(self.file_count() as u64),
-            )
-            .of("file"),
-            _ => "memory".into(),
         };
-        let (bytes, sparse) = (Bytes(rows.saturating_mul(row_bytes)), self.parts[0].sparse_size());
-        let order = sparse.map_or(order, |(_, longest)| Order::SparseRows(longest));
-        let size = sparse.map_or(format!("{bytes} in {place}"), |(entries, _)| {
-            format!("sparse with {}", Count(entries).of("value"))
-        });
+        let cells = (self.rows() as f64 * columns as f64).max(1.0);
+        let breaks =
+            |part| bands.iter().map(|&band| self.breaks(part, &self.layout.bands[band])).sum();
         InputStatistics {
-            summary: format!("{} x {} {dtypes}{tensors}, {size}", Count(rows), Count(columns)),
-            shape: format!("{} x {} {dtypes}{tensors}", Count(self.rows()), Count(columns)),
-            density: sparse.map(|(entries, _)| {
-                entries as f64 / (self.rows() as f64 * columns as f64).max(1.0)
-            }),
+            summary: format!("{} x {} {values}, {size}", Count(rows), Count(columns)),
+            shape: format!("{} x {} {values}", Count(self.rows()), Count(columns)),
+            density: sparse.map(|size| size.entries as f64 / cells),
             sequence: None,
             location,
             is_shared: self.parts.iter().all(Part::is_shared),
-            order,
+            order: self.order(bands),
             value_bytes: bands.iter().map(|&band| self.dtypes[band].size() as u64).collect(),
             breaks: self.distinct_parts().map(breaks).max().unwrap_or(0),
-            is_converted: sparse.is_some()
-                || entries.iter().any(|&(band, entry)| !entry.is_plain(self.dtypes[band])),
+            is_converted: is_converted || sparse.is_some(),
             reopened: if self.file_count() > 0 { reopened } else { 0.0 },
         }
     }

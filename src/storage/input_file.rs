@@ -1,4 +1,4 @@
-//! Input files: read by position, within the limit on open files, and only while unchanged.
+//! Input files: read by position, and only while unchanged.
 
 use std::{
     fs::{self, File, Metadata},
@@ -6,21 +6,14 @@ use std::{
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::Duration,
 };
 
 use crate::{
     Error, Result,
     error::{invalid, require},
-    runtime::descriptor_quota,
 };
-
-/// The limit is the process's, so the count is too.
-static HELD_OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// A file as it was when its header was read.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -54,8 +47,12 @@ pub(crate) fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
 impl InputFile {
     /// Like [`read_text`], for a file that the user did not name, and that may be absent.
     pub fn text_if_any(path: &Path, most_bytes: u64) -> Result<Option<String>> {
-        let text = || Self::open(path).and_then(|_| read_text(path, most_bytes));
-        Self::exists(path)?.then(text).transpose()
+        if !Self::exists(path)? {
+            return Ok(None);
+        }
+        // This refuses a pipe, which could make the read wait for ever.
+        Self::open(path)?;
+        read_text(path, most_bytes).map(Some)
     }
 
     /// A link that leads nowhere exists, and a failure to look is no absence.
@@ -72,15 +69,13 @@ impl InputFile {
         require!(is_file, "{}: this is not a regular file", path.display());
         let handle = File::open(path).map_err(Error::io(path))?;
         let metadata = handle.metadata().map_err(Error::io(path))?;
-        Ok((
-            Self {
-                path: path.into(),
-                len: metadata.len(),
-                inode: Some(metadata.ino()),
-                modified: modified(&metadata),
-            },
-            handle,
-        ))
+        let file = Self {
+            path: path.into(),
+            len: metadata.len(),
+            inode: Some(metadata.ino()),
+            modified: modified(&metadata),
+        };
+        Ok((file, handle))
     }
 
     /// Another machine has a working folder of its own, and may number the file otherwise.
@@ -110,10 +105,12 @@ impl InputFile {
 
     pub fn reopen(&self) -> Result<File> {
         let handle = File::open(&self.path).map_err(Error::io(&self.path))?;
-        self.verify(&handle).map(|()| handle)
+        self.verify(&handle)?;
+        Ok(handle)
     }
 
-    fn verify(&self, handle: &File) -> Result<()> {
+    /// Fails if the file behind a handle is not the one whose header was read.
+    pub(super) fn verify(&self, handle: &File) -> Result<()> {
         let now = handle.metadata().map_err(Error::io(&self.path))?;
         if self.is_as(&now) {
             Ok(())
@@ -143,7 +140,7 @@ impl InputFile {
     }
 }
 
-/// At its end it fails if the file has changed.
+/// Some bytes of a file, in order. At their end it fails if the file has changed.
 pub(crate) struct FileStream {
     pub file: Arc<InputFile>,
     handle: Arc<File>,
@@ -173,83 +170,5 @@ impl Read for FileStream {
             self.verify().map_err(io::Error::other)?;
         }
         Ok(len as usize)
-    }
-}
-
-/// The files of one input during one run. The first to be read stay open, as far as the quota goes,
-/// and the others are opened for each block: on a repeated scan, replacing any would never pay.
-pub(crate) struct OpenFiles {
-    quota: usize,
-    handles: Vec<OnceLock<Option<Held>>>,
-    pub bytes_read: AtomicU64,
-}
-
-struct Held(File, Arc<InputFile>);
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        HELD_OPEN.fetch_sub(1, Relaxed);
-    }
-}
-
-impl OpenFiles {
-    pub fn new(files: usize) -> Self {
-        let handles = (0..files).map(|_| OnceLock::new()).collect();
-        Self { quota: descriptor_quota(), handles, bytes_read: AtomicU64::new(0) }
-    }
-
-    /// Fails if a file that stayed open was written to during the run.
-    pub fn verify(&self) -> Result<()> {
-        self.handles
-            .iter()
-            .filter_map(|held| held.get()?.as_ref())
-            .try_for_each(|Held(handle, file)| file.verify(handle))
-    }
-}
-
-/// The reads of one block from one part. A file that cannot stay open is opened once for all those in a row.
-pub(super) struct Visit<'v> {
-    files: &'v OpenFiles,
-    open: Option<(usize, &'v Arc<InputFile>, File)>,
-    bytes_read: u64,
-}
-
-impl<'v> Visit<'v> {
-    pub fn new(files: &'v OpenFiles) -> Self {
-        Self { files, open: None, bytes_read: 0 }
-    }
-
-    pub fn read(
-        &mut self,
-        (index, file): (usize, &'v Arc<InputFile>),
-        offset: u64,
-        into: &mut [u8],
-    ) -> Result<()> {
-        self.bytes_read += into.len() as u64;
-        match (self.files.handles[index].get(), &self.open) {
-            (Some(Some(Held(handle, _))), _) => file.read(handle, offset, into),
-            (_, Some((open, _, handle))) if *open == index => file.read(handle, offset, into),
-            _ => {
-                self.close()?;
-                file.read(&self.open.insert((index, file, file.reopen()?)).2, offset, into)
-            }
-        }
-    }
-
-    fn close(&mut self) -> Result<()> {
-        let Some((index, file, handle)) = self.open.take() else { return Ok(()) };
-        file.verify(&handle)?;
-        self.files.handles[index].get_or_init(|| {
-            let claim = |held| (held < self.files.quota).then_some(held + 1);
-            HELD_OPEN.fetch_update(Relaxed, Relaxed, claim).ok().map(|_| Held(handle, file.clone()))
-        });
-        Ok(())
-    }
-
-    pub fn end(mut self) -> Result<()> {
-        if self.bytes_read > 0 {
-            self.files.bytes_read.fetch_add(self.bytes_read, Relaxed);
-        }
-        self.close()
     }
 }

@@ -5,7 +5,7 @@ use std::{ops::Range, path::Path};
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::{DType, Result, error::require, source::InputFile};
+use crate::{DType, Result, error::require, storage::InputFile};
 
 pub(crate) const CONFIG: &str = "config.json";
 const MOST_BYTES: u64 = 32 << 20;

@@ -1,20 +1,14 @@
 //! One file, or one borrowed checkpoint or array.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use aggplan_planner::Location;
 
-use super::{ModelFolder, file::InputFile, npz::Member};
+use super::{Entry, Header, ModelFolder, ZipMember};
 use crate::{
-    DType, Result, Tensor,
-    error::require,
-    stage::{SparseSpool, Spool},
+    Tensor,
+    storage::{InputFile, SparseSpool, Spool},
 };
-
-/// More dimensions than NumPy allows.
-const MAX_RANK: usize = 64;
-/// Leaves room for every product of a size in bytes.
-pub(crate) const MAX_VALUES: u64 = 1 << 56;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Part<'a> {
@@ -24,7 +18,7 @@ pub(crate) struct Part<'a> {
     /// The model folder that it is.
     pub folder: Option<Arc<ModelFolder>>,
     /// Arrays that are read by position, and whose checksums a run verifies first.
-    pub unverified: Arc<[Arc<Member>]>,
+    pub unverified: Arc<[Arc<ZipMember>]>,
     /// If it is an array of keys that are positions, the texts at those.
     pub key_texts: Option<Arc<[String]>>,
     pub unreadable: Arc<[Unreadable]>,
@@ -55,7 +49,7 @@ pub(crate) enum Store<'a> {
     /// A file, and where its data starts.
     File(Arc<InputFile>, u64),
     /// A compressed array, and the length of its header. A job inflates it before anything reads it.
-    Deflated(Arc<Member>, u64),
+    Deflated(Arc<ZipMember>, u64),
     /// What a staging stored, and where its data starts.
     Spool(Arc<Spool>, u64),
     Borrowed(&'a [u8]),
@@ -80,70 +74,12 @@ impl Backing<'_> {
     }
 }
 
-/// One stored tensor.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Entry {
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    /// Which of its part's stores has it, and where from the start of that one's data.
-    pub store: usize,
-    pub offset: u64,
-    /// If it has only so many values of its own, the tensor that has the rest at the same places.
-    pub tail: Option<Box<(u64, Entry)>>,
-    pub is_big_endian: bool,
-    pub is_column_major: bool,
-}
-
-impl Entry {
-    pub fn new(name: &str, dtype: DType, shape: &[usize]) -> Result<Self> {
-        // Zeros are passed over, so that no part of the shape can overflow either.
-        let count = shape.iter().try_fold(1u64, |count, &n| count.checked_mul(n.max(1) as u64));
-        require!(shape.len() <= MAX_RANK, "a tensor has more than {MAX_RANK} dimensions");
-        require!(
-            count.is_some_and(|count| count <= MAX_VALUES),
-            "the shape {shape:?} is too large"
-        );
-        Ok(Self::unchecked(name, dtype, shape))
-    }
-
-    /// For values that exist, and so have a possible shape.
-    pub fn unchecked(name: &str, dtype: DType, shape: &[usize]) -> Self {
-        let (name, shape) = (name.into(), shape.into());
-        Self {
-            name,
-            dtype,
-            shape,
-            store: 0,
-            offset: 0,
-            tail: None,
-            is_big_endian: false,
-            is_column_major: false,
-        }
-    }
-
-    pub fn len(&self) -> u64 {
-        self.shape.iter().product::<usize>() as u64
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.len() * self.dtype.size() as u64
-    }
-
-    /// Whether its bytes can be used as values of `dtype` in row-major order.
-    pub fn is_plain(&self, dtype: DType) -> bool {
-        !self.needs_conversion(dtype) && !self.is_column_major && self.tail.is_none()
-    }
-
-    /// Whether each value must be rewritten to be one of `dtype`. A true `bool` may be stored as any byte but 0.
-    pub fn needs_conversion(&self, dtype: DType) -> bool {
-        self.dtype != dtype || self.is_big_endian || self.dtype == DType::Bool
-    }
-
-    /// Whether its values go on in the next byte after those of `earlier`.
-    pub fn follows(&self, earlier: &Self) -> bool {
-        (self.store, self.offset) == (earlier.store, earlier.offset + earlier.bytes())
-    }
+/// How much a part that is stored sparse holds.
+#[derive(Clone, Copy)]
+pub(crate) struct SparseSize {
+    pub entries: u64,
+    /// The most entries of a row.
+    pub longest: u64,
 }
 
 impl<'a> Part<'a> {
@@ -157,6 +93,33 @@ impl<'a> Part<'a> {
             key_texts: None,
             unreadable: Arc::default(),
         }
+    }
+
+    pub fn of_file(file: InputFile, header: &Header) -> Self {
+        let name = file.path.display().to_string();
+        let backing = Backing::Stored(vec![Store::File(file.into(), header.data_start)]);
+        Self::new(name, backing, header.entries.clone())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &InputFile> {
+        self.stores().iter().filter_map(|store| match store {
+            Store::File(file, _) => Some(&**file),
+            _ => None,
+        })
+    }
+
+    /// The file or the folder that it was opened from.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.folder {
+            Some(folder) => Some(&folder.given),
+            None => self.files().next().map(|file| &*file.path),
+        }
+    }
+
+    /// Whether its files are still those whose headers were read.
+    pub fn is_unchanged(&self) -> bool {
+        self.files().all(InputFile::is_unchanged)
+            && self.folder.as_ref().is_none_or(|folder| folder.is_unchanged())
     }
 
     pub fn stores(&self) -> &[Store<'a>] {
@@ -196,33 +159,30 @@ impl<'a> Part<'a> {
     }
 
     pub fn of_tensors(name: &str, tensors: Arc<[Tensor]>) -> Self {
-        let entries = tensors
-            .iter()
-            .enumerate()
-            .map(|(store, it)| Entry {
+        let mut entries = Vec::with_capacity(tensors.len());
+        let mut stores = Vec::with_capacity(tensors.len());
+        for (store, tensor) in tensors.iter().enumerate() {
+            entries.push(Entry {
                 store,
-                ..Entry::unchecked(it.name(), it.dtype(), it.shape())
-            })
-            .collect();
-        Self::new(
-            name.into(),
-            Backing::Stored(
-                (0..tensors.len()).map(|at| Store::Owned(tensors.clone(), at)).collect(),
-            ),
-            entries,
-        )
+                ..Entry::unchecked(tensor.name(), tensor.dtype(), tensor.shape())
+            });
+            stores.push(Store::Owned(tensors.clone(), store));
+        }
+        Self::new(name.into(), Backing::Stored(stores), entries.into())
     }
 
-    /// If it is stored sparse, its values and the most of one row.
-    pub fn sparse_size(&self) -> Option<(u64, u64)> {
+    /// Nothing, if it is stored dense.
+    pub fn sparse_size(&self) -> Option<SparseSize> {
         match (&self.backing, &self.entries[0].shape[..]) {
-            (Backing::Sparse(stored), _) => Some((stored.entries, stored.longest)),
+            (Backing::Sparse(stored), _) => {
+                Some(SparseSize { entries: stored.entries, longest: stored.longest })
+            }
             (Backing::Described { is_sparse: true, density, .. }, &[rows, width]) => {
                 let usual = density * width as f64;
-                Some((
-                    (usual * rows as f64).round() as u64,
-                    (4 * usual as u64 + 16).min(width as u64),
-                ))
+                Some(SparseSize {
+                    entries: (usual * rows as f64).round() as u64,
+                    longest: (4 * usual as u64 + 16).min(width as u64),
+                })
             }
             _ => None,
         }
@@ -259,7 +219,7 @@ impl<'a> Part<'a> {
                     _ => 0,
                 }
         });
-        let members = self.unverified.iter().map(|it| size_of::<Member>() + 48 + it.name.len());
+        let members = self.unverified.iter().map(|it| size_of::<ZipMember>() + 48 + it.name.len());
         (224 + self.name.len() + stores.chain(members).sum::<usize>()) as u64 * self.copies()
     }
 }

@@ -5,8 +5,8 @@ use std::fs::File;
 use aggplan_aggregators::fcv1;
 use itertools::Itertools;
 
-use super::{Entry, Header, file::InputFile};
-use crate::{Error, Result};
+use super::{Entry, Header};
+use crate::{Error, Result, storage::InputFile};
 
 pub(crate) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
     let mut has_failed = false;

@@ -1,0 +1,91 @@
+//! A table before anything of it is read.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use super::formats::{Holds, InputFormat};
+use crate::{
+    Error, Result,
+    error::{JobOption, diagnostic, invalid},
+    table::{Origin, Table, TableOptions},
+};
+
+#[derive(Clone)]
+pub(crate) struct TableSource {
+    pub data: TableData,
+    pub options: TableOptions,
+}
+
+#[derive(Clone)]
+pub(crate) enum TableData {
+    /// Files or a stream.
+    Encoded { origins: Arc<[Origin]>, format: InputFormat },
+    /// A table that needs no opening, such as a data frame.
+    Open(Arc<dyn Table>),
+}
+
+impl fmt::Debug for TableSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.data {
+            TableData::Encoded { origins, format } => {
+                write!(f, "{format:?} in {}", origins[0].name())
+            }
+            TableData::Open(table) => f.write_str(&table.schema().name),
+        }
+    }
+}
+
+impl TableSource {
+    pub(super) fn new(data: TableData) -> Self {
+        Self { data, options: TableOptions::default() }
+    }
+
+    pub fn origins(&self) -> &[Origin] {
+        match &self.data {
+            TableData::Encoded { origins, .. } => origins,
+            TableData::Open(_) => &[],
+        }
+    }
+
+    /// Its origins, if it is a single file of CSV.
+    pub fn single_csv(&self) -> Option<&Arc<[Origin]>> {
+        match &self.data {
+            TableData::Encoded { origins, format: InputFormat::Csv }
+                if matches!(origins[..], [Origin::File(_)]) =>
+            {
+                Some(origins)
+            }
+            _ => None,
+        }
+    }
+
+    /// Reads its headers and a sample. What a stream must keep of a long sample goes to `folder`.
+    pub fn open(&self, folder: &Path) -> Result<Arc<dyn Table>> {
+        let (origins, format) = match &self.data {
+            TableData::Open(table) => return Ok(table.clone()),
+            TableData::Encoded { origins, format } => (origins, *format),
+        };
+        let name = origins[0].name();
+        if format != InputFormat::Csv && self.options.has_any_for_csv() {
+            return Err(Error::invalid(diagnostic!(
+                format!("{name}: "),
+                JobOption::Delimiter,
+                ", ",
+                JobOption::Decimal,
+                ", ",
+                JobOption::Header.set_to("true"),
+                ", ",
+                JobOption::Header.set_to("false"),
+                " and ",
+                JobOption::Na,
+                " are for CSV"
+            )));
+        }
+        for origin in origins.iter() {
+            origin.spill_to(folder);
+        }
+        match format.holds() {
+            Holds::Table(open) | Holds::Archive(open) => open(origins.clone(), &self.options),
+            _ => Err(invalid!("{name} cannot be read as {format}, which needs a file")),
+        }
+    }
+}

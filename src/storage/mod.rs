@@ -1,0 +1,19 @@
+//! Bytes: input files that are read by position, spools, and memory that the system may refuse.
+//!
+//! Nothing here knows a format, a tensor or a job.
+
+mod comparison;
+mod input_file;
+mod memory;
+mod open_files;
+mod sparse;
+mod spool;
+
+pub(crate) use comparison::{ReadAt, are_same_bytes, are_same_files, file_from};
+#[cfg(feature = "parquet")]
+pub(crate) use input_file::FileStream;
+pub(crate) use input_file::{InputFile, read_text};
+pub(crate) use memory::{allocate, refused_memory, zeroed_words};
+pub(crate) use open_files::{OpenFiles, Visit};
+pub(crate) use sparse::SparseSpool;
+pub(crate) use spool::{Spool, SpoolReader};
