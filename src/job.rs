@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
-use aggplan_planner::Constraints;
+use aggplan_planner::{Binding, Bindings, Constraints};
 
 use crate::{
     Advice, Constraint, DType, Integers, Missing, NonFinite, PinnedPlan, Program, Recipe, Result,
@@ -147,6 +147,36 @@ impl<'a> Job<'a> {
     /// What was given for an input.
     pub(crate) fn content(&self, input: &str) -> Option<&Content<'a>> {
         self.inputs.get(input).map(|source| &source.content)
+    }
+
+    /// Its parameters, and inputs with these contents, as far as no size is needed. No output is wanted.
+    pub(crate) fn bindings_without_sizes<'c, 'j: 'c>(
+        &self,
+        contents: impl Iterator<Item = Option<&'c Content<'j>>>,
+    ) -> Bindings {
+        let binding = |content: Option<&Content<'_>>| match content {
+            None => Binding::Absent,
+            Some(Content::Number(number)) => Binding::Number(*number),
+            Some(_) => Binding::Data,
+        };
+        let mut bindings = Bindings {
+            inputs: contents.map(binding).collect(),
+            outputs: vec![false; self.program.outputs().len()],
+            ..Bindings::default()
+        };
+        for (position, declared) in self.program.parameters().iter().enumerate() {
+            let given = self.parameters.get(&declared.name);
+            bindings.parameters.push(given.and_then(Param::number));
+            if let Some(patterns) = given.and_then(Param::patterns) {
+                bindings.patterns.insert(position, patterns.into());
+            }
+        }
+        bindings
+    }
+
+    /// What was given for each of the program's inputs.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = Option<&Content<'a>>> {
+        self.program.inputs().iter().map(|input| self.content(&input.name))
     }
 
     /// What a reading of the first stack's table does about missing values, NaNs and infinities.

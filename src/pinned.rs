@@ -2,7 +2,7 @@ use std::path::Path;
 
 use aggplan_planner::Pinned;
 
-use crate::{Error, Result, error::invalid, sink::PendingFile, storage::read_text};
+use crate::{Error, Result, sink::write_whole, storage::read_text};
 
 /// More than the plan of any program takes.
 const MOST_BYTES: u64 = 8 << 20;
@@ -25,13 +25,13 @@ impl PinnedPlan {
 
     /// Writes it to a file, which is replaced as a whole.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
-        PendingFile::holding(path.as_ref(), self.to_json().as_bytes())?.commit()
+        write_whole(path.as_ref(), self.to_json().as_bytes())
     }
 
     /// Reads a file that [`write`](Self::write) made.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::from_json(&read_text(path, MOST_BYTES)?)
-            .map_err(|cause| invalid!("{}: {cause}", path.display()))
+            .map_err(|cause| cause.within(path.display().to_string()))
     }
 }

@@ -70,7 +70,7 @@ pub enum Command {
 
 /// The script for a shell, which also offers the names of the recipes.
 pub fn completions(shell: Shell) -> Vec<u8> {
-    let (mut command, mut script) = (Arguments::command(), Vec::new());
+    let mut command = Arguments::command();
     let recipes = PossibleValuesParser::new(Recipe::all().iter().map(Recipe::name));
     for (subcommand, argument) in [("run", "program"), ("explain", "program"), ("recipes", "name")]
     {
@@ -81,6 +81,7 @@ pub fn completions(shell: Shell) -> Vec<u8> {
             )
         });
     }
+    let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "aggplan", &mut script);
     script
 }
@@ -110,10 +111,10 @@ pub struct JobArguments {
 
     /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
-    pub inputs: Vec<(String, String)>,
+    pub inputs: Vec<Assignment>,
     /// A parameter: a number, true or false, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
-    pub params: Vec<(String, String)>,
+    pub params: Vec<Assignment>,
     /// Writes an output, by default the first, as .safetensors, .npy, .npz, .csv, .tsv or .fcv1; DIR/ is a model folder
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
@@ -212,8 +213,9 @@ pub struct ModelArguments {
 fn one_of<T: Copy + Send + Sync + 'static>(
     choices: &'static [(&'static str, T)],
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(choices.iter().map(|it| it.0)).try_map(|word| {
-        choices.iter().find(|it| it.0 == word).map(|it| it.1).ok_or("it is no choice")
+    PossibleValuesParser::new(choices.iter().map(|&(name, _)| name)).try_map(|word| {
+        let choice = choices.iter().find(|(name, _)| *name == word);
+        choice.map(|&(_, value)| value).ok_or("it is no choice")
     })
 }
 
@@ -250,13 +252,15 @@ pub struct TableArguments {
 
 impl TableArguments {
     pub fn options(&self) -> TableOptions {
-        let mut options = TableOptions::default();
-        (options.columns, options.exclude_columns) =
-            (self.columns.clone(), self.exclude_columns.clone());
-        (options.na, options.encoding) = (self.na.clone(), self.encoding.clone());
-        (options.delimiter, options.decimal) = (self.delimiter, self.decimal);
-        options.header = (self.header || self.no_header).then_some(self.header);
-        options
+        TableOptions {
+            columns: self.columns.clone(),
+            exclude_columns: self.exclude_columns.clone(),
+            na: self.na.clone(),
+            delimiter: self.delimiter,
+            decimal: self.decimal,
+            encoding: self.encoding.clone(),
+            header: (self.header || self.no_header).then_some(self.header),
+        }
     }
 }
 
@@ -269,8 +273,10 @@ fn character(text: &str) -> Result<char, &'static str> {
         ("semicolon", ';'),
         ("point", '.'),
     ];
-    let named = names.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
-    named.or(text.parse().ok()).ok_or("write one character, or `tab`")
+    match names.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+        Some(&(_, character)) => Ok(character),
+        None => text.parse().map_err(|_| "write one character, or `tab`"),
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -293,9 +299,16 @@ impl From<Rule> for NonFinite {
     }
 }
 
-fn named(text: &str) -> Result<(String, String), &'static str> {
+/// `NAME=VALUE`.
+#[derive(Clone)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+}
+
+fn named(text: &str) -> Result<Assignment, &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
-    Ok((name.trim().into(), value.into()))
+    Ok(Assignment { name: name.trim().into(), value: value.into() })
 }
 
 fn float_type(text: &str) -> Result<DType, &'static str> {

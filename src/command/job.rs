@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::{
-    Result,
-    arguments::{JobArguments, ModelArguments},
+    arguments::{Assignment, JobArguments, ModelArguments},
     printing::{PREVIEW_VALUES, TABLE_VALUES},
     profile,
 };
 use crate::{
-    Arrangement, BlockFormat, Constraint, InputFormat, Job, PinnedPlan, Program, Recipe, Runtime,
-    RuntimeBuilder, Sink, Source, StateFolder, TableOptions, storage::read_text,
+    Arrangement, BlockFormat, Constraint, Error, InputFormat, Job, PinnedPlan, Plan, Program,
+    Recipe, Result, Runtime, RuntimeBuilder, Sink, Source, StateFolder, TableOptions, Wording,
+    error::{JobOption, diagnostic, invalid, require},
+    sink::{check_distinct, check_spares_rows},
+    storage::read_text,
+    tensors::order::sort_by_numbers,
 };
 
 const MOST_NAMED_FILES: usize = 20;
@@ -25,94 +28,26 @@ pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
     if let Some(threads) = arguments.threads {
         builder = builder.threads(threads.into());
     }
-    builder = builder.machine(profile::machine(arguments.machine.as_deref())?);
-    Ok(arguments.temp_dir.iter().fold(builder, RuntimeBuilder::temp_dir))
+    if let Some(folder) = &arguments.temp_dir {
+        builder = builder.temp_dir(folder);
+    }
+    Ok(builder.machine(profile::machine(arguments.machine.as_deref())?))
 }
 
+/// `given` are the inputs that a binding has in memory. Notices and warnings spell options in this `wording`.
 pub fn job<'a>(
     arguments: &JobArguments,
     program: Program,
     given: Vec<(String, Source<'a>)>,
+    wording: Wording,
     warnings: &mut Vec<String>,
 ) -> Result<Job<'a>> {
-    let mut job =
-        with_models(with_outputs(Job::new(program), arguments), &arguments.models, warnings)?;
-    let stack = job.program().inputs()[job.program().first_stack()].name.clone();
-    let files = Some(&stack).filter(|_| !arguments.files.is_empty());
-    let names = arguments.inputs.iter().chain(&arguments.params).map(|(name, _)| name);
-    if let Some(name) = names.chain(files).chain(given.iter().map(|it| &it.0)).duplicates().next() {
-        return Err(format!("`{name}` is given twice").into());
-    }
-    if files.is_none()
-        && (arguments.sort || arguments.last.is_some() || arguments.input_format.is_some())
-    {
-        return Err("--sort, --last and --input-format need the stack to be files".into());
-    }
-    let mut sources = given;
-    if let Some(name) = files {
-        sources.push((name.clone(), of_files(arguments, &mut job.notices, warnings)?));
-    }
-    for (name, value) in &arguments.inputs {
-        sources.push((name.clone(), source(value).map_err(|cause| format!("-i {name}: {cause}"))?));
-    }
-    // The options for tables are the stack's, or else those of the other inputs.
-    let (options, is_stack) = (arguments.table.options(), |name: &String| *name == stack);
-    let is_of_stack = sources.iter().any(|(name, source)| is_stack(name) && source.is_table());
-    if options != TableOptions::default() && !sources.iter().any(|it| it.1.is_table()) {
-        return Err(
-            "the options for tables, such as --columns, need a table, such as a CSV or Parquet"
-                .into(),
-        );
-    } else if is_of_stack && arguments.stack {
-        return Err("a table holds many rows, so --stack does not apply".into());
-    }
-    let arrangement = arguments
-        .stack
-        .then_some(Arrangement::Stack)
-        .or(arguments.concat.then_some(Arrangement::Concat));
-    for (name, source) in sources {
-        let source = if source.is_table() && is_stack(&name) == is_of_stack {
-            source.table_options(options.clone())?
-        } else {
-            source
-        };
-        job = job.input(&name, arrangement.into_iter().fold(source, Source::arranged));
-    }
-    if arguments.force {
-        job = job.force();
-    }
-    job = job.missing(arguments.table.missing);
-    for (name, value) in &arguments.params {
-        if job.program().parameters().iter().any(|it| it.name == *name && it.patterns.is_some()) {
-            job = job.param(name, &**value);
-            continue;
-        }
-        let number = value.trim().parse().ok().or(value
-            .trim()
-            .to_lowercase()
-            .parse::<bool>()
-            .ok()
-            .map(f64::from));
-        job = job.param(
-            name,
-            number.ok_or(format!("-p {name}: {value:?} is not a number, true or false"))?,
-        );
-    }
-    job = arguments.constrain.iter().copied().fold(job, Job::constrain);
-    job = arguments.dtype.into_iter().fold(job, Job::dtype);
-    job = arguments.resume_dir.iter().fold(job, Job::resume_dir);
-    job = arguments.save_every.into_iter().fold(job, Job::save_every);
-    if let Some(path) = &arguments.plan {
-        job = job.pinned(PinnedPlan::read(path)?);
-    }
-    job = arguments.report.iter().fold(job, Job::report_file);
-    if arguments.reproducible
-        && arguments.constrain.contains(&Constraint::Format(BlockFormat::Sparse))
-    {
-        return Err("no valid plan is left: --reproducible forbids format=sparse".into());
-    }
-    Ok(if arguments.reproducible { job.reproducible() } else { job }
-        .non_finite(arguments.non_finite.into()))
+    let job = Job { wording, ..Job::new(program) };
+    let job = with_outputs(job, arguments);
+    let job = with_models(job, &arguments.models, warnings)?;
+    let job = with_inputs(job, arguments, given, warnings)?;
+    let job = with_parameters(job, arguments)?;
+    with_options(job, arguments)
 }
 
 /// It comes before any source is opened, since recovering a state may replace the base.
@@ -121,24 +56,155 @@ fn with_models<'a>(
     models: &ModelArguments,
     warnings: &mut Vec<String>,
 ) -> Result<Job<'a>> {
-    if let Some(state) = models.state.as_ref().map(StateFolder::open).transpose()? {
-        warnings.extend(state.recovery().map(|recovery| recovery.to_string()));
+    if let Some(folder) = &models.state {
+        let state = StateFolder::open(folder)?;
+        if let Some(recovery) = state.recovery() {
+            warnings.push(recovery.to_string());
+        }
         job = job.state(state);
     }
-    job = models.include.iter().fold(job, |job, patterns| job.include(patterns));
-    job = models.exclude.iter().fold(job, |job, patterns| job.exclude(patterns));
-    job = models.shard_size.iter().fold(job, |job, size| job.shard_size(size.as_u64()));
-    Ok(models.integers.into_iter().fold(job, Job::integers).mismatch(models.mismatch))
+    for patterns in &models.include {
+        job = job.include(patterns);
+    }
+    for patterns in &models.exclude {
+        job = job.exclude(patterns);
+    }
+    if let Some(size) = models.shard_size {
+        job = job.shard_size(size.as_u64());
+    }
+    if let Some(rule) = models.integers {
+        job = job.integers(rule);
+    }
+    Ok(job.mismatch(models.mismatch))
+}
+
+fn with_inputs<'a>(
+    mut job: Job<'a>,
+    arguments: &JobArguments,
+    mut sources: Vec<(String, Source<'a>)>,
+    warnings: &mut Vec<String>,
+) -> Result<Job<'a>> {
+    let stack = job.stack_name().to_owned();
+    let has_files = !arguments.files.is_empty();
+    let assigned = arguments.inputs.iter().chain(&arguments.params).map(|it| &it.name);
+    let names =
+        assigned.chain(has_files.then_some(&stack)).chain(sources.iter().map(|(name, _)| name));
+    if let Some(name) = names.duplicates().next() {
+        return Err(invalid!("`{name}` is given twice"));
+    }
+    if has_files {
+        let files = chosen_files(arguments, &mut job, warnings)?;
+        let source =
+            of_files(files, arguments.input_format).map_err(|error| error.with_input(&stack))?;
+        sources.push((stack.clone(), source));
+    } else if arguments.sort || arguments.last.is_some() || arguments.input_format.is_some() {
+        return Err(Error::invalid(diagnostic!(
+            JobOption::Sort,
+            ", ",
+            JobOption::Last,
+            " and ",
+            JobOption::InputFormat,
+            " need the stack to be files"
+        )));
+    }
+    for Assignment { name, value } in &arguments.inputs {
+        let source = source(value).map_err(|cause| {
+            Error::invalid(diagnostic!(JobOption::Input.set_to(name), ": ", cause.diagnostic()))
+                .with_input(name)
+        })?;
+        sources.push((name.clone(), source));
+    }
+
+    let options = arguments.table.options();
+    if options != TableOptions::default() && !sources.iter().any(|(_, source)| source.is_table()) {
+        return Err(Error::invalid(diagnostic!(
+            "the options for tables, such as ",
+            JobOption::Columns,
+            ", need a table, such as a CSV or Parquet"
+        )));
+    }
+    let is_stack_a_table = sources.iter().any(|(name, source)| *name == stack && source.is_table());
+    if is_stack_a_table && arguments.stack {
+        return Err(Error::invalid(diagnostic!(
+            "a table holds many rows, so ",
+            JobOption::Stack,
+            " does not apply"
+        )));
+    }
+    for (name, mut source) in sources {
+        // The options for tables are the stack's, or else those of the other inputs.
+        if source.is_table() && (name == stack || !is_stack_a_table) {
+            source = source.table_options(options.clone())?;
+        }
+        if arguments.stack {
+            source = source.arranged(Arrangement::Stack);
+        } else if arguments.concat {
+            source = source.arranged(Arrangement::Concat);
+        }
+        job = job.input(&name, source);
+    }
+    Ok(job)
+}
+
+fn with_parameters<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job<'a>> {
+    for Assignment { name, value } in &arguments.params {
+        if job.program().parameters().iter().any(|it| it.name == *name && it.patterns.is_some()) {
+            job = job.param(name, &**value);
+        } else if let Ok(number) = value.trim().parse::<f64>() {
+            job = job.param(name, number);
+        } else if let Ok(truth) = value.trim().to_lowercase().parse::<bool>() {
+            job = job.param(name, truth);
+        } else {
+            let problem = format!(": {value:?} is not a number, true or false");
+            return Err(Error::invalid(diagnostic!(JobOption::Param.set_to(name), problem)));
+        }
+    }
+    Ok(job)
+}
+
+fn with_options<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job<'a>> {
+    if arguments.force {
+        job = job.force();
+    }
+    for &constraint in &arguments.constrain {
+        job = job.constrain(constraint);
+    }
+    if let Some(dtype) = arguments.dtype {
+        job = job.dtype(dtype);
+    }
+    if let Some(folder) = &arguments.resume_dir {
+        job = job.resume_dir(folder);
+    }
+    if let Some(iterations) = arguments.save_every {
+        job = job.save_every(iterations);
+    }
+    if let Some(path) = &arguments.plan {
+        job = job.pinned(PinnedPlan::read(path)?);
+    }
+    if let Some(path) = &arguments.report {
+        job = job.report_file(path);
+    }
+    if arguments.reproducible {
+        if arguments.constrain.contains(&Constraint::Format(BlockFormat::Sparse)) {
+            return Err(Error::invalid(diagnostic!(
+                "no valid plan is left: ",
+                JobOption::Reproducible,
+                " forbids format=sparse"
+            )));
+        }
+        job = job.reproducible();
+    }
+    Ok(job.missing(arguments.table.missing).non_finite(arguments.non_finite.into()))
 }
 
 /// A bare word is a recipe, so a stray file of that name cannot take its place.
 pub fn program(path: &Path) -> Result<Program> {
     let name = path.to_string_lossy();
     if InputFormat::of_path(path).is_some() && !name.ends_with(".txt") {
-        return Err(format!("{name} is data; name a recipe or an .agg file before it").into());
+        return Err(invalid!("{name} is data; name a recipe or an .agg file before it"));
     }
     if !name.contains(['.', '/']) {
-        return Ok(Recipe::named(&name)?.program()?);
+        return Recipe::named(&name)?.program();
     }
     Ok(Program::parse_named(&name, &read_text(path, Program::MAX_BYTES as u64)?)?)
 }
@@ -146,23 +212,22 @@ pub fn program(path: &Path) -> Result<Program> {
 /// The FILEs as `--sort` and `--last` leave them.
 fn chosen_files(
     arguments: &JobArguments,
-    notices: &mut Vec<String>,
+    job: &mut Job<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<PathBuf>> {
     let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
-        crate::tensors::order::sort_by_numbers(&mut files)?;
+        sort_by_numbers(&mut files)?;
     }
     let Some(last) = arguments.last else { return Ok(files) };
+    let option = (job.wording)(&JobOption::Last.set_to(last.to_string()));
     match files.len().checked_sub(last as usize) {
         Some(earlier) => {
             files.drain(..earlier);
-            notices.push(format!("--last {last} takes {}", in_brief(&files)));
+            job.notices.push(format!("{option} takes {}", in_brief(&files)));
         }
-        None => warnings.push(format!(
-            "--last {last} takes all the files, of which there are only {}",
-            files.len()
-        )),
+        None => warnings
+            .push(format!("{option} takes all the files, of which there are only {}", files.len())),
     }
     Ok(files)
 }
@@ -176,40 +241,34 @@ fn in_brief(files: &[PathBuf]) -> String {
     }
 }
 
-fn of_files(
-    arguments: &JobArguments,
-    notices: &mut Vec<String>,
-    warnings: &mut Vec<String>,
-) -> Result<Source<'static>> {
-    let files = chosen_files(arguments, notices, warnings)?;
-    match (files.iter().any(|file| file == "-"), arguments.input_format) {
-        (true, _) if files.len() > 1 => Err("standard input, -, cannot be mixed with files".into()),
-        (true, format) => Ok(Source::reader(
-            "standard input",
-            std::io::stdin(),
-            format.unwrap_or(InputFormat::Csv),
-        )),
-        (false, Some(format)) => Ok(Source::files_as(files, format)?),
-        (false, None) => Ok(Source::files(files)?),
+fn of_files(files: Vec<PathBuf>, format: Option<InputFormat>) -> Result<Source<'static>> {
+    if files.iter().any(|file| file == "-") {
+        require!(files.len() == 1, "standard input, -, cannot be mixed with files");
+        let format = format.unwrap_or(InputFormat::Csv);
+        return Ok(Source::reader("standard input", std::io::stdin(), format));
+    }
+    match format {
+        Some(format) => Source::files_as(files, format),
+        None => Source::files(files),
     }
 }
 
+/// The value of an input: columns, numbers or a file.
 fn source(value: &str) -> Result<Source<'static>> {
     if let Some(names) = value.trim_start().strip_prefix('@') {
         return Ok(Source::columns(names.replace(", @", ",@").split(",@")));
     }
-    let numbers: Vec<Option<f64>> =
-        value.split(',').map(|number| number.trim().parse().ok()).collect();
-    match numbers.iter().copied().collect::<Option<Vec<_>>>().as_deref() {
-        Some(&[number]) => Ok(Source::number(number)),
-        Some(numbers) => Ok(Source::numbers(numbers)),
-        None if (value.is_empty() || numbers.iter().any(Option::is_some))
-            && !Path::new(value).exists() =>
-        {
-            Err(format!("{value:?} is neither a file nor numbers such as 10,20,30").into())
-        }
-        None => Ok(Source::file(value)?),
+    let items = value.split(',').count();
+    let numbers: Vec<f64> = value.split(',').filter_map(|item| item.trim().parse().ok()).collect();
+    if numbers.len() == items {
+        return Ok(if items == 1 { Source::number(numbers[0]) } else { Source::numbers(&numbers) });
     }
+    let is_meant_as_numbers = value.is_empty() || !numbers.is_empty();
+    require!(
+        !is_meant_as_numbers || Path::new(value).exists(),
+        "{value:?} is neither a file nor numbers such as 10,20,30"
+    );
+    Source::file(value)
 }
 
 fn with_outputs<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Job<'a> {
@@ -229,29 +288,31 @@ fn with_outputs<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Job<'a> {
 }
 
 /// Adds the outputs that the command prints.
-pub fn with_printed(job: Job<'static>, arguments: &JobArguments) -> Job<'static> {
-    let names = job.program().outputs().iter().map(|output| output.name.clone()).collect_vec();
-    let printed = match arguments {
-        JobArguments { json: true, .. } => Sink::memory(),
-        JobArguments { outputs, inputs, .. } if outputs.is_empty() => {
-            Sink::head(if inputs.iter().any(|it| it.1.starts_with('@')) {
-                TABLE_VALUES
-            } else {
-                PREVIEW_VALUES
-            })
-        }
-        _ => return job,
+pub fn with_printed(mut job: Job<'static>, arguments: &JobArguments) -> Job<'static> {
+    let printed = if arguments.json {
+        Sink::memory()
+    } else if !arguments.outputs.is_empty() {
+        return job;
+    } else if arguments.inputs.iter().any(|input| input.value.starts_with('@')) {
+        Sink::head(TABLE_VALUES)
+    } else {
+        Sink::head(PREVIEW_VALUES)
     };
-    names.iter().fold(job, |job, name| job.output(name, printed.clone()))
+    let names = job.program().outputs().iter().map(|output| output.name.clone()).collect_vec();
+    for name in names {
+        job = job.output(&name, printed.clone());
+    }
+    job
 }
 
-pub fn save_plan(arguments: &JobArguments, plan: &crate::Plan<'_>) -> crate::Result<()> {
+pub fn save_plan(arguments: &JobArguments, plan: &Plan<'_>) -> Result<()> {
     let Some(path) = &arguments.save_plan else { return Ok(()) };
     let job = plan.prepared().job;
-    let others = job.outputs.iter().filter_map(|it| it.1.path()).chain(job.report.as_deref());
-    crate::sink::check_distinct(others.chain([&**path]))?;
+    let others =
+        job.outputs.iter().filter_map(|(_, sink)| sink.path()).chain(job.report.as_deref());
+    check_distinct(others.chain([&**path]))?;
     if !job.is_forced {
-        crate::sink::check_spares_rows(path, &job.input_paths())?;
+        check_spares_rows(path, &job.input_paths())?;
     }
     plan.pin().write(path)
 }

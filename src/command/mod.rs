@@ -1,29 +1,28 @@
 //! The `aggplan` command.
 
 mod arguments;
+mod console;
 mod job;
 mod options;
 mod printing;
 mod profile;
 mod progress;
+mod wording;
 
+use console::{Failure, tell, tell_all};
 use std::{
     ffi::OsString,
     io::{self, BufWriter, Write},
     panic::{self, AssertUnwindSafe},
 };
+use wording::in_flags;
 
-use crate::{
-    Explanation, Job, Meter, Outputs, Plan, Recipe, Runtime, RuntimeBuilder,
-    coordinator::Interceptor,
-};
+use crate::{Job, Meter, Outputs, Plan, Recipe, Result, Runtime, coordinator::Interceptor};
 use arguments::{Arguments, Command, Invocation, JobArguments};
 use clap::Parser;
 #[doc(hidden)]
 pub use options::{Options, explain_format, program};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Runs a whole command line, the command's name first, and returns its exit status. It takes over the process:
 /// its signals, its panic hook and its limit on open files. A line that does not parse ends the process.
@@ -39,82 +38,89 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         .unwrap_or_else(|panic| Err(crate::Error::of_panic(&*panic).into()));
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
-        Err(error) => {
-            // A reader that has seen enough, such as `head`, needs no message.
-            match error.downcast_ref::<io::Error>() {
-                Some(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                Some(error) => tell("error: cannot print", error),
-                None => tell("error", &error),
-            }
+        // A reader that has seen enough, such as `head`, needs no message.
+        Err(Failure::Printing(cause)) if cause.kind() == io::ErrorKind::BrokenPipe => 1,
+        Err(failure) => {
+            tell("error", &failure);
             1
         }
     }
 }
 
-/// Unlike `eprintln!`, this does not panic when standard error is closed.
-fn tell(label: &str, message: &dyn std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{label}: {message}");
-}
-
-fn execute(command: Command, out: &mut impl Write) -> Result<()> {
+fn execute(command: Command, out: &mut impl Write) -> Result<(), Failure> {
     match command {
-        Command::Run(invocation) => run(&invocation, out),
+        Command::Run(invocation) => {
+            let (runtime, job) = set_up(&invocation)?;
+            let plan = plan(&runtime, &job, &invocation.arguments)?;
+            let outputs = watched(&plan, &[])?;
+            if invocation.arguments.json {
+                printing::json(&outputs, out)?;
+            } else {
+                printing::text(&outputs, out)?;
+            }
+        }
         Command::Explain { job: invocation, format, why, analyze } => {
             let (runtime, job) = set_up(&invocation)?;
             let plan = plan(&runtime, &job, &invocation.arguments)?;
-            let outputs = analyze.then(|| watched(&plan, &[&Meter])).transpose()?;
             let explanation = plan.explanation().format(format).why(why);
-            let reports = outputs.iter().map(Outputs::report);
-            Ok(write!(out, "{}", reports.fold(explanation, Explanation::measured))?)
+            if analyze {
+                let outputs = watched(&plan, &[&Meter])?;
+                write!(out, "{}", explanation.measured(outputs.report()))?;
+            } else {
+                write!(out, "{explanation}")?;
+            }
         }
         Command::Calibrate { output, threads, temp_dir } => {
-            let builder = temp_dir.into_iter().fold(Runtime::builder(), RuntimeBuilder::temp_dir);
-            let builder =
-                threads.map(usize::from).into_iter().fold(builder, RuntimeBuilder::threads);
-            profile::calibrate(&builder.build()?, output, out)
+            let mut builder = Runtime::builder();
+            if let Some(folder) = temp_dir {
+                builder = builder.temp_dir(folder);
+            }
+            if let Some(threads) = threads {
+                builder = builder.threads(threads.into());
+            }
+            out.write_all(profile::calibrate(&builder.build()?, output)?.as_bytes())?;
         }
-        Command::Completions { shell } => Ok(out.write_all(&arguments::completions(shell))?),
+        Command::Completions { shell } => out.write_all(&arguments::completions(shell))?,
         Command::Recipes { name: Some(name) } => {
-            Ok(out.write_all(Recipe::named(&name)?.source().as_bytes())?)
+            out.write_all(Recipe::named(&name)?.source().as_bytes())?
         }
         Command::Recipes { name: None } => {
             let width = Recipe::all().iter().map(|recipe| recipe.name().len()).max().unwrap_or(0);
-            Ok(Recipe::all()
-                .iter()
-                .try_for_each(|it| writeln!(out, "{:width$}  {}", it.name(), it.summary()))?)
+            for recipe in Recipe::all() {
+                writeln!(out, "{:width$}  {}", recipe.name(), recipe.summary())?;
+            }
         }
     }
+    Ok(())
 }
 
 fn set_up(Invocation { program, arguments }: &Invocation) -> Result<(Runtime, Job<'static>)> {
-    let (runtime, mut warnings) = (job::runtime(arguments)?.build()?, Vec::new());
-    let job = job::job(arguments, job::program(program)?, Vec::new(), &mut warnings);
-    warnings.iter().for_each(|warning| tell("warning", warning));
+    let runtime = job::runtime(arguments)?.build()?;
+    let mut warnings = Vec::new();
+    let job = job::job(arguments, job::program(program)?, Vec::new(), in_flags, &mut warnings);
+    // A state's round may have been completed, which the user must know even if the job is refused.
+    tell_all("warning", &warnings);
     Ok((runtime, job::with_printed(job?, arguments)))
 }
 
 fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Result<Plan<'j>> {
     let plan = runtime.optimize(job)?;
-    plan.notices().iter().for_each(|notice| tell("note", notice));
-    plan.warnings().iter().for_each(|warning| tell("warning", warning));
+    tell_all("note", plan.notices());
+    tell_all("warning", plan.warnings());
     job::save_plan(arguments, &plan)?;
     Ok(plan)
 }
 
-fn run(invocation: &Invocation, out: &mut impl Write) -> Result<()> {
-    let ((runtime, job), arguments) = (set_up(invocation)?, &invocation.arguments);
-    let plan = plan(&runtime, &job, arguments)?;
-    let outputs = watched(&plan, &[])?;
-    Ok(if arguments.json { printing::json(&outputs, out) } else { printing::text(&outputs, out) }?)
-}
-
 /// Runs a plan, and tells what the run has to say beyond what the plan did.
 fn watched(plan: &Plan<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
-    let outputs = progress::run(plan, interceptors).map_err(|error| error.to_string())?;
-    outputs.report().notices.iter().for_each(|notice| tell("note", notice));
-    let later =
-        outputs.report().warnings.iter().filter(|warning| !plan.warnings().contains(warning));
-    later.for_each(|warning| tell("warning", warning));
-    outputs.report().round.inspect(|round| tell("note", &format_args!("this was round {round}")));
+    let outputs = progress::run(plan, interceptors)?;
+    let report = outputs.report();
+    tell_all("note", &report.notices);
+    for warning in report.warnings.iter().filter(|warning| !plan.warnings().contains(warning)) {
+        tell("warning", warning);
+    }
+    if let Some(round) = report.round {
+        tell("note", &format_args!("this was round {round}"));
+    }
     Ok(outputs)
 }

@@ -1,6 +1,11 @@
+//! The command's options, for the bindings.
+
 use std::{cell::RefCell, ffi::OsString, path::Path};
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::{
+    CommandFactory, FromArgMatches,
+    error::{ContextKind, ErrorKind},
+};
 use itertools::Itertools;
 
 use super::{
@@ -8,49 +13,50 @@ use super::{
     job,
 };
 use crate::{
-    Error, ExplainFormat, Job, Plan, Program, Result, RuntimeBuilder, Source, error::invalid,
+    Diagnostic, Error, ExplainFormat, Job, Plan, Program, Result, RuntimeBuilder, Source, Wording,
+    error::{JobOption, diagnostic, invalid},
 };
-
-fn own(error: Box<dyn std::error::Error>) -> Error {
-    error.downcast().map_or_else(|other| invalid!("{other}"), |own| *own)
-}
 
 /// A recipe by its name, or the program in a file, as the command's first argument gives it.
 pub fn program(name_or_path: impl AsRef<Path>) -> Result<Program> {
-    job::program(name_or_path.as_ref()).map_err(own)
+    job::program(name_or_path.as_ref())
 }
 
 /// A form of explanation by the name that `--format` has for it.
 pub fn explain_format(name: &str) -> Result<ExplainFormat> {
-    let names = || ExplainFormat::NAMED.iter().map(|it| it.0).join(", ");
-    let found = ExplainFormat::NAMED.iter().find(|it| it.0.eq_ignore_ascii_case(name));
-    found.map(|it| it.1).ok_or_else(|| invalid!("`{name}` is not a format; use {}", names()))
+    match ExplainFormat::NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
+        Some(&(_, format)) => Ok(format),
+        None => {
+            let names = ExplainFormat::NAMED.iter().map(|(known, _)| known).join(", ");
+            Err(invalid!("`{name}` is not a format; use {names}"))
+        }
+    }
 }
 
 /// The files and options of `aggplan run`, so that a binding means by each what the command does.
-pub struct Options(JobArguments);
+pub struct Options {
+    arguments: JobArguments,
+    wording: Wording,
+}
 
 impl Options {
-    /// Reads the words that would follow the program.
-    pub fn parse(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+    /// Reads the words that would follow the program. The job's warnings will spell options in this `wording`.
+    pub fn parse(
+        words: impl IntoIterator<Item = impl Into<OsString>>,
+        wording: Wording,
+    ) -> Result<Self> {
         // Building the parser takes longer than a small job.
         thread_local!(static PARSER: RefCell<clap::Command> = BareArguments::command().into());
         let words = words.into_iter().map(Into::into).collect::<Vec<OsString>>();
         let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(words));
-        let parsed = matches.and_then(|it| BareArguments::from_arg_matches(&it)).map_err(|error| {
-            let text = error.to_string();
-            let lines = text.lines().take_while(|line| !line.starts_with("Usage:")).map(str::trim);
-            let lines: Vec<_> = lines
-                .filter(|line| !line.is_empty() && !line.contains("as a value, use"))
-                .collect();
-            invalid!("{}", lines.join("; ").trim_start_matches("error: "))
-        });
-        Ok(Self(parsed?.arguments))
+        let parsed = matches.and_then(|it| BareArguments::from_arg_matches(&it));
+        let arguments = parsed.map_err(|error| Error::Invalid(refusal(&error)))?.arguments;
+        Ok(Self { arguments, wording })
     }
 
     /// The settings of the runtime that they ask for.
     pub fn runtime(&self) -> Result<RuntimeBuilder> {
-        job::runtime(&self.0).map_err(own)
+        job::runtime(&self.arguments)
     }
 
     /// The job of a program, with these further inputs. What the command would warn of is added to `warnings`.
@@ -60,17 +66,65 @@ impl Options {
         inputs: Vec<(String, Source<'a>)>,
         warnings: &mut Vec<String>,
     ) -> Result<Job<'a>> {
-        job::job(&self.0, program, inputs, warnings).map_err(own)
+        job::job(&self.arguments, program, inputs, self.wording, warnings)
     }
 
     /// Pins a plan, if they ask for that.
     pub fn save(&self, plan: &Plan<'_>) -> Result<()> {
-        job::save_plan(&self.0, plan)
+        job::save_plan(&self.arguments, plan)
     }
 }
 
 impl std::fmt::Debug for Options {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Options").finish_non_exhaustive()
+    }
+}
+
+/// The option that the parser shows as `--temp-dir <DIR>`, or its bare name if there is no such option.
+fn option_of(shown: &str) -> Diagnostic {
+    let flag = shown.split([' ', '=', ',']).next().unwrap_or_default();
+    let name = flag.trim_start_matches('-').replace('-', "_");
+    match JobOption::named(&name) {
+        Some(option) => option.into(),
+        None if name == "no_header" => JobOption::Header.set_to("false").into(),
+        None => format!("`{name}`").into(),
+    }
+}
+
+/// What the parser objects to, without the flags that a binding's user never typed.
+fn refusal(error: &clap::Error) -> Diagnostic {
+    let context = |kind| error.get(kind).map(ToString::to_string).filter(|it| !it.is_empty());
+    let Some(option) = context(ContextKind::InvalidArg).as_deref().map(option_of) else {
+        return error.kind().to_string().into();
+    };
+    match error.kind() {
+        ErrorKind::UnknownArgument => match context(ContextKind::SuggestedArg) {
+            Some(likely) => diagnostic!(
+                "there is no option ",
+                option,
+                "; did you mean ",
+                option_of(&likely),
+                "?"
+            ),
+            None => diagnostic!("there is no option ", option),
+        },
+        ErrorKind::ArgumentConflict => {
+            let other = context(ContextKind::PriorArg).unwrap_or_default();
+            diagnostic!(option, " cannot be used with ", option_of(&other))
+        }
+        ErrorKind::MissingRequiredArgument => diagnostic!("another option needs ", option),
+        _ => {
+            let Some(value) = context(ContextKind::InvalidValue) else {
+                return diagnostic!(option, " needs a value");
+            };
+            let reason = match std::error::Error::source(error) {
+                Some(cause) => format!(": {cause}"),
+                None => context(ContextKind::ValidValue)
+                    .map(|it| format!("; use {it}"))
+                    .unwrap_or_default(),
+            };
+            diagnostic!(format!("{value:?} is not a value for "), option, reason)
+        }
     }
 }

@@ -2,12 +2,16 @@
 
 use std::{
     env, fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
-use super::Result;
-use crate::{Error, Machine, Runtime, sink::PendingFile, storage::read_text};
+use super::console::tell;
+use crate::{
+    Error, Machine, Result, Runtime,
+    error::invalid,
+    sink::{PendingFile, write_whole},
+    storage::read_text,
+};
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -18,38 +22,41 @@ fn saved_path() -> Option<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<Machine> {
-    let machine = Machine::from_json(&read_text(path, MOST_BYTES)?);
-    Ok(machine
-        .map_err(|cause| format!("{}: {cause}", path.display()))?
-        .named(path.to_string_lossy()))
+    let machine = Machine::from_json(&read_text(path, MOST_BYTES)?)
+        .map_err(|cause| invalid!("{}: {cause}", path.display()))?;
+    Ok(machine.named(path.to_string_lossy()))
 }
 
 /// The profile in the file that is given, or else the saved one, or else the built-in one.
 pub fn machine(given: Option<&Path>) -> Result<Machine> {
-    match (given, saved_path().filter(|path| given.is_none() && path.exists())) {
-        (Some(path), _) => read(path),
-        (_, Some(path)) => read(&path)
-            .map_err(|cause| format!("{cause}; delete it, or run `aggplan calibrate`").into()),
-        (None, None) => Ok(Machine::default()),
+    if let Some(path) = given {
+        return read(path);
+    }
+    match saved_path() {
+        Some(path) if path.exists() => {
+            read(&path).map_err(|cause| invalid!("{cause}; delete it, or run `aggplan calibrate`"))
+        }
+        _ => Ok(Machine::default()),
     }
 }
 
-pub fn calibrate(runtime: &Runtime, output: Option<PathBuf>, out: &mut impl Write) -> Result<()> {
+/// Measures the machine, writes its profile to `output` or else saves it, and returns its text.
+pub fn calibrate(runtime: &Runtime, output: Option<PathBuf>) -> Result<String> {
     let path = match output {
         Some(path) => path,
         None => {
-            let path =
-                saved_path().ok_or("there is no home folder for the profile; give --output")?;
-            path.parent()
-                .iter()
-                .try_for_each(|it| fs::create_dir_all(it).map_err(Error::io(it)))?;
+            let no_home = || invalid!("there is no home folder for the profile; give --output");
+            let path = saved_path().ok_or_else(no_home)?;
+            if let Some(folder) = path.parent() {
+                fs::create_dir_all(folder).map_err(Error::io(folder))?;
+            }
             path
         }
     };
     // A place that cannot be written is refused before the work.
     drop(PendingFile::create(&path)?);
     let text = runtime.calibrate()?.to_json();
-    PendingFile::holding(&path, text.as_bytes())?.commit()?;
-    super::tell("note", &format_args!("the profile is in {}", path.display()));
-    Ok(out.write_all(text.as_bytes())?)
+    write_whole(&path, text.as_bytes())?;
+    tell("note", &format_args!("the profile is in {}", path.display()));
+    Ok(text)
 }

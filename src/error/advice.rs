@@ -96,8 +96,8 @@ impl Advice {
         self.option.name()
     }
 
-    /// The value, such as `drop`, `64KiB` or `false`. For `input` and `param` it is a name and a
-    /// placeholder, such as `base=MODEL`.
+    /// The value, such as `drop`, `64KiB` or `false`. For `input` and `param` it is a name, perhaps
+    /// with a placeholder, such as `base=MODEL`.
     pub fn value(&self) -> Option<&str> {
         self.value.as_deref()
     }

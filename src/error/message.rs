@@ -124,9 +124,7 @@ impl Diagnostic {
 
     /// A line of a file of text, such as `sales.csv line 3`.
     pub(crate) fn of_line(file: &str, line: u64) -> Self {
-        let mut place = Self::from(format!("{file} line {line}"));
-        place.details.line = Some(line);
-        place
+        Self::from(format!("{file} line {line}")).with_line(line)
     }
 
     /// Appends a column to a place, as in `sales.csv line 3, column "price"`.
@@ -142,6 +140,11 @@ impl Diagnostic {
 
     pub(crate) fn with_row(mut self, row: u64) -> Self {
         self.details.row.get_or_insert(row);
+        self
+    }
+
+    pub(crate) fn with_line(mut self, line: u64) -> Self {
+        self.details.line.get_or_insert(line);
         self
     }
 

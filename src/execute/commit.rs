@@ -9,7 +9,7 @@ use super::{Run, stopwatch::Stopwatch};
 use crate::{
     Meter, Missing, NonFinite, Outputs, Plan, Report, Result,
     runtime::lock,
-    sink::{Pending, PendingFile, commit_all},
+    sink::{Finished, Pending, PendingFile, commit},
     state::OpenRound,
     table::MOST_NAMED_ROWS,
 };
@@ -47,7 +47,7 @@ impl Run<'_> {
         };
         let (mut pending, mut outputs) = (Vec::new(), Vec::new());
         for writer in self.writers.into_values() {
-            let (written, in_memory) = writer.finish(self.session)?;
+            let Finished { pending: written, in_memory } = writer.finish(self.session)?;
             pending.extend(written);
             outputs.extend(in_memory);
         }
@@ -67,7 +67,7 @@ impl Run<'_> {
         self.session.go_on()?;
         match ending.round {
             Some(round) => round.commit(pending)?,
-            None => commit_all(pending)?,
+            None => commit(pending)?,
         }
         Ok(Outputs { outputs, report })
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
-    error::{position, require},
+    error::{JobOption, diagnostic, position, require},
     source::Content,
     tensors::{View, order},
 };
@@ -24,41 +24,19 @@ impl Job<'_> {
         /// Any number does, since nothing that depends on it is held against the job.
         const SOME_ROWS: u64 = 64;
         check_options(self)?;
-        let given = self.program.inputs().iter().map(|input| self.inputs.get(&input.name));
+
         let mut bindings = Bindings {
             outputs: outputs::sinks(self)?.iter().map(|sinks| !sinks.is_empty()).collect(),
             rows: rows.unwrap_or(SOME_ROWS),
             columns: 1,
             tensors: vec![(String::new(), 1)],
-            ..without_sizes(self, given.map(|source| source.map(|source| &source.content)))
+            ..self.bindings_without_sizes(self.contents())
         };
         bindings.inputs[self.program.first_stack()] = Binding::Data;
         for patterns in bindings.patterns.values() {
             Globs::new([patterns]).map_err(Error::invalid)?;
         }
         Ok(self.program.check(&bindings, rows.is_some())?)
-    }
-}
-
-pub(super) fn without_sizes<'c, 'j: 'c>(
-    job: &Job<'_>,
-    contents: impl Iterator<Item = Option<&'c Content<'j>>>,
-) -> Bindings {
-    let given = job.program.parameters().iter().map(|it| job.parameters.get(&it.name));
-    let binding = |content: Option<&Content<'_>>| match content {
-        None => Binding::Absent,
-        Some(Content::Number(number)) => Binding::Number(*number),
-        Some(_) => Binding::Data,
-    };
-    Bindings {
-        inputs: contents.map(binding).collect(),
-        parameters: given.clone().map(|value| value.and_then(Param::number)).collect(),
-        patterns: given
-            .enumerate()
-            .filter_map(|(at, value)| Some((at, value?.patterns()?.into())))
-            .collect(),
-        outputs: vec![false; job.program.outputs().len()],
-        ..Bindings::default()
     }
 }
 
@@ -80,7 +58,7 @@ pub(super) fn parameters(
     contents: &[Option<Content<'_>>],
 ) -> Result<(Bindings, Carrying)> {
     let declared = job.program.inputs();
-    let bindings = without_sizes(job, contents.iter().map(Option::as_ref));
+    let bindings = job.bindings_without_sizes(contents.iter().map(Option::as_ref));
     let (inputs, patterns): (Vec<_>, _) =
         job.program.carried_tensors(&bindings)?.into_iter().unzip();
     let input = declared
@@ -88,10 +66,8 @@ pub(super) fn parameters(
         .position(|input| input.integers.is_some())
         .or(inputs.first().copied())
         .unwrap_or(job.program.first_stack());
-    Ok((
-        bindings,
-        Carrying { input, integers: job.integers.or(declared[input].integers), patterns },
-    ))
+    let integers = job.integers.or(declared[input].integers);
+    Ok((bindings, Carrying { input, integers, patterns }))
 }
 
 /// A warning, if the result depends on the order of files that look out of order.
@@ -99,7 +75,9 @@ pub(super) fn disorder(
     prepared: &Prepared<'_>,
     contents: &[Option<Content<'_>>],
 ) -> Option<String> {
-    let (job, graph, stack) = (prepared.job, prepared.graph(), prepared.stack());
+    let job = prepared.job;
+    let graph = prepared.graph();
+    let stack = prepared.stack();
     let depends = |id: NodeId| match &graph[id].op {
         Op::Index => graph[id].kind.has_rows(),
         Op::AcrossRows { .. } => prepared
@@ -109,58 +87,78 @@ pub(super) fn disorder(
         &Op::Input(at) => {
             job.program.inputs()[at].kind == Kind::PerRow
                 && matches!(contents[at], Some(Content::Tensors(_)))
+                && !prepared.setup.intake.value_lists.contains(&at)
         }
         _ => false,
     };
-    let names = (stack.file_count() > 1 && graph.ids().any(depends))
-        .then(|| stack.parts.iter().map(|part| &*part.name).collect_vec())?;
+    if stack.file_count() < 2 || !graph.ids().any(depends) {
+        return None;
+    }
+    let names = stack.parts.iter().map(|part| &*part.name).collect_vec();
     let (one, next) = order::disorder(&names)?;
-    Some(format!(
-        "the order of the files matters here, and {one} comes before {next}; --sort orders them by their numbers"
-    ))
+    let warning = diagnostic!(
+        format!("the order of the files matters here, and {one} comes before {next}; "),
+        JobOption::Sort,
+        " orders them by their numbers"
+    );
+    Some(warning.worded(job.wording))
 }
 
 pub(super) fn check_options(job: &Job<'_>) -> Result<()> {
-    let inputs = job.program.inputs().iter().map(|input| &*input.name);
-    let parameters = job.program.parameters().iter().map(|parameter| &*parameter.name);
-    let is_folder = job.outputs.iter().any(|(_, sink)| sink.is_folder());
-    let uses_base = is_folder
+    let has_folder = job.outputs.iter().any(|(_, sink)| sink.is_folder());
+    if job.shard_bytes.is_some() && !has_folder {
+        return Err(Error::invalid(diagnostic!(
+            JobOption::ShardSize,
+            " needs a folder as an output, such as ",
+            JobOption::Output.set_to("merged/")
+        )));
+    }
+    // These take from `base` what they do not compute, whether the program has that input or not.
+    let uses_base = has_folder
         || job.mismatch == Mismatch::Base
         || !job.include.is_empty()
         || !job.exclude.is_empty();
-    require!(
-        is_folder || job.shard_bytes.is_none(),
-        "--shard-size needs a folder as an output, such as -o merged/"
-    );
     for name in job.inputs.keys().filter(|name| !(uses_base && *name == BASE)) {
-        require!(
-            !parameters.clone().contains(&&**name),
-            "`{name}` is a parameter, not an input; give it with -p"
-        );
-        position("input", name, inputs.clone())?;
+        check_input(&job.program, name).map_err(|error| error.with_input(name))?;
     }
     for (name, value) in &job.parameters {
-        require!(
-            !inputs.clone().contains(&&**name),
-            "`{name}` is an input, not a parameter; give it with -i"
-        );
-        let takes_patterns = job.program.parameters()
-            [position("parameter", name, parameters.clone())?]
-        .patterns
-        .is_some();
-        require!(
-            value.patterns().is_some() == takes_patterns,
-            "the parameter `{name}` takes {}",
-            if takes_patterns { "patterns" } else { "a number" }
-        );
-        require!(!value.number().is_some_and(f64::is_nan), "the parameter `{name}` is NaN");
+        check_parameter(&job.program, name, value)?;
     }
-    require!(job.save_every != Some(0), "--save-every must be 1 or more");
+    let problem = if job.save_every == Some(0) {
+        diagnostic!(JobOption::SaveEvery, " must be 1 or more")
+    } else if job.save_every.is_some() && job.resume_dir.is_none() {
+        diagnostic!(JobOption::SaveEvery, " needs ", JobOption::ResumeDir)
+    } else if !job.dtype.is_none_or(DType::is_float) {
+        diagnostic!(JobOption::Dtype, " must be f16, bf16, f32 or f64")
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(problem))
+}
+
+fn check_input(program: &Program, name: &str) -> Result<()> {
+    if program.parameters().iter().any(|parameter| parameter.name == name) {
+        let problem = format!("`{name}` is a parameter, not an input; give it with ");
+        return Err(Error::invalid(diagnostic!(problem, JobOption::Param)));
+    }
+    position("input", name, program.inputs().iter().map(|input| &*input.name))?;
+    Ok(())
+}
+
+fn check_parameter(program: &Program, name: &str, value: &Param) -> Result<()> {
+    if program.inputs().iter().any(|input| input.name == name) {
+        let problem = format!("`{name}` is an input, not a parameter; give it with ");
+        return Err(Error::invalid(diagnostic!(problem, JobOption::Input)).with_input(name));
+    }
+    let names = program.parameters().iter().map(|parameter| &*parameter.name);
+    let declared = &program.parameters()[position("parameter", name, names)?];
+    let takes_patterns = declared.patterns.is_some();
     require!(
-        job.save_every.is_none() || job.resume_dir.is_some(),
-        "--save-every needs --resume-dir"
+        value.patterns().is_some() == takes_patterns,
+        "the parameter `{name}` takes {}",
+        if takes_patterns { "patterns" } else { "a number" }
     );
-    require!(job.dtype.is_none_or(DType::is_float), "--dtype must be f16, bf16, f32 or f64");
+    require!(!value.number().is_some_and(f64::is_nan), "the parameter `{name}` is NaN");
     Ok(())
 }
 

@@ -9,10 +9,10 @@ use aggplan_planner::{
 use itertools::Itertools;
 
 use crate::{
-    Arrangement, DType, Result,
-    error::{invalid, require},
+    Arrangement, DType, Error, Program, Result,
+    error::{JobOption, diagnostic, invalid, require},
     layout::{BandClass, Layout, Unsorted},
-    source::{Content, Tensors, value_table},
+    source::{Content, Tensors},
     tensors::{Entry, MAX_VALUES, Part, View},
 };
 
@@ -55,119 +55,208 @@ struct RowTensor<'j> {
 
 /// While the number of rows `is_estimate`, no input is held to it.
 pub(super) fn align<'j>(
-    program: &crate::Program,
+    program: &Program,
     carrying: &Carrying,
     contents: &[Option<Content<'j>>],
     is_estimate: bool,
-    warnings: &mut Vec<String>,
 ) -> Result<Inputs<'j>> {
-    let content = |index: usize| contents[index].as_ref();
-    let (declared, first) = (program.inputs(), program.first_stack());
-    let name = &declared[first].name;
-    require!(content(first).is_some(), "the input `{name}` is missing; give its files");
-    require!(
-        matches!(content(first), Some(Content::Tensors(_))),
-        "`{name}` must be tensors or a table, such as .safetensors, .npy or .csv files"
-    );
-    let mut wides = Vec::new();
-    for index in [first].into_iter().chain((0..declared.len()).filter(|&index| index != first)) {
-        if let (Some(Content::Tensors(source)), true) =
-            (content(index), declared[index].kind.has_columns())
-        {
-            wides.push(Wide::new(index, &declared[index], source)?);
-        }
+    let declared = program.inputs();
+    let wides = wides(program, contents)?;
+    let stack = &wides[0];
+    // For each of those inputs, the dtype of each of the stack's tensors.
+    let mut dtypes = Vec::new();
+    for wide in &wides {
+        let input = &declared[wide.index];
+        dtypes.push(wide.dtypes_like(stack, input).map_err(|error| error.with_input(&input.name))?);
     }
-    let dtypes: Vec<_> = wides
-        .iter()
-        .map(|wide| wide.dtypes_like(&wides[0], &declared[wide.index]))
-        .try_collect()?;
     let carrier =
         wides.iter().position(|wide| wide.index == carrying.input && wide.source.are_named);
-    let tensors = wides[0].row.iter().enumerate().map(|(at, tensor)| {
+    let layout = Arc::new(layout(stack, &dtypes, carrier, carrying));
+    let mut views = HashMap::new();
+    for (wide, dtypes) in wides.iter().zip(&dtypes) {
+        views.insert(wide.index, wide.view(&layout, dtypes));
+    }
+
+    let rows = views[&stack.index].rows();
+    let columns = layout.bands.last().map_or(0, |band| band.start.saturating_add(band.width));
+    require!(rows > 0, "{}: there are no rows", stack.source.parts[0].name);
+    require!(
+        rows.saturating_mul(columns.max(1)) <= MAX_VALUES,
+        "`{}` has more than 2^56 values",
+        declared[stack.index].name
+    );
+    let mut given = Vec::new();
+    for (index, input) in declared.iter().enumerate() {
+        let of_input = |error: Error| error.with_input(&input.name);
+        let own = match views.remove(&index) {
+            Some(view) => Given::Data(view),
+            None => without_columns(input, contents[index].as_ref()).map_err(of_input)?,
+        };
+        let may_have_any_rows = input.has_groups || is_estimate && input.kind.has_rows();
+        if !may_have_any_rows && let Given::Data(view) = &own {
+            check_rows(input, view, rows).map_err(of_input)?;
+        }
+        given.push(own);
+    }
+    Ok(Inputs { given, layout, rows, carrier: carrier.map(|carrier| wides[carrier].index) })
+}
+
+/// The inputs that have columns and are tensors, with the first stack first.
+fn wides<'s, 'j>(
+    program: &Program,
+    contents: &'s [Option<Content<'j>>],
+) -> Result<Vec<Wide<'s, 'j>>> {
+    let first = program.first_stack();
+    let name = &program.inputs()[first].name;
+    match &contents[first] {
+        Some(Content::Tensors(_)) => {}
+        Some(_) => {
+            let problem = invalid!(
+                "`{name}` must be tensors or a table, such as .safetensors, .npy or .csv files"
+            );
+            return Err(problem.with_input(name));
+        }
+        None => {
+            return Err(invalid!("the input `{name}` is missing; give its files").with_input(name));
+        }
+    }
+    let others = (0..contents.len()).filter(|&index| index != first);
+    let mut wides = Vec::new();
+    for index in [first].into_iter().chain(others) {
+        let input = &program.inputs()[index];
+        if input.kind.has_columns()
+            && let Some(Content::Tensors(source)) = &contents[index]
+        {
+            wides.push(
+                Wide::new(index, input, source).map_err(|error| error.with_input(&input.name))?,
+            );
+        }
+    }
+    Ok(wides)
+}
+
+/// Sorts the stack's tensors into bands. `carrier` is the place in `dtypes` of the input that may carry some.
+fn layout(
+    stack: &Wide<'_, '_>,
+    dtypes: &[Vec<DType>],
+    carrier: Option<usize>,
+    carrying: &Carrying,
+) -> Layout {
+    let mut tensors = Vec::new();
+    for (at, tensor) in stack.row.iter().enumerate() {
         let is_carried = carrier.is_some_and(|carrier| {
             carrying.integers.is_some() && !dtypes[carrier][at].is_float()
                 || carrying.patterns.iter().any(|it| it.matches(tensor.name))
         });
         let class =
             BandClass { is_carried, dtypes: dtypes.iter().map(|dtypes| dtypes[at]).collect() };
-        Unsorted { name: tensor.name.into(), shape: tensor.shape.into(), class }
-    });
-    let Wide { source: stack, has_many_rows, .. } = wides[0];
-    let layout = Layout::new(&tensors.collect_vec(), !has_many_rows, stack.metadata.clone());
-    let layout = Arc::new(Layout { columns: stack.columns.clone(), ..layout });
-    let mut views: HashMap<_, _> = (wides.iter().zip(&dtypes))
-        .map(|(wide, dtypes)| {
-            let dtypes = layout
-                .bands
-                .iter()
-                .map(|band| dtypes[layout.segments[band.segments.start].position]);
-            (
-                wide.index,
-                View::new(
-                    wide.source.parts.clone(),
-                    wide.has_many_rows,
-                    layout.clone(),
-                    dtypes.collect(),
-                ),
-            )
-        })
-        .collect();
-    let rows = views[&first].rows();
-    let columns = layout.bands.last().map_or(0, |band| band.start.saturating_add(band.width));
-    require!(rows > 0, "{}: there are no rows", stack.parts[0].name);
-    require!(
-        rows.saturating_mul(columns.max(1)) <= MAX_VALUES,
-        "`{name}` has more than 2^56 values"
-    );
-    let given = declared.iter().enumerate().map(|(index, input)| {
-        let view = match (content(index), views.remove(&index)) {
-            (_, Some(view)) => view,
-            (None, _) => return Ok(Given::Absent),
-            (Some(Content::Number(number)), _) => return Ok(Given::Number(*number)),
-            (Some(Content::Tensors(source)), _) => narrow(input, source.parts.clone())?,
-            (Some(Content::ValueTable(sheet)), _) => {
-                let files = stack
-                    .parts
-                    .iter()
-                    .filter(|_| !has_many_rows)
-                    .map(|part| &*part.name)
-                    .collect_vec();
-                let values = value_table::values(sheet, &input.name, &files, warnings)?;
-                narrow(input, [Part::of_numbers(&sheet.name, &values)].into())?
-            }
-            (Some(Content::Table(_) | Content::Columns(_)), _) => {
-                unreachable!("an array stands in for it")
-            }
-        };
-        let (expected, noun) = (
-            if input.kind.has_rows() { rows } else { 1 },
-            if input.kind.has_columns() { "row" } else { "value" },
-        );
-        require!(
-            view.rows() == expected || input.has_groups || is_estimate && input.kind.has_rows(),
-            "`{}` needs {}, but {} has {}",
-            input.name,
-            if input.kind == Kind::PerRow {
-                format!("a value for each of {}", Count(rows).of("row"))
-            } else {
-                Count(expected).of(noun)
-            },
-            if view.parts.len() == 1 { &view.parts[0].name } else { "it" },
-            Count(view.rows())
-        );
-        Ok(Given::Data(view))
-    });
-    let carrier = carrier.map(|carrier| wides[carrier].index);
-    Ok(Inputs { given: given.collect::<Result<_>>()?, layout, rows, carrier })
+        tensors.push(Unsorted { name: tensor.name.into(), shape: tensor.shape.into(), class });
+    }
+    let layout = Layout::new(&tensors, !stack.has_many_rows, stack.source.metadata.clone());
+    Layout { columns: stack.source.columns.clone(), ..layout }
 }
 
-fn numeric(part: &Part<'_>, entry: &Entry) -> Result<()> {
-    require!(
-        entry.dtype != DType::String,
-        "{}: tensor {:?} holds strings, and a program takes numbers",
-        part.name,
-        entry.name
-    );
+fn without_columns<'j>(input: &Input, content: Option<&Content<'j>>) -> Result<Given<'j>> {
+    Ok(match content {
+        None => Given::Absent,
+        Some(Content::Number(number)) => Given::Number(*number),
+        Some(Content::Tensors(source)) => Given::Data(narrow(input, source.parts.clone())?),
+        Some(Content::Table(_) | Content::Columns(_)) => unreachable!("an array stands in for it"),
+    })
+}
+
+/// Refuses an input that has not as many rows as its kind needs, beside a stack of so many.
+fn check_rows(input: &Input, view: &View<'_>, rows: u64) -> Result<()> {
+    let expected = if input.kind.has_rows() { rows } else { 1 };
+    if view.rows() == expected {
+        return Ok(());
+    }
+    let needed = match input.kind {
+        Kind::PerRow => format!("a value for each of {}", Count(rows).of("row")),
+        kind if kind.has_columns() => Count(expected).of("row"),
+        _ => Count(expected).of("value"),
+    };
+    let source = if view.parts.len() == 1 { &view.parts[0].name } else { "it" };
+    Err(invalid!("`{}` needs {needed}, but {source} has {}", input.name, Count(view.rows())))
+}
+
+/// Whether the first axis of each of an input's parts is rows. If not, a part is one row.
+pub(super) fn has_many_rows(input: &Input, source: &Tensors<'_>) -> Result<bool> {
+    let has_many_rows = match source.arrangement {
+        _ if input.has_groups => source.parts.len() == 1 && !source.are_named,
+        _ if input.kind != Kind::Stack => false,
+        Some(Arrangement::Stack) => false,
+        Some(Arrangement::Concat) => true,
+        None if source.parts.len() == 1 => true,
+        None => {
+            let problem = diagnostic!(
+                "there are several .npy files; give ",
+                JobOption::Stack,
+                " if each is one row, or ",
+                JobOption::Concat,
+                " if each holds many rows"
+            );
+            return Err(Error::invalid(problem).with_input(&input.name));
+        }
+    };
+    if has_many_rows && source.are_named {
+        let problem = diagnostic!(
+            format!("{}: a checkpoint is one row, so ", source.parts[0].name),
+            JobOption::Concat,
+            " does not apply"
+        );
+        return Err(Error::invalid(problem).with_input(&input.name));
+    }
+    Ok(has_many_rows)
+}
+
+/// The tensors of one row of a part.
+fn row_of<'s>(part: &'s Part<'_>, has_many_rows: bool) -> Result<Vec<RowTensor<'s>>> {
+    require!(!part.entries.is_empty(), "{}: it has no tensors", part.name);
+    if let Some(twice) = part.entries.iter().map(|entry| &entry.name).duplicates().next() {
+        return Err(invalid!("{}: it has two tensors {twice:?}", part.name).with_tensor(twice));
+    }
+    let mut row = Vec::with_capacity(part.entries.len());
+    for entry in part.entries.iter() {
+        check_numeric(part, entry)?;
+        let shape = match &entry.shape[..] {
+            shape if !has_many_rows => shape,
+            [_rows, shape @ ..] => shape,
+            [] => {
+                let problem = format!("{}: one number has no rows; use ", part.name);
+                return Err(Error::invalid(diagnostic!(problem, JobOption::Stack)));
+            }
+        };
+        row.push(RowTensor { name: &entry.name, shape, dtype: entry.dtype });
+    }
+    Ok(row)
+}
+
+/// Widens the dtypes of `row`, which started as those of the file `first`, to hold those of a part too.
+fn widen(
+    row: &mut [RowTensor<'_>],
+    first: &str,
+    part: &Part<'_>,
+    has_many_rows: bool,
+) -> Result<()> {
+    let dtypes = dtypes_like(&part.name, &row_of(part, has_many_rows)?, first, row)?;
+    for (tensor, dtype) in row.iter_mut().zip(dtypes) {
+        let Some(widest) = tensor.dtype.widest(dtype) else {
+            return Err(
+                tensor.problem(&part.name, format!("is {dtype}, but {} in {first}", tensor.dtype))
+            );
+        };
+        tensor.dtype = widest;
+    }
+    Ok(())
+}
+
+fn check_numeric(part: &Part<'_>, entry: &Entry) -> Result<()> {
+    if entry.dtype == DType::String {
+        let problem =
+            invalid!("tensor {:?} holds strings, and a program takes numbers", entry.name);
+        return Err(problem.within(&*part.name).with_tensor(&entry.name));
+    }
     Ok(())
 }
 
@@ -184,7 +273,7 @@ pub(super) fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'
             part.entries.len()
         ));
     };
-    numeric(part, entry)?;
+    check_numeric(part, entry)?;
     let is_column = entry.shape.iter().skip(1).all(|&length| length == 1);
     require!(
         is_column,
@@ -192,111 +281,84 @@ pub(super) fn narrow<'j>(input: &Input, parts: Arc<[Part<'j>]>) -> Result<View<'
         part.name,
         entry.shape
     );
-    let (has_many_rows, dtypes) = (!entry.shape.is_empty(), vec![entry.dtype]);
+    let has_many_rows = !entry.shape.is_empty();
+    let dtypes = vec![entry.dtype];
     Ok(View::new(parts, has_many_rows, Arc::new(Layout::single(&[])), dtypes))
 }
 
 impl<'s, 'j> Wide<'s, 'j> {
     /// Checks that all its parts have the same tensors.
     fn new(index: usize, input: &Input, source: &'s Tensors<'j>) -> Result<Self> {
-        let Tensors { parts, are_named, arrangement, .. } = source;
+        let parts = &source.parts;
         require!(!parts.is_empty(), "`{}` has no rows", input.name);
-        let has_many_rows = match arrangement {
-            _ if input.has_groups => parts.len() == 1 && !are_named,
-            _ if input.kind != Kind::Stack => false,
-            Some(Arrangement::Stack) => false,
-            Some(Arrangement::Concat) => true,
-            None if parts.len() == 1 => true,
-            None => {
-                let choice = "--stack if each is one row, or --concat if each holds many rows";
-                return Err(invalid!("there are several .npy files; give {choice}"));
-            }
-        };
-        require!(
-            !(has_many_rows && *are_named),
-            "{}: a checkpoint is one row, so --concat does not apply",
-            parts[0].name
-        );
-        let row_of = |part: &'s Part<'j>| {
-            require!(!part.entries.is_empty(), "{}: it has no tensors", part.name);
-            let twice = part.entries.iter().map(|entry| &entry.name).duplicates().next();
-            require!(
-                twice.is_none(),
-                "{}: it has two tensors {:?}",
-                part.name,
-                twice.map_or("", |name| name)
-            );
-            let tensors = part.entries.iter().map(|entry| {
-                numeric(part, entry)?;
-                let shape = entry.shape.get(usize::from(has_many_rows)..);
-                let shape = shape.ok_or_else(|| {
-                    invalid!("{}: one number has no rows; use --stack", part.name)
-                })?;
-                Ok(RowTensor { name: &entry.name, shape, dtype: entry.dtype })
-            });
-            tensors.collect::<Result<Vec<_>>>()
-        };
-        let mut row = row_of(&parts[0])?;
-        for part in parts.iter().unique_by(|part| Arc::as_ptr(&part.entries)).skip(1) {
-            let dtypes = dtypes_like((&part.name, &row_of(part)?), (&parts[0].name, &row))?;
-            for (tensor, dtype) in row.iter_mut().zip(dtypes) {
-                let Some(widest) = tensor.dtype.widest(dtype) else {
-                    let (file, first) = (&part.name, &parts[0].name);
-                    return Err(invalid!(
-                        "{file}: {} is {dtype}, but {} in {first}",
-                        tensor.noun(),
-                        tensor.dtype
-                    ));
-                };
-                tensor.dtype = widest;
-            }
+        let has_many_rows = has_many_rows(input, source)?;
+        let mut row = row_of(&parts[0], has_many_rows)?;
+        let distinct = parts.iter().enumerate().unique_by(|(_, part)| Arc::as_ptr(&part.entries));
+        for (position, part) in distinct.skip(1) {
+            let of_part =
+                |error: Error| if has_many_rows { error } else { error.with_row(position as u64) };
+            widen(&mut row, &parts[0].name, part, has_many_rows).map_err(of_part)?;
         }
         Ok(Self { index, source, has_many_rows, row })
+    }
+
+    /// `dtypes` has one for each of the stack's tensors.
+    fn view(&self, layout: &Arc<Layout>, dtypes: &[DType]) -> View<'j> {
+        let of_bands =
+            layout.bands.iter().map(|band| dtypes[layout.segments[band.segments.start].position]);
+        View::new(self.source.parts.clone(), self.has_many_rows, layout.clone(), of_bands.collect())
     }
 
     fn dtypes_like(&self, stack: &Self, input: &Input) -> Result<Vec<DType>> {
         let mut row = self.row.clone();
         // An array has no name to match, so it can stand only for a lone tensor.
-        if let ([own], [lone], false) =
-            (&mut row[..], &stack.row[..], self.source.are_named && stack.source.are_named)
-        {
+        let are_both_named = self.source.are_named && stack.source.are_named;
+        if !are_both_named && let ([own], [lone]) = (&mut row[..], &stack.row[..]) {
             own.name = lone.name;
         }
-        let (own, first) = (&self.source.parts[0].name, &stack.source.parts[0].name);
+        let own = &self.source.parts[0].name;
+        let first = &stack.source.parts[0].name;
         require!(
             self.source.are_named == stack.source.are_named || row.len() + stack.row.len() == 2,
             "{own} cannot be `{}` for {first}: one is an array, and the other has several tensors",
             input.name
         );
-        dtypes_like((&format!("{own} (`{}`)", input.name), &row), (first, &stack.row))
+        dtypes_like(&format!("{own} (`{}`)", input.name), &row, first, &stack.row)
     }
 }
 
 impl RowTensor<'_> {
-    fn noun(&self) -> String {
-        if self.name.is_empty() { "a row".into() } else { format!("tensor {:?}", self.name) }
+    /// An error that says `what` of this tensor in a file.
+    fn problem(&self, file: &str, what: String) -> Error {
+        let noun =
+            if self.name.is_empty() { "a row".into() } else { format!("tensor {:?}", self.name) };
+        invalid!("{file}: {noun} {what}").with_tensor(self.name)
     }
 }
 
-/// The dtype in `row` of each tensor of `model`, if the two have the same names and shapes.
+/// The dtype in `row` of each tensor of `model`, if the two have the same names and shapes. They are
+/// those of the files `file` and `first`.
 fn dtypes_like(
-    (file, row): (&str, &[RowTensor<'_>]),
-    (first, model): (&str, &[RowTensor<'_>]),
+    file: &str,
+    row: &[RowTensor<'_>],
+    first: &str,
+    model: &[RowTensor<'_>],
 ) -> Result<Vec<DType>> {
     let mut unmatched: HashMap<_, _> = row.iter().map(|tensor| (tensor.name, tensor)).collect();
-    let dtypes = model.iter().map(|wanted| match unmatched.remove(wanted.name) {
-        None => Err(invalid!("{file}: {} is missing, and {first} has it", wanted.noun())),
-        Some(found) if found.shape == wanted.shape => Ok(found.dtype),
-        Some(found) => Err(invalid!(
-            "{file}: {} has the shape {:?}, but {:?} in {first}",
-            found.noun(),
-            found.shape,
-            wanted.shape
-        )),
-    });
-    let dtypes = dtypes.try_collect()?;
+    let mut dtypes = Vec::with_capacity(model.len());
+    for wanted in model {
+        let Some(found) = unmatched.remove(wanted.name) else {
+            return Err(wanted.problem(file, format!("is missing, and {first} has it")));
+        };
+        if found.shape != wanted.shape {
+            let what =
+                format!("has the shape {:?}, but {:?} in {first}", found.shape, wanted.shape);
+            return Err(found.problem(file, what));
+        }
+        dtypes.push(found.dtype);
+    }
     match unmatched.into_values().min_by_key(|tensor| tensor.name) {
-        Some(extra) => Err(invalid!("{file}: {} is not in {first}", extra.noun())),
+        Some(extra) => Err(extra.problem(file, format!("is not in {first}"))),
         None => Ok(dtypes),
     }
 }

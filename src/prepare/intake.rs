@@ -1,19 +1,20 @@
 //! A job's tables. That of the first stack is opened and left to the plan. Any other is staged at once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
-use super::{models::Models, patterns, stand_ins};
+use super::{inputs::has_many_rows, models::Models, patterns, stand_ins};
 use crate::{
     Job, Result, Runtime,
     coordinator::Session,
     error::require,
-    source::{Content, TableSource},
+    source::{Content, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
-    table::{
-        ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, Use, ValueRules, csv::Sheet,
-    },
+    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, Use, ValueRules},
     tensors::Entry,
 };
 
@@ -28,6 +29,8 @@ pub(crate) struct Intake<'j> {
     pub keys: Option<usize>,
     /// What stands for the other tables, and what they hold.
     others: BTreeMap<usize, Content<'static>>,
+    /// The inputs that are a CSV with a value for each row.
+    pub value_lists: BTreeSet<usize>,
     pub memory_bytes: u64,
     /// The rounds that the job's state had, if it has one.
     pub rounds: Option<u64>,
@@ -143,6 +146,21 @@ impl<'j> Intake<'j> {
         names
     }
 
+    /// The names of the first stack's rows, if each row is a thing of its own, as a checkpoint is.
+    fn row_names(&self, job: &Job<'_>) -> Result<Vec<String>> {
+        if let Some(feed) = &self.feed {
+            return Ok(if self.is_on_arrival() { vec![feed.name()] } else { Vec::new() });
+        }
+        let declared = &job.program.inputs()[job.program.first_stack()];
+        match self.models.inputs.get(&declared.name) {
+            Some(stack) if !has_many_rows(declared, stack)? => {
+                Ok(stack.parts.iter().map(|part| part.name.clone()).collect())
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// What stands for a table other than the first stack. It is read at once.
     fn other(
         &mut self,
         runtime: &Runtime,
@@ -159,9 +177,13 @@ impl<'j> Intake<'j> {
         if let Some(origins) = source.single_csv()
             && input.kind == Kind::PerRow
             && options.columns.is_empty()
-            && let Some(sheet) = Sheet::read(&origins[0], &options)?
         {
-            return Ok(Content::ValueTable(sheet.into()));
+            let list = ValueList::open(runtime, origins.clone(), &options, index, &input.name)?;
+            let files = self.row_names(job)?;
+            let files = files.iter().map(String::as_str).collect::<Vec<_>>();
+            let values = list.values(&files, &mut self.warnings)?;
+            self.value_lists.insert(index);
+            return Ok(Content::Tensors(Tensors::new(vec![values], false, None)));
         }
         let table = source.open(&runtime.0.temp_dir)?;
         self.warnings.extend(table.schema().warnings.iter().map(|it| it.worded(job.wording)));
@@ -203,7 +225,7 @@ impl<'j> Intake<'j> {
         };
         let mut contents: Vec<Option<Content<'j>>> =
             job.program.inputs().iter().enumerate().map(given).collect();
-        for (index, tensors) in stand_ins::all(self, route) {
+        for (index, tensors) in stand_ins::all(self.feed.as_ref(), self.keys, route) {
             contents[index] = Some(Content::Tensors(tensors));
         }
         contents

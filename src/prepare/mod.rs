@@ -138,7 +138,7 @@ impl<'j> Prepared<'j> {
             binding::discount_faulty(&job.program, staged.dropped.count, &mut parameters);
         }
         let Inputs { layout, rows, given, carrier } =
-            inputs::align(&job.program, &carrying, &contents, is_estimate, &mut warnings)?;
+            inputs::align(&job.program, &carrying, &contents, is_estimate)?;
         let finite = setup
             .finite
             .clone()
@@ -350,7 +350,8 @@ impl<'j> Prepared<'j> {
         self.warnings.extend(
             self.outputs
                 .values()
-                .flat_map(OutputLayout::warnings)
+                .filter_map(OutputLayout::warning)
+                .map(|it| it.worded(self.job.wording))
                 .filter(|it| !self.warnings.contains(it))
                 .collect::<Vec<_>>(),
         );

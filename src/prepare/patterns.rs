@@ -2,7 +2,6 @@
 
 use aggplan_planner::{Globs, suggestion};
 
-use super::binding;
 use crate::{Error, Job, Result, error::invalid};
 
 /// Refuses such a pattern among the parameters that were given, and returns a warning for each in the
@@ -16,10 +15,9 @@ pub(super) fn check(job: &Job<'_>, names: &[&str]) -> Result<Vec<String>> {
             return Err(invalid!("the parameter `{}`: {problem}", parameter.name));
         }
     }
-    let inputs = job.program.inputs().iter();
-    let contents = inputs.map(|input| job.inputs.get(&input.name).map(|source| &source.content));
+
     let mut warnings = Vec::new();
-    for literal in job.program.literal_patterns(&binding::without_sizes(job, contents)) {
+    for literal in job.program.literal_patterns(&job.bindings_without_sizes(job.contents())) {
         if let Some(problem) = idle(&globs(literal)?, names) {
             warnings.push(format!("the program's pattern {problem}"));
         }

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::Location;
 
-use super::Intake;
 use crate::{
     Arrangement, DType,
     source::Tensors,
@@ -87,8 +86,12 @@ fn described_stack(feed: &Feed, location: Location) -> Tensors<'static> {
     }
 }
 
-/// Each input that the table gives, and the keys once they are numbered.
-pub(super) fn all(intake: &Intake<'_>, route: &Route) -> BTreeMap<usize, Tensors<'static>> {
+/// Each input that the table gives, and the input that is `keys` once those are numbered.
+pub(super) fn all(
+    feed: Option<&Feed>,
+    keys: Option<usize>,
+    route: &Route,
+) -> BTreeMap<usize, Tensors<'static>> {
     // A pass that reads the table itself finds each block in memory.
     let location = route.location.unwrap_or(Location::Memory);
     let staged = route.rows.as_deref();
@@ -98,20 +101,21 @@ pub(super) fn all(intake: &Intake<'_>, route: &Route) -> BTreeMap<usize, Tensors
             array(name.into(), Backing::spooled(spool, 0), dtype, &[rows])
         }
         None => {
-            let rows = intake.feed.as_ref().map(|feed| feed.schema().rows.max(1));
+            let rows = feed.map(|feed| feed.schema().rows.max(1));
             array(name.into(), described(1, location, None), dtype, rows.as_slice())
         }
     };
     let mut all = BTreeMap::new();
-    if let Some(feed) = &intake.feed {
+    if let Some(feed) = feed {
         all.insert(feed.input, stack(feed, staged, location));
         for (at, number) in feed.projection.numbers.iter().enumerate() {
             let spool = staged.map(|staged| &staged.numbers[at]);
             all.insert(number.input, column(&feed.name(), spool, DType::F64));
         }
     }
-    if let Some(input) = intake.keys
-        && (route.keys.is_some() || intake.feeds(input))
+    let has_key_columns = feed.is_some_and(|feed| !feed.projection.keys.is_empty());
+    if let Some(input) = keys
+        && (route.keys.is_some() || has_key_columns)
     {
         let labels = route.keys.as_ref().map(|keys| &keys.labels);
         all.insert(input, column("it", labels, DType::I32));

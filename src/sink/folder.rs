@@ -1,12 +1,11 @@
 //! A model folder, which is written under a temporary name beside its target.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs::{self, File},
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use itertools::Itertools;
@@ -14,18 +13,15 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{
-    OutputLayout, check_replaceable, headers,
-    pending::{resolved, write_ahead},
+    Companions, OutputLayout, check_replaceable, headers,
+    pending_file::{resolved, write_ahead},
     replaceable::Written,
     temporary,
 };
 use crate::{
     Error, Result,
     error::require,
-    tensors::{
-        ModelFolder,
-        folder::{CONFIG, Config, Contents, WeightFiles},
-    },
+    tensors::folder::{CONFIG, Config, Contents, WeightFiles},
 };
 
 /// What transformers has long used.
@@ -33,21 +29,26 @@ const SHARD_BYTES: u64 = 5_000_000_000;
 /// Further shards are opened for each write.
 const MOST_OPEN_SHARDS: usize = 16;
 
-/// The model that gives a result its subfolders and all its files but the weights.
-#[derive(Clone)]
-pub(crate) struct Companions {
-    pub folder: Arc<ModelFolder>,
-    /// The prefixes of the components that are tied there, and have a head of their own in the result.
-    pub untied: BTreeSet<String>,
-}
-
 pub(crate) struct PendingFolder {
     /// As the user spelled it.
     pub(super) path: PathBuf,
     pub(super) target: PathBuf,
     pub(super) temporary: TempDir,
     _lock: File,
-    shards: Vec<(PathBuf, Option<File>)>,
+    shards: Vec<Shard>,
+}
+
+struct Shard {
+    path: PathBuf,
+    /// Only the first few stay open.
+    handle: Option<File>,
+}
+
+/// Where the values of a tensor start.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TensorStart {
+    pub shard: usize,
+    pub offset: u64,
 }
 
 /// The tensors that go into one folder or subfolder.
@@ -61,7 +62,7 @@ struct Component {
 fn components(output: &OutputLayout) -> BTreeMap<&str, Component> {
     let segments = &output.layout.segments;
     let mut components = BTreeMap::<&str, Component>::new();
-    for segment in (0..segments.len()).sorted_by_key(|&segment| segments[segment].position) {
+    for segment in output.segments_as_given() {
         let source = output.companions.as_ref();
         let source = source.and_then(|it| it.folder.component_of(&segments[segment].name));
         let component = components.entry(source.map_or("", |it| &it.prefix)).or_insert_with(|| {
@@ -82,8 +83,11 @@ fn shards(output: &OutputLayout, component: &Component, metadata_bytes: usize) -
     let mut shards = Vec::<Vec<usize>>::new();
     let mut room = 0;
     for &segment in &component.segments {
-        let widest = json!({ headers::tensor_name(output, segment): { "dtype": "BF16", "shape": output.shape(segment), "data_offsets": [u64::MAX, u64::MAX] } });
-        let bytes = output.bytes(segment, u64::MAX) + widest.to_string().len() as u64;
+        let shape = output.shape(segment);
+        let info = json!({ "dtype": "BF16", "shape": shape, "data_offsets": [u64::MAX, u64::MAX] });
+        // No description of it in a header is longer.
+        let widest = json!({ output.tensor_name(segment): info });
+        let bytes = output.bytes(segment) + widest.to_string().len() as u64;
         if bytes > room {
             shards.push(Vec::new());
             room = most;
@@ -126,11 +130,13 @@ impl PendingFolder {
         Ok(Self { path: path.into(), target, temporary, _lock, shards: Vec::new() })
     }
 
-    /// Writes all but the values. Returns the shard and the offset of each tensor.
-    pub fn lay_out(&mut self, output: &OutputLayout) -> Result<Vec<(usize, u64)>> {
+    /// Writes all but the values. Returns where each segment goes.
+    pub(super) fn lay_out(&mut self, output: &OutputLayout) -> Result<Vec<TensorStart>> {
         let components = components(output);
         let mut written = Written::default();
-        components.keys().for_each(|prefix| written.add_component(prefix));
+        for prefix in components.keys() {
+            written.add_component(prefix);
+        }
         if let Some(companions) = &output.companions {
             self.take_over(companions, output, &components, &mut written)?;
         }
@@ -138,7 +144,7 @@ impl PendingFolder {
         // transformers refuses a file that does not say this.
         metadata.entry("format".into()).or_insert("pt".into());
         written.put_into(&mut metadata);
-        let mut places = vec![(0, 0); output.layout.segments.len()];
+        let mut places = vec![TensorStart::default(); output.layout.segments.len()];
         for (prefix, component) in &components {
             self.lay_out_weights(output, prefix, component, &metadata, &mut places)?;
         }
@@ -152,7 +158,7 @@ impl PendingFolder {
         prefix: &str,
         component: &Component,
         metadata: &BTreeMap<String, String>,
-        places: &mut [(usize, u64)],
+        places: &mut [TensorStart],
     ) -> Result<()> {
         let shards = shards(output, component, json!(metadata).to_string().len());
         let mut listed = BTreeMap::new();
@@ -162,19 +168,23 @@ impl PendingFolder {
                 count => component.files.shard(number, count),
             };
             let header = headers::safetensors(output, segments, prefix, metadata)?;
-            let (path, file) = self.create_file(&format!("{prefix}{name}"))?;
+            let path = format!("{prefix}{name}");
+            let file = self.create_file(&path)?;
             let shard = self.shards.len();
-            self.shards.push((path, (shard < MOST_OPEN_SHARDS).then_some(file)));
-            for (offset, bytes) in &header.pieces {
-                self.write(shard, *offset, bytes)?;
+            self.shards.push(Shard {
+                path: self.temporary.path().join(path),
+                handle: (shard < MOST_OPEN_SHARDS).then_some(file),
+            });
+            for piece in &header.pieces {
+                self.write(shard, piece.offset, &piece.bytes)?;
             }
             for (&segment, offset) in segments.iter().zip(header.offsets) {
-                places[segment] = (shard, offset);
-                listed.insert(&headers::tensor_name(output, segment)[prefix.len()..], name.clone());
+                places[segment] = TensorStart { shard, offset };
+                listed.insert(&output.tensor_name(segment)[prefix.len()..], name.clone());
             }
         }
         if shards.len() > 1 {
-            let sizes = component.segments.iter().map(|&segment| output.bytes(segment, u64::MAX));
+            let sizes = component.segments.iter().map(|&segment| output.bytes(segment));
             let index =
                 json!({ "metadata": { "total_size": sizes.sum::<u64>() }, "weight_map": listed });
             let path = format!("{prefix}{}", component.files.index());
@@ -183,16 +193,16 @@ impl PendingFolder {
         Ok(())
     }
 
-    fn create_file(&self, path: &str) -> Result<(PathBuf, File)> {
+    fn create_file(&self, path: &str) -> Result<File> {
         let path = self.temporary.path().join(path);
         let folder = path.parent().expect("it is in the temporary folder");
-        let file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
-        Ok((path, file.map_err(Error::io(&self.path))?))
+        fs::create_dir_all(folder).map_err(Error::io(&self.path))?;
+        File::create_new(&path).map_err(Error::io(&self.path))
     }
 
     /// Not `fs::copy`, which would pass on the permissions of a cache that is read-only.
     fn put(&self, path: &str, mut content: impl io::Read) -> Result<u64> {
-        let (_, mut file) = self.create_file(path)?;
+        let mut file = self.create_file(path)?;
         io::copy(&mut content, &mut file).map_err(Error::io(&self.path))
     }
 
@@ -236,9 +246,10 @@ impl PendingFolder {
     }
 
     pub fn write(&self, shard: usize, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = match &self.shards[shard] {
-            (_, Some(file)) => write_ahead(file, offset, bytes),
-            (path, None) => File::options()
+        let Shard { path, handle } = &self.shards[shard];
+        let written = match handle {
+            Some(file) => write_ahead(file, offset, bytes),
+            None => File::options()
                 .write(true)
                 .open(path)
                 .and_then(|file| write_ahead(&file, offset, bytes)),

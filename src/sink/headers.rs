@@ -6,18 +6,26 @@ use aggplan_aggregators::fcv1;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::OutputLayout;
+use super::{
+    OutputLayout,
+    target::{FileFormat, Target},
+};
 use crate::{
-    Result,
-    error::{invalid, require},
+    Error, Result,
+    error::{JobOption, diagnostic, invalid, require},
     tensors::{npy_dtype_code, safetensors_dtype_code},
 };
 
 pub(super) struct Header {
-    /// Each offset in the file, and what goes there.
-    pub pieces: Vec<(u64, Vec<u8>)>,
+    /// All the bytes of the file that are not values.
+    pub pieces: Vec<HeaderPiece>,
     /// Where the values of each segment go.
     pub offsets: Vec<u64>,
+}
+
+pub(super) struct HeaderPiece {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
 }
 
 impl Header {
@@ -25,75 +33,91 @@ impl Header {
     fn before(bytes: Vec<u8>, offsets: Vec<u64>) -> Self {
         Self {
             offsets: offsets.into_iter().map(|offset| bytes.len() as u64 + offset).collect(),
-            pieces: vec![(0, bytes)],
+            pieces: vec![HeaderPiece { offset: 0, bytes }],
         }
+    }
+}
+
+impl OutputLayout {
+    /// Refuses a sink whose format cannot hold the output.
+    pub fn checked(self) -> Result<Self> {
+        let in_memory = self.sinks.iter().filter(|sink| sink.path().is_none()).count();
+        require!(in_memory <= 1, "the output `{}` is sent to memory twice", self.name);
+        for sink in &self.sinks {
+            match &sink.target {
+                Target::File(path) => drop(header(path, &self)?),
+                Target::Folder(path) => require!(
+                    self.layout.is_checkpoint,
+                    "{}: only a result of checkpoints can be a model folder",
+                    path.display()
+                ),
+                Target::Memory { .. } => {}
+            }
+        }
+        Ok(self)
     }
 }
 
 /// Text and npz have none, since they are written in order.
 pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header>> {
-    let header = match path
-        .extension()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase()
-        .as_str()
-    {
-        "safetensors" => safetensors(
-            output,
-            &(0..output.layout.segments.len()).collect_vec(),
-            "",
-            &output.layout.metadata,
-        )
-        .map(Some),
-        "npz" => (0..output.layout.segments.len())
-            .try_for_each(|segment| npy(output, segment).map(drop))
-            .map(|()| None),
-        "fcv1" => report(output).map(Some),
-        "npy" => one_tensor(output)
-            .and_then(|()| npy(output, 0))
-            .map(|bytes| Some(Header::before(bytes, vec![0]))),
-        "csv" | "tsv" => one_tensor(output).map(|()| None),
-        _ => Err(invalid!(
+    let header = match FileFormat::of_path(path) {
+        Some(format) => of_format(format, output),
+        None => Err(invalid!(
             "an output file must end in .safetensors, .npy, .npz, .csv, .tsv or .fcv1, and a model folder in /"
         )),
     };
-    header.map_err(|problem| invalid!("{}: {problem}", path.display()))
+    header.map_err(|problem| problem.within(path.display().to_string()))
 }
 
-fn one_tensor(output: &OutputLayout) -> Result<()> {
-    let (name, tensors) = (&output.name, output.layout.segments.len());
+fn of_format(format: FileFormat, output: &OutputLayout) -> Result<Option<Header>> {
+    match format {
+        FileFormat::Safetensors => {
+            safetensors(output, &output.segments().collect_vec(), "", &output.layout.metadata)
+                .map(Some)
+        }
+        FileFormat::Fcv1 => report(output).map(Some),
+        FileFormat::Npy => {
+            check_one_tensor(output)?;
+            Ok(Some(Header::before(npy(output, 0)?, vec![0])))
+        }
+        FileFormat::Npz => {
+            for segment in output.segments() {
+                npy(output, segment)?;
+            }
+            Ok(None)
+        }
+        FileFormat::Text { .. } => {
+            check_one_tensor(output)?;
+            Ok(None)
+        }
+    }
+}
+
+fn check_one_tensor(output: &OutputLayout) -> Result<()> {
+    let tensors = output.layout.segments.len();
     require!(
         tensors == 1,
-        "the output `{name}` has {tensors} tensors; write it to a .safetensors file"
+        "the output `{}` has {tensors} tensors; write it to a .safetensors file",
+        output.name
     );
     Ok(())
 }
 
-pub(super) fn tensor_name(output: &OutputLayout, segment: usize) -> &str {
-    match &output.layout.segments[..] {
-        [only] if only.name.is_empty() => &output.name,
-        segments => &segments[segment].name,
-    }
-}
-
+/// A federated-compute report, in which each tensor follows a prefix of its own.
 fn report(output: &OutputLayout) -> Result<Header> {
-    let (segments, mut end) = (&output.layout.segments, fcv1::MAGIC.len() as u64);
-    let mut header =
-        Header { pieces: vec![(0, fcv1::MAGIC.into())], offsets: vec![0; segments.len()] };
-    for segment in (0..segments.len()).sorted_by_key(|&segment| segments[segment].position) {
-        let bytes = output.bytes(segment, u64::MAX);
-        let prefix = fcv1::prefix(
-            tensor_name(output, segment),
-            output.dtype(segment),
-            &output.shape(segment),
-            bytes,
-        )?;
-        header.offsets[segment] = end + prefix.len() as u64;
-        header.pieces.push((std::mem::replace(&mut end, header.offsets[segment] + bytes), prefix));
+    let mut pieces = vec![HeaderPiece { offset: 0, bytes: fcv1::MAGIC.into() }];
+    let mut offsets = vec![0; output.layout.segments.len()];
+    let mut end = fcv1::MAGIC.len() as u64;
+    for segment in output.segments_as_given() {
+        let bytes = output.bytes(segment);
+        let name = output.tensor_name(segment);
+        let prefix = fcv1::prefix(name, output.dtype(segment), &output.shape(segment), bytes)?;
+        offsets[segment] = end + prefix.len() as u64;
+        pieces.push(HeaderPiece { offset: end, bytes: prefix });
+        end = offsets[segment] + bytes;
     }
-    header.pieces.push((end, fcv1::TERMINATOR.into()));
-    Ok(header)
+    pieces.push(HeaderPiece { offset: end, bytes: fcv1::TERMINATOR.into() });
+    Ok(Header { pieces, offsets })
 }
 
 /// Written here, because the safetensors crate orders metadata differently from run to run.
@@ -109,18 +133,21 @@ pub(super) fn safetensors(
     if !metadata.is_empty() {
         json += &format!("\"__metadata__\":{},", json!(metadata));
     }
-    let (mut offsets, mut end) = (vec![0; segments.len()], 0);
+    let mut offsets = vec![0; segments.len()];
+    let mut end = 0;
     // Widest first, so that every tensor is aligned.
-    for (at, &segment) in
-        segments.iter().enumerate().sorted_by_key(|it| Reverse(output.dtype(*it.1).size()))
-    {
-        let name = &tensor_name(output, segment)[prefix.len()..];
+    let size = |at: &usize| Reverse(output.dtype(segments[*at]).size());
+    for at in (0..segments.len()).sorted_by_key(size) {
+        let segment = segments[at];
+        let name = &output.tensor_name(segment)[prefix.len()..];
         require!(name != "__metadata__", "a tensor cannot be named {name:?}");
         let dtype = safetensors_dtype_code(output.dtype(segment));
         let dtype =
             dtype.ok_or_else(|| invalid!("safetensors has no {}", output.dtype(segment)))?;
-        (offsets[at], end) = (end, end + output.bytes(segment, u64::MAX));
-        let info = json!({ "dtype": dtype, "shape": output.shape(segment), "data_offsets": [offsets[at], end] });
+        offsets[at] = end;
+        end += output.bytes(segment);
+        let shape = output.shape(segment);
+        let info = json!({ "dtype": dtype, "shape": shape, "data_offsets": [offsets[at], end] });
         json += &format!("{}:{info},", json!(name));
     }
     json.pop();
@@ -133,9 +160,12 @@ pub(super) fn safetensors(
 }
 
 pub(super) fn npy(output: &OutputLayout, segment: usize) -> Result<Vec<u8>> {
-    let code = npy_dtype_code(output.dtype(segment));
-    let code =
-        code.ok_or_else(|| invalid!("npy has no {}; add --dtype f32", output.dtype(segment)))?;
+    let dtype = output.dtype(segment);
+    let Some(code) = npy_dtype_code(dtype) else {
+        let problem =
+            diagnostic!(format!("npy has no {dtype}; add "), JobOption::Dtype.set_to("f32"));
+        return Err(Error::invalid(problem).with_tensor(&output.layout.segments[segment].name));
+    };
     let shape: String = output.shape(segment).iter().map(|length| format!("{length},")).collect();
     let dictionary =
         format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");

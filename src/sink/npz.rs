@@ -1,33 +1,29 @@
 //! An output as an npz that is not compressed.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     io::{self, Seek, SeekFrom, Write},
-    path::Path,
 };
 
-use itertools::Itertools;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use super::{OutputLayout, PendingFile, headers};
 use crate::{Error, Result, storage::Spool};
 
-pub(super) fn is_npz(path: &Path) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case("npz"))
-}
-
 /// A file that keeps its first failure from the zip writer, which would try again as it is dropped, and print or panic.
-struct Place<'p> {
+struct DeferringFile<'p> {
     file: &'p PendingFile,
     at: u64,
     end: u64,
-    outcome: &'p Cell<Result<()>>,
+    failure: &'p RefCell<Option<Error>>,
 }
 
-impl Write for Place<'_> {
+impl Write for DeferringFile<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.outcome
-            .set(self.outcome.replace(Ok(())).and_then(|()| self.file.write(self.at, bytes)));
+        let mut failure = self.failure.borrow_mut();
+        if failure.is_none() {
+            *failure = self.file.write(self.at, bytes).err();
+        }
         self.at += bytes.len() as u64;
         self.end = self.end.max(self.at);
         Ok(bytes.len())
@@ -38,7 +34,7 @@ impl Write for Place<'_> {
     }
 }
 
-impl Seek for Place<'_> {
+impl Seek for DeferringFile<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.at = match to {
             SeekFrom::Start(at) => at,
@@ -49,31 +45,38 @@ impl Seek for Place<'_> {
     }
 }
 
-/// `values` has each tensor from its start on.
+/// `values` has each segment from its place in `starts` on.
 pub(super) fn write(
     output: &OutputLayout,
-    (values, starts): (&Spool, &[u64]),
-    (file, path): (&PendingFile, &Path),
+    values: &Spool,
+    starts: &[u64],
+    file: &PendingFile,
     go_on: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
-    let (outcome, mut piece, segments) = (Cell::new(Ok(())), Vec::new(), &output.layout.segments);
-    let mut zip = ZipWriter::new(Place { file, at: 0, end: 0, outcome: &outcome });
+    let path = &file.path;
+    let failure = RefCell::new(None);
+    let check_written = || match failure.take() {
+        Some(error) => Err(error),
+        None => Ok(()),
+    };
     let failed = |cause: zip::result::ZipError| Error::io(path)(cause.into());
-    for segment in (0..segments.len()).sorted_by_key(|&segment| segments[segment].position) {
-        let bytes = output.bytes(segment, u64::MAX);
+    let mut zip = ZipWriter::new(DeferringFile { file, at: 0, end: 0, failure: &failure });
+    let mut piece = Vec::new();
+    for segment in output.segments_as_given() {
+        let bytes = output.bytes(segment);
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
             .large_file(bytes >= 1 << 31);
-        zip.start_file(format!("{}.npy", headers::tensor_name(output, segment)), options)
-            .map_err(failed)?;
+        zip.start_file(format!("{}.npy", output.tensor_name(segment)), options).map_err(failed)?;
         zip.write_all(&headers::npy(output, segment)?).map_err(Error::io(path))?;
         for offset in (0..bytes).step_by(2 * Spool::BUFFER_BYTES as usize) {
+            go_on()?;
             piece.resize((bytes - offset).min(2 * Spool::BUFFER_BYTES) as usize, 0);
-            go_on().and_then(|()| values.read_at(starts[segment] + offset, &mut piece))?;
+            values.read_at(starts[segment] + offset, &mut piece)?;
             zip.write_all(&piece).map_err(Error::io(path))?;
-            outcome.replace(Ok(()))?;
+            check_written()?;
         }
     }
     zip.finish().map_err(failed)?;
-    outcome.into_inner()
+    check_written()
 }

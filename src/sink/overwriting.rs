@@ -1,4 +1,4 @@
-//! Keeps an output from replacing a row of the stack by mistake.
+//! Keeps an output from replacing another output, or by mistake a row of the stack.
 //!
 //! A shell's pattern makes two such mistakes easy. `sum *.npy -o total.npy` takes the last total as a
 //! row when it is run again, and `mean -o c*.npy` takes the first row as the output.
@@ -9,10 +9,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{check_replaceable, pending::resolved};
+use itertools::Itertools;
+
+use super::{check_replaceable, pending_file::resolved};
 use crate::{
-    Result,
-    error::{invalid, require},
+    Diagnostic, Error, Result,
+    error::{JobOption, diagnostic, require},
 };
 
 /// The files and model folders that a job reads.
@@ -56,27 +58,46 @@ pub(crate) fn check_spares_rows(output: &Path, inputs: &InputPaths<'_>) -> Resul
     let shown = output.display();
     let is_folder = output.is_dir();
     for row in &inputs.rows {
-        require!(
-            identity(row) != Some(own),
-            "{shown}: the output is also a row of the stack; leave it out of the rows, or give --force to replace it"
-        );
+        if identity(row) == Some(own) {
+            return Err(refusal(format!(
+                "{shown}: the output is also a row of the stack; leave it out of the rows, or "
+            )));
+        }
         if is_folder && row.parent().and_then(identity) == Some(own) {
             // No option replaces a folder that is not a model.
             check_replaceable(output, output, None)?;
-            return Err(invalid!(
-                "{shown}: the output holds {}, a row of the stack; give --force to replace it",
-                row.display()
-            ));
+            let row = row.display();
+            return Err(refusal(format!("{shown}: the output holds {row}, a row of the stack; ")));
         }
     }
     if inputs.others.iter().any(|other| identity(other) == Some(own)) {
         return Ok(());
     }
-    for row in &inputs.rows {
+    match inputs.rows.iter().find(|row| differ_only_in_digits(output, row)) {
+        Some(row) => Err(refusal(diagnostic!(
+            format!("{shown}: the output exists and is named like the row {}, ", row.display()),
+            "as if ",
+            JobOption::Output,
+            " had taken the first of the rows; "
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn refusal(problem: impl Into<Diagnostic>) -> Error {
+    Error::invalid(diagnostic!(problem, "give ", JobOption::Force, " to replace it"))
+}
+
+/// Refuses two outputs that are one file, or of which one is inside the other.
+pub(crate) fn check_distinct<'p>(paths: impl Iterator<Item = &'p Path>) -> Result<()> {
+    let sorted = paths.map(|path| (resolved(path), path)).sorted();
+    for ((outer, outer_given), (inner, inner_given)) in sorted.tuple_windows() {
+        let shown = inner_given.display();
+        require!(inner != outer, "{shown}: two outputs go to this file");
         require!(
-            !differ_only_in_digits(output, row),
-            "{shown}: the output exists and is named like the row {}, as if -o had taken the first of the rows; give --force to replace it",
-            row.display()
+            !inner.starts_with(&outer),
+            "{shown}: it is inside {}, which is replaced as a whole",
+            outer_given.display()
         );
     }
     Ok(())

@@ -1,74 +1,61 @@
-//! A file or a folder that is written under a temporary name beside its target, synced, and then renamed.
+//! A file or a folder that is written under a temporary name beside its target, until it is committed.
 
-use std::{
-    fs::{self, File, Permissions},
-    ops::Range,
-    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
+use std::path::Path;
+
+use super::{
+    folder::PendingFolder,
+    pending_file::PendingFile,
+    target::{Sink, Target},
 };
+use crate::Result;
 
-use itertools::Itertools;
-use tempfile::TempPath;
-
-use super::{PendingFolder, temporary};
-use crate::{Error, Result, error::require};
-
-/// The disk gets a file in pieces of this size while the job goes on, so the last sync is short.
-const WINDOW_BYTES: u64 = 1 << 20;
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
-
-/// Dropping it removes the temporary file, and leaves the target as it was.
-pub(crate) struct PendingFile {
-    /// As the user spelled it.
-    path: PathBuf,
-    target: PathBuf,
-    temporary: TempPath,
-    handle: File,
-}
-
-/// The file that `path` leads to. Links are written through, as a plain write would.
-pub(super) fn resolved(path: &Path) -> PathBuf {
-    let followed = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
-    let in_folder = || {
-        let end = std::iter::successors(Some(path.into()), followed).take(MOST_LINKS).last()?;
-        let folder =
-            end.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Some(folder.canonicalize().ok()?.join(end.file_name()?))
-    };
-    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.into())
-}
-
-pub(crate) fn check_distinct<'p>(paths: impl Iterator<Item = &'p Path>) -> Result<()> {
-    let paths = paths.map(|path| (resolved(path), path)).sorted().collect_vec();
-    match paths.iter().tuple_windows().find(|(outer, inner)| inner.0.starts_with(&outer.0)) {
-        Some((outer, inner)) if outer.0 == inner.0 => {
-            Err(crate::error::invalid!("{}: two outputs go to this file", inner.1.display()))
-        }
-        Some((outer, inner)) => Err(crate::error::invalid!(
-            "{}: it is inside {}, which is replaced as a whole",
-            inner.1.display(),
-            outer.1.display()
-        )),
-        None => Ok(()),
-    }
-}
-
+/// Dropping it removes what was written, and leaves the target as it was.
 pub(crate) enum Pending {
     File(PendingFile),
     Folder(PendingFolder),
 }
 
+impl Sink {
+    /// Makes its temporary file or folder, if it has one.
+    pub(crate) fn pending(&self) -> Result<Option<Pending>> {
+        Ok(match &self.target {
+            Target::File(path) => Some(Pending::File(PendingFile::create(path)?)),
+            Target::Folder(path) => Some(Pending::Folder(PendingFolder::create(path)?)),
+            Target::Memory { .. } => None,
+        })
+    }
+}
+
 impl Pending {
-    /// Its temporary name and its target.
-    pub fn paths(&self) -> (&Path, &Path) {
+    pub fn temporary(&self) -> &Path {
         match self {
-            Self::File(file) => (file.temporary(), &file.target),
-            Self::Folder(folder) => (folder.temporary.path(), &folder.target),
+            Self::File(file) => file.temporary(),
+            Self::Folder(folder) => folder.temporary.path(),
         }
     }
 
-    pub fn write(&self, shard: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+    /// What it is to replace, with links followed.
+    pub fn target(&self) -> &Path {
+        match self {
+            Self::File(file) => &file.target,
+            Self::Folder(folder) => &folder.target,
+        }
+    }
+
+    /// Its target as the user spelled it.
+    pub(super) fn given_path(&self) -> &Path {
+        match self {
+            Self::File(file) => &file.path,
+            Self::Folder(folder) => &folder.path,
+        }
+    }
+
+    pub(super) fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder(_))
+    }
+
+    /// A file is its own only shard.
+    pub(super) fn write(&self, shard: usize, offset: u64, bytes: &[u8]) -> Result<()> {
         match self {
             Self::File(file) => file.write(offset, bytes),
             Self::Folder(folder) => folder.write(shard, offset, bytes),
@@ -81,91 +68,4 @@ impl Pending {
             Self::Folder(folder) => folder.sync(),
         }
     }
-
-    /// As the user spelled it.
-    pub(super) fn given_path(&self) -> &Path {
-        match self {
-            Self::File(file) => &file.path,
-            Self::Folder(folder) => &folder.path,
-        }
-    }
 }
-
-pub(super) fn write_ahead(file: &File, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
-    file.write_all_at(bytes, offset)?;
-    // One window behind, where the other threads are done too.
-    let (from, to) = (offset / WINDOW_BYTES, (offset + bytes.len() as u64) / WINDOW_BYTES);
-    start_writeback(
-        file,
-        from.saturating_sub(1) * WINDOW_BYTES..to.saturating_sub(1) * WINDOW_BYTES,
-    );
-    Ok(())
-}
-
-impl PendingFile {
-    pub fn create(path: &Path) -> Result<Self> {
-        let (target, old) = (resolved(path), fs::metadata(path).ok());
-        require!(
-            old.as_ref().is_none_or(fs::Metadata::is_file),
-            "{}: this is not a regular file",
-            path.display()
-        );
-        // A new file gets the permissions of any other, and a replaced one keeps its own.
-        let permissions =
-            old.as_ref().map_or(Permissions::from_mode(0o666), fs::Metadata::permissions);
-        let create = |temporary: &Path| {
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(permissions.mode() & 0o777)
-                .open(temporary)
-        };
-        let made = temporary::create(&target, |builder, folder| {
-            let (handle, temporary) = builder.make_in(folder, create)?.into_parts();
-            Ok(Some((temporary, handle)))
-        });
-        let (temporary, handle) = made.map_err(Error::io(path))?;
-        if old.is_some() {
-            handle.set_permissions(permissions).map_err(Error::io(path))?;
-        }
-        Ok(Self { path: path.into(), target, temporary, handle })
-    }
-
-    /// One that has these bytes, and is synced.
-    pub fn holding(path: &Path, bytes: &[u8]) -> Result<Self> {
-        let file = Self::create(path)?;
-        file.write(0, bytes).and_then(|()| file.sync()).map(|()| file)
-    }
-
-    pub fn temporary(&self) -> &Path {
-        &self.temporary
-    }
-
-    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        write_ahead(&self.handle, offset, bytes).map_err(|cause| Error::io(&self.path)(cause))
-    }
-
-    pub fn sync(&self) -> Result<()> {
-        self.handle.sync_all().map_err(Error::io(&self.path))
-    }
-
-    /// Replaces the target. Call [`sync`](Self::sync) first.
-    pub fn commit(self) -> Result<()> {
-        self.temporary
-            .persist(&self.target)
-            .map_err(|failure| Error::io(&self.path)(failure.error))?;
-        temporary::sync_folder(self.target.parent());
-        Ok(())
-    }
-}
-
-/// On Linux this advice starts writing dirty pages without waiting, and leaves them cached.
-#[cfg(target_os = "linux")]
-fn start_writeback(file: &File, bytes: Range<u64>) {
-    if let Some(len) = std::num::NonZeroU64::new(bytes.end - bytes.start) {
-        let _ = rustix::fs::fadvise(file, bytes.start, Some(len), rustix::fs::Advice::DontNeed);
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_writeback(_: &File, _: Range<u64>) {}

@@ -74,7 +74,8 @@ pub(super) fn is_at(handle: &File, path: &Path) -> bool {
 }
 
 fn clear(entry: &fs::DirEntry, target: &Path) -> io::Result<()> {
-    let (path, kind) = (entry.path(), entry.file_type()?);
+    let path = entry.path();
+    let kind = entry.file_type()?;
     if !kind.is_file() && !kind.is_dir() {
         return Ok(());
     }
@@ -96,7 +97,10 @@ pub(crate) fn replace(temporary: &Path, target: &Path) -> io::Result<()> {
             remove(&old);
             fs::rename(target, &old)?;
         }
-        fs::rename(temporary, target).inspect_err(|_| drop(fs::rename(&old, target)))?;
+        if let Err(cause) = fs::rename(temporary, target) {
+            let _ = fs::rename(&old, target);
+            return Err(cause);
+        }
     }
     sync_folder(target.parent());
     let _ = fs::remove_dir_all(old);
@@ -105,5 +109,9 @@ pub(crate) fn replace(temporary: &Path, target: &Path) -> io::Result<()> {
 
 /// Some file systems cannot sync a folder, and what was renamed is in place whatever happens now.
 pub(crate) fn sync_folder(folder: Option<&Path>) {
-    let _ = folder.map(|folder| File::open(folder)?.sync_all());
+    if let Some(folder) = folder
+        && let Ok(handle) = File::open(folder)
+    {
+        let _ = handle.sync_all();
+    }
 }

@@ -1,13 +1,22 @@
 //! One output while it is being written, from any number of threads.
 
-use std::{ops::Range, path::Path, sync::Mutex};
+use std::{
+    ops::Range,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
 
 use aggplan_aggregators::Buffer;
 use itertools::Itertools;
 
-use super::{Charge, OutputLayout, Pending, Target, csv, headers, npz};
+use super::{
+    OutputLayout, Pending, csv,
+    folder::TensorStart,
+    headers, npz,
+    target::{Charge, FileFormat, Target},
+};
 use crate::{
-    Error, Output, Result, Sink, Tensor,
+    Error, Output, Result, Tensor,
     coordinator::Session,
     outputs::GroupKeys,
     runtime::lock,
@@ -16,30 +25,66 @@ use crate::{
 
 pub(crate) struct Writer {
     pub output: OutputLayout,
-    /// Each file or folder, and the shard and the offset of each segment in it. One that is written in order has
-    /// none, and nor has a file whose size is not known.
-    files: Vec<(Pending, Vec<(usize, u64)>)>,
-    memory: Option<Vec<Mutex<Buffer>>>,
-    /// The values, for the sinks that cannot take them yet, and where each tensor starts.
-    spool: Option<(Mutex<Spool>, Vec<u64>)>,
+    files: Vec<FileSink>,
+    memory: Option<MemorySink>,
+    /// The values, for the sinks that cannot take them yet.
+    backlog: Option<Backlog>,
+}
+
+/// A file or a folder.
+struct FileSink {
+    pending: Pending,
+    /// For each segment. It is empty for a file that is written in order, and while a file's size is not known.
+    starts: Vec<TensorStart>,
+}
+
+struct MemorySink {
+    /// How many values of each tensor are kept, if not all.
+    head: Option<u64>,
+    charge: Charge,
+    /// For each segment. It is empty while their sizes are not known.
+    tensors: Vec<Mutex<Buffer>>,
+}
+
+struct Backlog {
+    spool: Mutex<Spool>,
+    /// Where each segment starts in it.
+    starts: Vec<u64>,
+}
+
+/// An output whose values have all been written.
+pub(crate) struct Finished {
+    /// Its files and folders, which are still to be synced and committed.
+    pub pending: Vec<Pending>,
+    pub in_memory: Option<Output>,
+}
+
+impl Backlog {
+    fn new(output: &OutputLayout, folder: &Path) -> Self {
+        let mut starts = Vec::new();
+        let mut end = 0;
+        for segment in output.segments() {
+            starts.push(end);
+            end += output.bytes(segment);
+        }
+        Self { spool: Spool::new(output.spool_room(), folder).into(), starts }
+    }
 }
 
 impl Writer {
     pub fn open(output: &OutputLayout, folder: &Path) -> Result<Self> {
-        let files = output
-            .sinks
-            .iter()
-            .map(Sink::pending)
-            .flatten_ok()
-            .map_ok(|pending| (pending, Vec::new()));
-        let starts = (0..output.layout.segments.len()).scan(0, |end, segment| {
-            Some(std::mem::replace(end, *end + output.bytes(segment, u64::MAX)))
-        });
-        let spool = output
-            .needs_spool()
-            .then(|| (Spool::new(output.spool_room(), folder).into(), starts.collect()));
-        let mut writer =
-            Self { output: output.clone(), files: files.try_collect()?, memory: None, spool };
+        let mut files = Vec::new();
+        let mut memory = None;
+        for sink in &output.sinks {
+            if let Target::Memory { head } = sink.target {
+                memory = Some(MemorySink { head, charge: sink.charge, tensors: Vec::new() });
+            }
+            if let Some(pending) = sink.pending()? {
+                files.push(FileSink { pending, starts: Vec::new() });
+            }
+        }
+        let backlog = output.needs_spool().then(|| Backlog::new(output, folder));
+        let mut writer = Self { output: output.clone(), files, memory, backlog };
         if !output.is_open_ended {
             writer.lay_out()?;
         }
@@ -49,35 +94,29 @@ impl Writer {
     /// Writes the headers, and allocates what goes to memory.
     fn lay_out(&mut self) -> Result<()> {
         let output = &self.output;
-        for (path, (pending, places)) in
-            output.sinks.iter().filter_map(Sink::path).zip(&mut self.files)
-        {
-            if let Pending::Folder(folder) = pending {
-                *places = folder.lay_out(output)?;
-            } else if let Some(header) = headers::header(path, output)? {
-                header
-                    .pieces
-                    .iter()
-                    .try_for_each(|(offset, bytes)| pending.write(0, *offset, bytes))?;
-                *places = header.offsets.into_iter().map(|offset| (0, offset)).collect();
+        for FileSink { pending, starts } in &mut self.files {
+            match pending {
+                Pending::Folder(folder) => *starts = folder.lay_out(output)?,
+                Pending::File(file) => {
+                    let Some(header) = headers::header(&file.path, output)? else { continue };
+                    for piece in &header.pieces {
+                        file.write(piece.offset, &piece.bytes)?;
+                    }
+                    let start = |offset| TensorStart { shard: 0, offset };
+                    *starts = header.offsets.into_iter().map(start).collect();
+                }
             }
         }
-        if let Some(most) = self.most_in_memory() {
-            let tensor = |segment| allocate(output.bytes(segment, most)).map(Mutex::new);
-            self.memory = Some((0..output.layout.segments.len()).map(tensor).try_collect()?);
+        if let Some(memory) = &mut self.memory {
+            let tensor =
+                |segment| allocate(output.kept_bytes(segment, memory.head)).map(Mutex::new);
+            memory.tensors = output.segments().map(tensor).try_collect()?;
         }
         Ok(())
     }
 
     pub fn temporaries(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().map(|it| it.0.paths().0)
-    }
-
-    fn most_in_memory(&self) -> Option<u64> {
-        self.output
-            .sinks
-            .iter()
-            .find_map(|sink| if let Target::Memory(most) = sink.0 { Some(most) } else { None })
+        self.files.iter().map(|file| file.pending.temporary())
     }
 
     /// Writes `values`, which are rows of these columns of a band, one after the other.
@@ -118,96 +157,106 @@ impl Writer {
         self.store(segment, offset, bytes)
     }
 
+    /// Gives some bytes of a segment to every sink that can take them now.
     fn store(&self, segment: usize, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.spool.iter().try_for_each(|(spool, starts)| {
-            lock(spool).write_at(starts[segment] + offset, bytes)
-        })?;
-        if let Some(tensors) = &self.memory
-            && let Some(rest) = lock(&tensors[segment]).get_mut(offset as usize..)
+        if let Some(backlog) = &self.backlog {
+            lock(&backlog.spool).write_at(backlog.starts[segment] + offset, bytes)?;
+        }
+        if let Some(memory) = &self.memory
+            && let Some(tensor) = memory.tensors.get(segment)
+            && let Some(rest) = lock(tensor).get_mut(offset as usize..)
         {
             let len = rest.len().min(bytes.len());
             rest[..len].copy_from_slice(&bytes[..len]);
         }
-        self.files.iter().try_for_each(|(pending, places)| {
-            places
-                .get(segment)
-                .map_or(Ok(()), |&(shard, start)| pending.write(shard, start + offset, bytes))
-        })
+        for file in &self.files {
+            if let Some(start) = file.starts.get(segment) {
+                file.pending.write(start.shard, start.offset + offset, bytes)?;
+            }
+        }
+        Ok(())
     }
 
-    fn empty_spool(&mut self, session: &Session<'_>) -> Result<()> {
-        let Some((spool, starts)) = self.spool.take() else { return Ok(()) };
-        let spool =
-            spool.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner).sealed()?;
+    /// Gives the values to the sinks that could not take them as they came.
+    fn work_off(&mut self, backlog: Backlog, session: &Session<'_>) -> Result<()> {
+        let values = backlog.spool.into_inner().unwrap_or_else(PoisonError::into_inner).sealed()?;
         if self.output.is_open_ended {
-            self.output.rows = Some(
-                spool.len()
-                    / (self.output.layout.segments[0].len * self.output.dtype(0).size() as u64),
-            );
-            if let Some(bytes) = self
-                .most_in_memory()
-                .map(|most| self.output.bytes(0, most))
-                .filter(|_| self.output.sinks.iter().all(|sink| sink.1 == Charge::Budget))
-                .filter(|&it| it > session.runtime.0.budget.total)
-            {
+            self.write_open_ended(&values, session)?;
+        }
+        let go_on = || session.go_on();
+        for sink in &self.files {
+            let Pending::File(file) = &sink.pending else { continue };
+            match FileFormat::of_path(&file.path) {
+                Some(FileFormat::Npz) => {
+                    npz::write(&self.output, &values, &backlog.starts, file, &go_on)?
+                }
+                Some(FileFormat::Text { delimiter }) => {
+                    csv::write(&self.output, &values, file, delimiter, &go_on)?
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Lays out and writes an output of one tensor, whose rows have been counted only now.
+    fn write_open_ended(&mut self, values: &Spool, session: &Session<'_>) -> Result<()> {
+        let row_bytes = self.output.layout.segments[0].len * self.output.dtype(0).size() as u64;
+        self.output.rows = Some(values.len() / row_bytes);
+        if let Some(memory) = &self.memory
+            && memory.charge == Charge::Budget
+        {
+            let bytes = self.output.kept_bytes(0, memory.head);
+            if bytes > session.runtime.0.budget.total {
                 return Err(Error::Budget { least_bytes: (2 * bytes).next_multiple_of(1024) });
             }
-            self.lay_out()?;
-            let mut piece = Buffer::default();
-            for offset in (0..spool.len()).step_by(Spool::BUFFER_BYTES as usize) {
-                spool.read_at(
-                    offset,
-                    piece.reuse(Spool::BUFFER_BYTES.min(spool.len() - offset) as usize),
-                )?;
-                session.go_on().and_then(|()| self.put(0, offset, &piece))?;
-            }
         }
-        let files = self.files.iter().zip(self.output.sinks.iter().filter_map(Sink::path));
-        files.into_iter().try_for_each(|((pending, places), path)| match pending {
-            Pending::File(file) if npz::is_npz(path) => {
-                npz::write(&self.output, (&spool, &starts), (file, path), &|| session.go_on())
-            }
-            Pending::File(file) if places.is_empty() => {
-                csv::write(&self.output, &spool, (file, path), &|| session.go_on())
-            }
-            _ => Ok(()),
+        self.lay_out()?;
+        let mut piece = Buffer::default();
+        for offset in (0..values.len()).step_by(Spool::BUFFER_BYTES as usize) {
+            session.go_on()?;
+            let len = Spool::BUFFER_BYTES.min(values.len() - offset) as usize;
+            values.read_at(offset, piece.reuse(len))?;
+            self.put(0, offset, &piece)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, session: &Session<'_>) -> Result<Finished> {
+        if let Some(backlog) = self.backlog.take() {
+            self.work_off(backlog, session)?;
+        }
+        Ok(Finished {
+            in_memory: self.memory.map(|memory| memory.finish(&self.output)).transpose()?,
+            pending: self.files.into_iter().map(|file| file.pending).collect(),
         })
     }
+}
 
-    /// The keys of the groups that are in memory.
-    fn keys(&self) -> Result<GroupKeys> {
-        match (&self.output.keys, self.most_in_memory()) {
-            (Some(keys), Some(most)) => keys.first(self.output.groups_within(most) as usize),
-            _ => Ok(GroupKeys::default()),
-        }
-    }
-
-    /// The files, still to be committed, and what went to memory.
-    pub fn finish(mut self, session: &Session<'_>) -> Result<(Vec<Pending>, Option<Output>)> {
-        self.empty_spool(session)?;
-        let (keys, output, files) =
-            (self.keys()?, self.output, self.files.into_iter().map(|(file, _)| file).collect());
-        let Some(buffers) = self.memory else { return Ok((files, None)) };
-        let (mut tensors, mut shapes) =
-            (Vec::with_capacity(buffers.len()), Vec::with_capacity(buffers.len()));
-        let segments = &output.layout.segments;
-        for index in (0..segments.len()).sorted_by_key(|&index| segments[index].position) {
-            let (dtype, shape) = (output.dtype(index), output.shape(index));
-            let buffer = std::mem::take(&mut *lock(&buffers[index]));
-            let cut = [buffer.len() / dtype.size()];
-            let kept = if cut[0] as u64 == output.len(index) { &shape[..] } else { &cut };
-            tensors.push(Tensor::from_buffer(dtype, kept, buffer)?.named(&segments[index].name));
+impl MemorySink {
+    fn finish(self, output: &OutputLayout) -> Result<Output> {
+        let keys = match &output.keys {
+            Some(keys) => keys.first(output.kept_groups(self.head) as usize)?,
+            None => GroupKeys::default(),
+        };
+        let mut tensors = Vec::with_capacity(self.tensors.len());
+        let mut shapes = Vec::with_capacity(self.tensors.len());
+        for segment in output.segments_as_given() {
+            let dtype = output.dtype(segment);
+            let shape = output.shape(segment);
+            let buffer = std::mem::take(&mut *lock(&self.tensors[segment]));
+            let kept = buffer.len() / dtype.size();
+            let kept_shape = if kept as u64 == output.len(segment) { &shape[..] } else { &[kept] };
+            let tensor = Tensor::from_buffer(dtype, kept_shape, buffer)?;
+            tensors.push(tensor.named(&output.layout.segments[segment].name));
             shapes.push(shape);
         }
-        Ok((
-            files,
-            Some(Output {
-                name: output.name.clone(),
-                tensors,
-                shapes,
-                columns: output.layout.columns.clone(),
-                keys,
-            }),
-        ))
+        Ok(Output {
+            name: output.name.clone(),
+            tensors,
+            shapes,
+            columns: output.layout.columns.clone(),
+            keys,
+        })
     }
 }

@@ -6,7 +6,7 @@ mod borrowed;
 mod formats;
 mod opening;
 mod table;
-pub(crate) mod value_table;
+pub(crate) mod value_list;
 
 use std::sync::Arc;
 
@@ -28,8 +28,7 @@ pub struct Source<'a> {
 #[derive(Debug, Clone)]
 pub(crate) enum Content<'a> {
     Number(f64),
-    /// What a job finds a CSV to be: a value for each row, to be matched to the stack's files.
-    ValueTable(Arc<crate::table::csv::Sheet>),
+
     Table(TableSource),
     /// Columns of the first stack's table.
     Columns(Vec<String>),

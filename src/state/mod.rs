@@ -1,10 +1,10 @@
-//! A folder that carries outputs from one run to the next.
+//! A folder that carries outputs from one run to the next. It knows a program's names, and no job.
 
 mod journal;
+mod json_file;
 
 use std::{
     collections::BTreeMap,
-    fmt,
     fs::{self, File},
     path::{Path, PathBuf},
     sync::{
@@ -16,25 +16,26 @@ use std::{
 use aggplan_planner::stored::StoredFormat;
 use itertools::Itertools;
 pub(crate) use journal::OpenRound;
-use serde_json::{Value, json};
+pub use journal::Recovery;
+use serde_json::json;
 
 use crate::{
     Error, Program, Result, Source,
     error::{JobOption, diagnostic, invalid, require},
     sink::{Pending, PendingFile, temporary},
     source::{Content, Tensors},
-    storage::InputFile,
 };
 
 const MANIFEST: &str = "state.json";
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 2 };
-const MOST_JSON_BYTES: u64 = 4 << 20;
 
 /// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`](crate::Job::state).
 ///
 /// The files of a run and its state are committed as one. The folder is locked until the last clone is dropped.
 #[derive(Debug, Clone)]
-pub struct StateFolder(Arc<Folder>);
+pub struct StateFolder {
+    folder: Arc<Folder>,
+}
 
 #[derive(Debug)]
 struct Folder {
@@ -48,20 +49,26 @@ struct Folder {
 }
 
 /// One run's use of a folder, until it is dropped.
-pub(crate) struct Turn(Arc<Folder>);
+pub(crate) struct Turn {
+    folder: Arc<Folder>,
+}
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.0.is_in_use.store(false, Ordering::Release);
+        self.folder.is_in_use.store(false, Ordering::Release);
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
         // This removes only a folder that is empty.
-        let _ = self.is_new.then(|| fs::remove_dir(&self.path));
+        if self.is_new {
+            let _ = fs::remove_dir(&self.path);
+        }
         // Closing would leave it locked while a forked child has the descriptor.
-        let _ = (self.process == std::process::id()).then(|| self.lock.unlock());
+        if self.process == std::process::id() {
+            let _ = self.lock.unlock();
+        }
     }
 }
 
@@ -79,28 +86,6 @@ struct Manifest {
 fn program_name(program: &Program) -> &str {
     let file = program.name().rsplit('/').next().unwrap_or_default();
     file.strip_suffix(".agg").unwrap_or(file)
-}
-
-/// What was done about a round, of this number, that was killed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Recovery {
-    /// Its outputs and its state are now all in place.
-    Completed(u64),
-    /// Its outputs and its state are as they were before it.
-    Undone(u64),
-}
-
-impl fmt::Display for Recovery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Completed(round) => write!(
-                f,
-                "round {round} was interrupted, and has now been completed; this run is one more"
-            ),
-            Self::Undone(round) => write!(f, "round {round} was interrupted, and has been undone"),
-        }
-    }
 }
 
 /// Whether a name is that of an input and of an output.
@@ -121,23 +106,12 @@ fn fed_back(program: &Program) -> Vec<&str> {
         .collect()
 }
 
-fn read_json(path: &Path, format: StoredFormat) -> Result<Option<Value>> {
-    let Some(text) = InputFile::text_if_any(path, MOST_JSON_BYTES)? else { return Ok(None) };
-    let file = serde_json::from_str(&text).unwrap_or_default();
-    format.check(&file).map_err(|problem| invalid!("{}: it {problem}", path.display()))?;
-    Ok(Some(file))
-}
-
-/// The file is synced, and left to be committed.
-fn write_json(path: &Path, format: StoredFormat, fields: Value) -> Result<PendingFile> {
-    PendingFile::holding(path, format!("{:#}\n", format.stamp(fields)).as_bytes())
-}
-
 impl StateFolder {
     /// Opens or makes the folder, and first completes or undoes a round that was killed. That may replace
     /// the outputs of that round, so open the state before any source.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let (given, is_new) = (folder.as_ref(), !folder.as_ref().exists());
+        let given = folder.as_ref();
+        let is_new = !given.exists();
         let path = fs::create_dir_all(given)
             .and_then(|()| given.canonicalize())
             .map_err(Error::io(given))?;
@@ -158,19 +132,14 @@ impl StateFolder {
                 entry.file_name().unwrap_or_default()
             );
         }
-        Ok(Self(Arc::new(Folder {
-            path,
-            recovery,
-            is_new,
-            lock,
-            process: std::process::id(),
-            is_in_use: false.into(),
-        })))
+        let process = std::process::id();
+        let folder = Folder { path, recovery, is_new, lock, process, is_in_use: false.into() };
+        Ok(Self { folder: folder.into() })
     }
 
     /// What [`open`](Self::open) did about a round that was killed.
     pub fn recovery(&self) -> Option<Recovery> {
-        self.0.recovery
+        self.folder.recovery
     }
 
     /// The number of rounds that have finished.
@@ -179,8 +148,8 @@ impl StateFolder {
     }
 
     fn manifest(&self) -> Result<Manifest> {
-        let path = self.0.path.join(MANIFEST);
-        let Some(file) = read_json(&path, FORMAT)? else { return Ok(Manifest::default()) };
+        let path = self.folder.path.join(MANIFEST);
+        let Some(file) = json_file::read(&path, FORMAT)? else { return Ok(Manifest::default()) };
         let needs_name = file["version"] != 1;
         serde_json::from_value::<Manifest>(file)
             .ok()
@@ -191,18 +160,18 @@ impl StateFolder {
 
     /// Two runs at once would each make the same round, so the second is refused.
     pub(crate) fn take_turn(&self) -> Result<Turn> {
-        let was_in_use = self.0.is_in_use.swap(true, Ordering::Acquire);
-        require!(!was_in_use, "{}: another run is using this state", self.0.path.display());
-        Ok(Turn(self.0.clone()))
+        let was_in_use = self.folder.is_in_use.swap(true, Ordering::Acquire);
+        require!(!was_in_use, "{}: another run is using this state", self.folder.path.display());
+        Ok(Turn { folder: self.folder.clone() })
     }
 
     /// The files that are not outputs.
     pub(crate) fn own_files(&self) -> [PathBuf; 2] {
-        [MANIFEST, journal::NAME].map(|name| self.0.path.join(name))
+        [MANIFEST, journal::NAME].map(|name| self.folder.path.join(name))
     }
 
     pub(crate) fn file(&self, output: &str) -> PathBuf {
-        self.0.path.join(format!("{output}.safetensors"))
+        self.folder.path.join(format!("{output}.safetensors"))
     }
 
     /// What the last round left for a program, by the names of its inputs. With `is_forced` it may take
@@ -214,10 +183,10 @@ impl StateFolder {
         is_given: &dyn Fn(&str) -> bool,
     ) -> Result<BTreeMap<String, Tensors<'static>>> {
         // A rename of the last round may have failed.
-        journal::recover(&self.0.path)?;
+        journal::recover(&self.folder.path)?;
         let manifest = self.manifest()?;
         self.check_fits(&manifest, program, is_forced)?;
-        let folder = self.0.path.display();
+        let folder = self.folder.path.display();
         let mut inputs = BTreeMap::new();
         for name in manifest.outputs {
             if is_given(&name) {
@@ -241,7 +210,7 @@ impl StateFolder {
     /// Refuses a program that cannot go on from this state.
     fn check_fits(&self, manifest: &Manifest, program: &Program, is_forced: bool) -> Result<()> {
         let wanted = fed_back(program);
-        let folder = self.0.path.display();
+        let folder = self.folder.path.display();
         if wanted.is_empty() {
             return Err(Error::invalid(diagnostic!(
                 JobOption::State,
@@ -279,11 +248,13 @@ impl StateFolder {
         temporaries: impl Iterator<Item = &'t Path>,
     ) -> Result<OpenRound<'_>> {
         let number = self.rounds()? + 1;
-        let manifest = write_json(
-            &self.0.path.join(MANIFEST),
-            FORMAT,
-            json!({ "rounds": number, "outputs": fed_back(program), "program": program_name(program) }),
-        )?;
-        OpenRound::new(&self.0.path, number, Pending::File(manifest), temporaries)
+        let fields = json!({
+            "rounds": number,
+            "outputs": fed_back(program),
+            "program": program_name(program),
+        });
+        let text = json_file::text(FORMAT, fields);
+        let manifest = PendingFile::holding(&self.folder.path.join(MANIFEST), text.as_bytes())?;
+        OpenRound::new(&self.folder.path, number, Pending::File(manifest), temporaries)
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Batch {
     pub keys: Strings,
     pub integer_keys: Vec<i64>,
     pub name: String,
+    /// The line of each row, if the table is a list that someone typed.
+    pub lines: Vec<u64>,
     /// The rows that take no part, in order.
     pub left_out: Vec<usize>,
     pub dropped: Dropped,
@@ -63,7 +65,9 @@ impl Strings {
     /// Appends a key of several fields.
     pub fn push_fields<'f>(&mut self, fields: impl IntoIterator<Item = &'f [u8]>) {
         for (at, field) in fields.into_iter().enumerate() {
-            self.bytes.extend((at > 0).then_some(FIELD_SEPARATOR));
+            if at > 0 {
+                self.bytes.push(FIELD_SEPARATOR);
+            }
             self.bytes.extend_from_slice(field);
         }
         self.close();
@@ -100,7 +104,9 @@ pub(crate) struct Dropped {
 impl Dropped {
     pub fn push(&mut self, name: impl FnOnce() -> String) {
         self.count += 1;
-        self.names.extend((self.names.len() < MOST_NAMED_ROWS).then(name));
+        if self.names.len() < MOST_NAMED_ROWS {
+            self.names.push(name());
+        }
     }
 
     pub fn why_no_rows(&self) -> &'static str {
@@ -130,7 +136,8 @@ impl Batch {
 
 /// Row after row. Four columns are written at once, so that each line of the cache is visited less often.
 pub(super) fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
-    let (mut values, (fours, rest)) = (vec![0.0; rows * columns.len()], columns.as_chunks::<4>());
+    let mut values = vec![0.0; rows * columns.len()];
+    let (fours, rest) = columns.as_chunks::<4>();
     for (at, [a, b, c, d]) in fours.iter().enumerate() {
         for (row, (&a, &b, &c, &d)) in
             values.chunks_exact_mut(columns.len()).zip(itertools::izip!(a, b, c, d))
@@ -139,10 +146,9 @@ pub(super) fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
         }
     }
     for (at, column) in (4 * fours.len()..).zip(rest) {
-        values
-            .chunks_exact_mut(columns.len())
-            .zip(column)
-            .for_each(|(row, &value)| row[at] = value);
+        for (row, &value) in values.chunks_exact_mut(columns.len()).zip(column) {
+            row[at] = value;
+        }
     }
     values
 }

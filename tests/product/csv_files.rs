@@ -3,7 +3,9 @@
 use aggplan::{InputFormat, Job, Missing, Runtime, Sink, Source, TableOptions};
 use itertools::Itertools;
 
-use crate::{assert_refused, expression, file, program, recipe, result, run, table};
+use crate::{
+    assert_refused, command::shell, expression, file, program, recipe, result, run, table,
+};
 
 type Edit = fn(&mut TableOptions);
 
@@ -92,7 +94,10 @@ fn where_two_readings_fit_the_advised_option_gives_the_right_one() {
         (",a,b\nx,1,2\ny,,\nz,3,4\n", "--header", header, &[4.0, 6.0]),
         (",a,b\nj,p,q\nx,1,5\n", "--header", header, &[1.0, 5.0]),
     ] {
-        assert_refused(run(&sum(text, |_| ())), &[advice]);
+        assert!(run(&sum(text, |_| ())).is_err_and(|it| it.diagnostic().option().is_some()));
+        let path = file("in.csv", text);
+        let told = shell(path.parent().unwrap(), "aggplan run sum in.csv").errors;
+        assert!(told.contains(advice), "{text:?}: {told}");
         assert_eq!(result(&sum(text, edit)), sums, "{text:?}");
     }
     assert_refused(run(&sum("loglik\n-inf\n0.5\n", |_| ())), &["line 2", "infinity"]);
@@ -114,7 +119,7 @@ fn a_column_has_one_decimal_mark() {
     for text in
         [format!("a\tb\n1.234\t1\n{whole}2,5\t1\n"), format!("a\tb\n{whole}2,5\t1\n1.234\t1\n")]
     {
-        assert_refused(run(&sum(&text, |_| ())), &["\"a\"", "--decimal ,"]);
+        assert_refused(run(&sum(&text, |_| ())), &["\"a\"", "decimal = Some(',')"]);
         assert_eq!(result(&sum(&text, |it| it.decimal = Some(',')))[0], 81_236.5);
     }
     assert_eq!(result(&sum(&format!("a\tb\n{whole}2,5\t1\n"), |_| ()))[0], 80_002.5);
@@ -126,7 +131,7 @@ fn a_column_has_one_decimal_mark() {
         recipe("sum").input("X", Source::files(paths).unwrap())
     };
     assert_eq!(result(&files("k;v\nx;1.234\n")), [1236.5]);
-    assert_refused(run(&files("k,v\nx,1.234\n")), &["b.csv line 2", "--decimal ,"]);
+    assert_refused(run(&files("k,v\nx,1.234\n")), &["b.csv line 2", "decimal = Some(',')"]);
 }
 
 #[test]

@@ -167,6 +167,6 @@ fn a_format_that_cannot_hold_the_output_is_refused() {
             .output("result", Sink::file(path)))
     };
     assert_refused(write(&row[..], "out.npy"), &["2 tensors", ".safetensors"]);
-    assert_refused(write(&row[..1], "out.npy"), &["bf16", "--dtype"]);
+    assert_refused(write(&row[..1], "out.npy"), &["bf16", "Job::dtype(DType::F32)"]);
     assert_refused(write(&row[..1], "out.pt"), &["out.pt", ".safetensors, .npy"]);
 }

@@ -7,6 +7,7 @@ mod command;
 mod compatibility;
 mod coordinator;
 mod csv_files;
+mod diagnostics;
 mod disturbances;
 #[path = "../support/cluster.rs"]
 mod double;

@@ -194,7 +194,7 @@ fn tensors_that_are_left_out_are_copied() {
     let row = |value, head| vec![filled("body.w", &[2], value), filled("head.w", &[head], value)];
     let (rows, base) = ([row(1.0, 1), row(3.0, 5)], row(9.0, 3));
     let mean = recipe("mean").input("X", Source::checkpoints(&rows));
-    assert_refused(run(&mean), &["\"head.w\" has the shape [5], not [1]", "--exclude"]);
+    assert_refused(run(&mean), &["\"head.w\" has the shape [5], not [1]", "Job::exclude"]);
     assert_eq!(result(&mean.clone().exclude("head.*")), [2.0, 2.0, 1.0]);
     let with_base = mean.clone().input("base", Source::checkpoints([&base]));
     assert_eq!(result(&with_base.include("body.?")), [2.0, 2.0, 9.0, 9.0, 9.0]);
@@ -209,7 +209,7 @@ fn missing_tensors_and_rows_come_from_the_base() {
     let larger =
         vec![filled("embed", &[3, 1], 4.0), filled("bias", &[], 4.0), filled("extra", &[], 4.0)];
     let job = recipe("mean").input("X", Source::checkpoints([&smaller, &larger]));
-    assert_refused(run(&job), &["--mismatch base, with -i base=MODEL"]);
+    assert_refused(run(&job), &[r#"Job::mismatch(Mismatch::Base), with Job::input("base", ..)"#]);
     let job = job.input("base", Source::checkpoints([&base])).mismatch(Mismatch::Base);
     let outputs = run(&job).unwrap();
     let found = |name| floats(outputs.get("result").unwrap().tensor(name).unwrap());

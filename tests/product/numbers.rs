@@ -127,7 +127,7 @@ fn overflow_is_an_error_that_says_where() {
         [tensor("w", DType::F16, &[2], &[1.0, 60_000.0])],
     ];
     let sum = recipe("sum").input("X", Source::checkpoints(&halves));
-    assert_refused(run(&sum), &["\"w\" at [1]", "overflows f16", "--dtype"]);
+    assert_refused(run(&sum), &["\"w\" at [1]", "overflows f16", "Job::dtype"]);
     assert_eq!(result(&sum.non_finite(NonFinite::Keep)), [2.0, f64::INFINITY]);
     assert_refused(
         run(&recipe("sum").input("X", Source::rows(&[[1e308], [1e308]]))),

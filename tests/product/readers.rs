@@ -175,7 +175,7 @@ fn an_npz_may_hold_text_that_the_job_leaves_out() {
         zip.write_all(&array).unwrap();
     }
     let job = recipe("sum").input("X", table("a.npz", zip.finish().unwrap().into_inner()));
-    assert_refused(run(&job), &["\"note\"", "--exclude"]);
+    assert_refused(run(&job), &["\"note\"", "Job::exclude"]);
     assert_eq!(crate::result(&job.clone().exclude("note")), [2.0]);
     assert_eq!(crate::result(&job.include("w")), [2.0]);
 }

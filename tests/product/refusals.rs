@@ -10,8 +10,11 @@ const ROWS: [[f32; 2]; 2] = [[1.0, 2.0], [3.0, 4.0]];
 fn names_are_checked() {
     let clip = || recipe("clipped_mean").input("X", Source::rows(&ROWS));
     assert_refused(run(&recipe("mean")), &["`X` is missing"]);
-    assert_refused(run(&clip().param("bound", 1)), &["-i base="]);
-    assert_refused(run(&clip().input("base", Source::number(0.0))), &["-p bound="]);
+    assert_refused(run(&clip().param("bound", 1)), &[r#"Job::input("base", ..)"#]);
+    assert_refused(
+        run(&clip().input("base", Source::number(0.0))),
+        &[r#"Job::param("bound", ..)"#],
+    );
     assert_refused(run(&clip().param("buond", 1)), &["did you mean `bound`"]);
     assert_refused(run(&clip().param("base", 0)), &["`base` is an input"]);
     assert_refused(run(&clip().output("norm", Sink::memory())), &["did you mean `norms`"]);
@@ -72,7 +75,10 @@ fn a_refused_budget_names_the_least_that_does() {
     let job = recipe("median").input("X", Source::rows(&rows));
     let within = |bytes| Runtime::builder().memory(bytes).build().unwrap().optimize(&job)?.run();
     let Err(Error::Budget { least_bytes, .. }) = within(100) else { panic!("100 bytes cannot do") };
-    assert_refused(within(least_bytes - 1), &[&format!("--memory {}KiB", least_bytes / 1024)]);
+    assert_refused(
+        within(least_bytes - 1),
+        &[&format!("RuntimeBuilder::memory({} << 10)", least_bytes / 1024)],
+    );
     assert_eq!(within(least_bytes).unwrap().values::<f32>("result").unwrap(), rows[0]);
 }
 

@@ -181,7 +181,10 @@ fn a_state_takes_no_files_but_its_own() {
 fn another_programs_state_is_taken_over_only_by_force() {
     let folder = server(DType::F64);
     run(&round(folder.path(), "fedadam")).unwrap();
-    assert_refused(run(&round(folder.path(), "fedyogi")), &["`fedadam`", "`fedyogi`", "--force"]);
+    assert_refused(
+        run(&round(folder.path(), "fedyogi")),
+        &["`fedadam`", "`fedyogi`", "Job::force"],
+    );
     let forced = run(&round(folder.path(), "fedyogi").force()).unwrap();
     assert_eq!(forced.report().round, Some(2));
     let script = "aggplan recipes fedyogi > fedyogi.agg

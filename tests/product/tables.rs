@@ -31,7 +31,7 @@ fn every_spelling_gives_the_clean_result() {
         assert_eq!(result(&mean(text, |_| ())), [2.0, 1500.0], "{text:?}");
     }
     let wide: Vec<u8> = "\u{feff}größe\n1\n3\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_refused(run(&mean(&wide, |_| ())), &["--encoding"]);
+    assert_refused(run(&mean(&wide, |_| ())), &["TableOptions::encoding"]);
     assert_eq!(result(&mean(wide, |it| it.encoding = Some("utf-16".into()))), [2.0]);
     assert_eq!(result(&mean("1,2\n3,4\n", |it| it.header = Some(false))), [2.0, 3.0]);
     assert_eq!(result(&mean("a\n-999\n4\n", |it| it.na = vec!["-999".into()])), [4.0]);
@@ -54,8 +54,8 @@ fn what_is_wrong_or_ambiguous_is_located() {
         (long.clone() + "1,2,3\n", &["line 90002", "3 cells"]),
         (long.clone() + "1,\"2\n3,4\n", &["line 90002", "quote"]),
         (long + "inf,2\n", &["line 90002", "\"a\"", "infinity"]),
-        ("a;b\n1.234;1\n".into(), &["line 2", "--decimal"]),
-        ("1,2\n3,4\n".into(), &["line 1", "--no-header"]),
+        ("a;b\n1.234;1\n".into(), &["line 2", "TableOptions::decimal"]),
+        ("1,2\n3,4\n".into(), &["line 1", "TableOptions::header = Some(false)"]),
         ("a,b\n".into(), &["no rows"]),
         ("a,a\n1,2\n".into(), &["\"a\"", "twice"]),
     ] {
@@ -117,7 +117,7 @@ fn a_whole_row_with_a_missing_value_is_refused_or_dropped() {
         let job = program(&format!("input w: per_row\n{body}"))
             .input("X", table("in.csv", text))
             .input("w", Source::column("w"));
-        assert_refused(run(&job), &["line 3", "\"a\"", "--missing drop"]);
+        assert_refused(run(&job), &["line 3", "\"a\"", "Job::missing(Missing::Drop)"]);
         assert_refused(run(&job.clone().missing(Missing::Drop)), &["line 6", "NaN"]);
         let outputs = run(&job.missing(Missing::Drop).non_finite(NonFinite::Drop)).unwrap();
         assert_eq!(outputs.values::<f64>("result").unwrap(), [5.0, 30.0]);

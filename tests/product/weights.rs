@@ -80,7 +80,7 @@ fn what_is_wrong_or_ambiguous_is_named() {
         ("a,1\nb,2\n\na,3", ["lines 1 and 4", "a.safetensors"]),
         ("file,n\na,1\nb,2o", ["line 3", "\"2o\""]),
         ("file,n\na,1\nb,", ["line 3", "no value"]),
-        ("file,weights\na,1,200\nb,2", ["line 2", "more cells"]),
+        ("file,weights\na,1,200\nb,2", ["line 2", "3 cells"]),
         ("a;1.200\nb;2", ["line 1", "1.2 or 1200"]),
         ("a,\"1,200\"\nb,2", ["line 1", "1200 or 1.2"]),
         ("file,loss,n\na,1,2\nb,3,4", ["\"loss\", \"n\"", "header `weights`"]),
@@ -90,4 +90,31 @@ fn what_is_wrong_or_ambiguous_is_named() {
         assert_refused(read(["a", "b"], text), &words);
     }
     assert_refused(read(["a", "b"], b"\xff\xfea\0"), &["samples.csv", "UTF-8"]);
+}
+
+#[test]
+fn lines_that_name_no_file_may_hold_anything() {
+    let text = "file,n,note\na,2.5,ok\n# c left\nc,pending,\nb,1200\n";
+    assert_eq!(values(&read(["a", "b"], text).unwrap()), [2.5, 1200.0]);
+}
+
+#[test]
+fn a_long_list_is_matched_by_name_too() {
+    let others: String = (0..60_000).map(|at| format!("other{at},1\n")).collect();
+    let outputs = read(["a", "b"], format!("file,n\nb,7\n{others}a,3\n")).unwrap();
+    assert_eq!(values(&outputs), [3.0, 7.0]);
+    assert!(outputs.report().warnings[0].contains("\"other0\" and 59999 more"));
+}
+
+#[test]
+fn a_long_list_without_names_is_taken_in_order() {
+    let rows = vec![2.0; 60_000];
+    let job =
+        crate::expression("sum(X)").input("X", Source::array(&rows, &[rows.len(), 1]).unwrap());
+    let program =
+        Program::parse("input X: stack\ninput w: per_row\noutput result = sum(X * w)").unwrap();
+    let weighted = Job::new(program)
+        .input("X", Source::array(&rows, &[rows.len(), 1]).unwrap())
+        .input("w", crate::table("w.csv", "0.5\n".repeat(rows.len())));
+    assert_eq!(crate::result(&weighted)[0], crate::result(&job)[0] / 2.0);
 }

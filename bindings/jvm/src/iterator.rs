@@ -13,8 +13,11 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a method of the iterator threw.
 #[derive(Debug, thiserror::Error)]
-#[error("the iterator's {0}() threw an exception")]
-pub struct Thrown(&'static str, pub Global<JThrowable<'static>>);
+#[error("the iterator's {method}() threw an exception")]
+pub struct Thrown {
+    method: &'static str,
+    pub exception: Global<JThrowable<'static>>,
+}
 
 pub struct JavaIterator {
     machine: JavaVM,
@@ -41,7 +44,7 @@ impl JavaIterator {
             let outcome = work(env);
             let Some(exception) = env.exception_occurred() else { return Ok(outcome?) };
             env.exception_clear();
-            Err(Thrown(method, env.new_global_ref(exception)?).into())
+            Err(Thrown { method, exception: env.new_global_ref(exception)? }.into())
         })
     }
 

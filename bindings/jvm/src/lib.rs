@@ -4,8 +4,10 @@
 
 mod iterator;
 mod plans;
+mod wording;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use wording::in_calls;
 
 use aggplan::{Examples, Outputs, Program, Tensor};
 use iterator::{JavaIterator, Thrown};
@@ -19,7 +21,7 @@ use jni::{
 
 #[derive(Debug, thiserror::Error)]
 enum Failure {
-    #[error(transparent)]
+    #[error("{}", .0.diagnostic().worded(in_calls))]
     Job(#[from] aggplan::Error),
     #[error(transparent)]
     Jni(#[from] jni::errors::Error),
@@ -27,15 +29,15 @@ enum Failure {
 
 fn throw(env: &mut Env<'_>, failure: &Failure) -> jni::errors::Result<()> {
     // One that is pending, such as an OutOfMemoryError, is the cause as well.
-    let (pending, null) = (env.exception_occurred(), JThrowable::null());
+    let pending = env.exception_occurred().unwrap_or(JThrowable::null());
     env.exception_clear();
-    let thrown = if let Failure::Job(aggplan::Error::Source(cause)) = failure {
-        cause.downcast_ref::<Thrown>()
+    let cause: &JObject<'_> = if let Failure::Job(aggplan::Error::Source(cause)) = failure
+        && let Some(thrown) = cause.downcast_ref::<Thrown>()
+    {
+        thrown.exception.as_obj()
     } else {
-        None
+        pending.as_ref()
     };
-    let cause: &JObject<'_> =
-        thrown.map_or(pending.as_ref().unwrap_or(&null).as_ref(), |it| it.1.as_obj());
     let message = env.new_string(failure.to_string())?;
     let exception = env.new_object(
         jni_str!("aggplan/AggplanException"),
@@ -73,14 +75,16 @@ extern "system" fn Java_aggplan_Plan_open<'l>(
 ) -> jlong {
     entered(&mut env, |env| {
         // First, so that it is closed whatever fails.
-        let examples = (!iterator.is_null())
-            .then(|| JavaIterator::new(env, &iterator).map(Examples::new))
-            .transpose()?;
-        let records =
-            examples.map(|it| format.try_to_string(env).map(|format| (it, format))).transpose()?;
-        let program = match source.is_null() {
-            true => aggplan::command::program(name.try_to_string(env)?)?,
-            false => Program::parse(&source.try_to_string(env)?).map_err(aggplan::Error::from)?,
+        let records = if iterator.is_null() {
+            None
+        } else {
+            let examples = Examples::new(JavaIterator::new(env, &iterator)?);
+            Some(plans::Records { examples, format: format.try_to_string(env)? })
+        };
+        let program = if source.is_null() {
+            aggplan::command::program(name.try_to_string(env)?)?
+        } else {
+            Program::parse(&source.try_to_string(env)?).map_err(aggplan::Error::from)?
         };
         let words = (0..words.len(env)?).map(|at| {
             env.with_local_frame(2, |env| words.get_element(env, at)?.try_to_string(env))
@@ -98,8 +102,8 @@ extern "system" fn Java_aggplan_Plan_explanation<'l>(
     why: bool,
 ) -> JString<'l> {
     entered(&mut env, |env| {
-        let (open, format) =
-            (plans::get(number)?, aggplan::command::explain_format(&format.try_to_string(env)?)?);
+        let open = plans::get(number)?;
+        let format = aggplan::command::explain_format(&format.try_to_string(env)?)?;
         Ok(env.new_string(open.plan().explanation().format(format).why(why).to_string())?)
     })
 }
@@ -114,10 +118,9 @@ extern "system" fn Java_aggplan_Plan_execute<'l>(
     entered(&mut env, |env| {
         let open = plans::get(number)?;
         let outputs = open.plan().run_with(&[&open.monitor])?;
-        let warnings = open.warnings.iter().chain(&outputs.report().warnings);
-        warnings
-            .into_iter()
-            .try_for_each(|warning| hand_text(env, &into, ["warning", "", warning]))?;
+        for warning in open.warnings.iter().chain(&outputs.report().warnings) {
+            hand_text(env, &into, ["warning", "", warning])?;
+        }
         Ok(hand_over(env, &into, &outputs)?)
     })
 }
@@ -150,9 +153,12 @@ fn hand_over(env: &mut Env<'_>, into: &JObject<'_>, outputs: &Outputs) -> jni::e
             }
         }
     }
-    outputs.iter().try_for_each(|output| {
-        output.tensors().iter().try_for_each(|it| hand_tensor(env, into, output.name(), it))
-    })
+    for output in outputs.iter() {
+        for tensor in output.tensors() {
+            hand_tensor(env, into, output.name(), tensor)?;
+        }
+    }
+    Ok(())
 }
 
 /// What it is, its field and its text, as `Outputs.addText` takes them.
@@ -181,14 +187,12 @@ fn hand_tensor(
     tensor: &Tensor,
 ) -> jni::errors::Result<()> {
     env.with_local_frame(12, |env| {
-        let [output, name, dtype] = [
-            env.new_string(output)?,
-            env.new_string(tensor.name())?,
-            env.new_string(tensor.dtype().name())?,
-        ];
+        let output = env.new_string(output)?;
+        let name = env.new_string(tensor.name())?;
+        let dtype = env.new_string(tensor.dtype().name())?;
         let lengths: Vec<_> = tensor.shape().iter().map(|&length| length as jlong).collect();
-        let (shape, bytes) =
-            (JLongArray::new(env, lengths.len())?, env.byte_array_from_slice(tensor.bytes())?);
+        let shape = JLongArray::new(env, lengths.len())?;
+        let bytes = env.byte_array_from_slice(tensor.bytes())?;
         shape.set_region(env, 0, &lengths)?;
         let signature = jni_sig!("(Ljava/lang/String;Ljava/lang/String;Ljava/lang/String;[J[B)V");
         let arguments: [&JObject<'_>; 5] = [&output, &name, &dtype, &shape, &bytes];

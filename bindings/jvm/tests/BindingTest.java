@@ -191,7 +191,7 @@ public final class BindingTest {
         Map.of(
             "median", Job.of("medain"),
             "stack", Job.ofSource("input X: stak"),
-            "--memory", Job.of("mean").option("memroy", 1),
+            "option(\"memory\")", Job.of("mean").option("memroy", 1),
             "budget", Job.of("mean").option("memory", 1),
             "nowhere", Job.of("mean").input("weights", "@nowhere"));
     jobs.forEach(

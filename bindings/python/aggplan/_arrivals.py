@@ -88,11 +88,11 @@ class Arrivals:
             try:
                 self._running = _native.Arrivals(job, _rows.split(row), expected)
             except InputError as refusal:
-                refusals.append(str(refusal))
+                refusals.append(refusal)
             else:
                 self._explanation = self._running.explanation
                 return self._running
-        raise InputError(refusals[0])
+        raise refusals[0]
 
     def add(self, row: Any, name: str | None = None, /, **values: Any) -> None:
         """Takes a copy of one row, with its value of each `per_row` input, such as `weights=30`.

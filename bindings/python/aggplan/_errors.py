@@ -4,7 +4,23 @@ from types import FrameType
 
 
 class Error(Exception):
-    """Why a job was refused or failed. Existing output is untouched."""
+    """Why a job was refused or failed. Existing output is untouched.
+
+    An attribute is None where the error has no such place, or the place is not known.
+    """
+
+    input: str | None = None
+    """The name of the program's input."""
+    row: int | None = None
+    """The position of the row in its input, from 0."""
+    line: int | None = None
+    """The number of the line in a file of text, from 1."""
+    tensor: str | None = None
+    """The name of the tensor."""
+    column: str | None = None
+    """The name of the table's column."""
+    option: str | None = None
+    """The first option that the message names, such as "missing"."""
 
 
 class ProgramError(Error):

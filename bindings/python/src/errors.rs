@@ -1,5 +1,6 @@
 //! Each error of the library as its class in `aggplan._errors`.
 
+use aggplan::{Advice, Diagnostic};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::{exceptions::PyException, import_exception, prelude::*};
@@ -13,9 +14,65 @@ import_exception!(aggplan._errors, NonFiniteError);
 import_exception!(aggplan._errors, ProgramError);
 import_exception!(aggplan._errors, RangeError);
 
+/// An option as it is given in a call, such as `missing="drop"`.
+pub fn in_keywords(advice: &Advice) -> String {
+    let keyword = match advice.option() {
+        "input" => "inputs",
+        "param" => "params",
+        option => option,
+    };
+    let Some(value) = advice.value() else {
+        let is_switch = matches!(keyword, "force" | "stack" | "concat" | "sort" | "reproducible");
+        return if is_switch { format!("{keyword}=True") } else { format!("`{keyword}`") };
+    };
+    match keyword {
+        "inputs" | "params" => match value.split_once('=') {
+            Some((name, _)) => format!("{keyword}={{{name:?}: ...}}"),
+            None => format!("{keyword}[{value:?}]"),
+        },
+        "header" if value == "true" => "header=True".into(),
+        "header" => "header=False".into(),
+        "last" => format!("last={value}"),
+        _ => format!("{keyword}={value:?}"),
+    }
+}
+
+/// The exception for an error, with the attributes that say what it is about.
 pub fn raised(error: impl Into<aggplan::Error>) -> PyErr {
     let error = error.into();
-    let message = error.to_string();
+    let diagnostic = error.diagnostic();
+    let exception = of_class(error, diagnostic.worded(in_keywords));
+    Python::attach(|py| {
+        // An exception of the caller's own is passed on as it is.
+        if !exception.is_instance_of::<Error>(py) {
+            return exception;
+        }
+        describe(exception.value(py), &diagnostic).err().unwrap_or(exception)
+    })
+}
+
+/// Sets the attributes that are known. The class has `None` for the others.
+fn describe(exception: &Bound<'_, PyAny>, diagnostic: &Diagnostic) -> PyResult<()> {
+    let names = [
+        ("input", diagnostic.input()),
+        ("tensor", diagnostic.tensor()),
+        ("column", diagnostic.column()),
+        ("option", diagnostic.option()),
+    ];
+    for (attribute, name) in names {
+        if let Some(name) = name {
+            exception.setattr(attribute, name)?;
+        }
+    }
+    for (attribute, number) in [("row", diagnostic.row()), ("line", diagnostic.line())] {
+        if let Some(number) = number {
+            exception.setattr(attribute, number)?;
+        }
+    }
+    Ok(())
+}
+
+fn of_class(error: aggplan::Error, message: String) -> PyErr {
     match error {
         aggplan::Error::Program(_) => ProgramError::new_err(message),
         aggplan::Error::Invalid(_) => InputError::new_err(message),

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::{
     cluster::PythonCluster,
-    errors::{detached, raised},
+    errors::{detached, in_keywords, raised},
     sources::Source,
 };
 
@@ -81,27 +81,23 @@ impl Job {
         cluster: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Self> {
         let cluster = cluster.map(PythonCluster::new).transpose()?;
-        detached(py, || {
-            let (options, mut warnings) = (Options::parse(words)?, Vec::new());
-            let builder = options.runtime()?.registry(Registry::default());
-            let runtime = cluster
-                .into_iter()
-                .fold(builder, |builder, it| builder.cluster(Arc::new(it)))
-                .build()?;
-            let inputs = sources.iter().map(|(name, it)| (name.clone(), it.get().source.clone()));
-            let job = options.job(program.0.clone(), inputs.collect(), &mut warnings)?;
-            let job = in_memory
-                .iter()
-                .fold(job, |job, name| job.output(name, Sink::memory_beside_budget()));
-            Ok((job, runtime, options, warnings))
-        })
-        .map(|(job, runtime, options, warnings)| Self {
-            job,
-            runtime,
-            options,
-            warnings,
-            _sources: sources.into_iter().map(|it| it.1).collect(),
-        })
+        let inputs =
+            sources.iter().map(|(name, it)| (name.clone(), it.get().source.clone())).collect();
+        let options = detached(py, || Options::parse(words, in_keywords))?;
+        let runtime = detached(py, || {
+            let mut builder = options.runtime()?.registry(Registry::default());
+            if let Some(cluster) = cluster {
+                builder = builder.cluster(Arc::new(cluster));
+            }
+            builder.build()
+        })?;
+        let mut warnings = Vec::new();
+        let mut job = detached(py, || options.job(program.0.clone(), inputs, &mut warnings))?;
+        for name in &in_memory {
+            job = job.output(name, Sink::memory_beside_budget());
+        }
+        let _sources = sources.into_iter().map(|(_, source)| source).collect();
+        Ok(Self { job, runtime, options, warnings, _sources })
     }
 
     /// Raises what is wrong whatever the data, or with any data of so many rows.

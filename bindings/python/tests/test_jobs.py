@@ -159,3 +159,32 @@ def test_analyze_runs_the_job_and_measures_it(normal):
     assert 8 * 50_000 <= shown["measured"]["peak_bytes"] <= shown["peak_bytes"] + 8 * 50_000
     assert "measured" not in json.loads(plan.explain("json"))
     assert "<svg" in plan.explain("html", analyze=True)
+
+
+def test_an_error_says_what_it_is_about_and_advises_in_keywords(tmp_path):
+    rows = [{"w": np.array([value])} for value in (1.0, 2.0, np.nan)]
+    with pytest.raises(aggplan.NonFiniteError, match='; non_finite="drop" leaves') as raised:
+        aggplan.run("mean", rows)
+    for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
+        assert (error.input, error.row, error.tensor) == ("X", 2, "w")
+        assert (error.column, error.option) == (None, "non_finite")
+
+    (tmp_path / "in.csv").write_text("a,b\n1,2\n3,\n4,5\n")
+    with pytest.raises(aggplan.InputError, match='; missing="drop" leaves') as raised:
+        aggplan.run("geometric_median", tmp_path / "in.csv")
+    assert (raised.value.line, raised.value.column, raised.value.option) == (3, "b", "missing")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"memroy": 1}, "there is no option `memroy`; did you mean `memory`?"),
+        ({"missing": "skip"}, '"skip" is not a value for `missing`; use error, drop'),
+        ({"stack": True, "concat": True}, "stack=True cannot be used with concat=True"),
+        ({"save_every": 2}, "another option needs `resume_dir`"),
+        ({"memory": 1}, 'the least that would do is memory="'),
+    ],
+)
+def test_no_message_names_a_flag(options, message):
+    with pytest.raises(aggplan.Error, match=re.escape(message)):
+        aggplan.run("mean", np.ones((2, 2)), **options)

@@ -15,7 +15,7 @@ use super::{Json, PIECE_BYTES, cut};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    sink::PendingFile,
+    sink::{Pending, PendingFile, commit},
     storage::InputFile,
 };
 
@@ -43,7 +43,7 @@ impl Writer {
     pub fn commit(self) -> Result<()> {
         self.file.write(self.len, &self.hasher.finalize().to_le_bytes())?;
         self.file.sync()?;
-        self.file.commit()
+        commit(vec![Pending::File(self.file)])
     }
 }
 

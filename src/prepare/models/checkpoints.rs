@@ -9,6 +9,8 @@ use crate::{
     tensors::{Entry, Part},
 };
 
+/// The input from which results take what is not computed. A job may give it to any program.
+pub(in crate::prepare) const BASE: &str = "base";
 const MOST_NAMED: usize = 3;
 
 /// One input of named tensors with columns.
@@ -59,9 +61,14 @@ impl<'j> Checkpoints<'_, 'j> {
     }
 }
 
-/// The subfolder that a tensor is in, with its `/`, and its name there.
-pub(super) fn split_component(name: &str) -> (&str, &str) {
-    name.split_at(name.rfind('/').map_or(0, |slash| slash + 1))
+/// The subfolder that a tensor is in, with its `/`.
+pub(super) fn component(name: &str) -> &str {
+    &name[..name.rfind('/').map_or(0, |slash| slash + 1)]
+}
+
+/// The name of a tensor within its subfolder.
+pub(super) fn within_component(name: &str) -> &str {
+    &name[component(name).len()..]
 }
 
 /// Whether a name ends with these whole pieces, so that `c_attn.bias` does not end with `attn.bias`.

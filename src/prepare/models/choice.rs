@@ -1,9 +1,13 @@
-//! The tensors that `--include` and `--exclude` choose.
+//! The tensors that a job's patterns include and exclude.
 
 use aggplan_planner::Globs;
 
 use super::tying::Ties;
-use crate::{Error, Job, Result, error::invalid, prepare::patterns};
+use crate::{
+    Error, Job, Result,
+    error::{JobOption, diagnostic},
+    prepare::patterns,
+};
 
 pub(super) struct Choice {
     include: Globs,
@@ -32,9 +36,11 @@ impl Choice {
 
     /// Refuses a pattern that matches none of these names.
     pub fn check(&self, names: &[&str]) -> Result<()> {
-        for (option, globs) in [("include", &self.include), ("exclude", &self.exclude)] {
+        for (option, globs) in
+            [(JobOption::Include, &self.include), (JobOption::Exclude, &self.exclude)]
+        {
             if let Some(problem) = patterns::idle(globs, names) {
-                return Err(invalid!("--{option} {problem}"));
+                return Err(Error::invalid(diagnostic!(option, " ", problem)));
             }
         }
         Ok(())

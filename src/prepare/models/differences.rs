@@ -8,13 +8,10 @@ use std::{
 use aggplan_planner::Count;
 use itertools::Itertools;
 
-use super::{
-    BASE,
-    checkpoints::{Checkpoints, some_of},
-};
+use super::checkpoints::{BASE, Checkpoints, some_of};
 use crate::{
-    Job, Mismatch, Result,
-    error::{invalid, require},
+    Diagnostic, Error, Job, Mismatch, Result,
+    error::{JobOption, diagnostic, require},
     tensors::{Backing, Entry, Part, Tail},
 };
 
@@ -28,71 +25,118 @@ const MOST_FILES: usize = 8;
 struct Differences<'e> {
     missing: Vec<&'e Entry>,
     surplus: Vec<&'e Entry>,
-    /// Each tensor of another shape or kind of dtype, and that of the reference.
-    unlike: Vec<(&'e Entry, &'e Entry)>,
+    unlike: Vec<Unlike<'e>>,
+}
+
+/// A tensor of another shape or kind of dtype than the reference has.
+struct Unlike<'e> {
+    own: &'e Entry,
+    wanted: &'e Entry,
+}
+
+/// A tensor's name, with what is to be said of it.
+struct Remarked<'e> {
+    name: &'e str,
+    remark: String,
+}
+
+impl<'e> Unlike<'e> {
+    fn remarked(&self) -> Remarked<'e> {
+        let Self { own, wanted } = *self;
+        let remark = if own.shape == wanted.shape {
+            format!(" is {}, not {}", own.dtype, wanted.dtype)
+        } else {
+            format!(" has the shape {:?}, not {:?}", own.shape, wanted.shape)
+        };
+        Remarked { name: &own.name, remark }
+    }
 }
 
 impl<'e> Differences<'e> {
     /// Dtypes are compared only between the rows of a stack.
     fn of(own: &'e [Entry], reference: &'e [Entry], compares_dtypes: bool) -> Self {
         let by_name: HashMap<_, _> = own.iter().map(|entry| (&entry.name, entry)).collect();
-        let (known, mut found) =
-            (reference.iter().map(|entry| &entry.name).collect::<HashSet<_>>(), Self::default());
+        let known: HashSet<_> = reference.iter().map(|entry| &entry.name).collect();
+        let mut missing = Vec::new();
+        let mut unlike = Vec::new();
         for wanted in reference {
-            match by_name.get(&wanted.name) {
-                None => found.missing.push(wanted),
-                Some(&own)
-                    if own.shape != wanted.shape
-                        || compares_dtypes && own.dtype.widest(wanted.dtype).is_none() =>
-                {
-                    found.unlike.push((own, wanted))
-                }
-                Some(_) => {}
+            let Some(&own) = by_name.get(&wanted.name) else {
+                missing.push(wanted);
+                continue;
+            };
+            let has_other_dtype = compares_dtypes && own.dtype.widest(wanted.dtype).is_none();
+            if own.shape != wanted.shape || has_other_dtype {
+                unlike.push(Unlike { own, wanted });
             }
         }
-        Self { surplus: own.iter().filter(|entry| !known.contains(&entry.name)).collect(), ..found }
+        let surplus = own.iter().filter(|entry| !known.contains(&entry.name)).collect();
+        Self { missing, surplus, unlike }
     }
 
-    fn len(&self) -> usize {
-        self.missing.len() + self.surplus.len() + self.unlike.len()
+    /// One of the tensors that differ, if any does.
+    fn example(&self) -> Option<&'e Entry> {
+        let unlike = self.unlike.first().map(|it| &it.own);
+        self.missing.first().or(self.surplus.first()).or(unlike).copied()
     }
 
-    /// What one side has before all the names that the other lacks.
-    fn prefix(&self) -> Option<&str> {
-        [(&self.missing, &self.surplus), (&self.surplus, &self.missing)].into_iter().find_map(
-            |(bare, longer)| {
-                let prefix =
-                    longer.iter().find_map(|entry| entry.name.strip_suffix(&bare.first()?.name))?;
-                let names: HashSet<_> =
-                    longer.iter().filter_map(|entry| entry.name.strip_prefix(prefix)).collect();
-                (2 * bare.iter().filter(|entry| names.contains(&*entry.name)).count() > bare.len())
-                    .then_some(prefix)
-            },
-        )
+    /// What one side has before most of the names that the other lacks.
+    fn prefix(&self) -> Option<&'e str> {
+        prefix(&self.surplus, &self.missing).or_else(|| prefix(&self.missing, &self.surplus))
+    }
+
+    /// A line for each kind of difference that the file `name` has, with its tensors.
+    fn described(&self, name: &str) -> String {
+        let plain = |entry: &&'e Entry| Remarked { name: &entry.name, remark: String::new() };
+        let mut text = String::new();
+        let mut describe = |kind: &str, tensors: Vec<Remarked<'_>>| {
+            if !tensors.is_empty() {
+                let count = Count(tensors.len() as u64).of(&format!("{kind} tensor"));
+                text += &format!("\n  {name} has {count}:{}", listed(&tensors));
+            }
+        };
+        describe("missing", self.missing.iter().map(plain).collect());
+        describe("surplus", self.surplus.iter().map(plain).collect());
+        describe("unlike", self.unlike.iter().map(Unlike::remarked).collect());
+        text
     }
 }
 
-/// Takes each tensor with what is to be said of it. If there are many, those that differ only in the
-/// numbers of their layers share a line.
-fn listed(tensors: Vec<(&str, String)>) -> String {
+/// What the `longer` names have before most of the `bare` ones.
+fn prefix<'e>(longer: &[&'e Entry], bare: &[&Entry]) -> Option<&'e str> {
+    let first = &bare.first()?.name;
+    let prefix = longer.iter().find_map(|entry| entry.name.strip_suffix(first))?;
+    let stripped: HashSet<_> =
+        longer.iter().filter_map(|entry| entry.name.strip_prefix(prefix)).collect();
+    let matching = bare.iter().filter(|entry| stripped.contains(&*entry.name)).count();
+    (2 * matching > bare.len()).then_some(prefix)
+}
+
+/// A name with `*` for the number of each layer.
+fn without_numbers(name: &str) -> String {
     let is_number = |piece: &str| !piece.is_empty() && piece.bytes().all(|it| it.is_ascii_digit());
-    let pattern = |name: &str| match tensors.len() > MOST_IN_FULL {
-        true => name.split('.').map(|piece| if is_number(piece) { "*" } else { piece }).join("."),
-        false => name.into(),
-    };
-    let alike =
-        tensors.iter().enumerate().into_group_map_by(|(_, (name, remark))| (pattern(name), remark));
-    let more: usize = alike.values().sorted().skip(MOST_LINES).map(Vec::len).sum();
-    let lines = alike.iter().sorted_by_key(|it| it.1[0].0).take(MOST_LINES);
-    let lines = lines.map(|((pattern, remark), tensors)| match tensors[..] {
-        [(_, (name, _))] => format!("\n    {name:?}{remark}"),
-        _ => format!("\n    {pattern:?} ({} times){remark}", tensors.len()),
-    });
-    lines.chain((more > 0).then(|| format!("\n    and {more} more"))).collect()
+    name.split('.').map(|piece| if is_number(piece) { "*" } else { piece }).join(".")
 }
 
-fn names(entries: &[&Entry]) -> String {
-    listed(entries.iter().map(|entry| (&*entry.name, String::new())).collect())
+/// A line for each tensor. If there are many, those that differ only in the numbers of their layers share one.
+fn listed(tensors: &[Remarked<'_>]) -> String {
+    let pattern =
+        |name: &str| if tensors.len() > MOST_IN_FULL { without_numbers(name) } else { name.into() };
+    let key = |&at: &usize| (pattern(tensors[at].name), &tensors[at].remark);
+    // The positions of the tensors of each line, in the order of the first.
+    let lines = (0..tensors.len()).into_group_map_by(key).into_values().sorted().collect_vec();
+    let mut text = String::new();
+    for line in lines.iter().take(MOST_LINES) {
+        let Remarked { name, remark } = &tensors[line[0]];
+        text += &match line.len() {
+            1 => format!("\n    {name:?}{remark}"),
+            count => format!("\n    {:?} ({count} times){remark}", pattern(name)),
+        };
+    }
+    let more: usize = lines.iter().skip(MOST_LINES).map(Vec::len).sum();
+    if more > 0 {
+        text += &format!("\n    and {more} more");
+    }
+    text
 }
 
 /// Whether only the first axis differs, as that of a vocabulary does.
@@ -115,9 +159,16 @@ fn shares_weights(own: &[Entry], reference: &[Entry]) -> bool {
 /// How many tensors of a model are merged, filled in and cut, unless all are merged as they are.
 fn summary(own: &[Entry], base: &[Entry]) -> Option<String> {
     let Differences { missing, surplus, unlike } = Differences::of(own, base, false);
-    let resized = unlike.into_iter().filter(|(own, base)| differs_in_rows(own, base));
-    let (shorter, longer): (Vec<_>, Vec<_>) =
-        resized.partition(|(own, base)| own.shape[0] < base.shape[0]);
+    let mut shorter = Vec::new();
+    let mut longer = Vec::new();
+    for Unlike { own, wanted } in unlike.into_iter().filter(|it| differs_in_rows(it.own, it.wanted))
+    {
+        if own.shape[0] < wanted.shape[0] {
+            shorter.push(own);
+        } else {
+            longer.push(own);
+        }
+    }
     if missing.is_empty() && surplus.is_empty() && shorter.is_empty() && longer.is_empty() {
         return None;
     }
@@ -134,10 +185,11 @@ fn summary(own: &[Entry], base: &[Entry]) -> Option<String> {
         told(&missing, "filled in from the base"),
         told(&surplus, "cut"),
     ];
-    for (pairs, what) in [(shorter, "with rows filled in"), (longer, "with rows cut")] {
-        if !pairs.is_empty() {
-            clauses.push(told(&pairs.iter().map(|(own, _)| *own).collect_vec(), what));
-        }
+    if !shorter.is_empty() {
+        clauses.push(told(&shorter, "with rows filled in"));
+    }
+    if !longer.is_empty() {
+        clauses.push(told(&longer, "with rows cut"));
     }
     Some(clauses.join(", "))
 }
@@ -195,7 +247,7 @@ pub(super) fn fill_in(
             }
         }
     }
-    for (summary, names) in told.into_iter().sorted_by(|one, other| one.1.cmp(&other.1)) {
+    for (summary, names) in told.into_iter().sorted_by(|(_, one), (_, other)| one.cmp(other)) {
         warnings.push(format!("{}: {summary}", some_of(names.iter())));
     }
     Ok(())
@@ -207,63 +259,86 @@ pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result
         Mismatch::Base => checkpoints.template(),
         Mismatch::Error => &checkpoints.inputs[0].tensors.parts[0],
     };
-    // Each part with the name of its input, unless that is the first stack.
-    let parts = checkpoints.inputs.iter().enumerate().flat_map(|(at, input)| {
-        input.tensors.parts.iter().map(move |part| ((at > 0).then_some(input.name), part))
-    });
-    let mut lines = Vec::new();
-    let mut known = HashMap::new();
+    let mut problem =
+        Diagnostic::from(format!("the tensors differ from those of {}:", reference.name));
     let mut files = 0;
-    let mut may_fill = true;
+    let mut may_fill = job.mismatch == Mismatch::Error;
     let mut is_unrelated = false;
     let mut prefix = None;
-    for (input, part) in parts {
-        let found = known
-            .entry((Arc::as_ptr(&part.entries), input))
-            .or_insert_with(|| Differences::of(&part.entries, &reference.entries, input.is_none()));
-        files += usize::from(found.len() > 0);
-        if found.len() == 0 || files > MOST_FILES {
-            continue;
-        }
-        let name = input.map_or(part.name.clone(), |input| format!("{} (`{input}`)", part.name));
-        let unlike = found.unlike.iter().map(|(own, wanted)| match own.shape == wanted.shape {
-            true => (&*own.name, format!(" is {}, not {}", own.dtype, wanted.dtype)),
-            false => {
-                (&*own.name, format!(" has the shape {:?}, not {:?}", own.shape, wanted.shape))
+    for (position, input) in checkpoints.inputs.iter().enumerate() {
+        let is_first_stack = position == 0;
+        let mut known = HashMap::new();
+        for (row, part) in (0..).zip(input.tensors.parts.iter()) {
+            let found = known.entry(Arc::as_ptr(&part.entries)).or_insert_with(|| {
+                Differences::of(&part.entries, &reference.entries, is_first_stack)
+            });
+            let Some(example) = found.example() else { continue };
+            files += 1;
+            if files == 1 {
+                problem = problem.with_input(input.name).with_tensor(&example.name);
+                if input.is_stack {
+                    problem = problem.with_row(row);
+                }
             }
-        });
-        let kinds = [
-            (found.missing.len(), "missing", names(&found.missing)),
-            (found.surplus.len(), "surplus", names(&found.surplus)),
-            (found.unlike.len(), "unlike", listed(unlike.collect())),
-        ];
-        lines.extend(kinds.into_iter().filter(|it| it.0 > 0).map(|(count, kind, list)| {
-            format!("  {name} has {}:{list}", Count(count as u64).of(&format!("{kind} tensor")))
-        }));
-        may_fill &= found.unlike.iter().all(|it| differs_in_rows(it.0, it.1));
-        is_unrelated |= !shares_weights(&part.entries, &reference.entries);
-        prefix = prefix.or(found.prefix().map(|it| format!("\nThe names differ by the prefix {it:?}, so the models were saved from different classes.")));
+            if files > MOST_FILES {
+                continue;
+            }
+            let name = if is_first_stack {
+                part.name.clone()
+            } else {
+                format!("{} (`{}`)", part.name, input.name)
+            };
+            problem = problem.followed_by(found.described(&name));
+            may_fill &= found.unlike.iter().all(|it| differs_in_rows(it.own, it.wanted));
+            is_unrelated |= !shares_weights(&part.entries, &reference.entries);
+            prefix = prefix.or(found.prefix());
+        }
     }
     if files == 0 {
         return Ok(());
     }
-    lines.extend(
-        (files > MOST_FILES).then(|| format!("  and {} more files differ", files - MOST_FILES)),
-    );
-    let base = if job.inputs.contains_key(BASE) { "" } else { ", with -i base=MODEL," };
-    let choosing = "--include and --exclude choose the tensors to combine.";
+    if files > MOST_FILES {
+        problem = problem.followed_by(format!("\n  and {} more files differ", files - MOST_FILES));
+    }
+    if let Some(prefix) = prefix {
+        problem = diagnostic!(
+            problem,
+            format!("\nThe names differ by the prefix {prefix:?}, "),
+            "so the models were saved from different classes."
+        );
+    }
     let advice = if is_unrelated {
         "These models share no tensor, so they cannot be combined.".into()
-    } else if may_fill && job.mismatch == Mismatch::Error {
-        format!(
-            "--mismatch base{base} takes missing tensors and rows from the base, and cuts surplus ones.\n{choosing}"
+    } else {
+        advice(may_fill, job.inputs.contains_key(BASE))
+    };
+    Err(Error::invalid(diagnostic!(problem, "\n", advice)))
+}
+
+/// What can be done about models that share some tensors.
+fn advice(may_fill: bool, has_base: bool) -> Diagnostic {
+    let filling = if may_fill {
+        let mut options = Diagnostic::from(JobOption::Mismatch.set_to("base"));
+        if !has_base {
+            options = diagnostic!(options, ", with ", JobOption::Input.set_to("base=MODEL"), ",");
+        }
+        diagnostic!(
+            options,
+            " takes missing tensors and rows from the base, and cuts surplus ones."
         )
     } else {
-        format!(
-            "No --mismatch can mend shapes or dtypes like these; the models may be of different architectures.\n{choosing}"
+        diagnostic!(
+            "No ",
+            JobOption::Mismatch,
+            " can mend shapes or dtypes like these; the models may be of different architectures."
         )
     };
-    let lines = lines.join("\n");
-    let prefix = prefix.unwrap_or_default();
-    Err(invalid!("the tensors differ from those of {}:\n{lines}{prefix}\n{advice}", reference.name))
+    diagnostic!(
+        filling,
+        "\n",
+        JobOption::Include,
+        " and ",
+        JobOption::Exclude,
+        " choose the tensors to combine."
+    )
 }

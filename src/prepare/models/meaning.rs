@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashSet};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{checkpoints::split_component, tying::is_of_tokens};
+use super::{checkpoints::component, tying::is_of_tokens};
 use crate::{
-    Result,
-    error::{invalid, require},
+    Diagnostic, Error, Result,
+    error::{JobOption, diagnostic, invalid},
     storage::are_same_files,
     tensors::{
         Entry, ModelFolder, Part,
@@ -40,12 +40,13 @@ pub(super) fn check_not_packed(part: &Part<'_>) -> Result<()> {
     let scaled: HashSet<_> =
         part.entries.iter().filter_map(|entry| layer(entry, &SCALES)).collect();
     for entry in part.entries.iter().filter(|entry| !entry.dtype.is_float()) {
-        require!(
-            !layer(entry, &CODES).is_some_and(|layer| scaled.contains(&layer)),
-            "{}: the model is quantized, so {:?} holds codes and not weights; dequantize it first",
-            part.name,
-            entry.name
-        );
+        if layer(entry, &CODES).is_some_and(|layer| scaled.contains(&layer)) {
+            let problem = invalid!(
+                "the model is quantized, so {:?} holds codes and not weights; dequantize it first",
+                entry.name
+            );
+            return Err(problem.within(&*part.name).with_tensor(&entry.name));
+        }
     }
     Ok(())
 }
@@ -75,21 +76,27 @@ impl Indexed {
         let all = entries.map(|entry| &*entry.name).unique().collect_vec();
         let names = all.iter().filter(|name| combined.contains_key(*name)).map(|it| it.to_string());
         let rows = all.iter().filter_map(|name| combined.get(name)).max();
-        (!all.is_empty()).then(|| Self { names: names.collect(), rows: rows.copied().unwrap_or(0) })
+        if all.is_empty() {
+            return None;
+        }
+        Some(Self { names: names.collect(), rows: rows.copied().unwrap_or(0) })
     }
 
-    /// Offered only if something is left to combine.
-    fn advice(&self, combined: &Combined<'_>) -> String {
-        if self.names.is_empty() || self.names.len() == combined.len() {
-            return String::new();
+    /// The error for a conflict in these tensors. It offers to exclude them if others are left to combine.
+    fn refusal(&self, conflict: String, combined: &Combined<'_>) -> Error {
+        let Some(first) = self.names.first() else { return Error::invalid(conflict) };
+        let mut problem = Diagnostic::from(conflict).with_tensor(first);
+        if self.names.len() < combined.len() {
+            let advice = JobOption::Exclude.set_to(self.names.join(","));
+            problem = diagnostic!(problem, "; ", advice, " combines the other tensors");
         }
-        format!("; --exclude '{}' combines the other tensors", self.names.join(","))
+        Error::Invalid(problem)
     }
 }
 
 fn entries_in<'m>(models: &'m [Model<'m>], prefix: &'m str) -> impl Iterator<Item = &'m Entry> {
     let tables = models.iter().map(|model| &model.part.entries).unique_by(|it| it.as_ptr());
-    tables.flat_map(|it| it.iter()).filter(move |entry| split_component(&entry.name).0 == prefix)
+    tables.flat_map(|it| it.iter()).filter(move |entry| component(&entry.name) == prefix)
 }
 
 /// Refuses an id that is one token in one model and another in the next, if its rows are combined.
@@ -98,49 +105,68 @@ pub(super) fn check_tokens(
     combined: &Combined<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
-    let mut alike = BTreeMap::<_, Vec<(&str, Vocabulary)>>::new();
+    // Those that give the same ids their meaning, without the copies of the first.
+    let mut alike = BTreeMap::<_, Vec<ModelVocabulary<'_>>>::new();
     for model in models {
         for vocabulary in Vocabulary::all_in(&model.folder.path, &model.contents) {
             let key = (vocabulary.prefix.clone(), vocabulary.own_file.clone());
             let others = alike.entry(key).or_default();
-            if !others.first().is_some_and(|(_, first)| have_same_files(first, &vocabulary)) {
-                others.push((&model.part.name, vocabulary));
+            if !others.first().is_some_and(|first| have_same_files(&first.vocabulary, &vocabulary))
+            {
+                others.push(ModelVocabulary { model: &model.part.name, vocabulary });
             }
         }
     }
-    for ((prefix, _), vocabularies) in alike.iter().filter(|it| it.1.len() > 1) {
+    for vocabularies in alike.values().filter(|vocabularies| vocabularies.len() > 1) {
         // diffusers keeps each tokenizer beside its encoder.
-        let component = prefix.replace("tokenizer", "text_encoder");
-        let indexed =
-            Indexed::new(entries_in(models, &component).filter(|it| is_of_tokens(it)), combined)
-                .unwrap_or(Indexed { names: Vec::new(), rows: usize::MAX });
-        let mut known = Tokens::default();
-        // For each id, which vocabulary was the first to have it.
-        let mut owners = Vec::<u32>::new();
-        for ((name, vocabulary), number) in vocabularies.iter().zip(0..) {
-            let tokens = match vocabulary.tokens() {
-                Ok(tokens) => tokens,
-                Err(cause) => {
-                    warnings
-                        .push(format!("the tokenizers differ, and cannot be compared: {cause}"));
-                    continue;
-                }
+        let component = vocabularies[0].vocabulary.prefix.replace("tokenizer", "text_encoder");
+        let of_tokens = entries_in(models, &component).filter(|entry| is_of_tokens(entry));
+        compare_tokens(vocabularies, Indexed::new(of_tokens, combined), combined, warnings)?;
+    }
+    Ok(())
+}
+
+struct ModelVocabulary<'m> {
+    model: &'m str,
+    vocabulary: Vocabulary,
+}
+
+/// Compares the ids whose rows are combined, or all ids if it is not known which tensors are `indexed`.
+fn compare_tokens(
+    vocabularies: &[ModelVocabulary<'_>],
+    indexed: Option<Indexed>,
+    combined: &Combined<'_>,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let mut known = Tokens::default();
+    // For each id, which vocabulary was the first to have it.
+    let mut owners = Vec::<u32>::new();
+    for (ModelVocabulary { model, vocabulary }, number) in vocabularies.iter().zip(0..) {
+        let tokens = match vocabulary.tokens() {
+            Ok(tokens) => tokens,
+            Err(cause) => {
+                warnings.push(format!("the tokenizers differ, and cannot be compared: {cause}"));
+                continue;
+            }
+        };
+        owners.resize(owners.len().max(tokens.end()), 0);
+        let end = indexed.as_ref().map_or(tokens.end(), |it| it.rows.min(tokens.end()));
+        for (id, owner) in owners.iter_mut().enumerate().take(end) {
+            let Some(own) = tokens.get(id) else { continue };
+            let Some(first) = known.get(id) else {
+                known.set(id, own);
+                *owner = number;
+                continue;
             };
-            owners.resize(owners.len().max(tokens.end()), 0);
-            for id in 0..tokens.end().min(indexed.rows) {
-                match (known.get(id), tokens.get(id)) {
-                    (Some(first), Some(own)) => require!(
-                        first == own,
-                        "the tokenizers differ: the token id {id} is {first:?} in {}, but {own:?} in {name}{}",
-                        vocabularies[owners[id] as usize].0,
-                        indexed.advice(combined)
-                    ),
-                    (None, Some(own)) => {
-                        known.set(id, own);
-                        owners[id] = number;
-                    }
-                    (_, None) => {}
-                }
+            if first != own {
+                let owner = vocabularies[*owner as usize].model;
+                let conflict = format!(
+                    "the tokenizers differ: the token id {id} is {first:?} in {owner}, but {own:?} in {model}"
+                );
+                return Err(match indexed {
+                    Some(indexed) => indexed.refusal(conflict, combined),
+                    None => Error::invalid(conflict),
+                });
             }
         }
     }
@@ -182,7 +208,7 @@ pub(super) fn check_labels(
         let Some((id, conflict)) = conflicts.pop_first() else { continue };
         match Indexed::new(classifiers(models, &component.prefix, &counts).into_iter(), combined) {
             Some(indexed) if id < indexed.rows => {
-                return Err(invalid!("{conflict}{}", indexed.advice(combined)));
+                return Err(indexed.refusal(conflict, combined));
             }
             Some(_) => {}
             None => warnings.push(conflict),

@@ -12,6 +12,7 @@ mod tying;
 use std::{collections::BTreeMap, sync::Arc};
 
 use aggplan_planner::Kind;
+pub(super) use checkpoints::BASE;
 use checkpoints::{Checkpoints, Input, some_of};
 use choice::Choice;
 use itertools::Itertools;
@@ -19,17 +20,14 @@ use meaning::Model;
 use tying::Ties;
 
 use crate::{
-    Job, Mismatch, Result, Runtime,
-    error::require,
+    Error, Job, Mismatch, Result, Runtime,
+    error::{JobOption, diagnostic},
     layout::{BandClass, Layout, Unsorted},
     sink::Companions,
     source::{Content, Tensors},
     storage::Spool,
     tensors::{Backing, Entry, Part, Store, Unreadable, View, folder::Contents},
 };
-
-/// The input from which results take what is not computed. A job may give it to any program.
-pub(super) const BASE: &str = "base";
 
 #[derive(Default)]
 pub(crate) struct Models<'j> {
@@ -61,20 +59,28 @@ impl<'j> Models<'j> {
         for tensors in inputs.values_mut() {
             inflate(runtime, tensors)?;
         }
-        let stack = &job.program.inputs()[job.program.first_stack()].name;
+        let stack = job.stack_name();
         let folder = [BASE, stack]
             .into_iter()
             .find_map(|name| inputs.get(name)?.parts.first()?.folder.clone());
         let choice = Choice::new(job)?;
-        for part in inputs.values().flat_map(|tensors| tensors.parts.iter()) {
-            refuse_unreadable(part, &choice)?;
+        for (name, tensors) in &inputs {
+            for part in tensors.parts.iter() {
+                refuse_unreadable(part, &choice).map_err(|error| error.with_input(name))?;
+            }
         }
-        match checkpoints(job, stack, &mut inputs) {
-            Some(checkpoints) => models.reconcile(job, checkpoints, &choice, warnings)?,
-            None => require!(
-                choice.takes_all() && job.mismatch == Mismatch::Error,
-                "--include, --exclude and --mismatch need `{stack}` to be checkpoints with named tensors"
-            ),
+        if let Some(checkpoints) = checkpoints(job, stack, &mut inputs) {
+            models.reconcile(job, checkpoints, &choice, warnings)?;
+        } else if !choice.takes_all() || job.mismatch != Mismatch::Error {
+            let problem = diagnostic!(
+                JobOption::Include,
+                ", ",
+                JobOption::Exclude,
+                " and ",
+                JobOption::Mismatch,
+                format!(" need `{stack}` to be checkpoints with named tensors")
+            );
+            return Err(Error::invalid(problem).with_input(stack));
         }
         if let Some(folder) = folder {
             if job.outputs.iter().any(|(_, sink)| sink.is_folder()) {
@@ -127,13 +133,19 @@ impl<'j> Models<'j> {
         if !choice.takes_all() {
             self.leave_out(&mut checkpoints, choice)?;
         }
-        checkpoints.distinct().into_iter().try_for_each(meaning::check_not_packed)?;
+        for part in checkpoints.distinct() {
+            meaning::check_not_packed(part)?;
+        }
         warnings.extend(meaning::of_adapters(&checkpoints.inputs[0].tensors.parts));
         if job.mismatch == Mismatch::Base {
-            require!(
-                checkpoints.base.is_some(),
-                "--mismatch base needs a checkpoint as the base; give it with -i base=MODEL"
-            );
+            if checkpoints.base.is_none() {
+                let problem = diagnostic!(
+                    JobOption::Mismatch.set_to("base"),
+                    " needs a checkpoint as the base; give it with ",
+                    JobOption::Input.set_to("base=MODEL")
+                );
+                return Err(Error::invalid(problem).with_input(BASE));
+            }
             differences::fill_in(&mut checkpoints, warnings)?;
         }
         differences::refuse(&checkpoints, job)?;
@@ -144,11 +156,14 @@ impl<'j> Models<'j> {
     fn leave_out(&mut self, checkpoints: &mut Checkpoints<'_, 'j>, choice: &Choice) -> Result<()> {
         let is_chosen = |entry: &Entry| choice.takes(&entry.name, &self.ties);
         let template = checkpoints.template();
-        require!(
-            template.entries.iter().any(is_chosen),
-            "--include and --exclude leave no tensor of {}",
-            template.name
-        );
+        if !template.entries.iter().any(is_chosen) {
+            return Err(Error::invalid(diagnostic!(
+                JobOption::Include,
+                " and ",
+                JobOption::Exclude,
+                format!(" leave no tensor of {}", template.name)
+            )));
+        }
         let entries = template.entries.iter().filter(|entry| !is_chosen(entry)).cloned().collect();
         self.copied = as_row(Part { entries, ..template.clone() });
         checkpoints.retain(is_chosen);
@@ -159,11 +174,14 @@ impl<'j> Models<'j> {
 /// An array that holds no numbers is no obstacle if the job leaves it out.
 fn refuse_unreadable(part: &Part<'_>, choice: &Choice) -> Result<()> {
     for Unreadable { name, problem } in part.unreadable.iter() {
-        require!(
-            !choice.takes(name, &Ties::default()),
-            "{}: array {name:?}: {problem}; --exclude {name:?} leaves it out",
-            part.name
-        );
+        if choice.takes(name, &Ties::default()) {
+            let refusal = diagnostic!(
+                format!("{}: array {name:?}: {problem}; ", part.name),
+                JobOption::Exclude.set_to(name),
+                " leaves it out"
+            );
+            return Err(Error::invalid(refusal).with_tensor(name));
+        }
     }
     Ok(())
 }
@@ -230,7 +248,11 @@ fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Some tensors as one row that is carried, unless there are none.
 fn as_row(part: Part<'_>) -> Option<View<'_>> {
+    if part.entries.is_empty() {
+        return None;
+    }
     let unsorted = |entry: &Entry| Unsorted {
         name: entry.name.clone(),
         shape: entry.shape.clone(),
@@ -243,5 +265,5 @@ fn as_row(part: Part<'_>) -> Option<View<'_>> {
         .iter()
         .map(|band| part.entries[layout.segments[band.segments.start].position].dtype)
         .collect();
-    (!part.entries.is_empty()).then(|| View::new([part].into(), false, layout.into(), dtypes))
+    Some(View::new([part].into(), false, layout.into(), dtypes))
 }

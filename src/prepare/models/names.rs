@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use aggplan_planner::Count;
 use itertools::Itertools;
 
-use super::checkpoints::{Checkpoints, ends_with_pieces, some_of, split_component};
+use super::checkpoints::{Checkpoints, component, ends_with_pieces, some_of, within_component};
 use crate::tensors::Entry;
 
 /// Each old ending, and today's.
@@ -49,7 +49,7 @@ fn prefix<'n>(longer: &[&'n str], bare: &[&str]) -> Option<&'n str> {
     let counts = pieces.filter(|(_, rest)| known.contains(rest)).counts_by(|(first, _)| first);
     // Two towers of the same names leave it open which one is meant.
     let (first, count) =
-        counts.into_iter().max_set_by_key(|it| it.1).into_iter().exactly_one().ok()?;
+        counts.into_iter().max_set_by_key(|&(_, count)| count).into_iter().exactly_one().ok()?;
     (2 * count >= bare.len()).then_some(first)
 }
 
@@ -61,8 +61,8 @@ fn unmatched<'e>(
     let known: HashSet<_> = other.iter().map(|entry| &entry.name).collect();
     let mut found = BTreeMap::<_, BTreeMap<_, _>>::new();
     for entry in own.iter().filter(|entry| !known.contains(&entry.name)) {
-        let (component, name) = split_component(&entry.name);
-        found.entry(component).or_default().insert(modern(name), &*entry.name);
+        let spelling = modern(within_component(&entry.name));
+        found.entry(component(&entry.name)).or_default().insert(spelling, &*entry.name);
     }
     found
 }
@@ -92,7 +92,9 @@ fn renamings<'e>(own: &'e [Entry], template: &'e [Entry]) -> BTreeMap<&'e str, &
                 (None, Some(added)) => wanted.get(&format!("{added}.{modern}")),
                 (None, None) => None,
             };
-            renamings.extend(new.map(|new| (*name, *new)));
+            if let Some(new) = new {
+                renamings.insert(*name, *new);
+            }
         }
     }
     renamings
@@ -106,6 +108,12 @@ fn without_stale<'n>(names: &[&'n str]) -> Vec<&'n str> {
     names.iter().copied().filter(|name| !may_be_stale(name)).collect()
 }
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Renaming {
+    old: String,
+    new: String,
+}
+
 /// Gives every model the template's names.
 pub(super) fn rename(checkpoints: &mut Checkpoints<'_, '_>, notices: &mut Vec<String>) {
     if checkpoints.distinct().len() == 1 {
@@ -113,16 +121,18 @@ pub(super) fn rename(checkpoints: &mut Checkpoints<'_, '_>, notices: &mut Vec<St
     }
     let template = checkpoints.template().clone();
     // For each first renaming, the models that have it.
-    let mut told = BTreeMap::<(String, String), Vec<String>>::new();
+    let mut told = BTreeMap::<Renaming, Vec<String>>::new();
     let mut changed = HashMap::new();
     for part in checkpoints.distinct() {
         let renamings = renamings(&part.entries, &template.entries);
-        let Some((old, new)) = renamings.iter().find(|it| !may_be_stale(it.0)) else { continue };
+        let Some((old, new)) = renamings.iter().find(|(old, _)| !may_be_stale(old)) else {
+            continue;
+        };
         let renamed = part.entries.iter().map(|entry| {
             let name = renamings.get(&*entry.name).map_or(&*entry.name, |new| new);
             Entry { name: name.into(), ..entry.clone() }
         });
-        let example = (old.to_string(), new.to_string());
+        let example = Renaming { old: old.to_string(), new: new.to_string() };
         changed.insert(part.entries.as_ptr(), (renamed.collect::<std::sync::Arc<_>>(), example));
     }
     if changed.is_empty() {
@@ -135,7 +145,7 @@ pub(super) fn rename(checkpoints: &mut Checkpoints<'_, '_>, notices: &mut Vec<St
         }
         None => part.entries.clone(),
     });
-    for ((old, new), models) in told {
+    for (Renaming { old, new }, models) in told {
         notices.push(format!(
             "tensors of {} are matched with those of {} under other names, such as {old:?} with {new:?}",
             some_of(models.iter()),
@@ -165,8 +175,11 @@ pub(super) fn drop_stale(checkpoints: &mut Checkpoints<'_, '_>, notices: &mut Ve
             }
         }
     }
-    let stale: BTreeSet<String> =
-        holders.into_iter().filter(|it| it.1 < distinct.len()).map(|it| it.0.into()).collect();
+    let stale: BTreeSet<String> = holders
+        .into_iter()
+        .filter(|&(_, count)| count < distinct.len())
+        .map(|(name, _)| name.into())
+        .collect();
     let Some(example) = stale.first() else { return };
     notices.push(format!(
         "left out {} that only some models store and transformers does not load, such as {example:?}",

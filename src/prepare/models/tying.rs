@@ -10,10 +10,10 @@ use std::{
 
 use itertools::Itertools;
 
-use super::checkpoints::{Checkpoints, ends_with_pieces, split_component};
+use super::checkpoints::{Checkpoints, component, ends_with_pieces, within_component};
 use crate::{
-    Result,
-    error::{invalid, require},
+    Error, Result,
+    error::diagnostic,
     tensors::{Entry, Part, Store, folder::Tying},
 };
 
@@ -54,7 +54,7 @@ const OTHER_HEADS: [&str; 8] = [
 const HEAD_BIAS: &str = "decoder.bias";
 
 fn is_head(name: &str) -> bool {
-    let is_in_layer = split_component(name).1.split('.').any(|piece| piece.parse::<u32>().is_ok());
+    let is_in_layer = within_component(name).split('.').any(|piece| piece.parse::<u32>().is_ok());
     PLAIN_HEADS.iter().chain(&OTHER_HEADS).any(|it| ends_with_pieces(name, it)) && !is_in_layer
 }
 
@@ -126,7 +126,7 @@ fn families(models: &[&Part<'_>]) -> Vec<Family> {
     let mut families = BTreeMap::new();
     for part in models {
         for entry in part.entries.iter() {
-            let component = split_component(&entry.name).0;
+            let component = component(&entry.name);
             if is_of_tokens(entry) {
                 by_component.entry(component).or_default().insert(&entry.name);
             } else if let Some(head) = entry.name.strip_suffix(HEAD_BIAS)
@@ -146,7 +146,7 @@ fn families(models: &[&Part<'_>]) -> Vec<Family> {
             let found = endings.iter().cartesian_product(&all);
             found
                 .filter(|(ending, name)| ends_with_pieces(name, ending))
-                .map(|it| *it.1)
+                .map(|(_, name)| *name)
                 .collect_vec()
         };
         let mut names = ending_in(&SHARED_EMBEDDINGS);
@@ -241,11 +241,16 @@ fn needs_untying(
         let told = members.iter().filter(|member| member.tying.scales_outputs.is_some());
         let kinds = told.unique_by(|member| member.tying.scales_outputs);
         if let Some((one, other)) = kinds.collect_tuple() {
-            return Err(invalid!(
-                "{} and {} differ in tie_word_embeddings, which changes more than {name:?} in such a model, so they cannot be combined",
-                one.part.name,
-                other.part.name
-            ));
+            let problem = diagnostic!(
+                format!(
+                    "{} and {} differ in tie_word_embeddings, ",
+                    one.part.name, other.part.name
+                ),
+                format!(
+                    "which changes more than {name:?} in such a model, so they cannot be combined"
+                )
+            );
+            return Err(Error::invalid(problem).with_tensor(name));
         }
     }
     if template.tying.is_tied == Some(true) {
@@ -258,13 +263,16 @@ fn needs_untying(
                 None => {}
             }
         }
-        require!(
-            tied.is_none() || own.is_none(),
-            "{name:?} is tied to {:?} in {}, but a tensor of its own in {}; tie_word_embeddings changes more than that in such a model, so they cannot be combined",
-            family.names[0],
-            tied.map_or("", |it| it),
-            own.map_or("", |it| it)
-        );
+        if let Some(tied) = tied
+            && let Some(own) = own
+        {
+            let problem = diagnostic!(
+                format!("{name:?} is tied to {:?} in {tied}, ", family.names[0]),
+                format!("but a tensor of its own in {own}; "),
+                "tie_word_embeddings changes more than that in such a model, so they cannot be combined"
+            );
+            return Err(Error::invalid(problem).with_tensor(name));
+        }
     }
     Ok(false)
 }
@@ -285,7 +293,9 @@ pub(super) fn settle<'j>(checkpoints: &mut Checkpoints<'_, 'j>) -> Result<Ties<'
     }
     let mut changes = vec![Change::default(); checkpoints.parts().count()];
     for family in &families {
-        checkpoints.parts().try_for_each(|part| ties.remember(part, family))?;
+        for part in checkpoints.parts() {
+            ties.remember(part, family)?;
+        }
         let members = checkpoints.parts().map(|part| Member::new(part, family)).collect_vec();
         let template = Member::new(checkpoints.template(), family);
         for class in classes(family, &members)? {

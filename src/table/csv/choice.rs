@@ -7,8 +7,8 @@ use itertools::Itertools;
 
 use super::{cells::Delimiter, header::Form, layout::Layout, sample::Sample};
 use crate::{
-    Result,
-    error::{invalid, require},
+    Diagnostic, Error, Result,
+    error::{JobOption, diagnostic, invalid, require},
     table::{MOST_COLUMNS, TableOptions, quoted},
 };
 
@@ -119,12 +119,13 @@ impl Choice<'_> {
             // Text holds the other delimiters, but hardly a tab on each line.
             Ok(earlier)
         } else {
-            Err(invalid!(
-                "{}: two delimiters fit its rows, and give different numbers; say which with {} or {}",
+            Err(Error::invalid(diagnostic!(
                 self.name,
+                ": two delimiters fit its rows, and give different numbers; say which with ",
                 advice(&earlier),
+                " or ",
                 advice(&later)
-            ))
+            )))
         }
     }
 
@@ -152,34 +153,43 @@ impl Choice<'_> {
         let lines =
             whole.numbers.iter().map(|span| self.sample.chunk.text[span.clone()].trim_ascii());
         let example = lines.into_iter().find(|line| line.contains(&delimiter)).unwrap_or_default();
-        let as_one = match (has_commas, whole.columns[0].points) {
-            (false, _) => advice(&whole),
-            (true, 1..) => "--decimal .".into(),
-            (true, 0) if may_be_thousands => "--decimal , or, for thousands, --decimal .".into(),
-            (true, 0) => "--decimal ,".into(),
+        let point = JobOption::Decimal.set_to(".");
+        let comma = JobOption::Decimal.set_to(",");
+        let as_one = if !has_commas {
+            advice(&whole)
+        } else if whole.columns[0].points > 0 {
+            point.into()
+        } else if may_be_thousands {
+            diagnostic!(comma, " or, for thousands, ", point)
+        } else {
+            comma.into()
         };
         let as_several = match split.misfit_line {
-            None => format!("for several, give {}", advice(&split)),
-            Some(line) => format!("for several, line {line} needs as many cells as the header"),
+            None => diagnostic!("give ", advice(&split)),
+            Some(line) => format!("line {line} needs as many cells as the header").into(),
         };
-        Err(invalid!(
-            "{}: {} may be one number, or several with {} between them; for one, give {as_one}; {as_several}",
-            self.name,
-            quoted(example),
-            if has_commas { "commas" } else { "spaces" }
-        ))
+        let between = if has_commas { "commas" } else { "spaces" };
+        Err(Error::invalid(diagnostic!(
+            format!("{}: {} may be one number, ", self.name, quoted(example)),
+            format!("or several with {between} between them; for one, give "),
+            as_one,
+            "; for several, ",
+            as_several
+        )))
     }
 }
 
 /// The options that choose a layout.
-fn advice(layout: &Layout) -> String {
+fn advice(layout: &Layout) -> Diagnostic {
     let delimiter = match layout.delimiter {
-        Delimiter::TAB => "tab".into(),
-        Delimiter::COMMA => ",".into(),
         // Any that is not in the file will do.
-        Delimiter::None => "tab".into(),
-        other => format!("'{}'", other.byte() as char),
+        Delimiter::None => '\t',
+        other => other.byte() as char,
     };
-    let lacks_header = layout.header.form == Form::Absent && layout.header.doubt.is_some();
-    format!("--delimiter {delimiter}{}", if lacks_header { " --no-header" } else { "" })
+    let advice = JobOption::Delimiter.set_to(delimiter);
+    if layout.header.form == Form::Absent && layout.header.doubt.is_some() {
+        diagnostic!(advice, " ", JobOption::Header.set_to("false"))
+    } else {
+        advice.into()
+    }
 }

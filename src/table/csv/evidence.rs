@@ -19,7 +19,8 @@ pub(super) struct Evidence {
     /// Whether it has such as `1.234` between commas, where that is hardly a thousand.
     suggests_point: bool,
     /// What the finest digit after a point, and after a comma, is worth.
-    finest: [Option<f64>; 2],
+    finest_after_point: Option<f64>,
+    finest_after_comma: Option<f64>,
 }
 
 fn finer(one: Option<f64>, other: Option<f64>) -> Option<f64> {
@@ -43,10 +44,11 @@ impl Evidence {
                 self.suggests_point |= delimiter == Delimiter::COMMA;
             }
         }
-        for (finest, decimal) in self.finest.iter_mut().zip(*b".,") {
-            if cell.contains(&decimal) {
-                *finest = finer(*finest, Some(last_digit(cell, decimal)));
-            }
+        if cell.contains(&b'.') {
+            self.finest_after_point = finer(self.finest_after_point, Some(last_digit(cell, b'.')));
+        }
+        if cell.contains(&b',') {
+            self.finest_after_comma = finer(self.finest_after_comma, Some(last_digit(cell, b',')));
         }
     }
 
@@ -58,7 +60,8 @@ impl Evidence {
         self.commas += other.commas;
         self.is_doubtful |= other.is_doubtful;
         self.suggests_point |= other.suggests_point && other.commas == 0;
-        self.finest = [0, 1].map(|mark| finer(self.finest[mark], other.finest[mark]));
+        self.finest_after_point = finer(self.finest_after_point, other.finest_after_point);
+        self.finest_after_comma = finer(self.finest_after_comma, other.finest_after_comma);
     }
 
     pub fn is_numeric(&self) -> bool {
@@ -105,7 +108,12 @@ impl Evidence {
 
     /// What its numbers were rounded to, or 0 if they are whole.
     pub fn step(&self, spelling: Spelling) -> f64 {
-        self.finest[usize::from(spelling == Spelling::Comma)].unwrap_or(0.0)
+        let finest = if spelling == Spelling::Comma {
+            self.finest_after_comma
+        } else {
+            self.finest_after_point
+        };
+        finest.unwrap_or(0.0)
     }
 }
 

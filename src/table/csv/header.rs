@@ -9,10 +9,14 @@ use itertools::Itertools;
 
 use super::{
     cells::Delimiter,
-    sample::{Cell, Row, Rows},
+    sample::{Cell, Row, SampledRows},
     spelling::Kind,
 };
-use crate::table::TableOptions;
+use crate::{
+    Diagnostic,
+    error::{JobOption, diagnostic},
+    table::TableOptions,
+};
 
 /// The most rows of a title that holds numbers, and of a header.
 const MOST_TITLE_ROWS: usize = 32;
@@ -34,8 +38,8 @@ pub(super) struct Header {
     /// How many columns on the left name the rows.
     pub index_columns: usize,
     /// Why the file cannot be read so without a word from the user. It starts with the line.
-    pub doubt: Option<String>,
-    pub warning: Option<String>,
+    pub doubt: Option<Diagnostic>,
+    pub warning: Option<Diagnostic>,
 }
 
 pub(super) struct Search<'r, 's> {
@@ -67,7 +71,9 @@ fn numeric_columns(rows: &[Row<'_>], width: usize) -> Vec<bool> {
 /// The cells of a row that are text, and stand in a column of numbers.
 fn misplaced<'r, 's>(row: &'r Row<'s>, numeric: &[bool]) -> impl Iterator<Item = &'r Cell<'s>> {
     let columns = row.cells.iter().zip(numeric);
-    columns.filter(|(cell, is_numeric)| **is_numeric && cell.kind == Kind::Text).map(|it| it.0)
+    columns
+        .filter(|(cell, is_numeric)| **is_numeric && cell.kind == Kind::Text)
+        .map(|(cell, _)| cell)
 }
 
 /// Whether the numbers from this column on are all written as floats, as `3.0` is.
@@ -88,7 +94,11 @@ impl Header {
 }
 
 impl<'r, 's> Search<'r, 's> {
-    pub fn new(found: &'r Rows<'s>, delimiter: Delimiter, options: &'r TableOptions) -> Self {
+    pub fn new(
+        found: &'r SampledRows<'s>,
+        delimiter: Delimiter,
+        options: &'r TableOptions,
+    ) -> Self {
         let rows = &found.rows[..];
         let first_number = rows.iter().position(Row::has_number).unwrap_or(rows.len());
         let has_numbers = first_number < rows.len();
@@ -117,8 +127,8 @@ impl<'r, 's> Search<'r, 's> {
             .unwrap_or_else(|| self.of_numbers())
     }
 
-    /// A doubt that `--header` settles.
-    fn doubting(&self, header: Header, doubt: String) -> Header {
+    /// A doubt that is settled if the options say whether there is a header.
+    fn doubting(&self, header: Header, doubt: Diagnostic) -> Header {
         if self.options.header.is_some() { header } else { Header { doubt: Some(doubt), ..header } }
     }
 
@@ -208,10 +218,11 @@ impl<'r, 's> Search<'r, 's> {
             && self.options.delimiter.is_none()
             && self.may_split_numbers(data)
         {
-            let doubt = format!(
-                "line {}: the rows have more cells than the header; a number with a comma needs quotes, \
-                and if the first cells name the rows, give --delimiter ,",
-                data[0].start.line
+            let doubt = diagnostic!(
+                line_of(&data[0]),
+                ": the rows have more cells than the header; a number with a comma needs quotes, ",
+                "and if the first cells name the rows, give ",
+                JobOption::Delimiter.set_to(",")
             );
             return Some(Header { doubt: Some(doubt), ..header });
         }
@@ -253,10 +264,13 @@ impl<'r, 's> Search<'r, 's> {
         let at = *best.last()?;
         let header = Header::new(Form::Full, at..at + 1);
         if let [.., other, _] = best[..] {
-            let doubt = format!(
-                "lines {} and {} both look like a header; add --header to take the second, \
-                or name its cells with --na if they are missing values",
-                above[other].start.line, above[at].start.line
+            let doubt = diagnostic!(
+                format!("lines {} and {} ", above[other].start.line, above[at].start.line),
+                "both look like a header; add ",
+                JobOption::Header.set_to("true"),
+                " to take the second, or name its cells with ",
+                JobOption::Na,
+                " if they are missing values"
             );
             return Some(self.doubting(header, doubt));
         }
@@ -279,8 +293,8 @@ impl<'r, 's> Search<'r, 's> {
         let fits = self.comment?.cells.len() == self.width && self.first_number == 0;
         // The comment may as well be a remark above a header that holds numbers.
         let below = numeric_columns(self.rows.get(1..)?, self.width);
-        let is_data = misplaced(self.rows.first()?, &below).next().is_none()
-            && self.options.header.is_none_or(|_| self.numeric.iter().all(|&it| it));
+        let may_lack_header = self.options.header.is_none() || self.numeric.iter().all(|&it| it);
+        let is_data = may_lack_header && misplaced(self.rows.first()?, &below).next().is_none();
         (fits && is_data).then(|| Header::new(Form::Full, 0..0))
     }
 
@@ -294,12 +308,12 @@ impl<'r, 's> Search<'r, 's> {
             return None;
         }
         let title = &self.rows[self.first_number];
-        let doubt = format!(
-            "line {}: {} holds a number, and stands above the header on line {}; \
-            add --header to pass over it",
-            title.start.line,
-            title.shown(),
-            row.start.line
+        let doubt = diagnostic!(
+            line_of(title),
+            format!(": {} holds a number, ", title.shown()),
+            format!("and stands above the header on line {}; add ", row.start.line),
+            JobOption::Header.set_to("true"),
+            " to pass over it"
         );
         Some(self.doubting(Header::new(Form::Full, at..at + 1), doubt))
     }
@@ -309,11 +323,11 @@ impl<'r, 's> Search<'r, 's> {
         let is_title = |row: &&Row<'_>| row.filled() <= 1 && self.width > 1;
         let at = self.rows[..self.first_number].iter().take_while(is_title).count();
         let [row, data @ ..] = &self.rows[at..] else { return self.absent() };
-        let line = row.start.line;
+
         let header = Header::new(Form::Full, at..at + 1);
         if let Some(broken) = self.rows[..=at].iter().find(|row| row.is_broken()) {
-            let line = broken.start.line;
-            let doubt = format!("line {line}: a quote is never closed, or text follows it");
+            let doubt =
+                diagnostic!(line_of(broken), ": a quote is never closed, or text follows it");
             return Header { doubt: Some(doubt), ..header };
         }
         if self.options.header == Some(true) || self.differs_from_data(row, data) {
@@ -330,13 +344,20 @@ impl<'r, 's> Search<'r, 's> {
             && counts_up(row.cells[index_columns..].iter(), 0)
             && (has_index || are_floats(data, 0))
         {
-            let warning =
-                format!("line {line} is taken as a header; add --no-header if it is data");
+            let warning = diagnostic!(
+                line_of(row),
+                " is taken as a header; add ",
+                JobOption::Header.set_to("false"),
+                " if it is data"
+            );
             return Header { warning: Some(warning), ..header };
         }
-        let doubt = format!(
-            "line {line}: {} may be a header or data; say which with --header or --no-header",
-            row.shown()
+        let doubt = diagnostic!(
+            line_of(row),
+            format!(": {} may be a header or data; say which with ", row.shown()),
+            JobOption::Header.set_to("true"),
+            " or ",
+            JobOption::Header.set_to("false")
         );
         Header { doubt: Some(doubt), ..self.absent() }
     }
@@ -354,11 +375,16 @@ impl<'r, 's> Search<'r, 's> {
     }
 }
 
-fn second_header(row: &Row<'_>) -> String {
-    format!(
-        "line {}: {} may be data or a second row of the header; \
-        add --header if it is data, and otherwise remove it",
-        row.start.line,
-        row.shown()
+/// The start of a doubt or a warning.
+fn line_of(row: &Row<'_>) -> Diagnostic {
+    Diagnostic::from(format!("line {}", row.start.line)).with_line(row.start.line)
+}
+
+fn second_header(row: &Row<'_>) -> Diagnostic {
+    diagnostic!(
+        line_of(row),
+        format!(": {} may be data or a second row of the header; add ", row.shown()),
+        JobOption::Header.set_to("true"),
+        " if it is data, and otherwise remove it"
     )
 }

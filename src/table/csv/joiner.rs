@@ -5,13 +5,13 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     parser::{Marks, Parser},
-    spelling::STRAY_COMMA,
+    spelling::stray_comma,
     tail::{Held, Look, MOST_HELD_ROWS, hold},
     totals::{Sums, Total},
 };
 use crate::{
-    Diagnostic, Result,
-    error::invalid,
+    Diagnostic, Error, Result,
+    error::diagnostic,
     table::{Batch, Reading, lines::Chunk, reading::Batches},
 };
 
@@ -33,14 +33,22 @@ pub(super) enum Released {
 }
 
 pub(super) struct Joiner {
-    /// For each column of the schema, whether a decimal point was seen, and where a decimal comma first was.
-    marks: Vec<(bool, Option<Diagnostic>)>,
+    /// For each column of the schema.
+    marks: Vec<SeenMarks>,
     held: Vec<Held>,
     /// Of the rows of this file so far, but for a first one that may be a total.
     sums: Sums,
     /// Of the files before this one.
     earlier: Sums,
     released: Vec<Released>,
+}
+
+/// The decimal marks that a column has shown so far.
+#[derive(Clone, Default)]
+struct SeenMarks {
+    has_point: bool,
+    /// The place of the first decimal comma.
+    comma: Option<Diagnostic>,
 }
 
 /// Which ends of a file are totals.
@@ -54,7 +62,7 @@ impl Joiner {
     pub fn new(columns: usize, reading: &Reading) -> Self {
         let sums = Sums::new(reading.projection.stack.len() + reading.projection.numbers.len());
         Self {
-            marks: vec![(false, None); columns],
+            marks: vec![SeenMarks::default(); columns],
             held: Vec::new(),
             earlier: sums.clone(),
             sums,
@@ -123,8 +131,11 @@ impl Joiner {
         let first = first.map(|row| parser.total(row, reading));
         let last = self.last_total(parser, reading)?;
         let verdict = self.judge(first.as_ref(), last.as_ref());
-        for (total, is_sum) in [(&first, verdict.first), (&last, verdict.last)] {
-            total.iter().for_each(|total| self.tell(parser, total, is_sum, reading));
+        if let Some(total) = &first {
+            self.tell(parser, total, verdict.first, reading);
+        }
+        if let Some(total) = &last {
+            self.tell(parser, total, verdict.last, reading);
         }
         if verdict.last {
             let at = self.held.iter().position(|it| matches!(it, Held::Row { .. }));
@@ -139,7 +150,9 @@ impl Joiner {
             reading.log.note(format!("{name} line {} is left out, as a footnote", chunk.line));
         }
         self.held.clear();
-        if let Some(first) = first.filter(|_| !verdict.first) {
+        if let Some(first) = first
+            && !verdict.first
+        {
             self.sums = self.sums.with(&first);
         }
         self.earlier.add(&self.sums);
@@ -234,13 +247,13 @@ impl Joiner {
 
     fn check_marks(&mut self, parser: &Parser, marks: &Marks) -> Result<()> {
         for (at, role) in parser.roles.iter().enumerate().filter(|(_, role)| role.lacks_mark()) {
-            let (has_point, comma) = &mut self.marks[role.column];
+            let SeenMarks { has_point, comma } = &mut self.marks[role.column];
             *has_point |= marks.points[at];
             if comma.is_none() {
                 *comma = marks.commas[at].map(|line| parser.place(line, at));
             }
-            if let (true, Some(place)) = (has_point, comma) {
-                return Err(invalid!("{place}: it {STRAY_COMMA}"));
+            if *has_point && let Some(place) = comma {
+                return Err(Error::invalid(diagnostic!(place.clone(), ": it ", stray_comma())));
             }
         }
         Ok(())

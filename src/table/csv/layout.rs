@@ -8,12 +8,11 @@ use super::{
     cells::Delimiter,
     evidence::Evidence,
     header::{Form, Header, Search},
-    sample::{Row, Rows, Sample, is_comment},
-    spelling::Kind,
+    sample::{Row, Sample, SampledRows, is_comment},
+    spelling::{Kind, not_utf8},
 };
 use crate::{
-    Result,
-    error::invalid,
+    Diagnostic, Result,
     table::{
         TableOptions,
         lines::{Chunk, Position},
@@ -31,8 +30,7 @@ pub(super) struct Layout {
     pub columns: Vec<Evidence>,
     /// Where the data starts.
     pub start: Position,
-    /// The first row of data if it has a label such as `Total`, and where the others start.
-    pub leading_total: Option<(Chunk, Position)>,
+    pub leading_total: Option<LeadingTotal>,
     /// The first row of the sample that has its quotes wrong, or lacks a cell for each column.
     pub misfit_line: Option<u64>,
     /// Whether a quote stands within a cell that is not quoted.
@@ -42,6 +40,13 @@ pub(super) struct Layout {
     pub seen_bytes: usize,
     /// Whether that was the whole file.
     pub has_seen_all: bool,
+}
+
+/// A first row of data that has a label such as `Total`.
+pub(super) struct LeadingTotal {
+    pub row: Chunk,
+    /// Where the other rows start.
+    pub end: Position,
 }
 
 impl Layout {
@@ -80,7 +85,7 @@ impl Layout {
         let has_stray_quotes = cells.any(|cell| !cell.is_quoted && cell.text.contains(&b'"'));
         let leading_total = data.first().filter(|row| row.may_be_total()).map(|row| {
             let text = sample.chunk.text[row.start.offset..row.end.offset].into();
-            (Chunk { text, line: row.start.line }, row.end)
+            LeadingTotal { row: Chunk { text, line: row.start.line }, end: row.end }
         });
         Some(Self {
             delimiter,
@@ -102,10 +107,7 @@ impl Layout {
     /// The names of the columns of the file `name`.
     pub fn names(&self, name: &str) -> Result<Vec<String>> {
         let names: Result<_, _> = self.titles.iter().cloned().map(String::from_utf8).collect();
-        names.map_err(|_| {
-            let line = self.header_line;
-            invalid!("{name} line {line}: this is not UTF-8; name its encoding with --encoding")
-        })
+        names.map_err(|_| not_utf8(Diagnostic::of_line(name, self.header_line)))
     }
 
     pub fn fits(&self) -> bool {
@@ -155,7 +157,7 @@ fn without_footnotes<'r, 's>(
     rows
 }
 
-fn titles(sample: &Sample, found: &Rows<'_>, header: &Header, width: usize) -> Vec<Vec<u8>> {
+fn titles(sample: &Sample, found: &SampledRows<'_>, header: &Header, width: usize) -> Vec<Vec<u8>> {
     let row = match (&found.rows[header.rows.clone()], &found.comment) {
         ([levels @ .., names], _) if !levels.is_empty() => return of_levels(levels, names, header),
         ([row], _) => row,
@@ -177,8 +179,13 @@ fn titles(sample: &Sample, found: &Rows<'_>, header: &Header, width: usize) -> V
         let leading = bytes.iter().take_while(|&&byte| byte == b' ').count();
         [&bytes[..leading], trimmed].concat()
     });
-    let row_names = (header.form == Form::Short).then(Vec::new);
-    row_names.into_iter().chain(titles).collect()
+    let mut all = Vec::new();
+    if header.form == Form::Short {
+        // The column of the rows' names.
+        all.push(Vec::new());
+    }
+    all.extend(titles);
+    all
 }
 
 /// Such as `sales[2020]`, so that `sales` chooses all of its columns.

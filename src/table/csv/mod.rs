@@ -3,6 +3,9 @@
 //! Opening a file takes a `sample`, of which each delimiter gives a `layout` with a `header`. The
 //! `choice` among them is the rule for reading a CSV. Reading it cuts it into `pieces`, which threads
 //! give to the `parser`. The `joiner` sees them in order, and decides on the `tail` and the `totals`.
+//!
+//! A list of values that someone typed, such as the weights of some files, is read in the same way, with
+//! a more lenient [`Strictness`].
 
 mod cells;
 mod choice;
@@ -13,7 +16,7 @@ mod layout;
 mod parser;
 mod pieces;
 mod sample;
-mod sheet;
+
 mod spelling;
 mod tail;
 mod totals;
@@ -26,13 +29,13 @@ use std::{
 use aggplan_planner::Format;
 use cells::{Cells, Content, Delimiter};
 use evidence::{Evidence, shared_spelling};
+use header::Form;
 use itertools::Itertools;
 use joiner::Joiner;
 use layout::Layout;
-use parser::{Parser, Role};
+use parser::{Parser, Role, Strictness};
 use pieces::FileReader;
 use sample::Sample;
-pub(crate) use sheet::{Record, Sheet};
 use spelling::{Kind, Spelling};
 
 use super::{
@@ -40,7 +43,10 @@ use super::{
     lines::{Chunk, Lines, Position},
     origin::Size,
 };
-use crate::{Result, error::invalid};
+use crate::{
+    Error, Result,
+    error::{diagnostic, invalid},
+};
 
 /// To find and parse one byte of a number.
 const OPERATIONS: f64 = 16.0;
@@ -49,7 +55,8 @@ const MOST_WARNINGS: usize = 5;
 const FIRST_SAMPLE_BYTES: usize = 256 << 10;
 const LATER_SAMPLE_BYTES: usize = 16 << 10;
 
-struct Csv {
+pub(crate) struct Csv {
+    strictness: Strictness,
     origins: Arc<[Origin]>,
     options: Arc<TableOptions>,
     files: Vec<File>,
@@ -58,8 +65,21 @@ struct Csv {
     schema: Arc<Schema>,
 }
 
+/// What the sample shows of one column.
+pub(crate) struct SampledColumn {
+    /// Nothing, if the file has no header.
+    pub title: Option<String>,
+    /// Whether it only names the rows, as the index of a data frame does.
+    pub is_index: bool,
+    pub is_filled: bool,
+    pub has_numbers: bool,
+}
+
 /// What is kept of a file's layout.
 struct File {
+    has_header: bool,
+    /// How many columns on the left name the rows.
+    index_columns: usize,
     delimiter: Delimiter,
     /// For each of its cells, the column of the schema.
     columns: Vec<usize>,
@@ -79,6 +99,19 @@ struct Columns {
 }
 
 pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
+    Ok(Arc::new(open_with(origins, options, Strictness::Table)?))
+}
+
+/// Opens a list that someone typed. See [`Strictness::List`].
+pub(crate) fn open_list(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Csv> {
+    open_with(origins, options, Strictness::List)
+}
+
+fn open_with(
+    origins: Arc<[Origin]>,
+    options: &TableOptions,
+    strictness: Strictness,
+) -> Result<Csv> {
     let mut columns = Columns::default();
     let mut files = Vec::new();
     let mut warnings = Vec::new();
@@ -88,20 +121,26 @@ pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc
         let sample_bytes = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
         let sample = Sample::read(origin, options, sample_bytes)?;
         let layout = choice::choose(&name, &sample, options)?;
-        if let Some(doubt) = &layout.header.doubt {
-            return Err(invalid!("{name} {doubt}"));
+        let has_header = layout.header.form != Form::Absent;
+        if let Some(doubt) = &layout.header.doubt
+            && (has_header || strictness == Strictness::Table)
+        {
+            return Err(Error::invalid(diagnostic!(format!("{name} "), doubt.clone())));
         }
-        warnings
-            .extend(layout.header.warning.iter().map(|warning| format!("{name} {warning}").into()));
+        if let Some(warning) = &layout.header.warning {
+            warnings.push(diagnostic!(format!("{name} "), warning.clone()));
+        }
         let sampled = sample.chunk.lines(0).filter(|(line, _)| *line >= layout.start.line).count();
         let sampled = Size { bytes: sample.chunk.text.len() as u64, rows: sampled as u64 };
         size += origin.estimate(sampled, sample.is_whole);
         files.push(File {
+            has_header,
+            index_columns: layout.header.index_columns,
             delimiter: layout.delimiter,
             columns: columns.add(&name, &layout)?,
             is_sampled_whole: layout.has_seen_all,
-            start: layout.leading_total.as_ref().map_or(layout.start, |(_, end)| *end),
-            leading_total: layout.leading_total.map(|(row, _)| row),
+            start: layout.leading_total.as_ref().map_or(layout.start, |total| total.end),
+            leading_total: layout.leading_total.map(|total| total.row),
         });
     }
     for (origin, file) in origins.iter().zip(&files).filter(|(_, file)| !file.is_sampled_whole) {
@@ -124,13 +163,14 @@ pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc
         is_once: origins[0].file().is_none(),
         warnings,
     };
-    Ok(Arc::new(Csv {
+    Ok(Csv {
+        strictness,
         origins,
         options: options.clone().into(),
         files,
         evidence,
         schema: schema.into(),
-    }))
+    })
 }
 
 impl Columns {
@@ -204,6 +244,26 @@ impl Columns {
 }
 
 impl Csv {
+    /// For each column of the schema.
+    pub fn sampled_columns(&self) -> Vec<SampledColumn> {
+        let File { has_header, index_columns, .. } = self.files[0];
+        let mut sampled = Vec::new();
+        for (at, (column, evidence)) in self.schema.columns.iter().zip(&self.evidence).enumerate() {
+            sampled.push(SampledColumn {
+                title: has_header.then(|| column.name.clone()),
+                is_index: at < index_columns || column.name.is_empty(),
+                is_filled: !evidence.is_empty(),
+                has_numbers: evidence.numbers > 0,
+            });
+        }
+        sampled
+    }
+
+    /// Whether the text of a cell is a number in this table, with either decimal mark.
+    pub fn is_number(&self, cell: &str) -> bool {
+        Kind::of(cell.as_bytes(), &self.options).is_number()
+    }
+
     /// For each column of the schema. Its spelling is that of a file with this delimiter.
     fn roles(&self, projection: &Projection, delimiter: Delimiter) -> Vec<Role> {
         let shared =
@@ -247,11 +307,9 @@ impl Table for Csv {
             }
             let present: HashSet<_> = file.columns.iter().collect();
             if let Some(absent) = projection.columns().find(|column| !present.contains(column)) {
-                return Err(invalid!(
-                    "{}: the column {:?} is missing, and another file has it",
-                    origin.name(),
-                    self.schema.columns[absent].name
-                ));
+                let column = &self.schema.columns[absent].name;
+                let problem = invalid!("the column {column:?} is missing, and another file has it");
+                return Err(problem.within(origin.name()).with_column(column));
             }
         }
         Ok(())
@@ -268,6 +326,7 @@ impl Table for Csv {
                 self.schema.clone(),
                 self.options.clone(),
                 reading.projection.empty_rows,
+                self.strictness,
             );
             let reader = FileReader { parser: parser.into(), joiner: joiner.clone() };
             reader.pieces(origin, file.start, file.leading_total.as_ref(), reading)

@@ -2,19 +2,32 @@
 
 use std::{borrow::Cow, sync::Arc};
 
+use aggplan_aggregators::MISSING;
+
 use super::{
     cells::{Cells, Content, Delimiter},
-    spelling::{Spelling, readings},
+    sample::is_comment,
+    spelling::{Kind, Spelling, not_utf8, readings},
     totals::{self, Sums, Total, TotalCell},
 };
 use crate::{
     Diagnostic, Error, Result,
-    error::{invalid, require},
+    error::{diagnostic, invalid},
     table::{
         Batch, Reading, Schema, TableOptions, lines::Chunk, numbers::is_rounded_integer,
         projection::EmptyRows, quoted,
     },
 };
+
+/// How much a file may depart from a table of whole rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strictness {
+    Table,
+    /// For a list that someone typed. A first row that may be a header or data is data, a comment may
+    /// stand on any line, and a row may end early. A cell that is read both as text and as a number is
+    /// missing if it holds no number, and a batch has the line of each row.
+    List,
+}
 
 /// Where one cell of each row goes.
 #[derive(Clone)]
@@ -49,6 +62,7 @@ pub(super) struct Parser {
     pub schema: Arc<Schema>,
     pub options: Arc<TableOptions>,
     empty_rows: EmptyRows,
+    strictness: Strictness,
     notes_points: bool,
 }
 
@@ -73,12 +87,13 @@ impl Parser {
         schema: Arc<Schema>,
         options: Arc<TableOptions>,
         empty_rows: EmptyRows,
+        strictness: Strictness,
     ) -> Self {
         if options.na.is_empty() && delimiter != Delimiter::Spaces {
             find_runs(&mut roles);
         }
         let notes_points = roles.iter().any(Role::lacks_mark);
-        Self { name, delimiter, roles, schema, options, empty_rows, notes_points }
+        Self { name, delimiter, roles, schema, options, empty_rows, strictness, notes_points }
     }
 
     /// Whether such a line, between others, is a row.
@@ -113,10 +128,11 @@ impl Parser {
         let mut batch = reading.batch(most_rows);
         let mut lines = Vec::with_capacity(most_rows);
         let mut key = vec![Cow::default(); reading.projection.keys.len()];
+        let is_list = self.strictness == Strictness::List;
         while cells.at < end
             && let Some(content) = cells.next_row()
         {
-            if !self.is_row(content) {
+            if !self.is_row(content) || is_list && is_comment(&chunk.text[cells.at..]) {
                 cells.skip_line();
                 continue;
             }
@@ -136,26 +152,29 @@ impl Parser {
                     };
                 }
                 let role = &self.roles[at];
-                if cells.has_ended_row {
+                if cells.has_ended_row && !is_list {
                     return Err(self.too_few_cells(line, at));
                 }
                 let may_be_plain = role.is_number()
                     && role.keys.is_empty()
                     && role.spelling.is_plain()
                     && self.options.na.is_empty();
-                let value = if may_be_plain
+                let value = if cells.has_ended_row {
+                    for &field in &role.keys {
+                        key[field] = Cow::default();
+                    }
+                    MISSING
+                } else if may_be_plain
                     && let Some(value) = cells.plain_number(&mut marks.points[at])
                 {
                     value
                 } else {
                     let cell = cells.cell().ok_or_else(|| self.unclosed(line))?;
-                    if !role.keys.is_empty() {
-                        require!(
-                            str::from_utf8(&cell).is_ok(),
-                            "{}: this is not UTF-8; name its encoding with --encoding",
-                            self.place(line, at)
-                        );
-                        role.keys.iter().for_each(|&field| key[field] = cell.clone());
+                    if !role.keys.is_empty() && str::from_utf8(&cell).is_err() {
+                        return Err(not_utf8(self.place(line, at)));
+                    }
+                    for &field in &role.keys {
+                        key[field] = cell.clone();
                     }
                     if role.is_number() {
                         self.number(&cell, line, at, marks, reading)?
@@ -166,7 +185,9 @@ impl Parser {
                 if let Some(column) = role.stack {
                     batch.values[start + column] = value;
                 }
-                role.numbers.iter().for_each(|&input| batch.numbers[input].push(value));
+                for &input in &role.numbers {
+                    batch.numbers[input].push(value);
+                }
                 at += 1;
             }
             if !cells.has_ended_row {
@@ -191,14 +212,19 @@ impl Parser {
         reading: &Reading,
     ) -> Result<f64> {
         let role = &self.roles[at];
-        let value = role
-            .spelling
-            .read(cell, &self.options)
-            .map_err(|problem| invalid!("{}: {} {problem}", self.place(line, at), quoted(cell)))?;
+        let is_told_as_text = self.strictness == Strictness::List && !role.keys.is_empty();
+        if is_told_as_text && Kind::of(cell, &self.options) == Kind::Text {
+            return Ok(MISSING);
+        }
+        let value = role.spelling.read(cell, &self.options).map_err(|problem| {
+            Error::invalid(diagnostic!(self.place(line, at), ": ", quoted(cell), " ", problem))
+        })?;
         if role.lacks_mark() && !value.is_nan() && memchr::memchr2(b'.', b',', cell).is_some() {
-            match readings(cell) {
-                [Some(_), _] => marks.points[at] = true,
-                _ => _ = marks.commas[at].get_or_insert(line),
+            let [with_point, _] = readings(cell);
+            if with_point.is_some() {
+                marks.points[at] = true;
+            } else {
+                marks.commas[at].get_or_insert(line);
             }
         }
         if is_rounded_integer(cell, value) {
@@ -215,18 +241,24 @@ impl Parser {
             are_empty &= cell.ok_or_else(|| self.unclosed(line))?.is_empty();
             count += 1;
         }
-        require!(
-            are_empty,
-            "{} line {line}: it has {count} cells, and the table {}; a cell that holds the delimiter needs quotes",
-            self.name,
-            self.roles.len()
-        );
-        Ok(())
+        if are_empty {
+            return Ok(());
+        }
+        Err(Error::invalid(diagnostic!(
+            Diagnostic::of_line(&self.name, line),
+            format!(": it has {count} cells, and the table {}; ", self.roles.len()),
+            "a cell that holds the delimiter needs quotes"
+        )))
     }
 
     pub fn screened(&self, parsed: Parsed, reading: &Reading) -> Result<Batch> {
         let Parsed { batch, lines } = parsed;
-        reading.screened(&self.schema, batch, &|row| Diagnostic::of_line(&self.name, lines[row]))
+        let locate = |row: usize| Diagnostic::of_line(&self.name, lines[row]);
+        let mut batch = reading.screened(&self.schema, batch, &locate)?;
+        if self.strictness == Strictness::List {
+            batch.lines = lines;
+        }
+        Ok(batch)
     }
 
     /// The numbers of a row that has the label of a total.
@@ -256,17 +288,17 @@ impl Parser {
 
     #[cold]
     pub fn unclosed(&self, line: u64) -> Error {
-        invalid!("{} line {line}: a quote is never closed, or text follows it", self.name)
+        invalid!("a quote is never closed, or text follows it")
+            .within(Diagnostic::of_line(&self.name, line))
     }
 
     #[cold]
     fn too_few_cells(&self, line: u64, count: usize) -> Error {
-        invalid!(
-            "{} line {line}: it has {count} of the {} cells, and ends before the column {:?}",
-            self.name,
-            self.roles.len(),
-            self.schema.columns[self.roles[count].column].name
-        )
+        let column = &self.schema.columns[self.roles[count].column].name;
+        let all = self.roles.len();
+        invalid!("it has {count} of the {all} cells, and ends before the column {column:?}")
+            .within(Diagnostic::of_line(&self.name, line))
+            .with_column(column)
     }
 }
 

@@ -86,7 +86,9 @@ impl FileReader {
         let seam = Seam { has_rows, sums, marks, tail: parser.tail(chunk, rest)? };
         batch.sequel = Some(self.sequel(move |joiner, parser, batch, reading| {
             let mut released = joiner.join(parser, seam, reading)?;
-            released.extend(has_rows.then(|| Released::Rows(batch.into())));
+            if has_rows {
+                released.push(Released::Rows(batch.into()));
+            }
             released.extend(joiner.take_released());
             if purpose == Purpose::Trial {
                 released.clear();

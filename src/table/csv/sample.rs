@@ -43,7 +43,7 @@ pub(super) struct Row<'s> {
     pub follows_gap: bool,
 }
 
-pub(super) struct Rows<'s> {
+pub(super) struct SampledRows<'s> {
     /// The last of the comments at the top of the file, without its `#`.
     pub comment: Option<Row<'s>>,
     pub after_comments: Position,
@@ -77,25 +77,17 @@ impl Sample {
         Ok(Self { chunk, is_whole: lines.has_ended })
     }
 
-    /// All of a small file.
-    pub fn whole(origin: &Origin, options: &TableOptions) -> Result<Self> {
-        let mut text = Vec::new();
-        for chunk in Lines::sample(origin, options.encoding.as_deref(), 16 << 10)? {
-            text.extend(chunk?.text);
-        }
-        Ok(Self { chunk: Chunk { text, line: 1 }, is_whole: true })
-    }
-
-    pub fn rows(&self, delimiter: Delimiter, options: &TableOptions) -> Rows<'_> {
+    pub fn rows(&self, delimiter: Delimiter, options: &TableOptions) -> SampledRows<'_> {
         let text = &self.chunk.text;
         let mut cells = Cells::new(text, 1, delimiter);
         let after_comments = Position { offset: 0, line: 1 };
-        let mut found = Rows { comment: None, after_comments, rows: Vec::new(), are_all: false };
+        let mut found =
+            SampledRows { comment: None, after_comments, rows: Vec::new(), are_all: false };
         let mut follows_gap = false;
         let mut count = 0;
         while count < MOST_CELLS || found.rows.len() < LEAST_ROWS {
             match cells.next_row() {
-                None => return Rows { are_all: self.is_whole, ..found },
+                None => return SampledRows { are_all: self.is_whole, ..found },
                 Some(Content::Cells) => {}
                 Some(_) => {
                     cells.skip_line();

@@ -2,7 +2,11 @@
 
 use aggplan_aggregators::MISSING;
 
-use crate::table::{TableOptions, numbers::parse};
+use crate::{
+    Diagnostic, Error,
+    error::{JobOption, diagnostic},
+    table::{TableOptions, numbers::parse},
+};
 
 const MISSING_WORDS: [&str; 6] = ["", "NA", "N/A", "#N/A", "<NA>", "null"];
 
@@ -121,7 +125,7 @@ impl Spelling {
     }
 
     /// The value of a cell, or what is wrong with it.
-    pub fn read(self, cell: &[u8], options: &TableOptions) -> Result<f64, String> {
+    pub fn read(self, cell: &[u8], options: &TableOptions) -> Result<f64, Diagnostic> {
         if is_missing(cell, &options.na) {
             return Ok(MISSING);
         }
@@ -135,20 +139,45 @@ impl Spelling {
             (Self::Unknown { has_semicolons }, [Some(one), Some(other)])
                 if one.total_cmp(&other).is_ne() && (has_semicolons || cell.contains(&b',')) =>
             {
-                Err(format!("may be {one} or {other}; say which with --decimal . or --decimal ,"))
+                Err(diagnostic!(
+                    format!("may be {one} or {other}; say which with "),
+                    JobOption::Decimal.set_to("."),
+                    " or ",
+                    JobOption::Decimal.set_to(",")
+                ))
             }
             (Self::Unknown { .. }, [Some(value), _]) => Ok(value),
             (Self::Unknown { .. }, [_, Some(value)]) if !is_ip_address(cell) => Ok(value),
-            (Self::Point, [_, Some(_)]) if !is_ip_address(cell) => Err(STRAY_COMMA.into()),
+            (Self::Point, [_, Some(_)]) if !is_ip_address(cell) => Err(stray_comma()),
             (Self::Comma, [Some(_), _]) => {
                 Err("has a decimal point, but its column a decimal comma".into())
             }
             _ => boolean(cell).ok_or_else(|| {
-                "is not a number; correct it, name it with --na, or use --exclude-columns".into()
+                diagnostic!(
+                    "is not a number; correct it, name it with ",
+                    JobOption::Na,
+                    ", or use ",
+                    JobOption::ExcludeColumns
+                )
             }),
         }
     }
 }
 
-pub(super) const STRAY_COMMA: &str = "has a decimal comma, but its column a decimal point; \
-    if its points only set thousands apart, give --decimal ,";
+/// What is wrong with a number that has a decimal comma among others that have a point.
+pub(super) fn stray_comma() -> Diagnostic {
+    diagnostic!(
+        "has a decimal comma, but its column a decimal point; ",
+        "if its points only set thousands apart, give ",
+        JobOption::Decimal.set_to(",")
+    )
+}
+
+#[cold]
+pub(super) fn not_utf8(place: Diagnostic) -> Error {
+    Error::invalid(diagnostic!(
+        place,
+        ": this is not UTF-8; name its encoding with ",
+        JobOption::Encoding
+    ))
+}

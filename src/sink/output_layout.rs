@@ -1,0 +1,225 @@
+//! What one output consists of, and what writing it takes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use aggplan_planner::{Kind, OutputStatistics};
+use itertools::Itertools;
+
+use super::target::{Charge, FileFormat, Sink, Target};
+use crate::{
+    DType, Diagnostic,
+    error::{JobOption, diagnostic},
+    layout::{Layout, Segment},
+    stage::Keys,
+    storage::Spool,
+    tensors::ModelFolder,
+};
+
+/// What a key is taken to have until the keys have been read.
+const ASSUMED_KEY_BYTES: u64 = 32;
+/// How many values of a tensor that the job leaves out are copied into an output at a time.
+pub(crate) const COPIED_VALUES_AT_ONCE: u64 = 1 << 14;
+/// Those may be held as they are read, as f64 and as they are written.
+const COPYING_BYTES: u64 = 28 * COPIED_VALUES_AT_ONCE;
+
+/// The tensors of one output, and its sinks.
+#[derive(Clone)]
+pub(crate) struct OutputLayout {
+    pub name: String,
+    pub layout: Arc<Layout>,
+    /// The length of a first axis that each tensor gets, for the rows or the groups of the output.
+    pub rows: Option<u64>,
+    /// Whether those rows are an estimate until the job ends.
+    pub is_open_ended: bool,
+    pub kind: Kind,
+    /// Whether its last bands are the tensors that the job leaves out.
+    pub has_copies: bool,
+    pub companions: Option<Companions>,
+    /// Tensors that are written as copies of others.
+    pub tied: Vec<TiedCopy>,
+    pub shard_bytes: Option<u64>,
+    /// Whether its groups have keys, and those once they have been read.
+    pub is_keyed: bool,
+    pub keys: Option<Arc<Keys>>,
+    /// For each band.
+    pub dtypes: Vec<DType>,
+    pub sinks: Vec<Sink>,
+}
+
+/// The model that gives a result its subfolders and all its files but the weights.
+#[derive(Clone)]
+pub(crate) struct Companions {
+    pub folder: Arc<ModelFolder>,
+    /// The prefixes of the components that are tied there, and have a head of their own in the result.
+    pub untied: BTreeSet<String>,
+}
+
+/// Two segments of an output that are one tensor.
+#[derive(Clone, Copy)]
+pub(crate) struct TiedCopy {
+    pub source: usize,
+    pub copy: usize,
+}
+
+impl OutputLayout {
+    /// Makes the second tensor of each pair a copy of the first, where it has both.
+    pub fn with_ties<'n>(mut self, pairs: impl Iterator<Item = (&'n str, &'n str)>) -> Self {
+        for (source, copy) in pairs {
+            let place = |name| self.layout.segments.iter().position(|it| it.name == name);
+            if let (Some(source), Some(copy)) = (place(source), place(copy))
+                && self.dtype(source) == self.dtype(copy)
+                && self.shape(source) == self.shape(copy)
+            {
+                self.tied.push(TiedCopy { source, copy });
+            }
+        }
+        self
+    }
+
+    /// What the user should know of how it is written.
+    pub fn warning(&self) -> Option<Diagnostic> {
+        let most = self.shard_bytes?;
+        if !self.sinks.iter().any(Sink::is_folder) {
+            return None;
+        }
+        let segment = self.segments().find(|&segment| self.bytes(segment) >= most)?;
+        Some(diagnostic!(
+            format!("the tensor {:?} does not fit ", self.layout.segments[segment].name),
+            JobOption::ShardSize,
+            ", so its file is larger"
+        ))
+    }
+
+    pub(super) fn needs_spool(&self) -> bool {
+        let is_sequential = |sink: &Sink| match &sink.target {
+            Target::File(path) => FileFormat::of_path(path).is_some_and(FileFormat::is_sequential),
+            _ => false,
+        };
+        self.is_open_ended || self.sinks.iter().any(is_sequential)
+    }
+
+    pub(super) fn spool_room(&self) -> u64 {
+        self.bytes(0).min(2 * Spool::BUFFER_BYTES)
+    }
+
+    /// Its lines as a table.
+    pub(super) fn table_lines(&self) -> u64 {
+        if self.kind == Kind::Scalar { self.layout.segments[0].len } else { self.rows.unwrap_or(1) }
+    }
+
+    /// The values of each of those lines.
+    pub(super) fn table_width(&self) -> u64 {
+        if self.kind == Kind::Scalar { 1 } else { self.layout.segments[0].len }
+    }
+
+    /// The groups that a sink in memory has values of.
+    pub(super) fn kept_groups(&self, head: Option<u64>) -> u64 {
+        match head {
+            Some(values) => self.table_lines().min(values.div_ceil(self.table_width().max(1))),
+            None => self.table_lines(),
+        }
+    }
+
+    pub(super) fn segments(&self) -> std::ops::Range<usize> {
+        0..self.layout.segments.len()
+    }
+
+    /// Its segments in the order that the first input has its tensors in.
+    pub(super) fn segments_as_given(&self) -> impl Iterator<Item = usize> {
+        self.segments().sorted_by_key(|&segment| self.layout.segments[segment].position)
+    }
+
+    /// An array has no name, so in a file it has that of the output.
+    pub(super) fn tensor_name(&self, segment: usize) -> &str {
+        match &self.layout.segments[..] {
+            [only] if only.name.is_empty() => &self.name,
+            segments => &segments[segment].name,
+        }
+    }
+
+    pub(super) fn dtype(&self, segment: usize) -> DType {
+        self.dtypes[self.layout.segments[segment].band]
+    }
+
+    pub(super) fn shape(&self, segment: usize) -> Vec<usize> {
+        let rows = self.rows.map(|rows| rows as usize);
+        rows.into_iter().chain(self.layout.segments[segment].shape.iter().copied()).collect()
+    }
+
+    pub(super) fn len(&self, segment: usize) -> u64 {
+        self.rows.unwrap_or(1) * self.layout.segments[segment].len
+    }
+
+    pub(super) fn bytes(&self, segment: usize) -> u64 {
+        self.kept_bytes(segment, None)
+    }
+
+    /// The bytes of a tensor that a sink in memory keeps.
+    pub(super) fn kept_bytes(&self, segment: usize, head: Option<u64>) -> u64 {
+        let all = self.len(segment);
+        head.map_or(all, |values| values.min(all)) * self.dtype(segment).size() as u64
+    }
+
+    /// What its sinks hold while the job runs, headers included.
+    pub fn resident_bytes(&self) -> u64 {
+        let metadata = self.layout.metadata.iter();
+        let mut bytes: u64 =
+            metadata.map(|(key, value)| 4 * (key.len() + value.len()) as u64).sum();
+        if self.needs_spool() {
+            bytes += self.spool_room() + 4 * Spool::BUFFER_BYTES;
+        }
+        if self.has_copies {
+            bytes += COPYING_BYTES;
+        }
+        for sink in &self.sinks {
+            bytes = bytes.saturating_add(self.resident_key_bytes(sink));
+            for segment in self.segments() {
+                bytes = bytes.saturating_add(self.resident_tensor_bytes(sink, segment));
+            }
+        }
+        bytes
+    }
+
+    fn resident_tensor_bytes(&self, sink: &Sink, segment: usize) -> u64 {
+        let Segment { name, shape, .. } = &self.layout.segments[segment];
+        let described = (name.len() + 16 * shape.len()) as u64;
+        match sink.target {
+            Target::Memory { .. } if sink.charge == Charge::Caller => described + 288,
+            Target::Memory { head } => self.kept_bytes(segment, head) + described + 288,
+            // A header grows by doubling.
+            Target::File(_) => 2 * (described + 80),
+            Target::Folder(_) => 6 * (described + 80),
+        }
+    }
+
+    fn resident_key_bytes(&self, sink: &Sink) -> u64 {
+        let Target::Memory { head } = sink.target else { return 0 };
+        if !self.is_keyed || sink.charge == Charge::Caller {
+            return 0;
+        }
+        // Each key is held as a vector while the tensors are made.
+        let of_key = match &self.keys {
+            Some(keys) => 2 * keys.texts.len().div_ceil(keys.count) + 32 * keys.names.len() as u64,
+            None => 2 * ASSUMED_KEY_BYTES + 32,
+        };
+        self.kept_groups(head) * of_key + Spool::BUFFER_BYTES
+    }
+
+    pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {
+        let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
+        let mut places = self.sinks.iter().map(|sink| match &sink.target {
+            Target::File(path) | Target::Folder(path) => path.display().to_string(),
+            Target::Memory { head: None } => "memory".into(),
+            Target::Memory { .. } => "a preview".into(),
+        });
+        let mut summary = places.join(" and ");
+        if self.has_copies {
+            summary += ", and then the tensors that are left out";
+        }
+        OutputStatistics {
+            summary,
+            bytes: segments.map(|segment| self.bytes(segment)).sum(),
+            files: self.sinks.iter().filter_map(Sink::path).count() as u64,
+        }
+    }
+}
