@@ -40,27 +40,25 @@ fn noun(tensor: &str) -> String {
 
 /// The tensors in the order of the entries.
 fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Tensor>> {
-    let (count, mut unmatched) = (
-        tensors.len(),
-        tensors.into_iter().map(|it| (it.name().to_owned(), it)).collect::<HashMap<_, _>>(),
-    );
+    let problem =
+        |tensor: &str, what: &str| invalid!("{name}: {} {what}", noun(tensor)).with_tensor(tensor);
+    let count = tensors.len();
+    let mut unmatched: HashMap<_, _> =
+        tensors.into_iter().map(|it| (it.name().to_owned(), it)).collect();
     require!(unmatched.len() == count, "{name}: two of its tensors have the same name");
-    let tensors = entries.iter().map(|Entry { name: wanted, dtype, shape, .. }| {
-        let tensor = unmatched
-            .remove(wanted)
-            .ok_or_else(|| invalid!("{name}: {} is missing", noun(wanted)))?;
-        let (its_dtype, its_shape) = (tensor.dtype(), tensor.shape());
-        require!(
-            (its_dtype, its_shape) == (*dtype, shape),
-            "{name}: {} is {its_dtype} {its_shape:?}, and must be {dtype} {shape:?}",
-            noun(wanted)
-        );
-        Ok(tensor)
-    });
-    let tensors = tensors.collect::<Result<_>>()?;
-    unmatched.into_keys().min().map_or(Ok(tensors), |extra| {
-        Err(invalid!("{name}: {} is not one of the job's", noun(&extra)))
-    })
+    let mut matched = Vec::with_capacity(entries.len());
+    for Entry { name: wanted, dtype, shape, .. } in entries {
+        let tensor = unmatched.remove(wanted).ok_or_else(|| problem(wanted, "is missing"))?;
+        if tensor.dtype() != *dtype || tensor.shape() != shape {
+            let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
+            return Err(problem(wanted, &format!("is {found}, and must be {dtype} {shape:?}")));
+        }
+        matched.push(tensor);
+    }
+    match unmatched.keys().min() {
+        Some(extra) => Err(problem(extra, "is not one of the job's")),
+        None => Ok(matched),
+    }
 }
 
 impl Inbox {
@@ -69,13 +67,13 @@ impl Inbox {
         Contribution { name, tensors, numbers, keys, .. }: Contribution,
         reading: &Reading,
     ) -> Result<Batch> {
-        let (Schema { shape: Shape::Tensors(entries), columns, .. }, projection) =
-            (&self.schema, &reading.projection)
-        else {
+        let projection = &reading.projection;
+        let Schema { shape: Shape::Tensors(entries), columns, .. } = &self.schema else {
             unreachable!("contributions are tensors")
         };
         let absent = |column: usize| {
-            invalid!("{name}: it gives nothing for the column {:?}", columns[column].name)
+            let column = &columns[column].name;
+            invalid!("{name}: it gives nothing for the column {column:?}").with_column(column)
         };
         let mut batch =
             Batch { rows: 1, tensors: matched(&name, tensors, entries)?, ..Batch::default() };
@@ -139,7 +137,7 @@ impl Reception<'_> {
             match message {
                 // A caller that no longer waits for the answer needs none.
                 Message::Row(contribution, answer) => match self.take(contribution) {
-                    Err(refusal) => drop(answer.send(Err(refusal))),
+                    Err(refusal) => drop(answer.send(Err(refusal.with_input(&self.reading.input)))),
                     Ok(batch) => {
                         drop(answer.send(Ok(())));
                         return Ok(Some(batch));

@@ -5,7 +5,7 @@ mod inbox;
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Mutex,
         mpsc::{self, SyncSender},
     },
     thread::{self, JoinHandle},
@@ -17,7 +17,7 @@ use inbox::{Inbox, Message};
 use itertools::Itertools;
 
 use crate::{
-    Error, Job, Monitor, Outputs, Plan, Result, Runtime, Source, TensorSpec,
+    Error, Job, Monitor, Outputs, Plan, Result, Runtime, Source, TensorSpec, Wording,
     error::{invalid, require},
     runtime::lock,
     source::Content,
@@ -38,6 +38,7 @@ pub struct Arrivals {
     runtime: Runtime,
     monitor: Monitor,
     explanation: String,
+    wording: Wording,
 }
 
 #[derive(Debug)]
@@ -47,6 +48,11 @@ struct Running {
 }
 
 impl Running {
+    /// Waits for the job, and takes its outcome.
+    fn take_outcome(&mut self) -> Result<Outputs> {
+        std::mem::replace(self.wait(), Err(Error::Cancelled))
+    }
+
     fn wait(&mut self) -> &mut Result<Outputs> {
         if let Some(thread) = self.thread.take() {
             self.outcome = thread
@@ -58,21 +64,16 @@ impl Running {
 }
 
 fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema> {
-    let entries = tensors.iter().map(|spec| {
-        let shape = spec.shape.iter().copied().collect::<Option<Vec<_>>>();
-        Entry::new(
-            &spec.name,
-            spec.dtype,
-            &shape.ok_or_else(|| invalid!("tensor {:?} needs a shape that is known", spec.name))?,
-        )
-    });
-    let (entries, rows): (Arc<[Entry]>, _) = (entries.try_collect()?, expected.max(1));
-    let bytes = entries
-        .iter()
-        .map(Entry::bytes)
-        .fold(0, u64::saturating_add)
-        .checked_mul(rows)
-        .filter(|&bytes| bytes < 1 << 56);
+    let mut entries = Vec::new();
+    for TensorSpec { name, dtype, shape, .. } in tensors {
+        let Some(shape) = shape.iter().copied().collect::<Option<Vec<_>>>() else {
+            return Err(invalid!("tensor {name:?} needs a shape that is known").with_tensor(name));
+        };
+        entries.push(Entry::new(name, *dtype, &shape)?);
+    }
+    let rows = expected.max(1);
+    let bytes = entries.iter().map(Entry::bytes).fold(0, u64::saturating_add).saturating_mul(rows);
+    require!(bytes < 1 << 56, "the contributions would have more than 2^56 bytes");
     let names = job.inputs.values().flat_map(|source| {
         if let Content::Columns(names) = &source.content { &names[..] } else { &[] }
     });
@@ -83,11 +84,10 @@ fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema
             .unique()
             .map(|name| Column { name: name.clone(), is_numeric: true })
             .collect(),
-        shape: Shape::Tensors(entries),
+        shape: Shape::Tensors(entries.into()),
         format: Format::Records,
         rows,
-        bytes: bytes
-            .ok_or_else(|| invalid!("the contributions would have more than 2^56 bytes"))?,
+        bytes,
         operations: 0.5,
         is_once: true,
         warnings: Vec::new(),
@@ -117,7 +117,8 @@ impl Arrivals {
         tensors: &[TensorSpec],
         expected: u64,
     ) -> Result<Self> {
-        let stack = job.program.inputs()[job.program.first_stack()].name.clone();
+        let stack = job.stack_name().to_owned();
+        let wording = job.wording;
         require!(
             !job.inputs.contains_key(&stack),
             "`{stack}` is given, but it is to be the contributions"
@@ -140,11 +141,14 @@ impl Arrivals {
         let thread = thread::Builder::new().name("aggplan-arrivals".into()).spawn(work);
         let thread =
             thread.map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
-        let job = Running { thread: Some(thread), outcome: Err(Error::Cancelled) }.into();
-        let mut started = Self { messages, job, runtime, monitor, explanation: String::new() };
-        started.explanation =
-            explanation.recv().map_err(|_| started.outcome().err().unwrap_or(Error::Cancelled))?;
-        Ok(started)
+        let mut job = Running { thread: Some(thread), outcome: Err(Error::Cancelled) };
+        match explanation.recv() {
+            Ok(explanation) => {
+                Ok(Self { messages, job: job.into(), runtime, monitor, explanation, wording })
+            }
+            // The thread has ended without a plan.
+            Err(_) => Err(job.take_outcome().err().unwrap_or(Error::Cancelled)),
+        }
     }
 
     /// The plan, as [`Plan::explain`](crate::Plan::explain) gives it.
@@ -172,7 +176,11 @@ impl Arrivals {
         let (answer, answered) = mpsc::sync_channel(1);
         drop(self.messages.send(Message::Row(contribution, answer)));
         answered.recv().unwrap_or_else(|_| {
-            let cause = lock(&self.job).wait().as_ref().err().map(Error::to_string);
+            let cause = lock(&self.job)
+                .wait()
+                .as_ref()
+                .err()
+                .map(|error| error.diagnostic().worded(self.wording));
             Err(Error::System(format!("the job has ended: {}", cause.unwrap_or_default())))
         })
     }
@@ -188,11 +196,7 @@ impl Arrivals {
     pub fn finish(self) -> Result<Outputs> {
         self.runtime.0.budget.close();
         drop(self.messages.send(Message::End));
-        self.outcome()
-    }
-
-    fn outcome(&self) -> Result<Outputs> {
-        std::mem::replace(lock(&self.job).wait(), Err(Error::Cancelled))
+        lock(&self.job).take_outcome()
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{seconds, seconds_on_all, usual, usual_seconds};
+use super::timing::{seconds, seconds_on_all, usual, usual_seconds};
 use crate::{Error, Machine, Result, Runtime, runtime::usable_memory};
 
 /// The size of a read that a plan is likely to choose.
@@ -24,13 +24,19 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     let io = |outcome: io::Result<()>| outcome.map_err(Error::io(folder));
     let (mut file, path) =
         tempfile::NamedTempFile::new_in(folder).map_err(Error::io(folder))?.into_parts();
-    let reopen = |_| File::open(&path)?.metadata().map(drop);
-    machine.reopen_seconds =
-        usual_seconds(|| io((0..SMALL_READS).try_for_each(reopen)))? / SMALL_READS as f64;
+    let reopen_often = || {
+        for _ in 0..SMALL_READS {
+            File::open(&path)?.metadata()?;
+        }
+        Ok(())
+    };
+    machine.reopen_seconds = usual_seconds(|| io(reopen_often()))? / SMALL_READS as f64;
     // Without its name, the file is not left behind whatever happens.
     drop(path);
 
-    let (start, mut written, mut times) = (Instant::now(), 0, Vec::new());
+    let start = Instant::now();
+    let mut written = 0;
+    let mut times = Vec::new();
     for part in bytes.chunks_exact(SYNCED_BYTES).take_while(|_| start.elapsed() < PATIENCE) {
         times.push(seconds(|| io(file.write_all(part)))?);
         io(file.sync_data())?;
@@ -39,9 +45,12 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     machine.write_bandwidth = written as f64 / start.elapsed().as_secs_f64();
     machine.spill_bandwidth = SYNCED_BYTES as f64 / usual(times);
 
-    let read = |length: usize, mut offsets: &mut dyn Iterator<Item = usize>| {
+    let read = |length: usize, offsets: &mut dyn Iterator<Item = usize>| {
         let mut buffer = vec![0; length];
-        io((&mut offsets).try_for_each(|offset| file.read_exact_at(&mut buffer, offset as u64)))
+        for offset in offsets {
+            io(file.read_exact_at(&mut buffer, offset as u64))?;
+        }
+        Ok(())
     };
     let pieces = || (0..written).step_by(PIECE_BYTES);
     machine.read_bandwidth = written as f64 / usual_seconds(|| read(PIECE_BYTES, &mut pieces()))?;
@@ -52,7 +61,8 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     let scattered = || read(64, &mut (0..SMALL_READS).map(|at| at * (written / SMALL_READS)));
     let of_call = usual_seconds(scattered)? / SMALL_READS as f64;
     // A read also takes a while to reach its rate, which shows in a sweep by columns with short stripes.
-    let (row_bytes, count) = (written / STRIPED_ROWS, written / STRIPE_BYTES);
+    let row_bytes = written / STRIPED_ROWS;
+    let count = written / STRIPE_BYTES;
     let stripes =
         || (0..count).map(|at| at % STRIPED_ROWS * row_bytes + at / STRIPED_ROWS * STRIPE_BYTES);
     let striped = usual_seconds(|| read(STRIPE_BYTES, &mut stripes()))?;
@@ -60,7 +70,8 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
         of_call.max((striped - written as f64 / machine.read_bandwidth) / count as f64);
 
     if forget(&file) {
-        let (start, mut count) = (Instant::now(), 0);
+        let start = Instant::now();
+        let mut count = 0;
         let mut in_time =
             pieces().take_while(|_| start.elapsed() < PATIENCE).inspect(|_| count += 1);
         let seconds = seconds(|| read(PIECE_BYTES, &mut in_time))?;

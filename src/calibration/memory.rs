@@ -4,7 +4,7 @@ use std::{fs, hint::black_box};
 
 use aggplan_aggregators::Tile;
 
-use super::{seconds_on_all, usual_seconds};
+use super::timing::{seconds_on_all, usual_seconds};
 use crate::{Machine, Result, Runtime, storage::zeroed_words};
 
 /// Past this the allocator takes new pages from the system each time.
@@ -24,12 +24,18 @@ fn cache_bytes(level: &str) -> Option<f64> {
 pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) -> Result<()> {
     machine.cache_bytes = cache_bytes("2").unwrap_or(machine.cache_bytes);
     machine.shared_cache_bytes = cache_bytes("3").unwrap_or(machine.shared_cache_bytes);
-    let (values, level): (&[f32], _) = (bytemuck::cast_slice(bytes), runtime.0.registry.level());
+    let values: &[f32] = bytemuck::cast_slice(bytes);
+    let level = runtime.0.registry.level();
     let read = |values: &[f32]| _ = black_box(Tile::of_row(black_box(values)).is_finite(level));
     let bandwidth = |set_bytes: f64| {
         let set = &values[..(set_bytes as usize / size_of::<f32>()).clamp(1, values.len())];
         let times = values.len() / set.len();
-        let seconds = usual_seconds(|| Ok((0..times).map(|_| read(set)).count()))?;
+        let seconds = usual_seconds(|| {
+            for _ in 0..times {
+                read(set);
+            }
+            Ok(())
+        })?;
         Ok::<_, crate::Error>((times * size_of_val(set)) as f64 / seconds)
     };
     machine.memory_bandwidth = bandwidth(f64::MAX)?;
@@ -55,7 +61,9 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
 fn touching(allocate: impl Fn() -> Result<Vec<u64>>) -> Result<f64> {
     let seconds = usual_seconds(|| {
         let mut fresh = black_box(allocate()?);
-        fresh.iter_mut().step_by(PAGE_BYTES / size_of::<u64>()).for_each(|word| *word = 1);
+        for word in fresh.iter_mut().step_by(PAGE_BYTES / size_of::<u64>()) {
+            *word = 1;
+        }
         drop(black_box(fresh));
         Ok(())
     })?;

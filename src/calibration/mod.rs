@@ -8,8 +8,7 @@ mod files;
 mod memory;
 mod probes;
 mod threads;
-
-use std::time::Instant;
+mod timing;
 
 use crate::{Machine, Result, Runtime, storage::allocate};
 
@@ -39,28 +38,4 @@ impl Runtime {
         machine.validate()?;
         Ok(machine.named("calibrated"))
     }
-}
-
-fn seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<f64> {
-    let start = Instant::now();
-    std::hint::black_box(work()?);
-    Ok(start.elapsed().as_secs_f64().max(1e-9))
-}
-
-/// The lower quartile. Other programs disturb many runs, and the fastest is faster than a long job will be.
-fn usual(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 4]
-}
-
-fn usual_seconds<T>(mut work: impl FnMut() -> Result<T>) -> Result<f64> {
-    (0..5).map(|_| seconds(&mut work)).collect::<Result<_>>().map(usual)
-}
-
-/// The time in which every thread of the runtime does `work`, which is given the thread's number.
-fn seconds_on_all(runtime: &Runtime, work: impl Fn(usize) -> Result<()> + Sync) -> Result<f64> {
-    let pool = runtime.pool()?;
-    usual_seconds(|| {
-        pool.broadcast(|thread| work(thread.index())).into_iter().collect::<Result<()>>()
-    })
 }

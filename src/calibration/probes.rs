@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::{seconds, usual};
+use super::timing::{seconds, usual};
 use crate::{
     Constraint, Error, Exec, InputFormat, Job, Machine, Plan, Program, Result, Runtime, Source,
     TensorRef, sink::PendingFile,
@@ -31,20 +31,24 @@ struct Probe<'v> {
 }
 
 fn job<'v>(text: &str, stack: Source<'v>, constraints: &str) -> Result<Job<'v>> {
-    let job = Job::new(Program::parse(&format!("input X: stack\n{text}"))?).input("X", stack);
-    let mut constraints = constraints.split_whitespace().map(str::parse);
-    constraints.try_fold(job, |job, it| Ok(job.constrain(it.expect("it is spelled right"))))
+    let mut job = Job::new(Program::parse(&format!("input X: stack\n{text}"))?).input("X", stack);
+    for constraint in constraints.split_whitespace() {
+        job = job.constrain(constraint.parse()?);
+    }
+    Ok(job)
 }
 
 /// `values` has at least 16 million, and `table` is a CSV.
 fn probes<'v>(
     values: &'v [f32],
-    (table, zeros): (Source<'v>, &'v [f32]),
+    table: Source<'v>,
+    zeros: &'v [f32],
     threads: usize,
 ) -> Result<Vec<Probe<'v>>> {
     let array =
         |rows: usize, columns: usize| Source::array(&values[..rows * columns], &[rows, columns]);
-    let (wide, tall) = (array(64, 250_000)?, array(125_000, 128)?);
+    let wide = array(64, 250_000)?;
+    let tall = array(125_000, 128)?;
     let transposed = TensorRef::new("", &[60_000, 100], &values[..6_000_000])?.column_major();
     let cost = |field: Field, stack: Source<'v>, text: &str, constraints: &str| {
         Ok::<_, Error>(Probe {
@@ -54,9 +58,10 @@ fn probes<'v>(
             jobs: vec![job(text, stack, constraints)?],
         })
     };
-    let (mean, pairs) =
-        ("output result = mean(X)", "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))");
-    let (by_rows, by_columns) = ("sweep=rows block=32768", "sweep=columns block=32768");
+    let mean = "output result = mean(X)";
+    let pairs = "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))";
+    let by_rows = "sweep=rows block=32768";
+    let by_columns = "sweep=columns block=32768";
     let moments = "output result = variance(X) + mean(X) + sum(X) + max(X)";
     let groups = "input u: per_row\noutput result = sum(X, by = floor(8 * u), groups = 16)";
     let mut grouped = cost(|it| &mut it.group_cost, array(1_000_000, 2)?, groups, by_rows)?;
@@ -119,7 +124,11 @@ fn probes<'v>(
     let jobs =
         on_threads.map(|job| job.clone().constrain(Constraint::Exec(Exec::Threads))).collect();
     let shared = Probe { field: |it| &mut it.thread_gain, is_rate: true, threads, jobs };
-    Ok(arithmetic.into_iter().chain(others).chain((threads > 1).then_some(shared)).collect())
+    let mut probes = arithmetic.into_iter().chain(others).collect_vec();
+    if threads > 1 {
+        probes.push(shared);
+    }
+    Ok(probes)
 }
 
 impl Probe<'_> {
@@ -139,7 +148,8 @@ impl Probe<'_> {
             *(self.field)(machine) = as_cost(cost);
             Ok::<f64, Error>(self.plans(like, machine)?.iter().map(Plan::estimated_seconds).sum())
         };
-        let (now, doubled) = (estimate(cost)?, estimate(2.0 * cost)?);
+        let now = estimate(cost)?;
+        let doubled = estimate(2.0 * cost)?;
         let wanted =
             if doubled > now { cost * (1.0 + (seconds - now) / (doubled - now)) } else { cost };
         let built_in = as_cost(*(self.field)(&mut Machine::default()));
@@ -161,25 +171,34 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     let zeros =
         values[..16_000_000].iter().map(|&it| if it < 0.56 { it } else { 0.0 }).collect_vec();
     let table = Source::files_as([file.temporary()], InputFormat::Csv)?;
-    let mut probes = probes(values, (table, &zeros), runtime.0.threads)?;
+    let mut probes = probes(values, table, &zeros, runtime.0.threads)?;
     for probe in &mut probes {
         let pins = probe.plans(runtime, machine)?.iter().map(Plan::pin).collect_vec();
         probe.jobs = probe.jobs.drain(..).zip(pins).map(|(job, pin)| job.pinned(pin)).collect();
     }
     let plans = probes.iter().map(|probe| probe.plans(runtime, machine));
-    let (plans, start): (Vec<_>, _) = (plans.try_collect()?, Instant::now());
+    let plans: Vec<_> = plans.try_collect()?;
+    let run_all = |plans: &[Plan<'_>]| {
+        for plan in plans {
+            plan.run()?;
+        }
+        Ok(())
+    };
+    let start = Instant::now();
     let mut times = vec![Vec::new(); plans.len()];
-    for _ in (0..MOST_TURNS).take_while(|&turn| turn == 0 || start.elapsed() < PATIENCE) {
+    for _ in 0..MOST_TURNS {
         for (plans, times) in plans.iter().zip(&mut times) {
-            times.push(seconds(|| plans.iter().try_for_each(|plan| plan.run().map(drop)))?);
+            times.push(seconds(|| run_all(plans))?);
+        }
+        if start.elapsed() >= PATIENCE {
+            break;
         }
     }
     let times = times.into_iter().map(usual).collect_vec();
     for _ in 0..FITTINGS {
-        probes
-            .iter()
-            .zip(&times)
-            .try_for_each(|(probe, &time)| probe.fit(runtime, time, machine))?;
+        for (probe, &time) in probes.iter().zip(&times) {
+            probe.fit(runtime, time, machine)?;
+        }
     }
     Ok(())
 }

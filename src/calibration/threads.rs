@@ -1,6 +1,6 @@
 //! The fixed costs of the coordinator, from rounds of tasks that do nothing.
 
-use super::usual_seconds;
+use super::timing::usual_seconds;
 use crate::{
     Error, Machine, Result, Runtime,
     coordinator::{Coordinator, Master, Verdict, Worker},

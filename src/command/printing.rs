@@ -40,8 +40,8 @@ pub fn text(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
             } else {
                 write!(out, "[")?;
                 for index in 0..BRIEF_VALUES.min(tensor.as_tile().columns()) {
-                    number(&tensor.as_tile(), index, Style::Text, out)
-                        .and_then(|()| write!(out, ", "))?;
+                    number(&tensor.as_tile(), index, Style::Text, out)?;
+                    write!(out, ", ")?;
                 }
                 write!(out, "...]")?;
             }
@@ -56,75 +56,72 @@ pub fn text(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
 
 /// An output with named columns or with keys, as aligned cells. One long row runs down the page.
 fn table(output: &Output, out: &mut impl Write) -> Result<()> {
-    let (values, shape) =
-        (output.tensors()[0].as_tile(), output.shapes().next().unwrap_or_default());
-    let cell = |index: usize| {
-        let mut text = Vec::new();
-        number(&values, index, Style::Text, &mut text)
-            .map(|()| String::from_utf8_lossy(&text).into_owned())
-    };
-    let text = |bytes: &[u8]| {
-        String::from_utf8_lossy(bytes)
-            .chars()
-            .flat_map(|it| if it.is_control() { it.escape_default().collect() } else { vec![it] })
-            .collect::<String>()
-    };
-    let (mut lines, width) = (Vec::new(), shape.iter().skip(1).product::<usize>().max(1));
+    let values = output.tensors()[0].as_tile();
+    let shape = output.shapes().next().unwrap_or_default();
+    let width = shape.iter().skip(1).product::<usize>().max(1);
     let shown = values.columns().div_ceil(width).min(shape[0]).min(MOST_LINES);
     let is_one_row = shape.len() == 1 && output.keys().is_empty();
-    let titles = (0..width.min(values.columns()))
-        .map(|at| output.columns().get(at).map_or(at.to_string(), |name| text(name.as_bytes())));
+    let mut lines = Vec::new();
     if !is_one_row {
-        let titles =
-            titles.map(|title| if shape.len() == 1 { output.name().into() } else { title });
-        lines.push(
-            output
-                .keys()
-                .iter()
-                .map(|key| text(key.name().as_bytes()))
-                .chain(titles)
-                .collect::<Vec<_>>(),
-        );
+        let mut titles =
+            output.keys().iter().map(|key| visible(key.name().as_bytes())).collect_vec();
+        for at in 0..width.min(values.columns()) {
+            titles.push(match output.columns().get(at) {
+                _ if shape.len() == 1 => output.name().into(),
+                Some(name) => visible(name.as_bytes()),
+                None => at.to_string(),
+            });
+        }
+        lines.push(titles);
     }
     for line in 0..shown {
-        let name = output.columns().get(line).filter(|_| is_one_row).map(String::as_bytes);
-        let keys = (0..output.keys().len())
-            .filter_map(|column| output.key_values(column).nth(line))
-            .map(|key| key.unwrap_or(b"null"))
-            .chain(name)
-            .map(|key| Ok(text(key)));
-        lines.push(
-            keys.chain((line * width..values.columns().min((line + 1) * width)).map(cell))
-                .collect::<Result<_>>()?,
-        );
+        let keys =
+            (0..output.keys().len()).filter_map(|column| output.key_values(column).nth(line));
+        let mut cells = keys.map(|key| visible(key.unwrap_or(b"null"))).collect_vec();
+        if is_one_row && let Some(name) = output.columns().get(line) {
+            cells.push(visible(name.as_bytes()));
+        }
+        for index in line * width..values.columns().min((line + 1) * width) {
+            let mut text = Vec::new();
+            number(&values, index, Style::Text, &mut text)?;
+            cells.push(visible(&text));
+        }
+        lines.push(cells);
     }
     writeln!(out, "{}: {} {shape:?}", output.name(), values.dtype())?;
-    let room = |at: usize| {
-        lines
-            .iter()
-            .filter_map(|line| line.get(at))
-            .map(|cell| cell.chars().count())
-            .max()
-            .unwrap_or(0)
+    aligned(&lines, out)?;
+    if shown < shape[0] || values.columns() < shown * width {
+        writeln!(out, "  ...; -o {}=FILE.csv writes all of it", output.name())?;
+    }
+    Ok(())
+}
+
+/// A text with its control characters escaped.
+fn visible(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(bytes).chars() {
+        if character.is_control() {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+/// Lines of cells, in as many columns as the first has.
+fn aligned(lines: &[Vec<String>], out: &mut impl Write) -> Result<()> {
+    let widest = |column: usize| {
+        let cells = lines.iter().filter_map(|line| line.get(column));
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
     };
-    let room: Vec<_> = (0..lines.first().map_or(0, Vec::len)).map(room).collect();
-    for line in &lines {
-        writeln!(
-            out,
-            "{}",
-            line.iter()
-                .zip(&room)
-                .map(|(cell, room)| format!("  {cell:room$}"))
-                .collect::<String>()
-                .trim_end()
-        )?;
+    let widths = (0..lines.first().map_or(0, Vec::len)).map(widest).collect_vec();
+    for line in lines {
+        let text: String =
+            line.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        writeln!(out, "{}", text.trim_end())?;
     }
-    let is_cut = shown < shape[0] || values.columns() < shown * width;
-    if is_cut {
-        writeln!(out, "  ...; -o {}=FILE.csv writes all of it", output.name())
-    } else {
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Beside the outputs stand `@columns` and `@keys`, if there are any. No output has such a name.

@@ -176,12 +176,12 @@ impl Bank {
         self.changed.notify_all();
     }
 
-    fn queue(&self, bytes: u64) -> Place<'_> {
+    fn queue(&self, bytes: u64) -> QueueEntry<'_> {
         let mut ledger = lock(&self.ledger);
         let ticket = ledger.next_ticket;
         ledger.next_ticket += 1;
         ledger.waiting.push_back(Request { ticket, bytes });
-        Place { bank: self, ticket }
+        QueueEntry { bank: self, ticket }
     }
 
     fn refusal(&self, needed: u64, left: u64) -> Error {
@@ -195,12 +195,12 @@ impl Bank {
 }
 
 /// A place in the queue, which is given up when it is dropped.
-struct Place<'b> {
+struct QueueEntry<'b> {
     bank: &'b Bank,
     ticket: u64,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         lock(&self.bank.ledger).waiting.retain(|request| request.ticket != self.ticket);
         self.bank.changed.notify_all();

@@ -47,7 +47,9 @@ struct Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // Stopping threads that are not there could wait for ever on one of their locks.
-        std::mem::forget((self.process != std::process::id()).then(|| self.threads.clone()));
+        if self.process != std::process::id() {
+            std::mem::forget(self.threads.clone());
+        }
     }
 }
 
@@ -162,7 +164,8 @@ impl Runtime {
     }
 
     pub(crate) fn pool(&self) -> Result<Arc<ThreadPool>> {
-        let (mut pool, process) = (lock(&self.0.pool), std::process::id());
+        let mut pool = lock(&self.0.pool);
+        let process = std::process::id();
         if let Some(pool) = pool.as_ref().filter(|pool| pool.process == process) {
             return Ok(pool.threads.clone());
         }

@@ -7,29 +7,41 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Asking the system takes longer than a small job, so each process does it once. It takes no
 /// lock, which could be held across a fork.
-fn remembered([asker, answer]: &[AtomicU64; 2], ask: fn() -> Option<u64>) -> Option<u64> {
-    let process = std::process::id().into();
-    if asker.load(SeqCst) != process {
-        answer.store(ask()?, SeqCst);
-        asker.store(process, SeqCst);
+struct Remembered {
+    /// The process that asked, or 0.
+    asker: AtomicU64,
+    answer: AtomicU64,
+}
+
+impl Remembered {
+    const fn new() -> Self {
+        Self { asker: AtomicU64::new(0), answer: AtomicU64::new(0) }
     }
-    Some(answer.load(SeqCst))
+
+    fn get_or(&self, ask: fn() -> Option<u64>) -> Option<u64> {
+        let process = std::process::id().into();
+        if self.asker.load(SeqCst) != process {
+            self.answer.store(ask()?, SeqCst);
+            self.asker.store(process, SeqCst);
+        }
+        Some(self.answer.load(SeqCst))
+    }
 }
 
 pub(super) fn cores() -> usize {
-    static CORES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+    static CORES: Remembered = Remembered::new();
     let ask = || Some(std::thread::available_parallelism().ok()?.get() as u64);
-    remembered(&CORES, ask).unwrap_or(1) as usize
+    CORES.get_or(ask).unwrap_or(1) as usize
 }
 
 /// The least of the machine's memory, the cgroup's limit and the process's own limits.
 pub(crate) fn usable_memory() -> Option<u64> {
-    static OF_MACHINE: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+    static OF_MACHINE: Remembered = Remembered::new();
     let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
     limits
         .into_iter()
         .flatten()
-        .chain([remembered(&OF_MACHINE, machine_memory)?])
+        .chain([OF_MACHINE.get_or(machine_memory)?])
         .filter(|&bytes| bytes > 0)
         .min()
 }

@@ -87,7 +87,7 @@ impl<'a> Source<'a> {
         columns: TensorRef<'static>,
         values: TensorRef<'static>,
     ) -> Result<Self> {
-        SparseArrays::in_memory(width as u64, [starts, columns, values]).map(Self::of_table)
+        SparseArrays::in_memory(width as u64, starts, columns, values).map(Self::of_table)
     }
 
     pub(crate) fn of_table(table: impl Table + 'static) -> Self {

@@ -24,6 +24,7 @@ use crate::{
     tensors::{Reader, Selection},
 };
 
+/// Stands in the stored labels for a key that waits for a further round.
 const PUT_OFF: i32 = -1;
 const MOST_GROUPS: i32 = 1 << 30;
 const LABELS_AT_ONCE: usize = 4096;
@@ -48,10 +49,16 @@ pub(crate) struct Numberer {
     folder: PathBuf,
 }
 
-fn entry(entries: &[u8], at: u32) -> (i32, &[u8]) {
+struct KnownKey<'e> {
+    label: i32,
+    key: &'e [u8],
+}
+
+#[inline]
+fn entry(entries: &[u8], at: u32) -> KnownKey<'_> {
     let (head, rest) = entries[at as usize..].split_at(HEAD_BYTES);
     let [label, len]: [i32; 2] = bytemuck::pod_read_unaligned(head);
-    (label, &rest[..len as usize])
+    KnownKey { label, key: &rest[..len as usize] }
 }
 
 /// The key in Unicode's composed form, NFC, unless it has that form.
@@ -101,7 +108,8 @@ impl Numberer {
 
     /// It keeps the labels of so many rows in memory, and has `room` bytes for keys.
     pub fn new(rows: u64, room: u64, folder: &Path) -> Result<Self> {
-        let (eighth, mut entries) = ((room / 8).min(1 << 30) as usize, Vec::new());
+        let eighth = (room / 8).min(1 << 30) as usize;
+        let mut entries = Vec::new();
         entries.try_reserve_exact(3 * eighth).map_err(|_| refused_memory(room))?;
         Ok(Self {
             hasher: RandomState::default(),
@@ -122,8 +130,8 @@ impl Numberer {
 
     #[inline]
     fn find(&self, hash: u64, key: &[u8]) -> Option<i32> {
-        let at = self.table.find(hash, |&at| entry(&self.entries, at).1 == key)?;
-        Some(entry(&self.entries, *at).0)
+        let at = self.table.find(hash, |&at| entry(&self.entries, at).key == key)?;
+        Some(entry(&self.entries, *at).label)
     }
 
     #[inline]
@@ -151,11 +159,13 @@ impl Numberer {
         let is_full = table.len() == self.most_keys
             || entries.len() + HEAD_BYTES + key.len() > entries.capacity();
         if self.put_off.len() > 0 || is_full && !table.is_empty() {
-            return self.put_off.append_string(written).map(|()| PUT_OFF);
+            self.put_off.append_string(written)?;
+            return Ok(PUT_OFF);
         }
 
-        table
-            .insert_unique(hash, entries.len() as u32, |&at| hasher.hash_one(entry(entries, at).1));
+        table.insert_unique(hash, entries.len() as u32, |&at| {
+            hasher.hash_one(entry(entries, at).key)
+        });
         entries.extend_from_slice(bytemuck::bytes_of(&[self.count, key.len() as i32]));
         entries.extend_from_slice(key);
         self.new_group(written)
@@ -165,14 +175,17 @@ impl Numberer {
         require!(self.count < MOST_GROUPS, "there are more than 2^30 groups");
         self.count += 1;
         self.has_null |= key.contains(&NULL_KEY[0]);
-        self.texts.append_string(key).map(|()| self.count - 1)
+        self.texts.append_string(key)?;
+        Ok(self.count - 1)
     }
 
     fn of_integers(&mut self, keys: &[i64], labels: &mut [i32]) -> Result<()> {
         // In a loop of their own, many of these reads are under way at once.
         let known =
             |key: i64, small: &[i32]| small.get(key as usize).map_or(PUT_OFF, |known| known - 1);
-        let (small, mut signs) = (&self.small[..], 0);
+        let small = &self.small[..];
+        // It is negative if any label is, which takes no branch for each.
+        let mut signs = 0;
         for (label, &key) in labels.iter_mut().zip(keys) {
             *label = known(key, small);
             signs |= *label;
@@ -180,7 +193,7 @@ impl Numberer {
         if signs >= 0 {
             return Ok(());
         }
-        for (label, &key) in labels.iter_mut().zip(keys).filter(|it| *it.0 == PUT_OFF) {
+        for (label, &key) in labels.iter_mut().zip(keys).filter(|(label, _)| **label == PUT_OFF) {
             *label = known(key, &self.small);
             if *label == PUT_OFF {
                 let is_new = (key as usize) < self.small.len()
@@ -189,7 +202,9 @@ impl Numberer {
                 let mut digits = itoa::Buffer::new();
                 let text = digits.format(key).as_bytes();
                 *label = if is_new { self.new_group(text) } else { self.of_text(text) }?;
-                self.small.get_mut(key as usize).into_iter().for_each(|known| *known = *label + 1);
+                if let Some(known) = self.small.get_mut(key as usize) {
+                    *known = *label + 1;
+                }
             }
         }
         Ok(())
@@ -249,7 +264,8 @@ impl Numberer {
     }
 
     pub fn finish(mut self, session: &Session<'_>, names: Arc<[String]>) -> Result<Keys> {
-        let (mut key, mut labels) = (Vec::new(), Vec::new());
+        let mut key = Vec::new();
+        let mut labels = Vec::new();
         while self.put_off.len() > 0 {
             let put_off =
                 std::mem::replace(&mut self.put_off, Spool::new(0, &self.folder)).sealed()?;

@@ -166,11 +166,8 @@ impl Cell<'_> {
             Self::Single(float) if float.fract() == 0.0 => write!(text, "{:.0}", float + 0.0),
             Self::Single(float) => write!(text, "{float}"),
             Self::Decimal { units, scale } => write_decimal(units, scale, text),
-            Self::Binary(bytes) => bytes.iter().try_for_each(|byte| write!(text, "{byte:02x}")),
-            Self::Uuid(bytes) => bytes.iter().enumerate().try_for_each(|(at, byte)| {
-                let dash = if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" };
-                write!(text, "{dash}{byte:02x}")
-            }),
+            Self::Binary(bytes) => write_hexadecimal(bytes, &[], text),
+            Self::Uuid(bytes) => write_hexadecimal(bytes, &[4, 6, 8, 10], text),
             Self::Date(days) => match date(days) {
                 Some(date) => write!(text, "{date}"),
                 None => write!(text, "{days}"),
@@ -198,6 +195,17 @@ fn of_decimal(units: i128, scale: i32) -> f64 {
         }
         _ => format!("{units}e{}", -i64::from(scale)).parse().expect("it is a number"),
     }
+}
+
+/// A dash stands before the bytes at these places.
+fn write_hexadecimal(bytes: &[u8], dashes: &[usize], text: &mut Vec<u8>) -> std::io::Result<()> {
+    for (at, byte) in bytes.iter().enumerate() {
+        if dashes.contains(&at) {
+            text.push(b'-');
+        }
+        write!(text, "{byte:02x}")?;
+    }
+    Ok(())
 }
 
 fn write_decimal(units: i128, scale: i32, text: &mut Vec<u8>) -> std::io::Result<()> {

@@ -57,7 +57,8 @@ fn any(text: &[u8]) -> Option<Leading> {
 mod tests {
     #[test]
     fn a_short_number_is_what_any_number_is() {
-        let (mut random, mut short) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut short = 0;
         for _ in 0..200_000 {
             let text: Vec<u8> = (0..30)
                 .map(|_| random.choice(*b"0123456789012345..--,e/:\xba\xff").unwrap())

@@ -3,7 +3,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-use crate::{Error, Result, error::require};
+use crate::{Error, Result, error::require, runtime::lock};
 
 /// Gives one record at a time, and can be read once. [`Examples`] makes a source of it.
 pub trait ExampleIterator: Send + Sync + 'static {
@@ -17,7 +17,9 @@ pub trait ExampleIterator: Send + Sync + 'static {
 
 /// A handle to an [`ExampleIterator`]. Clones share it, and it is closed when the last is dropped.
 #[derive(Clone)]
-pub struct Examples(Arc<Shared>);
+pub struct Examples {
+    shared: Arc<Shared>,
+}
 
 struct Shared {
     iterator: Box<dyn ExampleIterator>,
@@ -42,20 +44,18 @@ impl Drop for Shared {
 impl Examples {
     /// Takes over an iterator.
     pub fn new(iterator: impl ExampleIterator) -> Self {
-        Self(Arc::new(Shared {
-            iterator: Box::new(iterator),
-            is_closed: false.into(),
-            turn: ().into(),
-        }))
+        let shared =
+            Shared { iterator: Box::new(iterator), is_closed: false.into(), turn: ().into() };
+        Self { shared: shared.into() }
     }
 
     /// The next record, or nothing at the end. After [`close`](Self::close) it is an error.
     pub fn next(&self) -> Result<Option<Vec<u8>>> {
-        let (_turn, is_open) =
-            (crate::runtime::lock(&self.0.turn), || !self.0.is_closed.load(SeqCst));
+        let _turn = lock(&self.shared.turn);
+        let is_open = || !self.shared.is_closed.load(SeqCst);
         require!(is_open(), "the iterator is closed");
         let record = self
-            .0
+            .shared
             .iterator
             .next()
             .map_err(|cause| cause.downcast().map_or_else(Error::Source, |own| *own))?;
@@ -66,12 +66,14 @@ impl Examples {
 
     /// Closes the iterator. It may be repeated, from any thread.
     pub fn close(&self) {
-        self.0.close();
+        self.shared.close();
     }
 }
 
 impl std::fmt::Debug for Examples {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Examples").field("is_closed", &self.0.is_closed).finish_non_exhaustive()
+        f.debug_struct("Examples")
+            .field("is_closed", &self.shared.is_closed)
+            .finish_non_exhaustive()
     }
 }

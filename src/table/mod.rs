@@ -5,6 +5,7 @@
 //!
 //! Nothing here knows a job, a plan, or which format a path has.
 
+mod array_reader;
 mod batch;
 mod cell;
 pub(crate) mod csv;

@@ -7,7 +7,8 @@ use flate2::CrcReader;
 
 use super::{
     Origin, Table, TableOptions,
-    sparse_arrays::{Kind, Matrix, Member, SparseArrays},
+    array_reader::{ArrayReader, Checksum},
+    sparse_arrays::{Kind, Matrix, SparseArrays},
 };
 use crate::{
     Error, Result,
@@ -31,18 +32,21 @@ impl Archive {
         })?)
     }
 
-    fn member(&self, array: &str) -> Result<Member> {
+    fn open_array(&self, array: &str) -> Result<ArrayReader> {
         let member = self.find(array)?;
         let mut reader = CrcReader::new(member.bytes()?);
-        let ((entry, _), hasher) =
-            (member.header(&mut reader)?, Hasher::new_with_initial(reader.crc().sum()));
-        Ok(Member::new(member.place(), entry, reader.into_inner(), Some((hasher, member.checksum))))
+        let (entry, _) = member.header(&mut reader)?;
+        let checksum = Checksum {
+            so_far: Hasher::new_with_initial(reader.crc().sum()),
+            wanted: member.checksum,
+        };
+        Ok(ArrayReader::new(member.place(), entry, reader.into_inner(), Some(checksum)))
     }
 }
 
 fn matrix(file: &InputFile, first_row: u64) -> Result<Matrix> {
-    let (archive, mut format) =
-        (Archive { file: file.clone(), members: zip_members(file)? }, Vec::new());
+    let archive = Archive { file: file.clone(), members: zip_members(file)? };
+    let mut format = Vec::new();
     archive
         .find("format")?
         .bytes()?
@@ -56,29 +60,34 @@ fn matrix(file: &InputFile, first_row: u64) -> Result<Matrix> {
         Some(b"coo") => Kind::Coo,
         _ => return Err(file.problem("it is not CSR, CSC or COO; save `matrix.tocsr()`")),
     };
-    let mut shape = archive.member("shape")?;
+    let mut shape = archive.open_array("shape")?;
     require!(shape.entry.len() == 2, "{}: a matrix has two dimensions", shape.name);
-    let shape = [
-        shape.indices(1, u64::from(u32::MAX) - first_row)?[0] as u64,
-        shape.indices(1, u32::MAX.into())?[0] as u64,
-    ];
-    let (name, entries) = (file.path.display().to_string(), archive.member("data")?.entry.len());
-    let member = Box::new(move |array: &str| archive.member(array));
-    Ok(Matrix { name, bytes: file.len, member, kind, shape, entries, first_row })
+    Ok(Matrix {
+        name: file.path.display().to_string(),
+        bytes: file.len,
+        kind,
+        rows: shape.indices(1, u64::from(u32::MAX) - first_row)?[0] as u64,
+        columns: shape.indices(1, u32::MAX.into())?[0] as u64,
+        entries: archive.open_array("data")?.entry.len(),
+        first_row,
+        open_array: Box::new(move |array| archive.open_array(array)),
+    })
 }
 
 pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn Table>> {
-    let (mut matrices, mut rows) = (Vec::<Matrix>::new(), 0);
+    let mut matrices = Vec::<Matrix>::new();
+    let mut rows = 0;
     for origin in &*origins {
         let matrix = matrix(origin.seekable()?, rows)?;
-        let (own, first) = (matrix.shape[1], matrices.first().unwrap_or(&matrix).shape[1]);
+        let own = matrix.columns;
+        let first = matrices.first().unwrap_or(&matrix).columns;
         require!(
             own == first,
             "{}: it has {own} columns, but {} has {first}",
             origin.name(),
             origins[0].name()
         );
-        rows += matrix.shape[0];
+        rows += matrix.rows;
         matrices.push(matrix);
     }
     Ok(Arc::new(SparseArrays::new(matrices)))

@@ -32,9 +32,12 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Fields<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let (mut fields, mut count) = (BTreeMap::new(), 0);
+        let mut fields = BTreeMap::new();
+        let mut count = 0;
         while let Some((name, value)) = object.next_entry::<String, V>()? {
-            count += usize::from(name != "__metadata__");
+            if name != "__metadata__" {
+                count += 1;
+            }
             if count > MOST_TENSORS {
                 return Err(A::Error::custom(TOO_MANY_TENSORS));
             }

@@ -2,8 +2,6 @@
 
 use itertools::Itertools;
 
-use crate::Error;
-
 /// The words whose numbers tell how far training has come, the coarsest first.
 const COUNTERS: [&str; 5] = ["round", "epoch", "step", "iter", "checkpoint"];
 
@@ -93,30 +91,20 @@ impl Ordering {
 
 /// The first name that lacks a number, beyond what all of them start and end with.
 fn unnumbered<'n>(names: &[&'n str]) -> Option<&'n str> {
-    let shared = |is_start: bool| {
-        let letters = |name: &'n str| {
-            (0..name.len())
-                .map(move |at| name.as_bytes()[if is_start { at } else { name.len() - 1 - at }])
-        };
-        let same = names
-            .iter()
-            .map(|name| {
-                letters(name).zip(letters(names[0])).take_while(|(one, other)| one == other).count()
-            })
-            .min();
-        // Digits at the edge of what is shared belong to the numbers that differ.
-        letters(names[0])
-            .take(same.unwrap_or(0))
-            .collect_vec()
-            .iter()
-            .rposition(|it| !it.is_ascii_digit())
-            .map_or(0, |last| last + 1)
-    };
-    let (start, end) = (shared(true), shared(false));
-    names
-        .iter()
-        .copied()
-        .find(|name| !name.bytes().take(name.len() - end).skip(start).any(|it| it.is_ascii_digit()))
+    let start = shared_length(names.iter().map(|name| name.bytes().collect()).collect());
+    let end = shared_length(names.iter().map(|name| name.bytes().rev().collect()).collect());
+    let has_number =
+        |name: &str| name.bytes().take(name.len() - end).skip(start).any(|it| it.is_ascii_digit());
+    names.iter().copied().find(|name| !has_number(name))
+}
+
+/// How many bytes all these texts start with. Digits at the end of that belong to the numbers that differ.
+fn shared_length(texts: Vec<Vec<u8>>) -> usize {
+    let first = &texts[0];
+    let common =
+        |text: &Vec<u8>| text.iter().zip(first).take_while(|(one, other)| one == other).count();
+    let same = texts.iter().map(common).min().unwrap_or(0);
+    first[..same].iter().rposition(|it| !it.is_ascii_digit()).map_or(0, |last| last + 1)
 }
 
 /// Orders paths by the numbers in them, so that `step-900` comes before `step-1000`. A name that has none is refused.
@@ -124,7 +112,7 @@ fn unnumbered<'n>(names: &[&'n str]) -> Option<&'n str> {
 pub(crate) fn sort_by_numbers(paths: &mut Vec<std::path::PathBuf>) -> crate::Result<()> {
     let texts = paths.iter().map(|path| path.to_string_lossy()).collect_vec();
     let names = texts.iter().map(|text| &**text).collect_vec();
-    let ordering = Ordering::of(&names).map_err(Error::invalid)?;
+    let ordering = Ordering::of(&names).map_err(crate::Error::invalid)?;
     let sorted = names.iter().zip(&*paths).sorted_by_cached_key(|(name, _)| ordering.key(name));
     *paths = sorted.map(|(_, path)| path.clone()).collect();
     Ok(())

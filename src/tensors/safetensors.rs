@@ -38,18 +38,23 @@ pub(crate) fn dtype_code(dtype: DType) -> Option<Dtype> {
 /// The checkpoints of one model often have the very same header, which is then parsed once.
 #[derive(Default)]
 pub(crate) struct HeaderReader {
-    /// The last header's JSON, the length of its file, and what it says.
-    last: Option<(Vec<u8>, u64, Header)>,
+    last: Option<ParsedHeader>,
+}
+
+struct ParsedHeader {
+    json: Vec<u8>,
+    file_len: u64,
+    header: Header,
 }
 
 impl HeaderReader {
     pub fn read(&mut self, file: &InputFile, handle: &File) -> Result<Header> {
         let json = read_json(file, handle)?;
         let header = match self.last.take() {
-            Some((last, len, header)) if last == json && len == file.len => header,
+            Some(last) if last.json == json && last.file_len == file.len => last.header,
             _ => parse(file, &json)?,
         };
-        self.last = Some((json, file.len, header.clone()));
+        self.last = Some(ParsedHeader { json, file_len: file.len, header: header.clone() });
         Ok(header)
     }
 }
@@ -70,7 +75,8 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
         return Err(file.problem("the file is truncated within its header"));
     }
     let mut json = vec![0; length as usize];
-    file.read(handle, 8, &mut json).map(|()| json)
+    file.read(handle, 8, &mut json)?;
+    Ok(json)
 }
 
 /// One tensor at a time: the crate's own `Metadata` takes five times the memory to parse.
@@ -81,8 +87,9 @@ fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
     let Bounded::<&RawValue>(mut fields) = serde_json::from_slice(json).map_err(damaged)?;
     let metadata = fields.remove("__metadata__").map_or("null", RawValue::get);
     let metadata: Option<Bounded<String>> = serde_json::from_str(metadata).map_err(damaged)?;
-    let problem =
-        |name: &str, what: &dyn Display| file.problem(format_args!("tensor {name:?}: {what}"));
+    let problem = |name: &str, what: &dyn Display| {
+        file.problem(format_args!("tensor {name:?}: {what}")).with_tensor(name)
+    };
     let entries = fields.into_iter().map(|(name, info)| {
         if info.get().len() > MOST_INFO_BYTES {
             return Err(problem(&name, &"its description is over the limit of 64 KiB"));
@@ -100,7 +107,8 @@ fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
     });
     let mut entries: Vec<Entry> = entries.try_collect()?;
     entries.sort_by_key(|entry| (entry.offset, entry.bytes()));
-    let (data_start, mut end) = (8 + json.len() as u64, 0);
+    let data_start = 8 + json.len() as u64;
+    let mut end = 0;
     for entry in &entries {
         if entry.offset != end {
             return Err(problem(&entry.name, &"it does not start where the one before it ends"));
@@ -116,6 +124,6 @@ fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
     Ok(Header {
         entries: entries.into(),
         data_start,
-        metadata: Arc::new(metadata.map(|it| it.0).unwrap_or_default()),
+        metadata: Arc::new(metadata.map(|Bounded(fields)| fields).unwrap_or_default()),
     })
 }

@@ -9,9 +9,17 @@ use crate::Result;
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Selection {
     all: u64,
-    /// For each 64 rows, a bit for each that is left out, and how many before them remain.
-    words: Arc<Vec<(u64, u64)>>,
+    words: Arc<Vec<Word>>,
     left_out: u64,
+}
+
+/// 64 rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Word {
+    /// A bit for each that is left out.
+    bits: u64,
+    /// How many rows before them remain.
+    remaining_before: u64,
 }
 
 impl Selection {
@@ -25,15 +33,15 @@ impl Selection {
         mark(&mut |row| {
             if words.is_empty() {
                 words = (*self.words).clone();
-                words.resize(self.all.div_ceil(64) as usize, (0, 0));
+                words.resize(self.all.div_ceil(64) as usize, Word::default());
             }
-            words[(row / 64) as usize].0 |= 1 << (row % 64);
+            words[(row / 64) as usize].bits |= 1 << (row % 64);
         })?;
         if words.is_empty() {
             return Ok(self.clone());
         }
         let mut left_out = 0;
-        for (index, (bits, remaining_before)) in words.iter_mut().enumerate() {
+        for (index, Word { bits, remaining_before }) in words.iter_mut().enumerate() {
             *remaining_before = 64 * index as u64 - left_out;
             left_out += u64::from(bits.count_ones());
         }
@@ -54,21 +62,25 @@ impl Selection {
 
     /// What it holds once any row is left out.
     pub fn bytes_with_gaps(&self) -> u64 {
-        self.all.div_ceil(64) * size_of::<(u64, u64)>() as u64
+        self.all.div_ceil(64) * size_of::<Word>() as u64
     }
 
     pub fn is_left_out(&self, row: u64) -> bool {
-        self.words.get((row / 64) as usize).is_some_and(|(bits, _)| bits >> (row % 64) & 1 == 1)
+        self.words.get((row / 64) as usize).is_some_and(|word| word.bits >> (row % 64) & 1 == 1)
     }
 
     /// The original number of a remaining row.
     pub fn original(&self, row: u64) -> u64 {
-        let Some(word) = self.words.partition_point(|&(_, before)| before <= row).checked_sub(1)
+        let Some(word) =
+            self.words.partition_point(|word| word.remaining_before <= row).checked_sub(1)
         else {
             return row;
         };
-        let mut remaining = !self.words[word].0;
-        (self.words[word].1..row).for_each(|_| remaining &= remaining - 1);
+        let mut remaining = !self.words[word].bits;
+        for _ in self.words[word].remaining_before..row {
+            // This clears the lowest bit.
+            remaining &= remaining - 1;
+        }
         64 * word as u64 + u64::from(remaining.trailing_zeros())
     }
 

@@ -17,17 +17,15 @@ pub type Row<'py> = (Vec<String>, Vec<Array<'py>>);
 
 pub fn dtype(name: &str, array: &Array<'_>) -> PyResult<DType> {
     let descriptor = array.dtype();
-    let (kind, size) = (descriptor.kind(), descriptor.itemsize());
+    let kind = descriptor.kind();
+    let size = descriptor.itemsize();
     let is_it = |dtype: &DType| match dtype {
         DType::Bool => kind == b'b',
         DType::BF16 => kind == b'V' && size == 2 && descriptor.to_string().contains("bfloat16"),
         _ => kind == dtype.name().as_bytes()[0] && size == dtype.size(),
     };
-    let found = DType::ALL
-        .iter()
-        .copied()
-        .find(is_it)
-        .filter(|_| descriptor.is_native_byteorder() != Some(false));
+    let is_swapped = descriptor.is_native_byteorder() == Some(false);
+    let found = if is_swapped { None } else { DType::ALL.iter().copied().find(is_it) };
     found.ok_or_else(|| {
         let noun = if name.is_empty() { "an array".into() } else { format!("tensor {name:?}") };
         InputError::new_err(format!(
@@ -80,9 +78,12 @@ struct Owner {
 type Given<'py> = (String, &'static str, Vec<usize>, Bound<'py, PyArray1<u8>>);
 
 fn given(py: Python<'_>, tensor: Tensor) -> PyResult<Given<'_>> {
-    let (name, dtype, shape) = (tensor.name().into(), tensor.dtype().name(), tensor.shape().into());
+    let name = tensor.name().into();
+    let dtype = tensor.dtype().name();
+    let shape = tensor.shape().into();
     let mut values = tensor.into_buffer();
-    let (start, len) = (values.as_mut_ptr(), values.len());
+    let len = values.len();
+    let start = values.as_mut_ptr();
     let owner = Bound::new(py, Owner { _values: values })?;
     // SAFETY: moving a buffer does not move its bytes, and the owner never touches them. The array holds the owner.
     #[expect(unsafe_code)]

@@ -80,7 +80,8 @@ impl Arrivals {
         let Job { job: own, runtime, .. } = job.get();
         let running =
             detached(py, || aggplan::Arrivals::start(runtime, own.clone(), &specs, expected))?;
-        let (explanation, process) = (running.explain().into(), std::process::id());
+        let explanation = running.explain().into();
+        let process = std::process::id();
         Ok(Self { running: Some(running.into()).into(), explanation, process, _job: job })
     }
 
@@ -121,8 +122,8 @@ impl Arrivals {
     }
 
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {
-        let (mut shared, signals) =
-            (self.running()?.take().ok_or_else(ended)?, Signals::of_this_thread());
+        let mut shared = self.running()?.take().ok_or_else(ended)?;
+        let signals = Signals::of_this_thread();
         let outputs = detached(py, || {
             // What other threads are adding still counts.
             let running = loop {
@@ -132,7 +133,8 @@ impl Arrivals {
                 }
                 thread::sleep(INTERVAL / 100);
             };
-            let (monitor, (done, outcome)) = (running.monitor().clone(), mpsc::channel());
+            let monitor = running.monitor().clone();
+            let (done, outcome) = mpsc::channel();
             thread::scope(|scope| {
                 scope.spawn(move || done.send(running.finish()).is_ok());
                 loop {
@@ -157,7 +159,9 @@ impl Arrivals {
 impl Drop for Arrivals {
     fn drop(&mut self) {
         // A forked child would wait for ever for a thread that it does not have.
-        if let (Ok(running), true) = (self.running.get_mut(), self.process != std::process::id()) {
+        if self.process != std::process::id()
+            && let Ok(running) = self.running.get_mut()
+        {
             std::mem::forget(running.take());
         }
     }

@@ -23,7 +23,9 @@ impl PythonCluster {
             serde_json::from_str(&object.call_method0("_profile")?.extract::<String>()?)
                 .map_err(invalid)?;
         let mut profile = serde_json::json!(ClusterProfile::new(1, 1));
-        given.into_iter().for_each(|(name, value)| profile[name] = value);
+        for (name, value) in given {
+            profile[name] = value;
+        }
         Ok(Self {
             object: object.unbind(),
             profile: serde_json::from_value(profile).map_err(invalid)?,

@@ -121,7 +121,9 @@ impl Cells for Objects {
     }
 
     fn each(&self, rows: Range<usize>, visit: &mut dyn FnMut(Cell<'_>)) {
-        self.0[rows].iter().copied().for_each(visit);
+        for &cell in &self.0[rows] {
+            visit(cell);
+        }
     }
 }
 

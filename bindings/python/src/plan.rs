@@ -1,4 +1,3 @@
-use aggplan::ExplainFormat;
 use pyo3::prelude::*;
 use self_cell::self_cell;
 
@@ -36,13 +35,14 @@ impl Plan {
     }
 
     fn explain(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
-        let (plan, format): (_, ExplainFormat) =
-            (self.0.borrow_dependent(), aggplan::command::explain_format(format).map_err(raised)?);
+        let plan = self.0.borrow_dependent();
+        let format = aggplan::command::explain_format(format).map_err(raised)?;
         detached(py, || Ok(plan.explanation().format(format).why(why).to_string()))
     }
 
     fn analyze(&self, py: Python<'_>, format: &str, why: bool) -> PyResult<String> {
-        let (plan, signals) = (self.0.borrow_dependent(), Signals::of_this_thread());
+        let plan = self.0.borrow_dependent();
+        let signals = Signals::of_this_thread();
         let format = aggplan::command::explain_format(format).map_err(raised)?;
         let text = detached(py, || {
             let outputs = plan.run_with(&[&signals, &crate::METER])?;

@@ -40,6 +40,6 @@ impl Interceptor for Signals {
             }
             *last = Instant::now();
         }
-        self.raised.get().map_or(Ok(()), |_| Err(aggplan::Error::Cancelled))
+        if self.raised.get().is_some() { Err(aggplan::Error::Cancelled) } else { Ok(()) }
     }
 }

@@ -176,7 +176,8 @@ fn read<T: DataType>(
 ) -> Result<(Vec<i16>, Vec<T::T>)> {
     let mut levels = Vec::with_capacity(rows);
     let mut values = Vec::with_capacity(rows);
-    if reader.read_records(rows, Some(&mut levels), None, &mut values)?.0 < rows {
+    let (records, ..) = reader.read_records(rows, Some(&mut levels), None, &mut values)?;
+    if records < rows {
         return Err(ParquetError::General("it has fewer rows than its footer claims".into()));
     }
     Ok((levels, values))
@@ -194,7 +195,9 @@ fn visit<T: DataType>(
     let (levels, values) = read(reader, rows)?;
     let mut values = values.iter();
     if values.len() == rows {
-        values.for_each(|value| take(cell(value)));
+        for value in values {
+            take(cell(value));
+        }
         return Ok(());
     }
     for level in levels {

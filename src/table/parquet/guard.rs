@@ -17,11 +17,12 @@ use parquet::{
     },
 };
 
-use super::pages::PAGE_BYTES;
 use crate::{Diagnostic, error::invalid, storage::FileStream, table::varint::varint};
 
 pub(super) type Result<T> = std::result::Result<T, ParquetError>;
 
+/// Most writers end a page, and give up a dictionary, at about this size.
+pub(super) const PAGE_BYTES: u64 = 1100 << 10;
 /// Of a schema, and of a page when it is inflated. DuckDB's pages, the largest, end at 100 MiB.
 const MOST_BYTES: u64 = 256 << 20;
 

@@ -4,13 +4,11 @@ use parquet::basic::{CompressionCodec, Type};
 
 use super::{
     footer::Chunk,
-    guard::{Result, damaged, plausible_page},
+    guard::{PAGE_BYTES, Result, damaged, plausible_page},
     thrift::{Tag, Thrift},
 };
 use crate::storage::FileStream;
 
-/// Most writers end a page, and give up a dictionary, at about this size.
-pub(super) const PAGE_BYTES: u64 = 1100 << 10;
 /// A reader's own buffers, and those of its Zstandard decoder.
 const READER_BYTES: u64 = 16 << 10;
 const ZSTD_BYTES: u64 = 96 << 10;

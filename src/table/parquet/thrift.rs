@@ -154,15 +154,19 @@ impl Thrift {
             Tag::BINARY => self.unsigned().and_then(|len| self.skip_bytes(len)),
             Tag::LIST | Tag::SET => {
                 let (len, element) = self.list()?;
-                (0..len).try_for_each(|_| self.skip_element(element, depth))
+                for _ in 0..len {
+                    self.skip_element(element, depth)?;
+                }
+                Ok(())
             }
             Tag::MAP => {
                 let len = self.unsigned()?;
                 let tags = if len > 0 { self.byte()? } else { 0 };
-                (0..len).try_for_each(|_| {
+                for _ in 0..len {
                     self.skip_element(Tag(tags >> 4), depth)?;
-                    self.skip_element(Tag(tags & 15), depth)
-                })
+                    self.skip_element(Tag(tags & 15), depth)?;
+                }
+                Ok(())
             }
             Tag::STRUCT => self.fields(|thrift, _, tag| thrift.skip_field(tag, depth)),
             _ => Err(damaged()),

@@ -1,14 +1,32 @@
 //! Lets the pieces of a row group follow each other through its columns, each on its own thread.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use crate::runtime::lock;
 
 /// Things that each piece must use after the piece before it.
 pub(super) struct Turns<T> {
-    /// For each, the piece whose turn it is, and the thing unless a piece has given up.
-    things: Vec<Mutex<(usize, Option<T>)>>,
-    passed: Vec<Condvar>,
+    stations: Vec<Station<T>>,
+}
+
+struct Station<T> {
+    turn: Mutex<Turn<T>>,
+    passed: Condvar,
+}
+
+struct Turn<T> {
+    /// The piece whose turn it is.
+    piece: usize,
+    /// Nothing, once a piece has given up.
+    thing: Option<T>,
+}
+
+impl<T> Station<T> {
+    /// Waits until it is a piece's turn, or an earlier piece has given up.
+    fn wait(&self, piece: usize) -> MutexGuard<'_, Turn<T>> {
+        let is_taken = |turn: &mut Turn<T>| turn.piece < piece && turn.thing.is_some();
+        self.passed.wait_while(lock(&self.turn), is_taken).unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// One piece's way through the things. If it is dropped before the end, later pieces get none of the rest.
@@ -20,11 +38,11 @@ pub(super) struct Ticket<T> {
 
 impl<T> Turns<T> {
     pub fn new(things: Vec<T>) -> Arc<Self> {
-        let passed = things.iter().map(|_| Condvar::new()).collect();
-        Arc::new(Self {
-            things: things.into_iter().map(|thing| Mutex::new((0, Some(thing)))).collect(),
-            passed,
-        })
+        let station = |thing| Station {
+            turn: Mutex::new(Turn { piece: 0, thing: Some(thing) }),
+            passed: Condvar::new(),
+        };
+        Arc::new(Self { stations: things.into_iter().map(station).collect() })
     }
 
     /// Pieces are numbered from 0, and are started in that order.
@@ -36,25 +54,22 @@ impl<T> Turns<T> {
 impl<T> Ticket<T> {
     /// Waits for the next thing, and uses it.
     pub fn with_next<R>(&mut self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let (thing, passed) = (&self.turns.things[self.next], &self.turns.passed[self.next]);
-        let waited =
-            passed.wait_while(lock(thing), |(turn, thing)| *turn < self.piece && thing.is_some());
-        let (turn, thing) = &mut *waited.unwrap_or_else(PoisonError::into_inner);
-        let result = work(thing.as_mut()?);
-        (*turn, self.next) = (*turn + 1, self.next + 1);
-        passed.notify_all();
+        let station = &self.turns.stations[self.next];
+        let mut turn = station.wait(self.piece);
+        let result = work(turn.thing.as_mut()?);
+        turn.piece += 1;
+        self.next += 1;
+        station.passed.notify_all();
         Some(result)
     }
 }
 
 impl<T> Drop for Ticket<T> {
     fn drop(&mut self) {
-        for (thing, passed) in self.turns.things.iter().zip(&self.turns.passed).skip(self.next) {
+        for station in &self.turns.stations[self.next..] {
             // Not before the earlier pieces are through, since one of them may have the first error.
-            let waited = passed
-                .wait_while(lock(thing), |(turn, thing)| *turn < self.piece && thing.is_some());
-            waited.unwrap_or_else(PoisonError::into_inner).1 = None;
-            passed.notify_all();
+            station.wait(self.piece).thing = None;
+            station.passed.notify_all();
         }
     }
 }

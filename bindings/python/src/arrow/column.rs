@@ -220,7 +220,9 @@ impl Cells for ArrowColumn {
 
     fn each(&self, rows: Range<usize>, visit: &mut dyn FnMut(Cell<'_>)) {
         for (array, rows) in self.parts(rows) {
-            rows.for_each(|row| visit(cell(&self.storage, array, row)));
+            for row in rows {
+                visit(cell(&self.storage, array, row));
+            }
         }
     }
 
