@@ -199,10 +199,11 @@ impl<'a> Job<'a> {
 
     /// The same job with its changed files opened again, if any has changed.
     pub(crate) fn reopened(&self) -> Result<Option<Self>> {
-        let mut job = None;
+        let mut job: Option<Self> = None;
         for (name, source) in &self.inputs {
-            if let Some(source) = source.reopened()? {
-                job.get_or_insert_with(|| self.clone()).inputs.insert(name.clone(), source);
+            if let Some(source) = source.reopened().map_err(|error| error.with_input(name))? {
+                let changed = job.get_or_insert_with(|| self.clone());
+                changed.inputs.insert(name.clone(), source);
             }
         }
         Ok(job)

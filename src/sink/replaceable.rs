@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::temporary::{MOST_TRIES, is_at};
 use crate::{
     Error, Result,
-    error::require,
+    error::{invalid, require},
     storage::{InputFile, are_same_files},
     tensors::folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
@@ -117,14 +117,13 @@ pub(crate) fn check_replaceable(
 
 fn check_contents(target: &Path, shown: &Path, replacement: Option<&Path>) -> Result<()> {
     let old = OldFolder { target, replacement, written: Written::of(target).unwrap_or_default() };
-    let foreign = old.first_foreign_file("")?;
-    require!(
-        foreign.is_none(),
-        "{}: the folder holds {:?}, which is not part of a model, so it is not replaced",
-        shown.display(),
-        foreign.unwrap_or_default()
-    );
-    Ok(())
+    match old.first_foreign_file("")? {
+        Some(foreign) => Err(invalid!(
+            "{}: the folder holds {foreign:?}, which is not part of a model, so it is not replaced",
+            shown.display()
+        )),
+        None => Ok(()),
+    }
 }
 
 struct OldFolder<'f> {

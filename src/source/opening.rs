@@ -1,6 +1,10 @@
 //! Sources that are files or streams.
 
-use std::{io::Read, path::Path, sync::Arc};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 
@@ -87,7 +91,7 @@ impl Source<'_> {
     /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
     /// and a table has many. Several `.npy` files also need [`arranged`](Self::arranged).
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        Self::of_files(paths, None)
+        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), None)
     }
 
     /// Files in this format, whatever their extensions.
@@ -95,7 +99,7 @@ impl Source<'_> {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         format: InputFormat,
     ) -> Result<Self> {
-        Self::of_files(paths, Some(format))
+        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), Some(format))
     }
 
     /// One file.
@@ -144,7 +148,8 @@ impl Source<'_> {
                 Self::files_as(paths, *format)?.table_options(options.clone()).map(Some)
             }
             Content::Tensors(old) if !old.parts.iter().all(Part::is_unchanged) => {
-                let source = Self::of_files(old.parts.iter().filter_map(Part::path), old.format)?;
+                let mut paths = old.parts.iter().filter_map(Part::path).map(Path::to_owned);
+                let source = Self::of_files(&mut paths, old.format)?;
                 Ok(Some(match old.arrangement {
                     Some(arrangement) => source.arranged(arrangement),
                     None => source,
@@ -194,7 +199,7 @@ impl Source<'_> {
     }
 
     fn of_files(
-        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        paths: &mut dyn Iterator<Item = PathBuf>,
         given: Option<InputFormat>,
     ) -> Result<Self> {
         let mut headers = HeaderReader::default();
@@ -204,10 +209,8 @@ impl Source<'_> {
         let mut first = None;
         let mut metadata = None;
         for path in paths {
-            let path = path.as_ref();
-            let opened = open(path, given, &mut headers)?;
-            let (first_path, family) =
-                first.get_or_insert_with(|| (path.to_owned(), opened.family()));
+            let opened = open(&path, given, &mut headers)?;
+            let (first_path, family) = first.get_or_insert_with(|| (path.clone(), opened.family()));
             require!(
                 opened.family() == *family,
                 "{}: it cannot be mixed with {}, which is another kind of file",

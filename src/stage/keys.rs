@@ -46,7 +46,8 @@ impl Keys {
                 return Ok(Some(format!(
                     "the keys {other:?} and {key:?} are two groups, since keys are compared exactly"
                 )));
-            } else if bytes > COMPARED_BYTES {
+            }
+            if bytes > COMPARED_BYTES {
                 break;
             }
         }

@@ -29,7 +29,8 @@ use crate::{
 const MANIFEST: &str = "state.json";
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan state", version: 2 };
 
-/// The state of a server optimizer, or of any program whose outputs are its next inputs. See [`Job::state`](crate::Job::state).
+/// The state of a server optimizer, or of any program whose outputs are its next inputs.
+/// See [`Job::state`](crate::Job::state).
 ///
 /// The files of a run and its state are committed as one. The folder is locked until the last clone is dropped.
 #[derive(Debug, Clone)]

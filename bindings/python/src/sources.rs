@@ -35,16 +35,20 @@ impl Source {
     #[staticmethod]
     fn rows(py: Python<'_>, rows: Vec<Row<'_>>) -> PyResult<Self> {
         Self::lent(|lenders| {
-            let row = |(at, (names, arrays)): (usize, &Row<'_>)| {
+            let mut checkpoints = Vec::with_capacity(rows.len());
+            for (at, (names, arrays)) in rows.iter().enumerate() {
                 let tensors =
                     names.iter().zip(arrays).map(|(name, array)| lenders.lend(name, array));
-                tensors
-                    .collect::<PyResult<Vec<_>>>()
-                    .map_err(|cause| InputError::new_err(format!("row {at}: {}", cause.value(py))))
-            };
-            Ok(aggplan::Source::checkpoints(
-                rows.iter().enumerate().map(row).collect::<PyResult<Vec<_>>>()?,
-            ))
+                match tensors.collect::<PyResult<Vec<_>>>() {
+                    Ok(tensors) => checkpoints.push(tensors),
+                    Err(cause) => {
+                        let error = InputError::new_err(format!("row {at}: {}", cause.value(py)));
+                        error.value(py).setattr("row", at)?;
+                        return Err(error);
+                    }
+                }
+            }
+            Ok(aggplan::Source::checkpoints(checkpoints))
         })
     }
 

@@ -53,7 +53,7 @@ struct SeenMarks {
 
 /// Which ends of a file are totals.
 #[derive(Default)]
-struct Verdict {
+struct TotalEnds {
     first: bool,
     last: bool,
 }
@@ -174,18 +174,18 @@ impl Joiner {
         Ok(Some(total))
     }
 
-    fn judge(&self, first: Option<&Total>, last: Option<&Total>) -> Verdict {
+    fn judge(&self, first: Option<&Total>, last: Option<&Total>) -> TotalEnds {
         let with = |row: Option<&Total>| row.map_or(self.sums.clone(), |row| self.sums.with(row));
         let is_sum = |row: Option<&Total>, others: &Sums| row.is_some_and(|it| it.is_sum(others));
         // A table that was cut into several files has its total in the last.
         let mut of_all_files = with(first);
         of_all_files.add(&self.earlier);
         if is_sum(first, &self.sums) && is_sum(last, &self.sums) {
-            Verdict { first: true, last: true }
+            TotalEnds { first: true, last: true }
         } else if is_sum(last, &with(first)) || is_sum(last, &of_all_files) {
-            Verdict { first: false, last: true }
+            TotalEnds { first: false, last: true }
         } else {
-            Verdict { first: is_sum(first, &with(last)), last: false }
+            TotalEnds { first: is_sum(first, &with(last)), last: false }
         }
     }
 

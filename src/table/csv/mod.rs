@@ -9,6 +9,7 @@
 
 mod cells;
 mod choice;
+mod columns;
 mod evidence;
 mod header;
 mod joiner;
@@ -22,26 +23,24 @@ mod tail;
 mod totals;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, Mutex},
 };
 
 use aggplan_planner::Format;
-use cells::{Cells, Content, Delimiter};
+use cells::Delimiter;
+use columns::{Columns, File};
 use evidence::{Evidence, shared_spelling};
 use header::Form;
 use itertools::Itertools;
 use joiner::Joiner;
-use layout::Layout;
 use parser::{Parser, Role, Strictness};
 use pieces::FileReader;
 use sample::Sample;
-use spelling::{Kind, Spelling};
+use spelling::Kind;
 
 use super::{
-    Column, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained,
-    lines::{Chunk, Lines, Position},
-    origin::Size,
+    Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained, origin::Size,
 };
 use crate::{
     Error, Result,
@@ -73,29 +72,6 @@ pub(crate) struct SampledColumn {
     pub is_index: bool,
     pub is_filled: bool,
     pub has_numbers: bool,
-}
-
-/// What is kept of a file's layout.
-struct File {
-    has_header: bool,
-    /// How many columns on the left name the rows.
-    index_columns: usize,
-    delimiter: Delimiter,
-    /// For each of its cells, the column of the schema.
-    columns: Vec<usize>,
-    /// Its first row if that may be a total, and where the others start.
-    leading_total: Option<Chunk>,
-    start: Position,
-    is_sampled_whole: bool,
-}
-
-/// The columns of all files, matched by their names.
-#[derive(Default)]
-struct Columns {
-    /// By a name, and how many columns before it in its file have the same.
-    places: HashMap<(String, usize), usize>,
-    columns: Vec<Column>,
-    evidence: Vec<Evidence>,
 }
 
 pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
@@ -171,76 +147,6 @@ fn open_with(
         evidence,
         schema: schema.into(),
     })
-}
-
-impl Columns {
-    /// Returns the place of each of the file's columns.
-    fn add(&mut self, name: &str, layout: &Layout) -> Result<Vec<usize>> {
-        let mut seen = HashMap::<String, usize>::new();
-        let mut places = Vec::new();
-        for (at, title) in layout.names(name)?.into_iter().enumerate() {
-            let repeats = seen.entry(title.clone()).or_default();
-            let place = *self.places.entry((title.clone(), *repeats)).or_insert(self.columns.len());
-            *repeats += 1;
-            if place == self.columns.len() {
-                // A column without a name is the index that a data frame writes.
-                let is_numeric = !title.is_empty() && at >= layout.header.index_columns;
-                self.columns.push(Column { name: title, is_numeric });
-                self.evidence.push(Evidence::default());
-            }
-            self.evidence[place].merge(&layout.columns[at]);
-            places.push(place);
-        }
-        Ok(places)
-    }
-
-    /// The cells of a file whose column the samples leave open: it is empty, and would be used if it
-    /// held numbers, or none of its numbers shows its decimal mark.
-    fn open_cells(&self, file: &File, options: &TableOptions) -> Vec<usize> {
-        let numeric = self.evidence.iter().filter(|evidence| evidence.is_numeric());
-        let shared = shared_spelling(numeric);
-        let is_open = |&column: &usize| {
-            let Column { name, is_numeric } = &self.columns[column];
-            let evidence = &self.evidence[column];
-            let spelling = evidence.spelling(options.decimal, shared, file.delimiter);
-            let lacks_mark = evidence.lacks_mark() && matches!(spelling, Spelling::Unknown { .. });
-            let lacks_type = evidence.is_empty() && options.columns.is_empty();
-            *is_numeric && !options.exclude_columns.contains(name) && (lacks_mark || lacks_type)
-        };
-        file.columns.iter().positions(is_open).collect()
-    }
-
-    /// Reads on until no column is open. A faulty row ends the search, and is left to the parser.
-    fn look_further(&mut self, origin: &Origin, file: &File, options: &TableOptions) -> Result<()> {
-        let mut open = self.open_cells(file, options);
-        if open.is_empty() {
-            return Ok(());
-        }
-        let lines = Lines::sample(origin, options.encoding.as_deref(), FIRST_SAMPLE_BYTES)?;
-        for chunk in lines.of_cells(file.delimiter.byte(), file.start) {
-            let chunk = chunk?;
-            let mut cells = Cells::new(&chunk.text, chunk.line, file.delimiter);
-            while let Some(content) = cells.next_row() {
-                if content != Content::Cells {
-                    cells.skip_line();
-                    continue;
-                }
-                let mut wanted = open.iter().peekable();
-                for (at, cell) in cells.rest_of_row().enumerate() {
-                    let Some(cell) = cell else { return Ok(()) };
-                    if wanted.next_if_eq(&&at).is_some() {
-                        let kind = Kind::of(&cell, options);
-                        self.evidence[file.columns[at]].add(&cell, kind, file.delimiter);
-                    }
-                }
-            }
-            open = self.open_cells(file, options);
-            if open.is_empty() {
-                break;
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Csv {

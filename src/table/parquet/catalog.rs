@@ -21,12 +21,12 @@ pub(super) struct File {
     pub footer: Footer,
     pub range_index: Option<RangeIndex>,
     /// By the table's columns. Files that are alike share it.
-    places: Arc<[Option<Place>]>,
+    places: Arc<[Option<ColumnInFile>]>,
 }
 
 /// Where a file has a column of the table.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Place {
+pub(super) struct ColumnInFile {
     /// Its number in the file's schema, or nothing if it is the `RangeIndex`.
     pub leaf: Option<usize>,
     pub meaning: Meaning,
@@ -35,7 +35,7 @@ pub(super) struct Place {
 }
 
 impl File {
-    pub fn place(&self, column: usize) -> Option<Place> {
+    pub fn place(&self, column: usize) -> Option<ColumnInFile> {
         self.places.get(column).copied().flatten()
     }
 }
@@ -55,7 +55,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    fn add(&mut self, place: Place) {
+    fn add(&mut self, place: ColumnInFile) {
         self.has_numeric_type |= place.meaning.is_numeric();
         if !place.is_empty {
             self.has_numbers |= place.meaning.is_numeric();
@@ -131,7 +131,8 @@ impl Catalog {
             let may_have_values = totals.may_have_values.get(leaf) == Some(&true);
             let is_empty = meaning == Meaning::Nothing || !may_have_values;
             let column = self.column(&name);
-            let earlier = places.insert(column, Place { leaf: Some(leaf), meaning, is_empty });
+            let earlier =
+                places.insert(column, ColumnInFile { leaf: Some(leaf), meaning, is_empty });
             require!(
                 earlier.is_none() || is_list,
                 "{}: the column {name:?} is there twice",
@@ -148,7 +149,7 @@ impl Catalog {
             // A stored column of the same name comes first.
             places.entry(column).or_insert_with(|| {
                 self.columns[column].is_no_data = true;
-                Place { leaf: None, meaning: Meaning::Number, is_empty: false }
+                ColumnInFile { leaf: None, meaning: Meaning::Number, is_empty: false }
             });
         }
         for (&column, &place) in &places {

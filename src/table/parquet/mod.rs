@@ -34,7 +34,7 @@ pub(super) struct Parquet {
 }
 
 /// What a reading takes beside its pieces.
-struct Demand {
+struct StateBytes {
     /// With a reader open for each column.
     side_by_side: u64,
     /// With the numbers of a row group decoded to disk first, one column after the other.
@@ -119,14 +119,14 @@ impl Parquet {
         columns.map(|column| *known.get(&column).expect("the columns were checked")).collect()
     }
 
-    fn demand(&self, projection: &Projection) -> Demand {
+    fn demand(&self, projection: &Projection) -> StateBytes {
         let numbers = self.footprints(projection.number_columns());
         let keys = self.footprints(projection.keys.iter().copied());
         // The keys of a page are also copied into batches.
         let of_keys: u64 = keys.iter().map(|it| 2 * it.held + it.turnover).sum();
         let common = of_keys + self.catalog.footer_bytes + footer::BUFFER_BYTES as u64;
         let largest = numbers.iter().map(|it| it.held + it.turnover).max().unwrap_or(0);
-        Demand {
+        StateBytes {
             side_by_side: common + side_by_side(&numbers),
             spilled: common + largest + scan::SPILL_BYTES,
         }

@@ -2,10 +2,13 @@
 
 use std::{ops::Range, path::Path};
 
-use itertools::Itertools;
 use serde_json::Value;
 
-use crate::{DType, Result, error::require, storage::InputFile};
+use crate::{
+    DType, Error, Result,
+    error::{diagnostic, require},
+    storage::InputFile,
+};
 
 pub(crate) const CONFIG: &str = "config.json";
 const MOST_BYTES: u64 = 32 << 20;
@@ -21,7 +24,9 @@ const QUANTIZATION_FILES: [&str; 4] = [
 ];
 
 #[derive(Default, PartialEq)]
-pub(crate) struct Config(String);
+pub(crate) struct Config {
+    text: String,
+}
 
 /// What a config says of the model's head.
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,26 +46,27 @@ struct Word {
 
 impl Config {
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        Ok(InputFile::text_if_any(&folder.join(CONFIG), MOST_BYTES)?.map(Self))
+        Ok(InputFile::text_if_any(&folder.join(CONFIG), MOST_BYTES)?.map(|text| Self { text }))
     }
 
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Refuses a model whose usual files are not its weights.
     pub(super) fn check_holds_weights(&self, folder: &Path) -> Result<()> {
         let is_set = |key| {
-            self.words(key).into_iter().any(|it| !["null", "false"].contains(&&self.0[it.place]))
+            self.words(key).into_iter().any(|it| !["null", "false"].contains(&&self.text[it.place]))
         };
         let sign = QUANTIZATION_KEYS.into_iter().find(|key| is_set(key));
-        let sign = sign.or(QUANTIZATION_FILES.into_iter().find(|name| folder.join(name).exists()));
-        require!(
-            sign.is_none(),
-            "{}: the model is quantized (it has {}), so its tensors are codes and not weights; dequantize it first",
-            folder.display(),
-            sign.unwrap_or_default()
-        );
+        if let Some(sign) =
+            sign.or(QUANTIZATION_FILES.into_iter().find(|name| folder.join(name).exists()))
+        {
+            return Err(Error::invalid(diagnostic!(
+                format!("{}: the model is quantized (it has {sign}), ", folder.display()),
+                "so its tensors are codes and not weights; dequantize it first"
+            )));
+        }
         require!(
             !is_set("transformers_weights"),
             "{}: its config names its file of weights, which is not followed; give that file",
@@ -87,12 +93,12 @@ impl Config {
     /// Says that the model has a head of its own.
     pub fn untie(&mut self) {
         let has_own_key = self.words(TIED).iter().any(|word| word.depth <= 1);
-        if !has_own_key && let Some(brace) = self.0.find('{') {
-            let comma = if self.0[brace + 1..].trim_start().starts_with('}') { "" } else { "," };
-            self.0.insert_str(brace + 1, &format!("\n  \"{TIED}\": false{comma}"));
+        if !has_own_key && let Some(brace) = self.text.find('{') {
+            let comma = if self.text[brace + 1..].trim_start().starts_with('}') { "" } else { "," };
+            self.text.insert_str(brace + 1, &format!("\n  \"{TIED}\": false{comma}"));
         }
         for word in self.words(TIED).into_iter().rev() {
-            self.0.replace_range(word.place, "false");
+            self.text.replace_range(word.place, "false");
         }
     }
 
@@ -100,8 +106,8 @@ impl Config {
         let name = format!("\"{}\"", dtype.name().replace('f', "float"));
         for key in ["torch_dtype", "dtype"] {
             for word in self.words(key).into_iter().rev() {
-                if self.0[word.place.clone()].contains("float") {
-                    self.0.replace_range(word.place, &name);
+                if self.text[word.place.clone()].contains("float") {
+                    self.text.replace_range(word.place, &name);
                 }
             }
         }
@@ -109,8 +115,8 @@ impl Config {
 
     /// Python writes `NaN` and `Infinity` as they are, which is no JSON. Here they become strings.
     pub fn to_json(&self) -> serde_json::Result<Value> {
-        let mut json = String::with_capacity(self.0.len());
-        let mut rest = self.0.trim_start_matches('\u{feff}');
+        let mut json = String::with_capacity(self.text.len());
+        let mut rest = self.text.trim_start_matches('\u{feff}');
         let mut is_in_string = false;
         while let Some(first) = rest.chars().next() {
             let constant =
@@ -131,27 +137,30 @@ impl Config {
 
     fn outermost(&self, key: &str) -> Option<&str> {
         let word = self.words(key).into_iter().min_by_key(|word| word.depth)?;
-        Some(&self.0[word.place])
+        Some(&self.text[word.place])
     }
 
     /// The values of a key at any depth, in their order.
     fn words(&self, key: &str) -> Vec<Word> {
-        let text = &self.0;
+        let text = &self.text;
         let quoted = format!("\"{key}\"");
         let mut counted = 0;
         let mut depth = 0usize;
-        let word = |(at, _): (usize, &str)| {
+        let ends_word = |byte: u8| byte.is_ascii_whitespace() || b",}".contains(&byte);
+        let mut words = Vec::new();
+        for (at, _) in text.match_indices(&quoted) {
             let end = at + quoted.len();
             let passed = &text[counted..end];
             counted = end;
             depth =
                 (depth + passed.matches('{').count()).saturating_sub(passed.matches('}').count());
-            let value = text[end..].trim_start().strip_prefix(':')?.trim_start();
+            let Some(value) = text[end..].trim_start().strip_prefix(':') else { continue };
+            let value = value.trim_start();
             let start = text.len() - value.len();
-            let ends_word = |byte: u8| byte.is_ascii_whitespace() || b",}".contains(&byte);
-            let length = value.bytes().take(256).position(ends_word)?;
-            Some(Word { depth, place: start..start + length })
-        };
-        text.match_indices(&quoted).filter_map(word).collect_vec()
+            if let Some(length) = value.bytes().take(256).position(ends_word) {
+                words.push(Word { depth, place: start..start + length });
+            }
+        }
+        words
     }
 }

@@ -10,8 +10,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use itertools::Itertools;
-
 use super::{CONFIG, Config, WeightFiles};
 use crate::{
     Error, Result,
@@ -306,10 +304,11 @@ impl Walk<'_> {
         if !has_any(names, &[CONFIG]) || !names.iter().any(|name| is_weights(name)) {
             return Ok(false);
         }
-        let kinds: Vec<_> = [self.root, folder]
-            .into_iter()
-            .map(|folder| Config::read(folder).map(|config| config?.model_type()))
-            .try_collect()?;
-        Ok(kinds[0].is_some() && kinds[0] == kinds[1])
+        let model_type = |folder: &Path| -> Result<_> {
+            Ok(Config::read(folder)?.and_then(|config| config.model_type()))
+        };
+        let of_root = model_type(self.root)?;
+        let own = model_type(folder)?;
+        Ok(of_root.is_some() && of_root == own)
     }
 }

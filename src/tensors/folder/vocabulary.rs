@@ -162,7 +162,8 @@ impl Vocabulary {
         let mut tokens = Tokens::default();
         for path in &self.files {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let file = BufReader::new(InputFile::open(path)?.1);
+            let (_, handle) = InputFile::open(path)?;
+            let file = BufReader::new(handle);
             tokens.add(match &*name {
                 "tokenizer.json" | "tokenizer_config.json" => of_tokenizer(json(path, file)?),
                 "vocab.txt" => of_lines(path, file)?,

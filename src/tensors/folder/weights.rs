@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Component, Path},
-    sync::Arc,
 };
 
 use itertools::Itertools;
@@ -13,7 +12,7 @@ use crate::{
     error::{invalid, require},
     storage::InputFile,
     tensors::{
-        Entry, HeaderReader,
+        Entry, HeaderReader, Metadata,
         limits::{Bounded, MOST_HEADER_BYTES},
     },
 };
@@ -34,7 +33,7 @@ pub(super) struct Shard {
     pub file: InputFile,
     pub data_start: u64,
     pub entries: Vec<Entry>,
-    pub metadata: Arc<BTreeMap<String, String>>,
+    pub metadata: Metadata,
 }
 
 #[derive(serde::Deserialize)]
@@ -95,7 +94,7 @@ impl WeightFiles {
         let text = InputFile::text_if_any(&path, MOST_HEADER_BYTES)?.unwrap_or_default();
         let index: Index = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|cause| invalid!("{shown}: it is not JSON with a weight_map: {cause}"))?;
-        let listed = index.weight_map.map(|it| it.0).unwrap_or_default();
+        let listed = index.weight_map.map(|Bounded(listed)| listed).unwrap_or_default();
         require!(!listed.is_empty(), "{shown}: it has no weight_map of tensors and files");
         for name in listed.values() {
             let stays_inside = Path::new(name)
