@@ -9,9 +9,8 @@ use std::{io, path::PathBuf};
 
 pub(crate) use advice::JobOption;
 pub use advice::{Advice, Wording};
-pub use message::Diagnostic;
-
 use aggplan_planner::{BindError, ConstraintError, MachineError, language::ProgramError};
+pub use message::Diagnostic;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -45,13 +45,11 @@ use std::{
 use aggplan_aggregators::{Buffer, Level, Registry, internal::SparseRows};
 use aggplan_planner::{Constraint, Domain, NodeId, Op};
 pub(crate) use attempts::run;
-
 pub(crate) use loops::LoopState;
 pub(crate) use resume::RESUME_BYTES;
 use resume::Saver;
 use scalars::Scalars;
 use stopwatch::Stopwatch;
-
 use store::{Filling, Kept};
 
 use crate::{

@@ -6,7 +6,6 @@ mod catalog;
 mod density;
 mod inputs;
 mod intake;
-
 mod models;
 mod outputs;
 mod patterns;
@@ -24,7 +23,6 @@ use aggplan_planner::{
 };
 use inputs::Inputs;
 pub(crate) use intake::{Intake, stage_early};
-
 pub(crate) use rows::Rows;
 pub(crate) use types::Types;
 

@@ -7,7 +7,6 @@ mod allowance;
 mod compress;
 mod keys;
 mod numberer;
-
 mod stager;
 
 use std::sync::Arc;
@@ -16,7 +15,6 @@ use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
 pub(crate) use keys::Keys;
 pub(crate) use numberer::Numberer;
-
 pub(crate) use stager::Stager;
 
 use crate::{

@@ -153,7 +153,7 @@ fn a_loop_that_saves() {
 #[test]
 #[ignore = "it needs strace"]
 fn a_model_folder() {
-    let script = "for m in m1 m2 merged; do mkdir $m; echo {} > $m/config.json; echo $m > $m/vocab.txt; done
+    let script = "for m in m1 m2 merged; do mkdir $m; echo {} > $m/config.json; echo $m > $m/merges.txt; done
         mv c000* m1/model.safetensors; mv c001* m2/model.safetensors; mv c002* merged/model.safetensors";
     Case::new(script, "mean m1 m2 -o merged/", &["merged"]).check();
 }

@@ -17,7 +17,6 @@ mod layout;
 mod parser;
 mod pieces;
 mod sample;
-
 mod spelling;
 mod tail;
 mod totals;
