@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use aggplan_planner::Domain;
+use aggplan_planner::{Domain, Extent, Node};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +131,25 @@ impl Layout {
     /// The bands that a sweep of a domain goes through.
     pub fn swept(&self, domain: Domain) -> Vec<usize> {
         self.bands.iter().positions(|band| band.domain == domain && band.width > 0).collect()
+    }
+
+    /// The bands that a node has values in. One without columns has one.
+    pub fn bands_of(&self, node: &Node) -> Vec<usize> {
+        if node.kind.has_columns() { self.swept(node.domain) } else { vec![0] }
+    }
+
+    /// The tensors of a domain, in the order of the columns.
+    pub fn tensors(&self, domain: Domain) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(move |segment| self.bands[segment.band].domain == domain)
+    }
+
+    /// The size of a stack of so many rows.
+    pub fn extent(&self, domain: Domain, rows: u64) -> Extent {
+        Extent {
+            rows,
+            bands: self.swept(domain).into_iter().map(|band| self.bands[band].width).collect(),
+            tensors: self.tensors(domain).map(|tensor| tensor.len).collect(),
+        }
     }
 
     pub fn pieces(

@@ -51,7 +51,8 @@ impl Meter {
 
     /// Leaves out what planning allocates in a run, as it would be before one.
     pub(crate) fn set_aside<T>(planning: impl FnOnce() -> T) -> T {
-        let (allocated, peak) = (ALLOCATED.load(Relaxed), PEAK.load(Relaxed));
+        let allocated = ALLOCATED.load(Relaxed);
+        let peak = PEAK.load(Relaxed);
         let planned = planning();
         ALLOCATED.fetch_min(allocated, Relaxed);
         PEAK.store(peak, Relaxed);

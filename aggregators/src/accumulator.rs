@@ -1,3 +1,5 @@
+//! The contract that each aggregator across rows implements.
+
 use alloc::{boxed::Box, format, vec::Vec};
 use core::any::Any;
 
@@ -117,7 +119,8 @@ fn as_tiles<'t>(tensors: &[&'t Tensor]) -> Vec<Tile<'t>> {
 
 /// Refuses tensors that are not the inputs of an intrinsic.
 pub(crate) fn match_specs(intrinsic: &Intrinsic, tensors: &[&Tensor]) -> Result<()> {
-    let (uri, specs) = (&intrinsic.uri, intrinsic.flatten(|intrinsic| &intrinsic.inputs));
+    let uri = &intrinsic.uri;
+    let specs = intrinsic.flatten(|intrinsic| &intrinsic.inputs);
     require!(
         specs.len() == tensors.len(),
         "`{uri}` takes {} inputs, not {}",

@@ -1,3 +1,5 @@
+//! The checks and the bookkeeping around an accumulator.
+
 use alloc::{boxed::Box, format, sync::Arc, vec, vec::Vec};
 use core::borrow::Borrow;
 
@@ -12,17 +14,26 @@ use crate::{
 /// that is consumed cannot be used again.
 pub struct Aggregator {
     intrinsic: Arc<Intrinsic>,
-    /// The dtype and, if it is known, the width of each input.
-    expected: Vec<(DType, Option<usize>)>,
+    expected: Vec<ExpectedInput>,
     output_count: usize,
     input_count: u64,
     accumulator: Box<dyn Accumulator>,
 }
 
+#[derive(PartialEq)]
+struct ExpectedInput {
+    dtype: DType,
+    /// The number of its values, if that is known.
+    width: Option<usize>,
+}
+
 impl Aggregator {
     pub(crate) fn new(intrinsic: Arc<Intrinsic>, accumulator: Box<dyn Accumulator>) -> Self {
         let inputs = intrinsic.flatten(|intrinsic| &intrinsic.inputs);
-        let expected = inputs.iter().map(|spec| (spec.dtype, spec.element_count())).collect();
+        let expected = inputs
+            .iter()
+            .map(|spec| ExpectedInput { dtype: spec.dtype, width: spec.element_count() })
+            .collect();
         let output_count = intrinsic.flatten(|intrinsic| &intrinsic.outputs).len();
         Self { intrinsic, expected, output_count, input_count: 0, accumulator }
     }
@@ -65,11 +76,13 @@ impl Aggregator {
         values: &SparseTile<'_>,
         weights: Option<&Tile<'_>>,
     ) -> Result<()> {
-        let (rows, width) = (values.rows(), values.width());
+        let rows = values.rows();
+        let width = values.width();
+        let input_tiles = if weights.is_some() { 2 } else { 1 };
         require!(
-            self.expected.len() == 1 + usize::from(weights.is_some())
-                && self.expected[0].1 == Some(width)
-                && weights.is_none_or(|weights| (weights.rows(), weights.columns()) == (rows, 1)),
+            self.expected.len() == input_tiles
+                && self.expected[0].width == Some(width)
+                && weights.is_none_or(|weights| weights.rows() == rows && weights.columns() == 1),
             "`{}` cannot take {rows} sparse rows of {width} values",
             self.intrinsic.uri
         );
@@ -81,13 +94,17 @@ impl Aggregator {
 
     /// Takes in many contributions of floats, each multiplied by its factor.
     pub fn accumulate_scaled(&mut self, values: AnyTile<'_>, factors: &[f64]) -> Result<()> {
-        let (is_float, width) = match values {
-            AnyTile::Dense(tile) => (tile.dtype().is_float(), tile.columns()),
-            AnyTile::Sparse(tile) => (true, tile.width()),
+        let is_float = match values {
+            AnyTile::Dense(tile) => tile.dtype().is_float(),
+            AnyTile::Sparse(_) => true,
+        };
+        let width = match values {
+            AnyTile::Dense(tile) => tile.columns(),
+            AnyTile::Sparse(tile) => tile.width(),
         };
         require!(
             is_float
-                && self.expected == [(DType::F64, Some(width))]
+                && self.expected == [ExpectedInput { dtype: DType::F64, width: Some(width) }]
                 && factors.len() == values.rows(),
             "`{}` cannot take {} rows of {width} values with {} factors",
             self.intrinsic.uri,
@@ -103,7 +120,9 @@ impl Aggregator {
     /// Ends a round. If it returns true, the same contributions must be accumulated again.
     pub fn next_round(&mut self) -> bool {
         let goes_on = self.accumulator.next_round();
-        self.input_count *= u64::from(!goes_on);
+        if goes_on {
+            self.input_count = 0;
+        }
         goes_on
     }
 
@@ -114,6 +133,10 @@ impl Aggregator {
 
     /// Takes in the contributions of `later`, which must have the same intrinsic.
     pub fn merge(&mut self, later: Aggregator) -> Result<()> {
+        self.merge_borrowed(&later)
+    }
+
+    pub(crate) fn merge_borrowed(&mut self, later: &Aggregator) -> Result<()> {
         require!(
             Arc::ptr_eq(&self.intrinsic, &later.intrinsic) || self.intrinsic == later.intrinsic,
             "cannot merge `{}` into `{}`: their configurations differ",
@@ -201,7 +224,9 @@ impl Aggregator {
 
     fn clear(&self, outputs: &mut [Unrounded]) -> Result<()> {
         require!(outputs.len() == self.output_count, "there are {} outputs", self.output_count);
-        outputs.iter_mut().for_each(Unrounded::clear);
+        for output in outputs {
+            output.clear();
+        }
         Ok(())
     }
 
@@ -212,10 +237,11 @@ impl Aggregator {
 
     /// Returns the number of rows.
     fn validate_tiles(&self, inputs: &[Tile<'_>]) -> Result<usize> {
-        let (uri, count) = (&self.intrinsic.uri, self.expected.len());
+        let uri = &self.intrinsic.uri;
+        let count = self.expected.len();
         require!(inputs.len() == count, "`{uri}` takes {count} inputs, not {}", inputs.len());
         let rows = inputs.first().map_or(1, Tile::rows);
-        for (tile, &(dtype, width)) in inputs.iter().zip(&self.expected) {
+        for (tile, &ExpectedInput { dtype, width }) in inputs.iter().zip(&self.expected) {
             require!(
                 tile.dtype() == dtype
                     && tile.rows() == rows

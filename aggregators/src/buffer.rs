@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+pub(crate) struct CacheLine([u8; 64]);
 
 /// Bytes aligned to a cache line, so that they can be viewed as any dtype.
 ///
@@ -14,6 +14,7 @@ struct CacheLine([u8; 64]);
 pub struct Buffer {
     lines: Vec<CacheLine>,
     len: usize,
+    has_fixed_room: bool,
 }
 
 impl Buffer {
@@ -24,21 +25,32 @@ impl Buffer {
         buffer
     }
 
-    /// Makes `len` zero bytes, or nothing if the allocator refuses.
-    pub fn try_zeroed(len: usize) -> Option<Self> {
-        let mut lines = Vec::new();
-        lines.try_reserve_exact(len.div_ceil(64)).ok()?;
-        crate::kernels::prefer_large_pages(&mut lines);
-        lines.resize(len.div_ceil(64), CacheLine::zeroed());
-        Some(Self { lines, len })
+    /// Makes an empty buffer that can grow to `bytes` without allocating again, and is never to
+    /// grow further. Its memory is not touched until then.
+    #[doc(hidden)]
+    pub fn with_room(bytes: usize) -> Self {
+        Self { lines: Vec::with_capacity(bytes.div_ceil(64)), len: 0, has_fixed_room: true }
+    }
+
+    /// Makes `len` zero bytes in lines that have room for them.
+    pub(crate) fn zeroed_in(lines: Vec<CacheLine>, len: usize) -> Self {
+        let mut buffer = Self { lines, len: 0, has_fixed_room: false };
+        buffer.reuse(len);
+        buffer
     }
 
     /// Sets the length and returns the bytes to be overwritten. What they hold is unspecified.
     pub fn reuse(&mut self, len: usize) -> &mut [u8] {
-        if len.div_ceil(64) > self.lines.len() {
+        let lines = len.div_ceil(64);
+        if lines > self.lines.capacity() {
+            let room = 64 * self.lines.capacity();
+            debug_assert!(!self.has_fixed_room, "{len} bytes in a buffer with room for {room}");
             // Freed first, so that the old and the new allocation are never held together.
             self.lines = Vec::new();
-            self.lines = alloc::vec![CacheLine::zeroed(); len.div_ceil(64)];
+            self.lines.reserve_exact(lines);
+        }
+        if lines > self.lines.len() {
+            self.lines.resize(lines, CacheLine::zeroed());
         }
         self.len = len;
         self

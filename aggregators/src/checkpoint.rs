@@ -1,3 +1,5 @@
+//! Aggregates whole client reports under several intrinsics at once.
+
 use alloc::{format, vec::Vec};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -60,7 +62,8 @@ impl CheckpointAggregator {
             .iter()
             .map(|it| registry.deserialize(it.clone(), reader.bytes()?));
         let aggregators = Mutex::new(Some(restored.collect::<Result<_>>()?));
-        reader.end().map(|()| Self { aggregators, ..empty })
+        reader.end()?;
+        Ok(Self { aggregators, ..empty })
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Vec<Aggregator>>> {
@@ -81,40 +84,40 @@ impl CheckpointAggregator {
     /// Takes in one client's tensors, which are found by name. Others are ignored. A NaN or an
     /// infinity in anything but a key is refused.
     pub fn accumulate(&self, report: &[Tensor]) -> Result<()> {
-        let inputs = self.configuration.nested.iter().map(|intrinsic| {
-            let keys = if intrinsic.uri == GROUP_BY { intrinsic.inputs.len() } else { 0 };
-            let tensors =
-                intrinsic.flatten(|it| &it.inputs).into_iter().enumerate().map(|(at, spec)| {
-                    let missing = || {
-                        Error::new(
-                            ErrorKind::NotFound,
-                            format!("the report has no tensor `{}`", spec.name),
-                        )
-                    };
-                    let tensor = report
-                        .iter()
-                        .find(|tensor| tensor.name() == spec.name)
-                        .ok_or_else(missing)?;
-                    require!(
-                        at < keys || tensor.as_tile().is_finite(self.level),
-                        "`{}` holds a NaN or an infinity",
-                        spec.name
-                    );
-                    Ok(tensor)
-                });
-            tensors.collect::<Result<Vec<_>>>()
-        });
+        let inputs = self.configuration.nested.iter().map(|it| self.inputs_of(it, report));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         self.with(|aggregators| {
-            aggregators
-                .iter()
-                .zip(&inputs)
-                .try_for_each(|(aggregator, inputs)| aggregator.validate(inputs))?;
-            aggregators
-                .iter_mut()
-                .zip(&inputs)
-                .try_for_each(|(aggregator, inputs)| aggregator.accumulate(inputs))
+            for (aggregator, inputs) in aggregators.iter().zip(&inputs) {
+                aggregator.validate(inputs)?;
+            }
+            for (aggregator, inputs) in aggregators.iter_mut().zip(&inputs) {
+                aggregator.accumulate(inputs)?;
+            }
+            Ok(())
         })
+    }
+
+    /// The tensors of a report that one intrinsic takes, in its order.
+    fn inputs_of<'r>(
+        &self,
+        intrinsic: &Intrinsic,
+        report: &'r [Tensor],
+    ) -> Result<Vec<&'r Tensor>> {
+        let keys = if intrinsic.uri == GROUP_BY { intrinsic.inputs.len() } else { 0 };
+        let mut tensors = Vec::new();
+        for (at, spec) in intrinsic.flatten(|it| &it.inputs).into_iter().enumerate() {
+            let Some(tensor) = report.iter().find(|tensor| tensor.name() == spec.name) else {
+                let message = format!("the report has no tensor `{}`", spec.name);
+                return Err(Error::new(ErrorKind::NotFound, message));
+            };
+            require!(
+                at < keys || tensor.as_tile().is_finite(self.level),
+                "`{}` holds a NaN or an infinity",
+                spec.name
+            );
+            tensors.push(tensor);
+        }
+        Ok(tensors)
     }
 
     /// Takes in all that `other` has, which finishes it. Both must have the same intrinsics.
@@ -125,20 +128,25 @@ impl CheckpointAggregator {
             "cannot merge aggregators whose intrinsics differ"
         );
         // Always in the same order, so that two merges cannot wait for each other.
-        let (mut own, mut others) = if core::ptr::from_ref(self) < other {
-            (self.lock(), other.lock())
+        let mut own;
+        let mut others;
+        if core::ptr::from_ref(self) < other {
+            own = self.lock();
+            others = other.lock();
         } else {
-            let others = other.lock();
-            (self.lock(), others)
-        };
+            others = other.lock();
+            own = self.lock();
+        }
         let earlier = own.as_mut().ok_or_else(finished)?;
         let later = others.take().ok_or_else(finished)?;
-        // Only an aggregator of a user's own can fail here, and then half a merge must not be reported.
-        earlier
-            .iter_mut()
-            .zip(later)
-            .try_for_each(|(earlier, later)| earlier.merge(later))
-            .inspect_err(|_| *own = None)
+        for (earlier, later) in earlier.iter_mut().zip(later) {
+            if let Err(error) = earlier.merge(later) {
+                // Only an aggregator of a user's own can fail here, and then half a merge must not be reported.
+                *own = None;
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     /// The number of reports accumulated or merged.
@@ -179,7 +187,9 @@ impl CheckpointAggregator {
 
     fn joined(&self, states: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
         let mut writer = StateWriter::begin(&self.configuration, STATE_VERSION);
-        states.for_each(|state| writer.bytes(&state));
+        for state in states {
+            writer.bytes(&state);
+        }
         writer.end()
     }
 }

@@ -1,3 +1,5 @@
+//! What an aggregator tells a planner of its costs and its abilities.
+
 use alloc::string::String;
 
 /// What a planner must know of an aggregator, for a given intrinsic and number of rows.

@@ -1,3 +1,5 @@
+//! The types of values, and dispatch on them.
+
 use core::{fmt, str::FromStr};
 
 use half::{bf16, f16};
@@ -32,7 +34,7 @@ macro_rules! dtypes {
 
             /// The bytes of one number, or 1 for a string.
             #[inline]
-    pub const fn size(self) -> usize {
+            pub const fn size(self) -> usize {
                 match self { $(Self::$variant => size_of::<$type>(),)* Self::String => 1 }
             }
 

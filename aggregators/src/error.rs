@@ -1,3 +1,5 @@
+//! The crate's one error type.
+
 use alloc::string::String;
 
 /// The result of anything in this crate that can fail.

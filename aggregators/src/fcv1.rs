@@ -26,6 +26,15 @@ const CODES: [(DType, u64); 6] = [
     (DType::I64, 9),
     (DType::U64, 23),
 ];
+
+/// The tags of the fields of a `TensorProto`.
+const DTYPE_TAG: u64 = 0x08;
+const SHAPE_TAG: u64 = 0x12;
+const CONTENT_TAG: u64 = 0x22;
+/// The tags within its shape: of one dimension, and of several that are packed.
+const DIMENSION_TAG: u64 = 0x08;
+const DIMENSIONS_TAG: u64 = 0x0a;
+
 const MOST_NAME_BYTES: u64 = 1 << 16;
 const MOST_DIMENSIONS: usize = 64;
 const MOST_TENSORS: usize = 500_000;
@@ -55,32 +64,34 @@ struct Cursor<'c, 'r, E> {
 }
 
 impl<'r, E: From<Error>> Cursor<'_, 'r, E> {
+    fn cut_short(&self) -> Error {
+        invalid!("the report is cut short after byte {}", self.rest.start)
+    }
+
+    /// Moves past so many bytes, and returns where they are.
     fn skip(&mut self, len: u64) -> Result<Range<u64>> {
-        require!(
-            len <= self.rest.end - self.rest.start,
-            "the report is cut short after byte {}",
-            self.rest.start
-        );
+        if len > self.rest.end - self.rest.start {
+            return Err(self.cut_short());
+        }
         self.rest.start += len;
         Ok(self.rest.start - len..self.rest.start)
     }
 
     fn bytes(&mut self, len: u64) -> Result<Vec<u8>, E> {
-        let (range, mut bytes) = (self.skip(len)?, vec![0; len as usize]);
-        (self.read)(range.start, &mut bytes).map(|()| bytes)
+        let range = self.skip(len)?;
+        let mut bytes = vec![0; len as usize];
+        (self.read)(range.start, &mut bytes)?;
+        Ok(bytes)
     }
 
     fn varint(&mut self) -> Result<u64, E> {
         let mut bytes = [0; 10];
         let bytes = &mut bytes[..(self.rest.end - self.rest.start).min(10) as usize];
         (self.read)(self.rest.start, bytes)?;
-        let len =
-            bytes.iter().position(|byte| byte & 0x80 == 0).map_or(u64::MAX, |last| last as u64 + 1);
-        self.skip(len)?;
-        Ok(bytes[..len as usize]
-            .iter()
-            .rev()
-            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+        let last =
+            bytes.iter().position(|byte| byte & 0x80 == 0).ok_or_else(|| self.cut_short())?;
+        self.skip(last as u64 + 1)?;
+        Ok(bytes[..=last].iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
     }
 
     /// What follows its length.
@@ -89,6 +100,7 @@ impl<'r, E: From<Error>> Cursor<'_, 'r, E> {
         Ok(Cursor { rest: self.skip(len)?, read: self.read })
     }
 
+    /// Skips the value of a field, by the wire type in its tag.
     fn pass_over(&mut self, tag: u64) -> Result<(), E> {
         match tag & 7 {
             0 => _ = self.varint()?,
@@ -107,8 +119,8 @@ impl<'r, E: From<Error>> Cursor<'_, 'r, E> {
     fn dimensions(&mut self, shape: &mut Vec<usize>) -> Result<(), E> {
         while !self.rest.is_empty() && shape.len() <= MOST_DIMENSIONS {
             match self.varint()? {
-                0x08 => shape.push(self.varint()? as usize),
-                0x0a => {
+                DIMENSION_TAG => shape.push(self.varint()? as usize),
+                DIMENSIONS_TAG => {
                     let mut packed = self.part()?;
                     while !packed.rest.is_empty() && shape.len() <= MOST_DIMENSIONS {
                         shape.push(packed.varint()? as usize);
@@ -121,29 +133,30 @@ impl<'r, E: From<Error>> Cursor<'_, 'r, E> {
     }
 
     fn entry(&mut self, name: String) -> Result<Entry, E> {
-        let (mut code, mut shape, mut content) = (0, Vec::new(), 0..0);
+        let mut code = 0;
+        let mut shape = Vec::new();
+        let mut content = 0..0;
         while !self.rest.is_empty() {
             match self.varint()? {
-                0x08 => code = self.varint()?,
-                0x12 => self.part()?.dimensions(&mut shape)?,
-                0x22 => content = self.part()?.rest,
+                DTYPE_TAG => code = self.varint()?,
+                SHAPE_TAG => self.part()?.dimensions(&mut shape)?,
+                CONTENT_TAG => content = self.part()?.rest,
                 tag => self.pass_over(tag)?,
             }
         }
         let &(dtype, _) = CODES
             .iter()
-            .find(|it| it.1 == code)
+            .find(|&&(_, known)| known == code)
             .ok_or_else(|| invalid!("tensor {name:?} has the unknown dtype {code}"))?;
         let count = shape
             .iter()
             .try_fold(1u64, |count, &length| count.checked_mul(u64::try_from(length as i64).ok()?));
-        let (needed, len) = (
-            count.and_then(|count| count.checked_mul(dtype.size() as u64)),
-            content.end - content.start,
-        );
-        if shape.len() > MOST_DIMENSIONS
-            || needed.is_none_or(|needed| needed > len || needed < len && dtype != DType::String)
-        {
+        let needed = count.and_then(|count| count.checked_mul(dtype.size() as u64));
+        let len = content.end - content.start;
+        // Strings take at least a byte each, for their lengths.
+        let fits =
+            needed.is_some_and(|needed| needed == len || needed < len && dtype == DType::String);
+        if shape.len() > MOST_DIMENSIONS || !fits {
             return Err(invalid!(
                 "tensor {name:?} has {len} bytes, which are not {dtype} of shape {shape:?}"
             )
@@ -159,7 +172,8 @@ pub fn entries<E: From<Error>>(
     len: u64,
     mut read: impl FnMut(u64, &mut [u8]) -> Result<(), E>,
 ) -> Result<Vec<Entry>, E> {
-    let (mut report, mut entries) = (Cursor { read: &mut read, rest: 0..len }, Vec::new());
+    let mut report = Cursor { read: &mut read, rest: 0..len };
+    let mut entries = Vec::new();
     if len < 4 || report.bytes(4)? != MAGIC {
         return Err(
             invalid!("this is not a federated-compute report, which starts with FCv1").into()
@@ -193,28 +207,54 @@ pub fn read(report: &[u8]) -> Result<Vec<Tensor>> {
         into.copy_from_slice(&report[offset as usize..][..into.len()]);
         Ok::<_, Error>(())
     };
-    let tensors = entries(report.len() as u64, copy)?.into_iter().map(
-        |Entry { name, dtype, shape, content }| {
-            let of = |range: Range<u64>| &report[range.start as usize..range.end as usize];
-            if dtype != DType::String {
-                let mut data = Buffer::default();
-                data.reuse(of(content.clone()).len()).copy_from_slice(of(content));
-                return Ok(Tensor::from_buffer(dtype, &shape, data)?.named(name));
-            }
+    let bytes_at = |range: Range<u64>| &report[range.start as usize..range.end as usize];
+    let mut tensors = Vec::new();
+    for Entry { name, dtype, shape, content } in entries(report.len() as u64, copy)? {
+        let tensor = if dtype == DType::String {
             let mut content = Cursor { read: &mut copy, rest: content };
             let lengths: Vec<_> =
                 (0..shape.iter().product()).map(|_| content.varint()).collect::<Result<_>>()?;
-            let strings: Vec<_> =
-                lengths.into_iter().map(|len| content.skip(len).map(of)).collect::<Result<_>>()?;
-            Ok(Tensor::of_strings(&shape, &strings)?.named(name))
-        },
-    );
-    tensors.collect()
+            let strings: Vec<_> = lengths
+                .into_iter()
+                .map(|len| content.skip(len).map(bytes_at))
+                .collect::<Result<_>>()?;
+            Tensor::of_strings(&shape, &strings)?
+        } else {
+            let bytes = bytes_at(content);
+            let mut data = Buffer::default();
+            data.reuse(bytes.len()).copy_from_slice(bytes);
+            Tensor::from_buffer(dtype, &shape, data)?
+        };
+        tensors.push(tensor.named(name));
+    }
+    Ok(tensors)
 }
 
-fn varint(value: u64) -> impl Iterator<Item = u8> {
-    let len = value.max(1).ilog2() / 7 + 1;
-    (0..len).map(move |at| (value >> (7 * at)) as u8 & 0x7f | u8::from(at + 1 < len) << 7)
+fn push_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// Appends a field of a message: its tag, its length and its bytes.
+fn push_field(out: &mut Vec<u8>, tag: u64, bytes: &[u8]) {
+    push_varint(out, tag);
+    push_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+fn shape_message(shape: &[usize]) -> Vec<u8> {
+    let mut dimensions = Vec::new();
+    for &length in shape {
+        push_varint(&mut dimensions, length as u64);
+    }
+    let mut message = Vec::new();
+    if !shape.is_empty() {
+        push_field(&mut message, DIMENSIONS_TAG, &dimensions);
+    }
+    message
 }
 
 /// All that stands before the `content_bytes` bytes of a tensor's values.
@@ -228,32 +268,36 @@ pub fn prefix(name: &str, dtype: DType, shape: &[usize], content_bytes: u64) -> 
         content_bytes < 1 << 31,
         "tensor {name:?} has more than the 2 GiB that a report allows"
     );
-    let &(_, code) =
-        CODES.iter().find(|it| it.0 == dtype).ok_or_else(|| invalid!("a report has no {dtype}"))?;
-    let field = |tag: u8, bytes: Vec<u8>| {
-        [tag].into_iter().chain(varint(bytes.len() as u64)).chain(bytes).collect::<Vec<_>>()
-    };
-    let dimensions: Vec<u8> = shape.iter().flat_map(|&length| varint(length as u64)).collect();
-    let mut message = [
-        vec![0x08, code as u8],
-        field(0x12, if shape.is_empty() { dimensions } else { field(0x0a, dimensions) }),
-    ]
-    .concat();
-    message.extend([0x22].into_iter().chain(varint(content_bytes)).filter(|_| content_bytes > 0));
-    Ok(varint(name.len() as u64)
-        .chain(name.bytes())
-        .chain(varint(message.len() as u64 + content_bytes))
-        .chain(message)
-        .collect())
+    let &(_, code) = CODES
+        .iter()
+        .find(|&&(known, _)| known == dtype)
+        .ok_or_else(|| invalid!("a report has no {dtype}"))?;
+    let mut message = Vec::new();
+    push_varint(&mut message, DTYPE_TAG);
+    push_varint(&mut message, code);
+    push_field(&mut message, SHAPE_TAG, &shape_message(shape));
+    if content_bytes > 0 {
+        push_varint(&mut message, CONTENT_TAG);
+        push_varint(&mut message, content_bytes);
+    }
+    let mut prefix = Vec::new();
+    push_varint(&mut prefix, name.len() as u64);
+    prefix.extend_from_slice(name.as_bytes());
+    push_varint(&mut prefix, message.len() as u64 + content_bytes);
+    prefix.extend_from_slice(&message);
+    Ok(prefix)
 }
 
 /// A report of named tensors.
 pub fn write(tensors: &[Tensor]) -> Result<Vec<u8>> {
     let mut report = MAGIC.to_vec();
     for tensor in tensors {
-        let strings =
-            tensor.elements().take(if tensor.dtype() == DType::String { usize::MAX } else { 0 });
-        let lengths: Vec<u8> = strings.flat_map(|string| varint(string.len() as u64)).collect();
+        let mut lengths = Vec::new();
+        if tensor.dtype() == DType::String {
+            for string in tensor.elements() {
+                push_varint(&mut lengths, string.len() as u64);
+            }
+        }
         report.extend(prefix(
             tensor.name(),
             tensor.dtype(),

@@ -1,8 +1,10 @@
-//! The contract of an accumulator that holds every group in one, and can pass over missing values.
+//! The contract through which a runtime folds rows: one state holds every group, and can pass over
+//! missing values. An aggregate that has only a plain accumulator gets it from an adapter.
 
+use alloc::vec::Vec;
 use core::{any::Any, ops::Range};
 
-use crate::{AnyTile, Buffer, Result, Tile, Unrounded};
+use crate::{AnyTile, Buffer, Result, Tile, Unrounded, error::invalid};
 
 /// The f64 that stands for a missing value. It is a NaN that no arithmetic makes.
 pub const MISSING: f64 = f64::from_bits(0x7ff8_0000_4d49_5353);
@@ -26,12 +28,33 @@ pub struct GroupedRows<'a> {
     pub weights: Option<Tile<'a>>,
     /// An f64 tile of the shape of the values, which is [`MISSING`] where one is to be passed over.
     pub presence: Option<Tile<'a>>,
+    /// What each row is to be multiplied by. Only rows without groups have them.
+    #[doc(hidden)]
+    pub factors: Option<&'a [f64]>,
 }
 
 impl<'a> GroupedRows<'a> {
     /// Rows of one group, all present, without weights.
     pub fn new(values: AnyTile<'a>) -> Self {
-        Self { values, groups: None, weights: None, presence: None }
+        Self { values, groups: None, weights: None, presence: None, factors: None }
+    }
+
+    /// Some of the rows. Like slicing, it panics if the range is out of bounds.
+    #[doc(hidden)]
+    #[inline]
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        let cut = |tile: Tile<'a>| tile.part(rows.clone(), 0..tile.columns());
+        let values = match self.values {
+            AnyTile::Dense(tile) => AnyTile::Dense(cut(tile)),
+            AnyTile::Sparse(tile) => AnyTile::Sparse(tile.part(rows.clone())),
+        };
+        Self {
+            values,
+            groups: self.groups.map(|groups| &groups[rows.clone()]),
+            weights: self.weights.map(cut),
+            presence: self.presence.map(cut),
+            factors: self.factors.map(|factors| &factors[rows.clone()]),
+        }
     }
 }
 
@@ -71,13 +94,42 @@ pub trait GroupedAccumulator: Any + Send {
     fn floats(&mut self) -> Option<&mut [f64]> {
         None
     }
+
+    /// Announces how many rows each group will get, for one that keeps them.
+    #[doc(hidden)]
+    fn expect_rows(&mut self, _rows: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after the last row. If it returns true, it must be given the same rows again.
+    #[doc(hidden)]
+    fn next_round(&mut self) -> bool {
+        false
+    }
+
+    /// Appends its state, for another process of the same version.
+    #[doc(hidden)]
+    fn save(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        let floats = self.floats().ok_or_else(|| invalid!("the aggregator cannot be saved"))?;
+        bytes.extend_from_slice(bytemuck::cast_slice(floats));
+        Ok(())
+    }
+
+    /// Restores into a new one what [`save`](Self::save) wrote, and takes that from the front of `bytes`.
+    #[doc(hidden)]
+    fn load(&mut self, bytes: &mut &[u8]) -> Result<()> {
+        let floats = self.floats().ok_or_else(|| invalid!("the aggregator cannot be loaded"))?;
+        let state: &mut [u8] = bytemuck::cast_slice_mut(floats);
+        let saved = bytes.split_off(..state.len());
+        state.copy_from_slice(saved.ok_or_else(|| invalid!("the state is cut short"))?);
+        Ok(())
+    }
 }
 
 impl dyn GroupedAccumulator {
     /// This accumulator as its own type, for [`GroupedAccumulator::merge`].
     pub fn downcast<T: GroupedAccumulator>(&self) -> Result<&T> {
         let any: &dyn Any = self;
-        any.downcast_ref()
-            .ok_or_else(|| crate::error::invalid!("the aggregators are of different kinds"))
+        any.downcast_ref().ok_or_else(|| invalid!("the aggregators are of different kinds"))
     }
 }

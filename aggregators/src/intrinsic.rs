@@ -1,3 +1,5 @@
+//! The configuration of an aggregator.
+
 use alloc::{string::String, vec::Vec};
 
 use crate::{DType, Tensor, TensorSpec};

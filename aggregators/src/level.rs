@@ -20,7 +20,8 @@ impl Level {
 
 /// Every level that this processor has, for tests.
 pub fn levels() -> Vec<Level> {
-    let (best, mut levels) = (Level::detect(), alloc::vec![Level::baseline()]);
+    let best = Level::detect();
+    let mut levels = alloc::vec![Level::baseline()];
     #[cfg(target_arch = "x86_64")]
     levels.extend(best.0.as_avx2().map(|proof| Level(fearless_simd::Level::Avx2(proof))));
     levels.push(best);

@@ -30,21 +30,28 @@ mod builtin;
 mod checkpoint;
 mod description;
 mod dtype;
+mod each_group;
 mod error;
 pub mod fcv1;
 mod grouped;
 mod intrinsic;
 mod kernels;
 mod level;
-mod pair_reducer;
+mod lookahead;
+mod partners;
+mod reducer;
+mod reducers;
 mod registry;
 mod rounding;
-mod row_reducer;
-mod row_selector;
+mod seeker;
+#[cfg(feature = "std")]
+mod shared_registry;
 mod sparse;
+mod sparse_rows;
 mod state;
 mod tensor;
 mod tile;
+mod tree;
 
 pub use accumulator::Accumulator;
 pub use aggregator::Aggregator;
@@ -69,13 +76,18 @@ pub use tile::Tile;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        kernels::{Share, prefer_large_pages},
+        each_group::EachGroup,
+        kernels::prefer_large_pages,
         level::{levels, proof},
-        pair_reducer::{PairReducer, PairReduction, Partners},
+        lookahead::Share,
+        partners::Partners,
+        reducer::{
+            ColumnRun, LEAF_COLUMNS, Partner, Reducer, ReducerDescription, ReducerSpec,
+            SparsePartner, Terms,
+        },
         rounding::{round_floats, round_integers},
-        row_reducer::{RowPartial, RowReducer, RowReduction, RowTerms},
-        row_selector::RowSelector,
-        sparse::SparseRows,
+        sparse_rows::SparseRows,
+        tree::Tree,
     };
 
     /// The most rows that a sorting network takes.

@@ -1,3 +1,5 @@
+//! Finds the factory of an intrinsic by its URI.
+
 use alloc::{boxed::Box, collections::BTreeMap, format, string::String, sync::Arc};
 
 use crate::{
@@ -32,22 +34,27 @@ pub trait Factory: Send + Sync {
 #[derive(Clone)]
 pub struct Registry {
     level: Level,
-    /// Each with whether it is built in.
-    factories: BTreeMap<String, (Arc<dyn Factory>, bool)>,
+    entries: Arc<BTreeMap<String, Entry>>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    factory: Arc<dyn Factory>,
+    is_builtin: bool,
 }
 
 impl Registry {
     /// Makes a registry with no factories.
     pub fn empty(level: Level) -> Self {
-        Self { level, factories: BTreeMap::new() }
+        Self { level, entries: Arc::default() }
     }
 
-    /// Makes a registry of the built-in aggregators, whose kernels run at `level`.
-    pub fn with_builtins(level: Level) -> Self {
-        let factories = crate::builtin::factories()
-            .into_iter()
-            .map(|(uri, factory)| (uri.into(), (factory, true)));
-        Self { level, factories: factories.collect() }
+    pub(crate) fn add_builtin(&mut self, uri: &str, factory: impl Factory + 'static) {
+        self.insert(uri, Entry { factory: Arc::new(factory), is_builtin: true });
+    }
+
+    fn insert(&mut self, uri: &str, entry: Entry) {
+        Arc::make_mut(&mut self.entries).insert(uri.into(), entry);
     }
 
     /// The SIMD level for kernels.
@@ -57,21 +64,21 @@ impl Registry {
 
     /// Adds a factory under a URI that is not taken.
     pub fn register(&mut self, uri: &str, factory: impl Factory + 'static) -> Result<()> {
-        if self.factories.contains_key(uri) {
+        if self.entries.contains_key(uri) {
             return Err(Error::new(ErrorKind::AlreadyExists, format!("`{uri}` is registered")));
         }
-        self.factories.insert(uri.into(), (Arc::new(factory), false));
+        self.insert(uri, Entry { factory: Arc::new(factory), is_builtin: false });
         Ok(())
     }
 
     /// Whether a URI names an aggregator that every process has.
     pub fn is_builtin(&self, uri: &str) -> bool {
-        self.factories.get(uri).is_some_and(|it| it.1)
+        self.entries.get(uri).is_some_and(|entry| entry.is_builtin)
     }
 
     /// The registered URIs, sorted.
     pub fn uris(&self) -> impl Iterator<Item = &str> {
-        self.factories.keys().map(String::as_str)
+        self.entries.keys().map(String::as_str)
     }
 
     /// Describes the aggregator that would take `rows` contributions.
@@ -112,34 +119,7 @@ impl Registry {
 
     fn factory(&self, uri: &str) -> Result<&dyn Factory> {
         let unknown = || Error::new(ErrorKind::NotFound, format!("no aggregator is named `{uri}`"));
-        self.factories.get(uri).map(|it| it.0.as_ref()).ok_or_else(unknown)
-    }
-}
-
-#[cfg(feature = "std")]
-impl Registry {
-    fn lock_shared() -> std::sync::MutexGuard<'static, Self> {
-        static SHARED: std::sync::LazyLock<std::sync::Mutex<Registry>> =
-            std::sync::LazyLock::new(Default::default);
-        SHARED.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
-    /// A copy of the one registry that the whole process shares. It starts with the built-in aggregators.
-    pub fn shared() -> Self {
-        Self::lock_shared().clone()
-    }
-
-    /// Adds a factory to the [`shared`](Self::shared) registry, under a URI that is not taken.
-    pub fn register_shared(uri: &str, factory: impl Factory + 'static) -> Result<()> {
-        Self::lock_shared().register(uri, factory)
-    }
-}
-
-/// The built-in aggregators, at the best SIMD level of this processor.
-#[cfg(feature = "std")]
-impl Default for Registry {
-    fn default() -> Self {
-        Self::with_builtins(Level::detect())
+        self.entries.get(uri).map(|entry| entry.factory.as_ref()).ok_or_else(unknown)
     }
 }
 

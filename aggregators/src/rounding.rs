@@ -44,11 +44,9 @@ impl Unrounded {
     pub fn append(&mut self, later: &Self) {
         self.floats.extend_from_slice(&later.floats);
         self.integers.extend_from_slice(&later.integers);
-        self.odd_floats.reserve_exact(if later.odd_floats.is_empty() {
-            0
-        } else {
-            self.floats.capacity() - self.odd_floats.len()
-        });
+        if !later.odd_floats.is_empty() {
+            self.odd_floats.reserve_exact(self.floats.capacity() - self.odd_floats.len());
+        }
         self.odd_floats.extend_from_slice(&later.odd_floats);
         self.suspect |= later.suspect;
     }
@@ -74,21 +72,11 @@ impl Unrounded {
 
     /// Appends `numerator / denominator`, for a denominator that is a count of rows.
     pub(crate) fn push_ratio(&mut self, numerator: i128, denominator: i128) {
-        // Dividing and converting 128 bits is several times slower, and rarely needed.
-        let (whole, rest, wide) = match (i64::try_from(numerator), denominator as i64) {
-            (Ok(numerator), denominator) => (
-                i128::from(numerator / denominator),
-                numerator % denominator,
-                (numerator / denominator) as f64,
-            ),
-            _ => (
-                numerator / denominator,
-                (numerator % denominator) as i64,
-                (numerator / denominator) as f64,
-            ),
-        };
-        let is_away = (2 * i128::from(rest.abs()), whole & 1) > (denominator, 0);
-        self.floats.push(wide + rest as f64 / denominator as i64 as f64);
+        let division = Division::of(numerator, denominator);
+        let Division { whole, rest, .. } = division;
+        let twice_rest = 2 * i128::from(rest.abs());
+        let is_away = twice_rest > denominator || twice_rest == denominator && whole & 1 == 1;
+        self.floats.push(division.whole_as_float + rest as f64 / denominator as i64 as f64);
         self.integers.push(whole + i128::from(if is_away { rest.signum() } else { 0 }));
     }
 
@@ -101,6 +89,32 @@ impl Unrounded {
         } else {
             round_integers(self.integers.iter().copied(), dtype, out)
         }
+    }
+}
+
+/// A quotient that is rounded toward 0, and what remains.
+#[derive(Clone, Copy)]
+struct Division {
+    whole: i128,
+    whole_as_float: f64,
+    rest: i64,
+}
+
+impl Division {
+    #[inline]
+    fn of(numerator: i128, denominator: i128) -> Self {
+        // Dividing and converting 128 bits is several times slower, and rarely needed.
+        if let Ok(numerator) = i64::try_from(numerator) {
+            let denominator = denominator as i64;
+            let whole = numerator / denominator;
+            return Self {
+                whole: whole.into(),
+                whole_as_float: whole as f64,
+                rest: numerator % denominator,
+            };
+        }
+        let whole = numerator / denominator;
+        Self { whole, whole_as_float: whole as f64, rest: (numerator % denominator) as i64 }
     }
 }
 
@@ -154,7 +168,10 @@ fn narrow<S: Simd, T: Float>(_: S, values: &[f64], out: &mut [T]) -> Result<(), 
         return Ok(());
     }
     let overflowed = |(out, value): (&T, &f64)| value.is_finite() && !(*out).into().is_finite();
-    out.iter().zip(values).position(overflowed).map_or(Ok(()), Err)
+    match out.iter().zip(values).position(overflowed) {
+        Some(index) => Err(index),
+        None => Ok(()),
+    }
 }
 
 /// Like [`round_floats`], for integers.
@@ -186,5 +203,8 @@ pub fn round_integers(
             }
         }
     });
-    first_unfit.map_or(Ok(()), Err)
+    match first_unfit {
+        Some(unfit) => Err(unfit),
+        None => Ok(()),
+    }
 }

@@ -60,27 +60,27 @@ pub struct StateReader<'a> {
 
 impl<'a> StateReader<'a> {
     pub(crate) fn begin(intrinsic: &Intrinsic, latest: u32, bytes: &'a [u8]) -> Result<Self> {
-        let Some((body, checksum)) = bytes.split_last_chunk().filter(|_| bytes.starts_with(MAGIC))
-        else {
-            return Err(invalid!("the bytes are not an aggregator's state"));
+        let (body, checksum) = match bytes.split_last_chunk() {
+            Some(parts) if bytes.starts_with(MAGIC) => parts,
+            _ => return Err(invalid!("the bytes are not an aggregator's state")),
         };
-        let mut reader = Self { rest: body, own_version: 0 };
-        reader.take::<4>()?;
-        let version = u32::from_le_bytes(reader.take()?);
+        let mut rest = body;
+        take::<4>(&mut rest)?;
+        let version = u32::from_le_bytes(take(&mut rest)?);
         require!(version == VERSION, "the state has version {version}; this reads {VERSION}");
         require!(crc32fast::hash(body) == u32::from_le_bytes(*checksum), "the state is damaged");
         require!(
-            u32::from_le_bytes(reader.take()?) == fingerprint(intrinsic),
+            u32::from_le_bytes(take(&mut rest)?) == fingerprint(intrinsic),
             "the state was saved under another intrinsic than this `{}`",
             intrinsic.uri
         );
-        let own_version = u32::from_le_bytes(reader.take()?);
+        let own_version = u32::from_le_bytes(take(&mut rest)?);
         require!(
             (1..=latest).contains(&own_version),
             "the state has version {own_version} of `{}`; this reads up to {latest}",
             intrinsic.uri
         );
-        Ok(Self { own_version, ..reader })
+        Ok(Self { rest, own_version })
     }
 
     /// The [`state_version`](crate::Accumulator::state_version) of the accumulator that saved it.
@@ -93,15 +93,9 @@ impl<'a> StateReader<'a> {
         Ok(())
     }
 
-    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let (head, rest) = self.rest.split_first_chunk().ok_or_else(cut_short)?;
-        self.rest = rest;
-        Ok(*head)
-    }
-
     /// Reads a count.
     pub fn count(&mut self) -> Result<u64> {
-        self.take().map(u64::from_le_bytes)
+        take(&mut self.rest).map(u64::from_le_bytes)
     }
 
     /// Reads a float.
@@ -111,7 +105,7 @@ impl<'a> StateReader<'a> {
 
     /// Reads an integer.
     pub fn integer(&mut self) -> Result<i128> {
-        self.take().map(i128::from_le_bytes)
+        take(&mut self.rest).map(i128::from_le_bytes)
     }
 
     /// Reads bytes.
@@ -119,6 +113,13 @@ impl<'a> StateReader<'a> {
         let len = usize::try_from(self.count()?).map_err(|_| cut_short())?;
         self.rest.split_off(..len).ok_or_else(cut_short)
     }
+}
+
+/// Removes the first `N` bytes, and returns them.
+fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
+    let (head, rest) = bytes.split_first_chunk().ok_or_else(cut_short)?;
+    *bytes = rest;
+    Ok(*head)
 }
 
 fn cut_short() -> crate::Error {
@@ -134,9 +135,10 @@ fn fingerprint(intrinsic: &Intrinsic) -> u32 {
             writer.bytes(spec.name.as_bytes());
             writer.bytes(spec.dtype.name().as_bytes());
             writer.count(spec.shape.len() as u64);
-            spec.shape
-                .iter()
-                .for_each(|length| writer.count(length.map_or(u64::MAX, |n| n as u64)));
+            for length in &spec.shape {
+                // The format stores an unknown length as the greatest count.
+                writer.count(length.map_or(u64::MAX, |n| n as u64));
+            }
         }
     }
     for parameter in &intrinsic.parameters {
@@ -144,6 +146,8 @@ fn fingerprint(intrinsic: &Intrinsic) -> u32 {
         writer.bytes(parameter.dtype().name().as_bytes());
         writer.bytes(parameter.bytes());
     }
-    intrinsic.nested.iter().for_each(|nested| writer.count(fingerprint(nested).into()));
+    for nested in &intrinsic.nested {
+        writer.count(fingerprint(nested).into());
+    }
     crc32fast::hash(&writer.0)
 }

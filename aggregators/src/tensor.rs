@@ -1,3 +1,5 @@
+//! Owned tensors, and the specs that they must meet.
+
 use alloc::{string::String, vec::Vec};
 
 use crate::{
@@ -43,7 +45,8 @@ impl Tensor {
             strings.len()
         );
         let mut data = Buffer::zeroed(strings.iter().map(|string| string.as_ref().len()).sum());
-        let (mut ends, mut end) = (Vec::with_capacity(strings.len()), 0);
+        let mut ends = Vec::with_capacity(strings.len());
+        let mut end = 0;
         for string in strings.iter().map(AsRef::as_ref) {
             data[end..][..string.len()].copy_from_slice(string);
             end += string.len();
@@ -54,7 +57,8 @@ impl Tensor {
 
     /// The bytes of each value, be it a number or a string.
     pub fn elements(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
-        let (size, is_string) = (self.dtype.size(), self.dtype == DType::String);
+        let size = self.dtype.size();
+        let is_string = self.dtype == DType::String;
         let start = move |index: usize| match index.checked_sub(1) {
             Some(before) if is_string => self.ends[before],
             _ => index * size,
@@ -72,7 +76,9 @@ impl Tensor {
             data.len()
         );
         if dtype == DType::Bool {
-            data.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            for byte in data.iter_mut() {
+                *byte = u8::from(*byte != 0);
+            }
         }
         Ok(Self { name: String::new(), dtype, shape: shape.into(), data, ends: Vec::new() })
     }

@@ -1,13 +1,15 @@
+//! The borrowed rectangles of values that kernels work on.
+
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use bytemuck::Pod;
 
 use crate::{
-    Buffer, DType, Element, Level, Result,
+    Buffer, DType, Element, Result,
     dtype::by_dtype,
     error::require,
-    kernels::{self, Lookahead, Share},
+    lookahead::{Lookahead, Share},
 };
 
 /// A borrowed rectangle of values. Each row is one contribution, or the same part of each.
@@ -199,25 +201,6 @@ impl<'a> Tile<'a> {
         by_dtype!(self.dtype, T, float => None, integer => Some(self.row::<T>(row)[column].into()))
     }
 
-    /// Writes the values as f64, row after row. Panics if `out` has another length.
-    pub fn widen(&self, level: Level, out: &mut [f64]) {
-        assert_eq!(out.len(), self.rows * self.columns);
-        kernels::widen(level, &self.flattened(), out);
-    }
-
-    /// The values as f64: this very tile if they are, and otherwise a copy in `buffer`.
-    #[inline]
-    pub fn widened(&self, level: Level, buffer: &'a mut Buffer) -> Self {
-        if self.dtype == DType::F64 {
-            return *self;
-        }
-        let values = buffer.reuse_as::<f64>(self.rows * self.columns);
-        self.widen(level, values);
-        let storage =
-            Storage::Strided { bytes: bytemuck::cast_slice(values), stride: 8 * self.columns };
-        Self { dtype: DType::F64, skip: 0, storage, lookahead: Lookahead::NONE, ..*self }
-    }
-
     /// Some of its rows in any order, which are listed in `list`. Panics if there is no such row.
     #[doc(hidden)]
     #[inline]
@@ -234,12 +217,16 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Whether no value is NaN or infinite.
-    pub fn is_finite(&self, level: Level) -> bool {
-        kernels::is_finite(level, &self.flattened())
+    /// Views f64 values as rows of the same shape as its own.
+    #[inline]
+    pub(crate) fn with_floats(&self, values: &'a [f64]) -> Self {
+        let storage =
+            Storage::Strided { bytes: bytemuck::cast_slice(values), stride: 8 * self.columns };
+        Self { dtype: DType::F64, skip: 0, storage, lookahead: Lookahead::NONE, ..*self }
     }
 
-    fn flattened(&self) -> Self {
+    /// The same values as one row, if they lie side by side.
+    pub(crate) fn flattened(&self) -> Self {
         self.reshaped(1, self.rows * self.columns).unwrap_or(*self)
     }
 }

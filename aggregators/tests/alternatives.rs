@@ -4,7 +4,7 @@ mod support;
 
 use aggplan_aggregators::{
     Buffer, DType, Intrinsic, Registry, Tensor, TensorSpec, Tile, Unrounded,
-    internal::{PairReducer, PairReduction, Partners, RowReduction, SparseRows},
+    internal::{Partners, ReducerSpec, SparsePartner, SparseRows},
 };
 use fastrand::Rng;
 use support::{levels, random_values};
@@ -112,8 +112,11 @@ fn sparse_rows_take_whole_rows_until_their_room_is_full() {
     assert_eq!(from_sparse.push_sparse(&sparse(&tile).tile()), 2);
     for rows in [from_dense, from_sparse] {
         let mut results = Vec::new();
-        rows.tile().reduce_rows(RowReduction::Norm, &mut results);
-        rows.tile().dot_rows(&[9.0, 1.0, 2.0], &mut results);
+        let spec = ReducerSpec { longest: 3, partners: 0, is_symmetric: false };
+        let reducer = |name| Registry::empty(levels()[0]).create_reducer(name, &spec).unwrap();
+        let partner = SparsePartner::Values { values: &[9.0, 1.0, 2.0], square: 86.0 };
+        reducer("norm").reduce_sparse(&rows.tile(), SparsePartner::None, &mut results).unwrap();
+        reducer("sum").reduce_sparse(&rows.tile(), partner, &mut results).unwrap();
         assert_eq!(results, [5.0, 0.0, 11.0, 0.0]);
     }
 }
@@ -124,32 +127,25 @@ fn pairs_meet_their_definition_however_they_are_tiled() {
     for (rows, columns) in [(1, 1), (13, 70), (19, 3 * 4096 + 5)] {
         let values = mostly_zero(&mut random, rows * columns);
         let tile = Tile::new(&values, rows, columns).unwrap();
-        for (level, reduction) in levels().into_iter().flat_map(|level| {
-            [PairReduction::Dot, PairReduction::SquaredDistance].map(|it| (level, it))
-        }) {
+        let cases = levels().into_iter().flat_map(|level| [(level, "dot"), (level, "sqdist")]);
+        for (level, name) in cases {
             let mut partners = Partners::default();
             partners.pack(level, &tile, scratch);
-            let [whole, halved] =
-                [(false, 8, 512), (true, 5, 64)].map(|(symmetric, height, width)| {
-                    let (mut reducer, mut totals) =
-                        (PairReducer::new(level, reduction, symmetric), vec![]);
-                    reducer.begin(rows, rows, columns);
-                    for row in (0..rows).step_by(height) {
-                        for at in (0..columns).step_by(width) {
-                            let part =
-                                tile.part(row..rows.min(row + height), at..columns.min(at + width));
-                            reducer.feed((row, at), &part, (&partners, at), scratch);
-                        }
-                    }
-                    reducer.add_to(&mut totals);
-                    totals
-                });
+            let reducer = |is_symmetric| {
+                let spec = ReducerSpec { longest: columns as u64, partners: rows, is_symmetric };
+                Registry::empty(level).create_reducer(name, &spec).unwrap()
+            };
+            let whole =
+                support::reduce(&mut *reducer(false), &tile, [8, 512], Some(&partners), None);
+            let halved =
+                support::reduce(&mut *reducer(true), &tile, [5, 64], Some(&partners), None);
             assert_eq!(whole, halved);
             let mut of_sparse = Vec::new();
-            partners.reduce_sparse(reduction, &sparse(&tile).tile(), &mut of_sparse);
+            let partner = SparsePartner::Rows(&mut partners);
+            reducer(false).reduce_sparse(&sparse(&tile).tile(), partner, &mut of_sparse).unwrap();
             for (pair, found) in whole.iter().zip(&of_sparse).enumerate() {
                 let terms = tile.row::<f64>(pair / rows).iter().zip(tile.row::<f64>(pair % rows));
-                let is_dot = reduction == PairReduction::Dot;
+                let is_dot = name == "dot";
                 let sum: f64 =
                     terms.map(|(x, y)| if is_dot { x * y } else { (x - y).powi(2) }).sum();
                 assert!((found.0 - sum).abs() < 1e-10 && (found.1 - sum).abs() < 1e-10);

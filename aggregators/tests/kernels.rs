@@ -3,8 +3,7 @@
 mod support;
 
 use aggplan_aggregators::{
-    Buffer, DType, Intrinsic, Level, Registry, Tensor, TensorSpec, Tile, Unrounded,
-    internal::{RowReducer, RowReduction, RowSelector, RowTerms},
+    DType, Intrinsic, Level, Registry, Tensor, TensorSpec, Tile, Unrounded, internal::ReducerSpec,
 };
 use fastrand::Rng;
 use support::{levels, random_values};
@@ -168,17 +167,10 @@ fn a_nan_at_any_rank_spoils_only_its_column() {
     }
 }
 
-fn reduce(level: Level, reduction: RowReduction, tile: &Tile<'_>, width: usize) -> Vec<f64> {
-    let mut reducer = RowReducer::new(level, reduction);
-    reducer.begin(tile.rows(), 0, tile.columns());
-    for start in (0..tile.columns()).step_by(width) {
-        let part = tile.part(0..tile.rows(), start..tile.columns().min(start + width));
-        reducer.feed(0, start, RowTerms::Values(part), &mut Buffer::default());
-    }
-    let mut result = Unrounded::default();
-    reduction
-        .finish(&(0..tile.rows()).map(|row| reducer.partial(row)).collect::<Vec<_>>(), &mut result);
-    result.floats
+fn reduce(level: Level, name: &str, tile: &Tile<'_>, width: usize) -> Vec<f64> {
+    let spec = ReducerSpec { longest: tile.columns() as u64, partners: 0, is_symmetric: false };
+    let mut reducer = Registry::empty(level).create_reducer(name, &spec).unwrap();
+    support::reduce(&mut *reducer, tile, [tile.rows(), width], None, None)
 }
 
 #[test]
@@ -190,11 +182,11 @@ fn a_row_reduces_to_the_same_bits_in_any_tiles() {
         let last: Vec<f64> = (0..columns).map(|column| tile.float(2, column)).collect();
         let least = last.iter().copied().fold(f64::INFINITY, f64::min);
         for (reduction, expected) in [
-            (RowReduction::Sum, last.iter().sum()),
-            (RowReduction::Norm, last.iter().map(|x| x * x).sum::<f64>().sqrt()),
-            (RowReduction::Min, least),
-            (RowReduction::Max, last.iter().copied().fold(f64::NEG_INFINITY, f64::max)),
-            (RowReduction::ArgMin, last.iter().position(|&x| x == least).unwrap() as f64),
+            ("sum", last.iter().sum()),
+            ("norm", last.iter().map(|x| x * x).sum::<f64>().sqrt()),
+            ("min", least),
+            ("max", last.iter().copied().fold(f64::NEG_INFINITY, f64::max)),
+            ("argmin", last.iter().position(|&x| x == least).unwrap() as f64),
         ] {
             let found = reduce(Level::baseline(), reduction, &tile, 4096);
             assert!((found[2] - expected).abs() < 1e-7, "{reduction:?} {dtype}");
@@ -210,7 +202,7 @@ fn the_norm_of_an_enormous_row_does_not_overflow() {
     let mut row = vec![1.0; 9000];
     (row[700], row[8999]) = (3e200, 4e200);
     for width in [16, 512] {
-        let norm = reduce(levels()[0], RowReduction::Norm, &Tile::of_row(&row), width)[0];
+        let norm = reduce(levels()[0], "norm", &Tile::of_row(&row), width)[0];
         assert!((norm / 5e200 - 1.0).abs() < 1e-15);
     }
 }
@@ -222,15 +214,12 @@ fn a_selector_finds_every_rank_among_ties_and_at_any_scale() {
         let scale = |random: &mut Rng| [1.0, -1.0, 1e-310, 1e300, 0.0][random.usize(..5)];
         let mut values: Vec<f64> =
             (0..count).map(|_| f64::from(random.u8(..)) * scale(&mut random)).collect();
-        let mut selector = RowSelector::new(16);
-        let mut select = |values: &[f64], rank| {
-            selector.begin(count as u64, rank as u64);
-            loop {
-                values.chunks(200).for_each(|piece| selector.feed(level, piece));
-                if !selector.next_round() {
-                    return selector.value();
-                }
-            }
+        // It expects so few values that it must take several rounds.
+        let spec = ReducerSpec { longest: 16, partners: 0, is_symmetric: false };
+        let mut selector = Registry::empty(level).create_reducer("kth", &spec).unwrap();
+        let mut select = |values: &[f64], rank: usize| {
+            let k = Some(rank as f64 + 1.0);
+            support::reduce(&mut *selector, &Tile::of_row(values), [1, 200], None, k)[0]
         };
         let mut sorted = values.clone();
         sorted.sort_by(f64::total_cmp);

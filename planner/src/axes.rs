@@ -59,6 +59,27 @@ impl fmt::Display for Kind {
     }
 }
 
+/// How finely a value divides the axis of columns. It is apart from the [`Extra`] axis, so a value
+/// can have both tensors and groups.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ColumnLevel {
+    /// It has one number for all the columns.
+    None,
+    /// It has a number for each of so many tensors. In memory they lie side by side.
+    Tensor(u64),
+    /// It has a number for each column, as its [`Kind`] says.
+    Column,
+}
+
+impl ColumnLevel {
+    /// The number of tensors if it has a number for each, and otherwise 1.
+    pub fn tensors(self) -> u64 {
+        if let Self::Tensor(count) = self { count } else { 1 }
+    }
+}
+
 /// Which tensors of a stack a value's columns are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -82,15 +103,13 @@ pub enum Extra {
     Peers(u64),
     /// One place for each pair of so many rows, while a pairwise value is transposed.
     Pairs(u64),
-    /// One place for each tensor.
-    Tensors(u64),
 }
 
 impl Extra {
     /// Its places.
     pub fn length(self) -> u64 {
         match self {
-            Self::Groups(length) | Self::Peers(length) | Self::Tensors(length) => length,
+            Self::Groups(length) | Self::Peers(length) => length,
             Self::Pairs(rows) => rows.saturating_mul(rows),
         }
     }

@@ -58,7 +58,8 @@ impl ClusterProfile {
             ("storage_bandwidth", self.storage_bandwidth),
             ("copy_bandwidth", self.copy_bandwidth),
         ];
-        let (name, value) = numbers.into_iter().find(|it| !(1e-30..1e30).contains(&it.1))?;
+        let (name, value) =
+            numbers.into_iter().find(|(_, value)| !(1e-30..1e30).contains(value))?;
         Some(format!("the cluster's `{name}` must be a positive number, not {value}"))
     }
 

@@ -4,14 +4,16 @@
 use std::f64::consts::LOG2_E;
 
 /// ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
-const LN_2: [f64; 2] =
-    [f64::from_bits(0x3fe6_2e42_fee0_0000), f64::from_bits(0x3dea_39ef_3579_3c76)];
+const LN_2_HIGH: f64 = f64::from_bits(0x3fe6_2e42_fee0_0000);
+const LN_2_LOW: f64 = f64::from_bits(0x3dea_39ef_3579_3c76);
 /// Adding this rounds to a whole number, which the lowest bits then hold with an exponent's bias.
 const ROUNDER: f64 = ((3u64 << 51) + 1023) as f64;
 
 /// 1 / n! from n = 2 on. For |r| under ln 2 / 2 the next term is under 2^-57.
 const TERMS: [f64; 12] = {
-    let (mut terms, mut factorial, mut n) = ([0.0; 12], 1.0, 2);
+    let mut terms = [0.0; 12];
+    let mut factorial = 1.0;
+    let mut n = 2;
     while n < 14 {
         factorial *= n as f64;
         terms[n - 2] = 1.0 / factorial;
@@ -26,10 +28,14 @@ pub(crate) fn exp(x: f64) -> f64 {
     // Beyond these it is 0 or infinite anyway, and a NaN stays one.
     let x = x.clamp(-746.0, 710.0);
     let power = (x * LOG2_E + ROUNDER) - ROUNDER;
-    let (high, low) = (x - power * LN_2[0], power * LN_2[1]);
+    let high = x - power * LN_2_HIGH;
+    let low = power * LN_2_LOW;
     let r = high - low;
-    let (square, pair) = (r * r, |at: usize| TERMS[at] + r * TERMS[at + 1]);
-    let (fourth, four) = (square * square, |at: usize| pair(at) + square * pair(at + 2));
+    // The series from r² on, by Estrin's scheme, whose steps do not wait for each other.
+    let square = r * r;
+    let fourth = square * square;
+    let pair = |at: usize| TERMS[at] + r * TERMS[at + 1];
+    let four = |at: usize| pair(at) + square * pair(at + 2);
     let tail = square * (four(0) + fourth * (four(4) + fourth * four(8)));
     // In two steps, since 2^power itself may be out of range.
     let half = (power * 0.5 + ROUNDER) - ROUNDER;

@@ -8,17 +8,13 @@ pub const TILE_COLUMNS: usize = 1024;
 pub const TILE_VALUES: usize = 8192;
 /// The columns of a leaf of a reduction within a row.
 pub const LEAF_COLUMNS: usize = 4096;
-/// The lanes of a reduction within a row, and the columns that a kernel takes in one step.
+/// The columns that a kernel takes in one step.
 pub const LANES: usize = 16;
-/// The bytes of the reduction of a part of one row.
-pub const ROW_PARTIAL_BYTES: usize = 48;
 /// The bytes through which a reader converts or reorders values.
-pub const STAGING_BYTES: usize = 32 << 10;
+pub const CONVERSION_BYTES: usize = 32 << 10;
 /// A stored row or column up to this long is read whole, with its neighbors, even for a few of its
 /// values: that is cheaper than a read for each.
 pub const SHORT_RUN_BYTES: usize = 2 << 10;
-/// The partners of a pairwise reduction are padded to a multiple of this.
-pub const PANEL_PARTNERS: usize = 8;
 /// The bytes of a value of a sparse row, with its column.
 pub const SPARSE_VALUE_BYTES: usize = 12;
 /// The further bytes of a sparse row.
@@ -29,6 +25,8 @@ const FILL_VALUES: u64 = 1 << 14;
 const MOST_MERGED_CELLS: u64 = 1 << 16;
 /// More rows than any stack has.
 pub const ONE_LEAF: u64 = 1 << 62;
+/// The most operands of an instruction that are widened at once.
+pub const WIDENED_OPERANDS: usize = 3;
 /// How many tasks for each thread may be started and not yet combined.
 pub const TASKS_IN_FLIGHT: usize = 2;
 
@@ -47,12 +45,6 @@ pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
         return ONE_LEAF;
     }
     (cells / 4).next_power_of_two().max(if groups.is_some() { 16_384 } else { 4096 })
-}
-
-/// The cells of 8 bytes in which one of so many values is selected. The most fit a core's own cache, and
-/// take two rounds for a million values and three for a billion.
-pub fn selector_cells(longest: u64) -> u64 {
-    longest.clamp(2, 1 << 15).next_power_of_two()
 }
 
 /// The rows and columns that are read at once to fill a cache, or to be made sparse.

@@ -1,6 +1,7 @@
 //! Patterns for the names of tensors.
 
 use glob::Pattern;
+use itertools::Itertools;
 
 /// Patterns with `*`, `?` and `[a-z]`, which match whole names.
 #[derive(Debug, Clone, Default)]
@@ -11,16 +12,8 @@ impl Globs {
     pub fn new(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self, String> {
         let mut patterns = Vec::new();
         for text in texts {
-            for text in text.as_ref().split(',').map(str::trim).filter(|text| !text.is_empty()) {
-                // The library keeps `**` for folders.
-                let plain: String = itertools::Itertools::dedup_by(text.chars(), |&one, &next| {
-                    one == '*' && next == '*'
-                })
-                .collect();
-                patterns.push(
-                    Pattern::new(&plain)
-                        .map_err(|cause| format!("the pattern {text:?} has an {}", cause.msg))?,
-                );
+            for pattern in text.as_ref().split(',').map(str::trim).filter(|it| !it.is_empty()) {
+                patterns.push(parse(pattern)?);
             }
         }
         Ok(Self(patterns))
@@ -43,4 +36,10 @@ impl Globs {
             .find(|pattern| !names.clone().any(|name| pattern.matches(name)))
             .map(Pattern::as_str)
     }
+}
+
+fn parse(text: &str) -> Result<Pattern, String> {
+    // The library keeps `**` for folders.
+    let plain: String = text.chars().dedup_by(|&one, &next| one == '*' && next == '*').collect();
+    Pattern::new(&plain).map_err(|cause| format!("the pattern {text:?} has an {}", cause.msg))
 }

@@ -4,7 +4,7 @@
 //! iteration to the next through a [`Slot`](crate::Slot). Any other node has the innermost scope of
 //! its operands, so what a loop does not change is outside it.
 
-use std::ops::Index;
+use std::{fmt, ops::Index};
 
 use itertools::Itertools;
 use petgraph::{
@@ -14,7 +14,7 @@ use petgraph::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Axis, Binary, Domain, Extra, Kind, Op, Rewrite, Scope};
+use crate::{Axis, Binary, ColumnLevel, Domain, Extra, Kind, Op, Scope};
 
 /// A node's position in its graph. Operands come before what they feed.
 pub type NodeId = usize;
@@ -27,6 +27,8 @@ pub struct Node {
     pub op: Op,
     /// Its axes.
     pub kind: Kind,
+    /// How finely it divides the columns.
+    pub level: ColumnLevel,
     /// Its further axis.
     pub extra: Option<Extra>,
     /// The innermost loop that it is in.
@@ -40,9 +42,15 @@ pub struct Node {
 }
 
 impl Node {
-    /// The length of its extra axis, or 1.
+    /// The numbers that it has at each place of its [`Kind`]: one for each place of its extra axis,
+    /// and of those one for each tensor if that is its level.
     pub fn breadth(&self) -> u64 {
-        self.extra.map_or(1, Extra::length)
+        self.extra.map_or(1, Extra::length).saturating_mul(self.level.tensors())
+    }
+
+    /// Whether it has an axis that its [`Kind`] does not tell.
+    pub fn is_broad(&self) -> bool {
+        self.extra.is_some() || matches!(self.level, ColumnLevel::Tensor(_))
     }
 
     /// Whether each task of a sweep along this axis has a part of it to itself.
@@ -51,6 +59,25 @@ impl Node {
             Axis::Rows => self.kind.has_rows() || self.op == Op::Gather,
             Axis::Columns => self.kind.has_columns(),
         }
+    }
+}
+
+/// A rewrite that made a graph. Its results may differ from the program's own by rounding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rewrite {
+    /// Loops work on the products of the rows with each other.
+    Gram,
+}
+
+impl fmt::Display for Rewrite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gram => {
+                "the Gram form, in which loops work on the products of the rows with each other"
+            }
+        })
     }
 }
 
@@ -101,7 +128,7 @@ impl Graph {
     }
 
     /// The value in one tensor of a node that is known before any data is read.
-    pub(crate) fn known(&self, id: NodeId, tensor: usize) -> Option<f64> {
+    pub fn known(&self, id: NodeId, tensor: usize) -> Option<f64> {
         if let Op::PerTensor(numbers) = &self[id].op {
             Some(numbers[tensor].get())
         } else {
@@ -109,10 +136,17 @@ impl Graph {
         }
     }
 
+    /// The parameter of a reduction within rows.
+    pub fn parameter(&self, id: NodeId) -> Option<NodeId> {
+        self.operands(id).nth(self[id].op.reduction()?.operand_count())
+    }
+
     /// The weights of a weighted aggregate.
     pub fn weights(&self, id: NodeId) -> Option<NodeId> {
-        let is_weighted = matches!(self[id].op, Op::AcrossRows { is_weighted: true, .. });
-        self.operands(id).nth(1).filter(|_| is_weighted)
+        match self[id].op {
+            Op::AcrossRows { is_weighted: true, .. } => self.operands(id).nth(1),
+            _ => None,
+        }
     }
 
     /// The stack and the `per_row` factors, for a plain aggregate of their product.
@@ -120,7 +154,10 @@ impl Graph {
         let product = self.operands(id).exactly_one().ok()?;
         let is_product = matches!(self[id].op, Op::AcrossRows { .. })
             && self[product].op == Op::Binary(Binary::Multiply);
-        let of_kind = |kind| self.operands(product).find(|&it| is_product && self[it].kind == kind);
+        if !is_product {
+            return None;
+        }
+        let of_kind = |kind| self.operands(product).find(|&it| self[it].kind == kind);
         Some([of_kind(Kind::Stack)?, of_kind(Kind::PerRow)?])
     }
 
@@ -148,11 +185,14 @@ impl Graph {
             matches!(self[id].op, Op::Index | Op::Random) && self[id].kind.has_rows()
                 || matches!(self[id].extra, Some(Extra::Peers(_)))
         };
+        if self.ids().any(knows_its_place) {
+            return None;
+        }
+        // For each node, the `per_row` input that is a factor of it.
         let mut factors: Vec<Option<usize>> = Vec::new();
         for id in self.ids() {
             let mut operands = self.operands(id).map(|operand| factors[operand]);
             factors.push(match self[id].op {
-                _ if knows_its_place(id) => return None,
                 Op::Input(input) if self[id].kind == Kind::PerRow => Some(input),
                 Op::Binary(Binary::Multiply) => operands.find_map(|factor| factor),
                 Op::Binary(Binary::Divide) => operands.next().flatten(),

@@ -27,6 +27,7 @@
 //! is the plan.
 
 mod axes;
+mod buffers;
 mod cluster;
 mod constraints;
 mod explain;
@@ -42,6 +43,9 @@ mod op;
 mod operators;
 mod plan;
 mod problem;
+mod properties;
+mod reduction;
+mod registers;
 mod rewrite;
 mod schedule;
 mod search;
@@ -50,26 +54,29 @@ pub mod stored;
 mod strategy;
 mod words;
 
-pub use axes::{Domain, Extra, Kind};
+pub use axes::{ColumnLevel, Domain, Extra, Kind};
+pub use buffers::{BlockOf, PlannedBuffer, Purpose};
 pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use explain::Format as ExplainFormat;
 pub use globs::Globs;
-pub use graph::{Graph, Node, NodeId};
+pub use graph::{Graph, Node, NodeId, Rewrite};
 pub use machine::{Machine, MachineError};
 pub use measured::{Measured, Measurements, Part};
 pub use normalize::{BindError, Binding, Bindings};
 pub use op::{Number, Op, Scope, Slot, iteration_limit};
-pub use operators::{Binary, Pairwise, Unary, WithinRow};
+pub use operators::{Binary, Fold, Unary};
 pub use plan::{
-    Axis, Configuration, Cost, Exec, Format, Location, Loop, Plan, PlanNode, Properties, Rejection,
-    Search, Stored, Sweep, Work,
+    Configuration, Cost, Loop, Plan, PlanNode, Properties, Rejection, Search, Stored, Work,
 };
 pub use problem::{
-    AggregateInfo, Extent, InputStatistics, Order, OutputStatistics, Problem, Statistics,
+    AggregateInfo, Catalog, Extent, InputStatistics, Order, OutputStatistics, Problem, ReducerInfo,
+    Statistics,
 };
-pub use rewrite::{Rewrite, Subject};
-pub use schedule::{Action, Instruction, Place, Schedule, Stage};
+pub use properties::{Axis, Exec, Format, Location, Sweep};
+pub use reduction::{RowReduction, TermKind};
+pub use rewrite::Subject;
+pub use schedule::{Action, Instruction, Operand, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
 pub use sequence::{Sequence, Staging};
 pub use strategy::{Cache, Caching, Strategy};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AggregateInfo, geometry::LANES, stored::check_version};
+use crate::stored::check_version;
 
 const VERSION: u64 = 1;
 
@@ -32,7 +32,8 @@ macro_rules! machine {
             pub fn validate(&self) -> Result<(), MachineError> {
                 readable(&self.version.into())?;
                 $(if !(1e-30..1e30).contains(&self.$field) {
-                    let (name, value) = (stringify!($field), self.$field);
+                    let name = stringify!($field);
+                    let value = self.$field;
                     return Err(MachineError(format!("`{name}` must be a positive number, not {value}")));
                 })*
                 Ok(())
@@ -125,9 +126,12 @@ impl Machine {
         let damaged = |cause: serde_json::Error| MachineError(cause.to_string());
         // First, since a later version has fields that this one does not know.
         let file: serde_json::Map<_, _> = serde_json::from_str(text).map_err(damaged)?;
-        file.get("version").map_or(Ok(()), readable)?;
+        if let Some(version) = file.get("version") {
+            readable(version)?;
+        }
         let machine: Self = serde_json::from_str(text).map_err(damaged)?;
-        machine.validate().map(|()| machine)
+        machine.validate()?;
+        Ok(machine)
     }
 
     /// The text of its file.
@@ -143,11 +147,11 @@ impl Machine {
 
     /// What [`named`](Self::named) gave it, or else whether it is the built-in one.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(if *self == Self::default() {
-            "built-in"
-        } else {
-            "unnamed"
-        })
+        match &self.name {
+            Some(name) => name,
+            None if *self == Self::default() => "built-in",
+            None => "unnamed",
+        }
     }
 
     /// The profile as a job with so many bytes of files meets it. Repeated scans of more than a cache holds never hit.
@@ -156,30 +160,16 @@ impl Machine {
     pub fn with_files(&self, bytes: u64) -> Self {
         let is_cached = bytes as f64 <= self.file_cache_bytes;
         let machine = self.clone().named(self.name());
-        match is_cached {
-            true => Self { disk_bandwidth: self.total_read_bandwidth, ..machine },
-            false => {
-                Self { spill_bandwidth: self.write_bandwidth.min(self.spill_bandwidth), ..machine }
-            }
+        if is_cached {
+            Self { disk_bandwidth: self.total_read_bandwidth, ..machine }
+        } else {
+            Self { spill_bandwidth: self.write_bandwidth.min(self.spill_bandwidth), ..machine }
         }
     }
 
     /// How many times as fast so many busy threads are as one.
     pub(crate) fn speedup(&self, threads: f64) -> f64 {
         1.0 + (threads - 1.0) * self.thread_gain.min(1.0)
-    }
-
-    /// The cost of each value that an aggregator takes, of a band that is padded to whole vectors.
-    pub(crate) fn operations_of(&self, info: &AggregateInfo, width: u64) -> f64 {
-        match info {
-            AggregateInfo { mergeable: true, .. } => info.operations,
-            AggregateInfo { rounds: 1, in_rounds: None, .. } => info.operations * self.sort_cost,
-            // It takes a value at a time, and so none of the padding.
-            _ => {
-                info.operations * self.select_cost * width as f64
-                    / width.max(1).next_multiple_of(LANES as u64) as f64
-            }
-        }
     }
 
     /// The seconds to move a byte of a working set that each of `threads` threads has.

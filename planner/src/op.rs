@@ -5,7 +5,9 @@ use std::fmt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, Pairwise, Unary, WithinRow};
+use serde_json::{Value, json};
+
+use crate::{Binary, Fold, RowReduction, TermKind, Unary, reduction::names};
 
 /// The body of a loop, or 0 for the whole program. An inner one has a greater number.
 pub type Scope = usize;
@@ -38,7 +40,8 @@ impl fmt::Display for Number {
     }
 }
 
-/// What a node computes. Pinned plans and saved loops store checksums of these names.
+/// What a node computes. Pinned plans and saved loops store checksums of these names, as
+/// `stored_spelling` gives them.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Op {
@@ -70,21 +73,12 @@ pub enum Op {
         /// The names of the last operands.
         parameters: Vec<String>,
     },
-    /// A reduction within each row.
-    WithinRow(WithinRow),
-    /// The value of one rank within each row, or with several ranks within each tensor of it.
-    Kth {
-        /// How many values come before it.
-        ranks: Vec<u64>,
-        /// The most values that one is selected from.
-        longest: u64,
-    },
-    /// Turns a value for each row and tensor into a stack.
+    /// A reduction within each row, or within each of its tensors.
+    WithinRows(RowReduction),
+    /// Gives each column the number of its tensor, from a value that has one for each tensor.
     Expand,
-    /// A reduction of each row of a stack with each row of a `per_column` value.
-    Pairs(Pairwise),
     /// A reduction of the [`Extra`](crate::Extra) axis.
-    AlongExtra(WithinRow),
+    AlongExtra(Fold),
     /// The place from 0 of each value in the order along the extra axis. Ties go by the second
     /// operand, if there is one, and then by index.
     Rank,
@@ -126,14 +120,27 @@ pub enum Op {
 impl Op {
     /// Whether it needs all of the rows, or all of the columns.
     pub fn is_aggregate(&self) -> bool {
-        matches!(
-            self,
-            Self::AcrossRows { .. }
-                | Self::WithinRow(_)
-                | Self::Kth { .. }
-                | Self::Pairs(_)
-                | Self::Gather
-        )
+        matches!(self, Self::AcrossRows { .. } | Self::WithinRows(_) | Self::Gather)
+    }
+
+    /// What it reduces within rows, if it does.
+    pub fn reduction(&self) -> Option<&RowReduction> {
+        if let Self::WithinRows(reduction) = self { Some(reduction) } else { None }
+    }
+
+    /// Whether it reduces whole rows, each by itself, with the reducer of this name.
+    pub(crate) fn reduces_rows_by(&self, name: &str) -> bool {
+        self.reduction().is_some_and(|it| it.name == name && !it.is_within_tensors())
+    }
+
+    /// Whether it has a result for each pair of a row and a partner.
+    pub fn is_pairwise(&self) -> bool {
+        self.reduction().is_some_and(|reduction| reduction.terms == TermKind::Pairs)
+    }
+
+    /// Whether it has a result for each tensor.
+    pub fn is_within_tensors(&self) -> bool {
+        self.reduction().is_some_and(RowReduction::is_within_tensors)
     }
 
     /// Whether it is one of the things that a run, or an iteration, is for.
@@ -159,11 +166,26 @@ impl Op {
         }
     }
 
-    /// The same, but for the words of a check, which nothing stored depends on.
-    pub(crate) fn without_message(&self) -> Self {
-        match *self {
-            Self::Check { is_required, .. } => Self::Check { is_required, message: Vec::new() },
-            _ => self.clone(),
+    /// How the checksums of pinned plans and saved loops spell it. No release may change that.
+    pub(crate) fn stored_spelling(&self) -> Value {
+        match self {
+            // The words of a check may change.
+            &Self::Check { is_required, .. } => {
+                json!(Self::Check { is_required, message: Vec::new() })
+            }
+            Self::WithinRows(reduction) => {
+                let name = match &*reduction.name {
+                    "argmin" => "arg_min",
+                    names::SQUARED_DISTANCE => "squared_distance",
+                    name => name,
+                };
+                match reduction.terms {
+                    TermKind::Pairs => json!({ "pairs": name }),
+                    _ if reduction.is_within_tensors() => json!({ "within_tensor": name }),
+                    _ => json!({ "within_row": name }),
+                }
+            }
+            _ => json!(self),
         }
     }
 

@@ -41,16 +41,17 @@ operators! {
 }
 
 operators! {
-    /// A reduction within a row. With a second operand, `Sum` is of the products and `Norm` of the
-    /// differences.
-    WithinRow {
+    /// A reduction along an axis of groups or peers. Its function also reduces whole rows.
+    Fold {
         Sum "row_sum", Norm "row_norm", Min "row_min", Max "row_max", ArgMin "row_argmin",
     }
 }
 
-operators! {
-    /// A reduction of two rows.
-    Pairwise { Dot "dot", SquaredDistance "sqdist", }
+impl Fold {
+    /// The name of the reducer that does the same within rows.
+    pub(crate) fn reducer(self) -> &'static str {
+        self.name().trim_start_matches("row_")
+    }
 }
 
 impl Unary {

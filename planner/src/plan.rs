@@ -1,12 +1,10 @@
 //! What the search returns. All of it is plain data.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cache, ClusterCopy, ClusterProfile, Constraints, Dispatch, Domain, Graph, Kind, NodeId, Order,
-    Schedule, Statistics, Strategy,
+    Axis, Cache, ClusterCopy, ClusterProfile, Constraints, Dispatch, Domain, Exec, Format, Graph,
+    Location, NodeId, Order, PlannedBuffer, Schedule, Statistics, Strategy, Sweep,
 };
 
 /// How to run a graph.
@@ -51,7 +49,8 @@ impl Plan {
 
     /// Every loop, each before those inside it.
     pub fn loops(&self) -> Vec<&Loop> {
-        let (mut loops, mut pending) = (Vec::new(), Vec::from_iter(self.work.iter().rev()));
+        let mut loops = Vec::new();
+        let mut pending = Vec::from_iter(self.work.iter().rev());
         while let Some(work) = pending.pop() {
             if let Work::Loop(found) = work {
                 loops.push(found);
@@ -144,8 +143,10 @@ pub struct PlanNode {
     pub releases: Vec<NodeId>,
     /// Its kernel calls.
     pub schedule: Schedule,
-    /// The copies of inputs that are filled just before it first runs.
-    pub fills: Vec<NodeId>,
+    /// The memory that it takes, beside the copies that are kept.
+    pub buffers: Vec<PlannedBuffer>,
+    /// The inputs whose caches it reads. The first node that runs and reads a cache fills it.
+    pub cached: Vec<NodeId>,
     /// How it goes to the cluster, if it does.
     pub dispatch: Option<Dispatch>,
     /// Its estimates, for one run.
@@ -202,105 +203,6 @@ pub struct Configuration {
     pub job_tasks: u64,
     /// It runs once for each of so many slices of the groups, if they do not fit at once.
     pub group_slices: u64,
-}
-
-macro_rules! choices {
-    ($($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident $name:literal,)* })*) => {$(
-        $(#[$meta])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
-        pub enum $enum {
-            $($(#[$doc])* $variant,)*
-        }
-
-        impl fmt::Display for $enum {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $name,)* })
-            }
-        }
-    )*};
-}
-
-choices! {
-    /// The axis along which a plan node moves.
-    Axis {
-        /// Each task has some of the rows.
-        Rows "rows",
-        /// Each task has some of the columns.
-        Columns "columns",
-    }
-    /// How the blocks of a pass follow each other.
-    Sweep {
-        /// Some whole rows at a time, holding every `per_column` value whole.
-        Rows "rows",
-        /// Some whole columns at a time, holding every `per_row` value whole.
-        Columns "columns",
-        /// Some rows of some columns at a time, with only their part of each vector.
-        Panels "panels",
-    }
-    /// How values are encoded.
-    Format {
-        /// Every value is stored.
-        Dense "dense",
-        /// Only the values that are not 0 are stored, row by row.
-        Sparse "sparse",
-        /// Lines that must be parsed, in order.
-        Text "text",
-        /// Records that must be decoded, in order.
-        Records "records",
-    }
-    /// Where the tasks of a pass run.
-    Exec {
-        /// On the thread that runs the plan.
-        Serial "serial",
-        /// On the runtime's pool.
-        Threads "threads",
-        /// On the executors of the runtime's cluster.
-        Cluster "cluster",
-    }
-    /// Where a copy is.
-    Location {
-        /// In this process.
-        Memory "memory",
-        /// In files.
-        Disk "disk",
-        /// With the executors of a cluster.
-        Cluster "cluster",
-    }
-}
-
-impl Format {
-    /// Whether it is read in order.
-    #[doc(hidden)]
-    pub fn is_sequential(self) -> bool {
-        matches!(self, Self::Text | Self::Records)
-    }
-}
-
-impl Axis {
-    /// The sweep that takes whole rows or whole columns along it.
-    pub(crate) fn sweep(self) -> Sweep {
-        match self {
-            Self::Rows => Sweep::Rows,
-            Self::Columns => Sweep::Columns,
-        }
-    }
-
-    /// The kind of vector that is finished block by block.
-    pub fn along(self) -> Kind {
-        match self {
-            Self::Rows => Kind::PerRow,
-            Self::Columns => Kind::PerColumn,
-        }
-    }
-
-    pub(crate) fn other(self) -> Self {
-        match self {
-            Self::Rows => Self::Columns,
-            Self::Columns => Self::Rows,
-        }
-    }
 }
 
 /// Estimates for a plan or one of its nodes.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterProfile, Constraints, Domain, Graph, Location, Machine, NodeId, Sequence, Staging,
+    ClusterProfile, ColumnLevel, Constraints, Domain, Graph, Location, Machine, NodeId, Sequence,
+    Staging,
 };
 
 /// A graph to plan, and the world that it will run in.
@@ -15,8 +16,8 @@ pub struct Problem {
     pub graph: Graph,
     /// The sizes and places of its data.
     pub statistics: Statistics,
-    /// For each aggregate across rows, its description in each band.
-    pub catalog: BTreeMap<NodeId, Vec<AggregateInfo>>,
+    /// What the registry says of its reductions.
+    pub catalog: Catalog,
     /// The costs of the machine, for files of this job's size.
     pub machine: Machine,
     /// The most bytes that a plan may hold at once.
@@ -65,12 +66,23 @@ pub struct Extent {
     pub rows: u64,
     /// The width of each band: the tensors of one dtype, side by side. None is 0.
     pub bands: Vec<u64>,
+    /// The number of values in each tensor, in the order of the columns.
+    pub tensors: Vec<u64>,
 }
 
 impl Extent {
     /// The number of columns.
     pub fn columns(&self) -> u64 {
         self.bands.iter().sum()
+    }
+
+    /// The most columns that one number of a value of this level stands for.
+    pub fn longest(&self, level: ColumnLevel) -> u64 {
+        match level {
+            ColumnLevel::None => self.columns(),
+            ColumnLevel::Tensor(_) => self.tensors.iter().copied().max().unwrap_or(0),
+            ColumnLevel::Column => 1,
+        }
     }
 }
 
@@ -126,6 +138,47 @@ pub struct OutputStatistics {
     pub bytes: u64,
     /// The number of files that it is written to.
     pub files: u64,
+}
+
+/// The descriptions of a graph's reductions. The planner knows nothing else of how they work.
+#[derive(Debug, Clone, Default)]
+pub struct Catalog {
+    /// For each aggregate across rows, one for each band.
+    pub aggregates: BTreeMap<NodeId, Vec<AggregateInfo>>,
+    /// For each reduction within rows.
+    pub reducers: BTreeMap<NodeId, ReducerInfo>,
+}
+
+/// What a reduction within rows says of itself, for the job's sizes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ReducerInfo {
+    /// Whether the columns of a result can be cut into tasks.
+    pub mergeable: bool,
+    /// How often it expects to be given its values.
+    pub rounds: u32,
+    /// Whether it takes sparse rows.
+    pub takes_sparse: bool,
+    /// A block that cuts rows must be at least so wide.
+    pub lanes: u64,
+    /// The cost of each value in a sweep by rows, where a vectorized addition costs 1.
+    pub operations_by_rows: f64,
+    /// The same in a sweep by columns, which is never more.
+    pub operations_by_columns: f64,
+    /// The cost of starting on one row of a tile.
+    pub starting_operations: f64,
+    /// The further cost of ending one row of a run.
+    pub ending_operations: f64,
+    /// What it holds for each row. A run of several leaves holds one more partial result for each
+    /// binary digit of their number.
+    pub row_bytes: u64,
+    /// How many of those bytes it reads and writes for each tile.
+    pub folded_bytes: u64,
+    /// The bytes of the partial result of one row.
+    pub partial_bytes: u64,
+    /// The bytes of one column of its packed partners.
+    pub partner_bytes: u64,
+    /// The bytes of each value of its result, before rounding.
+    pub result_bytes: u64,
 }
 
 /// What an aggregator says of itself, for one dtype and the job's number of rows.

@@ -3,12 +3,10 @@
 //! A block goes through the stages in order. Each first works on the block's vectors, and then
 //! scans its tiles. An aggregate that a scan finishes along the sweep is a vector for the next.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::NodeId;
+use crate::{Graph, NodeId};
 
 /// What a plan node does with each block.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,10 +42,19 @@ pub struct Instruction {
     pub node: NodeId,
     /// What it does.
     pub action: Action,
-    /// Each operand and its place. An aggregator's parameters are not among them.
-    pub operands: Vec<(NodeId, Place)>,
+    /// What it reads. The parameters of a reduction are not among them.
+    pub operands: Vec<Operand>,
     /// The register for its result, if a later instruction reads it.
     pub result: Option<usize>,
+}
+
+/// A value that an instruction reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operand {
+    /// Its graph node.
+    pub node: NodeId,
+    /// Where it is.
+    pub place: Place,
 }
 
 /// What an instruction does.
@@ -93,6 +100,22 @@ pub enum Place {
     Tile(usize),
 }
 
+impl Instruction {
+    /// Whether it feeds an aggregate.
+    pub fn is_aggregate(&self) -> bool {
+        matches!(self.action, Action::Aggregate { .. })
+    }
+
+    /// The output nodes that it writes.
+    pub fn outputs(&self) -> &[NodeId] {
+        match &self.action {
+            Action::Aggregate { outputs, .. } => outputs,
+            Action::Write => std::slice::from_ref(&self.node),
+            Action::Compute | Action::Keep => &[],
+        }
+    }
+}
+
 impl Schedule {
     /// Every instruction, in order.
     pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
@@ -101,12 +124,16 @@ impl Schedule {
 
     /// The output nodes that it writes, in order.
     pub fn outputs(&self) -> impl Iterator<Item = NodeId> {
-        let written = self.instructions().flat_map(|step| match &step.action {
-            Action::Aggregate { outputs, .. } => outputs,
-            Action::Write => std::slice::from_ref(&step.node),
-            _ => &[],
-        });
-        written.copied().sorted()
+        let written = self.instructions().flat_map(Instruction::outputs);
+        written.copied().sorted_unstable()
+    }
+
+    /// Whether a reduction of it has a result for each tensor. A sweep by columns then cuts its
+    /// tasks from the start of each tensor, and not from that of each band.
+    pub fn reduces_tensors(&self, graph: &Graph) -> bool {
+        self.instructions().any(|instruction| {
+            instruction.is_aggregate() && graph[instruction.node].op.is_within_tensors()
+        })
     }
 
     /// Whether it works on a stack, which makes it a pass.
@@ -117,85 +144,5 @@ impl Schedule {
     /// How often it goes through the tiles of a block.
     pub fn scans(&self) -> usize {
         self.stages.iter().filter(|stage| !stage.on_tiles.is_empty()).count()
-    }
-
-    /// Renumbers registers, which were named after their nodes, so that few are in use at once.
-    pub(crate) fn allocate_registers(&mut self) {
-        let mut vectors = Registers::default();
-        for (index, stage) in self.stages.iter().enumerate() {
-            for (step, instruction) in stage.on_vectors.iter().enumerate() {
-                vectors.note_uses(instruction, 2 * index * STAGE_LENGTH + step, vector);
-            }
-            // A scan repeats, so its vectors stay until its end.
-            let end = (2 * index + 2) * STAGE_LENGTH - 1;
-            stage.on_tiles.iter().for_each(|i| vectors.note_uses(i, end, vector));
-        }
-        for (index, stage) in self.stages.iter_mut().enumerate() {
-            for (step, instruction) in stage.on_vectors.iter_mut().enumerate() {
-                vectors.assign(instruction, 2 * index * STAGE_LENGTH + step, vector, true);
-            }
-            let mut tiles = Registers::default();
-            for (step, instruction) in stage.on_tiles.iter().enumerate() {
-                tiles.note_uses(instruction, step, tile);
-            }
-            for (step, instruction) in stage.on_tiles.iter_mut().enumerate() {
-                let makes_tile = instruction.action == Action::Compute;
-                vectors.assign(instruction, (2 * index + 1) * STAGE_LENGTH, vector, !makes_tile);
-                tiles.assign(instruction, step, tile, makes_tile);
-            }
-            self.tile_registers = self.tile_registers.max(tiles.busy_until.len());
-        }
-        self.vector_registers = vectors.busy_until.len();
-    }
-}
-
-/// More than the instructions of any stage.
-const STAGE_LENGTH: usize = 4 * crate::language::Program::MAX_OPERATIONS;
-
-type Bank = fn(&mut Place) -> Option<&mut usize>;
-
-fn vector(place: &mut Place) -> Option<&mut usize> {
-    if let Place::Vector(register) = place { Some(register) } else { None }
-}
-
-fn tile(place: &mut Place) -> Option<&mut usize> {
-    if let Place::Tile(register) = place { Some(register) } else { None }
-}
-
-#[derive(Default)]
-struct Registers {
-    last_use: BTreeMap<NodeId, usize>,
-    assigned: BTreeMap<NodeId, usize>,
-    busy_until: Vec<usize>,
-}
-
-impl Registers {
-    fn note_uses(&mut self, instruction: &Instruction, time: usize, bank: Bank) {
-        for &(node, mut place) in &instruction.operands {
-            if bank(&mut place).is_some() {
-                self.last_use.insert(node, time);
-            }
-        }
-    }
-
-    fn assign(&mut self, instruction: &mut Instruction, time: usize, bank: Bank, has_result: bool) {
-        for (node, place) in &mut instruction.operands {
-            if let Some(register) = bank(place) {
-                *register = self.assigned[node];
-            }
-        }
-        let makes_value = matches!(instruction.action, Action::Compute | Action::Aggregate { .. });
-        if let Some(&last) =
-            self.last_use.get(&instruction.node).filter(|_| has_result && makes_value)
-        {
-            let register =
-                self.busy_until.iter().position(|&until| until < time).unwrap_or_else(|| {
-                    self.busy_until.push(0);
-                    self.busy_until.len() - 1
-                });
-            self.busy_until[register] = last;
-            self.assigned.insert(instruction.node, register);
-            instruction.result = Some(register);
-        }
     }
 }

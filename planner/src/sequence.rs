@@ -26,7 +26,8 @@ pub struct Sequence {
 impl Sequence {
     /// What a reading holds.
     pub fn working_bytes(&self, threads: usize) -> u64 {
-        self.working_bytes[0] + threads as u64 * self.working_bytes[1]
+        let [shared, for_each_thread] = self.working_bytes;
+        shared + threads as u64 * for_each_thread
     }
 
     /// The time of a reading, in which one thread at a time does `serial` seconds of work on the rows.

@@ -307,7 +307,7 @@ pub fn with_printed(mut job: Job<'static>, arguments: &JobArguments) -> Job<'sta
 
 pub fn save_plan(arguments: &JobArguments, plan: &Plan<'_>) -> Result<()> {
     let Some(path) = &arguments.save_plan else { return Ok(()) };
-    let job = plan.prepared().job;
+    let job = plan.job();
     let others =
         job.outputs.iter().filter_map(|(_, sink)| sink.path()).chain(job.report.as_deref());
     check_distinct(others.chain([&**path]))?;

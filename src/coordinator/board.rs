@@ -25,7 +25,20 @@ struct Board<'m, M: Master> {
     combined: usize,
     finished: BTreeMap<usize, M::State>,
     /// The failure of the earliest task, so that the message does not depend on timing.
-    failure: Option<(usize, M::Error)>,
+    failure: Option<Failure<M::Error>>,
+}
+
+struct Failure<E> {
+    /// The task that failed. A failure outside any task, such as being cancelled, has none.
+    task: Option<usize>,
+    error: E,
+}
+
+impl<E> Failure<E> {
+    /// That of a task comes before any other.
+    fn comes_before(&self, other: &Self) -> bool {
+        self.task.is_some_and(|task| other.task.is_none_or(|other| task < other))
+    }
 }
 
 /// How often the thread that waits for a pool is given something to do.
@@ -75,23 +88,29 @@ pub(super) fn run_tasks<M: Master, W: Worker<M>>(
     last: Option<&M::Result>,
     go_on: impl Fn() -> Result<(), Error> + Sync,
 ) -> Result<(), M::Error> {
-    let (finished, failure) = Default::default();
-    let board = Board { master, has_tasks: true, started: 0, combined: 0, finished, failure };
-    let (board, changed, in_flight) =
-        (Mutex::new(board), Condvar::new(), TASKS_IN_FLIGHT * workers.len());
-    let fail = |task: usize, error| {
-        let failure = &mut lock(&board).failure;
-        if failure.as_ref().is_none_or(|(earliest, _)| task < *earliest) {
-            *failure = Some((task, error));
+    let board = Mutex::new(Board {
+        master,
+        has_tasks: true,
+        started: 0,
+        combined: 0,
+        finished: BTreeMap::new(),
+        failure: None,
+    });
+    let changed = Condvar::new();
+    let in_flight = TASKS_IN_FLIGHT * workers.len();
+    let fail = |failure: Failure<M::Error>| {
+        let earliest = &mut lock(&board).failure;
+        if earliest.as_ref().is_none_or(|earliest| failure.comes_before(earliest)) {
+            *earliest = Some(failure);
         }
         changed.notify_all();
     };
     let work = |worker: W| {
-        let mut current = usize::MAX;
+        let mut current = None;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let mut worker = worker;
             while let Some((index, task)) = take_task(&board, &changed, in_flight) {
-                current = index;
+                current = Some(index);
                 go_on()?;
                 let state = worker.compute(task, last)?;
                 lock(&board).hand_in(index, state)?;
@@ -99,13 +118,20 @@ pub(super) fn run_tasks<M: Master, W: Worker<M>>(
             }
             Ok(())
         }));
-        outcome
-            .unwrap_or_else(|panic| Err(Error::of_panic(&*panic).into()))
-            .unwrap_or_else(|error| fail(current, error));
+        if let Err(error) = outcome.unwrap_or_else(|panic| Err(Error::of_panic(&*panic).into())) {
+            fail(Failure { task: current, error });
+        }
     };
-    each(pool, workers, work, || go_on().unwrap_or_else(|error| fail(usize::MAX, error.into())))?;
-    let failure = lock(&board).failure.take();
-    failure.map_or(Ok(()), |(_, error)| Err(error))
+    let while_waiting = || {
+        if let Err(error) = go_on() {
+            fail(Failure { task: None, error: error.into() });
+        }
+    };
+    each(pool, workers, work, while_waiting)?;
+    match lock(&board).failure.take() {
+        Some(failure) => Err(failure.error),
+        None => Ok(()),
+    }
 }
 
 /// Waits while too many states are out, which bounds their memory. The task that it waits for is
@@ -119,11 +145,15 @@ fn take_task<M: Master>(
         |it: &mut Board<'_, M>| it.failure.is_none() && it.started - it.combined >= in_flight;
     let mut board =
         changed.wait_while(lock(board), is_full).unwrap_or_else(PoisonError::into_inner);
-    let task =
-        if board.failure.is_none() && board.has_tasks { board.master.next_task() } else { None };
-    board.has_tasks = task.is_some();
-    board.started += usize::from(board.has_tasks);
-    task.map(|task| (board.started - 1, task))
+    if board.failure.is_some() || !board.has_tasks {
+        return None;
+    }
+    let Some(task) = board.master.next_task() else {
+        board.has_tasks = false;
+        return None;
+    };
+    board.started += 1;
+    Some((board.started - 1, task))
 }
 
 impl<M: Master> Board<'_, M> {

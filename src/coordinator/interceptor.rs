@@ -1,6 +1,9 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    marker::PhantomData,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use crate::{Result, execute::LoopState};
+use crate::Result;
 
 /// Watches a job, and can end it by returning an error.
 ///
@@ -52,8 +55,14 @@ pub struct Iteration<'i> {
     pub depth: usize,
     /// After it, whether its loop has ended.
     pub is_last: bool,
-    /// After it, what the loop carries.
-    pub(crate) state: Option<&'i LoopState<'i>>,
+    /// Leaves room for fields that borrow from the run.
+    lifetime: PhantomData<&'i ()>,
+}
+
+impl Iteration<'_> {
+    pub(crate) fn new(index: u64, depth: usize, is_last: bool) -> Self {
+        Self { index, depth, is_last, lifetime: PhantomData }
+    }
 }
 
 impl std::fmt::Debug for Iteration<'_> {
@@ -88,12 +97,16 @@ impl Statistics {
 
 impl Interceptor for Statistics {
     fn after_round(&self, round: u64) -> Result<()> {
-        self.rounds.fetch_add((round > 0).into(), Relaxed);
+        if round > 0 {
+            self.rounds.fetch_add(1, Relaxed);
+        }
         Ok(())
     }
 
     fn after_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
-        self.iterations.fetch_add((iteration.depth == 0).into(), Relaxed);
+        if iteration.depth == 0 {
+            self.iterations.fetch_add(1, Relaxed);
+        }
         Ok(())
     }
 }

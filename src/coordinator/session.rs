@@ -1,6 +1,7 @@
 //! One job's interceptors, rounds and progress.
 
 use std::{
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Mutex,
@@ -37,7 +38,9 @@ impl<'s> Session<'s> {
             }
             work()
         });
-        self.interceptors[..begun].iter().rev().for_each(|it| it.after_job(outcome.is_ok()));
+        for interceptor in self.interceptors[..begun].iter().rev() {
+            interceptor.after_job(outcome.is_ok());
+        }
         outcome
     }
 
@@ -73,20 +76,18 @@ impl<'s> Session<'s> {
         is_pooled: bool,
         workers: &mut [impl Worker<M>],
     ) -> Result<(), M::Error> {
-        let failures = Mutex::new(Vec::new());
+        let failures = Mutex::new(BTreeMap::new());
         let pool = is_pooled.then(|| self.runtime.pool()).transpose()?;
-        board::each(
-            pool.as_deref(),
-            workers.iter_mut().enumerate().collect(),
-            |(index, worker)| {
-                let failure = caught(|| worker.check_in()).err();
-                lock(&failures).extend(failure.map(|failure| (index, failure)));
-            },
-            || (),
-        )?;
-        let first =
-            std::mem::take(&mut *lock(&failures)).into_iter().min_by_key(|failure| failure.0);
-        first.map_or(Ok(()), |failure| Err(failure.1))
+        let check_in = |(index, worker): (usize, &mut _)| {
+            if let Err(failure) = caught(|| Worker::<M>::check_in(worker)) {
+                lock(&failures).insert(index, failure);
+            }
+        };
+        board::each(pool.as_deref(), workers.iter_mut().enumerate().collect(), check_in, || ())?;
+        match lock(&failures).pop_first() {
+            Some((_, first)) => Err(first),
+            None => Ok(()),
+        }
     }
 
     /// The workers are dropped before the master ends the round.

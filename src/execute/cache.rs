@@ -3,14 +3,12 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, internal::SparseRows};
-use aggplan_planner::{Cache, Format, Part, geometry::fill_block};
+use aggplan_planner::{Cache, Format, geometry::fill_block};
 use itertools::Itertools;
 
 use super::{
-    Run, Stop,
-    combiner::cut,
-    round::{Spot, Window},
-    store::{Filling, Region},
+    ranges::{ColumnRange, Section, TileOrigin, cut},
+    run::{Run, store::Filling},
 };
 use crate::{
     Error, Result,
@@ -18,12 +16,81 @@ use crate::{
     tensors::{Block, Reader},
 };
 
-type Piece = (Range<u64>, Window);
+pub(super) fn is_filled(run: &Run<'_>, cache: &Cache) -> bool {
+    match cache.caching.format() {
+        Format::Sparse => run.values.sparse.is_some(),
+        _ => run.values.caches.contains_key(&cache.caching.node),
+    }
+}
+
+pub(super) fn fill(run: &mut Run<'_>, cache: &Cache) -> Result<()> {
+    let env = &run.env;
+    let id = cache.caching.node;
+    let bands = env.bands(id).into_iter().zip(&cache.bands);
+    let columns = bands.map(|(band, &width)| ColumnRange { band, columns: 0..width }).collect();
+    let section = Section { rows: 0..cache.rows, columns, tensor: None };
+    if cache.caching.format() != Format::Sparse {
+        let dense =
+            Filling::new(env, &section, cache.caching.location, |band| env.dtype(id, band))?;
+        copy(run, cache, &section, Some(&dense), &mut SparseRows::default())?;
+        run.values.caches.insert(id, dense.finish());
+        return Ok(());
+    }
+    let mut sparse = sparse_rows(cache.bands[0], cache.rows, cache.values)?;
+    let reader = run.values.reader(env, id);
+    if reader.view.sparse().is_some() {
+        reader.fetch_sparse(section.rows, &mut sparse)?;
+    } else {
+        copy(run, cache, &section, None, &mut sparse)?;
+    }
+    run.values.sparse = Some(sparse);
+    Ok(())
+}
+
+/// Empty sparse rows with this much room.
+pub(super) fn sparse_rows(columns: u64, rows: u64, values: u64) -> Result<SparseRows> {
+    SparseRows::with_room(columns as usize, rows as usize, values as usize)
+        .map_err(|cause| Error::System(cause.to_string()))
+}
+
+/// Reads dense blocks into the dense copy if there is one, and otherwise into the sparse one.
+fn copy(
+    run: &Run<'_>,
+    cache: &Cache,
+    section: &Section,
+    dense: Option<&Filling>,
+    sparse: &mut SparseRows,
+) -> Result<()> {
+    let id = cache.caching.node;
+    let order = run.env.statistics.inputs[&id].order;
+    let pieces = section.columns.iter().flat_map(|band| {
+        let (height, width) =
+            fill_block(cache.rows, band.width() as u64, order, cache.caching.format());
+        cut(0..cache.rows, height)
+            .cartesian_product(band.cut(width))
+            .map(|(rows, range)| Piece { rows, range })
+    });
+    let mut filler = Filler { pieces: Box::new(pieces), sparse, is_full: false };
+    let copier = |_| Copier {
+        reader: run.values.reader(&run.env, id),
+        dense,
+        block: Block::default(),
+        conversion: Buffer::default(),
+        widened: Buffer::default(),
+    };
+    let copiers = (0..cache.threads).map(copier).collect();
+    run.env.session.round(cache.threads > 1, &mut filler, copiers, None).map(drop)
+}
+
+struct Piece {
+    rows: Range<u64>,
+    range: ColumnRange,
+}
 
 struct Filler<'f> {
     pieces: Box<dyn Iterator<Item = Piece> + Send + 'f>,
     /// A sparse copy takes rows in order until one does not fit.
-    sparse: SparseRows,
+    sparse: &'f mut SparseRows,
     is_full: bool,
 }
 
@@ -31,75 +98,8 @@ struct Copier<'f> {
     reader: Reader<'f>,
     dense: Option<&'f Filling>,
     block: Block<'f>,
-    staging: Buffer,
+    conversion: Buffer,
     widened: Buffer,
-}
-
-impl Run<'_> {
-    pub(super) fn fill(&mut self, cache: &Cache) -> Result<(), Stop> {
-        let (id, format) = (cache.caching.node, cache.caching.format());
-        if self.caches.contains_key(&id) || format == Format::Sparse && self.sparse.is_some() {
-            return Ok(());
-        }
-        self.measured(Part::Cache(id), |run| run.copy(cache))
-    }
-
-    fn copy(&mut self, cache: &Cache) -> Result<(), Stop> {
-        let (id, format) = (cache.caching.node, cache.caching.format());
-        if let Some(reader) =
-            self.reader(id).filter(|it| format == Format::Sparse && it.view.sparse().is_some())
-        {
-            let mut rows = sparse_rows(cache.bands[0], cache.rows, cache.values)?;
-            reader.fetch_sparse(0..cache.rows, &mut rows)?;
-            self.sparse = Some(rows);
-            return Ok(());
-        }
-        let order = self.prepared.problem.statistics.inputs[&id].order;
-        let pieces =
-            self.prepared.bands(id).into_iter().zip(&cache.bands).flat_map(|(band, &width)| {
-                let (rows, columns) = fill_block(cache.rows, width, order, format);
-                cut(0..cache.rows, rows).flat_map(move |rows| {
-                    cut(0..width, columns)
-                        .map(move |columns| (rows.clone(), Window { band, columns }))
-                })
-            });
-        let mut filler =
-            Filler { pieces: Box::new(pieces), sparse: SparseRows::default(), is_full: false };
-        let mut dense = None;
-        if format == Format::Sparse {
-            filler.sparse = sparse_rows(cache.bands[0], cache.rows, cache.values)?;
-        } else {
-            let windows = self
-                .prepared
-                .bands(id)
-                .into_iter()
-                .zip(&cache.bands)
-                .map(|(band, &width)| Window { band, columns: 0..width });
-            let region = Region { rows: 0..cache.rows, windows: windows.collect() };
-            dense = Some(Filling::part(self, id, &region, cache.caching.location)?);
-        }
-        let reader = self.reader(id).expect("only an input is cached");
-        let copier = |_| {
-            let (block, staging, widened) = Default::default();
-            Copier { reader, dense: dense.as_ref(), block, staging, widened }
-        };
-        self.session.round(
-            cache.threads > 1,
-            &mut filler,
-            (0..cache.threads).map(copier).collect_vec(),
-            None,
-        )?;
-        match dense {
-            Some(dense) => _ = self.caches.insert(id, dense.finish()),
-            None => self.sparse = Some(filler.sparse),
-        }
-        Ok(())
-    }
-}
-
-pub(super) fn sparse_rows(columns: u64, rows: u64, values: u64) -> Result<SparseRows> {
-    SparseRows::with_room(columns as usize, rows as usize, values as usize)
-        .map_err(|cause| Error::System(cause.to_string()))
 }
 
 impl Master for Filler<'_> {
@@ -109,11 +109,13 @@ impl Master for Filler<'_> {
     type Error = Error;
 
     fn next_task(&mut self) -> Option<Piece> {
-        self.pieces.next().filter(|_| !self.is_full)
+        if self.is_full { None } else { self.pieces.next() }
     }
 
     fn combine(&mut self, rows: Option<SparseRows>) -> Result<()> {
-        if let Some(rows) = rows.filter(|_| !self.is_full) {
+        if let Some(rows) = rows
+            && !self.is_full
+        {
             self.is_full = self.sparse.push_sparse(&rows.tile()) < rows.rows();
         }
         Ok(())
@@ -127,17 +129,24 @@ impl Master for Filler<'_> {
 impl Worker<Filler<'_>> for Copier<'_> {
     fn compute(
         &mut self,
-        (rows, Window { band, columns }): Piece,
+        Piece { rows, range }: Piece,
         _: Option<&()>,
     ) -> Result<Option<SparseRows>> {
-        let spot = Spot { band, row: rows.start, column: columns.start };
-        self.reader.fetch(band, rows, columns, &mut self.block, &mut self.staging)?;
+        let origin = TileOrigin { band: range.band, row: rows.start, column: range.columns.start };
+        self.reader.fetch(
+            range.band,
+            rows,
+            range.columns,
+            &mut self.block,
+            &mut self.conversion,
+        )?;
         let tile = self.block.tile()?;
         if let Some(dense) = self.dense {
-            return dense.write(spot, &tile).map(|()| None);
+            dense.write(origin, &tile)?;
+            return Ok(None);
         }
-        let (rows, columns) = (tile.rows() as u64, tile.columns() as u64);
-        let mut sparse = sparse_rows(columns, rows, rows * columns)?;
+        let values = tile.rows() * tile.columns();
+        let mut sparse = sparse_rows(tile.columns() as u64, tile.rows() as u64, values as u64)?;
         sparse.push_dense(self.reader.level, &tile, &mut self.widened);
         Ok(Some(sparse))
     }

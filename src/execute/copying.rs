@@ -4,48 +4,50 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use aggplan_aggregators::{Buffer, internal::round_floats};
 
-use super::Run;
+use super::run::Run;
 use crate::{
     Error, Result,
     error::{JobOption, diagnostic},
-    sink::COPIED_VALUES_AT_ONCE,
+    sink::{COPIED_VALUES_AT_ONCE, Writer},
     storage::OpenFiles,
-    tensors::{Reader, Selection},
+    tensors::{Reader, Selection, View},
 };
 
-impl Run<'_> {
-    pub(super) fn copy_left_out(&self) -> Result<()> {
-        let Some(view) = &self.prepared.setup.intake.models.copied else { return Ok(()) };
-        let (files, mut wide, mut narrow) =
-            (&OpenFiles::new(view.file_count()), Buffer::default(), Buffer::default());
-        let reader = Reader { view, files, selection: &Selection::all(1), level: self.level };
-        for writer in self.writers.values().filter(|writer| writer.output.has_copies) {
-            let first = writer.output.layout.bands.len() - view.layout.bands.len();
-            for (own, band) in (0..view.layout.bands.len()).zip(first..) {
-                let dtype = writer.output.dtypes[band];
-                reader.scan(own, COPIED_VALUES_AT_ONCE, |_, start, tile| {
-                    let mut bytes = tile.row_bytes(0);
-                    if tile.dtype() != dtype {
-                        let into = narrow.reuse(tile.columns() * dtype.size());
-                        round_floats(tile.widened(self.level, &mut wide).row(0), dtype, into)
-                            .map_err(|unfit| {
-                                let place = view.layout.place(own, start + unfit.index as u64);
-                                Error::Overflow(diagnostic!(
-                                    format!("`{}`", writer.output.name),
-                                    place,
-                                    format!(": {unfit}; choose a wider "),
-                                    JobOption::Dtype
-                                ))
-                            })?;
-                        bytes = into;
-                    }
-                    self.session.go_on().and_then(|()| {
-                        writer.write(band, 0, start..start + tile.columns() as u64, bytes)
-                    })
-                })?;
-            }
+/// Copies the tensors of a view of one row into each output that has room for them.
+pub(crate) fn copy_left_out(run: &Run<'_>, view: &View<'_>) -> Result<()> {
+    let files = &OpenFiles::new(view.file_count());
+    let reader = Reader { view, files, selection: &Selection::all(1), level: run.env.level() };
+    for writer in run.sinks.writers.values().filter(|writer| writer.output.has_copies) {
+        for band in 0..view.layout.bands.len() {
+            copy_band(run, reader, band, writer)?;
         }
-        self.other_bytes_read.fetch_add(files.bytes_read.load(Relaxed), Relaxed);
-        files.verify()
     }
+    run.values.other_bytes_read.fetch_add(files.bytes_read.load(Relaxed), Relaxed);
+    files.verify()
+}
+
+fn copy_band(run: &Run<'_>, reader: Reader<'_>, band: usize, writer: &Writer) -> Result<()> {
+    let layout = &reader.view.layout;
+    // The copies are the last bands of the output.
+    let output_band = writer.output.layout.bands.len() - layout.bands.len() + band;
+    let dtype = writer.output.dtypes[output_band];
+    let mut wide = Buffer::default();
+    let mut narrow = Buffer::default();
+    reader.scan(band, COPIED_VALUES_AT_ONCE, |_, start, tile| {
+        run.env.session.go_on()?;
+        let columns = start..start + tile.columns() as u64;
+        if tile.dtype() == dtype {
+            return writer.write(output_band, 0, columns, tile.row_bytes(0));
+        }
+        let rounded = narrow.reuse(tile.columns() * dtype.size());
+        if let Err(unfit) =
+            round_floats(tile.widened(reader.level, &mut wide).row(0), dtype, rounded)
+        {
+            let place = layout.place(band, start + unfit.index as u64);
+            let name = format!("`{}`", writer.output.name);
+            let problem = format!(": {unfit}; choose a wider ");
+            return Err(Error::Overflow(diagnostic!(name, place, problem, JobOption::Dtype)));
+        }
+        writer.write(output_band, 0, columns, rounded)
+    })
 }

@@ -5,97 +5,62 @@
 
 use std::collections::BTreeSet;
 
-use aggplan_planner::{Action, Binary, Instruction, Kind, NodeId, Op, Schedule, Unary, WithinRow};
+use aggplan_aggregators::Tile;
+use aggplan_planner::{Action, Binary, Instruction, Kind, NodeId, Op, Schedule, Unary};
 
-use super::{Run, Stop};
+use super::{
+    run::{Environment, Run},
+    stop::Stop,
+};
 use crate::{
     Diagnostic, Error, NonFinite, Result,
     error::{JobOption, diagnostic},
-    tensors::Selection,
+    tensors::{Reader, Selection},
 };
 
 /// Few enough that the search fits beside any plan's own memory.
 const VALUES_AT_ONCE: u64 = 1 << 13;
 
-impl Run<'_> {
-    pub(super) fn is_watching(&self) -> bool {
-        self.prepared.job.non_finite != NonFinite::Keep && !self.unverified.is_empty()
-    }
+/// For each of a schedule's reads and holds, whether its values in this band must be looked at.
+pub(super) fn unguarded_reads(run: &Run<'_>, schedule: &Schedule, band: usize) -> Vec<bool> {
+    let may_hide =
+        if run.is_watching() { hiding(&run.env, schedule, band) } else { BTreeSet::new() };
+    let is_unguarded = |id: &NodeId| {
+        let is_exposed = may_hide.contains(id) || run.env.graph[*id].kind == Kind::PerRow;
+        is_exposed && run.values.unverified.contains(id)
+    };
+    schedule.reads.iter().chain(&schedule.holds).map(is_unguarded).collect()
+}
 
-    /// For each of a schedule's reads and holds, whether its values in this band must be looked at.
-    pub(super) fn unguarded_reads(&self, schedule: &Schedule, band: usize) -> Vec<bool> {
-        if !self.is_watching() {
-            return vec![false; schedule.reads.len() + schedule.holds.len()];
-        }
-        let graph = self.prepared.graph();
-        let notices = |step: &Instruction| {
-            matches!(step.action, Action::Aggregate { .. })
-                && self.notices(step.node, band)
-                && !self.prepared.rows.may_skip(graph, step.node)
+/// The values in which some use by a schedule could hide a NaN or an infinity.
+fn hiding(env: &Environment<'_>, schedule: &Schedule, band: usize) -> BTreeSet<NodeId> {
+    let Environment { graph, structure, .. } = *env;
+    let notices = |instruction: &Instruction| {
+        instruction.is_aggregate()
+            && structure.types.notices_non_finite(instruction.node, band)
+            && !structure.rows.may_skip(graph, instruction.node)
+    };
+    let noticing = schedule.instructions().filter(|instruction| notices(instruction));
+    let noticed: BTreeSet<_> = noticing.map(|instruction| instruction.operands[0].node).collect();
+    let mut may_hide = BTreeSet::new();
+    let stages = schedule.stages.iter().rev();
+    for instruction in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev())
+    {
+        let op = &graph[instruction.node].op;
+        // A minimum may hide what a sum beside it notices, as long as nothing is made of it.
+        let is_beside_noticing = matches!(op, Op::AcrossRows { .. })
+            && instruction.result.is_none()
+            && matches!(instruction.operands[..], [only] if noticed.contains(&only.node));
+        let passes_on = match instruction.action {
+            Action::Aggregate { .. } => is_beside_noticing || notices(instruction),
+            Action::Compute => keeps_non_finite(op) && !may_hide.contains(&instruction.node),
+            Action::Write | Action::Keep => false,
         };
-        let noticed =
-            schedule.instructions().filter(|step| notices(step)).map(|it| it.operands[0].0);
-        let (noticed, mut may_hide) = (BTreeSet::from_iter(noticed), BTreeSet::new());
-        let stages = schedule.stages.iter().rev();
-        for step in stages.flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles).rev()) {
-            let passes_on = match (&step.action, &graph[step.node].op) {
-                // A minimum may hide what a sum beside it notices, as long as nothing is made of it.
-                (Action::Aggregate { .. }, Op::AcrossRows { .. })
-                    if matches!(step.operands[..], [(only, _)] if noticed.contains(&only))
-                        && step.result.is_none() =>
-                {
-                    true
-                }
-                (Action::Aggregate { .. }, _) => notices(step),
-                (Action::Compute, op) => keeps_non_finite(op) && !may_hide.contains(&step.node),
-                _ => false,
-            };
-            may_hide.extend(step.operands.iter().map(|&(id, _)| id).filter(|_| !passes_on));
-        }
-        let is_unguarded = |&id: &NodeId| {
-            let is_exposed = may_hide.contains(&id) || graph[id].kind == Kind::PerRow;
-            is_exposed && self.unverified.contains(&id)
-        };
-        schedule.reads.iter().chain(&schedule.holds).map(is_unguarded).collect()
-    }
-
-    fn notices(&self, id: NodeId, band: usize) -> bool {
-        match self.prepared.types.description(id, band) {
-            Some(description) => description.notices_non_finite,
-            None => matches!(
-                self.prepared.graph()[id].op,
-                Op::WithinRow(WithinRow::Sum | WithinRow::Norm) | Op::Pairs(_)
-            ),
+        if !passes_on {
+            may_hide.extend(instruction.operands.iter().map(|operand| operand.node));
         }
     }
-
-    /// Decides what to do when an aggregate has seen something that is not finite near `place`.
-    pub(super) fn suspect(
-        &self,
-        id: NodeId,
-        band: usize,
-        place: impl FnOnce() -> Diagnostic,
-    ) -> Result<(), Stop> {
-        let graph = self.prepared.graph();
-        if self.prepared.job.non_finite == NonFinite::Keep || !self.notices(id, band) {
-            return Ok(());
-        }
-        // Of an expression it may be meant, as `inf` is; of the inputs themselves it is an overflow.
-        let mut values = graph.operands(id).filter(|&id| graph[id].kind != Kind::Scalar);
-        let rows = &self.prepared.rows;
-        // Rows without weight are not searched, so the value of one may well come from a NaN.
-        let has_weightless = rows.weighed.len() < rows.of(graph[id].domain).len()
-            || self.prepared.is_direct() && graph.common_weights().is_some();
-        let may_be_excused = graph[id].kind.has_rows() && has_weightless;
-        let overflow = !may_be_excused && values.all(|id| self.prepared.input(id).is_some());
-        let overflow = overflow.then(|| {
-            Error::Overflow(diagnostic!(format!("{} overflows f64", graph.label(id)), place()))
-        });
-        match overflow {
-            _ if self.is_watching() => Err(Stop::Suspect(overflow)),
-            overflow => overflow.map_or(Ok(()), |error| Err(error.into())),
-        }
-    }
+    may_hide
 }
 
 /// Whether a result is finite only if every operand is.
@@ -109,88 +74,103 @@ fn keeps_non_finite(op: &Op) -> bool {
     )
 }
 
-/// Scans the inputs after an attempt has stopped. Returns the rows to go on with if any were
-/// dropped, and nothing if the suspicion was false.
-pub(super) fn investigate(run: &Run<'_>, stop: Stop) -> Result<Option<Selection>> {
-    let otherwise = match stop {
-        Stop::Unsound(_) => None,
-        // A row that has yet to be dropped may be what overflowed, or what broke a requirement.
-        Stop::Failed(error @ (Error::Invalid(_) | Error::Overflow(_)))
-            if run.is_watching() && run.prepared.job.non_finite == NonFinite::Drop =>
-        {
-            Some(error)
-        }
-        Stop::Failed(error) => return Err(error),
-        Stop::Suspect(otherwise) => otherwise,
-    };
-    let (prepared, graph) = (run.prepared, run.prepared.graph());
-    let finite = prepared.rows.finite.without(|drop_row| {
-        for (id, mut reader) in graph
-            .ids()
-            .filter(|&id| !prepared.is_screened(id))
-            .filter_map(|id| Some((id, run.reader(id)?)))
-        {
-            if graph[id].kind.has_rows() {
-                reader.selection = &prepared.rows.weighed;
+/// Decides what to do when an aggregate has seen something that is not finite near `place`.
+pub(super) fn suspect(
+    run: &Run<'_>,
+    id: NodeId,
+    band: usize,
+    place: impl FnOnce() -> Diagnostic,
+) -> Result<(), Stop> {
+    let env = &run.env;
+    let Environment { graph, structure, .. } = *env;
+    if structure.non_finite == NonFinite::Keep || !structure.types.notices_non_finite(id, band) {
+        return Ok(());
+    }
+    // Of an expression it may be meant, as `inf` is; of the inputs themselves it is an overflow.
+    let mut values = graph.operands(id).filter(|&operand| graph[operand].kind != Kind::Scalar);
+    let is_of_inputs = values.all(|operand| env.input(operand).is_some());
+    // Rows without weight are not searched, so the value of one may well come from a NaN.
+    let has_weightless = structure.rows.weighed.len() < env.rows(graph[id].domain)
+        || env.data.table.is_some() && graph.common_weights().is_some();
+    let may_be_excused = graph[id].kind.has_rows() && has_weightless;
+    let overflow = (is_of_inputs && !may_be_excused).then(|| {
+        Error::Overflow(diagnostic!(format!("{} overflows f64", graph.label(id)), place()))
+    });
+    match overflow {
+        _ if run.is_watching() => Err(Stop::Suspect(overflow)),
+        Some(error) => Err(error.into()),
+        None => Ok(()),
+    }
+}
+
+/// Scans the inputs. A NaN or an infinity is an error, unless its row may be dropped. Returns the rows that are left.
+pub(crate) fn finite_rows(run: &Run<'_>) -> Result<Selection> {
+    let env = &run.env;
+    let rows = &env.structure.rows;
+    let finite = rows.finite.without(|drop_row| {
+        for id in env.graph.ids().filter(|&id| env.is_unscreened(id)) {
+            let mut reader = run.values.reader(env, id);
+            if env.graph[id].kind.has_rows() {
+                reader.selection = &rows.weighed;
             }
-            let may_drop = prepared.job.non_finite == NonFinite::Drop && graph[id].kind.has_rows();
             for band in
-                prepared.bands(id).into_iter().filter(|&band| reader.view.dtypes[band].is_float())
+                env.bands(id).into_iter().filter(|&band| reader.view.dtypes[band].is_float())
             {
-                reader.scan(band, VALUES_AT_ONCE, |first_row, first_column, tile| {
-                    run.session.go_on()?;
-                    if tile.is_finite(run.level) {
-                        return Ok(());
-                    }
-                    for row in 0..tile.rows() {
-                        let Some(column) =
-                            (0..tile.columns()).find(|&at| !tile.float(row, at).is_finite())
-                        else {
-                            continue;
-                        };
-                        let original = reader.selection.original(first_row + row as u64);
-                        if may_drop {
-                            drop_row(original);
-                            continue;
-                        }
-                        let file = reader.view.row_name(original);
-                        let value =
-                            if tile.float(row, column).is_nan() { "a NaN" } else { "an infinity" };
-                        let place = reader.view.layout.place(band, first_column + column as u64);
-                        let advice = match graph[id].kind.has_rows() {
-                            true => diagnostic!(
-                                JobOption::NonFinite.set_to("drop"),
-                                " leaves such rows out"
-                            ),
-                            false => format!("`{}` must be finite", graph.label(id)).into(),
-                        };
-                        let mut message =
-                            diagnostic!(format!("{file}: there is {value}"), place, "; ", advice);
-                        if let Op::Input(input) = graph[id].op {
-                            message =
-                                message.with_input(&prepared.job.program.inputs()[input].name);
-                        }
-                        if graph[id].kind.has_rows() {
-                            message = message.with_row(original);
-                        }
-                        return Err(Error::NonFinite(message));
-                    }
-                    Ok(())
-                })?;
+                scan_band(env, id, reader, band, drop_row)?;
             }
         }
         Ok(())
     })?;
     if finite.len() == 0 {
+        let drop = JobOption::NonFinite.set_to("drop");
         return Err(Error::invalid(diagnostic!(
             "every row holds a NaN or an infinity, so ",
-            JobOption::NonFinite.set_to("drop"),
+            drop,
             " leaves none"
         )));
     }
-    if finite.len() < prepared.rows.finite.len() {
-        Ok(Some(finite))
-    } else {
-        otherwise.map_or(Ok(None), Err)
-    }
+    Ok(finite)
+}
+
+fn scan_band(
+    env: &Environment<'_>,
+    id: NodeId,
+    reader: Reader<'_>,
+    band: usize,
+    drop_row: &mut dyn FnMut(u64),
+) -> Result<()> {
+    let has_rows = env.graph[id].kind.has_rows();
+    let may_drop = has_rows && env.structure.non_finite == NonFinite::Drop;
+    reader.scan(band, VALUES_AT_ONCE, |first_row, first_column, tile| {
+        env.session.go_on()?;
+        if tile.is_finite(env.level()) {
+            return Ok(());
+        }
+        for row in 0..tile.rows() {
+            let Some(column) = first_odd_column(tile, row) else { continue };
+            let original = reader.selection.original(first_row + row as u64);
+            if may_drop {
+                drop_row(original);
+                continue;
+            }
+            let file = reader.view.row_name(original);
+            let value = if tile.float(row, column).is_nan() { "a NaN" } else { "an infinity" };
+            let place = reader.view.layout.place(band, first_column + column as u64);
+            let found = diagnostic!(format!("{file}: there is {value}"), place, "; ");
+            let message = match has_rows {
+                true => {
+                    diagnostic!(found, JobOption::NonFinite.set_to("drop"), " leaves such rows out")
+                        .with_row(original)
+                }
+                false => diagnostic!(found, format!("`{}` must be finite", env.graph.label(id))),
+            };
+            let input = env.input(id).expect("only inputs are scanned");
+            return Err(Error::NonFinite(message.with_input(&env.structure.inputs[input].name)));
+        }
+        Ok(())
+    })
+}
+
+fn first_odd_column(tile: &Tile<'_>, row: usize) -> Option<usize> {
+    (0..tile.columns()).find(|&column| !tile.float(row, column).is_finite())
 }

@@ -5,150 +5,59 @@ use std::{
     ops::{Index, Range},
 };
 
-use aggplan_aggregators::Buffer;
-use aggplan_planner::{
-    Action, Axis, Configuration, Exec, Format, Instruction, Kind, Node, NodeId, Op, PlanNode,
-    geometry::TILE_COLUMNS,
-};
-use itertools::Itertools;
+use aggplan_planner::{Action, Axis, Format, Instruction, Node, NodeId, Op, Place, PlanNode};
 
 use super::{
-    Run, Stop,
-    combiner::{Combiner, Scalars},
-    store::{Filling, Region},
-    sweeper::Sweeper,
+    non_finite::unguarded_reads,
+    ranges::{Area, ColumnRange, Section, Task, TileShape, len},
+    run::{Environment, Run, store::Filling},
 };
-use crate::{Tensor, coordinator::Verdict};
 
 pub(super) struct Round<'r> {
     pub run: &'r Run<'r>,
+    pub env: &'r Environment<'r>,
     pub node: &'r PlanNode,
-    pub by_rows: bool,
-    pub is_sparse: bool,
-    /// The rows that are swept: 1 for a step by columns.
-    pub rows: u64,
-    /// The bands that are swept: none for a step by rows.
-    pub bands: Vec<usize>,
+    /// All that is swept. A step by columns has one row, and a step by rows no columns.
+    pub whole: Section,
     /// For each band and each read and hold, whether to look for NaNs and infinities.
     pub unguarded: Vec<Vec<bool>>,
-    pub filling: BTreeMap<NodeId, Filling>,
-    /// Which of the slices of the groups it is at.
+    /// The values that it keeps.
+    pub fillings: &'r BTreeMap<NodeId, Filling>,
+    /// Which of the slices of the groups it is for.
     slice: u64,
 }
 
-/// Where a tile starts. The row of a `per_column` value is its group.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Spot {
-    pub band: usize,
-    pub row: u64,
-    pub column: u64,
-}
-
-/// Some columns of one band.
-#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(super) struct Window {
-    pub band: usize,
-    pub columns: Range<u64>,
-}
-
-impl Window {
-    /// The place of a value that has no columns, and an extra axis of this length.
-    pub fn without_columns(breadth: u64) -> Self {
-        Self { band: 0, columns: 0..breadth }
-    }
-
-    pub fn width(&self) -> usize {
-        (self.columns.end - self.columns.start) as usize
-    }
-}
-
-impl Spot {
-    /// This spot as one of a value that may have no columns.
-    pub fn within(self, kind: Kind) -> Self {
-        if kind.has_columns() { self } else { Self { band: 0, column: 0, ..self } }
-    }
-}
-
-impl Run<'_> {
-    /// Runs a plan node, and keeps what it leaves.
-    pub(super) fn round(&mut self, node: &PlanNode) -> Result<(), Stop> {
-        let graph = self.prepared.graph();
-        let filled = node
-            .keeps
-            .iter()
-            .filter(|it| graph[it.node].kind != Kind::Scalar || graph[it.node].op == Op::Gather);
-        let filling = filled.map(|it| {
-            Filling::part(self, it.node, &Region::of(self, it.node, None), it.properties.location)
-                .map(|made| (it.node, made))
-        });
-        let (mut round, mut scalars) = (Round::new(self, node, filling.try_collect()?), Vec::new());
-        while round.slice < node.configuration.group_slices {
-            scalars = match &node.dispatch {
-                Some(dispatch) => round.on_cluster(dispatch),
-                None if round.is_streamed() => round.stream(),
-                None => round.sweep(),
-            }?;
-            round.slice += 1;
-        }
-        for (id, filling) in round.filling {
-            let kept = filling.finish();
-            if graph[id].kind == Kind::Scalar {
-                let mut values = Buffer::zeroed(kept.bytes() as usize);
-                kept.read_bytes(0, &mut values)?;
-                self.scalars.set(id, self.scalar(id, values)?);
-            } else {
-                self.kept.insert(id, kept);
-            }
-        }
-        self.kept.retain(|id, _| !node.releases.contains(id));
-        scalars.into_iter().for_each(|(id, value): (_, Tensor)| self.scalars.set(id, value));
-        self.unverified
-            .retain(|id| !node.schedule.reads.contains(id) && !node.schedule.holds.contains(id));
-        Ok(())
-    }
-}
-
 impl<'r> Round<'r> {
-    pub fn new(run: &'r Run<'r>, node: &'r PlanNode, filling: BTreeMap<NodeId, Filling>) -> Self {
-        let (prepared, is_pass, by_rows) =
-            (run.prepared, node.schedule.scans_stack(), node.axis == Axis::Rows);
+    pub fn new(
+        run: &'r Run<'r>,
+        node: &'r PlanNode,
+        fillings: &'r BTreeMap<NodeId, Filling>,
+        slice: u64,
+    ) -> Self {
+        let env = &run.env;
+        let is_pass = node.schedule.scans_stack();
+        let by_rows = node.axis == Axis::Rows;
+        let rows = if is_pass || by_rows { env.rows(node.domain) } else { 1 };
+        let bands = if is_pass || !by_rows { env.layout().swept(node.domain) } else { Vec::new() };
+        let columns = bands.into_iter().map(|band| env.whole_band(band)).collect();
+        let all_bands = 0..env.layout().bands.len();
         Self {
-            slice: 0,
             run,
+            env,
             node,
-            by_rows,
-            is_sparse: node.configuration.format == Format::Sparse,
-            rows: if is_pass || by_rows { prepared.rows.of(node.domain).len() } else { 1 },
-            bands: if is_pass || !by_rows {
-                prepared.layout.swept(node.domain)
-            } else {
-                Vec::new()
-            },
-            unguarded: (0..prepared.layout.bands.len())
-                .map(|band| run.unguarded_reads(&node.schedule, band))
-                .collect(),
-            filling,
+            whole: Section { rows: 0..rows, columns, tensor: None },
+            unguarded: all_bands.map(|band| unguarded_reads(run, &node.schedule, band)).collect(),
+            fillings,
+            slice,
         }
     }
 
-    /// The aggregates of which each task leaves a partial.
-    pub fn across_sweep(&self) -> impl Iterator<Item = &Instruction> {
-        self.node.schedule.instructions().filter(|step| {
-            matches!(step.action, Action::Aggregate { is_along: false, .. })
-                && self[step.node].op != Op::Gather
-        })
+    pub fn by_rows(&self) -> bool {
+        self.node.axis == Axis::Rows
     }
 
-    fn sweep(&self) -> Result<Scalars, Stop> {
-        let Configuration { threads, exec, .. } = self.node.configuration;
-        let sweepers = (0..threads).map(|_| Sweeper::new(self)).collect();
-        let (Verdict::Halt(scalars) | Verdict::Continue(scalars)) = self.run.session.round(
-            exec == Exec::Threads,
-            &mut Combiner::new(self),
-            sweepers,
-            None,
-        )?;
-        Ok(scalars)
+    pub fn is_sparse(&self) -> bool {
+        self.node.configuration.format == Format::Sparse
     }
 
     /// Whether it reads a table itself.
@@ -156,41 +65,61 @@ impl<'r> Round<'r> {
         self.node.configuration.format.is_sequential()
     }
 
-    /// The part of a node's extra axis that it works on.
-    pub fn groups_of(&self, id: NodeId) -> Range<u64> {
-        let (all, slices) = (self[id].breadth(), self.node.configuration.group_slices);
-        if self[id].extra.is_some() {
-            all * self.slice / slices..all * (self.slice + 1) / slices
-        } else {
-            0..1
+    pub fn section_of(&self, task: &Task) -> Section {
+        match task {
+            Task::Rows(rows) => Section { rows: rows.clone(), ..self.whole.clone() },
+            Task::Columns { range, tensor } => Section {
+                rows: self.whole.rows.clone(),
+                columns: vec![range.clone()],
+                tensor: *tensor,
+            },
         }
     }
 
-    pub fn first_group(&self, id: NodeId) -> u64 {
-        self.groups_of(id).start
+    /// Whether an instruction is an aggregate of which each task leaves a partial result.
+    pub fn leaves_partial(&self, instruction: &Instruction) -> bool {
+        matches!(instruction.action, Action::Aggregate { is_along: false, .. })
+            && self[instruction.node].op != Op::Gather
     }
 
-    /// Every swept band, whole.
-    pub fn windows(&self) -> impl Iterator<Item = Window> {
-        self.bands
-            .iter()
-            .map(|&band| Window { band, columns: 0..self.run.prepared.layout.bands[band].width })
+    /// The part of a node's breadth that it works on.
+    pub fn slice_of(&self, id: NodeId) -> Range<u64> {
+        let all = self[id].breadth();
+        if self[id].extra.is_none() {
+            return 0..all;
+        }
+        let slices = self.node.configuration.group_slices;
+        all * self.slice / slices..all * (self.slice + 1) / slices
     }
 
-    /// The columns of each aggregator that an aggregate across rows has for these windows.
-    pub fn strips(&self, id: NodeId, windows: &[Window]) -> impl Iterator<Item = Window> + use<> {
-        let (node, mut width) = (&self[id], TILE_COLUMNS as u64);
-        let windows = match node.op {
-            _ if node.kind.has_columns() => {
-                width = if self.is_sparse { u64::MAX } else { width };
-                windows.to_vec()
-            }
-            Op::AcrossRows { is_grouped: true, .. } => vec![Window::without_columns(1)],
-            _ => vec![Window::without_columns(node.breadth())],
+    /// What a value has of an area. It may lack an axis, and its breadth takes the place of that.
+    pub fn part_of(&self, id: NodeId, area: &Area) -> Area {
+        let kind = self[id].kind;
+        let breadth = || ColumnRange { band: 0, columns: self.slice_of(id) };
+        match (kind.has_rows(), kind.has_columns()) {
+            (true, true) => area.clone(),
+            (true, false) => Area { rows: area.rows.clone(), range: breadth(), index: 0 },
+            (false, true) => Area { rows: self.slice_of(id), ..area.clone() },
+            (false, false) => Area { rows: 0..1, range: breadth(), index: 0 },
+        }
+    }
+
+    pub fn shape_of(&self, id: NodeId, area: &Area) -> TileShape {
+        self.part_of(id, area).shape()
+    }
+
+    /// Whether these partners are only ever paired with the block that they are a copy of, so that no copy is needed.
+    pub fn packs_in_place(&self, partners: NodeId) -> bool {
+        let uses_them =
+            |instruction: &&Instruction| instruction.operands.iter().any(|it| it.node == partners);
+        let pairs_block_with_itself = |instruction: &Instruction| {
+            self[instruction.node].op.is_pairwise()
+                && self.env.graph.is_symmetric(instruction.node)
+                && matches!(instruction.operands[0].place, Place::Read(_))
         };
-        windows.into_iter().flat_map(move |Window { band, columns }| {
-            super::combiner::cut(columns, width).map(move |columns| Window { band, columns })
-        })
+        !self.by_rows()
+            && self.node.configuration.block_rows as usize >= len(&self.whole.rows)
+            && self.node.schedule.instructions().filter(uses_them).all(pairs_block_with_itself)
     }
 }
 
@@ -198,6 +127,6 @@ impl Index<NodeId> for Round<'_> {
     type Output = Node;
 
     fn index(&self, id: NodeId) -> &Node {
-        &self.run.prepared.graph()[id]
+        &self.env.graph[id]
     }
 }

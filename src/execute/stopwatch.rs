@@ -4,50 +4,48 @@ use std::time::Instant;
 
 use aggplan_planner::{Measured, Measurements, Part};
 
-use super::{Run, Stop};
 use crate::Meter;
 
 #[derive(Default)]
-pub(super) struct Stopwatch {
+pub(crate) struct Stopwatch {
     pub measurements: Measurements,
-    /// For each part that has begun, outermost first, its peak so far.
-    peaks: Vec<Option<u64>>,
+    /// The parts that have begun, outermost first.
+    open: Vec<OpenPart>,
+}
+
+struct OpenPart {
+    start: Instant,
+    earlier_bytes_read: u64,
+    peak_bytes: Option<u64>,
 }
 
 impl Stopwatch {
-    pub fn begin(&mut self) -> Instant {
+    /// `bytes_read` is what has been read so far.
+    pub fn begin(&mut self, bytes_read: u64) {
         self.note_peak();
-        self.peaks.push(None);
-        Instant::now()
+        self.open.push(OpenPart {
+            start: Instant::now(),
+            earlier_bytes_read: bytes_read,
+            peak_bytes: None,
+        });
     }
 
     /// Ends the part that began last.
-    pub fn end(&mut self, part: Part, start: Instant, bytes_read: u64) {
+    pub fn end(&mut self, part: Part, bytes_read: u64) {
         self.note_peak();
-        let (seconds, peak_bytes) = (start.elapsed().as_secs_f64(), self.peaks.pop().flatten());
+        let open = self.open.pop().expect("a part has begun");
         self.measurements.entry(part).or_default().add(Measured {
             runs: 1,
-            seconds,
-            bytes_read,
-            peak_bytes,
+            seconds: open.start.elapsed().as_secs_f64(),
+            bytes_read: bytes_read - open.earlier_bytes_read,
+            peak_bytes: open.peak_bytes,
         });
     }
 
     fn note_peak(&mut self) {
         let peak = Meter::take_peak();
-        self.peaks.iter_mut().for_each(|so_far| *so_far = peak.max(*so_far));
-    }
-}
-
-impl Run<'_> {
-    pub(super) fn measured(
-        &mut self,
-        part: Part,
-        work: impl FnOnce(&mut Self) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        let (start, bytes_read) = (self.stopwatch.begin(), self.bytes_read());
-        work(self)?;
-        self.stopwatch.end(part, start, self.bytes_read() - bytes_read);
-        Ok(())
+        for open in &mut self.open {
+            open.peak_bytes = peak.max(open.peak_bytes);
+        }
     }
 }

@@ -3,99 +3,108 @@
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 use aggplan_planner::{Exec, Kind};
-use itertools::Itertools;
 
 use super::{
-    Stop,
-    combiner::{Combiner, Scalars, cut},
-    round::{Round, Window},
-    sweeper::Sweeper,
+    combiner::{Combiner, Scalar, State},
+    ranges::{cut, len},
+    round::Round,
+    stop::Stop,
+    worker::Sweeper,
 };
 use crate::{
     DType,
-    coordinator::{Master, Verdict},
+    coordinator::Master,
     error::require,
     runtime::lock,
     table::{Batch, Dropped, Feed, Reading},
+    tensors::View,
 };
 
-impl Round<'_> {
-    pub fn stream(&self) -> Result<Scalars, Stop> {
-        let (run, prepared, configuration) =
-            (self.run, self.run.prepared, &self.node.configuration);
-        let feed = prepared.setup.intake.feed.as_ref().expect("only a table is read in order");
-        let reading = Reading {
-            leaves_out_weightless: !prepared.rows.reads_weightless(),
-            ..feed.reading(run.session.runtime, prepared.job.value_rules(), &prepared.usage)
+pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
+    let Round { run, env, node, .. } = *round;
+    let table = env.data.table.expect("only a table is read in order");
+    let feed = table.feed;
+    let reading = Reading {
+        leaves_out_weightless: !env.structure.rows.reads_weightless(),
+        ..feed.reading(env.session.runtime, table.rules, table.usage)
+    };
+    let mut sweeper = Sweeper::new(round)?;
+    sweeper.begin_task(&round.whole);
+    let mut block = round.whole.clone();
+    block.rows = 0..0;
+    let mut seen = 0;
+    let mut dropped = Dropped::default();
+    let carried = &mut *lock(&run.sinks.carried);
+    let take = |batch: Batch| -> Result<(), Stop> {
+        if let Some(stager) = carried {
+            stager.push(&batch)?;
+        }
+        dropped.append(&batch.dropped);
+        seen += batch.rows as u64;
+        for stretch in batch.stretches() {
+            for rows in cut(stretch.start as u64..stretch.end as u64, node.configuration.block_rows)
+            {
+                load(round, &mut sweeper, feed, &batch, rows.start as usize..rows.end as usize);
+                block.rows = block.rows.end..block.rows.end + len(&rows) as u64;
+                sweeper.block(&block)?;
+            }
+        }
+        Ok(())
+    };
+    let is_pooled = node.configuration.exec == Exec::Threads;
+    reading.run(env.session, &*feed.table, is_pooled, node.configuration.threads, take)?;
+    let why_no_rows =
+        if seen > dropped.count { "weights must not all be zero" } else { dropped.why_no_rows() };
+    require!(block.rows.end > 0, "{}: {why_no_rows}", feed.name());
+    *lock(&run.observations.findings) = reading.findings(feed.schema());
+    *lock(&run.observations.dropped) = dropped;
+    run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
+
+    let state = State { run: 0, partials: sweeper.end_task()? };
+    drop(sweeper);
+    let mut combiner = Combiner::new(round);
+    combiner.combine(state)?;
+    combiner.finish()
+}
+
+/// Copies some rows of a batch into the blocks of the inputs that they are.
+fn load(
+    round: &Round<'_>,
+    sweeper: &mut Sweeper<'_>,
+    feed: &Feed,
+    batch: &Batch,
+    rows: Range<usize>,
+) {
+    for (read, &id) in round.node.schedule.reads.iter().enumerate() {
+        let input = round.env.input(id).expect("all that it reads is of the table");
+        if round[id].kind == Kind::Stack && !batch.tensors.is_empty() {
+            load_tensors(round, sweeper, read, round.env.view(input), batch);
+            continue;
+        }
+        let (values, width) = match feed.projection.numbers.iter().position(|it| it.input == input)
+        {
+            Some(column) => (&batch.numbers[column], 1),
+            None => (&batch.values, feed.projection.stack.len()),
         };
-        let (mut sweeper, windows) = (Sweeper::new(self), self.windows().collect_vec());
-        let (mut done, mut seen, mut dropped, carried) =
-            (0, 0, Dropped::default(), &mut *lock(&run.carried));
-        sweeper.fit(&windows)?;
-        reading.run(
-            run.session,
-            &*feed.table,
-            configuration.exec == Exec::Threads,
-            configuration.threads,
-            |batch| -> Result<(), Stop> {
-                carried.iter_mut().try_for_each(|stager| stager.push(&batch))?;
-                dropped.append(&batch.dropped);
-                seen += batch.rows as u64;
-                for rows in batch.stretches().flat_map(|rows| {
-                    cut(rows.start as u64..rows.end as u64, configuration.block_rows)
-                }) {
-                    sweeper.load(feed, &batch, rows.start as usize..rows.end as usize, &windows);
-                    let first = done;
-                    done += rows.end - rows.start;
-                    sweeper.block(first..done, &windows)?;
-                }
-                Ok(())
-            },
-        )?;
-        let why = if seen > dropped.count {
-            "weights must not all be zero"
-        } else {
-            dropped.why_no_rows()
-        };
-        require!(done > 0, "{}: {why}", feed.name());
-        *lock(&run.findings) = reading.findings(feed.schema());
-        run.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
-        *lock(&run.dropped) = dropped;
-        let (state, mut combiner) = (sweeper.state(0)?, Combiner::new(self));
-        drop(sweeper);
-        combiner.combine(state)?;
-        let (Verdict::Halt(scalars) | Verdict::Continue(scalars)) = combiner.end_round()?;
-        Ok(scalars)
+        let values = bytemuck::cast_slice(&values[rows.start * width..rows.end * width]);
+        sweeper.block_of(read, 0).buffer(DType::F64, rows.len(), width).copy_from_slice(values);
     }
 }
 
-impl Sweeper<'_> {
-    /// Copies some rows of a batch into the blocks of the inputs that they are.
-    fn load(&mut self, feed: &Feed, batch: &Batch, rows: Range<usize>, windows: &[Window]) {
-        let (round, prepared) = (self.round, self.round.run.prepared);
-        for (position, &id) in round.node.schedule.reads.iter().enumerate() {
-            let (input, view) = prepared.input(id).expect("all that it reads is of the table");
-            if round[id].kind != Kind::Stack || batch.tensors.is_empty() {
-                let column = feed.projection.numbers.iter().position(|it| it.input == input);
-                let (values, width) = column
-                    .map_or((&batch.values, feed.projection.stack.len()), |at| {
-                        (&batch.numbers[at], 1)
-                    });
-                let values = bytemuck::cast_slice(&values[rows.start * width..rows.end * width]);
-                self.registers
-                    .block(position, 0)
-                    .buffer(DType::F64, rows.len(), width)
-                    .copy_from_slice(values);
-                continue;
-            }
-            for (index, window) in windows.iter().enumerate() {
-                let dtype = view.dtypes[window.band];
-                let row = self.registers.block(position, index).buffer(dtype, 1, window.width());
-                for piece in view.layout.pieces(window.band, window.columns.clone()) {
-                    let bytes = batch.tensors[view.positions[0][piece.segment]].bytes();
-                    row[piece.column * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
-                }
-            }
+/// A batch of tensors is one row.
+fn load_tensors(
+    round: &Round<'_>,
+    sweeper: &mut Sweeper<'_>,
+    read: usize,
+    view: &View<'_>,
+    batch: &Batch,
+) {
+    for (index, range) in round.whole.columns.iter().enumerate() {
+        let dtype = view.dtypes[range.band];
+        let row = sweeper.block_of(read, index).buffer(dtype, 1, range.width());
+        for piece in view.layout.pieces(range.band, range.columns.clone()) {
+            let bytes = batch.tensors[view.positions[0][piece.segment]].bytes();
+            row[piece.column * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
         }
     }
 }

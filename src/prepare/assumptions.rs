@@ -2,26 +2,27 @@
 //!
 //! Headers and samples of a file are trusted while its size and time stay. These values are read again.
 
+use aggplan_aggregators::Level;
 use aggplan_planner::Kind;
 
-use super::{Prepared, inputs, rows};
+use super::{inputs, routed::Routed, rows, setup::Setup};
 use crate::Result;
 
-impl Prepared<'_> {
+impl Routed<'_> {
     /// Whether planning would still conclude the same, given that no input's file has changed.
     pub fn still_holds(&self) -> Result<bool> {
-        let intake = &self.setup.intake;
-        let rounds = self.job.state.as_ref().map(|state| state.rounds()).transpose()?;
+        let Setup { runtime, job, intake, .. } = &self.setup;
+        let level = runtime.0.registry.level();
+        let rounds = job.state.as_ref().map(|state| state.rounds()).transpose()?;
         Ok(rounds == intake.rounds
             && intake.models.ties.still_hold()?
-            && self.has_same_numbers()?
-            && self.has_same_weights()?)
+            && self.has_same_numbers(level)?
+            && self.rows.still_hold(job, &self.views, level)?)
     }
 
     /// An input of one number is a constant of the graph.
-    fn has_same_numbers(&self) -> Result<bool> {
-        let level = self.setup.runtime.0.registry.level();
-        for input in self.job.program.inputs().iter().filter(|it| it.kind == Kind::Scalar) {
+    fn has_same_numbers(&self, level: Level) -> Result<bool> {
+        for input in self.setup.job.program.inputs().iter().filter(|it| it.kind == Kind::Scalar) {
             let Some(tensors) = self.setup.intake.models.inputs.get(&input.name) else { continue };
             let view = inputs::narrow(input, tensors.parts.clone())?;
             let number = rows::only_value(&view, level)?;
@@ -30,11 +31,5 @@ impl Prepared<'_> {
             }
         }
         Ok(true)
-    }
-
-    /// Weights decide which rows are read, and how they are scaled.
-    fn has_same_weights(&self) -> Result<bool> {
-        let level = self.setup.runtime.0.registry.level();
-        self.rows.still_hold(self.job, &self.views, level)
     }
 }

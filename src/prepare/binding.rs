@@ -1,20 +1,18 @@
 //! What a job's options, parameters and inputs are to its program.
 
 use aggplan_aggregators::Level;
-use aggplan_planner::{Binding, Bindings, Globs, Kind, NodeId, Op, language::Input};
-use itertools::Itertools;
+use aggplan_planner::{Binding, Bindings, Globs, Kind, language::Input};
 
 use super::{
-    Prepared,
     inputs::{Carrying, Given},
     models::BASE,
-    outputs, rows,
+    rows, sinks,
 };
 use crate::{
     DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
     error::{JobOption, diagnostic, position, require},
     source::Content,
-    tensors::{View, order},
+    tensors::View,
 };
 
 impl Job<'_> {
@@ -26,7 +24,7 @@ impl Job<'_> {
         check_options(self)?;
 
         let mut bindings = Bindings {
-            outputs: outputs::sinks(self)?.iter().map(|sinks| !sinks.is_empty()).collect(),
+            outputs: sinks::are_wanted(self)?,
             rows: rows.unwrap_or(SOME_ROWS),
             columns: 1,
             tensors: vec![(String::new(), 1)],
@@ -68,40 +66,6 @@ pub(super) fn parameters(
         .unwrap_or(job.program.first_stack());
     let integers = job.integers.or(declared[input].integers);
     Ok((bindings, Carrying { input, integers, patterns }))
-}
-
-/// A warning, if the result depends on the order of files that look out of order.
-pub(super) fn disorder(
-    prepared: &Prepared<'_>,
-    contents: &[Option<Content<'_>>],
-) -> Option<String> {
-    let job = prepared.job;
-    let graph = prepared.graph();
-    let stack = prepared.stack();
-    let depends = |id: NodeId| match &graph[id].op {
-        Op::Index => graph[id].kind.has_rows(),
-        Op::AcrossRows { .. } => prepared
-            .bands(id)
-            .into_iter()
-            .any(|band| prepared.types.description(id, band).is_some_and(|it| it.depends_on_order)),
-        &Op::Input(at) => {
-            job.program.inputs()[at].kind == Kind::PerRow
-                && matches!(contents[at], Some(Content::Tensors(_)))
-                && !prepared.setup.intake.value_lists.contains(&at)
-        }
-        _ => false,
-    };
-    if stack.file_count() < 2 || !graph.ids().any(depends) {
-        return None;
-    }
-    let names = stack.parts.iter().map(|part| &*part.name).collect_vec();
-    let (one, next) = order::disorder(&names)?;
-    let warning = diagnostic!(
-        format!("the order of the files matters here, and {one} comes before {next}; "),
-        JobOption::Sort,
-        " orders them by their numbers"
-    );
-    Some(warning.worded(job.wording))
 }
 
 pub(super) fn check_options(job: &Job<'_>) -> Result<()> {

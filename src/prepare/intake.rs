@@ -7,14 +7,14 @@ use std::{
 
 use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
-use super::{inputs::has_many_rows, models::Models, patterns, stand_ins};
+use super::{inputs::has_many_rows, models::Models, patterns, stand_ins, usage};
 use crate::{
     Job, Result, Runtime,
     coordinator::Session,
     error::require,
     source::{Content, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
-    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, Use, ValueRules},
+    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
     tensors::Entry,
 };
 
@@ -198,7 +198,8 @@ impl<'j> Intake<'j> {
         let projection = Projection::new(table.schema(), &options, &[], EmptyRows::WithCells)?;
         table.check(&projection)?;
         let feed = Feed { table, input: index, input_name: input.name.clone(), projection };
-        let route = stage_early(runtime, ValueRules::KEEPING_ALL_ROWS, &feed, true)
+        let usage = Usage { needs_whole_rows: true, ..usage::plain(&feed) };
+        let route = stage_early(runtime, ValueRules::KEEPING_ALL_ROWS, &feed, &usage)
             .map_err(|error| error.within(format!("`{}`", input.name)))?;
         self.memory_bytes += route.memory_bytes();
         if let Some(staged) = &route.rows {
@@ -269,12 +270,12 @@ impl<'j> Intake<'j> {
     }
 }
 
-/// Stages a table before anything is known of how the program uses it.
+/// Stages a table before there is a plan.
 pub(crate) fn stage_early(
     runtime: &Runtime,
     rules: ValueRules,
     feed: &Feed,
-    needs_whole_rows: bool,
+    usage: &Usage,
 ) -> Result<Route> {
     let demand = Demand {
         feed: Some(feed),
@@ -287,13 +288,8 @@ pub(crate) fn stage_early(
     let in_memory = allow(Location::Memory);
     let is_small = in_memory.room_bytes <= EARLY_BYTES.min(budget.total / 8);
     let allowance = if is_small { in_memory } else { allow(Location::Disk) };
-    let usage = Usage {
-        uses: vec![Use::Values; feed.projection.numbers.len()],
-        needs_whole_rows,
-        ..Usage::default()
-    };
     let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
     let session = Session::new(runtime, Vec::new());
-    let reading = feed.reading(runtime, rules, &usage);
+    let reading = feed.reading(runtime, rules, usage);
     session.job(|| Stager::run(&session, feed, &reading, &allowance))
 }

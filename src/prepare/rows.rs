@@ -15,13 +15,15 @@ use crate::{
 
 /// The rows that take part.
 #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Rows {
+pub(crate) struct ActiveRows {
     /// All but those that were dropped for a NaN or an infinity.
     pub finite: Selection,
     /// Those of them that can affect an aggregate across rows.
     pub weighed: Selection,
-    /// Whether rows without weight are read all the same, for an output that has rows.
-    reads_all: [bool; 2],
+    /// Whether the computed columns of rows without weight are read all the same, for an output that has rows.
+    reads_all_computed: bool,
+    /// The same for their carried columns, for an output that is a stack.
+    reads_all_carried: bool,
     /// The inputs of weights that were read.
     weights: Vec<usize>,
     /// The one of them that weighs every aggregate, if one does.
@@ -33,20 +35,12 @@ pub(crate) struct Rows {
     pub(super) weight_scales: BTreeMap<usize, f64>,
 }
 
-impl Rows {
-    /// Checks every input that is used as weights, and leaves out the rows that cannot matter.
-    pub(super) fn new(
-        job: &Job<'_>,
-        graph: &Graph,
-        views: &[Option<View<'_>>],
-        (finite, is_estimate): (Selection, bool),
-        level: Level,
-    ) -> Result<Self> {
+impl ActiveRows {
+    /// The rows before any weights are read. Those of a table that is not yet counted never are.
+    pub(super) fn unweighed(graph: &Graph, finite: Selection, is_estimate: bool) -> Self {
         let has_output = |kind| {
             graph.ids().any(|id| matches!(graph[id].op, Op::Output(_)) && graph[id].kind == kind)
         };
-        let reads_all =
-            [has_output(Kind::Stack) || has_output(Kind::PerRow), has_output(Kind::Stack)];
         let mut weights = Vec::new();
         if !is_estimate {
             for node in graph.ids().filter_map(|id| graph.weights(id)).unique() {
@@ -55,16 +49,16 @@ impl Rows {
                 }
             }
         }
-        let unweighed = Self {
+        Self {
             weighed: finite.clone(),
             finite,
-            reads_all,
+            reads_all_computed: has_output(Kind::Stack) || has_output(Kind::PerRow),
+            reads_all_carried: has_output(Kind::Stack),
             weights,
             common_weights: graph.common_weights(),
             positive_weights: Vec::new(),
             weight_scales: BTreeMap::new(),
-        };
-        unweighed.weigh(job, views, level)
+        }
     }
 
     /// Whether the weights, as they are now, lead to the same rows and scales.
@@ -77,8 +71,13 @@ impl Rows {
         Ok(self.weights.is_empty() || self.weigh(job, views, level)? == *self)
     }
 
-    /// The same rows, with all that follows from the values of the weights read afresh.
-    fn weigh(&self, job: &Job<'_>, views: &[Option<View<'_>>], level: Level) -> Result<Self> {
+    /// Checks every input that is used as weights, and leaves out the rows that cannot matter.
+    pub(super) fn weigh(
+        &self,
+        job: &Job<'_>,
+        views: &[Option<View<'_>>],
+        level: Level,
+    ) -> Result<Self> {
         let mut rows = Self {
             finite: self.finite.clone(),
             weighed: self.finite.clone(),
@@ -109,31 +108,30 @@ impl Rows {
 
     /// Whether a row that weighs nothing is read all the same.
     pub fn reads_weightless(&self) -> bool {
-        self.reads_all[0]
+        self.reads_all_computed
     }
 
     /// The rows that a sweep of this domain reads.
     pub fn of(&self, domain: Domain) -> &Selection {
-        if self.reads_all[usize::from(domain == Domain::Carried)] {
-            &self.finite
-        } else {
-            &self.weighed
-        }
+        let reads_all = match domain {
+            Domain::Computed => self.reads_all_computed,
+            Domain::Carried => self.reads_all_carried,
+        };
+        if reads_all { &self.finite } else { &self.weighed }
     }
 
     /// Whether an aggregate may pass over a row that is read, because its weight is 0.
     pub fn may_skip(&self, graph: &Graph, id: NodeId) -> bool {
-        let is_positive = |weights: NodeId| matches!(graph[weights].op, Op::Input(input) if self.positive_weights.contains(&input));
-        graph.weights(id).is_some_and(|weights| !is_positive(weights))
+        let Some(weights) = graph.weights(id) else { return false };
+        !matches!(graph[weights].op, Op::Input(input) if self.positive_weights.contains(&input))
     }
 
     /// A run that may drop rows has room for that from the start, so it is never refused halfway.
     pub(super) fn heap_bytes(&self, job: &Job<'_>) -> u64 {
         let has_zeros = self.weighed.len() < self.finite.len();
-        self.finite.bytes_with_gaps()
-            * (u64::from(job.non_finite == NonFinite::Drop)
-                + u64::from(has_zeros)
-                + u64::from(self.finite.left_out_count() > 0 && job.non_finite != NonFinite::Drop))
+        let may_have_gaps = job.non_finite == NonFinite::Drop || self.finite.left_out_count() > 0;
+        let selections = u64::from(may_have_gaps) + u64::from(has_zeros);
+        selections * self.finite.bytes_with_gaps()
     }
 }
 
@@ -173,7 +171,8 @@ fn weighed_rows(
     if weights.is_described() {
         return Ok((selection.clone(), 1.0));
     }
-    let (source, mut largest) = (&weights.parts[0].name, 0.0);
+    let source = &weights.parts[0].name;
+    let mut largest = 0.0;
     let weighed = selection.without(|leave_out| {
         for_each_value(weights, selection, level, |row, weight| {
             if !(weight.is_finite() && weight >= 0.0) {

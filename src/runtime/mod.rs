@@ -1,4 +1,5 @@
 mod budget;
+pub(crate) mod cluster;
 mod system;
 mod temp_dir;
 
@@ -9,14 +10,11 @@ use std::{
 
 use aggplan_aggregators::Registry;
 pub(crate) use budget::{Budget, Reservation};
+use cluster::{Attached, Cluster};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 pub(crate) use system::{descriptor_quota, usable_memory};
 
-use crate::{
-    Error, Job, Machine, Plan, Result,
-    cluster::{Cluster, ClusterProfile},
-    error::require,
-};
+use crate::{Error, Machine, Result, error::require};
 
 const MAX_THREADS: usize = 1024;
 
@@ -33,7 +31,7 @@ pub(crate) struct Shared {
     pub machine: Machine,
     pub registry: Registry,
     pub temp_dir: PathBuf,
-    pub cluster: Option<(Arc<dyn Cluster>, ClusterProfile)>,
+    pub cluster: Option<Attached>,
     pool: Arc<Mutex<Option<Pool>>>,
 }
 
@@ -117,8 +115,8 @@ impl RuntimeBuilder {
             || Error::System("cannot tell how much memory there is; set a memory budget".into());
         let budget = Budget::new(memory.ok_or_else(unknown)?);
         let Self { machine, registry, temp_dir, cluster, .. } = self;
-        let cluster = cluster.map(|cluster| (cluster.clone(), cluster.profile()));
-        if let Some((_, profile)) = &cluster
+        let cluster = cluster.map(|cluster| Attached { profile: cluster.profile(), cluster });
+        if let Some(Attached { profile, .. }) = &cluster
             && let Some(problem) = profile.problem()
         {
             return Err(Error::invalid(problem));
@@ -141,12 +139,6 @@ impl Runtime {
     /// Starts from the default settings.
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
-    }
-
-    /// Finds the fastest plan that fits the budget. Of the stack it reads only headers and a small
-    /// sample, unless the program cannot be checked without the exact size of a table.
-    pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
-        Plan::of_job(self, job)
     }
 
     /// The same threads and settings, under another budget.

@@ -6,7 +6,7 @@ use std::{
 };
 
 use aggplan_aggregators::{Buffer, SparseTile, internal::SparseRows};
-use aggplan_planner::{Location, geometry::STAGING_BYTES};
+use aggplan_planner::{Location, geometry::CONVERSION_BYTES};
 
 use super::Spool;
 use crate::Result;
@@ -103,12 +103,12 @@ impl SparseSpool {
         rows: Range<u64>,
         wanted: Range<u64>,
         into: &mut [f64],
-        staging: &mut Buffer,
+        conversion: &mut Buffer,
         count: &AtomicU64,
     ) -> Result<()> {
-        let at_once = STAGING_BYTES / 12;
+        let at_once = CONVERSION_BYTES / 12;
         let width = (wanted.end - wanted.start) as usize;
-        let (values, columns) = staging.reuse(12 * at_once).split_at_mut(8 * at_once);
+        let (values, columns) = conversion.reuse(12 * at_once).split_at_mut(8 * at_once);
         let values: &mut [f64] = bytemuck::cast_slice_mut(values);
         let columns: &mut [u32] = bytemuck::cast_slice_mut(columns);
         let mut first_row = 0;

@@ -44,7 +44,6 @@ impl Spool {
     }
 
     /// A spool of so many zero bytes, in a file in `folder` if the location is the disk, and else in memory.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn zeroed(bytes: u64, location: Location, folder: &Path) -> Result<Self> {
         if location != Location::Disk {
             return Ok(Self {

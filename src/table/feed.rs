@@ -81,8 +81,7 @@ impl Feed {
             working_bytes: [working_bytes, 0],
         };
         match schema.shape {
-            // A contribution, and the copy of it that is swept.
-            Shape::Tensors(_) => on_one_thread(2 * self.row_bytes() + LEAST_PIECE_BYTES),
+            Shape::Tensors(_) => on_one_thread(self.row_bytes() + LEAST_PIECE_BYTES),
             Shape::Sparse { .. } if schema.format == Format::Records => {
                 on_one_thread(state + 4 * piece)
             }

@@ -68,6 +68,11 @@ pub(crate) trait Table: Send + Sync {
         0
     }
 
+    /// Cuts the input, in order, into pieces that any thread can decode.
+    ///
+    /// A piece starts from [`Reading::batch`], and adds the projection's columns of each row. It asks
+    /// [`Reading::rounds`] of an integer that f64 cannot hold. Last it passes its batch through
+    /// [`Reading::screened`], since nothing later looks for a NaN in a table. Each byte that is read goes to [`Reading::count`].
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t>;
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, Level, Tile, internal::round_floats};
-use aggplan_planner::geometry::{SHORT_RUN_BYTES, STAGING_BYTES};
+use aggplan_planner::geometry::{CONVERSION_BYTES, SHORT_RUN_BYTES};
 use itertools::Itertools;
 
 use super::{Entry, View, encoding::StorageOrder, transpose};
@@ -28,17 +28,17 @@ impl Target<'_> {
         pieces: impl Iterator<Item = Piece>,
         into: &mut [u8],
         fetch: &mut Fetch<'_>,
-        staging: &mut Buffer,
+        conversion: &mut Buffer,
     ) -> Result<()> {
         for piece in pieces.coalesce(|left, right| self.joined(left, right)) {
             let entry = self.view.entry(self.part, piece.segment);
             let Some(tail) = &entry.tail else {
-                self.fill_piece(entry, piece, into, fetch, staging)?;
+                self.fill_piece(entry, piece, into, fetch, conversion)?;
                 continue;
             };
             let own = tail.start.saturating_sub(piece.start).min(piece.len as u64) as usize;
             if own > 0 {
-                self.fill_piece(entry, Piece { len: own, ..piece }, into, fetch, staging)?;
+                self.fill_piece(entry, Piece { len: own, ..piece }, into, fetch, conversion)?;
             }
             if own < piece.len {
                 let rest = Piece {
@@ -47,7 +47,7 @@ impl Target<'_> {
                     column: piece.column + own,
                     ..piece
                 };
-                self.fill_piece(&tail.entry, rest, into, fetch, staging)?;
+                self.fill_piece(&tail.entry, rest, into, fetch, conversion)?;
             }
         }
         Ok(())
@@ -60,18 +60,20 @@ impl Target<'_> {
         piece: Piece,
         into: &mut [u8],
         fetch: &mut Fetch<'_>,
-        staging: &mut Buffer,
+        conversion: &mut Buffer,
     ) -> Result<()> {
         let size = self.dtype.size();
         let stored = entry.stored_size();
         let into = &mut into[piece.column * size..];
         let mut fetch = |index: u64, into: &mut [u8]| fetch(entry, index * stored as u64, into);
         match entry.encoding.order {
-            StorageOrder::RowMajor => self.copy_rows(piece, stored, into, &mut fetch, staging)?,
+            StorageOrder::RowMajor => {
+                self.copy_rows(piece, stored, into, &mut fetch, conversion)?
+            }
             StorageOrder::ColumnMajor => {
                 let columns = piece.start..piece.start + piece.len as u64;
-                let staging = staging.reuse(STAGING_BYTES);
-                let mut source = transpose::ColumnMajor { entry, fetch: &mut fetch, staging };
+                let conversion = conversion.reuse(CONVERSION_BYTES);
+                let mut source = transpose::ColumnMajor { entry, fetch: &mut fetch, conversion };
                 if self.view.has_many_rows {
                     source.copy(self.rows.clone(), columns, into, self.stride)?;
                 } else {
@@ -81,7 +83,7 @@ impl Target<'_> {
         }
         if entry.needs_conversion(self.dtype) {
             for row in into.chunks_mut(self.stride) {
-                self.convert(entry, &mut row[..piece.len * size], staging)?;
+                self.convert(entry, &mut row[..piece.len * size], conversion)?;
             }
         }
         Ok(())
@@ -94,7 +96,7 @@ impl Target<'_> {
         stored: usize,
         into: &mut [u8],
         fetch: &mut impl FnMut(u64, &mut [u8]) -> Result<()>,
-        staging: &mut Buffer,
+        conversion: &mut Buffer,
     ) -> Result<()> {
         let row_len = self.view.layout.segments[piece.segment].len;
         let row_bytes = row_len as usize * stored;
@@ -109,12 +111,12 @@ impl Target<'_> {
             return Ok(());
         }
         // Short rows are read whole and many at a time, which costs less than a read for each.
-        let staging = staging.reuse(STAGING_BYTES);
-        let at_once = STAGING_BYTES / row_bytes;
+        let conversion = conversion.reuse(CONVERSION_BYTES);
+        let at_once = CONVERSION_BYTES / row_bytes;
         let skipped_bytes = piece.start as usize * stored;
         let firsts = self.rows.clone().step_by(at_once);
         for (first, into) in firsts.zip(into.chunks_mut(at_once * self.stride)) {
-            let rows = &mut staging[..into.len().div_ceil(self.stride) * row_bytes];
+            let rows = &mut conversion[..into.len().div_ceil(self.stride) * row_bytes];
             fetch(first * row_len, rows)?;
             for (row, into) in rows.chunks_exact(row_bytes).zip(into.chunks_mut(self.stride)) {
                 into[..piece_bytes].copy_from_slice(&row[skipped_bytes..][..piece_bytes]);
@@ -141,7 +143,7 @@ impl Target<'_> {
     }
 
     /// Turns the stored values at the front of `row` into the values that fill it.
-    fn convert(&self, entry: &Entry, row: &mut [u8], staging: &mut Buffer) -> Result<()> {
+    fn convert(&self, entry: &Entry, row: &mut [u8], conversion: &mut Buffer) -> Result<()> {
         let decoded = entry.dtype.size();
         let size = self.dtype.size();
         let count = row.len() / size;
@@ -149,7 +151,7 @@ impl Target<'_> {
         if entry.dtype == self.dtype {
             return Ok(());
         }
-        let wide = staging.reuse_as::<f64>(STAGING_BYTES / 8);
+        let wide = conversion.reuse_as::<f64>(CONVERSION_BYTES / 8);
         // From the back, so that nothing is overwritten before it is read.
         for start in (0..count).step_by(wide.len()).rev() {
             let len = wide.len().min(count - start);

@@ -36,7 +36,7 @@ impl<'r> Block<'r> {
     /// lists at most so many borrowed rows.
     pub fn with_room(buffer_bytes: usize, listed_rows: usize) -> Self {
         Self {
-            buffer: Buffer::zeroed(buffer_bytes),
+            buffer: Buffer::with_room(buffer_bytes),
             listed: Vec::with_capacity(listed_rows),
             held: None,
         }
@@ -72,14 +72,14 @@ pub(crate) struct Reader<'r> {
 }
 
 impl<'r> Reader<'r> {
-    /// `staging` is for values that change dtype or order, and for parts of short rows.
+    /// `conversion` is for values that change dtype or order, and for parts of short rows.
     pub fn fetch(
         &self,
         band: usize,
         rows: Range<u64>,
         columns: Range<u64>,
         block: &mut Block<'r>,
-        staging: &mut Buffer,
+        conversion: &mut Buffer,
     ) -> Result<()> {
         let view = self.view;
         let dtype = view.dtypes[band];
@@ -90,7 +90,7 @@ impl<'r> Reader<'r> {
             for rows in self.selection.stretches(rows) {
                 let (into, later) = rest.split_at_mut((rows.end - rows.start) as usize * width);
                 rest = later;
-                stored.spread(rows, columns.clone(), into, staging, &self.files.bytes_read)?;
+                stored.spread(rows, columns.clone(), into, conversion, &self.files.bytes_read)?;
             }
             return Ok(());
         }
@@ -109,7 +109,7 @@ impl<'r> Reader<'r> {
             rest = later;
             self.with_part(part, |fetch| {
                 let target = Target { view, part, rows, stride, dtype, level: self.level };
-                target.fill(pieces.clone(), into, fetch, staging)
+                target.fill(pieces.clone(), into, fetch, conversion)
             })?;
         }
         block.held = Some(Held::Buffered { dtype, rows: height, columns: width, stride });
@@ -136,8 +136,8 @@ impl<'r> Reader<'r> {
         mut visit: impl FnMut(u64, u64, &Tile<'_>) -> Result<()>,
     ) -> Result<()> {
         // Rows that can be borrowed need no room, so it is left to the first fetch.
-        let mut block = Block::with_room(0, 0);
-        let mut staging = Buffer::default();
+        let mut block = Block::default();
+        let mut conversion = Buffer::default();
         let rows = self.selection.len();
         let width = self.view.layout.bands[band].width;
         let height = (most / width.max(1)).max(1);
@@ -148,7 +148,7 @@ impl<'r> Reader<'r> {
                     row..rows.min(row + height),
                     column..width.min(column + most),
                     &mut block,
-                    &mut staging,
+                    &mut conversion,
                 )?;
                 visit(row, column, &block.tile()?)?;
             }

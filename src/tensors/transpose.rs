@@ -13,7 +13,7 @@ pub(super) struct ColumnMajor<'c> {
     pub entry: &'c Entry,
     /// Copies stored values, from the one at this index on.
     pub fetch: &'c mut dyn FnMut(u64, &mut [u8]) -> Result<()>,
-    pub staging: &'c mut [u8],
+    pub conversion: &'c mut [u8],
 }
 
 impl ColumnMajor<'_> {
@@ -31,9 +31,9 @@ impl ColumnMajor<'_> {
         let len = (rows.end - rows.start) as usize;
         let offset = |column: u64| (column - columns.start) as usize * size;
         if has_short_columns(self.entry) {
-            let at_once = self.staging.len() / (height * size);
+            let at_once = self.conversion.len() / (height * size);
             for start in columns.clone().step_by(at_once) {
-                let stored = &mut self.staging
+                let stored = &mut self.conversion
                     [..at_once.min((columns.end - start) as usize) * height * size];
                 (self.fetch)(start * height as u64, stored)?;
                 for (column, values) in (start..).zip(stored.chunks_exact(height * size)) {
@@ -47,11 +47,11 @@ impl ColumnMajor<'_> {
             }
             return Ok(());
         }
-        let at_once = self.staging.len() / size;
+        let at_once = self.conversion.len() / size;
         for column in columns.clone() {
             let top = self.stored_column(column) * height as u64 + rows.start;
             for done in (0..len).step_by(at_once) {
-                let values = &mut self.staging[..at_once.min(len - done) * size];
+                let values = &mut self.conversion[..at_once.min(len - done) * size];
                 (self.fetch)(top + done as u64, values)?;
                 scatter(values, size, &mut into[done * stride + offset(column)..], stride);
             }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use aggplan_aggregators::internal::SparseRows;
-use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::STAGING_BYTES};
+use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::CONVERSION_BYTES};
 use itertools::Itertools;
 
 use super::{Backing, Entry, Part, Selection, Store, transpose::has_short_columns};
@@ -173,7 +173,7 @@ impl<'j> View<'j> {
         match entries.find(|entry| entry.encoding.is_column_major()) {
             Some(_) if self.has_many_rows => Order::Columns,
             Some(entry) if has_short_columns(entry) => {
-                Order::TransposedRows(entry.bytes().div_ceil(STAGING_BYTES as u64))
+                Order::TransposedRows(entry.bytes().div_ceil(CONVERSION_BYTES as u64))
             }
             Some(entry) => Order::TransposedRows(entry.len() / entry.shape[0].max(1) as u64),
             None if self.has_many_rows => Order::AdjacentRows,
@@ -193,37 +193,46 @@ impl<'j> View<'j> {
         Count(copies.max(self.file_count() as u64)).of("file")
     }
 
+    /// One row of these bands, such as `1,000 f32 in 3 tensors`. Pinned plans store this text.
+    pub fn words_for_row(&self, bands: &[usize]) -> String {
+        let columns = bands.iter().map(|&band| self.layout.bands[band].width).sum();
+        let tensors = bands.iter().map(|&band| self.layout.bands[band].segments.len() as u64).sum();
+        let dtypes = bands.iter().map(|&band| self.dtypes[band]).unique().join(" and ");
+        match tensors {
+            1 => format!("{} {dtypes}", Count(columns)),
+            _ => format!("{} {dtypes} in {}", Count(columns), Count(tensors).of("tensor")),
+        }
+    }
+
+    /// How many values it stores, if it is sparse.
+    pub fn words_for_entries(&self) -> Option<String> {
+        let size = self.parts[0].sparse_size()?;
+        Some(format!("sparse with {}", Count(size.entries).of("value")))
+    }
+
     /// What the planner must know of these bands, of which `rows` rows are read.
     pub fn statistics(&self, bands: &[usize], rows: u64, reopened: f64) -> InputStatistics {
         let mut columns = 0;
         let mut row_bytes = 0;
-        let mut tensors = 0;
         let mut is_converted = false;
         for &band in bands {
-            let Band { width, segments, .. } = &self.layout.bands[band];
+            let width = self.layout.bands[band].width;
             columns += width;
             row_bytes += width * self.dtypes[band].size() as u64;
-            tensors += segments.len() as u64;
             is_converted |= self.band_entries(band).any(|entry| !entry.is_plain(self.dtypes[band]));
         }
-        let mut values = bands.iter().map(|&band| self.dtypes[band]).unique().join(" and ");
-        if tensors != 1 {
-            values += &format!(" in {}", Count(tensors).of("tensor"));
-        }
+        let row = self.words_for_row(bands);
         let location = self.parts.iter().map(Part::location).max().unwrap_or(Location::Memory);
         let sparse = self.parts[0].sparse_size();
-        let size = match sparse {
-            Some(size) => format!("sparse with {}", Count(size.entries).of("value")),
-            None => {
-                format!("{} in {}", Bytes(rows.saturating_mul(row_bytes)), self.place(location))
-            }
-        };
+        let size = self.words_for_entries().unwrap_or_else(|| {
+            format!("{} in {}", Bytes(rows.saturating_mul(row_bytes)), self.place(location))
+        });
         let cells = (self.rows() as f64 * columns as f64).max(1.0);
         let breaks =
             |part| bands.iter().map(|&band| self.breaks(part, &self.layout.bands[band])).sum();
         InputStatistics {
-            summary: format!("{} x {} {values}, {size}", Count(rows), Count(columns)),
-            shape: format!("{} x {} {values}", Count(self.rows()), Count(columns)),
+            summary: format!("{} x {row}, {size}", Count(rows)),
+            shape: format!("{} x {row}", Count(self.rows())),
             density: sparse.map(|size| size.entries as f64 / cells),
             sequence: None,
             location,

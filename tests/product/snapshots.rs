@@ -155,8 +155,8 @@ fn the_machine_changes_the_plan() {
     assert_eq!(explain("clipped_mean_wide", &wide(clipped()), 512, machine()).len(), 2);
     let spread = tall(program("output result = max(row_norm(X - median(X)))"));
     assert_ne!(
-        explain("input_read_twice", &spread, 1024, machine()),
-        explain("input_kept_slow_disk", &spread, 1024, slow_disk())
+        explain("input_read_twice", &spread, 896, machine()),
+        explain("input_kept_slow_disk", &spread, 896, slow_disk())
     );
 }
 
@@ -195,7 +195,7 @@ fn every_iterative_recipe_on_each_shape_in_each_budget() {
         // Krum has a value for each pair of rows.
         let few = match shape {
             "tall" => array(DType::F64, &[5000, 100]),
-            "sparse" => array(DType::F32, &[1000, 20_000]).described_density(0.002),
+            "sparse" => array(DType::F32, &[900, 20_000]).described_density(0.002),
             _ => stack.clone(),
         };
         for (name, job) in [

@@ -246,3 +246,16 @@ fn keys_that_look_alike_give_a_warning() {
         assert!(warnings.contains("are two groups"), "{warnings}");
     }
 }
+
+#[test]
+fn a_table_that_is_counted_for_a_requirement_follows_the_same_rules() {
+    // The rows grow longer, so their number is not what the first ones suggest.
+    let lines = (0..100_000).map(|row| format!("{row},{}", row % 7)).join("\n");
+    let counted = |last: &str, formula: &str| {
+        let body = format!("require(rows(X) == 100001, \"no\")\noutput result = {formula}");
+        let text = format!("a,b\n{lines}\n{last}\n");
+        program(&body).input("X", table("in.csv", text)).missing(Missing::Drop)
+    };
+    assert_eq!(result(&counted("1,NA", "count(X)")), [100_001.0, 100_000.0]);
+    assert_refused(run(&counted("9007199254740993,1", "exact_sum(X)")), &["not be exact"]);
+}

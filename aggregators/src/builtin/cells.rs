@@ -1,4 +1,4 @@
-//! Every group of a [`Rule`] in one accumulator, one value at a time.
+//! Every group of a [`ColumnRule`] in one accumulator, one value at a time.
 
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{marker::PhantomData, ops::Range};
@@ -6,13 +6,16 @@ use core::{marker::PhantomData, ops::Range};
 use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::columns::{Rule, check_total, column, validate_weights};
+use super::{
+    rule::ColumnRule,
+    weights::{check_total, column, validate_weights},
+};
 use crate::{
     AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, Result, SparseTile,
     Tile, Unrounded, dispatch,
     error::require,
     is_missing,
-    kernels::{LANES, Lanes, Step, fold_columns, prefetch},
+    kernels::{LANES, Lanes, Step, fold_columns, prefer_large_pages, prefetch},
 };
 
 /// The state of a row's group is asked for this many rows ahead, if all of it is larger than this.
@@ -29,20 +32,56 @@ pub(super) struct Cells<R, const K: usize> {
     rule: PhantomData<R>,
 }
 
-impl<R: Rule<K> + Step<K>, const K: usize> Cells<R, K> {
+impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
     pub fn boxed(
         level: Level,
         width: usize,
         Grouping { groups, has_missing }: Grouping,
     ) -> Box<dyn GroupedAccumulator> {
-        let mut cells = Self { level, width, has_missing, state: Vec::new(), rule: PhantomData };
-        cells.state = vec![0.0; groups * cells.stride()];
+        let stride = Self::stride_of(width, has_missing);
+        let mut state = vec![0.0; groups * stride];
+        // Groups are visited at random, and small pages would not stay in the TLB.
+        prefer_large_pages(&mut state);
+        let mut cells = Self { level, width, has_missing, state, rule: PhantomData };
         cells.reset();
         Box::new(cells)
     }
 
+    /// The length of one group's state.
+    fn stride_of(width: usize, has_missing: bool) -> usize {
+        K * width + if has_missing { width } else { 1 }
+    }
+
     fn stride(&self) -> usize {
-        K * self.width + if self.has_missing { self.width } else { 1 }
+        Self::stride_of(self.width, self.has_missing)
+    }
+
+    /// Whether these rows have the shapes that it was made for.
+    fn takes(&self, rows: &GroupedRows<'_>) -> bool {
+        let GroupedRows { values, groups, weights, presence, .. } = *rows;
+        let fits = |tile: &Tile<'_>, width| tile.rows() == values.rows() && tile.columns() == width;
+        let takes_values = match values {
+            AnyTile::Dense(tile) => tile.columns() == self.width,
+            AnyTile::Sparse(tile) => {
+                tile.width() == self.width && R::TAKES_SPARSE && !self.has_missing
+            }
+        };
+        let takes_presence = match presence {
+            Some(presence) => {
+                self.has_missing && fits(&presence, self.width) && presence.dtype() == DType::F64
+            }
+            None => !self.has_missing,
+        };
+        takes_values
+            && takes_presence
+            && groups.is_none_or(|groups| groups.len() == values.rows())
+            && weights.is_none_or(|weights| fits(&weights, 1))
+    }
+
+    /// Whether all columns of the first group have the same total of weights.
+    fn has_one_total(&self) -> bool {
+        let totals = self.state.get(K * self.width..(K + 1) * self.width);
+        totals.is_some_and(|totals| totals.iter().all(|&it| it == totals[0]))
     }
 
     /// Folds rows of one group in which no value is missing, while all its columns have the same total.
@@ -50,10 +89,13 @@ impl<R: Rule<K> + Step<K>, const K: usize> Cells<R, K> {
         let (rows, totals) = split::<K>(&mut self.state, self.width);
         let mut total = totals[0];
         for start in (0..self.width).step_by(4 * LANES) {
-            let (len, mut cells) =
-                ((self.width - start).min(4 * LANES), [[Lanes([0.0; LANES]); K]; 4]);
-            let places = || (0..K).flat_map(|k| (0..len).map(move |at| (k, at)));
-            places().for_each(|(k, at)| cells[at / LANES][k].0[at % LANES] = rows[k][start + at]);
+            let len = (self.width - start).min(4 * LANES);
+            let mut cells = [[Lanes([0.0; LANES]); K]; 4];
+            for k in 0..K {
+                for at in 0..len {
+                    cells[at / LANES][k].0[at % LANES] = rows[k][start + at];
+                }
+            }
             total = totals[0];
             fold_columns::<R, K>(
                 self.level,
@@ -65,97 +107,135 @@ impl<R: Rule<K> + Step<K>, const K: usize> Cells<R, K> {
                     (weight != 0.0).then(|| R::factor(weight, total))
                 },
             );
-            places().for_each(|(k, at)| rows[k][start + at] = cells[at / LANES][k].0[at % LANES]);
+            for k in 0..K {
+                for at in 0..len {
+                    rows[k][start + at] = cells[at / LANES][k].0[at % LANES];
+                }
+            }
         }
         totals[..self.width].fill(total);
     }
 
     /// The range of a column cannot be kept without visiting every 0, so it is opened wide.
-    fn fold_sparse(&mut self, tile: &SparseTile<'_>, of_row: impl Fn(usize) -> (usize, f64)) {
-        let (stride, width) = (self.stride(), self.width);
+    fn fold_sparse(
+        &mut self,
+        tile: &SparseTile<'_>,
+        groups: Option<&[u32]>,
+        weight_of: impl Fn(usize) -> f64,
+    ) {
+        let stride = self.stride();
+        let width = self.width;
         for row in 0..tile.rows() {
-            let ((group, weight), (columns, values)) = (of_row(row), tile.row(row));
-            let Some(state) =
-                self.state.get_mut(group * stride..(group + 1) * stride).filter(|_| weight != 0.0)
-            else {
+            let group = groups.map_or(0, |groups| groups[row] as usize);
+            let weight = weight_of(row);
+            let (columns, values) = tile.row(row);
+            if weight == 0.0 {
+                continue;
+            }
+            let Some(state) = self.state.get_mut(group * stride..(group + 1) * stride) else {
                 continue;
             };
             if state[K * width] == 0.0 {
-                state
-                    .chunks_mut(width)
-                    .zip([0.0, f64::NEG_INFINITY, f64::INFINITY])
-                    .take(K)
-                    .for_each(|(cells, start)| cells.fill(start));
+                let starts = [0.0, f64::NEG_INFINITY, f64::INFINITY];
+                for (cells, start) in state.chunks_mut(width).zip(starts).take(K) {
+                    cells.fill(start);
+                }
             }
             state[K * width] += weight;
-            for (&at, value) in columns.iter().zip(values).filter(|_| R::READS_VALUES) {
-                state[at as usize] += value * weight;
+            if R::READS_VALUES {
+                for (&at, value) in columns.iter().zip(values) {
+                    state[at as usize] += value * weight;
+                }
             }
         }
     }
 }
 
 #[simd]
-fn fold_dense<S: Simd, R: Rule<K> + Step<K>, const K: usize, F: Fn(usize) -> f64>(
+fn fold_dense<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize, F: Fn(usize) -> f64>(
     simd: S,
     cells: &mut Cells<R, K>,
-    (values, presence): (&Tile<'_>, Option<&Tile<'_>>),
+    values: &Tile<'_>,
+    presence: Option<&Tile<'_>>,
     groups: Option<&[u32]>,
     weight_of: &F,
 ) {
-    let (stride, width, state) = (cells.stride(), cells.width, &mut cells.state[..]);
-    let ahead = groups
-        .and_then(|groups| groups.get(AHEAD_ROWS..))
-        .filter(|_| state.len() > CACHED_VALUES)
-        .unwrap_or_default();
-    if let (Some(flat), None, Some(groups)) = (values.reshaped(1, values.rows()), presence, groups)
+    let stride = cells.stride();
+    let width = cells.width;
+    let state = &mut cells.state[..];
+    // The groups of the rows further on, whose states are prefetched.
+    let ahead = match groups {
+        Some(groups) if state.len() > CACHED_VALUES => groups.get(AHEAD_ROWS..).unwrap_or_default(),
+        _ => &[],
+    };
+    // One column that lies side by side needs no loop over the columns.
+    if let Some(flat) = values.reshaped(1, values.rows())
+        && presence.is_none()
+        && let Some(groups) = groups
     {
-        for (row, (&value, &group)) in flat.row::<f64>(0).iter().zip(groups).enumerate() {
-            ahead.get(row).inspect(|&&later| prefetch(state, later as usize * (K + 1)));
-            let (start, weight) = (group as usize * (K + 1), weight_of(row));
-            if let Some(state) = state.get_mut(start..start + K + 1).filter(|_| weight != 0.0) {
-                state[K] += weight;
-                let next = R::step_one(
-                    core::array::from_fn(|k| state[k]),
-                    value,
-                    R::factor(weight, state[K]),
-                );
-                state[..K].copy_from_slice(&next);
-            }
-        }
+        fold_one_column::<R, K>(state, flat.row(0), groups, ahead, weight_of);
         return;
     }
     for row in 0..values.rows() {
-        ahead.get(row).inspect(|&&later| prefetch(state, later as usize * stride));
-        let (start, weight) =
-            (groups.map_or(0, |groups| groups[row] as usize * stride), weight_of(row));
-        match (state.get_mut(start..start + stride).filter(|_| weight != 0.0), presence) {
-            (Some(state), Some(presence)) => fold_present::<R, K>(
-                state,
-                &values.row(row)[..width],
-                &presence.row(row)[..width],
-                weight,
-            ),
-            (Some(state), None) => {
-                fold_row::<S, R, K>(simd, state, &values.row(row)[..width], weight)
+        if let Some(&later) = ahead.get(row) {
+            prefetch(state, later as usize * stride);
+        }
+        let start = groups.map_or(0, |groups| groups[row] as usize * stride);
+        let weight = weight_of(row);
+        if let Some(state) = state.get_mut(start..start + stride)
+            && weight != 0.0
+        {
+            let values = &values.row(row)[..width];
+            match presence {
+                Some(presence) => {
+                    fold_present::<R, K>(state, values, &presence.row(row)[..width], weight)
+                }
+                None => fold_row::<S, R, K>(simd, state, values, weight),
             }
-            (None, _) => {}
         }
     }
 }
 
+/// It is a function of its own so that its few pointers stay in registers.
+#[inline(never)]
+fn fold_one_column<R: ColumnRule<K>, const K: usize>(
+    state: &mut [f64],
+    values: &[f64],
+    groups: &[u32],
+    ahead: &[u32],
+    weight_of: &impl Fn(usize) -> f64,
+) {
+    for (row, (&value, &group)) in values.iter().zip(groups).enumerate() {
+        if let Some(&later) = ahead.get(row) {
+            prefetch(state, later as usize * (K + 1));
+        }
+        let start = group as usize * (K + 1);
+        let weight = weight_of(row);
+        if let Some(state) = state.get_mut(start..start + K + 1)
+            && weight != 0.0
+        {
+            state[K] += weight;
+            let next =
+                R::step_one(core::array::from_fn(|k| state[k]), value, R::factor(weight, state[K]));
+            state[..K].copy_from_slice(&next);
+        }
+    }
+}
+
+/// The `K` rows of running values of a group's state, and what follows them.
 #[inline(always)]
 fn split<const K: usize>(mut state: &mut [f64], width: usize) -> ([&mut [f64]; K], &mut [f64]) {
     let mut rows = [const { None }; K];
     for row in &mut rows {
         let (front, rest) = state.split_at_mut(width);
-        (*row, state) = (Some(front), rest);
+        *row = Some(front);
+        state = rest;
     }
     (rows.map(|row| &mut row.expect("each was set")[..width]), state)
 }
 
 #[inline(always)]
-fn fold_row<S: Simd, R: Rule<K> + Step<K>, const K: usize>(
+fn fold_row<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize>(
     simd: S,
     state: &mut [f64],
     values: &[f64],
@@ -167,7 +247,9 @@ fn fold_row<S: Simd, R: Rule<K> + Step<K>, const K: usize>(
     let Some(last) = values.len().checked_sub(8) else {
         for (at, &value) in values.iter().enumerate().take(7) {
             let next = R::step_one(core::array::from_fn(|k| rows[k][at]), value, factor);
-            (0..K).for_each(|k| rows[k][at] = next[k]);
+            for k in 0..K {
+                rows[k][at] = next[k];
+            }
         }
         return;
     };
@@ -204,7 +286,7 @@ fn store<S: Simd, const K: usize>(rows: &mut [&mut [f64]; K], at: usize, cells: 
 }
 
 #[inline(always)]
-fn fold_present<R: Rule<K>, const K: usize>(
+fn fold_present<R: ColumnRule<K>, const K: usize>(
     state: &mut [f64],
     values: &[f64],
     presence: &[f64],
@@ -213,10 +295,12 @@ fn fold_present<R: Rule<K>, const K: usize>(
     let (rows, totals) = split::<K>(state, values.len());
     let totals = &mut totals[..values.len()];
     for at in 0..values.len() {
-        let (old, is_absent): ([f64; K], _) =
-            (core::array::from_fn(|k| rows[k][at]), is_missing(presence[at]));
+        let old: [f64; K] = core::array::from_fn(|k| rows[k][at]);
+        let is_absent = is_missing(presence[at]);
         let next = R::step_one(old, values[at], R::factor(weight, totals[at] + weight));
-        (0..K).for_each(|k| rows[k][at] = if is_absent { old[k] } else { next[k] });
+        for k in 0..K {
+            rows[k][at] = if is_absent { old[k] } else { next[k] };
+        }
         totals[at] += if is_absent { 0.0 } else { weight };
     }
 }
@@ -229,87 +313,76 @@ fn cell<const K: usize>(state: &[f64], width: usize, at: usize) -> ([f64; K], f6
 }
 
 #[inline(always)]
-fn merge_groups<R: Rule<K>, const K: usize>(
+fn merge_groups<R: ColumnRule<K>, const K: usize>(
     all: &mut [f64],
     later: &[f64],
-    (width, stride): (usize, usize),
+    width: usize,
+    stride: usize,
 ) {
     for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
         for at in 0..width {
-            let merged = match (cell(state, width, at), cell(other, width, at)) {
-                ((cells, _), (_, 0.0)) | ((_, 0.0), (cells, _)) => cells,
-                ((cells, total), (more, more_total)) => R::merge(cells, total, more, more_total),
+            let (cells, total) = cell(state, width, at);
+            let (more, more_total) = cell(other, width, at);
+            let merged = if more_total == 0.0 {
+                cells
+            } else if total == 0.0 {
+                more
+            } else {
+                R::merge(cells, total, more, more_total)
             };
-            (0..K).for_each(|k| state[k * width + at] = merged[k]);
+            for k in 0..K {
+                state[k * width + at] = merged[k];
+            }
         }
-        state[K * width..]
-            .iter_mut()
-            .zip(&other[K * width..])
-            .for_each(|(total, more)| *total += more);
+        for (total, more) in state[K * width..].iter_mut().zip(&other[K * width..]) {
+            *total += more;
+        }
     }
 }
 
-impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
+impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
     fn fold(&mut self, rows: &GroupedRows<'_>, scratch: &mut Buffer) -> Result<()> {
-        let GroupedRows { values, groups, weights, presence } = *rows;
-        let fits = |tile: &Tile<'_>, width| (tile.rows(), tile.columns()) == (values.rows(), width);
-        let takes_values = match values {
-            AnyTile::Dense(tile) => tile.columns() == self.width,
-            AnyTile::Sparse(tile) => {
-                tile.width() == self.width && R::TAKES_SPARSE && !self.has_missing
-            }
-        };
-        require!(
-            takes_values
-                && groups.is_none_or(|groups| groups.len() == values.rows())
-                && weights.is_none_or(|weights| fits(&weights, 1))
-                && presence.map_or(!self.has_missing, |it| self.has_missing
-                    && fits(&it, self.width)
-                    && it.dtype() == DType::F64),
-            "the rows are not what the aggregator was made for"
-        );
-        weights.as_ref().map_or(Ok(()), validate_weights)?;
-        let (weight, width) = (weights.as_ref().map(column), self.width);
+        let GroupedRows { values, groups, weights, presence, .. } = *rows;
+        require!(self.takes(rows), "the rows are not what the aggregator was made for");
+        if let Some(weights) = &weights {
+            validate_weights(weights)?;
+        }
+        let weight = weights.as_ref().map(column);
         let weight_of = |row: usize| weight.as_ref().map_or(1.0, |weight| weight(row));
         let tile = match values {
             AnyTile::Dense(tile) if R::READS_VALUES => tile.widened(self.level, scratch),
             AnyTile::Dense(tile) => stand_in(&tile, scratch)?,
             AnyTile::Sparse(tile) => {
-                self.fold_sparse(&tile, |row| {
-                    (groups.map_or(0, |groups| groups[row] as usize), weight_of(row))
-                });
+                self.fold_sparse(&tile, groups, weight_of);
                 return Ok(());
             }
         };
-        let has_one_total = || {
-            self.state
-                .get(K * width..(K + 1) * width)
-                .is_some_and(|totals| totals.iter().all(|&it| it == totals[0]))
-        };
-        match (groups, presence) {
-            (None, Some(presence)) if has_one_total() && presence.is_finite(self.level) => {
-                self.fold_whole(&tile, weight_of)
-            }
-            _ if weight.is_none() => {
-                dispatch!(self.level, simd => fold_dense(simd, self, (&tile, presence.as_ref()), groups, &|_| 1.0))
-            }
-            _ => {
-                dispatch!(self.level, simd => fold_dense(simd, self, (&tile, presence.as_ref()), groups, &weight_of))
-            }
+        let presence = presence.as_ref();
+        let is_whole = groups.is_none()
+            && presence
+                .is_some_and(|presence| self.has_one_total() && presence.is_finite(self.level));
+        if is_whole {
+            self.fold_whole(&tile, weight_of);
+        } else if weight.is_none() {
+            dispatch!(self.level, simd => fold_dense(simd, self, &tile, presence, groups, &|_| 1.0));
+        } else {
+            dispatch!(self.level, simd => fold_dense(simd, self, &tile, presence, groups, &weight_of));
         }
         Ok(())
     }
 
     fn merge(&mut self, later: &dyn GroupedAccumulator) -> Result<()> {
-        let (later, stride, width) = (later.downcast::<Self>()?, self.stride(), self.width);
+        let later = later.downcast::<Self>()?;
+        let stride = self.stride();
+        let width = self.width;
         require!(
-            (later.stride(), later.state.len()) == (stride, self.state.len()),
+            later.stride() == stride && later.state.len() == self.state.len(),
             "the aggregators differ in size"
         );
-        // With constants for the commonest shape, its loops over the columns go.
+        // Constants for the commonest shape let the compiler drop the loops over the columns.
         match width {
-            1 => merge_groups::<R, K>(&mut self.state, &later.state, (1, K + 1)),
-            _ => merge_groups::<R, K>(&mut self.state, &later.state, (width, stride)),
+            1 => merge_groups::<R, K>(&mut self.state, &later.state, 1, K + 1),
+            _ => merge_groups::<R, K>(&mut self.state, &later.state, width, stride),
         }
         Ok(())
     }
@@ -332,13 +405,18 @@ impl<R: Rule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R, K> {
     }
 
     fn reset(&mut self) {
-        let (stride, width) = (self.stride(), self.width);
+        let stride = self.stride();
+        let width = self.width;
         let Some(first) = self.state.get_mut(..stride) else { return };
         let (rows, totals) = split::<K>(first, width);
-        rows.into_iter().zip(R::START).for_each(|(row, start)| row.fill(start));
+        for (row, start) in rows.into_iter().zip(R::START) {
+            row.fill(start);
+        }
         totals.fill(0.0);
+        // The other groups are copies of the first, in runs that double.
         let mut done = stride;
-        while let more @ 1.. = done.min(self.state.len() - done) {
+        while done < self.state.len() {
+            let more = done.min(self.state.len() - done);
             self.state.copy_within(..more, done);
             done += more;
         }

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use fearless_simd::{Simd, f64x8};
 
-use super::{cells::Cells, columns::Rule, signature::Signature};
+use super::{cells::Cells, rule::ColumnRule, signature::Signature};
 use crate::{
     Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry, Result,
     ResultKind, Size, SparseTile, StateReader, StateWriter, Tile, Unrounded, kernels::Step,
@@ -34,11 +34,11 @@ impl Factory for Count {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(Cells::<Self, 0>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.1, grouping))
+        Ok(Cells::<Self, 0>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.width, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Counter { width: SIGNATURE.check(intrinsic)?.1, rows: 0 }))
+        Ok(Box::new(Counter { width: SIGNATURE.check(intrinsic)?.width, rows: 0 }))
     }
 }
 
@@ -46,7 +46,7 @@ impl Step<0> for Count {
     fn step<S: Simd>(_: &mut [f64x8<S>; 0], _: f64x8<S>, _: f64x8<S>) {}
 }
 
-impl Rule<0> for Count {
+impl ColumnRule<0> for Count {
     const START: [f64; 0] = [];
     const OF_NOTHING: Option<f64> = Some(0.0);
     const TAKES_SPARSE: bool = true;
@@ -87,7 +87,9 @@ impl Accumulator for Counter {
 
     fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
         outputs[0].reserve(self.width, true);
-        (0..self.width).for_each(|_| outputs[0].push_integer(self.rows.into()));
+        for _ in 0..self.width {
+            outputs[0].push_integer(self.rows.into());
+        }
         Ok(())
     }
 

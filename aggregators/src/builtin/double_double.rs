@@ -35,7 +35,9 @@ impl DoubleDouble {
             let high = spread - (spread - value);
             (high, value - high)
         };
-        let (high, (a1, a0), (b1, b0)) = (a * b, split(a), split(b));
+        let high = a * b;
+        let (a1, a0) = split(a);
+        let (b1, b0) = split(b);
         Self { high, low: ((a1 * b1 - high) + a1 * b0 + a0 * b1) + a0 * b0 }
     }
 
@@ -69,7 +71,8 @@ impl Add for DoubleDouble {
 
     #[inline(always)]
     fn add(self, other: Self) -> Self {
-        let (highs, lows) = (Self::sum(self.high, other.high), Self::sum(self.low, other.low));
+        let highs = Self::sum(self.high, other.high);
+        let lows = Self::sum(self.low, other.low);
         let partial = Self::sum(highs.high, highs.low + lows.high);
         Self::sum(partial.high, partial.low + lows.low)
     }

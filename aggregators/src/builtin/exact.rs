@@ -3,12 +3,12 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::{
-    columns::{check_total, validate_weights},
     double_double::DoubleDouble,
     exact_sum::ExactSum,
     mean::Mean,
-    signature::Signature,
+    signature::{RowType, Signature},
     sum::Sum,
+    weights::{check_total, validate_weights},
 };
 use crate::{
     Accumulator, DType, Description, Factory, Intrinsic, Level, Registry, Result, ResultKind, Size,
@@ -20,18 +20,31 @@ pub(super) struct Exact {
 }
 
 impl Exact {
-    /// The dtype and the width, and the plain factory if that is exact already.
-    fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize, Option<&'static dyn Factory>)> {
-        let is_weighted = self.is_mean && intrinsic.inputs.len() > 1;
-        let (dtype, width) = Signature { is_weighted, ..Signature::default() }.check(intrinsic)?;
-        let plain: &dyn Factory = if self.is_mean { &Mean { is_weighted: false } } else { &Sum };
-        Ok((dtype, width, Some(plain).filter(|_| !dtype.is_float() && !is_weighted)))
+    fn is_weighted(&self, intrinsic: &Intrinsic) -> bool {
+        self.is_mean && intrinsic.inputs.len() > 1
+    }
+
+    fn check(&self, intrinsic: &Intrinsic) -> Result<RowType> {
+        Signature { is_weighted: self.is_weighted(intrinsic), ..Signature::default() }
+            .check(intrinsic)
+    }
+
+    /// The plain factory, if that is exact already, as it is for integers without weights.
+    fn plain(&self, intrinsic: &Intrinsic, dtype: DType) -> Option<&'static dyn Factory> {
+        if dtype.is_float() || self.is_weighted(intrinsic) {
+            None
+        } else if self.is_mean {
+            Some(&Mean { is_weighted: false })
+        } else {
+            Some(&Sum)
+        }
     }
 }
 
 impl Factory for Exact {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
-        if let (.., Some(plain)) = self.check(intrinsic)? {
+        let dtype = self.check(intrinsic)?.dtype;
+        if let Some(plain) = self.plain(intrinsic, dtype) {
             return plain.describe(intrinsic, rows);
         }
         // Few columns ever need the long sum, but any may.
@@ -44,12 +57,12 @@ impl Factory for Exact {
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let (dtype, width) = match self.check(intrinsic)? {
-            (.., Some(plain)) => return plain.create(intrinsic, registry),
-            (dtype, width, None) => (dtype, width),
-        };
-        let (ranges, sums) =
-            (vec![NO_RANGE; if self.is_mean { width } else { 0 }], vec![Total::default(); width]);
+        let RowType { dtype, width } = self.check(intrinsic)?;
+        if let Some(plain) = self.plain(intrinsic, dtype) {
+            return plain.create(intrinsic, registry);
+        }
+        let ranges = vec![NO_RANGE; if self.is_mean { width } else { 0 }];
+        let sums = vec![Total::default(); width];
         Ok(Box::new(Totals {
             level: registry.level(),
             dtype,
@@ -68,7 +81,7 @@ struct Total {
     high: f64,
     low: f64,
     /// The sum of the terms that are not finite.
-    odd: f64,
+    non_finite: f64,
     rest: Option<Box<ExactSum>>,
 }
 
@@ -78,15 +91,16 @@ impl Total {
         let high = DoubleDouble::sum(self.high, term);
         let low = DoubleDouble::sum(self.low, high.low);
         if low.low == 0.0 {
-            (self.high, self.low) = (high.high, low.high)
+            self.high = high.high;
+            self.low = low.high;
         } else {
-            self.add_to_rest(term)
+            self.add_to_rest(term);
         }
     }
 
     #[cold]
     fn add_to_rest(&mut self, term: f64) {
-        if term.is_finite() { self.rest().add_float(term, 1) } else { self.odd += term }
+        if term.is_finite() { self.rest().add_float(term, 1) } else { self.non_finite += term }
     }
 
     fn rest(&mut self) -> &mut ExactSum {
@@ -104,45 +118,59 @@ impl Total {
     }
 
     fn merge(&mut self, later: &Self) {
-        [later.high, later.low, later.odd].into_iter().for_each(|term| self.add(term));
-        later.rest.iter().for_each(|rest| self.rest().add_sum(rest));
+        self.add(later.high);
+        self.add(later.low);
+        self.add(later.non_finite);
+        if let Some(rest) = &later.rest {
+            self.rest().add_sum(rest);
+        }
     }
 
     /// The nearest f64, and the nearest to what is left.
     fn value(&self) -> DoubleDouble {
-        let mut all = match &self.rest {
-            _ if self.odd != 0.0 => {
-                return if self.odd.is_nan() { f64::NAN } else { self.odd }.into();
-            }
-            None => return DoubleDouble::sum(self.high, self.low),
-            Some(rest) => ExactSum::clone(rest),
-        };
-        [self.high, self.low].into_iter().for_each(|term| all.add_float(term, 1));
+        if self.non_finite.is_nan() {
+            // Every NaN gives the same bits.
+            return f64::NAN.into();
+        }
+        if self.non_finite != 0.0 {
+            return self.non_finite.into();
+        }
+        let Some(rest) = &self.rest else { return DoubleDouble::sum(self.high, self.low) };
+        let mut all = ExactSum::clone(rest);
+        all.add_float(self.high, 1);
+        all.add_float(self.low, 1);
         let high = all.divided_by(1);
         all.add_float(if high.is_finite() { -high } else { 0.0 }, 1);
         DoubleDouble { high, low: all.divided_by(1) }
     }
 
     fn save(&self, state: &mut StateWriter) {
-        [self.high, self.low, self.odd].into_iter().for_each(|term| state.float(term));
+        state.float(self.high);
+        state.float(self.low);
+        state.float(self.non_finite);
         state.count(self.rest.is_some().into());
-        self.rest.iter().for_each(|rest| rest.save(state));
+        if let Some(rest) = &self.rest {
+            rest.save(state);
+        }
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
-        (0..3).try_for_each(|_| state.float().map(|term| self.add(term)))?;
-        let mut rest = ExactSum::ZERO;
-        if state.count()? == 0 {
-            Ok(())
-        } else {
-            rest.load(state).map(|()| self.rest().add_sum(&rest))
+        for _ in 0..3 {
+            self.add(state.float()?);
         }
+        let has_rest = state.count()? != 0;
+        if has_rest {
+            let mut rest = ExactSum::ZERO;
+            rest.load(state)?;
+            self.rest().add_sum(&rest);
+        }
+        Ok(())
     }
 }
 
 const NO_RANGE: [f64; 2] = [f64::INFINITY, f64::NEG_INFINITY];
 
-/// In the total order, in which -0 is less than 0.
+/// Makes a range hold another, in the total order, in which -0 is less than 0.
 #[inline(always)]
 fn widen(range: &mut [f64; 2], [least, greatest]: [f64; 2]) {
     *range = [
@@ -162,48 +190,78 @@ struct Totals {
     row: Vec<f64>,
 }
 
+impl Totals {
+    fn add_integers(&mut self, values: &Tile<'_>, row: usize, weight: f64) {
+        for (column, sum) in self.sums.iter_mut().enumerate() {
+            let value = DoubleDouble::from_integer(values.integer(row, column).unwrap_or(0));
+            sum.add_product(value.high, weight);
+            sum.add_product(value.low, weight);
+        }
+    }
+
+    fn add_floats(&mut self, values: &Tile<'_>, row: usize, weight: f64) {
+        values.part(row..row + 1, 0..self.row.len()).widen(self.level, &mut self.row);
+        let terms = self.sums.iter_mut().zip(&self.row);
+        if weight == 1.0 {
+            for (sum, &value) in terms {
+                sum.add(value);
+            }
+        } else {
+            for (sum, &value) in terms {
+                sum.add_product(value, weight);
+            }
+        }
+        for (range, &value) in self.ranges.iter_mut().zip(&self.row) {
+            widen(range, [value; 2]);
+        }
+    }
+}
+
+/// `sum / weight` in f64, corrected once by what remains.
+fn quotient(sum: DoubleDouble, weight: DoubleDouble) -> f64 {
+    let rough = sum.high / weight.high;
+    let correction = (sum + weight * -rough).high / weight.high;
+    if correction.is_finite() { rough + correction } else { rough }
+}
+
 impl Accumulator for Totals {
     fn validate(&self, inputs: &[Tile<'_>]) -> Result<()> {
-        inputs.get(1).map_or(Ok(()), validate_weights)
+        match inputs.get(1) {
+            Some(weights) => validate_weights(weights),
+            None => Ok(()),
+        }
     }
 
     fn fold(&mut self, inputs: &[Tile<'_>]) {
-        let weights = (0..inputs[0].rows())
-            .map(|row| (row, inputs.get(1).map_or(1.0, |weights| weights.float(row, 0))));
-        for (row, weight) in weights.filter(|it| it.1 != 0.0) {
-            self.weight.add(weight);
-            if !self.dtype.is_float() {
-                for (column, sum) in self.sums.iter_mut().enumerate() {
-                    let DoubleDouble { high, low } =
-                        DoubleDouble::from_integer(inputs[0].integer(row, column).unwrap_or(0));
-                    [high, low].into_iter().for_each(|part| sum.add_product(part, weight));
-                }
+        for row in 0..inputs[0].rows() {
+            let weight = inputs.get(1).map_or(1.0, |weights| weights.float(row, 0));
+            if weight == 0.0 {
                 continue;
             }
-            inputs[0].part(row..row + 1, 0..self.row.len()).widen(self.level, &mut self.row);
-            let terms = self.sums.iter_mut().zip(&self.row);
-            if weight == 1.0 {
-                terms.for_each(|(sum, &value)| sum.add(value))
+            self.weight.add(weight);
+            if self.dtype.is_float() {
+                self.add_floats(&inputs[0], row, weight);
             } else {
-                terms.for_each(|(sum, &value)| sum.add_product(value, weight))
+                self.add_integers(&inputs[0], row, weight);
             }
-            self.ranges
-                .iter_mut()
-                .zip(&self.row)
-                .for_each(|(range, &value)| widen(range, [value; 2]));
         }
     }
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
         let later = later.downcast::<Self>()?;
         self.weight.merge(&later.weight);
-        self.sums.iter_mut().zip(&later.sums).for_each(|(sum, more)| sum.merge(more));
-        self.ranges.iter_mut().zip(&later.ranges).for_each(|(range, &other)| widen(range, other));
+        for (sum, more) in self.sums.iter_mut().zip(&later.sums) {
+            sum.merge(more);
+        }
+        for (range, &other) in self.ranges.iter_mut().zip(&later.ranges) {
+            widen(range, other);
+        }
         Ok(())
     }
 
     fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
-        let (output, weight) = (&mut outputs[0], self.weight.value());
+        let output = &mut outputs[0];
+        let weight = self.weight.value();
         output.reserve(self.sums.len(), !self.dtype.is_float());
         if self.is_mean {
             check_total(weight.high)?
@@ -217,15 +275,7 @@ impl Accumulator for Totals {
                 Some(&[least, greatest]) if least.to_bits() == greatest.to_bits() => {
                     output.floats.push(least)
                 }
-                Some(_) => {
-                    let rough = sum.high / weight.high;
-                    let correction = (sum + weight * -rough).high / weight.high;
-                    output.floats.push(if correction.is_finite() {
-                        rough + correction
-                    } else {
-                        rough
-                    });
-                }
+                Some(_) => output.floats.push(quotient(sum, weight)),
             }
         }
         output.suspect = !output.floats.iter().all(|value| value.is_finite());
@@ -239,18 +289,23 @@ impl Accumulator for Totals {
     }
 
     fn save(&self, state: &mut StateWriter) {
-        [&self.weight].into_iter().chain(&self.sums).for_each(|total| total.save(state));
-        self.ranges.as_flattened().iter().for_each(|&end| state.float(end));
+        self.weight.save(state);
+        for sum in &self.sums {
+            sum.save(state);
+        }
+        for &end in self.ranges.as_flattened() {
+            state.float(end);
+        }
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
-        [&mut self.weight]
-            .into_iter()
-            .chain(&mut self.sums)
-            .try_for_each(|total| total.load(state))?;
-        self.ranges
-            .as_flattened_mut()
-            .iter_mut()
-            .try_for_each(|end| state.float().map(|saved| *end = saved))
+        self.weight.load(state)?;
+        for sum in &mut self.sums {
+            sum.load(state)?;
+        }
+        for end in self.ranges.as_flattened_mut() {
+            *end = state.float()?;
+        }
+        Ok(())
     }
 }

@@ -17,7 +17,7 @@ impl ExactSum {
 
     /// Adds one value of a tile so many times.
     #[inline]
-    pub fn add(&mut self, tile: &Tile<'_>, (row, column): (usize, usize), times: u64) {
+    pub fn add(&mut self, tile: &Tile<'_>, row: usize, column: usize, times: u64) {
         if let Some(integer) = tile.integer(row, column) {
             self.digits[0] += integer * i128::from(times);
             return;
@@ -28,7 +28,8 @@ impl ExactSum {
     #[inline]
     pub fn add_float(&mut self, value: f64, times: u64) {
         let bits = value.to_bits();
-        let (exponent, fraction) = ((bits >> 52 & 0x7ff) as usize, bits & ((1 << 52) - 1));
+        let exponent = (bits >> 52 & 0x7ff) as usize;
+        let fraction = bits & ((1 << 52) - 1);
         let position = exponent.saturating_sub(1);
         let wide = u128::from(fraction | u64::from(exponent > 0) << 52) << (position % 32);
         let times = if bits >> 63 == 1 { -(times as i64) } else { times as i64 };
@@ -42,19 +43,22 @@ impl ExactSum {
         if !ends.dtype().is_float() {
             return result.push_ratio(self.digits[0], count.into());
         }
-        let (least, greatest) = (ends.float(0, 0), ends.float(1, 0));
-        result.floats.push(match self.divided_by(count) {
-            _ if least.to_bits() == greatest.to_bits() => least,
-            _ if !least.is_finite() || !greatest.is_finite() => least + greatest,
-            mean => mean.max(least).min(greatest),
-        });
+        let least = ends.float(0, 0);
+        let greatest = ends.float(1, 0);
+        let mean = if least.to_bits() == greatest.to_bits() {
+            least
+        } else if !least.is_finite() || !greatest.is_finite() {
+            least + greatest
+        } else {
+            self.divided_by(count).max(least).min(greatest)
+        };
+        result.floats.push(mean);
     }
 
     pub fn add_sum(&mut self, other: &Self) {
-        self.digits
-            .iter_mut()
-            .zip(other.digits)
-            .for_each(|(digit, more)| *digit = digit.wrapping_add(more));
+        for (digit, more) in self.digits.iter_mut().zip(other.digits) {
+            *digit = digit.wrapping_add(more);
+        }
     }
 
     /// For a count of 1 it is correctly rounded.
@@ -77,7 +81,9 @@ impl ExactSum {
     }
 
     pub fn save(&self, state: &mut StateWriter) {
-        self.digits.iter().for_each(|&digit| state.integer(digit));
+        for &digit in &self.digits {
+            state.integer(digit);
+        }
     }
 
     pub fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {

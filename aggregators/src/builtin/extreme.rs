@@ -6,9 +6,10 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::{
     cells::Cells,
-    columns::{Columns, Rule},
-    no_contributions,
-    signature::Signature,
+    columns::Columns,
+    errors::no_contributions,
+    rule::ColumnRule,
+    signature::{RowType, Signature},
 };
 use crate::{
     Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Level, Registry,
@@ -22,7 +23,7 @@ pub(super) struct Extreme<const IS_MAXIMUM: bool>;
 
 impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        let (dtype, _) = Signature::default().check(intrinsic)?;
+        let dtype = Signature::default().check(intrinsic)?.dtype;
         Ok(if dtype.is_float() {
             // An infinity at the other end leaves no trace.
             Description { notices_non_finite: false, ..Columns::<Self, 1>::describe(1.5) }
@@ -38,15 +39,13 @@ impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(Cells::<Self, 1>::boxed(
-            registry.level(),
-            Signature::default().check(intrinsic)?.1,
-            grouping,
-        ))
+        let width = Signature::default().check(intrinsic)?.width;
+        Ok(Cells::<Self, 1>::boxed(registry.level(), width, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let ((dtype, width), level) = (Signature::default().check(intrinsic)?, registry.level());
+        let RowType { dtype, width } = Signature::default().check(intrinsic)?;
+        let level = registry.level();
         Ok(by_dtype!(dtype, T,
         float => Box::new(Columns::<Self, 1>::new(level, width)),
         integer => {
@@ -66,12 +65,12 @@ impl<const IS_MAXIMUM: bool> Step<1> for Extreme<IS_MAXIMUM> {
     }
 }
 
-impl<const IS_MAXIMUM: bool> Rule<1> for Extreme<IS_MAXIMUM> {
+impl<const IS_MAXIMUM: bool> ColumnRule<1> for Extreme<IS_MAXIMUM> {
     const START: [f64; 1] = [if IS_MAXIMUM { f64::NEG_INFINITY } else { f64::INFINITY }];
 
     #[inline(always)]
     fn step_one(extreme: [f64; 1], value: f64, _: f64) -> [f64; 1] {
-        <Self as Rule<1>>::merge(extreme, 1.0, [value], 1.0)
+        <Self as ColumnRule<1>>::merge(extreme, 1.0, [value], 1.0)
     }
 
     fn merge([extreme]: [f64; 1], _: f64, [later]: [f64; 1], _: f64) -> [f64; 1] {
@@ -111,7 +110,9 @@ impl<T: Integer + crate::Element> Accumulator for IntegerExtremes<T> {
             return Err(no_contributions());
         }
         outputs[0].reserve(self.extremes.len(), true);
-        self.extremes.iter().for_each(|&extreme| outputs[0].push_integer(extreme.into()));
+        for &extreme in &self.extremes {
+            outputs[0].push_integer(extreme.into());
+        }
         Ok(())
     }
 
@@ -122,7 +123,9 @@ impl<T: Integer + crate::Element> Accumulator for IntegerExtremes<T> {
 
     fn save(&self, state: &mut StateWriter) {
         state.count((!self.is_empty).into());
-        self.extremes.iter().for_each(|&extreme| state.integer(extreme.into()));
+        for &extreme in &self.extremes {
+            state.integer(extreme.into());
+        }
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {

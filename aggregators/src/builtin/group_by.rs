@@ -2,14 +2,13 @@
 
 use alloc::{boxed::Box, collections::BTreeMap, sync::Arc, vec, vec::Vec};
 
-use super::{GROUP_BY, takes_no_rows};
+use super::errors::takes_no_rows;
 use crate::{
     Accumulator, Aggregator, Buffer, DType, Description, Factory, Intrinsic, Registry, Result,
-    StateReader, StateWriter, Tensor, Tile, Unrounded,
-    accumulator::match_specs,
-    error::{invalid, require},
+    StateReader, StateWriter, Tensor, Tile, Unrounded, accumulator::match_specs, error::require,
 };
 
+pub(crate) const GROUP_BY: &str = "fedsql_group_by";
 const LEAST_ROWS: &str = "min_contributors_to_group";
 
 /// The bytes of a group's value in each column of keys.
@@ -38,24 +37,18 @@ impl Factory for GroupBy {
         );
         require!(
             nested.iter().all(|it| it.uri.starts_with("GoogleSQL:")
-                && (it.inputs.len(), it.outputs.len()) == (1, 1)),
+                && it.inputs.len() == 1
+                && it.outputs.len() == 1),
             "`{GROUP_BY}` nests only `GoogleSQL:` intrinsics of one column"
         );
         let least_rows = intrinsic.number(LEAST_ROWS).map(libm::round);
+        let known_parameters = if least_rows.is_some() { 1 } else { 0 };
         require!(
-            parameters.len() == usize::from(least_rows.is_some())
-                && least_rows.is_none_or(|it| it >= 1.0),
+            parameters.len() == known_parameters && least_rows.is_none_or(|it| it >= 1.0),
             "the only parameter of `{GROUP_BY}` is `{LEAST_ROWS}`, which must be 1 or more"
         );
-        let groups = Groups {
-            intrinsic: Arc::new(intrinsic.clone()),
-            registry: registry.clone(),
-            least_rows: least_rows.map(|it| it as u64),
-            numbers: BTreeMap::new(),
-            keys: Vec::new(),
-            nested: Vec::new(),
-        };
-        Ok(Box::new(groups.empty_like()?))
+        let least_rows = least_rows.map(|it| it as u64);
+        Ok(Box::new(Groups::new(Arc::new(intrinsic.clone()), registry, least_rows)?))
     }
 }
 
@@ -63,70 +56,86 @@ struct Groups {
     intrinsic: Arc<Intrinsic>,
     registry: Registry,
     least_rows: Option<u64>,
+    /// The position of each key in `groups`.
     numbers: BTreeMap<Key, usize>,
-    /// In order of first appearance, each with its rows up to `least_rows`.
-    keys: Vec<(Key, u64)>,
+    /// In order of first appearance.
+    groups: Vec<Group>,
     nested: Vec<Aggregator>,
+}
+
+struct Group {
+    key: Key,
+    /// Counted only up to `least_rows`.
+    rows: u64,
 }
 
 /// The same on every machine and in every release, since parts may meet again.
 fn hash(key: &Key) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    key.iter().for_each(|field| hasher.update(field));
+    for field in key.iter() {
+        hasher.update(field);
+    }
     hasher.finalize().wrapping_mul(0x9e37_79b1).rotate_left(16)
 }
 
 impl Groups {
-    fn empty_like(&self) -> Result<Self> {
-        let nested =
-            self.intrinsic.nested.iter().map(|nested| self.registry.create(nested.clone()));
-        let (intrinsic, registry, nested) =
-            (self.intrinsic.clone(), self.registry.clone(), nested.collect::<Result<_>>()?);
+    fn new(
+        intrinsic: Arc<Intrinsic>,
+        registry: &Registry,
+        least_rows: Option<u64>,
+    ) -> Result<Self> {
+        let nested = intrinsic.nested.iter().map(|nested| registry.create(nested.clone()));
+        let nested = nested.collect::<Result<_>>()?;
         Ok(Self {
             intrinsic,
-            registry,
+            registry: registry.clone(),
+            least_rows,
             numbers: BTreeMap::new(),
-            keys: Vec::new(),
+            groups: Vec::new(),
             nested,
-            ..*self
         })
     }
 
-    /// Counts rows for a key, and returns its group.
+    /// Counts rows for a key, and returns the number of its group.
     fn count(&mut self, key: Key, rows: u64) -> usize {
         let number = *self.numbers.entry(key).or_insert_with_key(|key| {
-            self.keys.push((key.clone(), 0));
-            self.keys.len() - 1
+            self.groups.push(Group { key: key.clone(), rows: 0 });
+            self.groups.len() - 1
         });
-        self.keys[number].1 =
-            self.keys[number].1.saturating_add(rows).min(self.least_rows.unwrap_or(0));
+        let group = &mut self.groups[number];
+        group.rows = group.rows.saturating_add(rows).min(self.least_rows.unwrap_or(0));
         number
     }
 
     /// Takes in these groups of another, in this order.
-    fn take(&mut self, other: &Self, groups: impl IntoIterator<Item = usize>) -> Result<()> {
-        let mut numbers = vec![None; other.keys.len()];
-        for group in groups {
-            numbers[group] = Some(self.count(other.keys[group].0.clone(), other.keys[group].1));
+    fn take(&mut self, other: &Self, taken: impl IntoIterator<Item = usize>) -> Result<()> {
+        let mut numbers = vec![None; other.groups.len()];
+        for number in taken {
+            let Group { key, rows } = &other.groups[number];
+            numbers[number] = Some(self.count(key.clone(), *rows));
         }
-        self.nested
-            .iter_mut()
-            .zip(&other.nested)
-            .try_for_each(|(own, other)| own.merge_groups(other, &numbers))
+        for (own, other) in self.nested.iter_mut().zip(&other.nested) {
+            own.merge_groups(other, &numbers)?;
+        }
+        Ok(())
     }
 
-    fn only(&self, groups: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let mut part = self.empty_like()?;
-        part.take(self, groups).map(|()| part)
+    /// A copy with only these groups, in this order.
+    fn only(&self, numbers: Vec<usize>) -> Result<Self> {
+        let mut part = Self::new(self.intrinsic.clone(), &self.registry, self.least_rows)?;
+        part.take(self, numbers)?;
+        Ok(part)
     }
 
+    /// The columns of keys that have names, and then the results of the nested aggregators.
     fn columns(&self) -> Result<Vec<Tensor>> {
+        let shape = [self.groups.len()];
         let mut columns = Vec::new();
-        for (at, spec) in
-            self.intrinsic.outputs.iter().enumerate().filter(|(_, spec)| !spec.name.is_empty())
-        {
-            let (fields, shape): (Vec<&[u8]>, _) =
-                (self.keys.iter().map(|(key, _)| &*key[at]).collect(), [self.keys.len()]);
+        for (at, spec) in self.intrinsic.outputs.iter().enumerate() {
+            if spec.name.is_empty() {
+                continue;
+            }
+            let fields: Vec<&[u8]> = self.groups.iter().map(|group| &*group.key[at]).collect();
             let column = if spec.dtype == DType::String {
                 Tensor::of_strings(&shape, &fields)
             } else {
@@ -136,10 +145,24 @@ impl Groups {
             };
             columns.push(column?.named(&spec.name));
         }
-        self.nested
-            .iter()
-            .try_for_each(|nested| nested.reported().map(|values| columns.extend(values)))?;
+        for nested in &self.nested {
+            columns.extend(nested.reported()?);
+        }
         Ok(columns)
+    }
+
+    fn load_key(&self, state: &mut StateReader<'_>) -> Result<Key> {
+        let mut fields = Vec::new();
+        for spec in &self.intrinsic.inputs {
+            let field = state.bytes()?;
+            require!(
+                spec.dtype == DType::String || field.len() == spec.dtype.size(),
+                "the state holds a key that is no {}",
+                spec.dtype
+            );
+            fields.push(field.into());
+        }
+        Ok(fields.into())
     }
 }
 
@@ -158,22 +181,22 @@ impl Accumulator for Groups {
         );
         let groups = Tensor::new(tensors[0].shape(), &vec![0i64; tensors[0].elements().len()])?;
         let values = &tensors[intrinsic.inputs.len()..];
-        self.nested
-            .iter()
-            .zip(values)
-            .try_for_each(|(nested, &values)| nested.validate(&[&groups, values]))
+        for (nested, &values) in self.nested.iter().zip(values) {
+            nested.validate(&[&groups, values])?;
+        }
+        Ok(())
     }
 
     fn fold_tensors(&mut self, tensors: &[&Tensor]) {
         let (keys, values) = tensors.split_at(self.intrinsic.inputs.len());
         let mut keys: Vec<_> = keys.iter().map(|column| column.elements()).collect();
-        let rows = 0..tensors[0].elements().len();
-        let groups = rows.map(|_| {
-            self.count(keys.iter_mut().filter_map(Iterator::next).map(Box::from).collect(), 1)
-                as i64
-        });
-        let groups = Tensor::new(tensors[0].shape(), &groups.collect::<Vec<_>>())
-            .expect("there is one for each row");
+        let rows = tensors[0].elements().len();
+        let mut groups = Vec::with_capacity(rows);
+        for _ in 0..rows {
+            let key = keys.iter_mut().filter_map(Iterator::next).map(Box::from).collect();
+            groups.push(self.count(key, 1) as i64);
+        }
+        let groups = Tensor::new(tensors[0].shape(), &groups).expect("there is one for each row");
         for (nested, &values) in self.nested.iter_mut().zip(values) {
             nested.accumulate(&[&groups, values]).expect("the values were validated");
         }
@@ -181,15 +204,14 @@ impl Accumulator for Groups {
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
         let later = later.downcast::<Self>()?;
-        self.take(later, 0..later.keys.len())
+        self.take(later, 0..later.groups.len())
     }
 
     fn partition(&self, parts: usize) -> Result<Vec<Box<dyn Accumulator>>> {
         let mut members = vec![Vec::new(); parts];
-        self.keys
-            .iter()
-            .zip(0..)
-            .for_each(|((key, _), group)| members[hash(key) as usize % parts].push(group));
+        for (number, group) in self.groups.iter().enumerate() {
+            members[hash(&group.key) as usize % parts].push(number);
+        }
         members
             .into_iter()
             .map(|groups| Ok(Box::new(self.only(groups)?) as Box<dyn Accumulator>))
@@ -203,46 +225,48 @@ impl Accumulator for Groups {
     fn report(&self) -> Option<Result<Vec<Tensor>>> {
         let Some(least) = self.least_rows else { return Some(self.columns()) };
         // The order of appearance could tell who sent a key.
-        let mut kept: Vec<_> =
-            (0..self.keys.len()).filter(|&group| self.keys[group].1 >= least).collect();
-        kept.sort_by_cached_key(|&group| (hash(&self.keys[group].0), &self.keys[group].0));
-        Some(self.only(kept).and_then(|kept| kept.columns()))
+        let mut kept = Vec::new();
+        for (number, group) in self.groups.iter().enumerate() {
+            if group.rows >= least {
+                kept.push((hash(&group.key), &group.key, number));
+            }
+        }
+        kept.sort_unstable();
+        let numbers = kept.into_iter().map(|(_, _, number)| number).collect();
+        Some(self.only(numbers).and_then(|kept| kept.columns()))
     }
 
     fn reset(&mut self) {
-        (self.numbers, self.keys) = Default::default();
-        self.nested.iter_mut().for_each(Aggregator::reset);
+        self.numbers = BTreeMap::new();
+        self.groups = Vec::new();
+        for nested in &mut self.nested {
+            nested.reset();
+        }
     }
 
     fn save(&self, state: &mut StateWriter) {
-        state.count(self.keys.len() as u64);
-        for (key, rows) in &self.keys {
-            key.iter().for_each(|field| state.bytes(field));
-            state.count(*rows);
+        state.count(self.groups.len() as u64);
+        for group in &self.groups {
+            for field in group.key.iter() {
+                state.bytes(field);
+            }
+            state.count(group.rows);
         }
-        self.nested.iter().for_each(|nested| state.bytes(&nested.serialize()));
+        for nested in &self.nested {
+            state.bytes(&nested.serialize());
+        }
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
-        for group in 0..state.count()? {
-            let key = self.intrinsic.inputs.iter().map(|spec| match state.bytes()? {
-                field if spec.dtype == DType::String || field.len() == spec.dtype.size() => {
-                    Ok(field.into())
-                }
-                _ => Err(invalid!("the state holds a key that is no {}", spec.dtype)),
-            });
-            let key = key.collect::<Result<_>>()?;
-            require!(
-                self.count(key, state.count()?) as u64 == group,
-                "the state holds a key twice"
-            );
+        for number in 0..state.count()? {
+            let key = self.load_key(state)?;
+            let rows = state.count()?;
+            require!(self.count(key, rows) as u64 == number, "the state holds a key twice");
         }
-        let numbers: Vec<_> = (0..self.keys.len()).map(Some).collect();
+        let numbers: Vec<_> = (0..self.groups.len()).map(Some).collect();
         for nested in &mut self.nested {
-            nested.merge_groups(
-                &self.registry.deserialize(nested.intrinsic().clone(), state.bytes()?)?,
-                &numbers,
-            )?;
+            let saved = self.registry.deserialize(nested.intrinsic().clone(), state.bytes()?)?;
+            nested.merge_groups(&saved, &numbers)?;
         }
         Ok(())
     }

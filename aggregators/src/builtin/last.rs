@@ -2,7 +2,10 @@
 
 use alloc::boxed::Box;
 
-use super::{no_contributions, signature::Signature};
+use super::{
+    errors::no_contributions,
+    signature::{RowType, Signature},
+};
 use crate::{
     Accumulator, Buffer, DType, Description, Factory, Intrinsic, Registry, Result, ResultKind,
     Size, StateReader, StateWriter, Tile, Unrounded, error::require,
@@ -12,28 +15,31 @@ pub(super) struct Last;
 
 impl Factory for Last {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        let (dtype, _) = Signature::default().check(intrinsic)?;
+        let dtype = Signature::default().check(intrinsic)?.dtype;
         let result = if dtype.is_float() { ResultKind::Fraction } else { ResultKind::Integer };
         Ok(Description {
             result,
             depends_on_order: true,
-            ..Description::new(Size::new(size_of::<Row>() as u64 + 64, dtype.size() as u64), 0.1)
+            ..Description::new(
+                Size::new(size_of::<LastRow>() as u64 + 64, dtype.size() as u64),
+                0.1,
+            )
         })
     }
 
     fn create(&self, intrinsic: &Intrinsic, _: &Registry) -> Result<Box<dyn Accumulator>> {
-        let (dtype, width) = Signature::default().check(intrinsic)?;
-        Ok(Box::new(Row { dtype, is_empty: true, bytes: Buffer::zeroed(width * dtype.size()) }))
+        let RowType { dtype, width } = Signature::default().check(intrinsic)?;
+        Ok(Box::new(LastRow { dtype, is_empty: true, bytes: Buffer::zeroed(width * dtype.size()) }))
     }
 }
 
-struct Row {
+struct LastRow {
     dtype: DType,
     is_empty: bool,
     bytes: Buffer,
 }
 
-impl Accumulator for Row {
+impl Accumulator for LastRow {
     fn fold(&mut self, inputs: &[Tile<'_>]) {
         if let Some(last) = inputs[0].rows().checked_sub(1) {
             self.is_empty = false;
@@ -74,7 +80,8 @@ impl Accumulator for Row {
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {
-        let (is_empty, bytes) = (state.count()? != 0, state.bytes()?);
+        let is_empty = state.count()? != 0;
+        let bytes = state.bytes()?;
         require!(bytes.len() == self.bytes.len(), "the state does not hold a row");
         self.is_empty = is_empty;
         self.bytes.copy_from_slice(bytes);

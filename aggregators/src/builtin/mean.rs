@@ -6,10 +6,12 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::{
     cells::Cells,
-    columns::{Columns, Rule, check_total, validate_weights},
+    columns::Columns,
     double_double::DoubleDouble,
-    signature::Signature,
+    rule::ColumnRule,
+    signature::{RowType, Signature},
     sum::{Add, IntegerSums},
+    weights::{check_total, validate_weights},
 };
 use crate::{
     Accumulator, DType, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry,
@@ -29,22 +31,23 @@ enum Method {
 }
 
 impl Mean {
-    fn method(&self, intrinsic: &Intrinsic) -> Result<(Method, usize)> {
-        let signature = Signature { is_weighted: self.is_weighted, ..Signature::default() };
-        let (dtype, width) = signature.check(intrinsic)?;
-        let method = match (dtype.is_float(), self.is_weighted) {
+    fn check(&self, intrinsic: &Intrinsic) -> Result<RowType> {
+        Signature { is_weighted: self.is_weighted, ..Signature::default() }.check(intrinsic)
+    }
+
+    fn method(&self, dtype: DType) -> Method {
+        match (dtype.is_float(), self.is_weighted) {
             (true, false) if dtype != DType::F64 => Method::Plain,
             (true, _) => Method::Clamped,
             (false, false) => Method::Integers,
             (false, true) => Method::WeightedIntegers,
-        };
-        Ok((method, width))
+        }
     }
 }
 
 impl Factory for Mean {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        Ok(match self.method(intrinsic)?.0 {
+        Ok(match self.method(self.check(intrinsic)?.dtype) {
             Method::Plain => Columns::<Add<true>, 1>::describe(1.0),
             Method::Clamped => Columns::<Clamped, 3>::describe(1.2),
             Method::Integers => IntegerSums::describe(),
@@ -60,17 +63,17 @@ impl Factory for Mean {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(match self.method(intrinsic)? {
-            (Method::Plain, width) => {
-                Cells::<Add<true>, 1>::boxed(registry.level(), width, grouping)
-            }
-            (_, width) => Cells::<Clamped, 3>::boxed(registry.level(), width, grouping),
+        let RowType { dtype, width } = self.check(intrinsic)?;
+        Ok(match self.method(dtype) {
+            Method::Plain => Cells::<Add<true>, 1>::boxed(registry.level(), width, grouping),
+            _ => Cells::<Clamped, 3>::boxed(registry.level(), width, grouping),
         })
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let ((method, width), level) = (self.method(intrinsic)?, registry.level());
-        Ok(match method {
+        let RowType { dtype, width } = self.check(intrinsic)?;
+        let level = registry.level();
+        Ok(match self.method(dtype) {
             Method::Plain => Box::new(Columns::<Add<true>, 1>::new(level, width)),
             Method::Clamped => Box::new(Columns::<Clamped, 3>::new(level, width)),
             Method::Integers => Box::new(IntegerSums::new(level, width, true)),
@@ -110,7 +113,7 @@ impl Step<3> for Clamped {
     }
 }
 
-impl Rule<3> for Clamped {
+impl ColumnRule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
     const TAKES_SPARSE: bool = true;
 
@@ -124,9 +127,13 @@ impl Rule<3> for Clamped {
     }
 
     #[inline(always)]
-    fn merge(cells: [f64; 3], _: f64, later: [f64; 3], _: f64) -> [f64; 3] {
-        let low = if later[1] < cells[1] { later[1] } else { cells[1] };
-        [cells[0] + later[0], low, if later[2] > cells[2] { later[2] } else { cells[2] }]
+    fn merge([sum, low, high]: [f64; 3], _: f64, later: [f64; 3], _: f64) -> [f64; 3] {
+        let [later_sum, later_low, later_high] = later;
+        [
+            sum + later_sum,
+            if later_low < low { later_low } else { low },
+            if later_high > high { later_high } else { high },
+        ]
     }
 
     #[inline(always)]
@@ -170,14 +177,18 @@ impl Accumulator for WeightedIntegers {
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {
         let later = later.downcast::<Self>()?;
         self.total = self.total + later.total;
-        self.sums.iter_mut().zip(&later.sums).for_each(|(sum, &later)| *sum = *sum + later);
+        for (sum, &more) in self.sums.iter_mut().zip(&later.sums) {
+            *sum = *sum + more;
+        }
         Ok(())
     }
 
     fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
         check_total(self.total.high)?;
         outputs[0].reserve(self.sums.len(), true);
-        self.sums.iter().for_each(|sum| sum.push_quotient(self.total, &mut outputs[0]));
+        for sum in &self.sums {
+            sum.push_quotient(self.total, &mut outputs[0]);
+        }
         Ok(())
     }
 

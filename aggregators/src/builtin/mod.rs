@@ -1,9 +1,11 @@
-//! The built-in aggregators. Each is a file with a factory, and a line in [`factories`].
+//! The built-in aggregators across rows. Each is a file with a factory, and a line in
+//! [`Registry::with_builtins`].
 
 mod cells;
 mod columns;
 mod count;
 mod double_double;
+mod errors;
 mod exact;
 mod exact_sum;
 mod extreme;
@@ -12,50 +14,44 @@ mod group_sum;
 mod last;
 mod mean;
 mod order;
-pub(crate) mod seeker;
+mod rule;
 mod selection;
 mod signature;
+mod statistic;
 mod sum;
 mod variance;
+mod weights;
 
-use alloc::{sync::Arc, vec, vec::Vec};
+#[cfg(feature = "std")]
+pub(crate) use group_by::GROUP_BY;
+use order::Order;
+use selection::InRounds;
 
-use crate::{Error, ErrorKind, Factory};
+use crate::{Level, Registry};
 
-pub(crate) const GROUP_BY: &str = "fedsql_group_by";
-
-pub(crate) fn factories() -> Vec<(&'static str, Arc<dyn Factory>)> {
-    vec![
-        (GROUP_BY, Arc::new(group_by::GroupBy)),
-        ("GoogleSQL:sum", Arc::new(group_sum::GroupSum)),
-        ("federated_sum", Arc::new(sum::Sum)),
-        ("federated_mean", Arc::new(mean::Mean { is_weighted: false })),
-        ("federated_weighted_mean", Arc::new(mean::Mean { is_weighted: true })),
-        ("federated_exact_sum", Arc::new(exact::Exact { is_mean: false })),
-        ("federated_exact_mean", Arc::new(exact::Exact { is_mean: true })),
-        ("federated_last", Arc::new(last::Last)),
-        ("federated_mean_near_median", Arc::new(order::Order::MeanNearMedian)),
-        ("federated_min", Arc::new(extreme::Extreme::<false>)),
-        ("federated_max", Arc::new(extreme::Extreme::<true>)),
-        ("federated_count", Arc::new(count::Count)),
-        ("federated_variance", Arc::new(variance::Variance)),
-        ("federated_median", Arc::new(order::Order::Median)),
-        ("federated_quantile", Arc::new(order::Order::Quantile)),
-        ("federated_trimmed_mean", Arc::new(order::Order::TrimmedMean)),
-        ("federated_median_in_rounds", Arc::new(selection::InRounds(order::Order::Median))),
-        ("federated_quantile_in_rounds", Arc::new(selection::InRounds(order::Order::Quantile))),
-        (
-            "federated_trimmed_mean_in_rounds",
-            Arc::new(selection::InRounds(order::Order::TrimmedMean)),
-        ),
-    ]
-}
-
-/// What an aggregator of whole columns says to a planner, which has only rows to give.
-fn takes_no_rows(uri: &str) -> Error {
-    crate::error::invalid!("`{uri}` takes columns of keys and values; in a program, use `by =`")
-}
-
-fn no_contributions() -> Error {
-    Error::new(ErrorKind::FailedPrecondition, "there are no contributions")
+impl Registry {
+    /// Makes a registry of the built-in aggregators, whose kernels run at `level`.
+    pub fn with_builtins(level: Level) -> Self {
+        let mut all = Self::empty(level);
+        all.add_builtin(group_by::GROUP_BY, group_by::GroupBy);
+        all.add_builtin(group_sum::URI, group_sum::GroupSum);
+        all.add_builtin("federated_sum", sum::Sum);
+        all.add_builtin("federated_mean", mean::Mean { is_weighted: false });
+        all.add_builtin("federated_weighted_mean", mean::Mean { is_weighted: true });
+        all.add_builtin("federated_exact_sum", exact::Exact { is_mean: false });
+        all.add_builtin("federated_exact_mean", exact::Exact { is_mean: true });
+        all.add_builtin("federated_last", last::Last);
+        all.add_builtin("federated_mean_near_median", Order::MeanNearMedian);
+        all.add_builtin("federated_min", extreme::Extreme::<false>);
+        all.add_builtin("federated_max", extreme::Extreme::<true>);
+        all.add_builtin("federated_count", count::Count);
+        all.add_builtin("federated_variance", variance::Variance);
+        all.add_builtin("federated_median", Order::Median);
+        all.add_builtin("federated_quantile", Order::Quantile);
+        all.add_builtin("federated_trimmed_mean", Order::TrimmedMean);
+        all.add_builtin("federated_median_in_rounds", InRounds(Order::Median));
+        all.add_builtin("federated_quantile_in_rounds", InRounds(Order::Quantile));
+        all.add_builtin("federated_trimmed_mean_in_rounds", InRounds(Order::TrimmedMean));
+        all
+    }
 }

@@ -1,3 +1,5 @@
+//! Checks the intrinsics of the built-in aggregators that work element by element.
+
 use crate::{
     DType, Intrinsic, Result,
     error::{invalid, require},
@@ -11,18 +13,25 @@ pub(super) struct Signature {
     pub parameter: Option<&'static str>,
 }
 
+/// The values of one contribution.
+pub(super) struct RowType {
+    pub dtype: DType,
+    pub width: usize,
+}
+
 impl Signature {
-    /// Returns the dtype and the number of the values.
-    pub fn check(&self, intrinsic: &Intrinsic) -> Result<(DType, usize)> {
+    /// Refuses an intrinsic of another form.
+    pub fn check(&self, intrinsic: &Intrinsic) -> Result<RowType> {
         let Intrinsic { uri, inputs, outputs, parameters, nested, .. } = intrinsic;
         require!(
-            inputs.len() == 1 + usize::from(self.is_weighted),
+            inputs.len() == if self.is_weighted { 2 } else { 1 },
             "`{uri}` takes one value and {} weights",
             if self.is_weighted { "needs" } else { "no" }
         );
         require!(outputs.len() == 1, "`{uri}` has one output");
         require!(nested.is_empty(), "`{uri}` takes no nested intrinsics");
-        let (input, output) = (&inputs[0], &outputs[0]);
+        let input = &inputs[0];
+        let output = &outputs[0];
         require!(
             inputs.iter().chain(outputs).all(|spec| spec.dtype != DType::String),
             "`{uri}` takes numbers, not strings"
@@ -47,6 +56,7 @@ impl Signature {
         }
         // The limit keeps the size of any state within what can be addressed.
         let width = input.element_count().filter(|&width| width < isize::MAX as usize / 128);
-        Ok((input.dtype, width.ok_or_else(|| invalid!("`{uri}` needs a known, possible shape"))?))
+        let width = width.ok_or_else(|| invalid!("`{uri}` needs a known, possible shape"))?;
+        Ok(RowType { dtype: input.dtype, width })
     }
 }

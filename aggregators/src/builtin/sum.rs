@@ -6,9 +6,10 @@ use fearless_simd::{Simd, f64x8};
 
 use super::{
     cells::Cells,
-    columns::{Columns, Rule},
-    no_contributions,
-    signature::Signature,
+    columns::Columns,
+    errors::no_contributions,
+    rule::ColumnRule,
+    signature::{RowType, Signature},
 };
 use crate::{
     Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Level, Registry,
@@ -22,7 +23,7 @@ pub(super) struct Sum;
 
 impl Factory for Sum {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
-        Ok(if Signature::default().check(intrinsic)?.0.is_float() {
+        Ok(if Signature::default().check(intrinsic)?.dtype.is_float() {
             Columns::<Add<false>, 1>::describe(1.0)
         } else {
             Description { result: ResultKind::Integer, ..IntegerSums::describe() }
@@ -35,15 +36,12 @@ impl Factory for Sum {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(Cells::<Add<false>, 1>::boxed(
-            registry.level(),
-            Signature::default().check(intrinsic)?.1,
-            grouping,
-        ))
+        let width = Signature::default().check(intrinsic)?.width;
+        Ok(Cells::<Add<false>, 1>::boxed(registry.level(), width, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let (dtype, width) = Signature::default().check(intrinsic)?;
+        let RowType { dtype, width } = Signature::default().check(intrinsic)?;
         Ok(if dtype.is_float() {
             Box::new(Columns::<Add<false>, 1>::new(registry.level(), width))
         } else {
@@ -62,7 +60,7 @@ impl<const AVERAGES: bool> Step<1> for Add<AVERAGES> {
     }
 }
 
-impl<const AVERAGES: bool> Rule<1> for Add<AVERAGES> {
+impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
     /// Adding to -0 changes nothing, whereas 0 + -0 is 0.
     const START: [f64; 1] = [-0.0];
     const TAKES_SPARSE: bool = true;
@@ -112,16 +110,23 @@ impl Accumulator for IntegerSums {
         let later = later.downcast::<Self>()?;
         require!(self.count + later.count < 1 << 62, "too many contributions");
         self.count += later.count;
-        self.sums.iter_mut().zip(&later.sums).for_each(|(sum, later)| *sum += later);
+        for (sum, more) in self.sums.iter_mut().zip(&later.sums) {
+            *sum += more;
+        }
         Ok(())
     }
 
     fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
         outputs[0].reserve(self.sums.len(), true);
-        match (self.averages, self.count) {
-            (false, _) => self.sums.iter().for_each(|&sum| outputs[0].push_integer(sum)),
-            (true, 0) => return Err(no_contributions()),
-            (true, n) => self.sums.iter().for_each(|&sum| outputs[0].push_ratio(sum, n.into())),
+        if self.averages && self.count == 0 {
+            return Err(no_contributions());
+        }
+        for &sum in &self.sums {
+            if self.averages {
+                outputs[0].push_ratio(sum, self.count.into());
+            } else {
+                outputs[0].push_integer(sum);
+            }
         }
         Ok(())
     }
@@ -133,7 +138,9 @@ impl Accumulator for IntegerSums {
 
     fn save(&self, state: &mut StateWriter) {
         state.count(self.count);
-        self.sums.iter().for_each(|&sum| state.integer(sum));
+        for &sum in &self.sums {
+            state.integer(sum);
+        }
     }
 
     fn load(&mut self, state: &mut StateReader<'_>) -> Result<()> {

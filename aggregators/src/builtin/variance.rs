@@ -8,8 +8,9 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::{
     cells::Cells,
-    columns::{Columns, Rule},
-    signature::Signature,
+    columns::Columns,
+    rule::ColumnRule,
+    signature::{RowType, Signature},
 };
 use crate::{
     Accumulator, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Registry, Result,
@@ -24,7 +25,7 @@ pub(super) struct Variance;
 impl Factory for Variance {
     fn describe(&self, intrinsic: &Intrinsic, _rows: u64) -> Result<Description> {
         let floats = Columns::<Self, 3>::describe(3.0);
-        if SIGNATURE.check(intrinsic)?.0.is_float() {
+        if SIGNATURE.check(intrinsic)?.dtype.is_float() {
             return Ok(floats);
         }
         let fixed = floats.state.fixed + size_of::<IntegerVariance>() as u64;
@@ -37,11 +38,11 @@ impl Factory for Variance {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(Cells::<Self, 3>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.1, grouping))
+        Ok(Cells::<Self, 3>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.width, grouping))
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let (dtype, width) = SIGNATURE.check(intrinsic)?;
+        let RowType { dtype, width } = SIGNATURE.check(intrinsic)?;
         let moments = Columns::new(registry.level(), width);
         Ok(if dtype.is_float() {
             Box::new(moments)
@@ -76,13 +77,14 @@ impl Step<3> for Variance {
     }
 }
 
-impl Rule<3> for Variance {
+impl ColumnRule<3> for Variance {
     const START: [f64; 3] = [0.0; 3];
 
     #[inline(always)]
     fn step_one([origin, mean, squares]: [f64; 3], value: f64, share: f64) -> [f64; 3] {
         let origin = if share == 1.0 { value } else { origin };
-        let (offset, deviation) = (value - origin, value - origin - mean);
+        let offset = value - origin;
+        let deviation = offset - mean;
         let mean = mean + deviation * share;
         [origin, mean, squares + deviation * (offset - mean)]
     }
@@ -97,9 +99,10 @@ impl Rule<3> for Variance {
         later: [f64; 3],
         later_total: f64,
     ) -> [f64; 3] {
-        let (gap, share) =
-            ((later[0] - origin) + (later[1] - mean), later_total / (total + later_total));
-        [origin, mean + gap * share, squares + later[2] + gap * gap * (total * share)]
+        let [later_origin, later_mean, later_squares] = later;
+        let gap = (later_origin - origin) + (later_mean - mean);
+        let share = later_total / (total + later_total);
+        [origin, mean + gap * share, squares + later_squares + gap * gap * (total * share)]
     }
 
     fn finish([.., squares]: [f64; 3], total: f64) -> f64 {
@@ -153,7 +156,9 @@ impl Accumulator for IntegerVariance {
     }
 
     fn save(&self, state: &mut StateWriter) {
-        self.origins.iter().for_each(|&origin| state.integer(origin));
+        for &origin in &self.origins {
+            state.integer(origin);
+        }
         self.moments.save(state);
     }
 

@@ -144,7 +144,8 @@ fn load_bits<S: Simd>(simd: S, bits: &[u16; LANES]) -> u32x16<S> {
 #[inline(always)]
 fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
-    let (wide, magnitude) = (f64::from(nearest).abs(), value.abs());
+    let wide = f64::from(nearest).abs();
+    let magnitude = value.abs();
     let toward_zero = nearest.to_bits() - u32::from(wide > magnitude);
     f32::from_bits(toward_zero | u32::from(wide != magnitude))
 }

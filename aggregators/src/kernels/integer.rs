@@ -20,7 +20,8 @@ pub(crate) fn add_integers<T: Integer>(level: Level, tile: &Tile<'_>, sums: &mut
 #[simd]
 fn add_halves<S: Simd, T: Integer>(_: S, tile: &Tile<'_>, sums: &mut [i128]) {
     for (index, sums) in sums.chunks_mut(COLUMNS_AT_ONCE).enumerate() {
-        let (mut low, mut high) = ([0i64; COLUMNS_AT_ONCE], [0i64; COLUMNS_AT_ONCE]);
+        let mut low = [0i64; COLUMNS_AT_ONCE];
+        let mut high = [0i64; COLUMNS_AT_ONCE];
         for row in 0..tile.rows() {
             let values = &tile.row::<T>(row)[index * COLUMNS_AT_ONCE..][..sums.len()];
             for ((low, high), &value) in low.iter_mut().zip(&mut high).zip(values) {

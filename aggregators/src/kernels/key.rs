@@ -82,6 +82,18 @@ pub(crate) trait KeyVectors<K: Key>: Copy {
     /// The lesser and the greater key of each column.
     fn ordered(self, a: Self::Vector, b: Self::Vector) -> (Self::Vector, Self::Vector);
 
+    #[inline(always)]
+    fn lesser(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let (lesser, _) = self.ordered(a, b);
+        lesser
+    }
+
+    #[inline(always)]
+    fn greater(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        let (_, greater) = self.ordered(a, b);
+        greater
+    }
+
     /// [`Encoding::toggle`] for each column.
     fn toggled<const IS_FLOAT: bool>(
         self,

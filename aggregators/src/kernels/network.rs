@@ -63,8 +63,10 @@ impl Network {
         let mut is_needed = vec![false; blocks];
         is_needed[ranks.start / BLOCK..ranks.end.div_ceil(BLOCK)].fill(true);
         for merge in merges.iter_mut().rev() {
-            let (low, high) = (usize::from(merge.low), usize::from(merge.high));
-            (merge.needs_low, merge.needs_high) = (is_needed[low], is_needed[high]);
+            let low = usize::from(merge.low);
+            let high = usize::from(merge.high);
+            merge.needs_low = is_needed[low];
+            merge.needs_high = is_needed[high];
             is_needed[low] |= is_needed[high];
             is_needed[high] = is_needed[low];
         }
@@ -75,7 +77,8 @@ impl Network {
     /// An upper bound on what a network for this many rows allocates.
     pub fn bytes(rows: usize) -> usize {
         let blocks = rows.div_ceil(BLOCK);
-        let (keys, list) = (blocks * BLOCK * LINE, rows * size_of::<&[u8]>());
+        let keys = blocks * BLOCK * LINE;
+        let list = rows * size_of::<&[u8]>();
         keys + SORTED_BYTES.max(keys) + list + blocks + size_of::<Merge>() * most_merges(blocks)
     }
 
@@ -94,17 +97,20 @@ impl Network {
     ) {
         let line = LINE / size_of::<K>();
         let stride = (SORTED_BYTES / LINE / self.ranks.len()).max(1) * line;
-        let (mut keys, mut sorted) = (Buffer::default(), Buffer::default());
-        let (keys, sorted) =
-            (keys.reuse_as(self.blocks * BLOCK * line), sorted.reuse_as(self.ranks.len() * stride));
+        let mut keys = Buffer::default();
+        let keys = keys.reuse_as(self.blocks * BLOCK * line);
+        let mut sorted = Buffer::default();
+        let sorted = sorted.reuse_as(self.ranks.len() * stride);
         let rows: Vec<&[K]> = (0..tile.rows()).map(|row| tile.row(row)).collect();
         for start in (0..tile.columns()).step_by(stride) {
             let columns = start..tile.columns().min(start + stride);
-            let (width, columns) = (columns.len(), Columns { rows: &rows, columns, encoding });
+            let width = columns.len();
+            let input = Unsorted { rows: &rows, columns, encoding };
             // No float has one byte, so that copy of the kernel is never compiled.
-            let ends = match const { size_of::<K>() > 1 } && encoding.infinity.is_some() {
-                true => sort_at::<K, true>(level, self, &columns, keys, sorted),
-                false => sort_at::<K, false>(level, self, &columns, keys, sorted),
+            let ends = if const { size_of::<K>() > 1 } && encoding.infinity.is_some() {
+                sort_at::<K, true>(level, self, &input, keys, sorted)
+            } else {
+                sort_at::<K, false>(level, self, &input, keys, sorted)
             };
             let ranks = Tile::strided(
                 tile.dtype(),
@@ -131,23 +137,32 @@ fn merge_exchange(blocks: Range<usize>, merges: &mut Vec<Merge>) {
     let top = blocks.len().next_power_of_two() / 2;
     let mut bit = top;
     while bit > 0 {
-        let (mut span, mut side, mut distance) = (top, 0, bit);
+        let mut span = top;
+        let mut side = 0;
+        let mut distance = bit;
         loop {
             for low in (0..blocks.len() - distance).filter(|low| low & bit == side) {
-                let (low, high) =
-                    ((blocks.start + low) as u16, (blocks.start + low + distance) as u16);
-                merges.push(Merge { low, high, needs_low: true, needs_high: true });
+                let high = low + distance;
+                merges.push(Merge {
+                    low: (blocks.start + low) as u16,
+                    high: (blocks.start + high) as u16,
+                    needs_low: true,
+                    needs_high: true,
+                });
             }
             if span == bit {
                 break;
             }
-            (distance, span, side) = (span - bit, span / 2, bit);
+            distance = span - bit;
+            span /= 2;
+            side = bit;
         }
         bit /= 2;
     }
 }
 
-struct Columns<'c, K> {
+/// The columns that one call of the kernel sorts.
+struct Unsorted<'c, K> {
     rows: &'c [&'c [K]],
     columns: Range<usize>,
     encoding: Encoding<K>,
@@ -162,7 +177,7 @@ macro_rules! exchange {
 fn sort_at<K: Key, const IS_FLOAT: bool>(
     level: Level,
     network: &Network,
-    of: &Columns<'_, K>,
+    of: &Unsorted<'_, K>,
     keys: &mut [K],
     sorted: &mut [K],
 ) -> [K; 2] {
@@ -181,24 +196,32 @@ fn sort_at<K: Key, const IS_FLOAT: bool>(
 fn sort_columns<V: KeyVectors<K>, K: Key, const IS_FLOAT: bool>(
     simd: V,
     network: &Network,
-    of: &Columns<'_, K>,
+    of: &Unsorted<'_, K>,
     keys: &mut [K],
     sorted: &mut [K],
 ) -> [K; 2] {
-    let (lanes, encoding, stride) = (V::LEN, &{ of.encoding }, sorted.len() / network.ranks.len());
+    let lanes = V::LEN;
+    // A local copy, which no store through `keys` can change.
+    let encoding = &{ of.encoding };
+    let stride = sorted.len() / network.ranks.len();
     let keys = &mut keys[..network.blocks * BLOCK * lanes];
-    let (mut least, mut greatest) = (simd.splat(K::ZERO), simd.splat(K::ZERO));
+    let mut least = simd.splat(K::ZERO);
+    let mut greatest = simd.splat(K::ZERO);
     // While one run of every row is sorted, the next is asked for: a few rows with each vector, between its merges.
     let run = RUN_BYTES / size_of::<K>();
     let share = of.rows.len().div_ceil(run / lanes);
     let interval = ((network.blocks + network.merges.len()) / share).max(1);
     for column in of.columns.clone().step_by(lanes) {
-        let (end, next_run, mut wait) = (column + lanes, (column / run + 1) * run, 0);
+        let end = column + lanes;
+        let next_run = (column / run + 1) * run;
+        let mut wait = 0;
         let mut unasked = of.rows.iter().skip(column % run / lanes * share).take(share);
         let mut ask = || {
             if wait == 0 {
                 wait = interval;
-                unasked.next().into_iter().for_each(|row| ask_for_run(row, next_run));
+                if let Some(row) = unasked.next() {
+                    ask_for_run(row, next_run);
+                }
             }
             wait -= 1;
         };
@@ -227,9 +250,9 @@ fn sort_columns<V: KeyVectors<K>, K: Key, const IS_FLOAT: bool>(
             exchange!(simd, keys: 0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
             store(simd, &keys, block);
             ask();
-            least = simd.ordered(least, keys[0]).0;
-            greatest =
-                simd.ordered(greatest, simd.load(&block[(rows.len() - 1) * lanes..][..lanes])).1;
+            least = simd.lesser(least, keys[0]);
+            let last_row = simd.load(&block[(rows.len() - 1) * lanes..][..lanes]);
+            greatest = simd.greater(greatest, last_row);
         }
         for &Merge { low, high, needs_low, needs_high } in &network.merges {
             ask();
@@ -242,10 +265,12 @@ fn sort_columns<V: KeyVectors<K>, K: Key, const IS_FLOAT: bool>(
                 (false, _) => merge::<V, K, false, true>(simd, low, high),
             }
         }
-        let (rows, at) = (sorted.chunks_exact_mut(stride), column - of.columns.start);
+        let rows = sorted.chunks_exact_mut(stride);
+        let at = column - of.columns.start;
         if let Some(split) = network.split {
             for (rank, row) in network.ranks.clone().zip(rows) {
-                let key = pick(simd, keys.split_at(split * lanes), rank);
+                let (first_half, second_half) = keys.split_at(split * lanes);
+                let key = pick(simd, first_half, second_half, rank);
                 simd.store(simd.toggled::<IS_FLOAT>(key, encoding), &mut row[at..][..lanes]);
             }
         } else {
@@ -262,21 +287,23 @@ fn sort_columns<V: KeyVectors<K>, K: Key, const IS_FLOAT: bool>(
     keys[..2 * lanes].iter().fold([K::ZERO; 2], |[low, high], &key| [low.min(key), high.max(key)])
 }
 
-/// The key at `rank` in the union of two sorted runs: the greatest min(a[i], b[rank - i]), where a
+/// The key at `rank` in the union of two sorted runs: the greatest `min(a[i], b[rank - i])`, where a
 /// run goes on past its end with infinities.
 #[inline(always)]
-fn pick<V: KeyVectors<K>, K: Key>(simd: V, (a, b): (&[K], &[K]), rank: usize) -> V::Vector {
+fn pick<V: KeyVectors<K>, K: Key>(simd: V, a: &[K], b: &[K], rank: usize) -> V::Vector {
     let lanes = V::LEN;
-    let (a_len, b_len) = (a.len() / lanes, b.len() / lanes);
-    let (first, last) = ((rank + 1).saturating_sub(b_len), rank.min(a_len - 1));
+    let a_len = a.len() / lanes;
+    let b_len = b.len() / lanes;
+    let first = (rank + 1).saturating_sub(b_len);
+    let last = rank.min(a_len - 1);
     let mut picked = simd.splat(K::LEAST);
     let b_rows = b[(rank - last) * lanes..(rank + 1 - first) * lanes].chunks_exact(lanes).rev();
     for (a, b) in a[first * lanes..].chunks_exact(lanes).zip(b_rows) {
-        picked = simd.ordered(picked, simd.ordered(simd.load(a), simd.load(b)).0).1;
+        picked = simd.greater(picked, simd.lesser(simd.load(a), simd.load(b)));
     }
     for (run, other_len) in [(a, b_len), (b, a_len)] {
         if let Some(row) = rank.checked_sub(other_len) {
-            picked = simd.ordered(picked, simd.load(&run[row * lanes..][..lanes])).1;
+            picked = simd.greater(picked, simd.load(&run[row * lanes..][..lanes]));
         }
     }
     picked

@@ -3,7 +3,10 @@
 use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
-use super::{AHEAD_BYTES, Float, LANES, Lanes, prefetch_lanes};
+use super::{
+    Float, LANES, Lanes,
+    prefetch::{AHEAD_BYTES, prefetch_lanes},
+};
 use crate::{Level, Tile, dispatch, dtype::by_dtype};
 
 /// What is summed, of a value `x` and its partner `y`.
@@ -52,17 +55,22 @@ fn add_terms<S: Simd, T: Float, const PAIRED: bool, const SQUARED: bool>(
     partner: &Tile<'_>,
     lanes: &mut [Lanes],
 ) {
-    let (whole, rest) = (tile.columns() / LANES, (tile.columns() % LANES) as f64);
+    let whole = tile.columns() / LANES;
+    let rest = (tile.columns() % LANES) as f64;
     let [low, high] = Lanes(core::array::from_fn(|lane| lane as f64)).load(simd);
     let is_inside = [low.simd_lt(rest), high.simd_lt(rest)];
-    let (mut y, mut y_end): (&[[f64; LANES]], _) = (&[], [low, high]);
+    // The partner's whole vectors, and its last one, which is padded. Without a partner neither is used.
+    let mut y: &[[f64; LANES]] = &[];
+    let mut y_end = [low, high];
     for (row, lanes) in lanes.iter_mut().enumerate() {
         // Loading the end of a short partner is slow, so one that all rows share is loaded once.
         if PAIRED && row < partner.rows() {
             let own = partner.row_onward(row);
-            (y, y_end) = (&own.as_chunks().0[..whole], f64::load(simd, own, whole * LANES));
+            y = &own.as_chunks().0[..whole];
+            y_end = f64::load(simd, own, whole * LANES);
         }
-        let (x, mut sums) = (tile.row_onward::<T>(row), lanes.load(simd));
+        let x = tile.row_onward::<T>(row);
+        let mut sums = lanes.load(simd);
         let y = if PAIRED { &y[..whole] } else { y };
         for (index, values) in x.as_chunks().0[..whole].iter().enumerate() {
             prefetch_lanes(values, 0, AHEAD_BYTES);
@@ -85,8 +93,12 @@ fn terms<S: Simd, const PAIRED: bool, const SQUARED: bool>(
     [mut low, mut high]: [f64x8<S>; 2],
     y: [f64x8<S>; 2],
 ) -> [f64x8<S>; 2] {
-    if PAIRED {
-        (low, high) = if SQUARED { (low - y[0], high - y[1]) } else { (low * y[0], high * y[1]) };
+    if PAIRED && SQUARED {
+        low -= y[0];
+        high -= y[1];
+    } else if PAIRED {
+        low *= y[0];
+        high *= y[1];
     }
     if SQUARED { [low * low, high * high] } else { [low, high] }
 }

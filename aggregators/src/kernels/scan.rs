@@ -4,14 +4,40 @@ use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
 use super::{Float, Key, Keyed, LANES, Lanes};
-use crate::{Level, Tile, dispatch, dtype::by_dtype};
+use crate::{Buffer, DType, Level, Tile, dispatch, dtype::by_dtype};
 
-pub(crate) fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
+impl<'a> Tile<'a> {
+    /// Writes the values as f64, row after row. Panics if `out` has another length.
+    pub fn widen(&self, level: Level, out: &mut [f64]) {
+        assert_eq!(out.len(), self.rows() * self.columns());
+        widen(level, &self.flattened(), out);
+    }
+
+    /// The values as f64: this very tile if they are, and otherwise a copy in `buffer`.
+    #[inline]
+    pub fn widened(&self, level: Level, buffer: &'a mut Buffer) -> Self {
+        if self.dtype() == DType::F64 {
+            return *self;
+        }
+        let values = buffer.reuse_as::<f64>(self.rows() * self.columns());
+        self.widen(level, values);
+        self.with_floats(values)
+    }
+
+    /// Whether no value is NaN or infinite.
+    pub fn is_finite(&self, level: Level) -> bool {
+        is_finite(level, &self.flattened())
+    }
+}
+
+fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
     let rows = out.chunks_exact_mut(tile.columns().max(1)).enumerate();
     by_dtype!(tile.dtype(), T,
     float => dispatch!(level, simd => widen_floats::<_, T>(simd, tile, out)),
     integer => for (row, out) in rows {
-        out.iter_mut().zip(tile.row::<T>(row)).for_each(|(out, &value)| *out = value as f64);
+        for (out, &value) in out.iter_mut().zip(tile.row::<T>(row)) {
+            *out = value as f64;
+        }
     })
 }
 
@@ -32,7 +58,7 @@ fn widen_floats<S: Simd, T: Float>(simd: S, tile: &Tile<'_>, out: &mut [f64]) {
     }
 }
 
-pub(crate) fn is_finite(level: Level, tile: &Tile<'_>) -> bool {
+fn is_finite(level: Level, tile: &Tile<'_>) -> bool {
     by_dtype!(tile.dtype(), T,
         float => dispatch!(level, simd => has_finite_exponents::<_, T>(simd, tile)),
         integer => true)
@@ -70,7 +96,8 @@ pub(crate) fn row_ends<'e>(
 #[simd]
 fn ends_of<S: Simd, T: Keyed>(_: S, row: &[T::Key]) -> [T::Key; 2] {
     let first = T::ENCODING.toggle(row[0]);
-    let (mut least, mut greatest) = (first, first);
+    let mut least = first;
+    let mut greatest = first;
     for &bits in row {
         least = least.min(T::ENCODING.toggle(bits));
         greatest = greatest.max(T::ENCODING.toggle(bits));

@@ -7,7 +7,7 @@ use core::arch::x86_64::*;
 use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned};
 use fearless_simd::Simd;
 
-use super::{Encoding, Key, KeyVectors, PANEL, pairs::Rows};
+use super::{Encoding, Key, KeyVectors, PANEL, panel::PairedRows};
 use crate::{Level, level::proof};
 
 /// Proof that the processor has AVX-512 F and BW.
@@ -17,7 +17,7 @@ pub(super) struct Wider(());
 impl Wider {
     /// If the level is AVX2, and the processor has more.
     pub fn at(level: Level) -> Option<Self> {
-        Self::detect().filter(|_| matches!(proof(level), fearless_simd::Level::Avx2(_)))
+        if matches!(proof(level), fearless_simd::Level::Avx2(_)) { Self::detect() } else { None }
     }
 
     /// The same, inside a kernel.
@@ -46,7 +46,7 @@ impl Wider {
     #[inline(always)]
     pub fn add_columns<const SQUARED: bool, const ROWS: usize>(
         self,
-        rows: impl Rows,
+        rows: impl PairedRows,
         panel: &[[f64; PANEL]],
         sums: &mut [f64],
         stride: usize,
@@ -58,7 +58,7 @@ impl Wider {
 
 #[target_feature(enable = "avx512f")]
 fn add_columns<const SQUARED: bool, const ROWS: usize>(
-    rows: impl Rows,
+    rows: impl PairedRows,
     panel: &[[f64; PANEL]],
     sums: &mut [f64],
     stride: usize,
@@ -137,12 +137,10 @@ impl<K: Key> KeyVectors<K> for Wider {
             _mm512_srai_epi32::<31>(bits), _mm512_srai_epi64::<63>(bits));
         // SAFETY: as in `by_size`.
         unsafe {
-            match IS_FLOAT {
-                true => _mm512_xor_si512(
-                    bits,
-                    _mm512_and_si512(signs, self.splat(encoding.if_negative)),
-                ),
-                false => _mm512_xor_si512(bits, self.splat(encoding.always)),
+            if IS_FLOAT {
+                _mm512_xor_si512(bits, _mm512_and_si512(signs, self.splat(encoding.if_negative)))
+            } else {
+                _mm512_xor_si512(bits, self.splat(encoding.always))
             }
         }
     }

@@ -1,5 +1,8 @@
 pub use aggplan_aggregators::internal::levels;
-use aggplan_aggregators::{Buffer, DType, internal::round_floats};
+use aggplan_aggregators::{
+    Buffer, DType, Tile, Unrounded,
+    internal::{ColumnRun, Partner, Partners, Reducer, Terms, round_floats},
+};
 use fastrand::Rng;
 
 pub fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {
@@ -12,4 +15,34 @@ pub fn random_values(random: &mut Rng, dtype: DType, len: usize) -> Buffer {
     let mut buffer = Buffer::zeroed(len * dtype.size());
     round_floats(&values, dtype, &mut buffer).unwrap();
     buffer
+}
+
+/// Reduces all of a tile, which is fed in parts of this height and width, as often as is asked for.
+#[allow(dead_code, reason = "not every test file reduces rows")]
+pub fn reduce(
+    reducer: &mut dyn Reducer,
+    tile: &Tile<'_>,
+    [height, width]: [usize; 2],
+    partners: Option<&Partners>,
+    parameter: Option<f64>,
+) -> Vec<f64> {
+    let (rows, columns) = (tile.rows(), tile.columns());
+    reducer.begin(&ColumnRun { rows, columns: columns as u64, first_column: 0, parameter });
+    loop {
+        for row in (0..rows).step_by(height) {
+            for column in (0..columns).step_by(width) {
+                let values =
+                    tile.part(row..rows.min(row + height), column..columns.min(column + width));
+                let partner = partners.map_or(Partner::None, |it| Partner::Rows(it, column));
+                reducer.feed(&Terms { row, column, values, partner }, &mut Buffer::default());
+            }
+        }
+        if !reducer.next_round() {
+            break;
+        }
+    }
+    reducer.end();
+    let mut results = Unrounded::default();
+    reducer.finish(reducer.partials(), &mut results);
+    results.floats
 }

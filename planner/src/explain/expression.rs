@@ -3,13 +3,15 @@
 use itertools::Itertools;
 
 use crate::{
-    Binary, Graph, NodeId, Op, PlanNode, Unary, WithinRow,
+    Binary, Graph, NodeId, Op, PlanNode, TermKind, Unary,
     language::uri,
     operators::{COMPARISON, NEGATION, NOT},
+    reduction::names,
 };
 
 /// Operations in one expression, past which the rest is left out.
 const MOST_OPERATIONS: usize = 16;
+/// The precedence of a name, a number or a call, which never needs parentheses.
 const ATOM: u8 = u8::MAX;
 
 impl Graph {
@@ -20,12 +22,15 @@ impl Graph {
 
     /// A node's label, after its file and line if it has them.
     pub fn placed_label(&self, id: NodeId) -> String {
-        self[id].place.iter().cloned().chain([self.label(id)]).join(": ")
+        match &self[id].place {
+            Some(place) => format!("{place}: {}", self.label(id)),
+            None => self.label(id),
+        }
     }
 
     /// A node's expression, after its name if it has one.
     pub(super) fn definition(&self, id: NodeId) -> String {
-        let (text, _) = Speller { graph: self, operations_left: MOST_OPERATIONS }.expression(id);
+        let text = Speller { graph: self, operations_left: MOST_OPERATIONS }.expression(id).text;
         match &self[id].name {
             Some(name) if matches!(self[id].op, Op::Next(_)) => format!("next {name} = {text}"),
             Some(name) if *name != text => format!("{name} = {text}"),
@@ -46,6 +51,16 @@ impl PlanNode {
     }
 }
 
+/// An expression, and how tightly its outermost operator binds.
+struct Spelling {
+    text: String,
+    precedence: u8,
+}
+
+fn atom(text: impl Into<String>) -> Spelling {
+    Spelling { text: text.into(), precedence: ATOM }
+}
+
 struct Speller<'g> {
     graph: &'g Graph,
     operations_left: usize,
@@ -57,98 +72,110 @@ impl Speller<'_> {
         if let Some(name) = &self.graph[id].name {
             return name.clone();
         }
-        let (text, precedence) = self.expression(id);
+        let Spelling { text, precedence } = self.expression(id);
         if precedence < least { format!("({text})") } else { text }
     }
 
-    fn expression(&mut self, id: NodeId) -> (String, u8) {
-        let (node, operands) = (&self.graph[id], self.graph.operands(id).collect_vec());
-        if self.operations_left == 0 && !operands.is_empty() {
-            return ("...".into(), ATOM);
+    fn expression(&mut self, id: NodeId) -> Spelling {
+        let node = &self.graph[id];
+        let operands = self.graph.operands(id).collect_vec();
+        if !operands.is_empty() {
+            if self.operations_left == 0 {
+                return atom("...");
+            }
+            self.operations_left -= 1;
         }
-        self.operations_left -= usize::from(!operands.is_empty());
         match (&node.op, &operands[..]) {
             (Op::Constant(number), _) => {
-                (number.to_string(), if number.get() < 0.0 { NEGATION } else { ATOM })
-            }
-            (Op::Spread | Op::Output(_) | Op::Enter(_) | Op::Next(_) | Op::Until, &[value])
-                if self.graph[value].name.is_none() =>
-            {
-                self.expression(value)
+                let precedence = if number.get() < 0.0 { NEGATION } else { ATOM };
+                Spelling { text: number.to_string(), precedence }
             }
             (Op::Spread | Op::Output(_) | Op::Enter(_) | Op::Next(_) | Op::Until, &[value]) => {
-                (self.operand(value, 0), ATOM)
+                match &self.graph[value].name {
+                    Some(name) => atom(name),
+                    None => self.expression(value),
+                }
             }
-            (Op::Unary(Unary::Negate), &[x]) => {
-                (format!("-{}", self.operand(x, NEGATION)), NEGATION)
-            }
-            (Op::Unary(Unary::Not), &[x]) => (format!("not {}", self.operand(x, NOT)), NOT),
+            (Op::Unary(Unary::Negate), &[x]) => self.prefixed("-", x, NEGATION),
+            (Op::Unary(Unary::Not), &[x]) => self.prefixed("not ", x, NOT),
             (Op::Unary(op), _) => self.call(op.name(), &operands, &[]),
             (&Op::Binary(op), &[left, right]) => self.binary(op, left, right),
             (Op::Where, _) => self.call("where", &operands, &[]),
             (Op::ShiftScale, &[x, shift, scale]) => {
-                let (difference, _) = self.binary(Binary::Subtract, x, shift);
-                (format!("({difference}) * {}", self.operand(scale, NEGATION)), NEGATION - 1)
+                let difference = self.binary(Binary::Subtract, x, shift).text;
+                let text = format!("({difference}) * {}", self.operand(scale, NEGATION));
+                Spelling { text, precedence: NEGATION - 1 }
             }
-            (Op::WithinRow(WithinRow::Sum), [_, _]) => self.call("dot", &operands, &[]),
-            (Op::WithinRow(op), &[x, center]) => {
-                (format!("{}({})", op.name(), self.binary(Binary::Subtract, x, center).0), ATOM)
-            }
-            (Op::WithinRow(op), _) => self.call(op.name(), &operands, &[]),
+            (op, [_, _]) if op.reduces_rows_by(names::SUM) => self.call("dot", &operands, &[]),
+            (Op::WithinRows(reduction), _) => match reduction.terms {
+                TermKind::Fused(op) => {
+                    let terms = self.binary(op, operands[0], operands[1]).text;
+                    atom(format!("{}({terms})", reduction.function()))
+                }
+                _ => self.call(&reduction.function(), &operands, &[]),
+            },
             (Op::AlongExtra(op), _) => self.call(op.name(), &operands, &[]),
-            (Op::Pairs(op), _) => self.call(op.name(), &operands, &[]),
             (Op::Rank, _) => self.call("row_rank", &operands, &["then"][..operands.len() - 1]),
             (Op::Gather | Op::Scatter, _) => self.call("transpose", &operands, &[]),
             (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
-            (Op::PerTensor(_), _) => ("per tensor".into(), ATOM),
-            (Op::Kth { ranks, .. }, &[x]) => match ranks[..] {
-                [rank] => (format!("row_kth({}, {})", self.operand(x, 0), rank + 1), ATOM),
-                _ => (format!("tensor_kth({}, ...)", self.operand(x, 0)), ATOM),
-            },
-            (Op::Expand, &[each]) => (self.operand(each, 0), ATOM),
-            (Op::Index, _) => ("index".into(), ATOM),
-            (Op::Iteration, _) => ("iteration".into(), ATOM),
-            (Op::Repeat(_), _) => (format!("repeat {}", self.operand(operands[0], 0)), ATOM),
+            (Op::PerTensor(_), _) => atom("per tensor"),
+            (Op::Expand, &[each]) => atom(self.operand(each, 0)),
+            (Op::Index, _) => atom("index"),
+            (Op::Iteration, _) => atom("iteration"),
+            (Op::Repeat(_), _) => atom(format!("repeat {}", self.operand(operands[0], 0))),
             (Op::AcrossRows { uri, is_weighted, is_grouped, parameters }, _) => {
-                let names =
-                    is_weighted.then_some("weights").into_iter().chain(is_grouped.then_some("by"));
-                let names = names.chain(parameters.iter().map(String::as_str)).collect_vec();
-                match uri.strip_prefix(uri::PREFIX) {
-                    _ if uri == uri::WEIGHTED_MEAN && *is_weighted => {
-                        self.call("mean", &operands, &names)
-                    }
-                    Some(name) => self.call(name, &operands, &names),
-                    None => {
-                        let (arguments, _) = self.call("", &operands, &names);
-                        (format!("aggregate({uri:?}, {}", &arguments[1..]), ATOM)
-                    }
+                let mut names = Vec::new();
+                if *is_weighted {
+                    names.push("weights");
+                }
+                if *is_grouped {
+                    names.push("by");
+                }
+                names.extend(parameters.iter().map(String::as_str));
+                if uri == uri::WEIGHTED_MEAN && *is_weighted {
+                    self.call("mean", &operands, &names)
+                } else if let Some(name) = uri.strip_prefix(uri::PREFIX) {
+                    self.call(name, &operands, &names)
+                } else {
+                    atom(format!("aggregate({uri:?}, {})", self.arguments(&operands, &names)))
                 }
             }
             (Op::Check { is_required, .. }, _) => {
                 self.call(if *is_required { "require" } else { "warn" }, &operands[..1], &[])
             }
             (Op::Guard, _) => self.call("give_up_rewrite_if", &operands, &[]),
-            _ => (node.name.clone().unwrap_or_default(), ATOM),
+            _ => atom(node.name.clone().unwrap_or_default()),
         }
     }
 
-    fn binary(&mut self, op: Binary, left: NodeId, right: NodeId) -> (String, u8) {
+    fn prefixed(&mut self, operator: &str, operand: NodeId, precedence: u8) -> Spelling {
+        Spelling { text: format!("{operator}{}", self.operand(operand, precedence)), precedence }
+    }
+
+    fn binary(&mut self, op: Binary, left: NodeId, right: NodeId) -> Spelling {
         let Some(precedence) = op.precedence() else {
             return self.call(op.name(), &[left, right], &[]);
         };
         let binds_left = op != Binary::Power && precedence != COMPARISON;
-        let left = self.operand(left, precedence + u8::from(!binds_left));
-        (format!("{left} {} {}", op.name(), self.operand(right, precedence + 1)), precedence)
+        let left = self.operand(left, if binds_left { precedence } else { precedence + 1 });
+        let right = self.operand(right, precedence + 1);
+        Spelling { text: format!("{left} {} {right}", op.name()), precedence }
     }
 
-    /// The last operands get `names`.
-    fn call(&mut self, function: &str, operands: &[NodeId], names: &[&str]) -> (String, u8) {
-        let unnamed = operands.len() - names.len();
-        let mut arguments =
-            operands.iter().enumerate().map(|(at, &id)| match at.checked_sub(unnamed) {
-                None => self.operand(id, 0),
-                Some(at) => format!("{} = {}", names[at], self.operand(id, 0)),
-            });
-        (format!("{function}({})", arguments.join(", ")), ATOM)
+    fn call(&mut self, function: &str, operands: &[NodeId], names: &[&str]) -> Spelling {
+        atom(format!("{function}({})", self.arguments(operands, names)))
+    }
+
+    /// The operands with commas between them. The last ones get `names`.
+    fn arguments(&mut self, operands: &[NodeId], names: &[&str]) -> String {
+        let (unnamed, named) = operands.split_at(operands.len() - names.len());
+        let mut arguments = Vec::new();
+        for &id in unnamed {
+            arguments.push(self.operand(id, 0));
+        }
+        for (name, &id) in names.iter().zip(named) {
+            arguments.push(format!("{name} = {}", self.operand(id, 0)));
+        }
+        arguments.join(", ")
     }
 }

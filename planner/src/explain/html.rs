@@ -1,10 +1,15 @@
 //! One page without scripts or links to other files. Every name goes through [`Escaped`].
 
-use std::fmt::{self, Formatter, Write};
+use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 
-use super::{Explanation, svg::Svg, title, why::RunnerUp};
+use super::{
+    escaped::Escaped,
+    explanation::{Explanation, title},
+    svg::Svg,
+    why::RunnerUp,
+};
 use crate::{Bytes, Cost, Count, Measured, Part, Plan, words::Seconds};
 
 const HEAD: &str = concat!(
@@ -20,31 +25,30 @@ const HEAD: &str = concat!(
     "</style>"
 );
 
-pub(super) struct Page<'p>(pub &'p Explanation<'p>);
-
-/// Text, for the inside of an element or of a quoted attribute.
-pub(super) struct Escaped<'t>(pub &'t str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|character| match character {
-            '&' | '<' | '>' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
-            _ => f.write_char(character),
-        })
-    }
+pub(super) struct Page<'p> {
+    pub explanation: &'p Explanation<'p>,
 }
 
 /// A part of the plan, with its estimates and its measurements for all its runs.
-struct Row {
+struct PartCosts {
     name: String,
     runs: f64,
-    estimated: Cost,
-    measured: Option<Measured>,
+    seconds: Bars,
+    bytes_read: Bars,
+    peak_bytes: Bars,
+}
+
+/// An estimate and its measurement, in one cell of a table.
+#[derive(Clone, Copy)]
+struct Bars {
+    estimated: f64,
+    measured: Option<f64>,
 }
 
 impl fmt::Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (plan, text) = (self.0.plan, self.0.to_string());
+        let plan = self.explanation.plan;
+        let text = self.explanation.to_string();
         let passes = Count(plan.passes().count() as u64).of("pass");
         writeln!(f, "{HEAD}\n<h1>A plan of {passes}</h1>")?;
         self.summary(f)?;
@@ -54,7 +58,9 @@ impl fmt::Display for Page<'_> {
             "<p class=\"note\">A dashed arrow leads to the next iteration.</p></section>\n<section>"
         )?;
         self.parts(f)?;
-        self.0.runners_up.iter().try_for_each(|it| runners_up(f, it))?;
+        if let Some(all) = &self.explanation.runners_up {
+            runners_up(f, all)?;
+        }
         rejections(f, plan)?;
         writeln!(f, "</section>\n</main>")?;
         writeln!(
@@ -67,65 +73,82 @@ impl fmt::Display for Page<'_> {
 
 impl Page<'_> {
     fn summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Plan { search, profile, graph, constraints, .. } = self.0.plan;
-        let how = match search {
-            _ if search.is_pinned => "Pinned".into(),
-            _ if search.optimal => {
-                format!("Optimal among {}", Count(search.enumerated).of("candidate"))
-            }
-            _ => "Not proven optimal".into(),
+        let plan = self.explanation.plan;
+        let Plan { search, profile, graph, constraints, .. } = plan;
+        let how = if search.is_pinned {
+            "Pinned".into()
+        } else if search.optimal {
+            format!("Optimal among {}", Count(search.enumerated).of("candidate"))
+        } else {
+            "Not proven optimal".into()
         };
         let under = constraints.iter().map(|it| format!(", under {it}")).join("");
         write!(f, "<p>{how}{under}. Profile: {}.", Escaped(profile))?;
-        graph.rewrite.iter().try_for_each(|rewrite| write!(f, " Rewrite: {rewrite}."))?;
-        let rounding =
-            if self.0.plan.may_change_rounding() { " It may change rounding." } else { "" };
-        writeln!(f, "{rounding}</p>")
+        if let Some(rewrite) = graph.rewrite {
+            write!(f, " Rewrite: {rewrite}.")?;
+        }
+        if plan.may_change_rounding() {
+            write!(f, " It may change rounding.")?;
+        }
+        writeln!(f, "</p>")
     }
 
-    fn rows(&self) -> Vec<Row> {
-        let plan = self.0.plan;
-        let row = |name: String, part, runs: f64, Cost { seconds, peak_bytes, bytes_read }| {
-            let measured =
-                self.0.measurements.map(|all| all.get(&part).copied().unwrap_or_default());
-            let runs = measured.map_or(runs, |it| it.runs as f64);
-            let bytes_read = (bytes_read as f64 * runs) as u64;
-            Row {
-                name,
-                runs,
-                estimated: Cost { seconds: seconds * runs, peak_bytes, bytes_read },
-                measured,
-            }
-        };
-        let mut rows = vec![row("All".into(), Part::Whole, 1.0, plan.cost)];
+    /// `cost` is that of one run. It counts as often as the part ran, or else as it is expected to.
+    fn costs_of(&self, name: String, part: Part, expected_runs: f64, cost: Cost) -> PartCosts {
+        let measured: Option<Measured> =
+            self.explanation.measurements.map(|all| all.get(&part).copied().unwrap_or_default());
+        let runs = measured.map_or(expected_runs, |it| it.runs as f64);
+        PartCosts {
+            name,
+            runs,
+            seconds: Bars {
+                estimated: cost.seconds * runs,
+                measured: measured.map(|it| it.seconds),
+            },
+            bytes_read: Bars {
+                estimated: (cost.bytes_read as f64 * runs) as u64 as f64,
+                measured: measured.map(|it| it.bytes_read as f64),
+            },
+            peak_bytes: Bars {
+                estimated: cost.peak_bytes as f64,
+                measured: measured.and_then(|it| it.peak_bytes).map(|bytes| bytes as f64),
+            },
+        }
+    }
+
+    fn costs_of_parts(&self) -> Vec<PartCosts> {
+        let plan = self.explanation.plan;
+        let mut parts = vec![self.costs_of("All".into(), Part::Whole, 1.0, plan.cost)];
         if plan.statistics.staging.is_some() {
-            rows.push(row("Staging".into(), Part::Staging, 1.0, plan.staging_cost()));
+            parts.push(self.costs_of("Staging".into(), Part::Staging, 1.0, plan.staging_cost()));
         }
+        let mut unfilled = Vec::from_iter(&plan.caches);
         for node in &plan.nodes {
-            for cache in plan.caches.iter().filter(|it| node.fills.contains(&it.caching.node)) {
-                let (id, cost) = (
-                    cache.caching.node,
-                    Cost { seconds: cache.seconds, bytes_read: cache.bytes_read, ..node.cost },
-                );
-                rows.push(row(
-                    format!("Cache of {}", plan.graph.label(id)),
-                    Part::Cache(id),
-                    1.0,
-                    cost,
-                ));
+            for cache in unfilled.extract_if(.., |it| node.cached.contains(&it.caching.node)) {
+                let id = cache.caching.node;
+                let name = format!("Cache of {}", plan.graph.label(id));
+                let cost =
+                    Cost { seconds: cache.seconds, bytes_read: cache.bytes_read, ..node.cost };
+                parts.push(self.costs_of(name, Part::Cache(id), 1.0, cost));
             }
-            rows.push(row(title(plan, node.id), Part::Node(node.id), node.runs, node.cost));
+            parts.push(self.costs_of(
+                title(plan, node.id),
+                Part::Node(node.id),
+                node.runs,
+                node.cost,
+            ));
         }
-        rows.extend(plan.cluster_copy.iter().map(|copy| {
+        if let Some(copy) = &plan.cluster_copy {
             let cost = Cost { seconds: copy.seconds, ..Cost::default() };
-            row("Cluster's copy".into(), Part::ClusterCopy, 1.0, cost)
-        }));
-        rows
+            parts.push(self.costs_of("Cluster's copy".into(), Part::ClusterCopy, 1.0, cost));
+        }
+        parts
     }
 
     fn parts(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (rows, budget) = (self.rows(), self.0.plan.budget);
-        let measured = if self.0.measurements.is_some() {
+        let parts = self.costs_of_parts();
+        let budget = self.explanation.plan.budget;
+        let measured = if self.explanation.measurements.is_some() {
             r#" <i class="measured"></i> measured"#
         } else {
             ""
@@ -139,45 +162,43 @@ impl Page<'_> {
             "<table><tr><th>Part<th>Runs<th>Time of all runs<th>Read<th>Memory, of a budget of {}",
             Bytes(budget)
         )?;
-        let most = |of: fn(&Row) -> [Option<f64>; 2]| {
-            rows.iter().flat_map(of).flatten().fold(0.0, f64::max)
-        };
-        let seconds: fn(&Row) -> _ =
-            |it| [Some(it.estimated.seconds), it.measured.map(|it| it.seconds)];
-        let read: fn(&Row) -> _ =
-            |it| [Some(it.estimated.bytes_read as f64), it.measured.map(|it| it.bytes_read as f64)];
-        let (longest, most_read, bytes) =
-            (most(seconds), most(read), |it: f64| Bytes(it as u64).to_string());
-        for row in &rows {
-            write!(f, "<tr><td>{}<td>{}", Escaped(&row.name), Count(row.runs as u64))?;
-            bars(f, seconds(row), longest, |it| Seconds(it).to_string())?;
-            bars(f, read(row), most_read, bytes)?;
-            let peaks = [Some(row.estimated.peak_bytes), row.measured.and_then(|it| it.peak_bytes)];
-            bars(f, peaks.map(|it| it.map(|it| it as f64)), budget as f64, bytes)?;
+        let longest = parts.iter().map(|part| part.seconds.greatest()).fold(0.0, f64::max);
+        let most_read = parts.iter().map(|part| part.bytes_read.greatest()).fold(0.0, f64::max);
+        let seconds = |value: f64| Seconds(value).to_string();
+        let bytes = |value: f64| Bytes(value as u64).to_string();
+        for part in &parts {
+            write!(f, "<tr><td>{}<td>{}", Escaped(&part.name), Count(part.runs as u64))?;
+            part.seconds.write(f, longest, seconds)?;
+            part.bytes_read.write(f, most_read, bytes)?;
+            part.peak_bytes.write(f, budget as f64, bytes)?;
             writeln!(f)?;
         }
         writeln!(f, "</table>")
     }
 }
 
-/// A cell with an estimate and its measurement, each as a share of `whole`.
-fn bars(
-    f: &mut Formatter<'_>,
-    values: [Option<f64>; 2],
-    whole: f64,
-    spelled: impl Fn(f64) -> String,
-) -> fmt::Result {
-    write!(f, "<td>")?;
-    for (class, value) in ["estimated", "measured"].into_iter().zip(values) {
-        let Some(value) = value else { continue };
-        let percent = if whole > 0.0 { (100.0 * value / whole).min(100.0) } else { 0.0 };
-        write!(
-            f,
-            r#"<div class="bar"><i class="{class}" style="width:{percent:.1}%"></i><span>{}</span></div>"#,
-            spelled(value)
-        )?;
+impl Bars {
+    fn greatest(self) -> f64 {
+        self.estimated.max(self.measured.unwrap_or(0.0))
     }
-    Ok(())
+
+    /// Writes the cell, with each bar as a share of `whole`.
+    fn write(self, f: &mut Formatter<'_>, whole: f64, spelled: fn(f64) -> String) -> fmt::Result {
+        write!(f, "<td>")?;
+        let mut bar = |class: &str, value: f64| {
+            let percent = if whole > 0.0 { (100.0 * value / whole).min(100.0) } else { 0.0 };
+            write!(
+                f,
+                r#"<div class="bar"><i class="{class}" style="width:{percent:.1}%"></i><span>{}</span></div>"#,
+                spelled(value)
+            )
+        };
+        bar("estimated", self.estimated)?;
+        if let Some(measured) = self.measured {
+            bar("measured", measured)?;
+        }
+        Ok(())
+    }
 }
 
 fn runners_up(f: &mut Formatter<'_>, runners_up: &[RunnerUp]) -> fmt::Result {

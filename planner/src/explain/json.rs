@@ -1,7 +1,9 @@
+//! A plan as one JSON object. Its fields are documented, so none may go.
+
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Explanation, why::RunnerUp};
+use super::{explanation::Explanation, why::RunnerUp};
 use crate::{Cache, Domain, Format, Location, Loop, Part, Plan, PlanNode, Staging, Stored, Work};
 
 pub(super) fn object(explanation: &Explanation<'_>) -> Value {
@@ -11,11 +13,22 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         let nodes = plan.nodes.iter().filter(|it| it.schedule.scans_stack() == are_passes);
         nodes.map(|it| beside(Part::Node(it.id), node(plan, it))).collect()
     };
-    let caches = plan.caches.iter().map(|it| beside(Part::Cache(it.caching.node), cache(plan, it)));
-    let caches = caches.chain(cluster_copy(plan).map(|it| beside(Part::ClusterCopy, it)));
+    let mut caches = plan
+        .caches
+        .iter()
+        .map(|it| beside(Part::Cache(it.caching.node), cache(plan, it)))
+        .collect_vec();
+    if let Some(copy) = cluster_copy(plan) {
+        caches.push(beside(Part::ClusterCopy, copy));
+    }
     let Plan { graph, search, cost, .. } = plan;
     let inputs = plan.statistics.inputs.iter().map(|(&id, input)| {
-        json!({ "name": graph.label(id), "kind": graph[id].kind, "summary": input.summary, "density": input.density })
+        json!({
+            "name": graph.label(id),
+            "kind": graph[id].kind,
+            "summary": input.summary,
+            "density": input.density,
+        })
     });
     let mut object = json!({
         "optimal": search.optimal,
@@ -37,7 +50,7 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
         "staging": plan.statistics.staging.as_ref().map(|it| beside(Part::Staging, staging(plan, it))),
-        "caches": caches.collect_vec(),
+        "caches": caches,
         "loops": plan.loops().into_iter().map(|it| beside(Part::Iteration(it.node), repeat(plan, it))).collect_vec(),
         "passes": nodes(true),
         "steps": nodes(false),
@@ -52,7 +65,13 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
             })
         };
         let rejected = search.rejections.iter().map(|it| {
-            json!({ "check": it.check, "sweep": it.example.sweep, "exec": it.example.exec, "count": it.count, "reason": it.reason })
+            json!({
+                "check": it.check,
+                "sweep": it.example.sweep,
+                "exec": it.example.exec,
+                "count": it.count,
+                "reason": it.reason,
+            })
         });
         object["runners_up"] = runners_up.iter().map(runner_up).collect();
         object["rejected"] = rejected.collect();
@@ -140,7 +159,9 @@ fn stored(plan: &Plan, Stored { node, bytes, properties }: &Stored) -> Value {
 }
 
 fn node(plan: &Plan, node: &PlanNode) -> Value {
-    let (graph, configuration, stored) = (&plan.graph, &node.configuration, |it| stored(plan, it));
+    let graph = &plan.graph;
+    let configuration = &node.configuration;
+    let stored = |it| stored(plan, it);
     let mut object = json!({
         "id": node.id,
         "children": node.children,

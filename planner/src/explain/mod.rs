@@ -1,16 +1,19 @@
 //! Shows a plan to people and to programs.
 
+mod diagram;
 mod dot;
+mod escaped;
+mod explanation;
 mod expression;
-mod flow;
 mod html;
 mod json;
 mod svg;
 mod text;
 mod why;
 
-use crate::{Forms, Measured, Measurements, Part, Plan};
-use why::RunnerUp;
+use explanation::Explanation;
+
+use crate::{Forms, Measurements, Plan};
 
 /// The forms of an explanation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,20 +36,6 @@ impl Format {
         &[("text", Self::Text), ("json", Self::Json), ("dot", Self::Dot), ("html", Self::Html)];
 }
 
-/// A plan, with what else there is to say of it.
-struct Explanation<'p> {
-    plan: &'p Plan,
-    runners_up: Option<Vec<RunnerUp>>,
-    measurements: Option<&'p Measurements>,
-}
-
-impl Explanation<'_> {
-    /// The mean of a part's runs. In a run that was measured, a part that never ran has 0 of them.
-    fn measured(&self, part: Part) -> Option<Measured> {
-        Some(self.measurements?.get(&part).copied().unwrap_or_default().of_one_run())
-    }
-}
-
 impl Plan {
     /// The object of [`Format::Json`].
     pub fn to_json(&self, measurements: Option<&Measurements>) -> serde_json::Value {
@@ -62,22 +51,16 @@ impl Plan {
         choice: Option<(&Self, &Forms<'_>)>,
         measurements: Option<&Measurements>,
     ) -> String {
-        let choice = choice.filter(|_| format != Format::Dot);
-        let runners_up = choice.map(|(chosen, forms)| why::runners_up(chosen, forms));
+        let runners_up = match choice {
+            Some((chosen, forms)) if format != Format::Dot => Some(why::runners_up(chosen, forms)),
+            _ => None,
+        };
         let explanation = Explanation { plan: self, runners_up, measurements };
         match format {
             Format::Text => explanation.to_string(),
             Format::Json => format!("{:#}\n", json::object(&explanation)),
             Format::Dot => dot::Dot(&explanation).to_string(),
-            Format::Html => html::Page(&explanation).to_string(),
+            Format::Html => html::Page { explanation: &explanation }.to_string(),
         }
     }
-}
-
-/// What a plan node is called: passes and steps are numbered apart.
-fn title(plan: &Plan, id: usize) -> String {
-    let is_pass = plan.nodes[id].schedule.scans_stack();
-    let number =
-        plan.nodes[..=id].iter().filter(|node| node.schedule.scans_stack() == is_pass).count();
-    format!("{} {number}", if is_pass { "Pass" } else { "Step" })
 }

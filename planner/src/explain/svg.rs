@@ -1,12 +1,12 @@
-//! Draws a [`Flow`]: a box for each value, and to their left a track from each to those that use it.
+//! Draws a [`Diagram`]: a box for each value, and to their left a track from each to those that use it.
 //!
 //! Libraries that lay out graphs have no nested frames, and a plan's order is given anyway.
 
 use std::fmt::{self, Formatter};
 
 use super::{
-    flow::{Flow, Line},
-    html::Escaped,
+    diagram::{Diagram, Frame, Line},
+    escaped::Escaped,
 };
 use crate::{Op, Plan};
 
@@ -21,7 +21,7 @@ const MOST_TRACKS_WIDTH: usize = 240;
 
 pub(super) struct Svg<'p> {
     plan: &'p Plan,
-    flow: Flow,
+    diagram: Diagram,
     /// The top of each line, and then the height of all.
     tops: Vec<usize>,
     /// For each used value in turn, its track, counted from the boxes.
@@ -32,43 +32,67 @@ pub(super) struct Svg<'p> {
     width: usize,
 }
 
+/// A frame with its first and its last line, and the number of frames around it.
+struct ClosedFrame<'d> {
+    frame: &'d Frame,
+    start: usize,
+    end: usize,
+    depth: usize,
+}
+
+/// The lines that one value's track runs along.
+#[derive(Clone, Copy)]
+struct Stretch {
+    top: usize,
+    bottom: usize,
+}
+
 impl<'p> Svg<'p> {
     pub fn of(plan: &'p Plan) -> Self {
-        let (flow, mut tops, mut depth, mut deepest) = (Flow::of(plan), vec![2], 0, 0);
-        for line in &flow.lines {
-            let height;
-            (height, depth) = match line {
-                Line::Open(..) => (28, depth + 1),
-                Line::Close => (12, depth - 1),
-                Line::Value(_) | Line::More(_) => (BOX_HEIGHT + 6, depth),
-            };
+        let diagram = Diagram::of(plan);
+        let mut tops = vec![2];
+        let mut depth = 0;
+        let mut deepest = 0;
+        for line in &diagram.lines {
+            match line {
+                Line::Open(_) => depth += 1,
+                Line::Close => depth -= 1,
+                Line::Value(_) | Line::More(_) => {}
+            }
             deepest = deepest.max(depth);
-            tops.push(tops[tops.len() - 1] + height);
+            tops.push(tops[tops.len() - 1] + height(line));
         }
-        let tracks = tracks(&flow);
+        let tracks = tracks(&diagram);
         let count = tracks.iter().max().map_or(0, |last| last + 1);
         let frames_left = (count * TRACK).min(MOST_TRACKS_WIDTH) + INDENT;
         let boxes_left = frames_left + deepest * INDENT;
         let width = boxes_left + (MOST_CHARACTERS + 2) * CHARACTER + deepest * INDENT;
-        Self { plan, flow, tops, tracks, frames_left, boxes_left, width }
+        Self { plan, diagram, tops, tracks, frames_left, boxes_left, width }
     }
 
     fn frames(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (mut open, mut frames) = (Vec::new(), Vec::new());
-        for (at, line) in self.flow.lines.iter().enumerate() {
+        let mut open = Vec::new();
+        let mut closed = Vec::new();
+        for (at, line) in self.diagram.lines.iter().enumerate() {
             match line {
-                Line::Open(kind, title, remark) => open.push((at, kind, title, remark)),
-                Line::Close => frames.extend(open.pop().map(|start| (start, at, open.len()))),
-                _ => {}
+                Line::Open(frame) => open.push((at, frame)),
+                Line::Close => {
+                    let (start, frame) = open.pop().expect("a frame opens before it closes");
+                    closed.push(ClosedFrame { frame, start, end: at, depth: open.len() });
+                }
+                Line::Value(_) | Line::More(_) => {}
             }
         }
         // An outer frame closes last, and must be painted first.
-        for &((start, kind, title, remark), end, depth) in frames.iter().rev() {
-            let (x, y) = (self.frames_left + depth * INDENT, self.tops[start]);
-            let (width, height) = (self.width - depth * INDENT - x - 1, self.tops[end] + 4 - y);
+        for &ClosedFrame { frame, start, end, depth } in closed.iter().rev() {
+            let Frame { class, title, remark } = frame;
+            let x = self.frames_left + depth * INDENT;
+            let y = self.tops[start];
+            let width = self.width - depth * INDENT - x - 1;
+            let height = self.tops[end] + 4 - y;
             writeln!(
                 f,
-                r#"<g class="frame {kind}"><rect x="{x}" y="{y}" width="{width}" height="{height}" rx="6"/><text x="{}" y="{}"><tspan>{title}</tspan> {}</text></g>"#,
+                r#"<g class="frame {class}"><rect x="{x}" y="{y}" width="{width}" height="{height}" rx="6"/><text x="{}" y="{}"><tspan>{title}</tspan> {}</text></g>"#,
                 x + INDENT,
                 y + 18,
                 Escaped(&shortened(remark)),
@@ -79,10 +103,12 @@ impl<'p> Svg<'p> {
 
     fn edges(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let count = self.tracks.iter().max().map_or(1, |last| last + 1) as f64;
-        let (room, right) = ((self.frames_left - INDENT) as f64, self.boxes_left);
-        let mut arrivals = vec![0; self.flow.lines.len()];
-        for ((&from, uses), &track) in self.flow.uses.iter().zip(&self.tracks) {
-            let (x, start) = (room - (track as f64 + 0.5) * room / count, self.tops[from] + 19);
+        let room = (self.frames_left - INDENT) as f64;
+        let right = self.boxes_left;
+        let mut arrivals = vec![0; self.diagram.lines.len()];
+        for ((&from, uses), &track) in self.diagram.uses.iter().zip(&self.tracks) {
+            let x = room - (track as f64 + 0.5) * room / count;
+            let start = self.tops[from] + 19;
             for &to in uses {
                 let class = if to > from { "" } else { " back" };
                 let end = self.tops[to] + 3 + 5 * (arrivals[to] % 3);
@@ -98,8 +124,9 @@ impl<'p> Svg<'p> {
     }
 
     fn boxes(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (graph, x) = (&self.plan.graph, self.boxes_left);
-        for (line, &y) in self.flow.lines.iter().zip(&self.tops) {
+        let graph = &self.plan.graph;
+        let x = self.boxes_left;
+        for (line, &y) in self.diagram.lines.iter().zip(&self.tops) {
             let (class, text) = match *line {
                 Line::More(count) => ("more", format!("and {count} more")),
                 Line::Value(id) => match (&graph[id].op, self.plan.statistics.inputs.get(&id)) {
@@ -130,7 +157,8 @@ impl<'p> Svg<'p> {
 
 impl fmt::Display for Svg<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (width, height) = (self.width, self.tops[self.flow.lines.len()]);
+        let width = self.width;
+        let height = self.tops[self.diagram.lines.len()];
         writeln!(
             f,
             r#"<svg role="img" aria-label="The graph of the plan" width="{width}" viewBox="0 0 {width} {height}">"#
@@ -142,23 +170,34 @@ impl fmt::Display for Svg<'_> {
     }
 }
 
+fn height(line: &Line) -> usize {
+    match line {
+        Line::Open(_) => 28,
+        Line::Close => 12,
+        Line::Value(_) | Line::More(_) => BOX_HEIGHT + 6,
+    }
+}
+
 /// Each value takes the nearest track that is free over all its uses.
-fn tracks(flow: &Flow) -> Vec<usize> {
-    let mut taken: Vec<Vec<(usize, usize)>> = Vec::new();
-    let tracks = flow.uses.iter().map(|(&from, uses)| {
-        let span =
-            uses.iter().fold((from, from), |(top, bottom), &to| (top.min(to), bottom.max(to)));
+fn tracks(diagram: &Diagram) -> Vec<usize> {
+    let mut taken: Vec<Vec<Stretch>> = Vec::new();
+    let mut tracks = Vec::new();
+    for (&from, uses) in &diagram.uses {
+        let top = uses.iter().copied().fold(from, usize::min);
+        let bottom = uses.iter().copied().fold(from, usize::max);
         // A value is used at the top of a box, and leaves at its bottom.
-        let is_apart = |other: &(usize, usize)| {
-            other.1 < span.0 || other.1 == span.0 && span.0 == from || span.1 < other.0
+        let is_apart = |other: &Stretch| {
+            other.bottom < top || other.bottom == top && top == from || bottom < other.top
         };
-        let track =
-            taken.iter().position(|spans| spans.iter().all(is_apart)).unwrap_or(taken.len());
-        taken.resize(taken.len().max(track + 1), Vec::new());
-        taken[track].push(span);
-        track
-    });
-    tracks.collect()
+        let free = taken.iter().position(|stretches| stretches.iter().all(is_apart));
+        let track = free.unwrap_or(taken.len());
+        if free.is_none() {
+            taken.push(Vec::new());
+        }
+        taken[track].push(Stretch { top, bottom });
+        tracks.push(track);
+    }
+    tracks
 }
 
 fn shortened(text: &str) -> String {

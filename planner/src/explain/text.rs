@@ -1,8 +1,13 @@
+//! A plan as text for people.
+
 use std::fmt::{self, Formatter};
 
 use itertools::Itertools;
 
-use super::{Explanation, title, why::RunnerUp};
+use super::{
+    explanation::{Explanation, title},
+    why::RunnerUp,
+};
 use crate::{
     Action, Bytes, Cache, ClusterCopy, Configuration, Cost, Count, Domain, Exec, Kind, Location,
     Loop, Measured, Op, Order, Part, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
@@ -14,7 +19,34 @@ const ROUNDING: &str = " (may change rounding)";
 
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Plan { cost, budget, search, graph, statistics, constraints, .. } = self.plan;
+        self.summary(f)?;
+        self.inputs(f)?;
+        if let Some(cluster) = &self.plan.cluster {
+            let executors = Count(cluster.executors.into()).of("executor");
+            let cores = Count(cluster.cores.into()).of("core");
+            writeln!(
+                f,
+                "\nCluster: {executors} of {cores}, and {} for each job",
+                Seconds(cluster.job_seconds)
+            )?;
+        }
+        if let Some(rewrite) = self.plan.graph.rewrite {
+            writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
+        }
+        if let Some(staging) = &self.plan.statistics.staging {
+            self.staging(f, staging)?;
+        }
+        self.caches(f)?;
+        self.work(f, &self.plan.work)?;
+        self.spilled_carried_values(f)?;
+        self.scalars(f)?;
+        self.search(f)
+    }
+}
+
+impl Explanation<'_> {
+    fn summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Plan { cost, budget, .. } = self.plan;
         writeln!(
             f,
             "Plan: {}, about {}, at most {} of the {} budget",
@@ -26,48 +58,52 @@ impl fmt::Display for Explanation<'_> {
         if let Some(whole) = self.measured(Part::Whole) {
             writeln!(f, "Took: {whole} of an estimated {}", Bytes(cost.bytes_read))?;
         }
+        Ok(())
+    }
+
+    fn inputs(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Plan { graph, statistics, .. } = self.plan;
         writeln!(f, "\nInputs")?;
         for (&id, input) in &statistics.inputs {
             let carried = if graph[id].domain == Domain::Carried { ", carried" } else { "" };
-            let density = input
-                .density
-                .filter(|_| !matches!(input.order, Order::SparseRows(_)))
-                .map_or(String::new(), |it| format!(", {:.1}% not 0 in a sample", 100.0 * it));
-            writeln!(
-                f,
-                "  {:9} {}{carried}, {}{density}",
-                graph.label(id),
-                graph[id].kind,
-                input.summary
-            )?;
+            write!(f, "  {:9} {}{carried}, {}", graph.label(id), graph[id].kind, input.summary)?;
+            if let Some(density) = input.density
+                && !matches!(input.order, Order::SparseRows(_))
+            {
+                write!(f, ", {:.1}% not 0 in a sample", 100.0 * density)?;
+            }
+            writeln!(f)?;
         }
-        if let Some(cluster) = &self.plan.cluster {
-            let (executors, cores) = (
-                Count(cluster.executors.into()).of("executor"),
-                Count(cluster.cores.into()).of("core"),
-            );
-            writeln!(
-                f,
-                "\nCluster: {executors} of {cores}, and {} for each job",
-                Seconds(cluster.job_seconds)
-            )?;
-        }
-        if let Some(rewrite) = graph.rewrite {
-            writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
-        }
-        statistics.staging.iter().try_for_each(|staging| self.staging(f, staging))?;
+        Ok(())
+    }
+
+    fn caches(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if !self.plan.caches.is_empty() || self.plan.cluster_copy.is_some() {
             writeln!(f, "\nCaches")?;
-            self.plan.caches.iter().try_for_each(|cache| self.cache(f, cache))?;
-            self.plan.cluster_copy.iter().try_for_each(|copy| self.cluster_copy(f, copy))?;
         }
-        self.work(f, &self.plan.work)?;
+        for cache in &self.plan.caches {
+            self.cache(f, cache)?;
+        }
+        if let Some(copy) = &self.plan.cluster_copy {
+            self.cluster_copy(f, copy)?;
+        }
+        Ok(())
+    }
+
+    /// Tells of carried tensors that no node of the plan works on.
+    fn spilled_carried_values(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Plan { graph, statistics, .. } = self.plan;
         if statistics.carried.columns() > 0
             && graph.ids().all(|id| graph[id].domain != Domain::Carried)
         {
             let columns = Count(statistics.carried.columns()).of("carried value");
             writeln!(f, "\nThen: the {columns} of each row, which are spilled as they come")?;
         }
+        Ok(())
+    }
+
+    fn scalars(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let graph = &self.plan.graph;
         let is_scalar_goal = |&id: &usize| {
             matches!(graph[id].op, Op::Output(_) | Op::Check { .. } | Op::Guard)
                 && graph[id].kind == Kind::Scalar
@@ -76,6 +112,11 @@ impl fmt::Display for Explanation<'_> {
             writeln!(f, "\nScalars")?;
             list(f, "computes", graph.ids().filter(is_scalar_goal).map(|id| graph.definition(id)))?;
         }
+        Ok(())
+    }
+
+    fn search(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Plan { cost, search, constraints, .. } = self.plan;
         write!(f, "\nProfile: {}\nSearch: ", self.plan.profile)?;
         if search.is_pinned {
             return writeln!(f, "none; the plan is pinned");
@@ -90,19 +131,27 @@ impl fmt::Display for Explanation<'_> {
         if constraints.iter().next().is_some() {
             write!(f, " under {}", constraints.iter().format(", "))?;
         }
-        let [enumerated, invalid, dominated] =
-            [search.enumerated, search.invalid, search.dominated].map(Count);
-        writeln!(f, "; of {enumerated} candidates, {invalid} invalid and {dominated} dominated")?;
-        self.runners_up.as_ref().map_or(Ok(()), |runners_up| self.why(f, runners_up))
+        writeln!(
+            f,
+            "; of {} candidates, {} invalid and {} dominated",
+            Count(search.enumerated),
+            Count(search.invalid),
+            Count(search.dominated)
+        )?;
+        if let Some(runners_up) = &self.runners_up {
+            self.why(f, runners_up)?;
+        }
+        Ok(())
     }
-}
 
-impl Explanation<'_> {
     fn work(&self, f: &mut Formatter<'_>, work: &[Work]) -> fmt::Result {
-        work.iter().try_for_each(|work| match work {
-            &Work::Node(id) => self.node(f, &self.plan.nodes[id]),
-            Work::Loop(repeat) => self.repeat(f, repeat),
-        })
+        for work in work {
+            match work {
+                &Work::Node(id) => self.node(f, &self.plan.nodes[id])?,
+                Work::Loop(repeat) => self.repeat(f, repeat)?,
+            }
+        }
+        Ok(())
     }
 
     fn staging(&self, f: &mut Formatter<'_>, staging: &Staging) -> fmt::Result {
@@ -116,33 +165,30 @@ impl Explanation<'_> {
             Bytes(source.bytes),
             source.format
         )?;
-        writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), place(*location))?;
+        writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), in_words(*location))?;
         self.takes(f, self.plan.staging_cost(), Part::Staging)?;
-        if *is_done {
-            Ok(())
-        } else {
+        if !is_done {
             writeln!(
                 f,
                 "  It counts the rows and the groups, and what follows is then planned again."
-            )
+            )?;
         }
+        Ok(())
     }
 
-    fn cache(
-        &self,
-        f: &mut Formatter<'_>,
-        Cache { caching, bytes, seconds, .. }: &Cache,
-    ) -> fmt::Result {
+    fn cache(&self, f: &mut Formatter<'_>, cache: &Cache) -> fmt::Result {
+        let Cache { caching, bytes, seconds, .. } = cache;
         let share = if caching.eighths == 8 {
             "all".into()
         } else {
             format!("the first {}/8", caching.eighths)
         };
-        let (name, format, place) =
-            (self.plan.graph.label(caching.node), caching.format(), place(caching.location));
+        let name = self.plan.graph.label(caching.node);
+        let format = caching.format();
+        let location = in_words(caching.location);
         writeln!(
             f,
-            "  {name:9} {share} of it, {format}, {} {place}, filled once in {}",
+            "  {name:9} {share} of it, {format}, {} {location}, filled once in {}",
             Bytes(*bytes),
             Seconds(*seconds)
         )?;
@@ -164,7 +210,8 @@ impl Explanation<'_> {
     }
 
     fn repeat(&self, f: &mut Formatter<'_>, repeat: &Loop) -> fmt::Result {
-        let (graph, iterations) = (&self.plan.graph, Count(repeat.iterations).of("iteration"));
+        let graph = &self.plan.graph;
+        let iterations = Count(repeat.iterations).of("iteration");
         let place =
             graph[repeat.node].place.as_ref().map_or(String::new(), |place| format!(" at {place}"));
         let guess = if repeat.is_estimate { "an estimate of " } else { "" };
@@ -174,7 +221,8 @@ impl Explanation<'_> {
             graph[id].op == Op::Until && Op::Repeat(graph[id].scope) == graph[repeat.node].op
         });
         list(f, "until", until.into_iter().map(|id| graph.label(id)))?;
-        let (first, steady) = (Seconds(repeat.first_seconds), Seconds(repeat.steady_seconds));
+        let first = Seconds(repeat.first_seconds);
+        let steady = Seconds(repeat.steady_seconds);
         writeln!(
             f,
             "  {:9} {first} for the first iteration, and {steady} for each later one",
@@ -188,29 +236,21 @@ impl Explanation<'_> {
     }
 
     fn stored(&self, Stored { node, bytes, properties }: &Stored) -> String {
+        let label = self.plan.graph.label(*node);
+        let format = properties.format;
+        if format.is_sequential() {
+            return format!("{label} (in order, from {format})");
+        }
         let blocks = match self.plan.graph[*node].kind {
-            _ if properties.format.is_sequential() => {
-                return format!(
-                    "{} (in order, from {})",
-                    self.plan.graph.label(*node),
-                    properties.format
-                );
-            }
-            Kind::Stack => {
-                format!(", {}, in runs of {}", properties.format, Count(properties.block))
-            }
+            Kind::Stack => format!(", {format}, in runs of {}", Count(properties.block)),
             _ => String::new(),
         };
-        format!(
-            "{} ({} {}{blocks})",
-            self.plan.graph.label(*node),
-            Bytes(*bytes),
-            place(properties.location)
-        )
+        format!("{label} ({} {}{blocks})", Bytes(*bytes), in_words(properties.location))
     }
 
     fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
-        let (Plan { graph, statistics, .. }, stored) = (self.plan, |it| self.stored(it));
+        let Plan { graph, statistics, .. } = self.plan;
+        let stored = |it| self.stored(it);
         let carried = if node.domain == Domain::Carried { " (carried tensors)" } else { "" };
         let rounding = if self.plan.changes_format(node) { ROUNDING } else { "" };
         writeln!(f, "\n{}{carried}: {}{rounding}", title(self.plan, node.id), node.configuration)?;
@@ -266,7 +306,8 @@ impl Explanation<'_> {
                 writeln!(f, "  {:15} no valid plan", constraint.to_string())?;
                 continue;
             };
-            let (seconds, peak) = (Seconds(plan.cost.seconds), Bytes(plan.cost.peak_bytes));
+            let seconds = Seconds(plan.cost.seconds);
+            let peak = Bytes(plan.cost.peak_bytes);
             let more = 100.0 * (slowdown - 1.0);
             writeln!(f, "  {:15} {seconds} ({more:+.1}%), {peak}", constraint.to_string())?;
             list(f, "", runner_up.passes().map(|pass| format!("      {pass}")))?;
@@ -277,11 +318,14 @@ impl Explanation<'_> {
             writeln!(f, "{:18}such as {}:", "", rejection.most_promising())?;
             writeln!(f, "{:18}{}", "", rejection.reason)?;
         }
-        if self.plan.search.rejections.is_empty() { writeln!(f, "  nothing") } else { Ok(()) }
+        if self.plan.search.rejections.is_empty() {
+            writeln!(f, "  nothing")?;
+        }
+        Ok(())
     }
 }
 
-fn place(location: Location) -> &'static str {
+fn in_words(location: Location) -> &'static str {
     match location {
         Location::Memory => "in memory",
         Location::Disk => "on disk",
@@ -289,23 +333,22 @@ fn place(location: Location) -> &'static str {
     }
 }
 
-fn list(
-    f: &mut Formatter<'_>,
-    mut heading: &str,
-    mut lines: impl Iterator<Item = String>,
-) -> fmt::Result {
-    for line in lines.by_ref().take(MOST_LINES) {
-        writeln!(f, "  {:9} {line}", std::mem::take(&mut heading))?;
+/// Writes the first few lines, with the heading beside the first, and counts the rest.
+fn list(f: &mut Formatter<'_>, heading: &str, lines: impl Iterator<Item = String>) -> fmt::Result {
+    let lines = lines.collect_vec();
+    for (index, line) in lines.iter().take(MOST_LINES).enumerate() {
+        writeln!(f, "  {:9} {line}", if index == 0 { heading } else { "" })?;
     }
-    match lines.count() {
-        0 => Ok(()),
-        more => writeln!(f, "  {:9} and {more} more", ""),
+    if lines.len() > MOST_LINES {
+        writeln!(f, "  {:9} and {} more", "", lines.len() - MOST_LINES)?;
     }
+    Ok(())
 }
 
 impl fmt::Display for Configuration {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (rows, columns) = (Count(self.block_rows), Count(self.block_columns));
+        let rows = Count(self.block_rows);
+        let columns = Count(self.block_columns);
         write!(f, "by {}, in {} blocks of {rows} x {columns}, ", self.sweep, self.format)?;
         if self.group_slices > 1 {
             write!(f, "once for each of {} slices of the groups, ", Count(self.group_slices))?;
@@ -326,8 +369,13 @@ impl fmt::Display for Measured {
             return write!(f, "nothing, as it never ran");
         }
         write!(f, "{}", Seconds(self.seconds))?;
-        self.peak_bytes.iter().try_for_each(|&peak| write!(f, ", {}", Bytes(peak)))?;
+        if let Some(peak) = self.peak_bytes {
+            write!(f, ", {}", Bytes(peak))?;
+        }
         write!(f, ", {} read", Bytes(self.bytes_read))?;
-        if self.runs > 1 { write!(f, ", in the mean of {} runs", Count(self.runs)) } else { Ok(()) }
+        if self.runs > 1 {
+            write!(f, ", in the mean of {} runs", Count(self.runs))?;
+        }
+        Ok(())
     }
 }

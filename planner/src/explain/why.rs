@@ -32,48 +32,53 @@ impl Rejection {
 
     /// The most promising of them.
     pub(super) fn most_promising(&self) -> String {
-        let more = if self.aggregates.len() > 3 { ", ..." } else { "" };
-        match self.aggregates.iter().take(3).join(", ") {
-            none if none.is_empty() => self.example.to_string(),
-            some => format!("{some}{more} {}", self.example),
+        if self.aggregates.is_empty() {
+            return self.example.to_string();
         }
+        let more = if self.aggregates.len() > 3 { ", ..." } else { "" };
+        format!("{}{more} {}", self.aggregates.iter().take(3).join(", "), self.example)
     }
 }
 
-pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
-    let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds * pass.runs));
-    let blocks = slowest.map(|pass| pass.configuration.block_values).into_iter();
-    let blocks = blocks.flat_map(|block| [block.div_ceil(4), block.saturating_mul(4)]);
+/// The constraints that could force another plan than this one.
+fn constraints_to_try(plan: &Plan) -> Vec<Constraint> {
+    let mut constraints = Vec::new();
+    constraints.extend([Sweep::Rows, Sweep::Columns, Sweep::Panels].map(Constraint::Sweep));
+    constraints.extend([Exec::Serial, Exec::Threads].map(Constraint::Exec));
+    if plan.cluster.is_some() {
+        constraints.push(Constraint::Exec(Exec::Cluster));
+    }
     let is_sampled = plan.statistics.inputs.values().any(|input| input.density.is_some());
-    let constraints =
-        [Sweep::Rows, Sweep::Columns, Sweep::Panels].map(Constraint::Sweep).into_iter();
-    let constraints = constraints
-        .chain([Exec::Serial, Exec::Threads].map(Constraint::Exec))
-        .chain(plan.cluster.map(|_| Constraint::Exec(Exec::Cluster)))
-        .chain(
-            [Format::Dense, Format::Sparse]
-                .map(Constraint::Format)
-                .into_iter()
-                .filter(|_| is_sampled),
-        )
-        .chain([Constraint::NoSharing, Constraint::NoCache, Constraint::NoRewrite])
-        .chain(blocks.map(Constraint::Block));
-    let mut runners_up = Vec::new();
-    for constraint in constraints {
+    if is_sampled {
+        constraints.extend([Format::Dense, Format::Sparse].map(Constraint::Format));
+    }
+    constraints.extend([Constraint::NoSharing, Constraint::NoCache, Constraint::NoRewrite]);
+    let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds * pass.runs));
+    if let Some(slowest) = slowest {
+        let block = slowest.configuration.block_values;
+        constraints.extend([block.div_ceil(4), block.saturating_mul(4)].map(Constraint::Block));
+    }
+    constraints
+}
+
+/// From the fastest to the slowest.
+pub(super) fn runners_up(plan: &Plan, forms: &Forms<'_>) -> Vec<RunnerUp> {
+    let mut runners_up: Vec<RunnerUp> = Vec::new();
+    for constraint in constraints_to_try(plan) {
         let mut narrower = forms.constraints().clone();
         narrower.set(constraint);
-        if narrower.iter().count() == forms.constraints().iter().count() {
+        let replaces_a_constraint = narrower.iter().count() == forms.constraints().iter().count();
+        if replaces_a_constraint {
             continue;
         }
         let other = forms.optimize_under(&narrower);
         if other.as_ref().is_none_or(|other| other.nodes != plan.nodes) {
             let seconds = other.as_ref().map_or(f64::INFINITY, |other| other.cost.seconds);
-            runners_up.push(RunnerUp {
-                constraint,
-                plan: other,
-                slowdown: seconds / plan.cost.seconds,
-            });
+            let slowdown = seconds / plan.cost.seconds;
+            let rank = runners_up
+                .partition_point(|it| OrderedFloat(it.slowdown) <= OrderedFloat(slowdown));
+            runners_up.insert(rank, RunnerUp { constraint, plan: other, slowdown });
         }
     }
-    runners_up.into_iter().sorted_by_key(|it| OrderedFloat(it.slowdown)).collect()
+    runners_up
 }

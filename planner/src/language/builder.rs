@@ -6,10 +6,13 @@ use itertools::Itertools;
 
 use super::{
     Axes, Dynamic, Expr, ExtraAxis, Input, Operand, Output, Parameter, PerColumn, PerRow, Program,
-    ProgramError, Question, Scalar, Stack, Term, What, error::abridged, flow::Flow,
+    ProgramError, Question, Scalar, Stack, Term, What,
+    error::abridged,
+    flow_state::{FlowState, Position},
 };
-use crate::{Kind, Op, Scope};
+use crate::{Kind, Op};
 
+const FLOAT_DTYPES: [&str; 4] = ["f16", "bf16", "f32", "f64"];
 const DTYPES: [&str; 13] =
     ["f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"];
 
@@ -19,7 +22,7 @@ pub struct ProgramBuilder {
     program: RefCell<Program>,
     mistake: RefCell<Option<ProgramError>>,
     pub(super) aggregates: Cell<usize>,
-    pub(super) flow: RefCell<Flow>,
+    pub(super) flow: RefCell<FlowState>,
 }
 
 impl Default for ProgramBuilder {
@@ -34,8 +37,12 @@ impl Default for ProgramBuilder {
             terms: Vec::new(),
             loops: 0,
         });
-        let (mistake, aggregates, flow) = Default::default();
-        Self { program, mistake, aggregates, flow }
+        Self {
+            program,
+            mistake: RefCell::new(None),
+            aggregates: Cell::new(0),
+            flow: RefCell::default(),
+        }
     }
 }
 
@@ -111,16 +118,14 @@ impl ProgramBuilder {
 
     /// Declares an output of floats that is written in this dtype, or in a wider one if the inputs have that.
     pub fn output_at_least<'b>(&'b self, name: &str, dtype: &str, value: impl Operand<'b>) {
-        if !DTYPES[..4].contains(&dtype) {
-            self.refuse(ProgramError::new(format!(
-                "`{}` is not a dtype of floats",
-                abridged(dtype)
-            )));
+        if !FLOAT_DTYPES.contains(&dtype) {
+            let message = format!("`{}` is not a dtype of floats", abridged(dtype));
+            self.refuse(ProgramError::new(message));
         }
         self.output_as(name, dtype, value);
-        self.edit(|program| {
-            program.outputs.last_mut().into_iter().for_each(|output| output.may_be_wider = true)
-        });
+        if let Some(output) = self.program.borrow_mut().outputs.last_mut() {
+            output.may_be_wider = true;
+        }
     }
 
     /// Fails the job with `message` unless a scalar condition holds. `{name}` in the message stands
@@ -149,10 +154,15 @@ impl ProgramBuilder {
         Ok(program.clone())
     }
 
+    /// Fails with the first mistake so far, if there is one.
     pub(super) fn mistake(&self) -> Result<(), ProgramError> {
-        self.mistake.borrow().clone().map_or(Ok(()), Err)
+        match &*self.mistake.borrow() {
+            Some(mistake) => Err(mistake.clone()),
+            None => Ok(()),
+        }
     }
 
+    /// Records a mistake, unless there is an earlier one. Building goes on.
     pub(super) fn refuse(&self, mistake: ProgramError) {
         self.mistake.borrow_mut().get_or_insert(mistake);
     }
@@ -180,9 +190,11 @@ impl ProgramBuilder {
         if operands.iter().any(|operand| !std::ptr::eq(operand.builder, self)) {
             self.refuse(ProgramError::new("an expression belongs to another builder"));
         }
-        let scopes =
-            operands.iter().map(|it| it.builder.edit(|program| program.terms[it.id].scope));
-        if !scopes.into_iter().all(|scope| self.flow.borrow().is_open(scope)) {
+        let is_visible = |operand: &Expr<'_, Dynamic>| {
+            let scope = operand.builder.edit(|program| program.terms[operand.id].scope);
+            self.flow.borrow().is_open(scope)
+        };
+        if !operands.iter().all(is_visible) {
             let mistake = ProgramError::new("a value that was made in a loop is used after it");
             self.refuse(mistake.help("set a variable to it, and get that after the loop"));
         }
@@ -192,28 +204,38 @@ impl ProgramBuilder {
 
     pub(super) fn term_at(
         &self,
-        (scope, guard): (Scope, Option<usize>),
+        position: Position,
         what: What,
         operands: Vec<usize>,
         kind: Kind,
     ) -> Expr<'_, Dynamic> {
-        let is_aggregate =
-            matches!(&what, What::Op(op) if op.is_aggregate()) || matches!(what, What::Kth { .. });
-        self.aggregates.update(|count| count + usize::from(is_aggregate));
-        let (id, loops) = self.edit(|program| (program.terms.len(), program.loops));
-        for (count, limit, noun) in [
-            (id + 1, Program::MAX_OPERATIONS, "operations"),
-            (self.aggregates.get(), Program::MAX_AGGREGATES, "aggregates"),
-            (loops, Program::MAX_LOOPS, "loops"),
-        ] {
-            if count > limit {
-                self.refuse(ProgramError::new(format!("a program has a limit of {limit} {noun}")));
-            }
+        let is_aggregate = matches!(&what, What::Op(op) if op.is_aggregate())
+            || matches!(what, What::Kth { .. } | What::WithinTensors(_));
+        if is_aggregate {
+            self.aggregates.update(|count| count + 1);
         }
-        let (extra, groups, name, place) = Default::default();
-        let term = Term { what, operands, kind, extra, groups, scope, guard, name, place };
-        self.program.borrow_mut().terms.push(term);
+        let id = self.program.borrow().terms.len();
+        self.need_at_most(id + 1, Program::MAX_OPERATIONS, "operations");
+        self.need_at_most(self.aggregates.get(), Program::MAX_AGGREGATES, "aggregates");
+        self.need_at_most(self.program.borrow().loops, Program::MAX_LOOPS, "loops");
+        self.program.borrow_mut().terms.push(Term {
+            what,
+            operands,
+            kind,
+            extra: None,
+            groups: None,
+            scope: position.scope,
+            guard: position.guard,
+            name: None,
+            place: None,
+        });
         Expr::new(self, id, kind)
+    }
+
+    fn need_at_most(&self, count: usize, limit: usize, noun: &str) {
+        if count > limit {
+            self.refuse(ProgramError::new(format!("a program has a limit of {limit} {noun}")));
+        }
     }
 
     pub(super) fn element_wise(&self, op: Op, operands: &[Expr<'_, Dynamic>]) -> Expr<'_, Dynamic> {
@@ -288,7 +310,7 @@ impl ProgramBuilder {
     }
 
     fn need_top_level(&self, name: &str) {
-        if self.flow.borrow().position() != (0, None) {
+        if self.flow.borrow().position() != Position::TOP_LEVEL {
             let mistake = format!("`{}` is declared in a loop or a branch", abridged(name));
             self.refuse(
                 ProgramError::new(mistake)
@@ -297,6 +319,7 @@ impl ProgramBuilder {
         }
     }
 
+    /// Adds a `require` or a `warn`. `find` gives the value of each `{name}` in its text.
     pub(super) fn check<'b>(
         &'b self,
         is_required: bool,
@@ -305,9 +328,10 @@ impl ProgramBuilder {
         find: &dyn Fn(&str) -> Option<Expr<'b, Dynamic>>,
     ) {
         self.need_scalar("the condition", condition);
-        let (mut operands, mut message) = (vec![condition], Vec::new());
-        while let Some((before, (name, after))) =
-            text.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        let mut operands = vec![condition];
+        let mut message = Vec::new();
+        while let Some((before, rest)) = text.split_once('{')
+            && let Some((name, after)) = rest.split_once('}')
         {
             let quoted = format!("`{{{}}}` in the message", abridged(name));
             let Some(value) = find(name) else {
@@ -333,8 +357,9 @@ impl ProgramBuilder {
     fn declare(&self, name: &str) {
         self.need_top_level(name);
         let program = self.program.borrow();
-        let inputs = program.inputs.iter().map(|input| &input.name);
-        if inputs.chain(program.parameters.iter().map(|p| &p.name)).any(|taken| taken == name) {
+        let is_input = program.inputs.iter().any(|input| input.name == name);
+        let is_parameter = program.parameters.iter().any(|parameter| parameter.name == name);
+        if is_input || is_parameter {
             self.refuse(ProgramError::new(format!("`{}` is declared twice", abridged(name))));
         }
     }

@@ -15,11 +15,12 @@ pub struct ProgramError(Box<Details>);
 struct Details {
     message: String,
     help: Option<String>,
-    place: Option<Place>,
+    excerpt: Option<Excerpt>,
 }
 
+/// Where a mistake is, and the text around it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Place {
+struct Excerpt {
     file: String,
     line: usize,
     column: usize,
@@ -29,7 +30,7 @@ struct Place {
 
 impl ProgramError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Details { message: message.into(), help: None, place: None }))
+        Self(Box::new(Details { message: message.into(), help: None, excerpt: None }))
     }
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
@@ -38,14 +39,15 @@ impl ProgramError {
     }
 
     pub(crate) fn at(mut self, file: &str, source: &str, span: Range<usize>) -> Self {
-        let before = &source[source[..span.start].rfind('\n').map_or(0, |at| at + 1)..span.start];
+        let line_start = source[..span.start].rfind('\n').map_or(0, |at| at + 1);
+        let before = &source[line_start..span.start];
         let rest = source[span.start..].lines().next().unwrap_or_default();
         let (marked, after) = rest.split_at(span.len().min(rest.len()));
         let column = before.chars().count();
         let near: String = before.chars().skip(column.saturating_sub(CONTEXT)).collect();
         let before = if column > CONTEXT { format!("...{near}") } else { near };
         let marked = abridged(marked);
-        self.0.place = Some(Place {
+        self.0.excerpt = Some(Excerpt {
             file: file.into(),
             line: source[..span.start].matches('\n').count() + 1,
             column: column + 1,
@@ -62,7 +64,7 @@ impl ProgramError {
 
     /// The line of the mistake, from 1, if the program was parsed.
     pub fn line(&self) -> Option<usize> {
-        self.0.place.as_ref().map(|place| place.line)
+        self.0.excerpt.as_ref().map(|excerpt| excerpt.line)
     }
 }
 
@@ -76,13 +78,12 @@ pub(crate) fn abridged(text: &str) -> String {
 
 impl fmt::Display for ProgramError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { message, help, place } = &*self.0;
-        let Some(Place { file, line, column, quote, marked }) = place else {
-            return write!(
-                f,
-                "{message}{}",
-                help.as_ref().map_or(String::new(), |h| format!("; {h}"))
-            );
+        let Details { message, help, excerpt } = &*self.0;
+        let Some(Excerpt { file, line, column, quote, marked }) = excerpt else {
+            return match help {
+                Some(help) => write!(f, "{message}; {help}"),
+                None => write!(f, "{message}"),
+            };
         };
         // The place goes in the title: the renderer would count columns in the abridged quote.
         let title = format!("{file}:{line}:{column}: {message}");

@@ -6,7 +6,7 @@ use super::{
     Axes, Dynamic, HasColumns, HasRows, Integers, Join, PerColumn, ProgramBuilder, ProgramError,
     Question, Scalar, What, kinds::sealed::Sealed, uri,
 };
-use crate::{Binary, Kind, Op, Pairwise, Unary, WithinRow};
+use crate::{Binary, Fold, Kind, Op, RowReduction, Unary, reduction::names};
 
 /// A value of kind `K` in a program that is being built.
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +16,9 @@ pub struct Expr<'b, K> {
     kind: Kind,
     axes: PhantomData<K>,
 }
+
+/// An expression whose axes are checked when the program is built.
+pub(super) type DynamicExpr<'b> = Expr<'b, Dynamic>;
 
 /// An [`Expr`] or an `f64`.
 pub trait Operand<'b>: Sealed {
@@ -100,13 +103,15 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// What it is, as seen from outside any loop.
     pub(super) fn what(self) -> What {
-        self.builder.edit(|program| {
-            let mut term = &program.terms[self.id];
-            while let What::Head(_) = term.what {
-                term = &program.terms[term.operands[0]];
-            }
-            term.what.clone()
-        })
+        self.builder.edit(|program| program.outside_loops(&program.terms[self.id]).what.clone())
+    }
+
+    /// Its position among the inputs, if it is an input stack.
+    pub(super) fn input_stack(self) -> Option<usize> {
+        match self.what() {
+            What::Op(Op::Input(at)) if self.kind == Kind::Stack => Some(at),
+            _ => None,
+        }
     }
 
     /// Its axes.
@@ -121,7 +126,9 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// Names the value for explain and for messages, unless it has a name.
     pub fn named(self, name: &str) -> Self {
-        self.builder.edit(|program| _ = program.terms[self.id].name.get_or_insert(name.into()));
+        self.builder.edit(|program| {
+            program.terms[self.id].name.get_or_insert_with(|| name.into());
+        });
         self
     }
 
@@ -143,7 +150,7 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// Keeps the integer tensors of an input stack out of the computation. `rule` says what results hold for them.
     pub fn carrying_integers(self, rule: Integers) -> Self {
-        let (What::Op(Op::Input(at)), Kind::Stack) = (self.what(), self.kind) else {
+        let Some(at) = self.input_stack() else {
             return self.refused("only an input stack carries integers");
         };
         self.builder.edit(|program| program.inputs[at].integers = Some(rule));
@@ -264,14 +271,21 @@ impl<'b, K: HasRows> Expr<'b, K> {
     ) -> Expr<'b, K::Reduced> {
         self.builder.need_rows("aggregate", self.kind);
         let mut operands = vec![self.dynamic()];
-        operands.extend(weights.inspect(|&weights| self.builder.need_weights(weights)));
+        if let Some(weights) = weights {
+            self.builder.need_weights(weights);
+            operands.push(weights);
+        }
         for &(name, value) in parameters {
             self.builder.need_scalar(&format!("`{name}`"), value);
             operands.push(value);
         }
         let parameters = parameters.iter().map(|&(name, _)| name.into()).collect();
-        let (uri, is_weighted) = (uri.into(), weights.is_some());
-        let op = Op::AcrossRows { uri, is_weighted, is_grouped: false, parameters };
+        let op = Op::AcrossRows {
+            uri: uri.into(),
+            is_weighted: weights.is_some(),
+            is_grouped: false,
+            parameters,
+        };
         let kind = Kind::with_axes(false, self.kind.has_columns());
         self.builder.operation(op, &operands, kind).with_extra(self.extra()).cast()
     }
@@ -287,8 +301,8 @@ impl<'b, K: HasRows> Expr<'b, K> {
         name: &str,
         parameters: &[(&str, Expr<'b, Dynamic>)],
     ) -> Expr<'b, K::Reduced> {
-        let reductions = [WithinRow::Sum, WithinRow::Min, WithinRow::Max];
-        if let Some(&op) = reductions.iter().find(|op| op.name().strip_prefix("row_") == Some(name))
+        let reductions = [Fold::Sum, Fold::Min, Fold::Max];
+        if let Some(&op) = reductions.iter().find(|op| op.reducer() == name)
             && !self.kind.has_rows()
             && self.extra().is_some()
         {
@@ -303,7 +317,7 @@ macro_rules! within_methods {
     ($($method:ident $op:ident $doc:literal,)*) => {$(
         #[doc = $doc]
         pub fn $method(self) -> Expr<'b, K::Reduced> {
-            self.within_row(WithinRow::$op).cast()
+            self.within_row(Fold::$op).cast()
         }
     )*};
 }
@@ -317,13 +331,14 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         row_argmin ArgMin "The index of the first least value of each row.",
     }
 
-    fn within_row(self, op: WithinRow) -> Expr<'b, Dynamic> {
+    fn within_row(self, op: Fold) -> Expr<'b, Dynamic> {
         if !self.kind.has_columns() && self.extra().is_some() {
             return self.along_extra(op);
         }
         self.builder.need_columns(op.name(), self.kind);
         let kind = Kind::with_axes(self.kind.has_rows(), false);
-        self.builder.operation(Op::WithinRow(op), &[self.dynamic()], kind).with_extra(self.extra())
+        let op = Op::WithinRows(RowReduction::of_rows(op.reducer()));
+        self.builder.operation(op, &[self.dynamic()], kind).with_extra(self.extra())
     }
 
     /// The sum of the products within each row. Of a stack and a value with groups, there is one
@@ -335,7 +350,7 @@ impl<'b, K: HasColumns> Expr<'b, K> {
     where
         K: Join<L, Joined: HasColumns>,
     {
-        let pairs = self.dynamic().pairs(Pairwise::Dot, other.dynamic());
+        let pairs = self.dynamic().pairs(names::DOT, other.dynamic());
         pairs.unwrap_or_else(|| self.binary(Binary::Multiply, other).row_sum()).cast()
     }
 

@@ -1,18 +1,23 @@
 //! The functions of the language that make or use an axis of groups or peers, and positions.
 //!
-//! Rust's types do not track such an axis, so a value that has one is [`Dynamic`].
+//! Rust's types do not track such an axis, so a value that has one is [`Dynamic`](super::Dynamic).
 
-use super::{Axes, Dynamic, Expr, ExtraAxis, HasColumns, Operand, ProgramBuilder, Question, What};
-use crate::{Binary, Kind, Op, Pairwise, WithinRow};
-
-type Value<'b> = Expr<'b, Dynamic>;
+use super::{
+    Axes, Expr, ExtraAxis, HasColumns, Operand, ProgramBuilder, Question, What,
+    expression::DynamicExpr,
+};
+use crate::{Binary, Fold, Kind, Op, RowReduction, reduction::names};
 
 impl ProgramBuilder {
     /// Declares an input with a row for each of `groups` groups.
-    pub fn per_group<'b>(&'b self, name: &str, groups: impl Operand<'b>) -> Value<'b> {
+    pub fn per_group<'b>(&'b self, name: &str, groups: impl Operand<'b>) -> DynamicExpr<'b> {
         let groups = groups.into_expr(self).dynamic();
         let input = self.input(name, Kind::PerColumn).with_groups(groups);
-        self.edit(|program| program.inputs.last_mut().map(|input| input.has_groups = true));
+        self.edit(|program| {
+            if let Some(declared) = program.inputs.last_mut() {
+                declared.has_groups = true;
+            }
+        });
         input
     }
 }
@@ -22,13 +27,13 @@ impl<'b, K: Axes> Expr<'b, K> {
         self.builder.edit(|program| program.terms[self.id].extra)
     }
 
-    /// Only for a term that was just made.
+    /// Sets the extra axis of a term that was just made.
     pub(super) fn with_extra(self, extra: Option<ExtraAxis>) -> Self {
         self.builder.edit(|program| program.terms[self.id].extra = extra);
         self
     }
 
-    fn with_groups(self, count: Value<'b>) -> Self {
+    fn with_groups(self, count: DynamicExpr<'b>) -> Self {
         self.builder.need_scalar("the number of groups", count);
         if !std::ptr::eq(count.builder, self.builder) {
             return self.refused("an expression belongs to another builder");
@@ -47,18 +52,20 @@ impl<'b, K: Axes> Expr<'b, K> {
         format!("a {} value{extra}", self.kind())
     }
 
-    pub(super) fn along_extra(self, op: WithinRow) -> Value<'b> {
+    pub(super) fn along_extra(self, op: Fold) -> DynamicExpr<'b> {
         self.builder.operation(Op::AlongExtra(op), &[self.dynamic()], self.kind())
     }
 
-    fn refused_by(self, function: &str, wanted: &str) -> Value<'b> {
+    fn refused_by(self, function: &str, wanted: &str) -> DynamicExpr<'b> {
         self.refused(&format!("`{function}` takes {wanted}, not {}", self.described())).dynamic()
     }
 
     /// This aggregate across rows for each of `groups` groups. `labels` gives each row's group,
     /// from 0. A group without rows has a sum and a count of 0, and otherwise NaN.
-    pub fn by(self, labels: impl Operand<'b>, groups: impl Operand<'b>) -> Value<'b> {
-        let (labels, groups, builder) = (self.operand(labels), self.operand(groups), self.builder);
+    pub fn by(self, labels: impl Operand<'b>, groups: impl Operand<'b>) -> DynamicExpr<'b> {
+        let labels = self.operand(labels);
+        let groups = self.operand(groups);
+        let builder = self.builder;
         let term = builder.edit(|program| program.terms[self.id].clone());
         let What::Op(Op::AcrossRows { uri, is_weighted, is_grouped: false, parameters }) =
             term.what
@@ -72,7 +79,8 @@ impl<'b, K: Axes> Expr<'b, K> {
             return labels.refused_by("by", "a group number for each row");
         }
         let mut operands: Vec<_> = term.operands.iter().map(|&id| builder.expression(id)).collect();
-        operands.insert(1 + usize::from(is_weighted), labels);
+        // The labels follow the values and the weights.
+        operands.insert(if is_weighted { 2 } else { 1 }, labels);
         // It takes the place of the aggregate without groups.
         builder.aggregates.update(|count| count.saturating_sub(1));
         let op = Op::AcrossRows { uri, is_weighted, is_grouped: true, parameters };
@@ -81,47 +89,45 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// This aggregate across rows for each different value of `keys`, in order of first appearance.
     /// The keys are a `per_row` input, and may be text. If they are one number, there are no groups.
-    pub fn by_keys(self, keys: impl Operand<'b>) -> Value<'b> {
-        let (keys, builder) = (self.operand(keys), self.builder);
-        let is_marked = builder.edit(|program| {
-            let mut term = program.terms.get(keys.id)?;
-            while let What::Head(_) = term.what {
-                term = &program.terms[term.operands[0]];
-            }
-            let (&What::Op(Op::Input(input)), Kind::PerRow) = (&term.what, term.kind) else {
-                return None;
+    pub fn by_keys(self, keys: impl Operand<'b>) -> DynamicExpr<'b> {
+        let keys = self.operand(keys);
+        let key_inputs = self.builder.edit(|program| {
+            let term = program.outside_loops(program.terms.get(keys.id)?);
+            let input = match term.what {
+                What::Op(Op::Input(input)) if term.kind == Kind::PerRow => input,
+                _ => return None,
             };
             program.inputs[input].is_key = true;
-            Some(program.inputs.iter().filter(|input| input.is_key).count() == 1)
+            Some(program.inputs.iter().filter(|input| input.is_key).count())
         });
-        match is_marked {
-            Some(true) => {
-                self.by(keys, builder.term(What::Question(Question::Groups), &[], Kind::Scalar))
+        let mistake = match key_inputs {
+            Some(1) => {
+                let groups = self.builder.term(What::Question(Question::Groups), &[], Kind::Scalar);
+                return self.by(keys, groups);
             }
-            Some(false) => self
-                .refused("a program has one input of keys, which may be several columns")
-                .dynamic(),
-            None => {
-                self.refused("without `groups = k`, `by` takes a per_row input of keys").dynamic()
-            }
-        }
+            Some(_) => "a program has one input of keys, which may be several columns",
+            None => "without `groups = k`, `by` takes a per_row input of keys",
+        };
+        self.refused(mistake).dynamic()
     }
 
     /// Swaps the rows and the peers. A `per_row` value becomes one for each peer, and back.
-    pub fn transpose(self) -> Value<'b> {
+    pub fn transpose(self) -> DynamicExpr<'b> {
+        let made = |op, kind| self.builder.operation(op, &[self.dynamic()], kind);
         let peers = Some(ExtraAxis::Peers);
-        let (op, kind, extra) = match (self.kind(), self.extra()) {
-            (Kind::PerRow, None) => (Op::Gather, Kind::Scalar, peers),
-            (Kind::PerRow, Some(ExtraAxis::Peers)) => (Op::Gather, Kind::PerRow, peers),
-            (Kind::Scalar, Some(ExtraAxis::Peers)) => (Op::Scatter, Kind::PerRow, None),
-            _ => return self.refused_by("transpose", "a value for each row, peer or pair of them"),
-        };
-        self.builder.operation(op, &[self.dynamic()], kind).with_extra(extra)
+        match (self.kind(), self.extra()) {
+            (Kind::PerRow, None) => made(Op::Gather, Kind::Scalar).with_extra(peers),
+            (Kind::PerRow, Some(ExtraAxis::Peers)) => {
+                made(Op::Gather, Kind::PerRow).with_extra(peers)
+            }
+            (Kind::Scalar, Some(ExtraAxis::Peers)) => made(Op::Scatter, Kind::PerRow),
+            _ => self.refused_by("transpose", "a value for each row, peer or pair of them"),
+        }
     }
 
     /// The place from 0 of each row, from the least value to the greatest. Ties go to the lesser
     /// `then`, and then to the earlier row. A value without rows is ranked along its groups.
-    pub fn rank(self, then: Option<Value<'b>>) -> Value<'b> {
+    pub fn rank(self, then: Option<DynamicExpr<'b>>) -> DynamicExpr<'b> {
         match (self.kind(), self.extra()) {
             (Kind::PerRow, None) => {
                 let then = then.map(|it| if it.kind().has_rows() { it.transpose() } else { it });
@@ -133,34 +139,35 @@ impl<'b, K: Axes> Expr<'b, K> {
     }
 
     /// Like [`rank`](Self::rank), along the groups or the peers of each row.
-    pub fn row_rank(self, then: Option<Value<'b>>) -> Value<'b> {
-        let operands: Vec<_> = [self.dynamic()].into_iter().chain(then).collect();
-        match (self.kind().has_columns(), self.extra(), self.builder.joined(&operands).0) {
-            (false, Some(_), kind) if kind == self.kind() => {
-                self.builder.element_wise(Op::Rank, &operands)
-            }
-            (false, Some(_), _) => {
-                self.refused("`then` has an axis that the ranked value lacks").dynamic()
-            }
-            _ => self.refused_by("row_rank", "a value with groups or peers and no columns"),
+    pub fn row_rank(self, then: Option<DynamicExpr<'b>>) -> DynamicExpr<'b> {
+        let mut operands = vec![self.dynamic()];
+        operands.extend(then);
+        let (joined_kind, _) = self.builder.joined(&operands);
+        if self.kind().has_columns() || self.extra().is_none() {
+            return self.refused_by("row_rank", "a value with groups or peers and no columns");
         }
+        if joined_kind != self.kind() {
+            return self.refused("`then` has an axis that the ranked value lacks").dynamic();
+        }
+        self.builder.element_wise(Op::Rank, &operands)
     }
 
     /// The position from 0 along its rows, or else its groups or peers, or else its columns.
-    pub fn index(self) -> Value<'b> {
-        let (kind, extra) = match (self.kind(), self.extra()) {
-            (Kind::Stack | Kind::PerRow, _) => (Kind::PerRow, None),
-            (_, extra @ Some(_)) => (Kind::Scalar, extra),
-            (Kind::PerColumn, None) => (Kind::PerColumn, None),
-            (Kind::Scalar, None) => return self.refused_by("index", "a value with an axis"),
-        };
-        self.builder.operation(Op::Index, &[self.dynamic()], kind).with_extra(extra)
+    pub fn index(self) -> DynamicExpr<'b> {
+        let index = |kind| self.builder.operation(Op::Index, &[self.dynamic()], kind);
+        match (self.kind(), self.extra()) {
+            (Kind::Stack | Kind::PerRow, _) => index(Kind::PerRow),
+            (_, extra @ Some(_)) => index(Kind::Scalar).with_extra(extra),
+            (Kind::PerColumn, None) => index(Kind::PerColumn),
+            (Kind::Scalar, None) => self.refused_by("index", "a value with an axis"),
+        }
     }
 
     /// Uniform numbers strictly between 0 and 1, with the axes of this value. Each depends on the
     /// seed, the round and its position alone.
     pub fn random(self, seed: impl Operand<'b>, round: impl Operand<'b>) -> Self {
-        let (seed, round) = (self.operand(seed), self.operand(round));
+        let seed = self.operand(seed);
+        let round = self.operand(round);
         self.builder.need_scalar("`seed`", seed);
         self.builder.need_scalar("`round`", round);
         let operands = [self.dynamic(), seed, round];
@@ -170,40 +177,40 @@ impl<'b, K: Axes> Expr<'b, K> {
 
 impl<'b, K: HasColumns> Expr<'b, K> {
     /// A row of zeros for each of `groups` groups.
-    pub fn zeros_for_groups(self, groups: impl Operand<'b>) -> Value<'b> {
+    pub fn zeros_for_groups(self, groups: impl Operand<'b>) -> DynamicExpr<'b> {
         let groups = self.operand(groups);
         self.zeros().dynamic().with_groups(groups)
     }
 
     /// Squared Euclidean distances: from each row to one row, to that of each group, or to each row
     /// of a stack, which are its peers.
-    pub fn sqdist<L: HasColumns>(self, other: Expr<'b, L>) -> Value<'b> {
-        let (this, mut other) = (self.dynamic(), other.dynamic());
-        if (this.kind(), other.kind()) == (Kind::Stack, Kind::Stack) {
+    pub fn sqdist<L: HasColumns>(self, other: Expr<'b, L>) -> DynamicExpr<'b> {
+        let this = self.dynamic();
+        let mut other = other.dynamic();
+        if this.kind() == Kind::Stack && other.kind() == Kind::Stack {
             let peers = self.builder.operation(Op::Gather, &[other], Kind::PerColumn);
             other = peers.with_extra(Some(ExtraAxis::Peers));
         }
-        this.pairs(Pairwise::SquaredDistance, other).unwrap_or_else(|| {
+        this.pairs(names::SQUARED_DISTANCE, other).unwrap_or_else(|| {
             let difference = this.binary(Binary::Subtract, other);
             difference.binary(Binary::Multiply, difference).row_sum()
         })
     }
 }
 
-impl<'b> Value<'b> {
+impl<'b> DynamicExpr<'b> {
     /// The reduction of a stack with each row of a value that has several, if the two are such.
-    pub(super) fn pairs(self, op: Pairwise, other: Self) -> Option<Self> {
+    pub(super) fn pairs(self, reducer: &str, other: Self) -> Option<Self> {
         for value in [self, other].into_iter().filter(|value| value.extra().is_none()) {
-            self.builder.need_columns(op.name(), value.kind());
+            self.builder.need_columns(reducer, value.kind());
         }
-        let [stack, rows] = if other.kind() == Kind::Stack { [other, self] } else { [self, other] };
-        let extra = rows
-            .extra()
-            .filter(|_| (stack.kind(), rows.kind()) == (Kind::Stack, Kind::PerColumn))?;
-        Some(
-            self.builder
-                .operation(Op::Pairs(op), &[stack, rows], Kind::PerRow)
-                .with_extra(Some(extra)),
-        )
+        let [stack, partners] =
+            if other.kind() == Kind::Stack { [other, self] } else { [self, other] };
+        if stack.kind() != Kind::Stack || partners.kind() != Kind::PerColumn {
+            return None;
+        }
+        let extra = partners.extra()?;
+        let op = Op::WithinRows(RowReduction::of_pairs(reducer));
+        Some(self.builder.operation(op, &[stack, partners], Kind::PerRow).with_extra(Some(extra)))
     }
 }

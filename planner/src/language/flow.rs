@@ -6,12 +6,12 @@
 use std::{collections::BTreeMap, marker::PhantomData};
 
 use super::{
-    Axes, Dynamic, Expr, Join, Operand, Program, ProgramBuilder, ProgramError, Scalar, What,
+    Axes, Expr, Join, Operand, Program, ProgramBuilder, ProgramError, Scalar, What,
     error::abridged,
+    expression::DynamicExpr,
+    flow_state::{Assignment, Assignments, FlowState, OpenLoop, Position},
 };
-use crate::{Kind, Op, Scope};
-
-type Value<'b> = Expr<'b, Dynamic>;
+use crate::{Kind, Op, Slot};
 
 /// A value of kind `K` that loops and branches can change.
 #[derive(Debug, Clone, Copy)]
@@ -21,52 +21,38 @@ pub struct Variable<'b, K> {
     axes: PhantomData<K>,
 }
 
-/// A variable's term, and the number of loops that were open when it was set.
-type Setting = Option<(usize, usize)>;
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Flow {
-    names: Vec<String>,
-    settings: Vec<Setting>,
-    loops: Vec<OpenLoop>,
-    guard: Option<usize>,
-    slots: usize,
-    /// What `iteration` is in the condition of a `while`, which is tested between iterations.
-    iteration: Option<usize>,
-}
-
-#[derive(Debug, Clone)]
-struct OpenLoop {
-    scope: Scope,
-    guard: usize,
-    outer_guard: Option<usize>,
-    /// The count, and whether the loop is entered.
-    limits: [usize; 2],
-    before: Vec<Setting>,
-    heads: BTreeMap<usize, usize>,
-}
-
 /// All that a builder needs to go back to an earlier point.
 pub(super) struct Mark {
-    flow: Flow,
-    lengths: (usize, usize),
+    flow: FlowState,
+    terms: usize,
+    loops: usize,
     aggregates: usize,
 }
 
-impl Flow {
-    pub fn position(&self) -> (Scope, Option<usize>) {
-        (self.loops.last().map_or(0, |open| open.scope), self.guard)
-    }
+/// An `if` whose sides are being built.
+pub(super) struct OpenBranch<'b> {
+    condition: DynamicExpr<'b>,
+    place: Option<String>,
+    /// The guard of the side on which the condition holds.
+    guard: usize,
+    outer_guard: Option<usize>,
+    before: Assignments,
+}
 
-    pub fn is_open(&self, scope: Scope) -> bool {
-        scope == 0 || self.loops.iter().any(|open| open.scope == scope)
-    }
+/// A variable to which a loop's body gave more axes than it had before the loop.
+pub(super) struct Widened {
+    pub variable: usize,
+    pub kind: Kind,
+}
 
-    /// Goes back to earlier settings, and returns the later ones.
-    fn restore(&mut self, mut settings: Vec<Setting>) -> Vec<Setting> {
-        settings.resize(self.settings.len(), None);
-        std::mem::replace(&mut self.settings, settings)
-    }
+/// A variable that a loop changes.
+struct LoopVariable<'b> {
+    variable: usize,
+    slot: Slot,
+    /// Its value before the loop.
+    entry: DynamicExpr<'b>,
+    /// Its value at the end of an iteration.
+    next: DynamicExpr<'b>,
 }
 
 impl<'b, K: Axes> Variable<'b, K> {
@@ -80,13 +66,14 @@ impl<'b, K: Axes> Variable<'b, K> {
     where
         K: Join<O::Axes, Joined = K>,
     {
-        let (builder, value) = (self.builder, value.into_expr(self.builder).dynamic());
-        let kind =
-            builder.get(self.index).map_or(value.kind(), |old| old.kind().join(value.kind()));
-        builder.set(
-            self.index,
-            builder.operation(Op::Spread, &[value], kind).with_extra(value.extra()),
-        );
+        let builder = self.builder;
+        let value = value.into_expr(builder).dynamic();
+        let kind = match builder.get(self.index) {
+            Some(old) => old.kind().join(value.kind()),
+            None => value.kind(),
+        };
+        let spread = builder.operation(Op::Spread, &[value], kind);
+        builder.set(self.index, spread.with_extra(value.extra()));
     }
 }
 
@@ -138,24 +125,19 @@ impl ProgramBuilder {
             self.refuse(ProgramError::new("`iteration` is used outside any loop"));
         }
         let fixed = self.flow.borrow().iteration;
-        fixed
-            .map_or_else(
-                || self.operation(Op::Iteration, &[], Kind::Scalar),
-                |id| self.expression(id),
-            )
-            .cast()
+        match fixed {
+            Some(id) => self.expression(id).cast(),
+            None => self.operation(Op::Iteration, &[], Kind::Scalar).cast(),
+        }
     }
 
     /// Runs `yes` if a scalar that is known before any data is read is not 0, and otherwise `no`.
     pub fn branch<K: Axes>(&self, condition: Expr<'_, K>, yes: impl FnOnce(), no: impl FnOnce()) {
-        let (mut yes, mut no) = (Some(yes), Some(no));
-        let _ = self.branches(condition.dynamic(), None, |holds| {
-            match holds {
-                true => yes.take().map(|yes| yes()),
-                false => no.take().map(|no| no()),
-            };
-            Ok(())
-        });
+        let branch = self.begin_branch(condition.dynamic(), None);
+        yes();
+        let after_yes = self.begin_else(&branch);
+        no();
+        self.end_branch(&branch, &after_yes);
     }
 
     pub(super) fn has_iteration(&self) -> bool {
@@ -163,49 +145,52 @@ impl ProgramBuilder {
         flow.iteration.is_some() || !flow.loops.is_empty()
     }
 
-    pub(super) fn expression(&self, id: usize) -> Value<'_> {
+    pub(super) fn expression(&self, id: usize) -> DynamicExpr<'_> {
         Expr::new(self, id, self.edit(|program| program.terms[id].kind))
     }
 
     pub(super) fn new_variable(&self, name: &str) -> usize {
         let flow = &mut *self.flow.borrow_mut();
         flow.names.push(name.into());
-        flow.settings.push(None);
+        flow.assignments.push(None);
         flow.names.len() - 1
     }
 
-    pub(super) fn variable_named(&self, name: &str) -> Option<Value<'_>> {
+    pub(super) fn variable_named(&self, name: &str) -> Option<DynamicExpr<'_>> {
         let index = self.flow.borrow().names.iter().rposition(|other| other == name)?;
         self.get(index)
     }
 
-    pub(super) fn set(&self, variable: usize, value: Value<'_>) {
+    pub(super) fn set(&self, variable: usize, value: DynamicExpr<'_>) {
         let flow = &mut *self.flow.borrow_mut();
-        flow.settings[variable] = Some((value.named(&flow.names[variable]).id, flow.loops.len()));
+        let term = value.named(&flow.names[variable]).id;
+        flow.assignments[variable] = Some(Assignment { term, depth: flow.loops.len() });
     }
 
     pub(super) fn forget(&self, variable: usize) {
-        self.flow.borrow_mut().settings[variable] = None;
+        self.flow.borrow_mut().assignments[variable] = None;
     }
 
-    pub(super) fn get(&self, variable: usize) -> Option<Value<'_>> {
+    /// A variable's value here, through a head in each loop that was begun since it was set.
+    pub(super) fn get(&self, variable: usize) -> Option<DynamicExpr<'_>> {
         let flow = &mut *self.flow.borrow_mut();
-        let (id, depth) = flow.settings[variable]?;
-        let through_loops = flow.loops[depth..].iter_mut().fold(id, |entry, open| {
-            *open.heads.entry(variable).or_insert_with(|| {
-                let (position, entry) = ((open.scope, Some(open.guard)), self.expression(entry));
-                let head = self.term_at(position, What::Head(None), vec![entry.id], entry.kind());
+        let Assignment { mut term, depth } = flow.assignments[variable]?;
+        for open in &mut flow.loops[depth..] {
+            let body = open.body();
+            term = *open.heads.entry(variable).or_insert_with(|| {
+                let entry = self.expression(term);
+                let head = self.term_at(body, What::Head(None), vec![entry.id], entry.kind());
                 head.with_extra(entry.extra()).named(&flow.names[variable]).id
-            })
-        });
-        Some(self.expression(through_loops))
+            });
+        }
+        Some(self.expression(term))
     }
 
-    fn get_or_unset(&self, variable: usize) -> Value<'_> {
+    fn get_or_unset(&self, variable: usize) -> DynamicExpr<'_> {
         self.get(variable).unwrap_or_else(|| self.unset(variable))
     }
 
-    fn unset(&self, variable: usize) -> Value<'_> {
+    fn unset(&self, variable: usize) -> DynamicExpr<'_> {
         self.term(What::Unset, &[], Kind::Scalar).named(&self.flow.borrow().names[variable])
     }
 
@@ -218,13 +203,14 @@ impl ProgramBuilder {
         built
     }
 
-    fn guard(&self, condition: Value<'_>, is_branch: bool) -> usize {
+    /// Puts the terms that follow under a further condition, and returns its guard.
+    fn guard(&self, condition: DynamicExpr<'_>, is_branch: bool) -> usize {
         let guard = self.term(What::Guard { is_branch }, &[condition], Kind::Scalar).id;
         self.flow.borrow_mut().guard = Some(guard);
         guard
     }
 
-    pub(super) fn begin_loop(&self, count: Value<'_>, is_entered: Option<Value<'_>>) {
+    pub(super) fn begin_loop(&self, count: DynamicExpr<'_>, is_entered: Option<DynamicExpr<'_>>) {
         let is_entered = is_entered.unwrap_or_else(|| self.constant(1.0).dynamic());
         self.need_scalar("the count of a loop", count);
         self.need_scalar("the condition", is_entered);
@@ -236,9 +222,15 @@ impl ProgramBuilder {
             program.loops
         });
         let flow = &mut *self.flow.borrow_mut();
-        let (limits, before, heads) =
-            ([count.id, is_entered.id], flow.settings.clone(), BTreeMap::new());
-        flow.loops.push(OpenLoop { scope, guard, outer_guard, limits, before, heads });
+        flow.loops.push(OpenLoop {
+            scope,
+            guard,
+            outer_guard,
+            count: count.id,
+            is_entered: is_entered.id,
+            before: flow.assignments.clone(),
+            heads: BTreeMap::new(),
+        });
         if flow.loops.len() > Program::MAX_LOOP_DEPTH || flow.iteration.take().is_some() {
             let limit = Program::MAX_LOOP_DEPTH;
             let mistake =
@@ -248,19 +240,24 @@ impl ProgramBuilder {
     }
 
     /// The variables to which the body of the innermost loop has given more axes than it found.
-    pub(super) fn widened(&self) -> Vec<(usize, Kind)> {
+    pub(super) fn widened(&self) -> Vec<Widened> {
         let flow = self.flow.borrow();
-        let heads = flow.loops.last().into_iter().flat_map(|open| &open.heads);
-        let widened = heads.filter_map(|(&variable, &head)| {
-            let (old, new) = (self.expression(head), self.expression(flow.settings[variable]?.0));
-            let is_wider = old.kind() != new.kind() && old.kind().join(new.kind()) == new.kind();
-            (is_wider && (old.extra().is_none() || new.kind() != Kind::Stack))
-                .then_some((variable, new.kind()))
-        });
-        widened.collect()
+        let Some(open) = flow.loops.last() else { return Vec::new() };
+        let mut widened = Vec::new();
+        for (&variable, &head) in &open.heads {
+            let Some(assignment) = flow.assignments[variable] else { continue };
+            let old = self.expression(head);
+            let kind = self.expression(assignment.term).kind();
+            let is_wider = old.kind() != kind && old.kind().join(kind) == kind;
+            // A stack cannot have an extra axis.
+            if is_wider && (old.extra().is_none() || kind != Kind::Stack) {
+                widened.push(Widened { variable, kind });
+            }
+        }
+        widened
     }
 
-    pub(super) fn end_loop(&self, until: Option<Value<'_>>, place: Option<String>) {
+    pub(super) fn end_loop(&self, until: Option<DynamicExpr<'_>>, place: Option<String>) {
         if let Some(until) = until {
             self.need_scalar("the condition", until);
             self.operation(Op::Until, &[until], Kind::Scalar);
@@ -268,87 +265,114 @@ impl ProgramBuilder {
         let mut flow = self.flow.borrow_mut();
         let open = flow.loops.pop().expect("a loop was begun");
         flow.guard = open.outer_guard;
-        let (after, depth, outside) =
-            (flow.restore(open.before.clone()), flow.loops.len(), flow.position());
-        let changed = after.iter().enumerate().filter_map(|(variable, &setting)| {
-            setting
-                .filter(|&(_, set_at)| set_at > depth)
-                .map(|(id, _)| (variable, self.expression(id)))
-        });
-        let (changed, first_slot): (Vec<_>, _) = (changed.collect(), flow.slots);
-        flow.slots += changed.len();
+        let after_body = flow.restore(open.before.clone());
+        let depth = flow.loops.len();
+        let outside = flow.position();
         drop(flow);
-        let (before_loop, mut exits) = ((outside.0, Some(open.guard)), Vec::new());
-        for ((variable, value), slot) in changed.into_iter().zip(first_slot..) {
-            let next = self.next(&open, variable, slot, value);
-            // A name that the body never reads may have been used for something else before.
-            let entry = self.get(variable).filter(|&entry| fits(entry, next));
-            let operands = vec![next.id, entry.unwrap_or_else(|| self.unset(variable)).id];
-            let enter =
-                self.term_at(before_loop, What::Op(Op::Enter(slot)), operands.clone(), next.kind());
-            enter.named(&self.flow.borrow().names[variable]);
-            exits.push((variable, slot, next, operands));
+
+        let before_loop = Position { scope: outside.scope, guard: Some(open.guard) };
+        let mut changed = Vec::new();
+        for (variable, assignment) in after_body.into_iter().enumerate() {
+            if let Some(assignment) = assignment
+                && assignment.depth > depth
+            {
+                let value = self.expression(assignment.term);
+                changed.push(self.carry_variable(&open, before_loop, variable, value));
+            }
         }
-        let repeat = What::Op(Op::Repeat(open.scope));
-        let repeat = self.term_at(before_loop, repeat, open.limits.into(), Kind::Scalar).id;
+        let limits = vec![open.count, open.is_entered];
+        let repeat =
+            self.term_at(before_loop, What::Op(Op::Repeat(open.scope)), limits, Kind::Scalar).id;
         self.edit(|program| program.terms[repeat].place = place);
-        for (variable, slot, next, operands) in exits {
-            let operands = [vec![open.guard, repeat], operands].concat();
+        for LoopVariable { variable, slot, entry, next } in changed {
+            let operands = vec![open.guard, repeat, next.id, entry.id];
             let exit = self.term_at(outside, What::Op(Op::Exit(slot)), operands, next.kind());
             self.set(variable, exit.with_extra(next.extra()));
         }
     }
 
-    fn next(&self, open: &OpenLoop, variable: usize, slot: usize, value: Value<'_>) -> Value<'_> {
-        let head = open.heads.get(&variable).map(|&head| self.expression(head));
-        let name = self.flow.borrow().names[variable].clone();
-        if let Some(head) = head {
-            self.edit(|program| program.terms[head.id].what = What::Head(Some(slot)));
-            if !fits(value, head) {
-                let (name, old, new) = (abridged(&name), head.described(), value.described());
-                let mistake = ProgramError::new(format!(
-                    "`{name}` is {old} before the loop, but {new} at its end"
-                ));
-                self.refuse(
-                    mistake
-                        .help("start it with the same axes, as with `zeros(X)` or `zeros(X, k)`"),
-                );
-            }
-        }
-        let operands = [value.id].into_iter().chain(head.map(|head| head.id)).collect();
-        let (kind, extra) =
-            head.map_or((value.kind(), value.extra()), |it| (it.kind(), it.extra()));
-        let position = (open.scope, Some(open.guard));
-        self.term_at(position, What::Op(Op::Next(slot)), operands, kind)
-            .with_extra(extra)
-            .named(&name)
+    /// Gives a slot to a variable that has `value` at the end of a loop's body.
+    fn carry_variable(
+        &self,
+        open: &OpenLoop,
+        before_loop: Position,
+        variable: usize,
+        value: DynamicExpr<'_>,
+    ) -> LoopVariable<'_> {
+        let slot = self.flow.borrow_mut().new_slot();
+        let next = self.next(open, variable, slot, value);
+        let entry = match self.get(variable) {
+            Some(entry) if fits(entry, next) => entry,
+            // A name that the body never reads may have been used for something else before.
+            _ => self.unset(variable),
+        };
+        let operands = vec![next.id, entry.id];
+        let enter = self.term_at(before_loop, What::Op(Op::Enter(slot)), operands, next.kind());
+        enter.named(&self.flow.borrow().names[variable]);
+        LoopVariable { variable, slot, entry, next }
     }
 
-    /// Builds both branches, first the one for which the condition holds.
-    pub(super) fn branches(
+    /// The term that hands `value` to the next iteration. It has the axes of the variable's head, if there is one.
+    fn next(
         &self,
-        condition: Value<'_>,
+        open: &OpenLoop,
+        variable: usize,
+        slot: Slot,
+        value: DynamicExpr<'_>,
+    ) -> DynamicExpr<'_> {
+        let head = open.heads.get(&variable).map(|&head| self.expression(head));
+        let name = self.flow.borrow().names[variable].clone();
+        let mut operands = vec![value.id];
+        if let Some(head) = head {
+            operands.push(head.id);
+            self.edit(|program| program.terms[head.id].what = What::Head(Some(slot)));
+            if !fits(value, head) {
+                let mistake = ProgramError::new(format!(
+                    "`{}` is {} before the loop, but {} at its end",
+                    abridged(&name),
+                    head.described(),
+                    value.described()
+                ));
+                let help = "start it with the same axes, as with `zeros(X)` or `zeros(X, k)`";
+                self.refuse(mistake.help(help));
+            }
+        }
+        let like = head.unwrap_or(value);
+        let next = self.term_at(open.body(), What::Op(Op::Next(slot)), operands, like.kind());
+        next.with_extra(like.extra()).named(&name)
+    }
+
+    /// Begins the side of an `if` on which the condition holds.
+    pub(super) fn begin_branch<'b>(
+        &self,
+        condition: DynamicExpr<'b>,
         place: Option<String>,
-        mut build: impl FnMut(bool) -> Result<(), ProgramError>,
-    ) -> Result<(), ProgramError> {
+    ) -> OpenBranch<'b> {
         self.need_scalar("the condition", condition);
-        let Flow { guard: outer_guard, settings: before, .. } = self.flow.borrow().clone();
-        let mut side = |holds: bool| {
-            let guard = self.guard(if holds { condition } else { !condition }, true);
-            self.edit(|program| program.terms[guard].place.clone_from(&place));
-            let built = build(holds);
-            self.flow.borrow_mut().guard = outer_guard;
-            built.map(|()| (guard, self.flow.borrow_mut().restore(before.clone())))
-        };
-        let ((guard, if_so), (_, otherwise)) = (side(true)?, side(false)?);
-        for (variable, &no) in otherwise.iter().enumerate() {
-            let (yes, old) =
-                (if_so.get(variable).copied().flatten(), self.flow.borrow().settings[variable]);
-            if [yes, no] == [old; 2] {
+        let outer_guard = self.flow.borrow().guard;
+        let before = self.flow.borrow().assignments.clone();
+        let guard = self.begin_side(condition, place.clone());
+        OpenBranch { condition, place, guard, outer_guard, before }
+    }
+
+    /// Begins the other side, and returns the variables as the first side left them.
+    pub(super) fn begin_else(&self, branch: &OpenBranch<'_>) -> Assignments {
+        let after_yes = self.end_side(branch);
+        self.begin_side(!branch.condition, branch.place.clone());
+        after_yes
+    }
+
+    /// Ends the second side. Each variable that either side set becomes a choice between the two.
+    pub(super) fn end_branch(&self, branch: &OpenBranch<'_>, after_yes: &Assignments) {
+        let after_no = self.end_side(branch);
+        for (variable, no) in after_no.into_iter().enumerate() {
+            let yes = after_yes.get(variable).copied().flatten();
+            let old = self.flow.borrow().assignments[variable];
+            if yes == old && no == old {
                 continue;
             }
-            let values = [yes, no].map(|setting| match setting {
-                Some((id, _)) if setting != old => self.expression(id),
+            let values = [yes, no].map(|assignment| match assignment {
+                Some(new) if assignment != old => self.expression(new.term),
                 _ => self.get_or_unset(variable),
             });
             let (kind, extra) = self.joined(&values);
@@ -358,30 +382,45 @@ impl ProgramBuilder {
                     "`{name}` has groups or peers in only one branch"
                 )));
             }
-            let choice =
-                self.term(What::Choice, &[self.expression(guard), values[0], values[1]], kind);
+            let operands = [self.expression(branch.guard), values[0], values[1]];
+            let choice = self.term(What::Choice, &operands, kind);
             self.set(variable, choice.with_extra(extra));
         }
-        Ok(())
+    }
+
+    fn begin_side(&self, condition: DynamicExpr<'_>, place: Option<String>) -> usize {
+        let guard = self.guard(condition, true);
+        self.edit(|program| program.terms[guard].place = place);
+        guard
+    }
+
+    fn end_side(&self, branch: &OpenBranch<'_>) -> Assignments {
+        let mut flow = self.flow.borrow_mut();
+        flow.guard = branch.outer_guard;
+        flow.restore(branch.before.clone())
     }
 
     pub(super) fn mark(&self) -> Mark {
-        let lengths = self.edit(|program| (program.terms.len(), program.loops));
-        Mark { flow: self.flow.borrow().clone(), lengths, aggregates: self.aggregates.get() }
+        self.edit(|program| Mark {
+            flow: self.flow.borrow().clone(),
+            terms: program.terms.len(),
+            loops: program.loops,
+            aggregates: self.aggregates.get(),
+        })
     }
 
-    pub(super) fn go_back(&self, Mark { flow, lengths, aggregates }: Mark) {
+    pub(super) fn go_back(&self, mark: Mark) {
         self.edit(|program| {
-            program.terms.truncate(lengths.0);
-            program.loops = lengths.1;
+            program.terms.truncate(mark.terms);
+            program.loops = mark.loops;
         });
-        self.flow.replace(flow);
-        self.aggregates.set(aggregates);
+        self.flow.replace(mark.flow);
+        self.aggregates.set(mark.aggregates);
     }
 }
 
 /// Whether `value` has no axis that `slot` lacks.
-fn fits(value: Value<'_>, slot: Value<'_>) -> bool {
+fn fits(value: DynamicExpr<'_>, slot: DynamicExpr<'_>) -> bool {
     slot.kind().join(value.kind()) == slot.kind()
         && value.extra().is_none_or(|it| Some(it) == slot.extra())
 }

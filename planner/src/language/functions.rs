@@ -1,15 +1,13 @@
-//! Maps a call in the text to a method of [`Expr`].
+//! Maps a call in the text to a method of [`Expr`](super::Expr).
 
 use itertools::Itertools;
 
-use super::{Dynamic, Expr, ProgramError, error::abridged};
+use super::{ProgramError, error::abridged, expression::DynamicExpr};
 use crate::suggestion;
-
-type Value<'b> = Expr<'b, Dynamic>;
 
 pub(super) struct Argument<'s, 'b> {
     pub name: Option<&'s str>,
-    pub value: Value<'b>,
+    pub value: DynamicExpr<'b>,
 }
 
 struct Function {
@@ -19,7 +17,25 @@ struct Function {
     /// Whether it is an aggregate across rows, which also takes `by` and `groups`. All that it
     /// takes beside the required arguments is given by name.
     is_across_rows: bool,
-    call: for<'b> fn(&[Option<Value<'b>>]) -> Value<'b>,
+    call: for<'b> fn(&[Option<DynamicExpr<'b>>]) -> DynamicExpr<'b>,
+}
+
+/// The arguments that a function takes.
+pub(super) struct Signature<'n> {
+    pub names: &'n [&'n str],
+    /// So many of the first must be given.
+    pub required: usize,
+    /// So many of the first may be given without their names.
+    pub positional: usize,
+}
+
+impl Function {
+    /// A call with all its arguments, as in `mean(x, weights = w)`.
+    fn usage(&self) -> String {
+        let required = self.required.iter().map(|&name| name.to_string());
+        let optional = self.optional.iter().map(|&name| format!("{name} = {}", &name[..1]));
+        format!("{}({})", self.name, required.chain(optional).join(", "))
+    }
 }
 
 macro_rules! functions {
@@ -85,14 +101,16 @@ const FUNCTIONS: &[Function] = functions! {
 
 const GROUPING: [&str; 2] = ["by", "groups"];
 
-fn or_zero<'b>(beside: Value<'b>, value: Option<Value<'b>>) -> Value<'b> {
+fn or_zero<'b>(beside: DynamicExpr<'b>, value: Option<DynamicExpr<'b>>) -> DynamicExpr<'b> {
     value.unwrap_or_else(|| beside.operand(0.0))
 }
 
+/// Applies the arguments `by` and `groups` to an aggregate across rows.
 fn grouped<'b>(
-    value: Value<'b>,
-    [by, groups]: [Option<Value<'b>>; 2],
-) -> Result<Value<'b>, ProgramError> {
+    value: DynamicExpr<'b>,
+    by: Option<DynamicExpr<'b>>,
+    groups: Option<DynamicExpr<'b>>,
+) -> Result<DynamicExpr<'b>, ProgramError> {
     match (by, groups) {
         (None, None) => Ok(value),
         (Some(by), Some(groups)) => Ok(value.by(by, groups)),
@@ -133,36 +151,36 @@ pub(super) fn unknown(name: &str) -> ProgramError {
 pub(super) fn call<'b>(
     name: &str,
     arguments: &[Argument<'_, 'b>],
-) -> Result<Value<'b>, ProgramError> {
+) -> Result<DynamicExpr<'b>, ProgramError> {
     let function = FUNCTIONS.iter().find(|f| f.name == name).ok_or_else(|| unknown(name))?;
     let Function { required, optional, is_across_rows, call, .. } = *function;
-    let named = optional.iter().map(|&name| format!("{name} = {}", &name[..1]));
-    let usage =
-        format!("{name}({})", required.iter().map(|&name| name.into()).chain(named).join(", "));
-    let grouping = GROUPING.iter().filter(|_| is_across_rows);
-    let names = required.iter().chain(optional).chain(grouping).copied().collect_vec();
+    let mut names = [required, optional].concat();
+    if is_across_rows {
+        names.extend(GROUPING);
+    }
     let positional = if is_across_rows { required.len() } else { names.len() };
+    let signature = Signature { names: &names, required: required.len(), positional };
     if matches!(name, "min" | "max") && arguments.get(1).is_some_and(|it| it.name.is_none()) {
         let mistake = ProgramError::new(format!("`{name}` has too many arguments"));
         return Err(mistake.help(format!("`{name}imum(a, b)` compares two values")));
     }
-    let values = matched(name, &names, (required.len(), positional), arguments)
-        .map_err(|mistake| mistake.help(format!("write `{usage}`")))?;
+    let values = matched(name, &signature, arguments)
+        .map_err(|mistake| mistake.help(format!("write `{}`", function.usage())))?;
     match values[..] {
-        [.., by, groups] if is_across_rows => grouped(call(&values), [by, groups]),
+        [.., by, groups] if is_across_rows => grouped(call(&values), by, groups),
         _ => Ok(call(&values)),
     }
 }
 
-/// The argument for each of `names`. The first so many are required, and the first so many need no name.
+/// The argument for each name of the signature, if it is given.
 pub(super) fn matched<'b>(
     function: &str,
-    names: &[&str],
-    (required, positional): (usize, usize),
+    signature: &Signature<'_>,
     arguments: &[Argument<'_, 'b>],
-) -> Result<Vec<Option<Value<'b>>>, ProgramError> {
-    let (function, mistake) =
-        (abridged(function), |message: String| Err(ProgramError::new(message)));
+) -> Result<Vec<Option<DynamicExpr<'b>>>, ProgramError> {
+    let Signature { names, required, positional } = *signature;
+    let function = abridged(function);
+    let mistake = |message: String| Err(ProgramError::new(message));
     let unnamed = arguments.iter().take_while(|argument| argument.name.is_none()).count();
     if unnamed > positional {
         return mistake(format!("`{function}` has too many arguments"));
@@ -191,16 +209,26 @@ pub(super) fn matched<'b>(
 pub(super) fn aggregate<'b>(
     uri: &str,
     arguments: &[Argument<'_, 'b>],
-) -> Result<Value<'b>, ProgramError> {
+) -> Result<DynamicExpr<'b>, ProgramError> {
     let mistake = || {
         ProgramError::new("`aggregate` takes a URI, a value, and then named arguments, each once")
             .help("write `aggregate(\"uri\", X, weights = w, name = 1)`")
     };
     let [Argument { name: None, value }, named @ ..] = arguments else { return Err(mistake()) };
-    let named: Option<Vec<_>> = named.iter().map(|a| Some((a.name?, a.value))).collect();
-    let mut named = named.filter(|n| n.iter().map(|n| n.0).all_unique()).ok_or_else(mistake)?;
-    let mut take =
-        |wanted| named.iter().position(|&(name, _)| name == wanted).map(|at| named.remove(at).1);
-    let (weights, grouping) = (take("weights"), GROUPING.map(take));
-    grouped(value.aggregate(uri, weights, &named), grouping)
+    if !named.iter().map(|argument| argument.name).all_unique() {
+        return Err(mistake());
+    }
+    let mut weights = None;
+    let mut by = None;
+    let mut groups = None;
+    let mut parameters = Vec::new();
+    for argument in named {
+        match argument.name.ok_or_else(mistake)? {
+            "weights" => weights = Some(argument.value),
+            "by" => by = Some(argument.value),
+            "groups" => groups = Some(argument.value),
+            name => parameters.push((name, argument.value)),
+        }
+    }
+    grouped(value.aggregate(uri, weights, &parameters), by, groups)
 }

@@ -1,3 +1,5 @@
+//! Cuts the text of a program into tokens.
+
 use std::ops::Range;
 
 use logos::Logos;
@@ -55,10 +57,17 @@ pub(super) enum Token {
     End,
 }
 
+/// A token and its bytes in the source.
+pub(super) struct Spanned {
+    pub token: Token,
+    pub span: Range<usize>,
+}
+
 /// The tokens of `source`, ending in [`Token::End`]. A line goes on inside parentheses and after
 /// an operator.
-pub(super) fn tokens(source: &str) -> Vec<(Token, Range<usize>)> {
-    let (mut tokens, mut depth) = (Vec::<(Token, Range<usize>)>::new(), 0usize);
+pub(super) fn tokens(source: &str) -> Vec<Spanned> {
+    let mut tokens: Vec<Spanned> = Vec::new();
+    let mut depth = 0usize;
     for (token, span) in Token::lexer(source).spanned() {
         let token = token.unwrap_or(Token::Stray);
         match token {
@@ -66,13 +75,16 @@ pub(super) fn tokens(source: &str) -> Vec<(Token, Range<usize>)> {
             Token::Close => depth = depth.saturating_sub(1),
             _ => {}
         }
-        let goes_on = depth > 0 || matches!(tokens.last(), Some((Token::Operator(_), _)));
+        let follows_operator =
+            tokens.last().is_some_and(|last| matches!(last.token, Token::Operator(_)));
+        let goes_on = depth > 0 || follows_operator;
         if token != Token::LineEnd || !goes_on {
-            tokens.push((token, span));
+            tokens.push(Spanned { token, span });
         }
     }
-    let end = tokens.iter().rfind(|(token, _)| *token != Token::LineEnd).map_or(0, |t| t.1.end);
-    tokens.push((Token::End, end..end));
+    let last = tokens.iter().rfind(|it| it.token != Token::LineEnd);
+    let end = last.map_or(0, |last| last.span.end);
+    tokens.push(Spanned { token: Token::End, span: end..end });
     tokens
 }
 

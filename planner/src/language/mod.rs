@@ -25,6 +25,7 @@ mod error;
 mod expression;
 mod extra_axes;
 mod flow;
+mod flow_state;
 mod functions;
 mod kinds;
 mod lexer;
@@ -38,10 +39,8 @@ pub use error::ProgramError;
 pub use expression::{Expr, Operand};
 pub use flow::Variable;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
-pub(crate) use program::{ExtraAxis, Question, Term, What};
-pub use program::{Input, Integers, Output, Parameter, Program, Robustness};
-pub use tensors::Patterns;
-pub(crate) use tensors::Text;
+pub(crate) use program::{ExtraAxis, PatternSource, Question, Term, What};
+pub use program::{Input, Integers, Output, Parameter, Patterns, Program, Robustness};
 
 pub use crate::Kind;
 

@@ -1,7 +1,8 @@
+//! A program as the builder leaves it: its declarations, and a list of terms.
+
 use serde::Serialize;
 use serde_json::json;
 
-use super::Patterns;
 use crate::{Kind, Number, Op, Scope, Slot, stored::checksum};
 
 /// A checked program, before it has inputs or parameters.
@@ -89,6 +90,18 @@ pub struct Output {
     pub may_be_wider: bool,
 }
 
+/// Patterns for the names of tensors, such as `*.bias,*norm*`: fixed ones, or a parameter.
+#[derive(Debug, Clone, Serialize)]
+pub struct Patterns(pub(crate) PatternSource);
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PatternSource {
+    Fixed(String),
+    Parameter(usize),
+}
+
+/// One value or statement of a program. A job binds it to a node of the graph.
 #[derive(Debug, Clone)]
 pub(crate) struct Term {
     pub what: What,
@@ -134,6 +147,8 @@ pub(crate) enum What {
     TensorSize,
     /// The value of its first operand whose rank from 1 is the second.
     Kth { is_per_tensor: bool },
+    /// The result of the reducer of this name, within each tensor of its operand.
+    WithinTensors(&'static str),
     /// What a variable has before it is set.
     Unset,
 }
@@ -164,14 +179,22 @@ impl Program {
     /// The most aggregates in a program.
     pub const MAX_AGGREGATES: usize = 500;
 
+    /// The term that a variable held before the loops around it, or else the term itself.
+    pub(super) fn outside_loops<'p>(&'p self, mut term: &'p Term) -> &'p Term {
+        while let What::Head(_) = term.what {
+            term = &self.terms[term.operands[0]];
+        }
+        term
+    }
+
     /// A checksum of what it computes and how, whatever its comments, spacing, messages and names of variables.
     /// Saved loops store it, so no release may change it.
     #[doc(hidden)]
     pub fn identity(&self) -> u32 {
         let terms = self.terms.iter().map(|it| {
             let what = match &it.what {
-                What::Op(op) => What::Op(op.without_message()),
-                what => what.clone(),
+                What::Op(op) => json!({ "op": op.stored_spelling() }),
+                what => json!(what),
             };
             json!([what, it.operands, it.groups, it.guard])
         });

@@ -8,7 +8,7 @@ impl ProgramBuilder {
     ///
     /// In a [`branch`](Self::branch) on whether a parameter is given, it holds only if that one is.
     pub fn robust(&self, faulty: Option<Expr<'_, Scalar>>) {
-        let (_, guard) = self.flow.borrow().position();
+        let guard = self.flow.borrow().position().guard;
         let declared = self.edit(|program| {
             if program.robustness.is_some() {
                 return Err(ProgramError::new("`robust` is declared twice"));

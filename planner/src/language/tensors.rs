@@ -1,30 +1,18 @@
 //! The functions that tell the tensors of a row apart.
 
 use super::{
-    Dynamic, Expr, HasColumns, Operand, PerColumn, PerRow, ProgramBuilder, ProgramError, Stack,
-    What,
+    Dynamic, Expr, HasColumns, Operand, PatternSource, Patterns, PerColumn, PerRow, ProgramBuilder,
+    ProgramError, Stack, What,
 };
-use crate::{Globs, Kind, Op};
-
-/// Patterns for the names of tensors, such as `*.bias,*norm*`: fixed ones, or a parameter.
-#[derive(Debug, Clone, serde::Serialize)]
-pub struct Patterns(pub(crate) Text);
-
-#[derive(Debug, Clone, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Text {
-    Fixed(String),
-    Parameter(usize),
-}
+use crate::{Globs, Kind};
 
 impl ProgramBuilder {
     /// Fixed patterns, with commas between them.
     pub fn patterns(&self, text: &str) -> Patterns {
-        Globs::new([text])
-            .err()
-            .into_iter()
-            .for_each(|mistake| self.refuse(ProgramError::new(mistake)));
-        Patterns(Text::Fixed(text.into()))
+        if let Err(mistake) = Globs::new([text]) {
+            self.refuse(ProgramError::new(mistake));
+        }
+        Patterns(PatternSource::Fixed(text.into()))
     }
 
     /// Declares a parameter that is patterns.
@@ -34,7 +22,7 @@ impl ProgramBuilder {
         self.edit(|program| {
             let at = program.parameters.len() - 1;
             program.parameters[at].patterns = Some(default.into());
-            Patterns(Text::Parameter(at))
+            Patterns(PatternSource::Parameter(at))
         })
     }
 }
@@ -48,12 +36,11 @@ impl<'b, K: HasColumns> Expr<'b, K> {
 
     /// Keeps the tensors of an input stack whose names match out of the whole computation. Results hold their median.
     pub fn carry(self, patterns: &Patterns) {
-        match (self.what(), self.kind()) {
-            (What::Op(Op::Input(at)), Kind::Stack) => {
-                _ = self.builder.term(What::Carry(at, patterns.clone()), &[], Kind::Scalar)
-            }
-            _ => _ = self.refused("only an input stack carries tensors"),
-        }
+        let Some(at) = self.input_stack() else {
+            self.refused("only an input stack carries tensors");
+            return;
+        };
+        self.builder.term(What::Carry(at, patterns.clone()), &[], Kind::Scalar);
     }
 
     /// In each tensor, the number of its values.
@@ -74,14 +61,20 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         self.kth(self.operand(k), true).cast()
     }
 
+    /// In each tensor of each row, the result of the reducer of this name.
+    #[expect(dead_code, reason = "no function calls it yet")]
+    fn within_tensors(self, reducer: &'static str) -> Self {
+        self.builder.need_columns(&format!("tensor_{reducer}"), self.kind());
+        let reduced =
+            self.builder.term(What::WithinTensors(reducer), &[self.dynamic()], self.kind());
+        reduced.with_extra(self.extra()).cast()
+    }
+
     fn kth(self, k: Expr<'b, Dynamic>, is_per_tensor: bool) -> Expr<'b, Dynamic> {
         if self.kind() != Kind::Stack {
             self.refused("the k-th value is one of the rows of a stack");
         }
-        self.builder.term(
-            What::Kth { is_per_tensor },
-            &[self.dynamic(), k],
-            if is_per_tensor { Kind::Stack } else { Kind::PerRow },
-        )
+        let kind = if is_per_tensor { Kind::Stack } else { Kind::PerRow };
+        self.builder.term(What::Kth { is_per_tensor }, &[self.dynamic(), k], kind)
     }
 }

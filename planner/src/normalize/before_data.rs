@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::{
     BindError, Bindings,
-    bind::{Binder, unset},
+    binder::{Binder, unset},
 };
 use crate::{
     Globs,
-    language::{Patterns, Program, Question, Term, Text, What},
+    language::{PatternSource, Patterns, Program, Question, Term, What},
 };
 
 /// Whether only the sizes or the names of a job's tensors give a term its value.
@@ -19,13 +19,14 @@ fn asks_about_data(what: &What) -> bool {
             | What::TensorSize
             | What::Matches(_)
             | What::Kth { .. }
+            | What::WithinTensors(_)
     )
 }
 
 fn literal_patterns(what: &What) -> Option<&str> {
     match what {
-        What::Matches(Patterns(Text::Fixed(text)))
-        | What::Carry(_, Patterns(Text::Fixed(text))) => Some(text),
+        What::Matches(Patterns(PatternSource::Fixed(text)))
+        | What::Carry(_, Patterns(PatternSource::Fixed(text))) => Some(text),
         _ => None,
     }
 }
@@ -51,7 +52,7 @@ impl Program {
     }
 
     /// The wanted terms that are reached whatever the sizes of a job's inputs.
-    fn reached(&self, bindings: &Bindings, is_wanted: impl Fn(&What) -> bool) -> Vec<&Term> {
+    fn reached(&self, bindings: &Bindings, is_wanted: fn(&What) -> bool) -> Vec<&Term> {
         let Some(last) = self.terms.iter().rposition(|term| is_wanted(&term.what)) else {
             return Vec::new();
         };

@@ -38,6 +38,8 @@ pub struct Bindings {
     pub carried: Option<(usize, Integers)>,
     /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.
     pub weight_scales: BTreeMap<usize, f64>,
+    /// Whether to pass over a `require` that fails, since the sizes are only estimates.
+    pub waives_requirements: bool,
 }
 
 /// Why a program cannot run with a job's inputs and parameters.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Simpler;
+use super::rule::Simpler;
 use crate::{Graph, NodeId, Number, Op};
 
 pub(super) fn fold(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simpler> {
@@ -11,20 +11,22 @@ pub(super) fn fold(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simple
         Some(Number::from(match op {
             Op::Unary(op) => op.apply(operand(0)?),
             Op::Binary(op) => op.apply(operand(0)?, operand(1)?),
-            Op::Where => [operand(1)?, operand(2)?][usize::from(operand(0)? == 0.0)],
+            Op::Where => {
+                let yes = operand(1)?;
+                let no = operand(2)?;
+                if operand(0)? == 0.0 { no } else { yes }
+            }
             _ => return None,
         }))
     };
     let tensors = operands.iter().find_map(|&id| {
         if let Op::PerTensor(all) = &graph[id].op { Some(all.len()) } else { None }
     });
-    Some(Simpler::New(
-        per_tensor((0..tensors.unwrap_or(1)).map(of_tensor).collect::<Option<_>>()?),
-        vec![],
-    ))
+    let numbers = (0..tensors.unwrap_or(1)).map(of_tensor).collect::<Option<_>>()?;
+    Some(Simpler::New(per_tensor(numbers), vec![]))
 }
 
-/// It is one constant if it is the same for all.
+/// The operator for a number in each tensor, which is one constant if all are the same.
 pub(super) fn per_tensor(numbers: Vec<Number>) -> Op {
     if numbers.iter().all_equal() {
         Op::Constant(numbers.first().copied().unwrap_or(0.0.into()))

@@ -26,7 +26,9 @@ pub(crate) fn needed_by(graph: &Graph, is_root: impl Fn(&Op) -> bool) -> Vec<boo
             Op::Exit(slot) => {
                 let mut limits = graph.operands(id).flat_map(|repeat| graph.operands(repeat));
                 let always_runs = limits.all(|limit| graph.constant(limit).is_some());
-                pending.extend(find(&Op::Enter(slot)).filter(|_| !always_runs));
+                if !always_runs {
+                    pending.extend(find(&Op::Enter(slot)));
+                }
                 pending.extend(find(&Op::Next(slot)));
             }
             Op::Repeat(body) => pending.extend(graph.until(body)),

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::Simpler;
-use crate::{Binary, Graph, Kind, NodeId, Op, WithinRow};
+use super::rule::Simpler;
+use crate::{Binary, Graph, Kind, NodeId, Op, RowReduction, TermKind, reduction::names};
 
 pub(super) fn fuse(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simpler> {
     // The operands of `node`, if it is this operator on a stack and another value with columns.
@@ -18,11 +18,15 @@ pub(super) fn fuse(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simple
             .then(|| Simpler::New(Op::ShiftScale, vec![stack, shift, scale]))
     };
     match (op, operands) {
-        (Op::WithinRow(WithinRow::Sum), &[terms]) => {
-            Some(Simpler::New(op.clone(), pair(terms, Binary::Multiply)?.into()))
-        }
-        (Op::WithinRow(WithinRow::Norm), &[terms]) => {
-            Some(Simpler::New(op.clone(), pair(terms, Binary::Subtract)?.into()))
+        (Op::WithinRows(reduction), &[terms]) => {
+            let fused = match &*reduction.name {
+                names::SUM => Binary::Multiply,
+                names::NORM => Binary::Subtract,
+                _ => return None,
+            };
+            let operands = pair(terms, fused)?.into();
+            let reduction = RowReduction { terms: TermKind::Fused(fused), ..reduction.clone() };
+            Some(Simpler::New(Op::WithinRows(reduction), operands))
         }
         (Op::Binary(Binary::Multiply), &[left, right]) => {
             shift_scale(left, right).or_else(|| shift_scale(right, left))

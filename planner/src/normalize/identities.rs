@@ -2,7 +2,7 @@
 //!
 //! `x / 1` stays, because it is how a program turns integers into floats.
 
-use super::Simpler;
+use super::rule::Simpler;
 use crate::{Binary, Graph, NodeId, Op};
 
 pub(super) fn remove(graph: &Graph, op: &Op, operands: &[NodeId]) -> Option<Simpler> {

@@ -1,16 +1,60 @@
 //! Binds what depends on the names and the sizes of a job's tensors.
 
-use super::{BindError, Bindings, Normalizer, constants::per_tensor};
-use crate::{
-    Extra, Globs, Kind, NodeId, Number, Op,
-    language::{Patterns, Program, Text},
+use super::{
+    BindError, Bindings, Normalizer, Shape,
+    binder::{Binder, BoundTerm, Lazy, placed, plain},
+    constants::per_tensor,
 };
+use crate::{
+    ColumnLevel, Globs, Graph, Kind, NodeId, Number, Op, RowReduction,
+    language::{PatternSource, Patterns, Program, Term},
+    reduction::names,
+};
+
+impl Binder<'_> {
+    pub(super) fn matches(&mut self, patterns: &Patterns) -> Result<BoundTerm, BindError> {
+        let globs = self.bindings.globs(self.program, patterns)?;
+        let is_matched = self.bindings.per_tensor(|name, _| globs.matches(name).into());
+        Ok(plain(self.to.add(is_matched, vec![])))
+    }
+
+    pub(super) fn tensor_size(&mut self) -> BoundTerm {
+        let sizes = self.bindings.per_tensor(|_, size| size as f64);
+        plain(self.to.add(sizes, vec![]))
+    }
+
+    pub(super) fn kth(
+        &mut self,
+        term: &Term,
+        is_per_tensor: bool,
+        values: &Lazy,
+        k: &Lazy,
+    ) -> Lazy {
+        let values = values.clone()?.node;
+        let k = k.clone()?.node;
+        let level = if is_per_tensor { self.bindings.tensor_level() } else { ColumnLevel::None };
+        self.bindings.check_ranks(&self.to.graph, k, level, placed(term, "`k`"))?;
+        let stack = self.to.spread(values, Shape::STACK);
+        let reduction = RowReduction { level, ..RowReduction::of_rows(names::KTH) };
+        let each = self.to.shaped(Op::WithinRows(reduction), vec![stack, k], Shape::PER_ROW, 0);
+        Ok(plain(self.to.expanded(each)))
+    }
+
+    pub(super) fn within_tensors(&mut self, term: &Term, reducer: &str, values: &Lazy) -> Lazy {
+        let BoundTerm { node, extra } = values.clone()?;
+        let all = self.to.spread(node, Shape { kind: term.kind, extra });
+        let reduction =
+            RowReduction { level: self.bindings.tensor_level(), ..RowReduction::of_rows(reducer) };
+        let each = self.to.add(Op::WithinRows(reduction), vec![all]);
+        Ok(BoundTerm { node: self.to.expanded(each), extra })
+    }
+}
 
 impl Bindings {
     pub(super) fn globs(&self, program: &Program, patterns: &Patterns) -> Result<Globs, BindError> {
         let text = match &patterns.0 {
-            Text::Fixed(text) => Some(text),
-            Text::Parameter(at) => {
+            PatternSource::Fixed(text) => Some(text),
+            PatternSource::Parameter(at) => {
                 self.patterns.get(at).or(program.parameters[*at].patterns.as_ref())
             }
         };
@@ -18,42 +62,55 @@ impl Bindings {
     }
 
     /// A value from the name and the size of each tensor.
-    pub(super) fn per_tensor(&self, value: impl Fn(&str, u64) -> f64) -> Op {
+    fn per_tensor(&self, value: impl Fn(&str, u64) -> f64) -> Op {
         per_tensor(self.tensors.iter().map(|(name, size)| value(name, *size).into()).collect())
+    }
+
+    /// The level of a value that has a number for each tensor. One tensor is the whole row.
+    fn tensor_level(&self) -> ColumnLevel {
+        match self.tensors.len() {
+            ..=1 => ColumnLevel::None,
+            count => ColumnLevel::Tensor(count as u64),
+        }
+    }
+
+    /// Refuses a `k` that is not the rank of a value in each row, or at this level in each tensor.
+    /// `called` is what a message calls it.
+    fn check_ranks(
+        &self,
+        graph: &Graph,
+        k: NodeId,
+        level: ColumnLevel,
+        called: String,
+    ) -> Result<(), BindError> {
+        let sizes = match level {
+            ColumnLevel::None => vec![self.columns],
+            _ => self.tensors.iter().map(|&(_, size)| size).collect(),
+        };
+        for (tensor, size) in sizes.into_iter().enumerate() {
+            let Some(k) = graph.known(k, tensor) else {
+                return Err(BindError::NotConstant(called));
+            };
+            let is_rank = (1.0..=size as f64).contains(&k) && k.fract() == 0.0;
+            if size > 0 && !is_rank {
+                return Err(BindError::Requirement(format!(
+                    "{called} must be a whole number from 1 to {size}, not {}",
+                    Number::from(k)
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
 impl Normalizer {
-    /// The `k`-th least value of each of these parts of a row. `called` is what a message calls `k`.
-    pub(super) fn kth(
-        &mut self,
-        [values, k]: [NodeId; 2],
-        sizes: &[u64],
-        called: String,
-    ) -> Result<NodeId, BindError> {
-        let rank = |(at, &size): (usize, &u64)| match self.graph.known(k, at) {
-            None => Err(BindError::NotConstant(called.clone())),
-            Some(k) if size == 0 || (1.0..=size as f64).contains(&k) && k.fract() == 0.0 => {
-                Ok((k as u64).saturating_sub(1))
-            }
-            Some(k) => Err(BindError::Requirement(format!(
-                "{called} must be a whole number from 1 to {size}, not {}",
-                Number::from(k)
-            ))),
-        };
-        let op = Op::Kth {
-            ranks: sizes.iter().enumerate().map(rank).collect::<Result<_, _>>()?,
-            longest: sizes.iter().copied().max().unwrap_or(0),
-        };
-        let (values, extra) = (
-            self.spread(values, (Kind::Stack, None)),
-            (sizes.len() > 1).then_some(Extra::Tensors(sizes.len() as u64)),
-        );
-        let each = self.shaped(op, vec![values], (Kind::PerRow, extra), 0);
-        Ok(if extra.is_some() {
-            self.shaped(Op::Expand, vec![each], (Kind::Stack, None), 0)
-        } else {
-            each
-        })
+    /// A value that has a number for each tensor, as one that has it in each column of that tensor.
+    fn expanded(&mut self, each: NodeId) -> NodeId {
+        let node = &self.graph[each];
+        if node.level == ColumnLevel::None {
+            return each;
+        }
+        let shape = Shape { kind: Kind::with_axes(node.kind.has_rows(), true), extra: node.extra };
+        self.shaped(Op::Expand, vec![each], shape, 0)
     }
 }

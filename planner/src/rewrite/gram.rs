@@ -6,23 +6,25 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::{
-    Subject,
-    algebra::{Algebra, Combination, Rows},
+    algebra::{Algebra, Combination, FIRST_ANCHOR, MEDIAN, ROWS, ShiftedRows},
+    subject::Subject,
 };
-use crate::{Binary, Graph, Kind, Node, NodeId, Op, Slot, Unary, WithinRow, normalize::Normalizer};
-
-pub(super) const DESCRIPTION: &str =
-    "the Gram form, in which loops work on the products of the rows with each other";
+use crate::{
+    Binary, Graph, Kind, NodeId, Op, Slot, Unary,
+    normalize::{Normalizer, Shape},
+    reduction::names,
+};
 
 /// The most vectors, such as a base, that a combination may have beside the rows.
 const MOST_ANCHORS: usize = 4;
 /// Past this, a graph is not rewritten.
 const MOST_ATTEMPTS: usize = 16;
 
+/// A value that is linear in the rows of the stack.
 #[derive(Clone)]
-enum Form {
+enum Linear {
     Combination(Combination),
-    Rows(Rows),
+    Rows(ShiftedRows),
 }
 
 /// What the attempts so far have found.
@@ -33,28 +35,51 @@ struct Findings {
     plain_slots: BTreeSet<Slot>,
 }
 
+enum Attempt {
+    Rewritten(Graph),
+    /// It found more than it started with, so the next attempt must start from this.
+    Found(Findings),
+}
+
+/// For each node of the old graph, its node in the new one, once it has one.
+struct NewNodes(Vec<Option<NodeId>>);
+
+impl NewNodes {
+    fn of(&self, old: NodeId) -> NodeId {
+        self.0[old].expect("operands are rewritten first")
+    }
+
+    fn set(&mut self, old: NodeId, new: NodeId) {
+        self.0[old] = Some(new);
+    }
+
+    fn of_operands(&self, graph: &Graph, old: NodeId) -> Vec<NodeId> {
+        graph.operands(old).map(|operand| self.of(operand)).collect()
+    }
+}
+
 struct Rewriter<'g> {
     graph: &'g Graph,
     stack: NodeId,
     algebra: Algebra,
-    /// For each old node, its value in the new graph, and its form if it has one.
-    values: Vec<NodeId>,
-    forms: Vec<Option<Form>>,
+    new_nodes: NewNodes,
+    /// For each old node, how it is linear in the rows, if it is.
+    linear: Vec<Option<Linear>>,
 }
 
 /// The Gram form, if that takes any scan out of a loop. With more rows than columns, the products of the rows
 /// would be larger than the stack.
 pub(super) fn apply(written: &Graph, stack: Subject) -> Option<Graph> {
-    let (scans, mut findings) = (scans_in_loops(written), Findings::default());
+    let scans = scans_in_loops(written);
     if scans == 0 || !stack.is_of_floats || stack.rows > stack.columns {
         return None;
     }
+    let mut findings = Findings::default();
     for _ in 0..MOST_ATTEMPTS {
-        let (graph, later) = attempt(written, stack.node, stack.rows, &findings);
-        if later == findings {
-            return (scans_in_loops(&graph) < scans).then_some(graph);
+        match attempt(written, stack, &findings) {
+            Attempt::Rewritten(graph) => return (scans_in_loops(&graph) < scans).then_some(graph),
+            Attempt::Found(more) => findings = more,
         }
-        findings = later;
     }
     None
 }
@@ -67,232 +92,291 @@ fn scans_in_loops(graph: &Graph) -> usize {
         .count()
 }
 
-fn copy(graph: &Graph, id: NodeId, values: &[NodeId], to: &mut Normalizer) -> NodeId {
-    let Node { ref op, kind, extra, domain, scope, .. } = graph[id];
-    let operands = graph.operands(id).map(|operand| values[operand]).collect();
-    to.intern((op.clone(), operands, (kind, extra), domain, scope))
-}
-
-fn attempt(graph: &Graph, stack: NodeId, rows: u64, findings: &Findings) -> (Graph, Findings) {
-    let (mut to, mut later) = (Normalizer::default(), findings.clone());
-    // What needs no loop comes first, so that every anchor is there for every slot.
-    let (mut values, mut needs_loop) = (vec![0; graph.ids().len()], Vec::new());
+/// For each node, whether it is in a loop or depends on one.
+fn needs_loop(graph: &Graph) -> Vec<bool> {
+    let mut needs_loop = Vec::new();
     for id in graph.ids() {
         let is_of_loop = graph[id].op.slot().is_some() || matches!(graph[id].op, Op::Repeat(_));
         needs_loop.push(
             is_of_loop || graph[id].scope != 0 || graph.operands(id).any(|it| needs_loop[it]),
         );
-        if !needs_loop[id] {
-            values[id] = copy(graph, id, &values, &mut to);
-            graph[id].name.iter().for_each(|name| to.graph.name(values[id], name));
-        }
     }
-    let mut feeds_loop = vec![false; values.len()];
+    needs_loop
+}
+
+/// For each node, whether it is in a loop or reaches one through values with columns.
+fn feeds_loop(graph: &Graph) -> Vec<bool> {
+    let mut feeds_loop = vec![false; graph.ids().len()];
     for id in graph.ids().rev() {
         feeds_loop[id] |= graph[id].scope != 0 || graph[id].op.slot().is_some();
         let passes_on = feeds_loop[id] && (graph[id].kind.has_columns() || graph[id].scope != 0);
-        graph.operands(id).for_each(|operand| feeds_loop[operand] |= passes_on);
+        if passes_on {
+            for operand in graph.operands(id) {
+                feeds_loop[operand] = true;
+            }
+        }
     }
-    let anchors = findings.anchors.iter().map(|&id| values[id]).collect_vec();
-    let algebra = Algebra::new(to, values[stack], rows, &anchors);
-    let mut rewriter = Rewriter { graph, stack, algebra, forms: vec![None; values.len()], values };
+    feeds_loop
+}
+
+fn attempt(graph: &Graph, stack: Subject, findings: &Findings) -> Attempt {
+    let needs_loop = needs_loop(graph);
+    let feeds_loop = feeds_loop(graph);
+    let mut rewriter = Rewriter::new(graph, stack, &findings.anchors, &needs_loop);
+    let mut later = findings.clone();
     for id in graph.ids() {
         let node = &graph[id];
         let is_vector = node.kind == Kind::PerColumn && node.extra.is_none();
-        let slot = node.op.slot().filter(|slot| is_vector && !findings.plain_slots.contains(slot));
-        if let Some(slot) = slot {
-            later.plain_slots.extend(rewriter.slot(id, slot).is_none().then_some(slot));
+        if let Some(slot) = node.op.slot()
+            && is_vector
+            && !findings.plain_slots.contains(&slot)
+        {
+            if rewriter.slot(id, slot).is_none() {
+                later.plain_slots.insert(slot);
+            }
             continue;
         }
-        rewriter.forms[id] = match findings.anchors.iter().position(|&anchor| anchor == id) {
-            Some(at) => Some(Form::Combination(rewriter.algebra.basis(&[1, 2 + at]))),
-            None => feeds_loop[id].then(|| rewriter.form(id)).flatten(),
-        };
+        if let Some(at) = findings.anchors.iter().position(|&anchor| anchor == id) {
+            let weights = rewriter.algebra.basis(&[MEDIAN, FIRST_ANCHOR + at]);
+            rewriter.linear[id] = Some(Linear::Combination(weights));
+        } else if feeds_loop[id] {
+            rewriter.linear[id] = rewriter.linear_of(id);
+        }
         let is_anchor =
-            is_vector && feeds_loop[id] && !needs_loop[id] && rewriter.forms[id].is_none();
+            is_vector && feeds_loop[id] && !needs_loop[id] && rewriter.linear[id].is_none();
         if is_anchor && later == *findings && later.anchors.len() < MOST_ANCHORS {
             // What follows is likely to change with this anchor.
             later.anchors.push(id);
-            return (Graph::default(), later);
+            return Attempt::Found(later);
         }
-        let product = (node.scope != 0).then(|| rewriter.product(id)).flatten();
-        let Rewriter { algebra: Algebra { to, .. }, values, .. } = &mut rewriter;
-        values[id] = match product {
-            Some(product) => to.spread(product, (node.kind, None)),
-            None => copy(graph, id, values, to),
-        };
-        if to.graph.constant(values[id]).is_none() {
-            node.name.iter().for_each(|name| to.graph.name(values[id], name));
-            node.place.iter().for_each(|place| to.graph.locate(values[id], place));
-        }
+        rewriter.value(id);
     }
-    for id in graph.ids().filter(|&id| matches!(graph[id].op, Op::Exit(_)) && graph[id].scope == 0)
-    {
-        if let Some(Form::Combination(weights)) = &rewriter.forms[id] {
-            rewriter.algebra.guard(weights);
-        }
-    }
-    (rewriter.algebra.to.finish(), later)
+    if later == *findings { Attempt::Rewritten(rewriter.finish()) } else { Attempt::Found(later) }
 }
 
-impl Rewriter<'_> {
+impl<'g> Rewriter<'g> {
+    /// Starts the new graph with what needs no loop, so that every anchor is there for every slot.
+    fn new(graph: &'g Graph, stack: Subject, anchors: &[NodeId], needs_loop: &[bool]) -> Self {
+        let mut to = Normalizer::default();
+        let mut new_nodes = NewNodes(vec![None; graph.ids().len()]);
+        for id in graph.ids().filter(|&id| !needs_loop[id]) {
+            let copy = to.copy(&graph[id], new_nodes.of_operands(graph, id));
+            new_nodes.set(id, copy);
+            if let Some(name) = &graph[id].name {
+                to.graph.name(copy, name);
+            }
+        }
+        let anchors = anchors.iter().map(|&id| new_nodes.of(id)).collect_vec();
+        let algebra = Algebra::new(to, new_nodes.of(stack.node), stack.rows, &anchors);
+        Self { graph, stack: stack.node, algebra, new_nodes, linear: vec![None; graph.ids().len()] }
+    }
+
+    /// Adds a node to the new graph: from the Gram matrix if it is a product in a loop, and otherwise as it is.
+    fn value(&mut self, id: NodeId) {
+        let node = &self.graph[id];
+        let product = if node.scope == 0 { None } else { self.product(id) };
+        let to = &mut self.algebra.to;
+        let new = match product {
+            Some(product) => to.spread(product, Shape::plain(node.kind)),
+            None => to.copy(node, self.new_nodes.of_operands(self.graph, id)),
+        };
+        to.annotate(new, node.name.as_deref(), node.place.as_deref());
+        self.new_nodes.set(id, new);
+    }
+
+    /// Guards each combination that leaves an outermost loop.
+    fn finish(mut self) -> Graph {
+        for id in self.graph.ids() {
+            if matches!(self.graph[id].op, Op::Exit(_))
+                && self.graph[id].scope == 0
+                && let Some(Linear::Combination(weights)) = &self.linear[id]
+            {
+                self.algebra.guard(weights);
+            }
+        }
+        self.algebra.to.finish()
+    }
+
     fn combination(&mut self, id: NodeId) -> Option<Combination> {
-        match &self.forms[id] {
-            Some(Form::Combination(weights)) => Some(weights.clone()),
-            _ => (self.graph.constant(id) == Some(0.0)).then(|| self.algebra.basis(&[])),
+        match &self.linear[id] {
+            Some(Linear::Combination(weights)) => Some(weights.clone()),
+            _ if self.graph.constant(id) == Some(0.0) => Some(self.algebra.basis(&[])),
+            _ => None,
         }
     }
 
     /// Replaces a node of a slot by one for each weight. Fails for a value that has no weights.
     fn slot(&mut self, id: NodeId, slot: Slot) -> Option<()> {
-        let (graph, node) = (self.graph, &self.graph[id]);
+        let graph = self.graph;
+        let node = &graph[id];
         let operand = graph.operands(id).next();
-        let (make, given): (fn(Slot) -> Op, _) = match node.op {
-            Op::Enter(_) => (Op::Enter, Some(self.combination(operand?)?)),
-            Op::Next(_) => (Op::Next, Some(self.combination(operand?)?)),
-            Op::Carried(_) => (Op::Carried, None),
-            _ => (Op::Exit, None),
+        let stored = match node.op {
+            Op::Enter(_) | Op::Next(_) => Some(self.combination(operand?)?),
+            _ => None,
         };
-        let first =
-            graph.ids().filter_map(|id| graph[id].op.slot()).max()? + 1 + slot * (2 + MOST_ANCHORS);
+        let op_of_slot: fn(Slot) -> Op = match node.op {
+            Op::Enter(_) => Op::Enter,
+            Op::Next(_) => Op::Next,
+            Op::Carried(_) => Op::Carried,
+            _ => Op::Exit,
+        };
+        // The new slots follow the old ones, with room for the longest combination for each of those.
+        let old_slots = graph.ids().filter_map(|id| graph[id].op.slot()).max()? + 1;
+        let first_slot = old_slots + slot * (FIRST_ANCHOR + MOST_ANCHORS);
         let mut weights = self.algebra.basis(&[]);
         for (at, weight) in weights.iter_mut().enumerate() {
-            let operand =
-                given.as_ref().map(|given| given[at]).or(operand.map(|it| self.values[it]));
-            let (kind, of) = match at {
-                0 => (Kind::PerRow, "rows".into()),
-                1 => (Kind::Scalar, "median".into()),
-                _ => (Kind::Scalar, format!("anchor{}", at - 1)),
+            let operands = match &stored {
+                Some(stored) => vec![stored[at]],
+                None => self.new_nodes.of_operands(graph, id),
             };
+            let shape = if at == ROWS { Shape::PER_ROW } else { Shape::SCALAR };
             let to = &mut self.algebra.to;
-            *weight = to.shaped(
-                make(first + at),
-                operand.into_iter().collect(),
-                (kind, None),
-                node.scope,
-            );
-            node.name.iter().for_each(|name| to.graph.name(*weight, &format!("{name}.{of}")));
+            *weight = to.shaped(op_of_slot(first_slot + at), operands, shape, node.scope);
+            if let Some(name) = &node.name {
+                to.graph.name(*weight, &name_of_weight(name, at));
+            }
         }
-        if given.is_none() {
-            self.values[id] = self.algebra.written_out(&weights);
-            node.name.iter().for_each(|name| self.algebra.to.graph.name(self.values[id], name));
-            self.forms[id] = Some(Form::Combination(weights));
+        if stored.is_none() {
+            let value = self.algebra.written_out(&weights);
+            if let Some(name) = &node.name {
+                self.algebra.to.graph.name(value, name);
+            }
+            self.new_nodes.set(id, value);
+            self.linear[id] = Some(Linear::Combination(weights));
         }
         Some(())
     }
 
-    fn form(&mut self, id: NodeId) -> Option<Form> {
-        let (graph, operands) = (self.graph, self.graph.operands(id).collect_vec());
+    /// How a node is linear in the rows, given how its operands are.
+    fn linear_of(&mut self, id: NodeId) -> Option<Linear> {
+        let graph = self.graph;
+        let operands = self.graph.operands(id).collect_vec();
         match (&graph[id].op, &operands[..]) {
             _ if !graph[id].kind.has_columns() || graph[id].extra.is_some() => None,
-            _ if id == self.stack => {
-                Some(Form::Rows(Rows { scale: None, shift: self.algebra.basis(&[1]) }))
-            }
+            _ if id == self.stack => Some(Linear::Rows(ShiftedRows {
+                scale: None,
+                shift: self.algebra.basis(&[MEDIAN]),
+            })),
             (&Op::Binary(op @ (Binary::Add | Binary::Subtract)), &[left, right]) => {
                 self.shifted(op, left, right)
             }
             (Op::Binary(Binary::Multiply), &[factor, value])
                 if !graph[factor].kind.has_columns() =>
             {
-                self.scaled(Binary::Multiply, self.forms[value].clone()?, factor)
+                self.scaled(Binary::Multiply, self.linear[value].clone()?, factor)
             }
             (&Op::Binary(op @ (Binary::Multiply | Binary::Divide)), &[value, factor]) => {
-                self.scaled(op, self.forms[value].clone()?, factor)
+                self.scaled(op, self.linear[value].clone()?, factor)
             }
             (Op::ShiftScale, &[rows, shift, factor]) => {
                 let shifted = self.shifted(Binary::Subtract, rows, shift)?;
                 self.scaled(Binary::Multiply, shifted, factor)
             }
-            (Op::Unary(Unary::Negate), &[value]) => Some(self.negated(self.forms[value].clone()?)),
+            (Op::Unary(Unary::Negate), &[value]) => Some(self.negated(self.linear[value].clone()?)),
             (Op::Where, &[condition, yes, no]) if graph[condition].kind == Kind::Scalar => {
-                let pairs = self.combination(yes)?.into_iter().zip(self.combination(no)?);
-                let choose = |(yes, no)| {
-                    self.algebra.to.add(Op::Where, vec![self.values[condition], yes, no])
-                };
-                Some(Form::Combination(pairs.map(choose).collect()))
+                let yes = self.combination(yes)?;
+                let no = self.combination(no)?;
+                let condition = self.new_nodes.of(condition);
+                let choose = |(yes, no)| self.algebra.to.add(Op::Where, vec![condition, yes, no]);
+                Some(Linear::Combination(yes.into_iter().zip(no).map(choose).collect()))
             }
             (op @ Op::AcrossRows { .. }, &[values, ..]) => {
-                let Form::Rows(rows) = self.forms[values].clone()? else { return None };
-                let weights = graph.weights(id).map(|weights| self.values[weights]);
-                self.algebra.aggregate(op, &rows, weights).map(Form::Combination)
+                let Linear::Rows(rows) = self.linear[values].clone()? else { return None };
+                let weights = graph.weights(id).map(|weights| self.new_nodes.of(weights));
+                self.algebra.aggregate(op, &rows, weights).map(Linear::Combination)
             }
             _ => None,
         }
     }
 
-    fn shifted(&mut self, op: Binary, left: NodeId, right: NodeId) -> Option<Form> {
+    fn shifted(&mut self, op: Binary, left: NodeId, right: NodeId) -> Option<Linear> {
         if self.graph[right].kind == Kind::Stack && self.graph[left].kind != Kind::Stack {
             let swapped = self.shifted(op, right, left)?;
             return Some(if op == Binary::Add { swapped } else { self.negated(swapped) });
         }
         let by = self.combination(right)?;
-        Some(match self.forms[left].clone() {
-            Some(Form::Rows(Rows { scale: None, shift })) => {
-                Form::Rows(Rows { scale: None, shift: self.algebra.combine(op, &shift, &by) })
-            }
+        Some(match self.linear[left].clone() {
+            Some(Linear::Rows(ShiftedRows { scale: None, shift })) => Linear::Rows(ShiftedRows {
+                scale: None,
+                shift: self.algebra.combine(op, &shift, &by),
+            }),
             _ => {
                 let left = self.combination(left)?;
-                Form::Combination(self.algebra.combine(op, &left, &by))
+                Linear::Combination(self.algebra.combine(op, &left, &by))
             }
         })
     }
 
-    fn scaled(&mut self, op: Binary, form: Form, factor: NodeId) -> Option<Form> {
-        match (&form, self.graph[factor].kind) {
-            (_, Kind::Scalar) | (Form::Rows(_), Kind::PerRow) => {
-                Some(self.times(op, form, self.values[factor]))
+    fn scaled(&mut self, op: Binary, value: Linear, factor: NodeId) -> Option<Linear> {
+        match (&value, self.graph[factor].kind) {
+            (_, Kind::Scalar) | (Linear::Rows(_), Kind::PerRow) => {
+                Some(self.times(op, value, self.new_nodes.of(factor)))
             }
             _ => None,
         }
     }
 
-    fn negated(&mut self, form: Form) -> Form {
+    fn negated(&mut self, value: Linear) -> Linear {
         let minus_one = self.algebra.to.constant(-1.0);
-        self.times(Binary::Multiply, form, minus_one)
+        self.times(Binary::Multiply, value, minus_one)
     }
 
-    fn times(&mut self, op: Binary, form: Form, factor: NodeId) -> Form {
-        match form {
-            Form::Combination(weights) => {
-                Form::Combination(self.algebra.scale(op, &weights, factor))
+    fn times(&mut self, op: Binary, value: Linear, factor: NodeId) -> Linear {
+        match value {
+            Linear::Combination(weights) => {
+                Linear::Combination(self.algebra.scale(op, &weights, factor))
             }
-            Form::Rows(rows) => {
+            Linear::Rows(rows) => {
                 let scale = self.algebra.scale_of(&rows);
-                Form::Rows(Rows { scale: Some(self.algebra.apply(op, scale, factor)), ..rows })
+                Linear::Rows(ShiftedRows {
+                    scale: Some(self.algebra.apply(op, scale, factor)),
+                    ..rows
+                })
             }
         }
     }
 
     /// A norm or a product within rows, from the Gram matrix.
     fn product(&mut self, id: NodeId) -> Option<NodeId> {
-        let (graph, mut operands) = (self.graph, self.graph.operands(id).collect_vec());
-        let of = match (&graph[id].op, &operands[..]) {
-            (Op::WithinRow(WithinRow::Norm), &[value]) => self.forms[value].clone()?,
-            (Op::WithinRow(WithinRow::Norm), &[rows, center]) => {
-                self.shifted(Binary::Subtract, rows, center)?
+        let graph = self.graph;
+        let operands = graph.operands(id).collect_vec();
+        match (&graph[id].op, &operands[..]) {
+            (op, &[value]) if op.reduces_rows_by(names::NORM) => {
+                Some(self.norm(self.linear[value].clone()?))
             }
-            (Op::WithinRow(WithinRow::Sum), _) => {
-                if let [terms] = operands[..]
-                    && graph[terms].op == Op::Binary(Binary::Multiply)
-                {
-                    operands = graph.operands(terms).collect();
-                }
-                let (&left, &right) = operands.iter().collect_tuple()?;
-                let product = self.inner(self.forms[left].clone()?, self.forms[right].clone()?);
-                return Some(if left == right { self.not_negative(product) } else { product });
+            (op, &[rows, center]) if op.reduces_rows_by(names::NORM) => {
+                let differences = self.shifted(Binary::Subtract, rows, center)?;
+                Some(self.norm(differences))
             }
-            _ => return None,
-        };
+            (op, &[terms])
+                if op.reduces_rows_by(names::SUM)
+                    && graph[terms].op == Op::Binary(Binary::Multiply) =>
+            {
+                let (left, right) = graph.operands(terms).collect_tuple()?;
+                self.dot(left, right)
+            }
+            (op, &[left, right]) if op.reduces_rows_by(names::SUM) => self.dot(left, right),
+            _ => None,
+        }
+    }
+
+    fn dot(&mut self, left: NodeId, right: NodeId) -> Option<NodeId> {
+        let product = self.inner(self.linear[left].clone()?, self.linear[right].clone()?);
+        Some(if left == right { self.not_negative(product) } else { product })
+    }
+
+    fn norm(&mut self, mut of: Linear) -> NodeId {
         // The scale is not squared, which could overflow where the norm does not.
-        let (unscaled, scale) = match of {
-            Form::Rows(rows) => (Form::Rows(Rows { scale: None, ..rows.clone() }), rows.scale),
-            combination => (combination, None),
+        let scale = match &mut of {
+            Linear::Rows(rows) => rows.scale.take(),
+            Linear::Combination(_) => None,
         };
-        let square = self.inner(unscaled.clone(), unscaled);
+        let square = self.inner(of.clone(), of);
         let square = self.not_negative(square);
         let norm = self.algebra.to.add(Op::Unary(Unary::Sqrt), vec![square]);
-        let size = scale.map(|scale| self.algebra.to.add(Op::Unary(Unary::Abs), vec![scale]));
-        Some(size.map_or(norm, |size| self.algebra.apply(Binary::Multiply, norm, size)))
+        let Some(scale) = scale else { return norm };
+        let size = self.algebra.to.add(Op::Unary(Unary::Abs), vec![scale]);
+        self.algebra.apply(Binary::Multiply, norm, size)
     }
 
     fn not_negative(&mut self, square: NodeId) -> NodeId {
@@ -300,19 +384,32 @@ impl Rewriter<'_> {
         self.algebra.apply(Binary::Maximum, square, zero)
     }
 
-    fn inner(&mut self, left: Form, right: Form) -> NodeId {
+    fn inner(&mut self, left: Linear, right: Linear) -> NodeId {
         let algebra = &mut self.algebra;
         match (left, right) {
-            (Form::Combination(left), Form::Combination(right)) => algebra.product(&left, &right),
-            (Form::Rows(rows), Form::Combination(weights))
-            | (Form::Combination(weights), Form::Rows(rows)) => algebra.products(&rows, &weights),
-            (Form::Rows(left), Form::Rows(right)) => {
-                let products = algebra.unscaled_products(&left, &right);
-                let scales = left.scale.into_iter().chain(right.scale);
-                scales.fold(products, |product, scale| {
-                    algebra.apply(Binary::Multiply, product, scale)
-                })
+            (Linear::Combination(left), Linear::Combination(right)) => {
+                algebra.product(&left, &right)
+            }
+            (Linear::Rows(rows), Linear::Combination(weights))
+            | (Linear::Combination(weights), Linear::Rows(rows)) => {
+                algebra.products(&rows, &weights)
+            }
+            (Linear::Rows(left), Linear::Rows(right)) => {
+                let mut products = algebra.unscaled_products(&left, &right);
+                for scale in left.scale.into_iter().chain(right.scale) {
+                    products = algebra.apply(Binary::Multiply, products, scale);
+                }
+                products
             }
         }
+    }
+}
+
+/// What explain calls the weight at this position of a variable's combination.
+fn name_of_weight(variable: &str, position: usize) -> String {
+    match position {
+        ROWS => format!("{variable}.rows"),
+        MEDIAN => format!("{variable}.median"),
+        _ => format!("{variable}.anchor{}", position - FIRST_ANCHOR + 1),
     }
 }

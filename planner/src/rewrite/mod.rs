@@ -2,52 +2,16 @@
 
 mod algebra;
 mod gram;
+mod subject;
 
-use std::fmt;
+pub use subject::Subject;
 
-use serde::{Deserialize, Serialize};
+use crate::{Graph, Rewrite};
 
-use crate::{Graph, NodeId};
+/// Gives the new graph, if the rewrite applies.
+type Apply = fn(&Graph, Subject) -> Option<Graph>;
 
-/// What a rewrite may know of a job's first stack.
-#[derive(Debug, Clone, Copy)]
-pub struct Subject {
-    /// Its node.
-    pub node: NodeId,
-    /// Its rows.
-    pub rows: u64,
-    /// Its columns.
-    pub columns: u64,
-    /// Whether all its tensors hold floats.
-    pub is_of_floats: bool,
-}
-
-type Rule = fn(&Graph, Subject) -> Option<Graph>;
-
-/// Each module has a `DESCRIPTION` for explain, and `apply`, which gives the new graph if there is one.
-macro_rules! rewrites {
-    ($($variant:ident => $module:ident,)*) => {
-        /// A rewrite that made a graph. Its results may differ from the program's own by rounding.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(rename_all = "snake_case")]
-        #[non_exhaustive]
-        pub enum Rewrite {
-            $(#[doc = concat!("See the module `", stringify!($module), "`.")] $variant,)*
-        }
-
-        impl fmt::Display for Rewrite {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $module::DESCRIPTION,)* })
-            }
-        }
-
-        const REWRITES: &[(Rewrite, Rule)] = &[$((Rewrite::$variant, $module::apply),)*];
-    };
-}
-
-rewrites! {
-    Gram => gram,
-}
+const REWRITES: &[(Rewrite, Apply)] = &[(Rewrite::Gram, gram::apply)];
 
 impl Graph {
     /// This graph as each rewrite that applies makes it.

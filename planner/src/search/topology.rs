@@ -1,14 +1,10 @@
-//! What the search knows of a graph whatever the strategy: which values are stored, and what each
-//! loop needs from outside.
+//! What the search knows of a graph whatever the strategy: which values are stored, how large they
+//! are, and what each loop needs from outside.
 
-use std::{
-    cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::space::KnownMoves;
 use crate::{
     Graph, InputStatistics, Kind, NodeId, Op, Order, Problem, Scope, Sequence, iteration_limit,
 };
@@ -30,6 +26,21 @@ pub(super) enum Role {
     Goal,
 }
 
+/// The iterations that a loop is priced at.
+#[derive(Clone, Copy)]
+pub(super) struct Iterations {
+    pub count: u64,
+    /// Whether that is a guess, since the data decide when the loop ends.
+    pub is_estimate: bool,
+}
+
+/// One band of a value.
+#[derive(Clone, Copy)]
+pub(super) struct BandSize {
+    pub width: u64,
+    pub value_bytes: u64,
+}
+
 pub(super) struct Topology<'p> {
     pub problem: &'p Problem,
     pub graph: &'p Graph,
@@ -44,138 +55,87 @@ pub(super) struct Topology<'p> {
     pub members: BTreeMap<Scope, Vec<NodeId>>,
     /// Scalars stay to the end, also those with an extra axis.
     pub scalar_bytes: f64,
-    /// For each loop, the iterations that it is priced at, and whether that is a guess.
-    pub iterations: BTreeMap<NodeId, (u64, bool)>,
+    pub iterations: BTreeMap<NodeId, Iterations>,
     /// The source of the inputs that are read in order.
     pub sequence: Option<Sequence>,
-    pub known: RefCell<KnownMoves>,
-    /// How many have been made of it.
-    pub settings: Cell<usize>,
 }
 
 impl<'p> Topology<'p> {
     pub fn new(problem: &'p Problem) -> Self {
         let graph = &problem.graph;
-        let role = |id: NodeId| match &graph[id].op {
-            Op::Carried(_) | Op::Exit(_) => Role::Given,
-            Op::Enter(_) if graph[id].kind != Kind::Scalar => Role::Kept,
-            op if op.is_goal() => Role::Goal,
-            op if op.is_aggregate() => Role::Kept,
-            _ => Role::Inline,
-        };
-        let direct_outputs = graph.ids().map(|id| {
-            let is_vector = graph[id].op.is_aggregate() && graph[id].kind != Kind::Scalar;
-            let is_direct = |&other: &NodeId| is_vector && matches!(graph[other].op, Op::Output(_));
-            graph.consumers(id).filter(is_direct).sorted().collect()
-        });
-        let wide =
-            graph.ids().filter(|&id| graph[id].kind == Kind::Scalar && graph[id].extra.is_some());
-        let wide = wide.map(|id| 8.0 * graph[id].breadth() as f64);
-        let mut topology = Self {
+        let mut operands = graph.ids().map(|id| graph.operands(id).collect_vec()).collect_vec();
+        let mut roles = graph.ids().map(|id| role(graph, id)).collect_vec();
+        let mut iterations = BTreeMap::new();
+        let mut scopes = vec![0];
+        for repeat in graph.ids() {
+            if let Op::Repeat(body) = graph[repeat].op {
+                operands[repeat] = stored_before(graph, repeat, body, &operands, &mut roles);
+                iterations.insert(repeat, iterations_of(graph, repeat, body));
+                scopes.push(body);
+            }
+        }
+        let mut consumers = vec![Vec::new(); operands.len()];
+        for id in graph.ids() {
+            for &operand in &operands[id] {
+                consumers[operand].push(id);
+            }
+        }
+        let with_members = |scope| (scope, members(graph, scope, &operands, &roles));
+        Self {
             problem,
             graph,
-            operands: graph.ids().map(|id| graph.operands(id).collect()).collect(),
-            consumers: vec![Vec::new(); graph.ids().len()],
-            roles: graph.ids().map(role).collect(),
-            direct_outputs: direct_outputs.collect(),
-            members: BTreeMap::new(),
-            iterations: BTreeMap::new(),
+            members: scopes.into_iter().map(with_members).collect(),
+            operands,
+            consumers,
+            roles,
+            direct_outputs: graph.ids().map(|id| direct_outputs(graph, id)).collect(),
+            scalar_bytes: scalar_bytes(graph),
+            iterations,
             sequence: problem.statistics.inputs.values().find_map(|input| input.sequence),
-            known: RefCell::default(),
-            settings: Cell::new(0),
-            // The largest also needs room to be sorted or rounded.
-            scalar_bytes: wide.clone().sum::<f64>() + 4.0 * wide.fold(0.0, f64::max),
-        };
-        let loops = graph.ids().filter_map(|id| Some((id, topology.body(id)?))).collect_vec();
-        loops.iter().for_each(|&(repeat, body)| topology.close(repeat, body));
-        for id in graph.ids() {
-            topology.operands[id].iter().for_each(|&operand| topology.consumers[operand].push(id));
         }
-        topology.iterations =
-            loops.iter().map(|&(id, _)| (id, topology.iterations_of(id))).collect();
-        let scopes = loops.iter().map(|&(_, body)| body).chain([0]);
-        topology.members = scopes.map(|scope| (scope, topology.members_of(scope))).collect();
-        topology
     }
 
     /// Whether it is a large `per_column` input that a scan needs, and whose values lie in order.
     pub fn can_be_read_in_place(&self, id: NodeId) -> bool {
+        let Some(input) = self.input(id) else { return false };
         self.graph[id].kind == Kind::PerColumn
-            && self
-                .input(id)
-                .is_some_and(|it| matches!(it.order, Order::AdjacentRows | Order::SeparateRows))
+            && matches!(input.order, Order::AdjacentRows | Order::SeparateRows)
             && self.bytes(id) >= SMALL_BYTES
-            && self.consumers[id].iter().any(|&it| self.swept(it) == Kind::Stack)
+            && self.is_used_by_scan(id)
+    }
+
+    pub fn is_used_by_scan(&self, id: NodeId) -> bool {
+        self.consumers[id].iter().any(|&consumer| self.swept(consumer) == Kind::Stack)
     }
 
     pub fn body(&self, id: NodeId) -> Option<Scope> {
         if let Op::Repeat(body) = self.graph[id].op { Some(body) } else { None }
     }
 
-    /// Finds what a loop needs from outside. The vectors among it are made once, before the loop.
-    fn close(&mut self, repeat: NodeId, body: Scope) {
-        let graph = self.graph;
-        let inside = graph.ids().filter(|&id| graph[id].scope == body);
-        let slots: BTreeSet<_> = inside
-            .clone()
-            .filter_map(|id| match graph[id].op {
-                Op::Next(slot) => Some(slot),
-                _ => None,
-            })
-            .collect();
-        let enters =
-            graph.ids().filter(|&id| matches!(graph[id].op, Op::Enter(it) if slots.contains(&it)));
-        let used = inside.chain([repeat]).flat_map(|id| self.operands[id].iter().copied());
-        let mut pending = used.filter(|&id| graph[id].scope != body).chain(enters).collect_vec();
-        let mut seen = BTreeSet::new();
-        while let Some(id) = pending.pop() {
-            let is_vector = matches!(graph[id].kind, Kind::PerRow | Kind::PerColumn);
-            let is_free = matches!(
-                graph[id].op,
-                Op::Input(_) | Op::PerTensor(_) | Op::Spread | Op::Index | Op::Scatter
-            );
-            if self.roles[id] == Role::Inline && is_vector && !is_free {
-                self.roles[id] = Role::Kept;
-            }
-            if seen.insert(id) && self.roles[id] == Role::Inline {
-                pending.extend(&self.operands[id]);
-            }
-        }
-        self.operands[repeat] =
-            seen.into_iter().filter(|&id| self.roles[id] != Role::Inline).collect();
-    }
-
-    fn members_of(&self, scope: Scope) -> Vec<NodeId> {
-        let mut is_member = vec![false; self.roles.len()];
-        for id in self.graph.ids().rev() {
-            let is_own = self.graph[id].scope == scope;
-            is_member[id] |= is_own;
-            if is_member[id] && (is_own || self.roles[id] == Role::Inline) {
-                self.operands[id].iter().for_each(|&operand| is_member[operand] = true);
-            }
-        }
-        self.graph.ids().filter(|&id| is_member[id]).collect()
-    }
-
-    fn iterations_of(&self, repeat: NodeId) -> (u64, bool) {
-        let limits = self.graph.operands(repeat).map(|id| self.graph.constant(id)).collect_vec();
-        let count = limits[0].and_then(|count| iteration_limit(count, true).ok());
-        let has_condition = self.body(repeat).and_then(|body| self.graph.until(body)).is_some();
-        match count {
-            Some(count) if limits[1].is_some() && !has_condition => (count, false),
-            _ => (count.unwrap_or(u64::MAX).min(ESTIMATED_ITERATIONS), true),
-        }
-    }
-
     /// The kind of value that is gone through to make a node.
     pub fn swept(&self, id: NodeId) -> Kind {
-        self.graph[if self.graph[id].op.is_aggregate() { self.operands[id][0] } else { id }].kind
+        let swept = if self.graph[id].op.is_aggregate() { self.operands[id][0] } else { id };
+        self.graph[swept].kind
     }
 
     /// The stack and the factors of an aggregate that multiplies them itself.
     pub fn scaled_operands(&self, id: NodeId) -> Option<[NodeId; 2]> {
-        let infos = self.problem.catalog.get(&id)?;
-        infos.iter().all(|info| info.takes_factors).then(|| self.graph.scaled_operands(id))?
+        let infos = self.problem.catalog.aggregates.get(&id)?;
+        if infos.iter().all(|info| info.takes_factors) {
+            self.graph.scaled_operands(id)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it is a reduction that must be given all its values by one task.
+    pub fn needs_one_task(&self, id: NodeId) -> bool {
+        let catalog = &self.problem.catalog;
+        match self.graph[id].op {
+            Op::AcrossRows { .. } => catalog.aggregates[&id].iter().any(|info| !info.mergeable),
+            Op::WithinRows(_) => !catalog.reducers[&id].mergeable,
+            _ => false,
+        }
     }
 
     /// Whether being done means that it takes room.
@@ -187,23 +147,119 @@ impl<'p> Topology<'p> {
         matches!(self.graph[id].op, Op::Input(_)).then(|| &self.problem.statistics.inputs[&id])
     }
 
-    /// The rows of a value, and the width and the bytes of a value of each of its bands. Inputs keep
-    /// their dtype, and all else has 64 bits.
-    pub fn extent(&self, id: NodeId) -> (u64, impl Iterator<Item = (u64, u64)> + Clone + 'p) {
-        let (node, input) = (&self.graph[id], self.input(id));
-        let extent = self.problem.statistics.extent(node.domain);
-        let (rows, bands, lone) = match node.kind {
-            Kind::Stack => (extent.rows, &extent.bands[..], None),
-            Kind::PerColumn => (node.breadth(), &extent.bands[..], None),
-            Kind::PerRow => (extent.rows, &[][..], Some(node.breadth())),
-            Kind::Scalar => (1, &[][..], Some(node.breadth())),
+    /// The rows of a value as it is stored. Those of a `per_column` one are its extra axis.
+    pub fn rows(&self, id: NodeId) -> u64 {
+        let node = &self.graph[id];
+        match node.kind {
+            Kind::Stack | Kind::PerRow => self.problem.statistics.extent(node.domain).rows,
+            Kind::PerColumn => node.breadth(),
+            Kind::Scalar => 1,
+        }
+    }
+
+    /// The bands of a value. One without columns has one. Inputs keep their dtype, and all else has 64 bits.
+    pub fn bands(&self, id: NodeId) -> impl Iterator<Item = BandSize> + Clone + 'p {
+        let node = &self.graph[id];
+        let input = self.input(id);
+        let (widths, only_width) = match node.kind.has_columns() {
+            true => (&self.problem.statistics.extent(node.domain).bands[..], None),
+            false => (&[][..], Some(node.breadth())),
         };
-        let widths = bands.iter().copied().chain(lone).enumerate();
-        (rows, widths.map(move |(band, width)| (width, input.map_or(8, |it| it.value_bytes[band]))))
+        widths.iter().copied().chain(only_width).enumerate().map(move |(band, width)| BandSize {
+            width,
+            value_bytes: input.map_or(8, |input| input.value_bytes[band]),
+        })
+    }
+
+    pub fn columns(&self, id: NodeId) -> u64 {
+        self.bands(id).map(|band| band.width).sum()
     }
 
     pub fn bytes(&self, id: NodeId) -> f64 {
-        let (rows, bands) = self.extent(id);
-        rows as f64 * bands.map(|(width, size)| width as f64 * size as f64).sum::<f64>()
+        let of_row = self.bands(id).map(|band| band.width as f64 * band.value_bytes as f64);
+        self.rows(id) as f64 * of_row.sum::<f64>()
+    }
+}
+
+fn role(graph: &Graph, id: NodeId) -> Role {
+    match &graph[id].op {
+        Op::Carried(_) | Op::Exit(_) => Role::Given,
+        Op::Enter(_) if graph[id].kind != Kind::Scalar => Role::Kept,
+        op if op.is_goal() => Role::Goal,
+        op if op.is_aggregate() => Role::Kept,
+        _ => Role::Inline,
+    }
+}
+
+fn direct_outputs(graph: &Graph, id: NodeId) -> Vec<NodeId> {
+    if !graph[id].op.is_aggregate() || graph[id].kind == Kind::Scalar {
+        return Vec::new();
+    }
+    graph.consumers(id).filter(|&it| matches!(graph[it].op, Op::Output(_))).sorted().collect()
+}
+
+fn scalar_bytes(graph: &Graph) -> f64 {
+    let broad = graph.ids().filter(|&id| graph[id].kind == Kind::Scalar && graph[id].is_broad());
+    let sizes = broad.map(|id| 8.0 * graph[id].breadth() as f64);
+    // The largest also needs room to be sorted or rounded.
+    sizes.clone().sum::<f64>() + 4.0 * sizes.fold(0.0, f64::max)
+}
+
+/// What a loop needs from outside. The vectors among it are made once, before the loop, so they become kept.
+fn stored_before(
+    graph: &Graph,
+    repeat: NodeId,
+    body: Scope,
+    operands: &[Vec<NodeId>],
+    roles: &mut [Role],
+) -> Vec<NodeId> {
+    let inside = graph.ids().filter(|&id| graph[id].scope == body);
+    let nexts = inside.clone().filter(|&id| matches!(graph[id].op, Op::Next(_)));
+    let slots: BTreeSet<_> = nexts.filter_map(|id| graph[id].op.slot()).collect();
+    let enters =
+        graph.ids().filter(|&id| matches!(graph[id].op, Op::Enter(slot) if slots.contains(&slot)));
+    let used = inside.chain([repeat]).flat_map(|id| operands[id].iter().copied());
+    let mut pending = used.filter(|&id| graph[id].scope != body).chain(enters).collect_vec();
+    let mut seen = BTreeSet::new();
+    while let Some(id) = pending.pop() {
+        let is_vector = matches!(graph[id].kind, Kind::PerRow | Kind::PerColumn);
+        let is_free = matches!(
+            graph[id].op,
+            Op::Input(_) | Op::PerTensor(_) | Op::Spread | Op::Index | Op::Scatter
+        );
+        if roles[id] == Role::Inline && is_vector && !is_free {
+            roles[id] = Role::Kept;
+        }
+        if seen.insert(id) && roles[id] == Role::Inline {
+            pending.extend(&operands[id]);
+        }
+    }
+    seen.into_iter().filter(|&id| roles[id] != Role::Inline).collect()
+}
+
+fn members(graph: &Graph, scope: Scope, operands: &[Vec<NodeId>], roles: &[Role]) -> Vec<NodeId> {
+    let mut is_member = vec![false; roles.len()];
+    for id in graph.ids().rev() {
+        let is_own = graph[id].scope == scope;
+        is_member[id] |= is_own;
+        if is_member[id] && (is_own || roles[id] == Role::Inline) {
+            for &operand in &operands[id] {
+                is_member[operand] = true;
+            }
+        }
+    }
+    graph.ids().filter(|&id| is_member[id]).collect()
+}
+
+fn iterations_of(graph: &Graph, repeat: NodeId, body: Scope) -> Iterations {
+    let limits = graph.operands(repeat).map(|id| graph.constant(id));
+    let [count, is_entered] = limits.collect_array().expect("a loop has two limits");
+    let count = count.and_then(|count| iteration_limit(count, true).ok());
+    match count {
+        Some(count) if is_entered.is_some() && graph.until(body).is_none() => {
+            Iterations { count, is_estimate: false }
+        }
+        Some(most) => Iterations { count: most.min(ESTIMATED_ITERATIONS), is_estimate: true },
+        None => Iterations { count: ESTIMATED_ITERATIONS, is_estimate: true },
     }
 }

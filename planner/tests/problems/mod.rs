@@ -1,11 +1,9 @@
 //! Problems without data, written by hand or drawn from a seed.
 
-use std::collections::BTreeMap;
-
 use aggplan_planner::{
-    AggregateInfo, Binding, Bindings, ClusterProfile, Constraints, Extent, Format, Forms, Graph,
-    InputStatistics, Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem, Refusal,
-    Sequence, Staging, Statistics, language::Program,
+    AggregateInfo, Binding, Bindings, Catalog, ClusterProfile, Constraints, Extent, Format, Forms,
+    Graph, InputStatistics, Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem,
+    ReducerInfo, Refusal, Sequence, Staging, Statistics, language::Program,
 };
 use fastrand::Rng;
 
@@ -35,9 +33,11 @@ pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Probl
 }
 
 fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> Problem {
-    let mut statistics =
-        Statistics { computed: Extent { rows, bands: vec![columns] }, ..Statistics::default() };
-    let mut catalog = BTreeMap::new();
+    let mut statistics = Statistics {
+        computed: Extent { rows, bands: vec![columns], tensors: vec![columns] },
+        ..Statistics::default()
+    };
+    let mut catalog = Catalog::default();
     for id in graph.ids() {
         let kind = graph[id].kind;
         match &graph[id].op {
@@ -59,7 +59,11 @@ fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> 
                     holds_groups: *is_grouped && uri.ends_with("sum"),
                     ..info(uri.ends_with("median"), rows)
                 };
-                catalog.insert(id, vec![info]);
+                catalog.aggregates.insert(id, vec![info]);
+            }
+            Op::WithinRows(reduction) => {
+                let partners = graph[id].op.is_pairwise().then(|| graph[id].breadth());
+                catalog.reducers.insert(id, reducer_info(reduction.name == "kth", partners));
             }
             _ => {}
         }
@@ -74,6 +78,26 @@ fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> 
         threads: 2,
         cluster: None,
         constraints,
+    }
+}
+
+fn reducer_info(selects: bool, partners: Option<u64>) -> ReducerInfo {
+    let partner_bytes = 8 * partners.unwrap_or(0);
+    let operations = partners.map_or(1.5, |count| 0.5 * count as f64);
+    ReducerInfo {
+        mergeable: !selects,
+        rounds: if selects { 2 } else { 1 },
+        takes_sparse: !selects,
+        lanes: if selects || partners.is_some() { 1 } else { 16 },
+        operations_by_rows: operations,
+        operations_by_columns: 0.75 * operations,
+        starting_operations: 80.0,
+        ending_operations: 10.0,
+        row_bytes: if selects { 1 << 18 } else { partner_bytes.max(160) },
+        folded_bytes: partner_bytes.max(128),
+        partial_bytes: partner_bytes.max(32),
+        partner_bytes,
+        result_bytes: 8,
     }
 }
 

@@ -1,143 +1,172 @@
 //! What an executor must know of a job to take part in it: no values, only where they are.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use aggplan_planner::{Graph, NodeId, Problem, Statistics};
+use aggplan_planner::{Graph, NodeId, PlanNode, Statistics};
 use serde::{Deserialize, Serialize};
 
 use super::wire::damaged;
 use crate::{
-    DType, Job, NonFinite, ProgramBuilder, Result, Runtime,
+    DType, Result, Runtime,
     aggregators::Registry,
+    coordinator::Session,
+    execute::run::{Environment, Observations, Run, Sinks},
     layout::Layout,
-    prepare::{Prepared, Rows, Setup, Types},
+    prepare::{Data, Structure},
     storage::InputFile,
     tensors::{Backing, Entry, Part, Store, View},
 };
+
+/// What the tasks of a pass share. The bytes of its scalars follow it in the message, and then the values that it holds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SharedPass {
+    pub context: Context,
+    pub node: PlanNode,
+    pub unverified: BTreeSet<NodeId>,
+    /// The values of the copy on the cluster, if the pass reads it.
+    pub copied: Vec<NodeId>,
+    /// For each output that it writes, by its position, the dtype of each band.
+    pub output_dtypes: BTreeMap<usize, Vec<DType>>,
+    pub scalars: Vec<NodeId>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Context {
     graph: Graph,
     statistics: Statistics,
-    layout: Arc<Layout>,
+    structure: Structure,
     /// Each different table of entries.
     tables: Vec<Arc<[Entry]>>,
-    inputs: Vec<Option<Input>>,
-    stack: usize,
-    dtypes: Vec<Vec<DType>>,
-    rows: Arc<Rows>,
-    non_finite: NonFinite,
+    inputs: Vec<Option<SharedView>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Input {
+struct SharedView {
     /// If it is not the job's.
     layout: Option<Arc<Layout>>,
     has_many_rows: bool,
     dtypes: Vec<DType>,
-    parts: Vec<Place>,
+    parts: Vec<SharedPart>,
 }
 
 /// One part of an input. One that is not in shared files has none, and is there for its name.
 #[derive(Serialize, Deserialize)]
-struct Place {
+struct SharedPart {
     name: String,
     table: usize,
-    files: Vec<(InputFile, u64)>,
+    files: Vec<SharedFile>,
 }
 
-impl Context {
-    pub fn of(prepared: &Prepared<'_>) -> Result<Self> {
-        let (mut tables, mut known) = (Vec::new(), HashMap::new());
-        let mut place = |part: &Part<'_>| {
-            let table = *known.entry(Arc::as_ptr(&part.entries)).or_insert(tables.len());
-            tables.extend((table == tables.len()).then(|| part.entries.clone()));
-            let files = part.stores().iter().filter_map(|store| match store {
-                Store::File(file, start) if part.is_shared() => {
-                    Some(file.for_another_machine().map(|file| (file, *start)))
-                }
-                _ => None,
-            });
-            Ok(Place { name: part.name.clone(), table, files: files.collect::<Result<_>>()? })
-        };
-        let mut input = |view: &View<'_>| {
-            Ok(Input {
-                layout: Some(view.layout.clone()).filter(|own| !Arc::ptr_eq(own, &prepared.layout)),
-                has_many_rows: view.has_many_rows,
-                dtypes: view.dtypes.clone(),
-                parts: view.parts.iter().map(&mut place).collect::<Result<_>>()?,
-            })
-        };
-        let inputs = prepared.views.iter().map(|view| view.as_ref().map(&mut input).transpose());
+#[derive(Serialize, Deserialize)]
+struct SharedFile {
+    file: InputFile,
+    start: u64,
+}
+
+/// The tables of entries so far, each once.
+#[derive(Default)]
+struct Tables {
+    all: Vec<Arc<[Entry]>>,
+    positions: HashMap<*const [Entry], usize>,
+}
+
+impl Tables {
+    fn position(&mut self, entries: &Arc<[Entry]>) -> usize {
+        *self.positions.entry(Arc::as_ptr(entries)).or_insert_with(|| {
+            self.all.push(entries.clone());
+            self.all.len() - 1
+        })
+    }
+}
+
+impl SharedPart {
+    fn of(part: &Part<'_>, tables: &mut Tables) -> Result<Self> {
+        let mut files = Vec::new();
+        for store in part.stores() {
+            if let Store::File(file, start) = store
+                && part.is_shared()
+            {
+                files.push(SharedFile { file: file.for_another_machine()?, start: *start });
+            }
+        }
+        Ok(Self { name: part.name.clone(), table: tables.position(&part.entries), files })
+    }
+
+    fn into_part(self, tables: &[Arc<[Entry]>]) -> Result<Part<'static>> {
+        let stores = self.files.into_iter().map(|it| Store::File(Arc::new(it.file), it.start));
+        let entries = tables.get(self.table).ok_or_else(damaged)?;
+        Ok(Part::new(self.name, Backing::Stored(stores.collect()), entries.clone()))
+    }
+}
+
+impl SharedView {
+    fn of(view: &View<'_>, of_job: &Arc<Layout>, tables: &mut Tables) -> Result<Self> {
         Ok(Self {
-            inputs: inputs.collect::<Result<_>>()?,
-            tables,
-            graph: prepared.graph().clone(),
-            statistics: prepared.problem.statistics.clone(),
-            layout: prepared.layout.clone(),
-            stack: prepared.stack_input,
-            dtypes: prepared.types.dtypes.clone(),
-            rows: prepared.rows.clone(),
-            non_finite: prepared.job.non_finite,
+            layout: (!Arc::ptr_eq(&view.layout, of_job)).then(|| view.layout.clone()),
+            has_many_rows: view.has_many_rows,
+            dtypes: view.dtypes.clone(),
+            parts: view
+                .parts
+                .iter()
+                .map(|part| SharedPart::of(part, tables))
+                .collect::<Result<_>>()?,
         })
     }
 
-    /// Calls `work` with the job as this executor sees it, for a pass that computes these nodes.
+    fn into_view(self, of_job: &Arc<Layout>, tables: &[Arc<[Entry]>]) -> Result<View<'static>> {
+        let parts =
+            self.parts.into_iter().map(|part| part.into_part(tables)).collect::<Result<_>>()?;
+        let layout = self.layout.unwrap_or_else(|| of_job.clone());
+        Ok(View::new(parts, self.has_many_rows, layout, self.dtypes))
+    }
+}
+
+impl Context {
+    pub fn of(env: &Environment<'_>) -> Result<Self> {
+        let mut tables = Tables::default();
+        let mut inputs = Vec::new();
+        for view in env.data.views {
+            inputs.push(
+                view.as_ref()
+                    .map(|it| SharedView::of(it, &env.structure.layout, &mut tables))
+                    .transpose()?,
+            );
+        }
+        Ok(Self {
+            graph: env.graph.clone(),
+            statistics: env.statistics.clone(),
+            structure: env.structure.clone(),
+            tables: tables.all,
+            inputs,
+        })
+    }
+
+    /// Calls `work` with a run that holds nothing yet, for a pass that computes these nodes. A panic becomes an error.
     pub fn enter<T>(
         self,
         computes: &[NodeId],
-        work: impl FnOnce(&Prepared<'_>) -> Result<T>,
+        work: impl FnOnce(Run<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Self { graph, statistics, layout, tables, inputs, stack, dtypes, rows, non_finite } =
-            self;
-        let part = |Place { name, table, files }| {
-            let stores = files.into_iter().map(|(file, start)| Store::File(Arc::new(file), start));
-            Ok(Part::new(
-                name,
-                Backing::Stored(stores.collect()),
-                tables.get(table).ok_or_else(damaged)?.clone(),
-            ))
-        };
-        let view = |input: Input| {
-            let parts = input.parts.into_iter().map(part).collect::<Result<_>>()?;
-            Ok(View::new(
-                parts,
-                input.has_many_rows,
-                input.layout.unwrap_or(layout.clone()),
-                input.dtypes,
-            ))
-        };
-        let views =
-            inputs.into_iter().map(|input| input.map(view).transpose()).collect::<Result<_>>()?;
+        let Self { graph, statistics, mut structure, tables, inputs } = self;
+        let mut views = Vec::new();
+        for input in inputs {
+            views.push(input.map(|it| it.into_view(&structure.layout, &tables)).transpose()?);
+        }
         // The plan keeps a task within the budget, so nothing is reserved here.
         let runtime =
             Runtime::builder().memory(u64::MAX).threads(1).registry(Registry::default()).build()?;
-        let types =
-            Types::of_pass(dtypes, (&graph, &layout), &runtime.0.registry, &rows, computes)?;
-        // The graph is bound already, so the job is there only for its options.
-        let builder = ProgramBuilder::new();
-        builder.output("rows", builder.stack("X"));
-        let job = Job::new(builder.build()?).non_finite(non_finite);
-        let (intake, constraints, route, usage, numbers, outputs) = Default::default();
-        let setup =
-            Setup { runtime, job: &job, intake, budget: u64::MAX, constraints, finite: None };
-        let problem = Problem { graph, statistics, ..setup.problem() };
-        let (allowance, warnings) = (None, Vec::new());
-        work(&Prepared {
-            job: &job,
-            setup,
-            route,
-            allowance,
-            usage,
-            problem,
-            layout,
-            views,
-            stack_input: stack,
-            numbers,
-            types,
-            outputs,
-            rows,
-            warnings,
-        })
+        structure.describe_again(&graph, &runtime.0.registry, computes)?;
+        let session = Session::new(&runtime, Vec::new());
+        let env = Environment {
+            session: &session,
+            graph: &graph,
+            statistics: &statistics,
+            structure: &structure,
+            data: Data { views: &views, table: None },
+        };
+        session.job(|| work(Run::new(env, Sinks::default(), Observations::default())))
     }
 }

@@ -10,14 +10,15 @@ use crate::{
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Default)]
-pub(in crate::execute) struct Writer(Vec<u8>);
+pub(super) struct Outgoing(pub Vec<u8>);
 
-pub(in crate::execute) struct Reader<'m>(pub &'m [u8]);
+pub(super) struct Incoming<'m>(pub &'m [u8]);
 
-impl Writer {
+impl Outgoing {
     pub fn versioned() -> Result<Self> {
-        let mut writer = Self::default();
-        writer.put(&VERSION).map(|()| writer)
+        let mut message = Self::default();
+        message.put(&VERSION)?;
+        Ok(message)
     }
 
     pub fn put(&mut self, value: &impl Serialize) -> Result<()> {
@@ -27,13 +28,11 @@ impl Writer {
         Ok(())
     }
 
-    /// Appends bytes whose length the other side knows.
-    pub fn raw(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
+    /// Appends bytes after their length.
     pub fn bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        self.put(&bytes.len()).map(|()| self.raw(bytes))
+        self.put(&bytes.len())?;
+        self.0.extend_from_slice(bytes);
+        Ok(())
     }
 
     pub fn finish(mut self) -> Vec<u8> {
@@ -46,15 +45,15 @@ pub(super) fn damaged() -> Error {
     invalid!("a message between the driver and an executor is damaged")
 }
 
-impl<'m> Reader<'m> {
+impl<'m> Incoming<'m> {
     pub fn versioned(message: &'m [u8]) -> Result<Self> {
-        let mut reader = Self(message);
-        let version: String = reader.take()?;
+        let mut incoming = Self(message);
+        let version: String = incoming.take()?;
         require!(
             version == VERSION,
             "the driver has aggplan {version}, and this executor {VERSION}"
         );
-        Ok(reader)
+        Ok(incoming)
     }
 
     pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -70,11 +69,5 @@ impl<'m> Reader<'m> {
     pub fn bytes(&mut self) -> Result<&'m [u8]> {
         let len = self.take()?;
         self.raw(len)
-    }
-
-    /// Fills `into` with what [`Writer::bytes`] took.
-    pub fn fill(&mut self, into: &mut [u8]) -> Result<()> {
-        let bytes = Some(self.bytes()?).filter(|bytes| bytes.len() == into.len());
-        bytes.map(|bytes| into.copy_from_slice(bytes)).ok_or_else(damaged)
     }
 }

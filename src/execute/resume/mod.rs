@@ -3,59 +3,98 @@
 //! What comes before a loop is computed again.
 
 mod file;
-mod identity;
+mod job;
 
 use std::{
+    collections::BTreeSet,
     fs,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Mutex, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
 use aggplan_aggregators::Buffer;
-use aggplan_planner::{Kind, Loop, Scope};
+use aggplan_planner::{Kind, Loop, Op, Stored, stored::checksum};
+use file::{PIECE_BYTES, StateReader, StateWriter};
+use itertools::Itertools;
 use serde_json::{Value as Json, json};
 
 use super::{
-    Run,
-    combiner::cut,
-    loops::{LoopState, Value},
-    store::{Filling, Region},
+    ranges::{cut, len},
+    run::{
+        Environment, Run,
+        store::{Filling, Kept},
+    },
 };
-use crate::{
-    Error, Job, Program, Result,
-    coordinator::{Interceptor, Iteration, Session},
-    prepare::Prepared,
-    runtime::lock,
-    storage::InputFile,
-};
+use crate::{Error, Program, Result, Tensor, error::invalid, storage::InputFile};
 
-const PIECE_BYTES: u64 = 64 << 10;
-/// What saving and restoring hold at once.
-pub(crate) const RESUME_BYTES: u64 = 3 * PIECE_BYTES;
 /// Unless told how often to save, it waits this long, and this many times as long as a save takes.
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 20;
 
-pub(super) struct Saver<'s> {
-    save_every: Option<u64>,
+/// A loop between two iterations.
+pub(super) struct LoopState {
+    pub iterations: u64,
+    pub is_finished: bool,
+    /// For each of the values that the plan's loop carries, unless it is not yet set.
+    pub values: Vec<Option<Carried>>,
+}
+
+pub(super) enum Carried {
+    Scalar(Tensor),
+    Kept(Kept),
+}
+
+pub(crate) struct Saver<'s> {
     folder: &'s Path,
+    save_every: Option<u64>,
     program: &'s Program,
-    /// The program, the parameters and the inputs, to which the state belongs.
-    job: Mutex<Json>,
-    due: Mutex<Instant>,
-    pub bytes_read: AtomicU64,
+    /// The program, the parameters and the inputs, to which a state belongs.
+    job: Json,
+    due: Instant,
+    /// One for each saved loop that starts over. They are about this run alone, and are never saved.
+    pub warnings: BTreeSet<String>,
 }
 
 impl<'s> Saver<'s> {
-    pub fn new(of: &'s Job<'_>) -> Option<Self> {
-        let (job, bytes_read) = Default::default();
-        let (folder, due) = (of.resume_dir.as_deref()?, Mutex::new(Instant::now() + LEAST_PAUSE));
-        Some(Self { save_every: of.save_every, folder, program: &of.program, job, due, bytes_read })
+    pub fn new(folder: &'s Path, save_every: Option<u64>, program: &'s Program, job: Json) -> Self {
+        Self {
+            folder,
+            save_every,
+            program,
+            job,
+            due: Instant::now() + LEAST_PAUSE,
+            warnings: BTreeSet::new(),
+        }
     }
 
-    fn path(&self, scope: Scope) -> PathBuf {
+    /// Refuses a folder that holds a damaged state, or one of another job. Warns of each
+    /// outdated state, which the run will replace.
+    pub fn check_folder(&mut self) -> Result<()> {
+        fs::create_dir_all(self.folder).map_err(Error::io(self.folder))?;
+        for entry in fs::read_dir(self.folder).map_err(Error::io(self.folder))? {
+            let path = entry.map_err(Error::io(self.folder))?.path();
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            if !(name.starts_with("loop-") && name.ends_with(".state")) {
+                continue;
+            }
+            let header = StateReader::open(&path)?.header;
+            if self.is_outdated(&header) {
+                self.warnings.insert(format!(
+                    "{} was saved before `{}` was corrected, so its loop starts over",
+                    path.display(),
+                    self.program.name()
+                ));
+            } else {
+                job::check(&path, &header["job"], &self.job)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn path(&self, env: &Environment<'_>, repeat: &Loop) -> PathBuf {
+        let Op::Repeat(scope) = env.graph[repeat.node].op else {
+            unreachable!("a loop has a body")
+        };
         self.folder.join(format!("loop-{scope}.state"))
     }
 
@@ -65,127 +104,119 @@ impl<'s> Saver<'s> {
         identity.is_some() && self.program.outdates(identity)
     }
 
-    /// Refuses a folder that holds a damaged state, or one of another job. Returns a warning for each
-    /// outdated state, which the run will replace.
-    pub fn open(&self, session: &Session<'_>, prepared: &Prepared<'_>) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
-        fs::create_dir_all(self.folder).map_err(Error::io(self.folder))?;
-        let job = self.describe(session, prepared)?;
-        for entry in fs::read_dir(self.folder).map_err(Error::io(self.folder))? {
-            let path = entry.map_err(Error::io(self.folder))?.path();
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if !(name.starts_with("loop-") && name.ends_with(".state")) {
-                continue;
-            }
-            let (_, header, _) = file::read(&path)?;
-            if self.is_outdated(&header) {
-                warnings.push(format!(
-                    "{} was saved before `{}` was corrected, so its loop starts over",
-                    path.display(),
-                    self.program.name()
-                ));
-            } else {
-                identity::check(&path, &header, &job)?;
-            }
-        }
-        *lock(&self.job) = job;
-        Ok(warnings)
-    }
-
-    /// Puts a saved state in place of `values`. Returns its iterations, and whether they were all.
-    pub fn restore(
-        &self,
+    /// Puts a saved state in place of the first one, if there is one that fits.
+    pub(super) fn restore(
+        &mut self,
         run: &mut Run<'_>,
         repeat: &Loop,
-        (scope, form): (Scope, u32),
-        values: &mut Vec<Option<Value>>,
-    ) -> Result<Option<(u64, bool)>> {
-        let path = self.path(scope);
+        state: &mut LoopState,
+    ) -> Result<()> {
+        let path = self.path(&run.env, repeat);
         if !InputFile::exists(&path)? {
-            return Ok(None);
+            return Ok(());
         }
-        let (file, header, mut offset) = file::read(&path)?;
+        let mut file = StateReader::open(&path)?;
+        let header = file.header.take();
         if self.is_outdated(&header) {
-            return Ok(None);
+            return Ok(());
         }
         // Another run may have the same folder.
-        identity::check(&path, &header, &lock(&self.job))?;
-        let (Some(iterations), Some(is_last), true) =
-            (header["iterations"].as_u64(), header["finished"].as_bool(), header["form"] == form)
-        else {
+        job::check(&path, &header["job"], &self.job)?;
+        if header["form"] != form(&run.env, repeat) {
             let cause = "other outputs, other dropped rows or another rewrite";
-            run.warn(format!("{} was saved with {cause}, so its loop starts over", path.display()));
-            return Ok(None);
-        };
-        let mut take = |into: &mut [u8]| {
-            offset += into.len() as u64;
-            file.read_exact_at(into, offset - into.len() as u64).map_err(Error::io(&path))
-        };
-        values.clear();
-        for stored in &repeat.carries {
-            if run.prepared.graph()[stored.node].kind == Kind::Scalar {
-                let mut bytes = Buffer::zeroed(stored.bytes as usize);
-                take(&mut bytes)?;
-                values.push(Some(Value::Scalar(run.scalar(stored.node, bytes)?)));
-                continue;
-            }
-            let (filling, mut piece) = (
-                Filling::part(
-                    run,
-                    stored.node,
-                    &Region::of(run, stored.node, None),
-                    stored.properties.location,
-                )?,
-                Buffer::default(),
-            );
-            for range in cut(0..filling.bytes(), PIECE_BYTES) {
-                take(piece.reuse((range.end - range.start) as usize))?;
-                filling.write_bytes([(range.start, &piece[..])].into_iter())?;
-            }
-            values.push(Some(Value::Kept(filling.finish())));
-        }
-        let warnings = header["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str);
-        warnings.for_each(|warning| run.warn(warning.into()));
-        Ok(Some((iterations, is_last)))
-    }
-
-    fn save(&self, iteration: &Iteration<'_>, state: &LoopState<'_>) -> Result<()> {
-        let header = json!({
-            "job": *lock(&self.job),
-            "form": state.form,
-            "iterations": iteration.index + 1,
-            "finished": iteration.is_last,
-            "warnings": state.warnings,
-        });
-        let (mut file, mut piece) =
-            (file::Writer::new(&self.path(state.scope), header)?, Buffer::default());
-        for value in state.values.iter().flatten() {
-            match value {
-                Value::Scalar(tensor) => file.append(tensor.bytes())?,
-                Value::Kept(kept) => cut(0..kept.bytes(), PIECE_BYTES).try_for_each(|range| {
-                    kept.read_bytes(range.start, piece.reuse((range.end - range.start) as usize))?;
-                    file.append(&piece)
-                })?,
-            }
-        }
-        file.commit()
-    }
-}
-
-impl Interceptor for Saver<'_> {
-    fn after_iteration(&self, iteration: &Iteration<'_>) -> Result<()> {
-        let (Some(state), 0, now) = (iteration.state, iteration.depth, Instant::now()) else {
+            self.warnings.insert(format!(
+                "{} was saved with {cause}, so its loop starts over",
+                path.display()
+            ));
             return Ok(());
-        };
-        let every = self.save_every;
-        if iteration.is_last
-            || every.map_or(now >= *lock(&self.due), |every| {
-                (iteration.index + 1).is_multiple_of(every)
-            })
+        }
+        let damaged =
+            || invalid!("{}: the saved state is damaged: its header is incomplete", path.display());
+        let iterations = header["iterations"].as_u64().ok_or_else(damaged)?;
+        let is_finished = header["finished"].as_bool().ok_or_else(damaged)?;
+        // The first values are freed before the saved ones take their room.
+        *state = LoopState { iterations, is_finished, values: Vec::new() };
+        for stored in &repeat.carries {
+            state.values.push(Some(read_value(&run.env, stored, &mut file)?));
+        }
+        for warning in header["warnings"].as_array().into_iter().flatten().filter_map(Json::as_str)
         {
-            self.save(iteration, state)?;
-            *lock(&self.due) = Instant::now() + LEAST_PAUSE.max(now.elapsed() * PAUSE_FACTOR);
+            run.observations.warn(warning.into());
         }
         Ok(())
     }
+
+    /// Called after each iteration.
+    pub(super) fn save_if_due(
+        &mut self,
+        run: &Run<'_>,
+        repeat: &Loop,
+        state: &LoopState,
+    ) -> Result<()> {
+        let start = Instant::now();
+        let is_due = match self.save_every {
+            Some(every) => state.iterations.is_multiple_of(every),
+            None => start >= self.due,
+        };
+        if !is_due && !state.is_finished {
+            return Ok(());
+        }
+        let header = json!({
+            "job": self.job,
+            "form": form(&run.env, repeat),
+            "iterations": state.iterations,
+            "finished": state.is_finished,
+            "warnings": run.observations.warnings,
+        });
+        let mut file = StateWriter::new(&self.path(&run.env, repeat), header)?;
+        for value in state.values.iter().flatten() {
+            write_value(value, &mut file)?;
+        }
+        file.commit()?;
+        self.due = Instant::now() + LEAST_PAUSE.max(start.elapsed() * PAUSE_FACTOR);
+        Ok(())
+    }
+}
+
+/// A checksum of what a loop carries, for which rows. It tells the loop from that of another form of the job.
+/// Saved loops store it, so no release may change it.
+fn form(env: &Environment<'_>, repeat: &Loop) -> u32 {
+    let of_slot = |stored: &Stored| {
+        let dtypes =
+            env.bands(stored.node).into_iter().map(|band| env.dtype(stored.node, band).name());
+        json!([env.graph[stored.node].op, stored.bytes, dtypes.collect_vec()])
+    };
+    let slots = repeat.carries.iter().map(of_slot).collect_vec();
+    checksum(&json!([slots, env.graph.rewrite, env.structure.rows.finite.len()]))
+}
+
+fn write_value(value: &Carried, file: &mut StateWriter) -> Result<()> {
+    let kept = match value {
+        Carried::Scalar(tensor) => return file.append(tensor.bytes()),
+        Carried::Kept(kept) => kept,
+    };
+    let mut piece = Buffer::default();
+    for range in cut(0..kept.bytes(), PIECE_BYTES) {
+        kept.read_bytes(range.start, piece.reuse(len(&range)))?;
+        file.append(&piece)?;
+    }
+    Ok(())
+}
+
+fn read_value(
+    env: &Environment<'_>,
+    stored: &Stored,
+    file: &mut StateReader<'_>,
+) -> Result<Carried> {
+    let mut piece = Buffer::default();
+    if env.graph[stored.node].kind == Kind::Scalar {
+        file.read(piece.reuse(stored.bytes as usize))?;
+        return env.scalar(stored.node, piece).map(Carried::Scalar);
+    }
+    let filling = Filling::whole(env, stored.node, stored.properties.location)?;
+    for range in cut(0..filling.bytes(), PIECE_BYTES) {
+        file.read(piece.reuse(len(&range)))?;
+        filling.write_bytes(range.start, &piece)?;
+    }
+    Ok(Carried::Kept(filling.finish()))
 }

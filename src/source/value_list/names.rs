@@ -1,10 +1,17 @@
 //! Matches the file names that people type to the files of a stack.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use itertools::Itertools;
 
-use crate::{Result, error::invalid};
+use crate::{
+    Result,
+    error::invalid,
+    source::formats::{Holds, InputFormat},
+};
 
 /// Folders further up than this tell no files apart.
 const MOST_COMPONENTS: usize = 8;
@@ -29,11 +36,13 @@ fn components(path: &str) -> impl Iterator<Item = &str> {
 /// What all spellings of one file share: no folders, extension or letter case.
 fn key(path: &str) -> String {
     let name = components(path).next().unwrap_or_default().to_lowercase();
-    [".safetensors", ".fcv1", ".npy", ".npz"]
-        .iter()
-        .find_map(|extension| name.strip_suffix(extension))
-        .unwrap_or(&name)
-        .into()
+    let holds_tensors = |format: InputFormat| !matches!(format.holds(), Holds::Table(_));
+    match name.rsplit_once('.') {
+        Some((stem, _)) if InputFormat::of_path(Path::new(&name)).is_some_and(holds_tensors) => {
+            stem.into()
+        }
+        _ => name,
+    }
 }
 
 /// The key, and then the key with one more folder each time.

@@ -2,29 +2,34 @@
 
 use std::ops::Range;
 
-use super::{Parsed, Parser, Value};
+use super::{Parsed, Parser};
 use crate::{
     Op,
-    language::{ProgramError, lexer::Token},
+    language::{ProgramError, expression::DynamicExpr, flow::Widened, lexer::Token},
 };
 
 impl<'b> Parser<'_, 'b> {
     /// After `repeat` or `while`: `[count] [while c | until c] { ... } [until c | while c]`.
     pub(super) fn repeat(&mut self, word: &str, start: &Range<usize>) -> Parsed<()> {
-        self.next -= usize::from(word == "while");
+        if word == "while" {
+            // The word is also the start of the loop's condition.
+            self.next -= 1;
+        }
         let first = self.next;
         loop {
-            let (mark, names) = (self.builder.mark(), self.names.clone());
+            let mark = self.builder.mark();
+            let names = self.names.clone();
             let until = self.loop_body(start)?;
             let widened = self.builder.widened();
             if widened.is_empty() {
                 self.builder.end_loop(until, Some(self.line(start)));
                 return Ok(());
             }
-            // So `total = 0` can start a sum of rows.
+            // Build the loop again with wider variables, so that `total = 0` can start a sum of rows.
             self.builder.go_back(mark);
-            (self.next, self.names) = (first, names);
-            for (variable, kind) in widened {
+            self.next = first;
+            self.names = names;
+            for Widened { variable, kind } in widened {
                 let entry = self.builder.get(variable).expect("a variable with a head has a value");
                 let spread = self.builder.operation(Op::Spread, &[entry], kind);
                 self.builder.set(variable, spread.with_extra(entry.extra()));
@@ -33,7 +38,7 @@ impl<'b> Parser<'_, 'b> {
     }
 
     /// Begins a loop and builds its body. Returns what ends it early.
-    fn loop_body(&mut self, start: &Range<usize>) -> Parsed<Option<Value<'b>>> {
+    fn loop_body(&mut self, start: &Range<usize>) -> Parsed<Option<DynamicExpr<'b>>> {
         let builder = self.builder;
         let has_count = !matches!(self.text(), "{" | "while" | "until" | "\n");
         let count =
@@ -45,23 +50,28 @@ impl<'b> Parser<'_, 'b> {
         self.block()?;
         // A `while` on a line of its own starts the next loop.
         self.skip_lines_before("until");
-        let (trailing, end) = (self.stop()?, self.next);
+        let trailing = self.stop()?;
+        let end = self.next;
+        // A leading condition is parsed once more, as the test before the next iteration.
         self.next = leading;
         let before_next = builder.between_iterations(false, || self.stop())?;
         self.next = end;
-        let until = trailing.into_iter().chain(before_next).reduce(|one, other| one.or(other));
+        let until = match (trailing, before_next) {
+            (Some(trailing), Some(before_next)) => Some(trailing.or(before_next)),
+            (only, None) | (None, only) => only,
+        };
         if until.is_none() && !has_count {
-            let mistake = ProgramError::new("this loop never ends");
-            return Err(
-                self.place(mistake.help("give it a count, an `until` or a `while`"), start.clone())
-            );
+            let mistake = ProgramError::new("this loop never ends")
+                .help("give it a count, an `until` or a `while`");
+            return Err(self.place(mistake, start.clone()));
         }
         Ok(until)
     }
 
     /// An `until` or a `while`, as the condition on which the loop stops.
-    fn stop(&mut self) -> Parsed<Option<Value<'b>>> {
-        let (is_while, span) = (self.text() == "while", self.span());
+    fn stop(&mut self) -> Parsed<Option<DynamicExpr<'b>>> {
+        let is_while = self.text() == "while";
+        let span = self.span();
         if !self.eat_word("while") && !self.eat_word("until") {
             return Ok(None);
         }
@@ -74,18 +84,21 @@ impl<'b> Parser<'_, 'b> {
     pub(super) fn branch(&mut self, start: &Range<usize>) -> Parsed<()> {
         self.descend()?;
         let condition = self.expression(0)?;
-        self.builder.branches(condition, Some(self.line(start)), |holds| {
-            self.checked((), start.clone())?;
-            if holds {
-                return self.block();
+        let branch = self.builder.begin_branch(condition, Some(self.line(start)));
+        self.checked((), start.clone())?;
+        self.block()?;
+        let after_yes = self.builder.begin_else(&branch);
+        self.checked((), start.clone())?;
+        self.skip_lines_before("else");
+        if self.eat_word("else") {
+            let span = self.span();
+            if self.eat_word("if") {
+                self.branch(&span)?;
+            } else {
+                self.block()?;
             }
-            self.skip_lines_before("else");
-            match (self.eat_word("else"), self.span()) {
-                (false, _) => Ok(()),
-                (true, span) if self.eat_word("if") => self.branch(&span),
-                (true, _) => self.block(),
-            }
-        })?;
+        }
+        self.builder.end_branch(&branch, &after_yes);
         self.depth -= 1;
         Ok(())
     }
@@ -104,7 +117,8 @@ impl<'b> Parser<'_, 'b> {
     pub(super) fn open_block(&mut self) -> Parsed<Range<usize>> {
         self.skip_lines_before("{");
         let open = self.span();
-        self.expect(Token::OpenBlock, "`{`").map(|_| open)
+        self.expect(Token::OpenBlock, "`{`")?;
+        Ok(open)
     }
 
     /// Whether a statement comes before the `}` of the block that `open` starts.

@@ -1,45 +1,66 @@
-//! Blocks that would change the order of a reduction, or that do not line up on a cluster.
+//! Blocks and tasks that would change the order of a reduction, or that do not line up on a cluster.
 
-use super::{Candidate, Check, Rule};
-use crate::{Axis, Count, geometry::LANES};
+use super::candidate::{Candidate, Check, Rule};
+use crate::Count;
 
 pub(super) const CHECK: Check = Check {
     name: "block size",
     is_about_budget: false,
     rules: &[
         Rule { rejects: splits_lanes, reason: why_lanes },
+        Rule { rejects: needs_two_cuts, reason: why_two_cuts },
         Rule { rejects: cuts_unlike_copy, reason: why_unlike_copy },
     ],
 };
 
-fn splits_lanes(Candidate { load, configuration, .. }: &Candidate<'_>) -> bool {
+fn splits_lanes(Candidate { profile, configuration, .. }: &Candidate<'_>) -> bool {
     let columns = configuration.block_columns;
-    load.reducers != [0, 0]
-        && columns < LANES as u64
-        && load.bands.iter().any(|band| band.width > columns)
+    let region = &profile.region;
+    let is_cut = || {
+        if region.has_tensor_runs {
+            region.longest_run() > columns
+        } else {
+            region.cuts_band(columns)
+        }
+    };
+    columns < profile.states.reducers.lanes && is_cut()
 }
 
-fn why_lanes(_: &Candidate<'_>) -> String {
-    format!("a reduction within a row takes {LANES} columns at a time, which fixes its order")
+fn why_lanes(Candidate { profile, .. }: &Candidate<'_>) -> String {
+    let lanes = profile.states.reducers.lanes;
+    format!("a reduction within a row takes {lanes} columns at a time, which fixes its order")
+}
+
+fn needs_two_cuts(Candidate { profile, .. }: &Candidate<'_>) -> bool {
+    profile.region.has_tensor_runs && profile.states.reducers.within_rows > 0
+}
+
+fn why_two_cuts(_: &Candidate<'_>) -> String {
+    "one reduction counts its leaves from the start of each tensor, and another from that of the row".into()
 }
 
 /// What is small is sent with each task, and so matches any.
-fn cuts_unlike_copy(Candidate { load, configuration, .. }: &Candidate<'_>) -> bool {
-    load.cluster.as_ref().and_then(|it| it.copy).is_some_and(|(_, axis, length)| {
-        let longest = load.lengths().max().unwrap_or(0);
-        (axis == Axis::Rows, length.min(longest))
-            != (load.by_rows, configuration.task_length.min(longest))
-    })
+fn cuts_unlike_copy(Candidate { profile, configuration, .. }: &Candidate<'_>) -> bool {
+    let Some(copy) = profile.cluster.as_ref().and_then(|cluster| cluster.copy) else {
+        return false;
+    };
+    let region = &profile.region;
+    let longest = region.longest_run();
+    copy.axis != region.axis()
+        || copy.length.min(longest) != configuration.task_length.min(longest)
+        || region.has_tensor_runs
 }
 
-fn why_unlike_copy(Candidate { space, load, configuration, .. }: &Candidate<'_>) -> String {
-    let (id, axis, length) =
-        load.cluster.as_ref().and_then(|it| it.copy).expect("it reads the copy");
-    let (label, own) =
-        (space.graph.label(id), if load.by_rows { Axis::Rows } else { Axis::Columns });
+fn why_unlike_copy(Candidate { space, profile, configuration, .. }: &Candidate<'_>) -> String {
+    let copy =
+        profile.cluster.as_ref().and_then(|cluster| cluster.copy).expect("it reads the copy");
+    let of_each = if profile.region.has_tensor_runs { " of one tensor" } else { "" };
     format!(
-        "`{label}` is on the cluster in blocks of {} {axis}, and tasks take {own} {} at a time",
-        Count(length),
+        "`{}` is on the cluster in blocks of {} {}, and tasks take {}{of_each} {} at a time",
+        space.graph.label(copy.node),
+        Count(copy.length),
+        copy.axis,
+        profile.region.axis(),
         Count(configuration.task_length)
     )
 }

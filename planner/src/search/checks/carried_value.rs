@@ -1,6 +1,6 @@
 //! A value whose properties differ between a loop's head and its end.
 
-use super::{Candidate, Check, Rule};
+use super::candidate::{Candidate, Check, Rule};
 
 pub(super) const CHECK: Check = Check {
     name: "carried value",

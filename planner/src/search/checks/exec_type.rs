@@ -1,7 +1,7 @@
 //! Work that threads cannot share, or that cannot leave this process.
 
-use super::{Candidate, Check, Rule};
-use crate::{Constraint, Count, Exec, search::cluster};
+use super::candidate::{Candidate, Check, Rule};
+use crate::{Constraint, Count, Exec, search::model::cluster};
 
 pub(super) const CHECK: Check = Check {
     name: "exec type",
@@ -15,29 +15,30 @@ pub(super) const CHECK: Check = Check {
 /// A single task goes to the pool only if a constraint leaves it no other place.
 fn has_nothing_to_share(Candidate { space, configuration, .. }: &Candidate<'_>) -> bool {
     let is_demanded = || {
-        space.setting.constraints.has(Constraint::Exec(Exec::Threads)) && space.problem.threads > 1
+        space.placement.constraints.has(Constraint::Exec(Exec::Threads))
+            && space.problem.threads > 1
     };
     configuration.exec == Exec::Threads && configuration.threads == 1 && !is_demanded()
 }
 
-fn why_one_thread(Candidate { space, load, .. }: &Candidate<'_>) -> String {
-    match load.by_rows {
+fn why_one_thread(Candidate { space, profile, .. }: &Candidate<'_>) -> String {
+    match profile.region.by_rows {
         _ if space.problem.threads == 1 => "the runtime has one thread".into(),
-        _ if load.streamed.is_some() => "its source is decoded by one thread".into(),
+        _ if profile.streamed.is_some() => "its source is decoded by one thread".into(),
         true => format!(
             "its {} are one task, since a block or a leaf of a sum is never split",
-            Count(load.rows).of("row")
+            Count(profile.region.rows).of("row")
         ),
-        false => format!("its {} are one task", Count(load.columns).of("column")),
+        false => format!("its {} are one task", Count(profile.region.columns).of("column")),
     }
 }
 
-fn cannot_leave_process(Candidate { load, .. }: &Candidate<'_>) -> bool {
-    load.cluster.as_ref().is_some_and(|it| it.obstacle.is_some())
+fn cannot_leave_process(Candidate { profile, .. }: &Candidate<'_>) -> bool {
+    profile.cluster.as_ref().is_some_and(|it| it.obstacle.is_some())
 }
 
-fn why_in_process(Candidate { space, load, .. }: &Candidate<'_>) -> String {
-    match load.cluster.as_ref().and_then(|it| it.obstacle) {
+fn why_in_process(Candidate { space, profile, .. }: &Candidate<'_>) -> String {
+    match profile.cluster.as_ref().and_then(|it| it.obstacle) {
         Some(cluster::Obstacle::HostFunction(id)) => format!(
             "the aggregator of `{}` is registered only in this process",
             space.graph.label(id)

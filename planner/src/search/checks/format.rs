@@ -1,9 +1,9 @@
 //! An input format that an operator, a sweep or an exec type cannot take.
 
-use super::{Candidate, Check, Rule};
+use super::candidate::{Candidate, Check, Rule};
 use crate::{
     Exec, Format,
-    search::{sparse::Obstacle, streamed},
+    search::model::{sparse::Obstacle, streamed},
 };
 
 pub(super) const CHECK: Check = Check {
@@ -28,12 +28,12 @@ fn why_array(Candidate { configuration, .. }: &Candidate<'_>) -> String {
 
 fn cannot_take_format(candidate: &Candidate<'_>) -> bool {
     candidate.sparse().is_some_and(|sparse| sparse.obstacle.is_some())
-        || candidate.load.streamed.is_some_and(|streamed| streamed.obstacle.is_some())
+        || candidate.profile.streamed.is_some_and(|streamed| streamed.obstacle.is_some())
 }
 
 fn why_not_format(candidate: &Candidate<'_>) -> String {
     let format = candidate.configuration.format;
-    match candidate.load.streamed.and_then(|streamed| streamed.obstacle) {
+    match candidate.profile.streamed.and_then(|streamed| streamed.obstacle) {
         Some(streamed::Obstacle::ByColumns) => format!("{format} cannot be swept by columns"),
         Some(streamed::Obstacle::NeedsCount(id)) => {
             format!(

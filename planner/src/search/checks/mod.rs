@@ -1,14 +1,15 @@
 //! The validity checks. Each is a file, and a line in [`CHECKS`].
 
 mod block_size;
+mod candidate;
 mod carried_value;
 mod exec_type;
 mod format;
 mod memory;
 mod rescan;
 
-use super::{load::Load, memory::Footprint, space::Space, sparse::Sparse};
-use crate::{Configuration, Format};
+pub(super) use candidate::Candidate;
+use candidate::{Check, Rule};
 
 /// In the order in which they are asked. Those about the budget come last, as they mean that nothing else is wrong.
 const CHECKS: &[Check] = &[
@@ -20,36 +21,19 @@ const CHECKS: &[Check] = &[
     memory::CHECK,
 ];
 
-/// One pass in one configuration.
-pub(super) struct Candidate<'c> {
-    pub space: &'c Space<'c>,
-    pub load: &'c Load,
-    pub configuration: Configuration,
-    pub footprint: Footprint,
-}
-
-pub(super) struct Check {
-    pub name: &'static str,
-    /// Whether a larger budget could let a candidate pass.
-    pub is_about_budget: bool,
-    rules: &'static [Rule],
-}
-
-pub(super) struct Rule {
-    rejects: fn(&Candidate<'_>) -> bool,
-    /// Apart from `rejects`, because few of the rejected candidates are ever shown.
-    pub reason: fn(&Candidate<'_>) -> String,
+/// The check that rejects a candidate, and by which of its rules.
+#[derive(Clone, Copy)]
+pub(super) struct Objection {
+    pub check: &'static Check,
+    pub rule: &'static Rule,
 }
 
 impl Candidate<'_> {
-    /// The first check that rejects it, and by which rule.
-    pub fn objection(&self) -> Option<(&'static Check, &'static Rule)> {
-        CHECKS
-            .iter()
-            .find_map(|check| Some((check, check.rules.iter().find(|it| (it.rejects)(self))?)))
-    }
-
-    fn sparse(&self) -> Option<&Sparse> {
-        self.load.sparse.as_ref().filter(|_| self.configuration.format == Format::Sparse)
+    /// That of the first check that rejects it.
+    pub fn objection(&self) -> Option<Objection> {
+        CHECKS.iter().find_map(|check| {
+            let rule = check.rules.iter().find(|rule| (rule.rejects)(self))?;
+            Some(Objection { check, rule })
+        })
     }
 }

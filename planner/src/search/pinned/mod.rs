@@ -1,18 +1,14 @@
 //! A plan as a file: the choices that the search made, which are made again through the checks.
-//!
-//! Nodes are numbered without the constants, so a pinned plan outlives a change of a parameter's
-//! value as long as the graph keeps its shape.
 
 mod replay;
+mod shape;
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Axis, Configuration, Exec, Extra, Format, Graph, Location, NodeId, Op, Order, Plan, Rewrite,
-    Statistics, Strategy, Sweep, Work,
-    normalize::needed_by,
+    Axis, Exec, Format, Graph, InputStatistics, Location, NodeId, Order, Plan, Rewrite, Statistics,
+    Strategy, Sweep, Work,
     stored::{StoredFormat, checksum},
 };
 
@@ -80,39 +76,12 @@ enum Pin {
     },
 }
 
-/// The nodes that are not constants, and that the program itself needs.
-fn needed(graph: &Graph) -> Vec<NodeId> {
-    let is_needed = needed_by(graph, |op| matches!(op, Op::Output(_) | Op::Check { .. }));
-    graph.ids().filter(|&id| is_needed[id] && graph.constant(id).is_none()).collect()
-}
-
-/// Those nodes, and then the ones that only a guard needs, so that a new guard changes no number.
-fn numbered(graph: &Graph) -> Vec<NodeId> {
-    let variables = graph.ids().filter(|&id| graph.constant(id).is_none());
-    needed(graph).into_iter().chain(variables).unique().collect()
-}
-
 fn number(ids: &[NodeId], node: NodeId) -> usize {
     ids.iter().position(|&id| id == node).expect("a plan does no work on a constant")
 }
 
-/// A staging may be what counts the groups.
-fn shape_of(graph: &Graph, statistics: &Statistics) -> u32 {
-    let ids = needed(graph);
-    let nodes = ids.iter().map(|&id| {
-        let (node, operands) =
-            (&graph[id], graph.operands(id).map(|it| ids.binary_search(&it).ok()));
-        // The number of peers is that of the rows whose weight is not 0.
-        let groups = node.extra.map(|extra| {
-            if let (Extra::Groups(count), None) = (extra, &statistics.staging) { count } else { 0 }
-        });
-        json!([node.op.without_message(), node.kind, groups, node.scope, operands.collect_vec()])
-    });
-    checksum(&nodes.collect())
-}
-
 fn inputs(graph: &Graph, statistics: &Statistics) -> Vec<Input> {
-    let input = |(&id, input): (&NodeId, &crate::InputStatistics)| {
+    let input = |(&id, input): (&NodeId, &InputStatistics)| {
         let layout = match input.order {
             Order::SeparateRows => Layout::SeparateRows,
             Order::AdjacentRows => Layout::RowMajor,
@@ -127,14 +96,15 @@ fn inputs(graph: &Graph, statistics: &Statistics) -> Vec<Input> {
 impl Plan {
     /// Its choices, for the program of this identity.
     pub fn pinned(&self, identity: u32) -> Pinned {
-        let (ids, mut strategy) = (numbered(&self.graph), self.strategy.clone());
-        strategy.caches.iter_mut().for_each(|it| it.node = number(&ids, it.node));
-        let (program, inputs) =
-            (shape_of(&self.graph, &self.statistics), inputs(&self.graph, &self.statistics));
+        let ids = shape::numbered(&self.graph);
+        let mut strategy = self.strategy.clone();
+        for caching in &mut strategy.caches {
+            caching.node = number(&ids, caching.node);
+        }
         Pinned {
-            program,
+            program: shape::checksum_of(&self.graph, &self.statistics),
             identity: Some(identity),
-            inputs,
+            inputs: inputs(&self.graph, &self.statistics),
             rewrite: self.graph.rewrite,
             staging: self.statistics.staging.as_ref().map(|it| it.location),
             strategy,
@@ -150,30 +120,18 @@ impl Plan {
             }
             &Work::Node(id) => {
                 let node = &self.nodes[id];
-                let Configuration {
-                    sweep,
-                    format,
-                    exec,
-                    threads,
-                    block_rows,
-                    block_columns,
-                    group_slices,
-                    task_length,
-                    ..
-                } = node.configuration;
-                let (axis, targets) =
-                    (node.axis, node.targets.iter().copied().map(number).collect());
-                let block = [block_rows, block_columns];
-                node.schedule.scans_stack().then_some(Pin::Pass {
-                    axis,
-                    targets,
-                    sweep,
-                    format,
-                    block,
-                    exec,
-                    threads,
-                    task_length: (exec == Exec::Cluster).then_some(task_length),
-                    group_slices,
+                let configuration = &node.configuration;
+                let is_on_cluster = configuration.exec == Exec::Cluster;
+                node.schedule.scans_stack().then(|| Pin::Pass {
+                    axis: node.axis,
+                    targets: node.targets.iter().copied().map(number).collect(),
+                    sweep: configuration.sweep,
+                    format: configuration.format,
+                    block: [configuration.block_rows, configuration.block_columns],
+                    exec: configuration.exec,
+                    threads: configuration.threads,
+                    task_length: is_on_cluster.then_some(configuration.task_length),
+                    group_slices: configuration.group_slices,
                 })
             }
         };

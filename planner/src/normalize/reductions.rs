@@ -1,0 +1,98 @@
+//! Binds the operations that must see every place of their first operand, even if all hold the same.
+
+use itertools::Itertools;
+
+use super::{
+    BindError, Shape,
+    binder::{Binder, BoundTerm, Lazy, placed},
+};
+use crate::{
+    Binary, Extra, Kind, NodeId, Op,
+    language::{Term, uri},
+};
+
+impl Binder<'_> {
+    pub(super) fn reduction(
+        &mut self,
+        term: &Term,
+        op: &Op,
+        values: &[BoundTerm],
+        extra: Option<Extra>,
+    ) -> Lazy<NodeId> {
+        let mut nodes = values.iter().map(|value| value.node).collect_vec();
+        let shape_of = |operand: usize| Shape {
+            kind: self.program.terms[term.operands[operand]].kind,
+            extra: values[operand].extra,
+        };
+        let shape = Shape { kind: term.kind, extra };
+        nodes[0] = self.to.spread(nodes[0], shape_of(0));
+        Ok(match op {
+            Op::Gather if term.kind == Kind::PerRow => {
+                let pairs = self.to.gather(nodes[0], self.bindings.rows);
+                self.to.shaped(Op::Scatter, vec![pairs], shape, 0)
+            }
+            Op::Gather => self.to.gather(nodes[0], self.bindings.rows),
+            Op::Scatter => self.to.shaped(Op::Scatter, nodes, Shape::PER_ROW, 0),
+            Op::Rank => {
+                for node in &mut nodes {
+                    *node = self.to.spread(*node, shape);
+                }
+                self.to.add(Op::Rank, nodes)
+            }
+            Op::AcrossRows { .. } => self.across_rows(term, op, nodes, shape)?,
+            _ if op.is_pairwise() => {
+                nodes[1] = self.to.spread(nodes[1], shape_of(1));
+                self.to.add(op.clone(), nodes)
+            }
+            _ => self.to.add(op.clone(), nodes),
+        })
+    }
+
+    /// `nodes` are the values, any weights, any group numbers, and then the parameters.
+    fn across_rows(
+        &mut self,
+        term: &Term,
+        op: &Op,
+        mut nodes: Vec<NodeId>,
+        shape: Shape,
+    ) -> Lazy<NodeId> {
+        let &Op::AcrossRows { ref uri, is_weighted, is_grouped, ref parameters } = op else {
+            unreachable!("the caller matched the operator")
+        };
+        if is_weighted && (uri == uri::WEIGHTED_MEAN || uri == uri::EXACT_MEAN) {
+            nodes[1] = self.scaled_weights(nodes[1]);
+        }
+        let first_parameter = nodes.len() - parameters.len();
+        for node in &mut nodes[1..first_parameter] {
+            *node = self.to.spread(*node, Shape::PER_ROW);
+        }
+        for (name, &node) in parameters.iter().zip(&nodes[first_parameter..]) {
+            if self.to.graph.constant(node).is_none() {
+                return Err(BindError::NotConstant(placed(term, &format!("`{name}`"))));
+            }
+        }
+        if !is_grouped {
+            return Ok(self.to.add(op.clone(), nodes));
+        }
+        if shape.extra.is_some() {
+            return Ok(self.to.shaped(op.clone(), nodes, shape, 0));
+        }
+        // The job gives no keys, so all rows are one group.
+        nodes.remove(first_parameter - 1);
+        let ungrouped = Op::AcrossRows {
+            uri: uri.clone(),
+            is_weighted,
+            is_grouped: false,
+            parameters: parameters.clone(),
+        };
+        Ok(self.to.add(ungrouped, nodes))
+    }
+
+    /// The weights of a mean, times the job's scale for them if they are an input that has one.
+    fn scaled_weights(&mut self, weights: NodeId) -> NodeId {
+        let Op::Input(input) = self.to.graph[weights].op else { return weights };
+        let Some(&scale) = self.bindings.weight_scales.get(&input) else { return weights };
+        let scale = self.to.constant(scale);
+        self.to.add(Op::Binary(Binary::Multiply), vec![weights, scale])
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds out why a job has no plan, and the least budget in which it has one.
+
+use itertools::Itertools;
+
+use super::{
+    configure::tally::{EFFORT, Tally},
+    memo::Memo,
+    moves::Space,
+    placement::{Limits, Placement, strategies},
+    scope::{Aim, Searcher},
+    topology::Topology,
+};
+use crate::{Constraints, Strategy};
+
+/// Why there is no plan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    /// Nothing fits the budget.
+    Budget {
+        /// The least budget that would do, a whole number of KiB.
+        least: u64,
+    },
+    /// No budget would do, for this reason.
+    Invalid(String),
+}
+
+/// Bisects for the least budget, so the one that it names is one at which a search succeeded.
+pub(super) fn find(topologies: &[Topology<'_>], limits: Limits<'_>) -> Refusal {
+    let Limits { budget, constraints } = limits;
+    let mut prober = Prober::new(topologies, constraints);
+    let Some(peak) = prober.peak_in(u64::MAX) else {
+        let mut reason = prober.tally.reasons().join("; ");
+        if reason.is_empty() {
+            reason = "a sparse pass and a k-th value go by whole rows".into();
+        }
+        return Refusal::Invalid(format!(
+            "no valid plan is left by {}: {reason}",
+            constraints.iter().join(", ")
+        ));
+    };
+    let mut too_few_kib = budget / 1024;
+    let mut enough_kib = peak.max(budget.saturating_add(1)).div_ceil(1024);
+    while !prober.fits(enough_kib) {
+        too_few_kib = enough_kib;
+        enough_kib = enough_kib.saturating_mul(2);
+    }
+    // Only a program past the limit of one search can use up the effort of so many.
+    while enough_kib - too_few_kib > 1 && prober.tally.effort < 20 * EFFORT {
+        let geometric_mean = too_few_kib.max(16).saturating_mul(enough_kib).isqrt();
+        let middle = geometric_mean.clamp(too_few_kib + 1, enough_kib - 1);
+        if prober.fits(middle) {
+            enough_kib = middle;
+        } else {
+            too_few_kib = middle;
+        }
+    }
+    Refusal::Budget { least: enough_kib.saturating_mul(1024) }
+}
+
+/// Looks for any plan among the strategies that take the least memory.
+struct Prober<'p> {
+    topologies: &'p [Topology<'p>],
+    constraints: &'p Constraints,
+    /// For each form.
+    memos: Vec<Memo>,
+    /// Those that spill the most come first.
+    strategies: Vec<Lean>,
+    tally: Tally,
+}
+
+struct Lean {
+    form: usize,
+    strategy: Strategy,
+}
+
+impl<'p> Prober<'p> {
+    fn new(topologies: &'p [Topology<'p>], constraints: &'p Constraints) -> Self {
+        let mut all = Vec::new();
+        for (form, topology) in topologies.iter().enumerate() {
+            let leanest = strategies::leanest(topology, constraints);
+            all.extend(leanest.into_iter().map(|strategy| Lean { form, strategy }));
+        }
+        all.sort_by_key(|lean| lean.strategy.spills_from.unwrap_or(u64::MAX));
+        let memos = topologies.iter().map(|_| Memo::default()).collect();
+        Self { topologies, constraints, memos, strategies: all, tally: Tally::default() }
+    }
+
+    /// The peak of some plan that fits a budget.
+    fn peak_in(&mut self, budget: u64) -> Option<u64> {
+        self.tally.most_effort = self.tally.effort + EFFORT;
+        let limits = Limits { budget, constraints: self.constraints };
+        self.strategies.iter().find_map(|Lean { form, strategy }| {
+            let placement = Placement::new(&self.topologies[*form], strategy, limits);
+            let mut searcher = Searcher::new(&mut self.memos[*form], &mut self.tally, Aim::Any);
+            Some(searcher.search(&Space::of_program(&placement))?.rank.peak_bytes)
+        })
+    }
+
+    fn fits(&mut self, kib: u64) -> bool {
+        self.peak_in(kib.saturating_mul(1024)).is_some()
+    }
+}

@@ -1,0 +1,305 @@
+//! The one loop that takes a job from its plan to its outputs, and plans again for each [`Reason`].
+
+use std::{mem, time::Instant};
+
+use aggplan_planner::{Constraint, Domain, Location, Part};
+use itertools::Itertools;
+
+use super::{
+    commit::{self, PendingCommit},
+    planning::Chosen,
+    report::Spent,
+    saved_job, staging,
+};
+use crate::{
+    Error, Job, Meter, NonFinite, Outputs, PinnedPlan, Result,
+    coordinator::{Interceptor, Session, Statistics},
+    error::require,
+    execute::{
+        BEFORE_COMMIT, Environment, Observations, Run, Saver, Sinks, Stop, Stopwatch, finite_rows,
+        run_plan,
+    },
+    prepare::{Prepared, Routed, Setup},
+    runtime::{Reservation, lock},
+    sink::Writer,
+    stage::Route,
+    tensors::Selection,
+};
+
+/// Why a job must start again.
+enum Reason {
+    /// A staging has counted the rows or the keys, which are now on this route.
+    Staged(Route),
+    /// Rows with a NaN or an infinity were dropped, and these are left.
+    DroppedRows(Selection),
+    /// The plan could not take the values, and one under this constraint can.
+    Unsound(Constraint),
+    /// A result looked like that of a NaN or an infinity, but every input is finite.
+    FalseAlarm,
+}
+
+enum Outcome {
+    Done(Box<Outputs>),
+    Again(Reason),
+}
+
+pub(super) fn run(chosen: &Chosen<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
+    let Routed { setup, views, .. } = &*chosen.prepared().routed;
+    for (input, view) in views.iter().enumerate() {
+        // What stands for a table is described until the table is read.
+        let has_no_data =
+            view.as_ref().is_some_and(|view| view.is_described()) && !setup.intake.feeds(input);
+        require!(!has_no_data, "a described source has no data, so its plan cannot run");
+    }
+    let statistics = Statistics::new();
+    let mut interceptors = interceptors.to_vec();
+    interceptors.push(&statistics);
+    let session = Session::new(&setup.runtime, interceptors);
+    let attempts = Attempts {
+        session: &session,
+        job: setup.job,
+        statistics: &statistics,
+        pinned: setup.job.pinned.as_ref(),
+        saver: None,
+        reservation: None,
+        has_finite_inputs: false,
+        spent: Spent {
+            start: Instant::now(),
+            bytes_read: 0,
+            stopwatch: Stopwatch::default(),
+            warnings: Vec::new(),
+        },
+    };
+    session.job(|| attempts.run(chosen.clone()))
+}
+
+/// What lasts from one attempt at a job to the next.
+struct Attempts<'a> {
+    session: &'a Session<'a>,
+    job: &'a Job<'a>,
+    statistics: &'a Statistics,
+    pinned: Option<&'a PinnedPlan>,
+    /// It is made once the inputs are staged, since it describes them by their values.
+    saver: Option<Saver<'a>>,
+    reservation: Option<Reservation<'a>>,
+    /// Whether the inputs have been scanned, so that the rows which are left hold no NaN or infinity.
+    has_finite_inputs: bool,
+    spent: Spent,
+}
+
+impl Attempts<'_> {
+    fn run(mut self, mut chosen: Chosen<'_>) -> Result<Outputs> {
+        self.verify_checksums(&chosen.prepared().routed)?;
+        loop {
+            let outcome = if chosen.prepared().routed.awaits_staging() {
+                Outcome::Again(Reason::Staged(self.stage(&chosen)?))
+            } else {
+                self.attempt(&chosen)?
+            };
+            match outcome {
+                Outcome::Done(outputs) => return Ok(*outputs),
+                Outcome::Again(reason) => chosen = self.plan_again(chosen, reason)?,
+            }
+        }
+    }
+
+    fn plan_again<'j>(&mut self, chosen: Chosen<'j>, reason: Reason) -> Result<Chosen<'j>> {
+        let routed = &chosen.prepared().routed;
+        let mut setup = routed.setup.clone();
+        let mut route = routed.route.clone();
+        match reason {
+            Reason::Staged(staged) => route = staged,
+            Reason::DroppedRows(finite) => {
+                self.has_finite_inputs = true;
+                setup.finite = Some(finite);
+                // A key that only dropped rows have is no group.
+                if setup.intake.keys.is_some_and(|keys| !setup.intake.feeds(keys)) {
+                    route.keys = None;
+                }
+            }
+            Reason::Unsound(constraint) => {
+                setup.constraints.set(constraint);
+                self.pinned = None;
+                self.spent.warnings.push(format!(
+                    "the plan could not take these values, so the job ran again under {constraint}"
+                ));
+            }
+            Reason::FalseAlarm => {
+                self.has_finite_inputs = true;
+                return Ok(chosen);
+            }
+        }
+        Meter::set_aside(|| {
+            // What is staged can move to disk only if the old plan no longer holds it.
+            drop(chosen);
+            Chosen::again(&setup, route, None, self.pinned)
+        })
+    }
+
+    /// It keeps what it has if that is enough, and holds nothing while it waits for more.
+    fn reserve(&mut self, chosen: &Chosen<'_>) -> Result<()> {
+        let session = self.session;
+        let bytes = chosen.plan.cost.peak_bytes;
+        if self.reservation.as_ref().is_none_or(|held| held.bytes < bytes) {
+            self.reservation = None;
+            self.reservation = Some(session.runtime.0.budget.reserve(bytes, || session.go_on())?);
+        }
+        Ok(())
+    }
+
+    /// Reads the members of archives whose checksums no pass would see.
+    fn verify_checksums(&mut self, routed: &Routed<'_>) -> Result<()> {
+        let parts = routed.setup.intake.models.inputs.values().flat_map(|it| it.parts.iter());
+        for member in parts.flat_map(|part| part.unverified.iter()) {
+            member.read_whole(|piece| {
+                self.spent.bytes_read += piece.len() as u64;
+                self.session.go_on()
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Runs the staging that a plan waits for.
+    fn stage(&mut self, chosen: &Chosen<'_>) -> Result<Route> {
+        let session = self.session;
+        let prepared = chosen.prepared();
+        session.barrier(|| {
+            commit::check_writable(prepared)?;
+            self.reserve(chosen)
+        })?;
+        session
+            .progress
+            .allot(chosen.plan.staging_seconds / chosen.plan.cost.seconds, BEFORE_COMMIT);
+        self.spent.stopwatch.begin(self.spent.bytes_read);
+        let route = staging::run(session, prepared, &mut self.spent.bytes_read)?;
+        self.spent.stopwatch.end(Part::Staging, self.spent.bytes_read);
+        Ok(route)
+    }
+
+    fn attempt(&mut self, chosen: &Chosen<'_>) -> Result<Outcome> {
+        let session = self.session;
+        let prepared = chosen.prepared();
+        self.open_saver(&prepared.routed)?;
+        let earlier_iterations = self.statistics.iterations();
+        let (mut run, pending) = session.barrier(|| {
+            self.reserve(chosen)?;
+            let run = self.open_run(session, prepared)?;
+            let pending = PendingCommit::open(self.job, &run.sinks)?;
+            Ok::<_, Error>((run, pending))
+        })?;
+        match run_plan(&mut run, &chosen.plan, self.saver.as_mut()) {
+            Ok(completed) => {
+                let iterations = self.statistics.iterations() - earlier_iterations;
+                self.carry(&prepared.routed.setup, &mut run)?;
+                commit::copy_and_verify(prepared, &run)?;
+                if let Some(saver) = self.saver.take() {
+                    self.spent.warnings.extend(saver.warnings);
+                }
+                let report = self.spent.report(chosen, &run, completed, iterations);
+                let outputs = pending.commit(session, run.sinks, report, self.spent.start)?;
+                Ok(Outcome::Done(outputs.into()))
+            }
+            Err(stop) => {
+                run.free_values();
+                run.sinks.writers.clear();
+                let reason = investigate(prepared, &run, stop)?;
+                self.spent.bytes_read += run.bytes_read();
+                Ok(Outcome::Again(reason))
+            }
+        }
+    }
+
+    fn open_saver(&mut self, routed: &Routed<'_>) -> Result<()> {
+        let job = self.job;
+        if let Some(folder) = &job.resume_dir
+            && self.saver.is_none()
+        {
+            let described = saved_job::describe(self.session, routed, &mut self.spent.bytes_read)?;
+            let mut saver = Saver::new(folder, job.save_every, &job.program, described);
+            saver.check_folder()?;
+            self.saver = Some(saver);
+        }
+        Ok(())
+    }
+
+    fn open_run<'r>(
+        &self,
+        session: &'r Session<'r>,
+        prepared: &'r Prepared<'r>,
+    ) -> Result<Run<'r>> {
+        let env = environment(session, prepared);
+        let open = |(&position, output)| {
+            Writer::open(output, &session.runtime.0.temp_dir).map(|it| (position, it))
+        };
+        let writers = prepared.outputs.iter().map(open).try_collect()?;
+        let mut observations = Observations::default();
+        if let Some(staged) = &prepared.routed.route.rows {
+            observations.dropped = staged.dropped.clone().into();
+            observations.findings = staged.findings.clone().into();
+        }
+        let sinks = Sinks::new(writers, staging::for_carried_tensors(session, &prepared.routed)?);
+        let mut run = Run::new(env, sinks, observations);
+        if self.has_finite_inputs || self.job.non_finite == NonFinite::Keep {
+            return Ok(run);
+        }
+        if prepared.routed.is_direct() {
+            // A stream could not be read again after a false alarm, so the other inputs are scanned first.
+            finite_rows(&run)?;
+        } else {
+            run.watch_inputs();
+        }
+        Ok(run)
+    }
+
+    /// Works out the carried tensors that a pass over a table has stored, by a plan of their own.
+    fn carry(&mut self, setup: &Setup<'_>, run: &mut Run<'_>) -> Result<()> {
+        let Some(stager) = lock(&run.sinks.carried).take() else { return Ok(()) };
+        let route = Route { location: Some(Location::Disk), ..stager.finish(self.session)? };
+        let setup = Setup { constraints: Default::default(), ..setup.clone() };
+        let chosen = Chosen::again(&setup, route, Some(Domain::Carried), None)?;
+        run.free_values();
+        self.reserve(&chosen)?;
+        let sinks = Sinks::new(mem::take(&mut run.sinks.writers), None);
+        let mut carrying =
+            Run::new(environment(self.session, chosen.prepared()), sinks, Observations::default());
+        match run_plan(&mut carrying, &chosen.plan, None) {
+            Ok(_) => {}
+            Err(Stop::Failed(error)) => return Err(error),
+            Err(Stop::Suspect(_) | Stop::Unsound(_)) => {
+                unreachable!("this run watches no input, and is dense and as written")
+            }
+        }
+        self.spent.bytes_read += carrying.bytes_read();
+        run.sinks.writers = carrying.sinks.writers;
+        Ok(())
+    }
+}
+
+fn environment<'r>(session: &'r Session<'r>, prepared: &'r Prepared<'r>) -> Environment<'r> {
+    Environment {
+        session,
+        graph: prepared.graph(),
+        statistics: &prepared.problem.statistics,
+        structure: &prepared.structure,
+        data: prepared.data(),
+    }
+}
+
+/// Finds out why a run has stopped, unless that is plainly an error.
+fn investigate(prepared: &Prepared<'_>, run: &Run<'_>, stop: Stop) -> Result<Reason> {
+    let may_drop_rows = run.is_watching() && prepared.structure.non_finite == NonFinite::Drop;
+    let otherwise = match stop {
+        Stop::Unsound(constraint) => return Ok(Reason::Unsound(constraint)),
+        // A row that has yet to be dropped may be what overflowed, or what broke a requirement.
+        Stop::Failed(error @ (Error::Invalid(_) | Error::Overflow(_))) if may_drop_rows => {
+            Some(error)
+        }
+        Stop::Failed(error) => return Err(error),
+        Stop::Suspect(otherwise) => otherwise,
+    };
+    let finite = finite_rows(run)?;
+    if finite.len() < prepared.structure.rows.finite.len() {
+        return Ok(Reason::DroppedRows(finite));
+    }
+    otherwise.map_or(Ok(Reason::FalseAlarm), Err)
+}

@@ -1,0 +1,109 @@
+//! The public face of a plan.
+
+use super::{Explanation, attempts, planning::Chosen};
+use crate::{Job, Outputs, PinnedPlan, Result, Runtime, StateFolder, coordinator::Interceptor};
+
+impl Runtime {
+    /// Finds the fastest plan that fits the budget. Of the stack it reads only headers and a small
+    /// sample, unless the program cannot be checked without the exact size of a table.
+    pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
+        Chosen::of_job(self, job).map(|chosen| Plan { chosen })
+    }
+}
+
+/// The chosen way to run a job, which it borrows for `'j`.
+#[derive(Clone)]
+pub struct Plan<'j> {
+    chosen: Chosen<'j>,
+}
+
+impl<'j> Plan<'j> {
+    pub(crate) fn job(&self) -> &'j Job<'j> {
+        self.chosen.prepared().routed.setup.job
+    }
+
+    /// Each pass with what it reads, computes and keeps, its properties, time and memory.
+    pub fn explain(&self) -> String {
+        self.explanation().to_string()
+    }
+
+    /// The same, to be given another format or more to say.
+    pub fn explanation(&self) -> Explanation<'_> {
+        Explanation::new(&self.chosen)
+    }
+
+    /// The time that the cost model expects.
+    pub fn estimated_seconds(&self) -> f64 {
+        self.chosen.plan.cost.seconds
+    }
+
+    /// The most bytes that a run holds at once, which it reserves from the budget.
+    pub fn peak_bytes(&self) -> u64 {
+        self.chosen.plan.cost.peak_bytes
+    }
+
+    /// The number of scans of a stack, with those of a loop counted once.
+    pub fn pass_count(&self) -> usize {
+        self.chosen.plan.passes().count()
+    }
+
+    /// Whether the search proved that no plan is cheaper.
+    pub fn is_optimal(&self) -> bool {
+        self.chosen.plan.search.optimal
+    }
+
+    /// Whether it has a rewrite or a change of format, so that its results may differ from another
+    /// plan's by rounding.
+    pub fn may_change_rounding(&self) -> bool {
+        self.chosen.plan.may_change_rounding()
+    }
+
+    /// Its choices, for [`Job::pinned`](crate::Job::pinned).
+    pub fn pin(&self) -> PinnedPlan {
+        PinnedPlan(self.chosen.plan.pinned(self.job().program.identity()))
+    }
+
+    /// What the user should know before any data is read.
+    pub fn warnings(&self) -> &[String] {
+        &self.chosen.prepared().warnings
+    }
+
+    /// What was chosen for the user, such as the columns of a table.
+    pub fn notices(&self) -> &[String] {
+        &self.chosen.prepared().routed.setup.intake.notices
+    }
+
+    /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the
+    /// limit cuts them short, they have every strategy, every sequence of passes and every configuration of each.
+    #[doc(hidden)]
+    pub fn alternatives(&self, limit: usize) -> Vec<Plan<'j>> {
+        self.chosen.alternatives(limit).into_iter().map(|chosen| Self { chosen }).collect()
+    }
+
+    /// Runs the job on its inputs as they are now, first waiting for its share of the runtime's budget.
+    ///
+    /// A plan holds no data. If a file or the state has changed since planning, or what the plan
+    /// assumed about weights in memory, this run is planned anew.
+    pub fn run(&self) -> Result<Outputs> {
+        self.run_with(&[])
+    }
+
+    /// Runs the plan inside interceptors, such as a [`Monitor`](crate::Monitor).
+    pub fn run_with(&self, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
+        let routed = &self.chosen.prepared().routed;
+        let job = self.job();
+        let _turn = job.state.as_ref().map(StateFolder::take_turn).transpose()?;
+        let reopened = job.reopened()?;
+        if reopened.is_none() && routed.still_holds()? {
+            return attempts::run(&self.chosen, interceptors);
+        }
+        let anew = Chosen::of_job(&routed.setup.runtime, reopened.as_ref().unwrap_or(job))?;
+        attempts::run(&anew, interceptors)
+    }
+}
+
+impl std::fmt::Debug for Plan<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.chosen.fmt(f)
+    }
+}

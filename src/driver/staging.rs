@@ -1,0 +1,74 @@
+//! Runs the stagings of a job: that of its table, and that of keys which are an array.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use aggplan_planner::{Domain, Location};
+
+use crate::{
+    Result,
+    coordinator::Session,
+    prepare::{Prepared, Routed, Setup},
+    stage::{Allowance, Demand, Numberer, Route, Stager},
+    storage::OpenFiles,
+    tensors::{Reader, Selection},
+};
+
+/// Runs the next staging, and adds what it reads to `bytes_read`.
+pub(super) fn run(
+    session: &Session<'_>,
+    prepared: &Prepared<'_>,
+    bytes_read: &mut u64,
+) -> Result<Route> {
+    let routed = &prepared.routed;
+    let allowance = prepared.allowance.as_ref().expect("a staging has one");
+    let Some(feed) = routed.uncounted_table() else {
+        return number_keys(session, routed, allowance, bytes_read);
+    };
+    let reading = feed.reading(session.runtime, routed.setup.job.value_rules(), &prepared.usage);
+    let route = Stager::run(session, feed, &reading, allowance)?;
+    *bytes_read += reading.bytes_read.into_inner();
+    Ok(route)
+}
+
+fn number_keys(
+    session: &Session<'_>,
+    routed: &Routed<'_>,
+    allowance: &Allowance,
+    bytes_read: &mut u64,
+) -> Result<Route> {
+    let Setup { runtime, job, intake, .. } = &routed.setup;
+    let input = intake.keys.expect("what is left to stage is keys");
+    let view = routed.views[input].as_ref().expect("keys are data");
+    let files = &OpenFiles::new(view.file_count());
+    let reader = Reader {
+        view,
+        files,
+        selection: &Selection::all(view.rows()),
+        level: runtime.0.registry.level(),
+    };
+    let mut numberer = Numberer::new(allowance.rows, allowance.spare_bytes, &runtime.0.temp_dir)?;
+    session.progress.expect(view.rows());
+    numberer.push_array(session, reader, &routed.rows.finite)?;
+    files.verify()?;
+    *bytes_read += files.bytes_read.load(Relaxed);
+    let keys = numberer.finish(session, [job.program.inputs()[input].name.clone()].into())?;
+    Ok(Route { keys: Some(keys.into()), ..routed.route.clone() })
+}
+
+/// What stores the carried tensors of the rows that a pass takes straight from the table, if they have any.
+pub(super) fn for_carried_tensors(
+    session: &Session<'_>,
+    routed: &Routed<'_>,
+) -> Result<Option<Stager>> {
+    let Some(feed) = routed.direct_table() else { return Ok(None) };
+    if routed.layout.swept(Domain::Carried).is_empty() {
+        return Ok(None);
+    }
+    let Setup { runtime, job, budget, constraints, .. } = &routed.setup;
+    let demand = Demand { feed: Some(feed), rows: 0, has_keys: false };
+    let allowance = Allowance::new(runtime, demand, Location::Disk, *budget, constraints);
+    let mut stager = Stager::new(session, feed, job.non_finite, &allowance)?;
+    stager.skipped =
+        routed.layout.tensors(Domain::Computed).map(|tensor| tensor.position).collect();
+    Ok(Some(stager))
+}

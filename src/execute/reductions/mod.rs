@@ -1,0 +1,30 @@
+//! Gives each aggregate of a schedule the one [`Reduction`] contract.
+//!
+//! The arithmetic is the registry's: an accumulator for an aggregate across rows, and a reducer for one
+//! within rows. A new one of either needs nothing here.
+
+mod across_rows;
+mod contract;
+mod gather;
+mod in_place;
+mod strip;
+mod within_rows;
+
+use aggplan_planner::{Action, Instruction, Op};
+pub(super) use contract::{Feeding, Position, Reduction, SparseOperands};
+
+use super::round::Round;
+use crate::Result;
+
+/// That of an instruction which is an aggregate. It holds nothing until it is fed.
+pub(super) fn create(round: &Round<'_>, instruction: &Instruction) -> Result<Box<dyn Reduction>> {
+    let is_in_place = matches!(instruction.action, Action::Aggregate { is_in_place: true, .. });
+    Ok(match &round[instruction.node].op {
+        Op::WithinRows(reduction) => {
+            Box::new(within_rows::WithinRows::new(round, instruction, reduction)?)
+        }
+        Op::Gather => Box::new(gather::Gather::new(round, instruction)),
+        _ if is_in_place => Box::new(in_place::InPlace::new(instruction)),
+        _ => Box::new(across_rows::AcrossRows::new(round, instruction)),
+    })
+}

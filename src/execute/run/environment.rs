@@ -1,0 +1,147 @@
+//! What a run is given, and does not change.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use aggplan_aggregators::{Buffer, Level, Registry, Unrepresentable};
+use aggplan_planner::{Domain, Graph, Kind, NodeId, Op, Statistics};
+
+use crate::{
+    DType, Diagnostic, Error, Result, Tensor,
+    coordinator::Session,
+    error::{JobOption, diagnostic},
+    execute::ranges::{ColumnRange, TileOrigin},
+    layout::Layout,
+    prepare::{Data, Structure},
+    tensors::View,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Environment<'r> {
+    pub session: &'r Session<'r>,
+    /// These three are what the plan knows.
+    pub graph: &'r Graph,
+    pub statistics: &'r Statistics,
+    pub structure: &'r Structure,
+    /// This is what it runs on.
+    pub data: Data<'r>,
+}
+
+impl<'r> Environment<'r> {
+    pub(in crate::execute) fn registry(&self) -> &'r Registry {
+        &self.session.runtime.0.registry
+    }
+
+    pub(in crate::execute) fn level(&self) -> Level {
+        self.registry().level()
+    }
+
+    pub(in crate::execute) fn layout(&self) -> &'r Layout {
+        &self.structure.layout
+    }
+
+    pub(in crate::execute) fn dtype(&self, id: NodeId, band: usize) -> DType {
+        self.structure.types.of(id, band)
+    }
+
+    /// The number of rows that a sweep of a domain reads.
+    pub(in crate::execute) fn rows(&self, domain: Domain) -> u64 {
+        self.structure.rows.of(domain).len()
+    }
+
+    /// The bands that a node has values in.
+    pub(in crate::execute) fn bands(&self, id: NodeId) -> Vec<usize> {
+        self.layout().bands_of(&self.graph[id])
+    }
+
+    pub(in crate::execute) fn whole_band(&self, band: usize) -> ColumnRange {
+        ColumnRange { band, columns: 0..self.layout().bands[band].width }
+    }
+
+    pub(in crate::execute) fn whole_tensor(&self, tensor: usize) -> ColumnRange {
+        let segment = &self.layout().segments[tensor];
+        ColumnRange { band: segment.band, columns: segment.start..segment.start + segment.len }
+    }
+
+    /// The position among the program's inputs of a node that is one.
+    pub(in crate::execute) fn input(&self, id: NodeId) -> Option<usize> {
+        if let Op::Input(input) = self.graph[id].op { Some(input) } else { None }
+    }
+
+    pub(in crate::execute) fn view(&self, input: usize) -> &'r View<'r> {
+        self.data.views[input].as_ref().expect("an input of the graph is data")
+    }
+
+    /// Whether a node is an input that the table gives.
+    pub(in crate::execute) fn is_fed(&self, id: NodeId) -> bool {
+        self.input(id).is_some_and(|input| self.structure.inputs[input].is_fed)
+    }
+
+    /// Whether a node is an input that may hold a NaN or an infinity which nothing has looked for.
+    pub(in crate::execute) fn is_unscreened(&self, id: NodeId) -> bool {
+        self.input(id).is_some_and(|input| !self.structure.inputs[input].is_screened)
+    }
+
+    pub(super) fn inputs_to_watch(&self) -> BTreeSet<NodeId> {
+        let has_floats =
+            |id| self.bands(id).into_iter().any(|band| self.dtype(id, band).is_float());
+        let may_be_odd = |id: NodeId| self.graph[id].domain == Domain::Computed || has_floats(id);
+        self.graph.ids().filter(|&id| self.is_unscreened(id) && may_be_odd(id)).collect()
+    }
+
+    /// The value of a scalar node, from its bytes.
+    pub(in crate::execute) fn scalar(&self, id: NodeId, values: Buffer) -> Result<Tensor> {
+        let node = &self.graph[id];
+        let shape = node.is_broad().then(|| node.breadth() as usize);
+        Ok(Tensor::from_buffer(self.dtype(id, 0), shape.as_slice(), values)?)
+    }
+
+    /// Where the value at `index` of a tile of so many columns is, as people know it.
+    pub(in crate::execute) fn place(
+        &self,
+        kind: Kind,
+        origin: TileOrigin,
+        columns: usize,
+        index: usize,
+    ) -> Diagnostic {
+        let origin = origin.within(kind);
+        let mut place = Diagnostic::default();
+        if kind.has_columns() {
+            place = self.layout().place(origin.band, origin.column + (index % columns) as u64);
+        }
+        if kind.has_rows() {
+            let rows = self.structure.rows.of(self.layout().bands[origin.band].domain);
+            let row = rows.original(origin.row + (index / columns) as u64);
+            let name = self.view(self.structure.stack_input).row_name(row);
+            place = diagnostic!(place, format!(" for {name}")).with_row(row);
+        }
+        place
+    }
+
+    /// The error for a value of a tile of so many columns that does not fit its dtype.
+    pub(in crate::execute) fn overflow(
+        &self,
+        id: NodeId,
+        origin: TileOrigin,
+        columns: usize,
+        unfit: Unrepresentable,
+    ) -> Error {
+        let node = &self.graph[id];
+        let label = self.graph.label(id);
+        let advice = match node.op {
+            Op::Output(_) if unfit.dtype.is_float() => {
+                diagnostic!("choose a wider ", JobOption::Dtype)
+            }
+            Op::Output(_) => {
+                format!("a program can ask for floats with `output {label}: f64 = ...`").into()
+            }
+            _ => "divide an operand by 1 to compute in floats".into(),
+        };
+        let place = self.place(node.kind, origin, columns, unfit.index);
+        Error::Overflow(diagnostic!(format!("`{label}`"), place, format!(": {unfit}; "), advice))
+    }
+
+    /// The error of an aggregate, after its place in the program.
+    pub(in crate::execute) fn failure(&self, id: NodeId, cause: impl Display) -> Error {
+        Error::invalid(format!("{}: {cause}", self.graph.placed_label(id)))
+    }
+}

@@ -1,0 +1,58 @@
+//! Scalars are worked out between rounds, as soon as their operands are known.
+
+use aggplan_aggregators::Buffer;
+use aggplan_planner::{Constraint, NodeId, Op, Scope};
+use itertools::Itertools;
+
+use super::{
+    delivery::write_tile,
+    kernels::Scratch,
+    ranges::{TileOrigin, TileShape},
+    run::Run,
+    stop::Stop,
+};
+use crate::{Error, Tensor};
+
+/// Computes each scalar of a scope that can be, writes those that are outputs, and runs the checks.
+pub(super) fn settle_scalars(run: &mut Run<'_>, scope: Scope) -> Result<(), Stop> {
+    let mut scratch = Scratch::default();
+    for id in run.values.scalars.unknown_in(scope) {
+        let op = &run.env.graph[id].op;
+        let is_left_by_work =
+            op.is_aggregate() || matches!(op, Op::Carried(_) | Op::Exit(_) | Op::Repeat(_));
+        if !is_left_by_work && let Some(value) = settle(run, id, &mut scratch)? {
+            run.values.scalars.set(id, value);
+        }
+    }
+    Ok(())
+}
+
+/// The value of a node, if its operands are known.
+fn settle(run: &mut Run<'_>, id: NodeId, scratch: &mut Scratch) -> Result<Option<Tensor>, Stop> {
+    let graph = run.env.graph;
+    let operands: Option<Vec<_>> =
+        graph.operands(id).map(|it| run.values.scalars.get(it)).collect();
+    let Some(operands) = operands else { return Ok(None) };
+    match &graph[id].op {
+        Op::Output(_) => write_tile(run, id, TileOrigin::default(), &operands[0], scratch)?,
+        Op::Guard if operands[0].float(0, 0) != 0.0 => {
+            return Err(Stop::Unsound(Constraint::NoRewrite));
+        }
+        Op::Guard => {}
+        op @ Op::Check { is_required, .. } => {
+            let numbers = operands.iter().map(|operand| operand.float(0, 0)).collect_vec();
+            match op.complaint(&numbers) {
+                Some(message) if *is_required => return Err(Error::invalid(message).into()),
+                Some(warning) => run.observations.warn(warning),
+                None => {}
+            }
+        }
+        _ => {
+            let mut values = Buffer::default();
+            let shape = TileShape { rows: 1, columns: graph[id].breadth() as usize };
+            run.compute(id, TileOrigin::default(), shape, &operands, scratch, &mut values)?;
+            return Ok(Some(run.env.scalar(id, values)?));
+        }
+    }
+    Ok(Some(Tensor::scalar(0.0)))
+}

@@ -1,0 +1,155 @@
+//! What the registry is asked for each reduction of a graph, and what it says.
+
+use aggplan_aggregators::{
+    Description, Intrinsic, Registry, Size, TensorSpec,
+    internal::{MOST_NETWORK_ROWS, Reducer, ReducerDescription, ReducerSpec},
+};
+use aggplan_planner::{Axis, Domain, Extent, Graph, NodeId, Op, TermKind};
+
+use super::dtypes::DTypes;
+use crate::{Result, Tensor};
+
+/// With missing values, each column has an aggregator of its own, and its rows are picked out for it.
+const AGGREGATOR_BYTES: u64 = 512;
+const MASKING_OPERATIONS: f64 = 100.0;
+
+/// What holds one group of an aggregate across rows, in one band.
+#[derive(Clone)]
+pub(super) struct OfAggregate {
+    pub usual: Description,
+    /// That of the aggregator with less state and more rounds, if there is one.
+    pub in_rounds: Option<Description>,
+}
+
+/// A reduction within rows, in each sweep.
+#[derive(Clone)]
+pub(super) struct OfReducer {
+    pub by_rows: ReducerDescription,
+    pub by_columns: ReducerDescription,
+}
+
+/// How an aggregate takes its rows.
+#[derive(Clone, Copy)]
+pub(super) struct RowIntake {
+    pub rows: u64,
+    pub groups: Option<u64>,
+    /// Whether it passes over missing values.
+    pub is_masked: bool,
+}
+
+impl OfAggregate {
+    /// For a band that is never computed, and needs no aggregator that takes it.
+    pub fn unused() -> Self {
+        Self { usual: Description::new(Size::new(0, 0), 0.0), in_rounds: None }
+    }
+
+    pub fn new(
+        registry: &Registry,
+        mut intrinsic: Intrinsic,
+        intake: RowIntake,
+    ) -> aggplan_aggregators::Result<Self> {
+        let mut usual = registry.describe(&intrinsic, intake.rows)?;
+        if intake.groups.is_some() || intake.is_masked {
+            // A group may have any number of rows, and a sorting network needs the most room.
+            let rows = intake.rows.min(MOST_NETWORK_ROWS as u64);
+            if let Ok(of_fewer) = registry.describe(&intrinsic, rows) {
+                usual.scratch_bytes = usual.scratch_bytes.max(of_fewer.scratch_bytes);
+            }
+        }
+        let mut in_rounds = None;
+        if let Some(uri) = &usual.in_rounds
+            && intake.groups.is_none()
+        {
+            intrinsic.uri = uri.clone();
+            in_rounds = Some(as_held(registry.describe(&intrinsic, intake.rows)?, intake));
+        }
+        Ok(Self { usual: as_held(usual, intake), in_rounds })
+    }
+}
+
+/// The description of what holds one group. It keeps its `grouped_bytes` only if one accumulator is to
+/// hold them all.
+fn as_held(mut description: Description, intake: RowIntake) -> Description {
+    let RowIntake { groups, is_masked, .. } = intake;
+    let is_plain = groups.is_none() && !is_masked;
+    let Size { fixed, per_column, .. } = description.state;
+    if is_plain || !description.mergeable {
+        description.grouped_bytes = None;
+    }
+    description.state = match (description.grouped_bytes, groups) {
+        (Some(bytes), _) => Size::new(8, bytes + 8 * u64::from(is_masked)),
+        // Together they hold each row once, in vectors that double as they grow.
+        (None, Some(groups)) if description.reads_tiles_in_place => {
+            Size::new(fixed, per_column.saturating_mul(3) / groups + 64)
+        }
+        (None, _) => description.state,
+    };
+    if is_masked && description.grouped_bytes.is_none() {
+        description.state =
+            Size::new(0, description.state.per_column.saturating_add(fixed + AGGREGATOR_BYTES));
+        description.operations += MASKING_OPERATIONS;
+    }
+    description.reads_tiles_in_place &= is_plain;
+    description.takes_factors &= !is_masked;
+    description.takes_sparse &= !is_masked;
+    description
+}
+
+/// What the registry is asked for, to aggregate `width` columns of a band across rows.
+pub(super) fn intrinsic(
+    dtypes: &DTypes,
+    graph: &Graph,
+    id: NodeId,
+    band: usize,
+    width: usize,
+) -> Intrinsic {
+    let Op::AcrossRows { uri, is_weighted, is_grouped, parameters } = &graph[id].op else {
+        unreachable!("only an aggregate across rows has an intrinsic")
+    };
+    let mut operands = graph.operands(id);
+    let dtype = dtypes.of(operands.next().expect("an aggregate has values"), band);
+    // The rule for carried tensors is one for integers.
+    let is_carried_float = graph[id].domain == Domain::Carried && dtype.is_float();
+    let mut intrinsic = Intrinsic::new(if is_carried_float { "federated_median" } else { uri })
+        .input(TensorSpec::new("values", dtype, &[width]))
+        .output(TensorSpec::new("result", dtype, &[width]));
+    if *is_weighted {
+        let weights = operands.next().expect("a weighted aggregate has weights");
+        intrinsic.inputs.push(TensorSpec::new("weight", dtypes.of(weights, band), &[]));
+    }
+    if *is_grouped {
+        operands.next();
+    }
+    for (name, operand) in parameters.iter().zip(operands) {
+        let number = graph.constant(operand).expect("parameters are constants");
+        intrinsic.parameters.push(Tensor::scalar(number).named(name));
+    }
+    intrinsic
+}
+
+impl OfReducer {
+    pub fn new(registry: &Registry, graph: &Graph, id: NodeId, extent: &Extent) -> Result<Self> {
+        let describe = |axis| {
+            create_reducer(registry, graph, id, extent, axis).map(|reducer| reducer.describe())
+        };
+        Ok(Self { by_rows: describe(Axis::Rows)?, by_columns: describe(Axis::Columns)? })
+    }
+}
+
+/// Makes the reducer of a reduction within rows, for a sweep along an axis.
+pub(crate) fn create_reducer(
+    registry: &Registry,
+    graph: &Graph,
+    id: NodeId,
+    extent: &Extent,
+    axis: Axis,
+) -> Result<Box<dyn Reducer>> {
+    let reduction = graph[id].op.reduction().expect("the node reduces within rows");
+    let is_pairwise = reduction.terms == TermKind::Pairs;
+    let spec = ReducerSpec {
+        longest: extent.longest(reduction.level),
+        partners: if is_pairwise { graph[id].breadth() as usize } else { 0 },
+        is_symmetric: is_pairwise && axis == Axis::Columns && graph.is_symmetric(id),
+    };
+    Ok(registry.create_reducer(&reduction.name, &spec)?)
+}
