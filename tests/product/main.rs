@@ -18,6 +18,7 @@ mod geometric_median;
 mod groups;
 mod iterative;
 mod keys;
+mod layers;
 mod limits;
 mod loops;
 mod manual;
