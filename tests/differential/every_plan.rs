@@ -26,10 +26,11 @@ use crate::{
 const SECONDS_FOR_ALL: f64 = 0.3;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 18] = [
+const FEATURES: [&str; 19] = [
     "on the cluster in",
     "of the cluster",
     "row_kth",
+    "tensor_",
     "Loop",
     "| Loop",
     "Gram",

@@ -34,7 +34,12 @@ pub struct Expected<'r> {
 }
 
 fn evaluate(random: &RandomJob, noise: Option<Rng>) -> (Vec<Array>, bool) {
-    let mut interpreter = Interpreter { names: random.inputs.clone(), noise, has_diverged: false };
+    let mut interpreter = Interpreter {
+        names: random.inputs.clone(),
+        tensors: random.tensors(),
+        noise,
+        has_diverged: false,
+    };
     interpreter.run(&random.program.statements);
     let arrays = random.program.outputs.iter().map(|output| interpreter.evaluate(output)).collect();
     (arrays, interpreter.has_diverged)

@@ -1,6 +1,6 @@
 //! A naive interpreter: every value is a whole array of f64, and every function a plain loop.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use itertools::{Itertools, iproduct};
 
@@ -45,6 +45,8 @@ impl Array {
 
 pub struct Interpreter {
     pub names: BTreeMap<String, Array>,
+    /// The columns of each tensor.
+    pub tensors: Vec<Range<usize>>,
     /// Moves each result that the runtime may round otherwise, to show how much that can matter.
     pub noise: Option<fastrand::Rng>,
     /// Whether a value has left the range of f64. It does not follow the rules for NaN from there on.
@@ -126,6 +128,8 @@ impl Interpreter {
                 let row = arguments[0].along(COLUMNS, shape[COLUMNS], place).into_iter();
                 row.sorted_by(f64::total_cmp).nth(arguments[1].values[0] as usize - 1).unwrap()
             }),
+            "tensor_sum" => self.within_tensors(&arguments[0], "row_sum"),
+            "tensor_kth" => self.within_tensors(&arguments[0], "row_min"),
             _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
                 self.reduce(
                     name,
@@ -193,6 +197,18 @@ impl Interpreter {
     }
 
     /// `second` has the weights, or a parameter for each row.
+    /// Gives each value the result of a reduction of its tensor.
+    fn within_tensors(&mut self, array: &Array, name: &str) -> Array {
+        let mut values = Vec::new();
+        for row in array.values.chunks(array.shape[COLUMNS]) {
+            for columns in self.tensors.clone() {
+                let result = self.reduce(name, row[columns.clone()].to_vec(), &[]);
+                values.extend(columns.map(|_| result));
+            }
+        }
+        Array { shape: array.shape, values }
+    }
+
     fn reduce(&mut self, name: &str, values: Vec<f64>, second: &[f64]) -> f64 {
         let (n, mut sorted) = (values.len(), values.clone());
         sorted.sort_by(f64::total_cmp);

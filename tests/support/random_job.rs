@@ -1,6 +1,6 @@
 //! A seeded random program, with random data in a random kind of source.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use aggplan::{Arrangement, DType, InputFormat, Job, Program, Source, Tensor};
 use fastrand::Rng;
@@ -165,6 +165,18 @@ impl RandomJob {
             keys,
             folder: TempDir::new().unwrap(),
         }
+    }
+
+    /// The columns of each tensor.
+    pub fn tensors(&self) -> Vec<Range<usize>> {
+        let mut end = 0;
+        let mut tensors = Vec::new();
+        for tensor in &self.checkpoints[0] {
+            let start = end;
+            end += tensor.shape().iter().product::<usize>();
+            tensors.push(start..end);
+        }
+        tensors
     }
 
     pub fn job(&self) -> Job<'_> {

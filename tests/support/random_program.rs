@@ -31,6 +31,7 @@ impl RandomProgram {
     pub fn new(mut random: Rng, (rows, columns): (usize, usize), style: Style) -> Self {
         let has_loop = style != Style::Any || random.u8(..3) == 0;
         let mut generator = Generator {
+            has_tensors: style == Style::Any && random.get_seed().is_multiple_of(4),
             random,
             rows,
             columns,
@@ -80,6 +81,8 @@ struct Generator {
     rows: usize,
     columns: usize,
     style: Style,
+    /// Whether it may reduce within tensors.
+    has_tensors: bool,
     /// Plans multiply quickly, and every one of them is run.
     aggregates_left: usize,
     made: Vec<(Axes, Expression)>,
@@ -155,8 +158,22 @@ impl Generator {
                 self.made.push((axes, aggregate.clone()));
                 aggregate
             }
+            (5.., _) if axes.1 && self.has_tensors && self.aggregates_left > 0 => {
+                self.aggregates_left -= 1;
+                self.within_tensors(axes, depth.max(2) - 1)
+            }
             (choice, _) if depth > 0 && choice != 3 => self.element_wise(axes, depth - 1),
             _ => self.leaf(axes),
+        }
+    }
+
+    /// The interpreter knows only the least value of a tensor as its k-th.
+    fn within_tensors(&mut self, axes: Axes, depth: usize) -> Expression {
+        let x = self.expression(axes, depth);
+        if axes == STACK && self.random.bool() {
+            call("tensor_kth", [x, name("1")])
+        } else {
+            call("tensor_sum", [x])
         }
     }
 

@@ -79,6 +79,7 @@ const FUNCTIONS: &[Function] = functions! {
     "exact_sum"(x) by => x.exact_sum(),
     "exact_mean"(x; weights) by => x.exact_mean(weights.unwrap_or_else(|| x.operand(1.0))),
     "row_kth"(x, k) => x.row_kth(k),
+    "tensor_sum"(x) => x.tensor_sum(),
     "tensor_kth"(x, k) => x.tensor_kth(k),
     "tensor_size"(x) => x.tensor_size(),
     "row_sum"(x) => x.row_sum(),

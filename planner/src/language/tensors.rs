@@ -61,8 +61,12 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         self.kth(self.operand(k), true).cast()
     }
 
+    /// In each tensor of each row, the sum of its values.
+    pub fn tensor_sum(self) -> Self {
+        self.within_tensors("sum")
+    }
+
     /// In each tensor of each row, the result of the reducer of this name.
-    #[expect(dead_code, reason = "no function calls it yet")]
     fn within_tensors(self, reducer: &'static str) -> Self {
         self.builder.need_columns(&format!("tensor_{reducer}"), self.kind());
         let reduced =
