@@ -49,7 +49,7 @@ pub enum Op {
     Input(usize),
     /// A scalar that is known before any data is read.
     Constant(Number),
-    /// A `per_column` value that has one such number for each tensor.
+    /// One such number for each tensor: in each of its columns, or as a scalar of that level.
     PerTensor(Vec<Number>),
     /// Its operand, repeated along the axes that it lacks.
     Spread,

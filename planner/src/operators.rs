@@ -27,7 +27,7 @@ operators! {
     /// An element-wise operator with one operand.
     Unary {
         Negate "-", Not "not", Abs "abs", Sqrt "sqrt", Exp "exp", Log "log", Log1p "log1p",
-        Floor "floor", Sign "sign", Sigmoid "sigmoid",
+        Floor "floor", Sign "sign", Sigmoid "sigmoid", Sin "sin", Cos "cos", Acos "acos",
     }
 }
 
@@ -70,6 +70,9 @@ impl Unary {
             Self::Sign if x.is_nan() => x,
             Self::Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
             Self::Sigmoid => 1.0 / (1.0 + exp(-x)),
+            Self::Sin => libm::sin(x),
+            Self::Cos => libm::cos(x),
+            Self::Acos => libm::acos(x),
         }
     }
 
@@ -83,6 +86,7 @@ impl Unary {
             Self::Floor => Some(x),
             Self::Sign => Some(x.signum()),
             Self::Sqrt | Self::Exp | Self::Log | Self::Log1p | Self::Sigmoid => None,
+            Self::Sin | Self::Cos | Self::Acos => None,
         }
     }
 }

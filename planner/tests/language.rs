@@ -1,7 +1,7 @@
 //! What programs mean, and how their mistakes are shown.
 
 use aggplan_planner::{
-    BindError, Binding, Bindings, Graph, Op,
+    BindError, Binding, Bindings, ColumnLevel, Graph, Op,
     language::{Program, ProgramBuilder},
 };
 
@@ -233,4 +233,22 @@ fn a_program_declares_that_it_is_a_rule_for_hostile_clients() {
         let text = format!("{HEAD}{mistake}\noutput result = median(X)");
         assert!(Program::parse(&text).is_err(), "{mistake}");
     }
+}
+
+#[test]
+fn work_on_the_results_of_tensors_stays_at_their_level() {
+    let text = "input X: stack\noutput result = X * acos(mean(tensor_norm(X)) / tensor_size(X))";
+    let bindings = Bindings {
+        inputs: vec![Binding::Data],
+        outputs: vec![true],
+        rows: 3,
+        columns: 30,
+        tensors: vec![("a".into(), 10), ("b".into(), 20)],
+        ..Bindings::default()
+    };
+    let (graph, _) = Program::parse(text).unwrap().bind(&bindings).unwrap();
+    let of_tensors = graph.ids().filter(|&id| graph[id].level == ColumnLevel::Tensor(2));
+    // The norms, their mean, the sizes, the quotient and the angle.
+    assert_eq!(of_tensors.count(), 5);
+    assert_eq!(graph.ids().filter(|&id| graph[id].op == Op::Expand).count(), 1);
 }

@@ -47,6 +47,7 @@ mod streams;
 mod support;
 mod table_formats;
 mod tables;
+mod tensors;
 mod weights;
 
 use aggplan::{Job, Outputs, Program, Result, Runtime, Source};

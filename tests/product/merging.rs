@@ -208,28 +208,3 @@ fn the_kth_value_counts_from_one_and_must_exist() {
     assert_refused(run(&of("tensor_kth(X, 3)")), &["3"]);
     assert_refused(run(&of("row_kth(X, sum(row_min(X)))")), &["data"]);
 }
-
-#[test]
-fn each_value_gets_the_sum_of_its_tensor() {
-    let rows = [split(&[3.0, 1.0, 9.0, 7.0, 8.0], 2), split(&[1.0, 1.0, 2.0, 2.0, 2.0], 2)];
-    let of = |text| expression(text).input("X", Source::checkpoints(&rows));
-    assert_eq!(result(&of("sum(tensor_sum(X))")), [6.0, 6.0, 30.0, 30.0, 30.0]);
-    assert_eq!(result(&of("tensor_sum(min(X))")), [2.0, 2.0, 6.0, 6.0, 6.0]);
-    assert_eq!(result(&of("max(tensor_sum(X) / tensor_size(X))")), [2.0, 2.0, 8.0, 8.0, 8.0]);
-    assert_eq!(result(&of("row_sum(X / tensor_sum(X) > 0.3)")), [3.0, 5.0]);
-}
-
-#[test]
-fn the_sum_of_a_tensor_of_integers_is_exact() {
-    let large = (1i64 << 60) + 1;
-    let row = [
-        Tensor::new(&[2], &[large, 2]).unwrap().named("a"),
-        Tensor::new(&[1], &[5i64]).unwrap().named("b"),
-    ];
-    let rows = [row.to_vec()];
-    let job = expression("max(tensor_sum(X))").input("X", Source::checkpoints(&rows));
-    let outputs = run(&job).unwrap();
-    let tensors = outputs.get("result").unwrap().tensors();
-    assert_eq!(tensors[0].values::<i64>().unwrap(), [large + 2; 2]);
-    assert_eq!(tensors[1].values::<i64>().unwrap(), [5]);
-}

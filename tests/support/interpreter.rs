@@ -128,7 +128,18 @@ impl Interpreter {
                 let row = arguments[0].along(COLUMNS, shape[COLUMNS], place).into_iter();
                 row.sorted_by(f64::total_cmp).nth(arguments[1].values[0] as usize - 1).unwrap()
             }),
-            "tensor_sum" => self.within_tensors(&arguments[0], "row_sum"),
+            "tensor_sum" | "tensor_min" | "tensor_max" | "tensor_norm" => {
+                self.within_tensors(&arguments[0], &name.replace("tensor", "row"))
+            }
+            "tensor_dot" => {
+                self.within_tensors(&Array::of(shape, |place| cells(place).product()), "row_sum")
+            }
+            "tensor_mean" => {
+                let sums = self.within_tensors(&arguments[0], "row_sum");
+                let size =
+                    |column| self.tensors.iter().find(|it| it.contains(&column)).unwrap().len();
+                Array::of(shape, |place| sums.at(place) / size(place[COLUMNS]) as f64)
+            }
             "tensor_kth" => self.within_tensors(&arguments[0], "row_min"),
             _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
                 self.reduce(
@@ -174,7 +185,9 @@ impl Interpreter {
             _ => Array::of(shape, |place| {
                 let operands = cells(place).collect_vec();
                 match (name, apply(name, &operands)) {
-                    ("^" | "exp" | "log" | "log1p" | "sigmoid", value) => self.shaken(value, value),
+                    ("^" | "exp" | "log" | "log1p" | "sigmoid" | "sin" | "cos" | "acos", value) => {
+                        self.shaken(value, value)
+                    }
                     ("+" | "-", value) if self.is_residue(value, operands[0]) => 0.0,
                     (_, value) => value,
                 }
@@ -256,6 +269,9 @@ fn apply(name: &str, operands: &[f64]) -> f64 {
         ("exp", [x]) => x.exp(),
         ("log", [x]) => x.ln(),
         ("log1p", [x]) => x.ln_1p(),
+        ("sin", [x]) => x.sin(),
+        ("cos", [x]) => x.cos(),
+        ("acos", [x]) => x.acos(),
         ("floor", [x]) => x.floor(),
         ("sign", [x]) => f64::from(*x != 0.0) * x.signum(),
         ("sigmoid", [x]) => 1.0 / (1.0 + (-x).exp()),

@@ -167,13 +167,32 @@ impl Generator {
         }
     }
 
-    /// The interpreter knows only the least value of a tensor as its k-th.
+    /// A value that is the same within each tensor.
     fn within_tensors(&mut self, axes: Axes, depth: usize) -> Expression {
+        let reduced = self.reduction_of_tensors(axes, depth);
+        match self.random.u8(..8) {
+            0 => call(self.pick(&["sin", "cos"]), [call("sigmoid", [reduced])]),
+            1 => call("acos", [call("*", [call("sigmoid", [reduced]), name("0.5")])]),
+            2 => call("*", [reduced, self.leaf((axes.0, false))]),
+            3 => call("/", [reduced, positive(self.reduction_of_tensors(PER_COLUMN, 0))]),
+            4 | 5 if axes == PER_COLUMN => {
+                let of_rows = self.reduction_of_tensors(STACK, 0);
+                match self.pick(&["mean", "sum", "median", "max", "variance"]) {
+                    "mean" => call("mean", [of_rows, name("w")]),
+                    across_rows => call(across_rows, [of_rows]),
+                }
+            }
+            _ => reduced,
+        }
+    }
+
+    fn reduction_of_tensors(&mut self, axes: Axes, depth: usize) -> Expression {
         let x = self.expression(axes, depth);
-        if axes == STACK && self.random.bool() {
-            call("tensor_kth", [x, name("1")])
-        } else {
-            call("tensor_sum", [x])
+        match self.pick(&["kth", "dot", "sum", "mean", "min", "max", "norm"]) {
+            // The interpreter knows only the least value of a tensor as its k-th.
+            "kth" if axes == STACK => call("tensor_kth", [x, name("1")]),
+            "kth" | "dot" => call("tensor_dot", [x, self.leaf(PER_COLUMN)]),
+            reduction => call(&format!("tensor_{reduction}"), [x]),
         }
     }
 

@@ -175,6 +175,9 @@ impl<'b, K: Axes> Expr<'b, K> {
         floor Floor "The greatest integer that is not greater.",
         sign Sign "-1, 0 or 1.",
         sigmoid Sigmoid "1 / (1 + exp(-x)).",
+        sin Sin "The sine of radians.",
+        cos Cos "The cosine of radians.",
+        acos Acos "The angle from 0 to pi that has this cosine. Outside -1 to 1 it is NaN.",
     }
 
     binary_methods! {

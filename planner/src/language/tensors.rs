@@ -1,10 +1,10 @@
 //! The functions that tell the tensors of a row apart.
 
 use super::{
-    Dynamic, Expr, HasColumns, Operand, PatternSource, Patterns, PerColumn, PerRow, ProgramBuilder,
-    ProgramError, Stack, What,
+    Dynamic, Expr, HasColumns, Join, Operand, PatternSource, Patterns, PerColumn, PerRow,
+    ProgramBuilder, ProgramError, Stack, What,
 };
-use crate::{Globs, Kind};
+use crate::{Binary, Globs, Kind};
 
 impl ProgramBuilder {
     /// Fixed patterns, with commas between them.
@@ -64,6 +64,37 @@ impl<'b, K: HasColumns> Expr<'b, K> {
     /// In each tensor of each row, the sum of its values.
     pub fn tensor_sum(self) -> Self {
         self.within_tensors("sum")
+    }
+
+    /// In each tensor of each row, the mean of its values.
+    pub fn tensor_mean(self) -> Self {
+        self.builder.need_columns("tensor_mean", self.kind());
+        self.tensor_sum().binary(Binary::Divide, self.tensor_size()).cast()
+    }
+
+    /// In each tensor of each row, its least value.
+    pub fn tensor_min(self) -> Self {
+        self.within_tensors("min")
+    }
+
+    /// In each tensor of each row, its greatest value.
+    pub fn tensor_max(self) -> Self {
+        self.within_tensors("max")
+    }
+
+    /// In each tensor of each row, its Euclidean norm.
+    pub fn tensor_norm(self) -> Self {
+        self.within_tensors("norm")
+    }
+
+    /// In each tensor of each row, the sum of the products.
+    pub fn tensor_dot<L: HasColumns>(self, other: Expr<'b, L>) -> Expr<'b, K::Joined>
+    where
+        K: Join<L, Joined: HasColumns>,
+    {
+        self.builder.need_columns("tensor_dot", self.kind());
+        self.builder.need_columns("tensor_dot", other.kind());
+        self.binary(Binary::Multiply, other).tensor_sum().cast()
     }
 
     /// In each tensor of each row, the result of the reducer of this name.

@@ -15,6 +15,7 @@ mod loops;
 mod normalizer;
 mod reductions;
 mod rule;
+mod tensor_level;
 mod tensors;
 mod uniform_weights;
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::{
     constants, dead_code, fusion, identities,
     rule::{Rule, Simpler},
+    tensor_level::expanded_operand,
     uniform_weights,
 };
 use crate::{ColumnLevel, Domain, Extra, Graph, Kind, Node, NodeId, Op, Scope};
@@ -63,6 +64,9 @@ impl Normalizer {
                 }
             }
         }
+        if let Some(expanded) = self.at_tensor_level(&op, &operands) {
+            return expanded;
+        }
         let all = operands.iter().fold(Kind::Scalar, |kind, &id| kind.join(self.graph[id].kind));
         let extra = operands.iter().find_map(|&id| self.graph[id].extra);
         let shape = match op {
@@ -101,11 +105,7 @@ impl Normalizer {
             return id;
         }
         let Shape { kind, extra } = key.shape;
-        let level = match key.op.reduction() {
-            Some(reduction) => reduction.level,
-            None if kind.has_columns() => ColumnLevel::Column,
-            None => ColumnLevel::None,
-        };
+        let level = self.level(&key);
         let node = Node {
             op: key.op.clone(),
             kind,
@@ -121,11 +121,25 @@ impl Normalizer {
         id
     }
 
+    fn level(&self, key: &NodeKey) -> ColumnLevel {
+        let of_operands = key.operands.iter().map(|&id| self.graph[id].level);
+        let mut of_tensors = of_operands.filter(|level| matches!(level, ColumnLevel::Tensor(_)));
+        match &key.op {
+            Op::WithinRows(reduction) => reduction.level,
+            _ if key.shape.kind.has_columns() => ColumnLevel::Column,
+            Op::PerTensor(numbers) => ColumnLevel::Tensor(numbers.len() as u64),
+            _ => of_tensors.next().unwrap_or(ColumnLevel::None),
+        }
+    }
+
     /// Gives a node the name and the place that it lacks. A constant is shown as its number, and gets neither.
     pub fn annotate(&mut self, id: NodeId, name: Option<&str>, place: Option<&str>) {
         if self.graph.constant(id).is_some() {
             return;
         }
+        // What is computed is the value for each tensor.
+        let is_expanded = self.graph[id].op == Op::Expand;
+        let id = if is_expanded { expanded_operand(&self.graph, id) } else { id };
         if let Some(name) = name {
             self.graph.name(id, name);
         }

@@ -1,12 +1,12 @@
 //! Binds what depends on the names and the sizes of a job's tensors.
 
 use super::{
-    BindError, Bindings, Normalizer, Shape,
+    BindError, Bindings, Shape,
     binder::{Binder, BoundTerm, Lazy, placed, plain},
     constants::per_tensor,
 };
 use crate::{
-    ColumnLevel, Globs, Graph, Kind, NodeId, Number, Op, RowReduction,
+    ColumnLevel, Globs, Graph, NodeId, Number, Op, RowReduction,
     language::{PatternSource, Patterns, Program, Term},
     reduction::names,
 };
@@ -100,17 +100,5 @@ impl Bindings {
             }
         }
         Ok(())
-    }
-}
-
-impl Normalizer {
-    /// A value that has a number for each tensor, as one that has it in each column of that tensor.
-    fn expanded(&mut self, each: NodeId) -> NodeId {
-        let node = &self.graph[each];
-        if node.level == ColumnLevel::None {
-            return each;
-        }
-        let shape = Shape { kind: Kind::with_axes(node.kind.has_rows(), true), extra: node.extra };
-        self.shaped(Op::Expand, vec![each], shape, 0)
     }
 }

@@ -52,6 +52,11 @@ pub(super) fn compute(
         Op::Random => {
             positions::random(layout, node.kind, origin, shape, operands, out.reuse_as(values))
         }
+        Op::PerTensor(numbers) if !node.kind.has_columns() => {
+            for (out, number) in out.reuse_as::<f64>(values).iter_mut().zip(numbers) {
+                *out = number.get();
+            }
+        }
         Op::PerTensor(numbers) => {
             let number = |_, tensor: usize| numbers[tensor].get().to_bits();
             positions::by_tensor(layout, origin, shape, number, out.reuse_as(values));

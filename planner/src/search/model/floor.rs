@@ -199,7 +199,7 @@ fn of_dense_operation(space: &Space<'_>, id: NodeId) -> f64 {
         if let Some(info) = info
             && is_tiled
             && info.mergeable
-            && graph[id].extra.is_none()
+            && !graph[id].is_broad()
         {
             let state_bytes = 2.0 * columns * info.column_bytes as f64 / ROWS_AT_ONCE as f64;
             of_row += state_bytes * fastest_byte(machine);

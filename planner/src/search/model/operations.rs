@@ -33,7 +33,9 @@ pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
             operations * factor_of_reducer(&problem.machine, info)
         }
         Op::Unary(Unary::Exp | Unary::Sigmoid) => 16.0 * elementwise_cost,
-        Op::Unary(Unary::Log | Unary::Log1p) => 80.0 * function_cost,
+        Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Acos) => {
+            80.0 * function_cost
+        }
         Op::Binary(Binary::Power) | Op::Rank => 400.0 * function_cost,
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0 * elementwise_cost,
         Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0 * elementwise_cost,

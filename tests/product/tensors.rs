@@ -1,0 +1,66 @@
+//! Reductions within tensors, and work at their level.
+
+use aggplan::{DType, Job, Program, Source, Tensor};
+
+use crate::{
+    assert_close, expression, result, run,
+    support::{floats, tensor},
+};
+
+/// A model of the tensors `t0`, `t1` and so on.
+fn model(tensors: &[&[f64]]) -> Vec<Tensor> {
+    let named = |(at, values): (usize, &&[f64])| {
+        tensor(&format!("t{at}"), DType::F64, &[values.len()], values)
+    };
+    tensors.iter().enumerate().map(named).collect()
+}
+
+#[test]
+fn each_value_gets_the_result_of_its_tensor() {
+    let rows =
+        [model(&[&[3.0, 4.0], &[], &[1.0, 2.0, 6.0]]), model(&[&[0.0, 1.0], &[], &[2.0; 3]])];
+    for (formula, first, last) in [
+        ("sum(tensor_sum(X))", 8.0, 15.0),
+        ("tensor_sum(min(X))", 1.0, 5.0),
+        ("sum(tensor_mean(X))", 4.0, 5.0),
+        ("median(tensor_min(X))", 1.5, 1.5),
+        ("max(tensor_max(X) - tensor_min(X))", 1.0, 5.0),
+        ("max(tensor_norm(X) ^ 2)", 25.0, 41.0),
+        ("min(tensor_dot(X, max(X)))", 4.0, 20.0),
+        ("mean(tensor_sum(X), weights = index(X))", 1.0, 6.0),
+        ("sum(tensor_max(X) * matches(X, \"t2\"))", 0.0, 8.0),
+        ("max(sum(tensor_sum(X), by = index(X), groups = 2))", 7.0, 9.0),
+    ] {
+        let job = expression(formula).input("X", Source::checkpoints(&rows));
+        assert_close(&result(&job), &[first, first, last, last, last], 1e-14);
+    }
+}
+
+#[test]
+fn tensors_of_integers_are_reduced_exactly() {
+    let large = (1i64 << 60) + 1;
+    let of = |name, values: &[i64]| Tensor::new(&[values.len()], values).unwrap().named(name);
+    let rows = [vec![of("a", &[large, 2]), of("b", &[]), of("c", &[5])]];
+    for (formula, first, last) in
+        [("max(tensor_sum(X))", large + 2, 5), ("sum(tensor_max(X) - tensor_min(X))", large - 2, 0)]
+    {
+        let outputs = run(&expression(formula).input("X", Source::checkpoints(&rows))).unwrap();
+        let tensors = outputs.get("result").unwrap().tensors();
+        assert_eq!(tensors[0].values::<i64>().unwrap(), [first; 2]);
+        assert_eq!(tensors[2].values::<i64>().unwrap(), [last]);
+    }
+}
+
+#[test]
+fn slerp_turns_each_tensor_by_its_own_angle() {
+    let base = [model(&[&[1.0, 0.0], &[2.0, 2.0], &[0.0]])];
+    let tuned = [model(&[&[0.0, 1.0], &[4.0, 4.0], &[3.0]])];
+    let job = Job::new(Program::parse(include_str!("../../examples/slerp.agg")).unwrap())
+        .input("X", Source::checkpoints(&tuned))
+        .input("base", Source::checkpoints(&base))
+        .param("t", 1.0 / 3.0);
+    let outputs = run(&job).unwrap();
+    let found: Vec<_> = outputs.get("result").unwrap().tensors().iter().flat_map(floats).collect();
+    assert_close(&found, &[0.75f64.sqrt(), 0.5, 8.0 / 3.0, 8.0 / 3.0, 1.0], 1e-14);
+    assert!(outputs.report().warnings.is_empty());
+}
