@@ -128,6 +128,31 @@ impl Layout {
         Self::new(&[column], false, Arc::default())
     }
 
+    /// The computed tensors in their order, each as one number.
+    pub fn of_one_number_each(&self) -> Self {
+        let one_number = |(start, tensor): (u64, &Segment)| Segment {
+            shape: Vec::new(),
+            len: 1,
+            band: 0,
+            start,
+            ..tensor.clone()
+        };
+        let segments = (0..).zip(self.tensors(Domain::Computed)).map(one_number).collect_vec();
+        let band = Band {
+            segments: 0..segments.len(),
+            width: segments.len() as u64,
+            start: 0,
+            domain: Domain::Computed,
+        };
+        Self {
+            segments,
+            bands: vec![band],
+            is_checkpoint: false,
+            metadata: Arc::default(),
+            columns: Arc::default(),
+        }
+    }
+
     /// The bands that a sweep of a domain goes through.
     pub fn swept(&self, domain: Domain) -> Vec<usize> {
         self.bands.iter().positions(|band| band.domain == domain && band.width > 0).collect()

@@ -55,6 +55,7 @@ impl Recipe {
             "task_arithmetic",
             "ties",
             "dare",
+            "compare",
             "kmeans",
             "logistic_regression",
             "linear_regression"

@@ -4,6 +4,7 @@
 //! cuts them into runs, which it reduces one by one and merges from left to right.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use crate::{
     Buffer, Result, ResultKind, SparseTile, Tile, Unrounded, error::invalid, partners::Partners,
@@ -23,11 +24,16 @@ pub trait Reducer: Send {
     /// Starts on a run, and forgets the last one.
     fn begin(&mut self, run: &ColumnRun);
 
+    /// The columns that it must be given first, if it begins a run with a sample of it.
+    fn sample(&self) -> Option<Sample> {
+        None
+    }
+
     /// Takes in a tile. The tiles of each row come from left to right, and none crosses a leaf.
     /// `scratch` may grow to an f64 for each value.
     fn feed(&mut self, terms: &Terms<'_>, scratch: &mut Buffer);
 
-    /// Called after the run's last tile. If it returns true, it must be given the same tiles again.
+    /// Called after the run's last tile. If it returns true, it must be given all of the run.
     fn next_round(&mut self) -> bool {
         false
     }
@@ -64,6 +70,8 @@ pub struct ReducerSpec {
     pub partners: usize,
     /// Whether those partners are the rows themselves, and each run has all of the rows.
     pub is_symmetric: bool,
+    /// Whether it may hold what it takes to need any run only once.
+    pub has_room: bool,
 }
 
 /// What a planner must know of a [`Reducer`]. The sizes are promises, on which the memory budget rests.
@@ -71,8 +79,10 @@ pub struct ReducerSpec {
 pub struct ReducerDescription {
     /// Whether the columns of a result can be cut into runs. If not, they are one run.
     pub mergeable: bool,
-    /// How often it expects to be given its tiles.
-    pub rounds: u32,
+    /// The most columns of a run that it expects to need only once. A longer run takes two rounds.
+    pub columns_at_once: u64,
+    /// The further bytes for each column of a row that it holds if it [has room](ReducerSpec::has_room).
+    pub bytes_at_once: f64,
     /// Which numbers it reports. [`ResultKind::Integer`] holds only if all the values are integers.
     pub result: ResultKind,
     /// Whether a result is suspect whenever a value was NaN or infinite.
@@ -96,6 +106,30 @@ pub struct ReducerDescription {
     pub partial_bytes: u64,
     /// The bytes of one column of its packed partners.
     pub partner_bytes: u64,
+}
+
+/// Some stretches of the columns of a run.
+#[derive(Debug, Clone, Copy)]
+pub struct Sample {
+    /// The columns of the run.
+    pub columns: u64,
+    /// How many stretches there are.
+    pub count: u64,
+    /// The columns of each.
+    pub length: u64,
+}
+
+impl Sample {
+    /// One in each equal part of the run, in order. Its place there is scattered, so that it falls into
+    /// step with no row of a matrix.
+    pub fn stretches(self) -> impl Iterator<Item = Range<u64>> {
+        let part = self.columns / self.count;
+        (0..self.count).map(move |index| {
+            let scattered = index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24;
+            let start = index * part + scattered % (part - self.length + 1);
+            start..start + self.length
+        })
+    }
 }
 
 /// Some adjacent columns of some rows.

@@ -26,21 +26,8 @@ pub(crate) struct Seeker {
 impl Seeker {
     /// Starts with every key of so many bits.
     pub fn new(bits: u32) -> Self {
-        Self::with_cells(bits, CELLS)
-    }
-
-    /// Starts again with `count` keys of 64 bits.
-    pub fn restart(&mut self, count: u64, rank: u64) {
-        self.low = 0;
-        self.high = u64::MAX;
-        self.rank = rank;
-        self.is_collecting = count <= self.cells.len() as u64;
-    }
-
-    /// The number of cells is a power of two.
-    pub fn with_cells(bits: u32, cells: usize) -> Self {
         let high = u64::MAX >> (64 - bits);
-        let cells = vec![0; cells].into();
+        let cells = vec![0; CELLS].into();
         Self {
             low: 0,
             high,
@@ -56,11 +43,6 @@ impl Seeker {
     /// The key, once it is known.
     pub fn found(&self) -> Option<u64> {
         (self.low == self.high).then_some(self.low)
-    }
-
-    /// The least key that this round takes, and how far above it the greatest is.
-    pub fn range(&self) -> (u64, u64) {
-        (self.low, self.high - self.low)
     }
 
     /// Whether `other` would make the same of every key.

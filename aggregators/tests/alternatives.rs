@@ -112,7 +112,7 @@ fn sparse_rows_take_whole_rows_until_their_room_is_full() {
     assert_eq!(from_sparse.push_sparse(&sparse(&tile).tile()), 2);
     for rows in [from_dense, from_sparse] {
         let mut results = Vec::new();
-        let spec = ReducerSpec { longest: 3, partners: 0, is_symmetric: false };
+        let spec = ReducerSpec { longest: 3, partners: 0, is_symmetric: false, has_room: false };
         let reducer = |name| Registry::empty(levels()[0]).create_reducer(name, &spec).unwrap();
         let partner = SparsePartner::Values { values: &[9.0, 1.0, 2.0], square: 86.0 };
         reducer("norm").reduce_sparse(&rows.tile(), SparsePartner::None, &mut results).unwrap();
@@ -132,7 +132,12 @@ fn pairs_meet_their_definition_however_they_are_tiled() {
             let mut partners = Partners::default();
             partners.pack(level, &tile, scratch);
             let reducer = |is_symmetric| {
-                let spec = ReducerSpec { longest: columns as u64, partners: rows, is_symmetric };
+                let spec = ReducerSpec {
+                    longest: columns as u64,
+                    partners: rows,
+                    is_symmetric,
+                    has_room: false,
+                };
                 Registry::empty(level).create_reducer(name, &spec).unwrap()
             };
             let whole =

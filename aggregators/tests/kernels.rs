@@ -168,7 +168,12 @@ fn a_nan_at_any_rank_spoils_only_its_column() {
 }
 
 fn reduce(level: Level, name: &str, tile: &Tile<'_>, width: usize) -> Vec<f64> {
-    let spec = ReducerSpec { longest: tile.columns() as u64, partners: 0, is_symmetric: false };
+    let spec = ReducerSpec {
+        longest: tile.columns() as u64,
+        partners: 0,
+        is_symmetric: false,
+        has_room: false,
+    };
     let mut reducer = Registry::empty(level).create_reducer(name, &spec).unwrap();
     support::reduce(&mut *reducer, tile, [tile.rows(), width], None, None)
 }
@@ -210,12 +215,16 @@ fn the_norm_of_an_enormous_row_does_not_overflow() {
 #[test]
 fn a_selector_finds_every_rank_among_ties_and_at_any_scale() {
     let mut random = Rng::with_seed(6);
-    for (level, count) in levels().into_iter().cycle().zip([1, 7, 64, 500, 3000]) {
+    for (level, count) in levels().into_iter().cycle().zip([1, 7, 64, 3000, 40_000]) {
         let scale = |random: &mut Rng| [1.0, -1.0, 1e-310, 1e300, 0.0][random.usize(..5)];
         let mut values: Vec<f64> =
             (0..count).map(|_| f64::from(random.u8(..)) * scale(&mut random)).collect();
-        // It expects so few values that it must take several rounds.
-        let spec = ReducerSpec { longest: 16, partners: 0, is_symmetric: false };
+        let spec = ReducerSpec {
+            longest: count as u64,
+            partners: 0,
+            is_symmetric: false,
+            has_room: false,
+        };
         let mut selector = Registry::empty(level).create_reducer("kth", &spec).unwrap();
         let mut select = |values: &[f64], rank: usize| {
             let k = Some(rank as f64 + 1.0);
@@ -223,7 +232,7 @@ fn a_selector_finds_every_rank_among_ties_and_at_any_scale() {
         };
         let mut sorted = values.clone();
         sorted.sort_by(f64::total_cmp);
-        for rank in (0..count).step_by(1 + count / 40).chain([count - 1]) {
+        for rank in (0..count).step_by(1 + count / 20).chain([count - 1]) {
             assert_eq!(select(&values, rank), sorted[rank]);
         }
         values[count / 2] = f64::NAN;

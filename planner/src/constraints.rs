@@ -11,7 +11,7 @@ use crate::{Exec, Format, Sweep};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Constraint {
-    /// `sweep=rows`, `sweep=columns` or `sweep=panels`.
+    /// `sweep=rows`, `sweep=columns`, `sweep=panels` or `sweep=tensors`.
     Sweep(Sweep),
     /// `format=dense` or `format=sparse`.
     Format(Format),
@@ -33,7 +33,7 @@ pub enum Constraint {
 pub enum ConstraintError {
     /// It is misspelled.
     #[error(
-        "`{0}` is not a constraint; use sweep=rows|columns|panels, exec=serial|threads|cluster, \
+        "`{0}` is not a constraint; use sweep=rows|columns|panels|tensors, exec=serial|threads|cluster, \
          format=dense|sparse, block=ELEMENTS, cache=none, share=off or rewrite=off"
     )]
     Unknown(String),
@@ -51,6 +51,7 @@ impl FromStr for Constraint {
             ("sweep", "rows") => Ok(Self::Sweep(Sweep::Rows)),
             ("sweep", "columns") => Ok(Self::Sweep(Sweep::Columns)),
             ("sweep", "panels") => Ok(Self::Sweep(Sweep::Panels)),
+            ("sweep", "tensors") => Ok(Self::Sweep(Sweep::Tensors)),
             ("format", "dense") => Ok(Self::Format(Format::Dense)),
             ("format", "sparse") => Ok(Self::Format(Format::Sparse)),
             ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
@@ -102,9 +103,12 @@ impl Constraints {
         self.0.contains(&constraint)
     }
 
+    /// A sweep by tensors has passes of any other sweep in it and around it.
     pub(crate) fn allow_sweep(&self, sweep: Sweep) -> bool {
-        self.iter()
-            .all(|constraint| !matches!(constraint, Constraint::Sweep(only) if only != sweep))
+        self.iter().all(|constraint| match constraint {
+            Constraint::Sweep(only) => only == sweep || only == Sweep::Tensors,
+            _ => true,
+        })
     }
 
     /// What is decoded is dense.
@@ -117,10 +121,6 @@ impl Constraints {
     /// Whether no constraint forbids it.
     pub fn allow_exec(&self, exec: Exec) -> bool {
         self.iter().all(|constraint| !matches!(constraint, Constraint::Exec(only) if only != exec))
-    }
-
-    pub(crate) fn without_block(&self) -> Self {
-        Self(self.iter().filter(|it| !matches!(it, Constraint::Block(_))).collect())
     }
 
     pub(crate) fn block(&self) -> Option<u64> {

@@ -210,6 +210,17 @@ impl Graph {
         self.retaining(&self.ids().map(|id| self[id].domain == domain).collect_vec())
     }
 
+    /// The same nodes, for so many tensors.
+    pub(crate) fn with_tensors(&self, count: u64) -> Self {
+        let mut graph = self.clone();
+        for node in graph.nodes.node_weights_mut() {
+            if let ColumnLevel::Tensor(tensors) = &mut node.level {
+                *tensors = count;
+            }
+        }
+        graph
+    }
+
     /// The graph with only these nodes.
     pub(crate) fn retaining(&self, is_kept: &[bool]) -> Self {
         let node = |index: NodeIndex, node: &Node| is_kept[index.index()].then(|| node.clone());

@@ -11,7 +11,7 @@
 //!                                              v
 //!                                            Graph --rewrite--> another Graph, which may pay
 //!                                              | + Statistics + Machine + Constraints = Problem
-//!                                           search        for each Strategy: enumerate, check, price
+//!                                           search        enumerate, check, price
 //!                                              v
 //!                                            Plan --explain--> text, JSON, DOT, HTML
 //! ```
@@ -30,6 +30,7 @@ mod axes;
 mod buffers;
 mod cluster;
 mod constraints;
+mod copies;
 mod explain;
 mod exponential;
 pub mod geometry;
@@ -41,6 +42,8 @@ mod measured;
 mod normalize;
 mod op;
 mod operators;
+mod packs;
+mod pins;
 mod plan;
 mod problem;
 mod properties;
@@ -51,13 +54,13 @@ mod schedule;
 mod search;
 mod sequence;
 pub mod stored;
-mod strategy;
 mod words;
 
 pub use axes::{ColumnLevel, Domain, Extra, Kind};
 pub use buffers::{BlockOf, PlannedBuffer, Purpose};
 pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
+pub use copies::{Cache, Caching, Change};
 pub use explain::Format as ExplainFormat;
 pub use globs::Globs;
 pub use graph::{Graph, Node, NodeId, Rewrite};
@@ -66,12 +69,14 @@ pub use measured::{Measured, Measurements, Part};
 pub use normalize::{BindError, Binding, Bindings};
 pub use op::{Number, Op, Scope, Slot, iteration_limit};
 pub use operators::{Binary, Fold, Unary};
+pub use packs::{Pack, Regime};
 pub use plan::{
-    Configuration, Cost, Loop, Plan, PlanNode, Properties, Rejection, Search, Stored, Work,
+    Configuration, Conversion, Cost, Loop, Plan, PlanNode, Properties, Rejection, Search, Stored,
+    TensorClass, TensorSweep, Work,
 };
 pub use problem::{
-    AggregateInfo, Catalog, Extent, InputStatistics, Order, OutputStatistics, Problem, ReducerInfo,
-    Statistics,
+    AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, Order, OutputStatistics,
+    Problem, ReducerInfo, Statistics,
 };
 pub use properties::{Axis, Exec, Format, Location, Sweep};
 pub use reduction::{RowReduction, TermKind};
@@ -79,5 +84,4 @@ pub use rewrite::Subject;
 pub use schedule::{Action, Instruction, Operand, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
 pub use sequence::{Sequence, Staging};
-pub use strategy::{Cache, Caching, Strategy};
 pub use words::{Bytes, Count, suggestion};

@@ -11,14 +11,14 @@ pub enum Part {
     Whole,
     /// The stagings of tables and keys.
     Staging,
-    /// The filling of the cache of this input.
-    Cache(NodeId),
-    /// The filling of the cluster's copy.
-    ClusterCopy,
+    /// The conversion at this position.
+    Conversion(usize),
     /// The plan node with this id.
     Node(usize),
     /// An iteration of the loop of this graph node.
     Iteration(NodeId),
+    /// All the packs of this class of the sweep by tensors.
+    Class(usize),
 }
 
 /// All the runs of one part.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Axis, Cache, ClusterCopy, ClusterProfile, Constraints, Dispatch, Domain, Exec, Format, Graph,
-    Location, NodeId, Order, PlannedBuffer, Schedule, Statistics, Strategy, Sweep,
+    Axis, Cache, Caching, Change, ClusterProfile, Constraints, Dispatch, Domain, Exec, Format,
+    Graph, Location, NodeId, Order, Pack, PlannedBuffer, Regime, Schedule, Statistics, Sweep,
+    copies::SparseStack, pins::Pin,
 };
 
 /// How to run a graph.
@@ -21,16 +22,15 @@ pub struct Plan {
     pub profile: String,
     /// What narrowed the search.
     pub constraints: Constraints,
-    /// What was chosen for all of it.
-    pub strategy: Strategy,
+    /// The decisions that made it, and the stack that they could take as sparse.
+    pub(crate) pins: Vec<Pin>,
+    pub(crate) sparse: Option<SparseStack>,
     /// The time of the staging that comes first, if the statistics have one.
     pub staging_seconds: f64,
-    /// The copies of inputs.
-    pub caches: Vec<Cache>,
+    /// The work that makes or moves a copy.
+    pub conversions: Vec<Conversion>,
     /// The cluster that it could use.
     pub cluster: Option<ClusterProfile>,
-    /// What that cluster's executors keep between passes.
-    pub cluster_copy: Option<ClusterCopy>,
     /// Every pass and step, those of a loop's body once.
     pub nodes: Vec<PlanNode>,
     /// The order in which they run.
@@ -52,12 +52,27 @@ impl Plan {
         let mut loops = Vec::new();
         let mut pending = Vec::from_iter(self.work.iter().rev());
         while let Some(work) = pending.pop() {
-            if let Work::Loop(found) = work {
-                loops.push(found);
-                pending.extend(found.body.iter().rev());
+            match work {
+                Work::Loop(found) => {
+                    loops.push(found);
+                    pending.extend(found.body.iter().rev());
+                }
+                Work::Tensors(sweep) => {
+                    pending.extend(sweep.classes.iter().flat_map(|class| &class.body).rev())
+                }
+                _ => {}
             }
         }
         loops
+    }
+
+    /// The classes of its sweep by tensors, if it has one.
+    pub fn tensor_classes(&self) -> &[TensorClass] {
+        let sweep = self.work.iter().find_map(|work| match work {
+            Work::Tensors(sweep) => Some(&sweep.classes[..]),
+            _ => None,
+        });
+        sweep.unwrap_or_default()
     }
 
     /// The estimates for its staging, which are 0 without one.
@@ -93,6 +108,50 @@ pub enum Work {
     Node(usize),
     /// A loop.
     Loop(Loop),
+    /// The conversion at this position.
+    Convert(usize),
+    /// Frees a copy of an input.
+    Release(Caching),
+    /// A sweep by tensors.
+    Tensors(TensorSweep),
+}
+
+/// Work that is done on one [`Pack`] after the other, since no value crosses from one tensor to another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorSweep {
+    /// Its packs, by how they are worked on.
+    pub classes: Vec<TensorClass>,
+    /// The copies that nothing needs after it.
+    pub releases: Vec<NodeId>,
+}
+
+/// The packs of one band that have the same plan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TensorClass {
+    /// Its position in its sweep.
+    pub id: usize,
+    /// The packs, in the order in which they are started.
+    pub packs: Vec<Pack>,
+    /// How they are worked on.
+    pub regime: Regime,
+    /// The inputs that a pack holds, at the size of the widest.
+    pub held: Vec<Cache>,
+    /// The work on one pack.
+    pub body: Vec<Work>,
+    /// The estimates for all of its packs.
+    pub cost: Cost,
+}
+
+/// Work that makes or moves a copy, with its estimates.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Conversion {
+    /// What it does.
+    pub change: Change,
+    /// What that takes.
+    pub cost: Cost,
 }
 
 /// A body that runs again and again, and ends in the state in which it starts.
@@ -111,7 +170,9 @@ pub struct Loop {
     pub carries: Vec<Stored>,
     /// The copies that nothing needs after it.
     pub releases: Vec<NodeId>,
-    /// The time of its first iteration, which fills the caches that it is the first to read.
+    /// The invariants that each iteration computes again from the inputs, so that they take no memory.
+    pub recomputes: Vec<NodeId>,
+    /// The time of its first iteration, with the conversions just before it.
     pub first_seconds: f64,
     /// The time of each later one.
     pub steady_seconds: f64,
@@ -145,8 +206,8 @@ pub struct PlanNode {
     pub schedule: Schedule,
     /// The memory that it takes, beside the copies that are kept.
     pub buffers: Vec<PlannedBuffer>,
-    /// The inputs whose caches it reads. The first node that runs and reads a cache fills it.
-    pub cached: Vec<NodeId>,
+    /// The caches that it reads. It reads any other input from its source.
+    pub cached: Vec<Caching>,
     /// How it goes to the cluster, if it does.
     pub dispatch: Option<Dispatch>,
     /// Its estimates, for one run.
@@ -203,6 +264,8 @@ pub struct Configuration {
     pub job_tasks: u64,
     /// It runs once for each of so many slices of the groups, if they do not fit at once.
     pub group_slices: u64,
+    /// Whether a selection within long rows has the room to take them only once.
+    pub selects_at_once: bool,
 }
 
 /// Estimates for a plan or one of its nodes.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterProfile, ColumnLevel, Constraints, Domain, Graph, Location, Machine, NodeId, Sequence,
-    Staging,
+    ClusterProfile, ColumnLevel, Constraints, Domain, Graph, Location, Machine, NodeId, Number,
+    Sequence, Staging,
 };
 
 /// A graph to plan, and the world that it will run in.
@@ -47,6 +47,28 @@ pub struct Statistics {
     pub header_bytes: u64,
     /// What is read and stored before the first pass, in place of being read by each.
     pub staging: Option<Staging>,
+    /// Whether its outermost loops are saved as they go, so that each must take the whole model at once.
+    pub saves_loops: bool,
+    /// The rows that have names, for explain.
+    pub rows: NamedRows,
+}
+
+/// The first rows of a stack whose rows are files or clients of their own.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct NamedRows {
+    /// Those that are named.
+    pub first: Vec<NamedRow>,
+    /// The number of the others.
+    pub more: u64,
+}
+
+/// One row that a job takes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NamedRow {
+    /// What people know it by, such as its file.
+    pub name: String,
+    /// The name of each `per_row` input, such as the weights, with its number for this row.
+    pub numbers: Vec<(String, Number)>,
 }
 
 impl Statistics {
@@ -154,8 +176,10 @@ pub struct Catalog {
 pub struct ReducerInfo {
     /// Whether the columns of a result can be cut into tasks.
     pub mergeable: bool,
-    /// How often it expects to be given its values.
-    pub rounds: u32,
+    /// The most columns that it expects to need only once.
+    pub columns_at_once: u64,
+    /// The further bytes for each column of a row with which it needs longer runs only once too.
+    pub bytes_at_once: f64,
     /// Whether it takes sparse rows.
     pub takes_sparse: bool,
     /// A block that cuts rows must be at least so wide.

@@ -40,6 +40,8 @@ choices! {
         Columns "columns",
         /// Some rows of some columns at a time, with only their part of each vector.
         Panels "panels",
+        /// A model tensor by tensor, with all the passes over one before the next.
+        Tensors "tensors",
     }
     /// How values are encoded.
     Format {

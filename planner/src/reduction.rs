@@ -34,6 +34,8 @@ pub enum TermKind {
 pub(crate) mod names {
     pub const SUM: &str = "sum";
     pub const NORM: &str = "norm";
+    pub const MIN: &str = "min";
+    pub const MAX: &str = "max";
     pub const KTH: &str = "kth";
     pub const DOT: &str = "dot";
     pub const SQUARED_DISTANCE: &str = "sqdist";

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Graph, NodeId};
 
 /// What a plan node does with each block.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Schedule {
     /// The stored values of which each block reads its own part.
@@ -25,7 +25,7 @@ pub struct Schedule {
 }
 
 /// Work on a block's vectors, and then one scan of its tiles.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stage {
     /// Run once.
@@ -35,7 +35,7 @@ pub struct Stage {
 }
 
 /// One kernel call.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Instruction {
     /// The graph node that it is for.
@@ -49,7 +49,7 @@ pub struct Instruction {
 }
 
 /// A value that an instruction reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Operand {
     /// Its graph node.
     pub node: NodeId,
@@ -58,7 +58,7 @@ pub struct Operand {
 }
 
 /// What an instruction does.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// An element-wise operation.
@@ -85,7 +85,7 @@ pub enum Action {
 }
 
 /// Where an operand is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     /// Among the scalars that are known.

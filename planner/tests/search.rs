@@ -6,7 +6,7 @@ mod problems;
 
 use std::collections::BTreeSet;
 
-use aggplan_planner::{ExplainFormat, Location, Order, Pinned, Plan, Refusal, Sweep};
+use aggplan_planner::{ExplainFormat, Location, Order, Pinned, Plan, PlanNode, Refusal, Sweep};
 use fastrand::Rng;
 use problems::{optimize, problem, random_problem, with_forms};
 
@@ -26,7 +26,12 @@ fn brute_force_agrees_with_the_search() {
         "all of it",
         "/8 of it",
         "in several rounds",
-        "on disk)",
+        "Spill of",
+        "Release: ",
+        "which is not kept",
+        "read once, ",
+        "read by each pass",
+        "packs at a time",
         "text blocks",
         "Staging",
         "slices of the groups",
@@ -34,7 +39,7 @@ fn brute_force_agrees_with_the_search() {
         "on the cluster in",
     ];
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
-    for seed in seeds("0..200") {
+    for seed in seeds("0..300") {
         let (body, problem) = random_problem(&mut Rng::with_seed(seed));
         match with_forms(&problem, |forms| (forms.optimize(), forms.least_seconds_by_brute_force()))
         {
@@ -56,8 +61,8 @@ fn brute_force_agrees_with_the_search() {
         }
     }
     assert!(
-        compared > 150 && refused > 3 && seen.len() == features.len(),
-        "{compared} compared, {refused} refused, {seen:?}"
+        compared > 250 && refused > 3 && features.iter().all(|it| seen.contains(it)),
+        "{compared} compared, {refused} refused, of {features:?} only {seen:?}"
     );
 }
 
@@ -82,7 +87,7 @@ fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
             panic!("seed {seed} fits in 100 bytes")
         };
         problem.budget = least - 1;
-        assert_eq!(optimize(&problem).unwrap_err(), Refusal::Budget { least });
+        assert_eq!(optimize(&problem).unwrap_err(), Refusal::Budget { least }, "seed {seed}");
         let mut seconds = f64::INFINITY;
         for doublings in [0, 1, 3, 6, 10, 14] {
             problem.budget = least << doublings;
@@ -140,8 +145,10 @@ fn a_result_too_large_to_keep_is_spilled_or_recomputed() {
     };
     assert_eq!(medians(optimize(&problem).unwrap()), 1);
     problem.budget = 16 << 20;
+    let spills =
+        |node: &PlanNode| node.keeps.iter().any(|it| it.properties.location == Location::Disk);
     let spilling = optimize(&problem).unwrap();
-    assert!(spilling.strategy.spills_from.is_some() && medians(spilling) == 1);
+    assert!(spilling.nodes.iter().any(spills) && medians(spilling) == 1);
     problem.machine.spill_bandwidth = 1e7;
     assert_eq!(medians(optimize(&problem).unwrap()), 2);
 }

@@ -17,6 +17,8 @@ pub(crate) struct Session<'s> {
     interceptors: Vec<&'s dyn Interceptor>,
     rounds: AtomicU64,
     pub progress: Progress,
+    /// The session that it is a part of.
+    whole: Option<&'s Session<'s>>,
 }
 
 fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
@@ -26,7 +28,18 @@ fn caught<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E
 
 impl<'s> Session<'s> {
     pub fn new(runtime: &'s Runtime, interceptors: Vec<&'s dyn Interceptor>) -> Self {
-        Self { runtime, interceptors, rounds: AtomicU64::new(0), progress: Progress::default() }
+        Self {
+            runtime,
+            interceptors,
+            rounds: AtomicU64::new(0),
+            progress: Progress::default(),
+            whole: None,
+        }
+    }
+
+    /// For work within one of its rounds. The interceptors get its heartbeats, and none of its rounds or iterations.
+    pub fn part(&self) -> Session<'_> {
+        Session { whole: Some(self), ..Session::new(self.runtime, Vec::new()) }
     }
 
     pub fn job<T, E: From<Error>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
@@ -46,6 +59,9 @@ impl<'s> Session<'s> {
 
     /// Counts some work, and asks the interceptors whether to go on.
     pub fn advance(&self, work: u64) -> Result<()> {
+        if let Some(whole) = self.whole {
+            return whole.advance(work);
+        }
         let progress = self.progress.advance(work);
         self.interceptors.iter().try_for_each(|it| it.heartbeat(progress))
     }

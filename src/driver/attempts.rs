@@ -196,12 +196,17 @@ impl Attempts<'_> {
                     self.spent.warnings.extend(saver.warnings);
                 }
                 let report = self.spent.report(chosen, &run, completed, iterations);
-                let outputs = pending.commit(session, run.sinks, report, self.spent.start)?;
+                let outputs = pending.commit(
+                    session,
+                    mem::take(run.sinks_mut()),
+                    report,
+                    self.spent.start,
+                )?;
                 Ok(Outcome::Done(outputs.into()))
             }
             Err(stop) => {
                 run.free_values();
-                run.sinks.writers.clear();
+                run.sinks_mut().writers.clear();
                 let reason = investigate(prepared, &run, stop)?;
                 self.spent.bytes_read += run.bytes_read();
                 Ok(Outcome::Again(reason))
@@ -259,7 +264,7 @@ impl Attempts<'_> {
         let chosen = Chosen::again(&setup, route, Some(Domain::Carried), None)?;
         run.free_values();
         self.reserve(&chosen)?;
-        let sinks = Sinks::new(mem::take(&mut run.sinks.writers), None);
+        let sinks = Sinks::new(mem::take(&mut run.sinks_mut().writers), None);
         let mut carrying =
             Run::new(environment(self.session, chosen.prepared()), sinks, Observations::default());
         match run_plan(&mut carrying, &chosen.plan, None) {
@@ -270,7 +275,7 @@ impl Attempts<'_> {
             }
         }
         self.spent.bytes_read += carrying.bytes_read();
-        run.sinks.writers = carrying.sinks.writers;
+        run.sinks_mut().writers = mem::take(&mut carrying.sinks_mut().writers);
         Ok(())
     }
 }
@@ -282,6 +287,7 @@ fn environment<'r>(session: &'r Session<'r>, prepared: &'r Prepared<'r>) -> Envi
         statistics: &prepared.problem.statistics,
         structure: &prepared.structure,
         data: prepared.data(),
+        pack: None,
     }
 }
 

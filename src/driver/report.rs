@@ -44,7 +44,7 @@ impl Spent {
             &prepared.warnings[..],
             &self.warnings,
             &findings.warnings,
-            &run.observations.warnings,
+            &lock(&run.observations.warnings),
         ]
         .concat();
         if dropped.count > 0 {
@@ -59,7 +59,7 @@ impl Spent {
             measurements,
             round: None,
             bytes_read: self.bytes_read + run.bytes_read(),
-            iterations: completed.resumed_from + iterations,
+            iterations: completed.resumed_from + completed.iterations_of_packs + iterations,
             resumed_from: completed.resumed_from,
             dropped: dropped.names,
             dropped_count: dropped.count,

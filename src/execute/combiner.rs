@@ -46,19 +46,19 @@ pub(super) fn tasks<'t>(
     if axis == Axis::Rows {
         return Box::new(cut(0..env.rows(domain), length).map(Task::Rows));
     }
-    let ranges = env
-        .layout()
-        .swept(domain)
-        .into_iter()
-        .flat_map(move |band| env.whole_band(band).cut(length));
+    let ranges =
+        env.swept(domain).into_iter().flat_map(move |band| env.whole_band(band).cut(length));
     Box::new(ranges.map(|range| Task::Columns { range, tensor: None }))
 }
 
 /// The same by columns, cut from the start of each tensor.
 fn tasks_of_tensors<'t>(env: &'t Environment<'t>, domain: Domain, length: u64) -> Tasks<'t> {
     let layout = env.layout();
-    let tensors =
-        layout.swept(domain).into_iter().flat_map(|band| layout.bands[band].segments.clone());
+    let of_band = move |band: usize| match env.pack {
+        Some(pack) => pack.tensors.clone(),
+        None => layout.bands[band].segments.clone(),
+    };
+    let tensors = env.swept(domain).into_iter().flat_map(of_band);
     Box::new(tensors.flat_map(move |tensor| {
         env.whole_tensor(tensor)
             .cut(length)
@@ -134,8 +134,8 @@ impl<'r> Combiner<'r> {
         for (instruction, mut reduction) in across_sweep(round).zip(partials) {
             let id = instruction.node;
             let is_scalar = round[id].kind == Kind::Scalar;
-            let mut values =
-                is_scalar.then(|| Buffer::zeroed(round[id].breadth() as usize * size_of::<f64>()));
+            let mut values = is_scalar
+                .then(|| Buffer::zeroed(round.env.breadth(id) as usize * size_of::<f64>()));
             reduction.finish(&mut Delivery {
                 round,
                 instruction,

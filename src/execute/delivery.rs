@@ -110,7 +110,9 @@ fn write(
 ) -> Result<()> {
     let env = &run.env;
     let Op::Output(output) = env.graph[id].op else { unreachable!("only outputs are written") };
-    let origin = origin.within(env.graph[id].kind);
+    let mut origin = origin.within(env.graph[id].kind);
+    // The tensors are the columns of an output that has a number for each.
+    origin.column += env.tensors(id).start as u64;
     let dtype = run.sinks.dtype(output, origin.band);
     let follows_ieee = env.structure.non_finite == NonFinite::Keep;
     let values = buffer.reuse(shape.values() * dtype.size());

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! work                      goes through the plan's nodes and loops; `resume` saves the loops
+//! by_tensors                gives each pack of a sweep by tensors a run of its own
 //! stream, remote, cache     rounds that read a table, that run on a cluster, and that fill a cache
 //! worker                    takes the blocks of a task through a node's schedule
 //! combiner                  the master of a round: cuts it into tasks and combines their states
@@ -11,6 +12,7 @@
 //! kernels, ranges, stop     arithmetic on tiles; parts of the data; why a run ends early
 //! ```
 
+mod by_tensors;
 mod cache;
 mod combiner;
 mod copying;

@@ -38,7 +38,7 @@ impl<'r> Round<'r> {
         let is_pass = node.schedule.scans_stack();
         let by_rows = node.axis == Axis::Rows;
         let rows = if is_pass || by_rows { env.rows(node.domain) } else { 1 };
-        let bands = if is_pass || !by_rows { env.layout().swept(node.domain) } else { Vec::new() };
+        let bands = if is_pass || !by_rows { env.swept(node.domain) } else { Vec::new() };
         let columns = bands.into_iter().map(|band| env.whole_band(band)).collect();
         let all_bands = 0..env.layout().bands.len();
         Self {
@@ -84,7 +84,7 @@ impl<'r> Round<'r> {
 
     /// The part of a node's breadth that it works on.
     pub fn slice_of(&self, id: NodeId) -> Range<u64> {
-        let all = self[id].breadth();
+        let all = self.env.breadth(id);
         if self[id].extra.is_none() {
             return 0..all;
         }

@@ -49,7 +49,7 @@ fn settle(run: &mut Run<'_>, id: NodeId, scratch: &mut Scratch) -> Result<Option
         }
         _ => {
             let mut values = Buffer::default();
-            let shape = TileShape { rows: 1, columns: graph[id].breadth() as usize };
+            let shape = TileShape { rows: 1, columns: run.env.breadth(id) as usize };
             run.compute(id, TileOrigin::default(), shape, &operands, scratch, &mut values)?;
             return Ok(Some(run.env.scalar(id, values)?));
         }

@@ -1,17 +1,20 @@
 //! Goes through the work of a plan: one round of the coordinator for each run of a node, and the
 //! iterations of each loop.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use aggplan_aggregators::Buffer;
 use aggplan_planner::{
-    BindError, Exec, Kind, Loop, Measurements, NodeId, Op, Part, Plan, PlanNode, Scope, Work,
-    iteration_limit,
+    BindError, Caching, Change, Exec, Format, Kind, Location, Loop, Measurements, NodeId, Op, Part,
+    Plan, PlanNode, Scope, TensorClass, TensorSweep, Work, iteration_limit,
 };
 use itertools::Itertools;
 
 use super::{
-    cache,
+    by_tensors, cache,
     combiner::{Combiner, Scalar},
     remote::{self, HeldCopy},
     resume::{Carried, LoopState, Saver},
@@ -35,6 +38,8 @@ pub(crate) struct Completed {
     pub measurements: Measurements,
     /// The iterations of outermost loops that an earlier run had done.
     pub resumed_from: u64,
+    /// The most that a pack took, which no interceptor has counted.
+    pub iterations_of_packs: u64,
 }
 
 /// Does all the work of a plan, which leaves the outputs in the run's sinks.
@@ -43,25 +48,28 @@ pub(crate) fn run_plan(
     plan: &Plan,
     saver: Option<&mut Saver<'_>>,
 ) -> Result<Completed, Stop> {
-    let mut walker = Walker {
-        run,
-        plan,
-        saver,
-        stopwatch: Stopwatch::default(),
-        cluster_copy: None,
-        resumed_from: 0,
-    };
-    walker.work(&plan.work, Nesting { scope: 0, depth: 0, goal: BEFORE_COMMIT })?;
-    Ok(Completed { measurements: walker.stopwatch.measurements, resumed_from: walker.resumed_from })
+    let mut walker =
+        Walker { saver, stopwatch: Some(Stopwatch::default()), ..Walker::new(run, plan) };
+    walker.work(&plan.work, Nesting::OUTERMOST)?;
+    let Walker { stopwatch, resumed_from, iterations_of_packs, .. } = walker;
+    Ok(Completed {
+        measurements: stopwatch.unwrap_or_default().measurements,
+        resumed_from,
+        iterations_of_packs,
+    })
 }
 
 struct Walker<'w, 'r, 's> {
     run: &'w mut Run<'r>,
     plan: &'w Plan,
     saver: Option<&'w mut Saver<'s>>,
-    stopwatch: Stopwatch,
+    /// The work on a pack is not measured.
+    stopwatch: Option<Stopwatch>,
     cluster_copy: Option<HeldCopy>,
     resumed_from: u64,
+    /// Of its outermost loops, and of those of a pack.
+    iterations: u64,
+    iterations_of_packs: u64,
 }
 
 /// Where some work stands in a run.
@@ -74,22 +82,56 @@ struct Nesting {
     goal: f64,
 }
 
+impl Nesting {
+    const OUTERMOST: Self = Self { scope: 0, depth: 0, goal: BEFORE_COMMIT };
+}
+
 fn estimated_seconds(plan: &Plan, work: &Work) -> f64 {
     match work {
         &Work::Node(id) => plan.nodes[id].cost.seconds,
         Work::Loop(repeat) => repeat.steady_seconds * repeat.iterations as f64,
+        &Work::Convert(position) => plan.conversions[position].cost.seconds,
+        Work::Release(_) => 0.0,
+        Work::Tensors(sweep) => sweep.classes.iter().map(|class| class.cost.seconds).sum(),
     }
 }
 
-impl Walker<'_, '_, '_> {
+/// Every pass and step of some work.
+fn nodes_of<'p>(plan: &'p Plan, work: &[Work]) -> Vec<&'p PlanNode> {
+    let of_one = |work: &Work| match work {
+        &Work::Node(id) => vec![&plan.nodes[id]],
+        Work::Loop(repeat) => nodes_of(plan, &repeat.body),
+        _ => Vec::new(),
+    };
+    work.iter().flat_map(of_one).collect()
+}
+
+impl<'w, 'r> Walker<'w, 'r, '_> {
+    fn new(run: &'w mut Run<'r>, plan: &'w Plan) -> Self {
+        Self {
+            run,
+            plan,
+            saver: None,
+            stopwatch: None,
+            cluster_copy: None,
+            resumed_from: 0,
+            iterations: 0,
+            iterations_of_packs: 0,
+        }
+    }
+
     fn measured(
         &mut self,
         part: Part,
         work: impl FnOnce(&mut Self) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        self.stopwatch.begin(self.run.bytes_read());
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.begin(self.run.bytes_read());
+        }
         work(self)?;
-        self.stopwatch.end(part, self.run.bytes_read());
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.end(part, self.run.bytes_read());
+        }
         Ok(())
     }
 
@@ -104,6 +146,15 @@ impl Walker<'_, '_, '_> {
             match work {
                 Work::Loop(repeat) => self.repeat(repeat, Nesting { goal, ..nesting })?,
                 &Work::Node(id) => self.node(&plan.nodes[id])?,
+                &Work::Convert(position) => {
+                    let change = &plan.conversions[position].change;
+                    self.measured(
+                        Part::Conversion(position),
+                        |walker| Ok(walker.convert(change)?),
+                    )?;
+                }
+                Work::Release(caching) => self.release(caching),
+                Work::Tensors(sweep) => self.by_tensors(sweep, goal)?,
             }
             settle_scalars(self.run, nesting.scope)?;
         }
@@ -111,7 +162,6 @@ impl Walker<'_, '_, '_> {
     }
 
     fn node(&mut self, node: &PlanNode) -> Result<(), Stop> {
-        self.fill_copies(node)?;
         let progress = &self.run.env.session.progress;
         let extent = self.plan.statistics.extent(node.domain);
         progress.expect(
@@ -122,26 +172,60 @@ impl Walker<'_, '_, '_> {
         Ok(())
     }
 
-    /// Makes the copies of inputs that a node reads, unless an earlier one has.
-    fn fill_copies(&mut self, node: &PlanNode) -> Result<(), Stop> {
-        let plan = self.plan;
-        for cache in plan.caches.iter().filter(|cache| node.cached.contains(&cache.caching.node)) {
-            if !cache::is_filled(self.run, cache) {
-                self.measured(Part::Cache(cache.caching.node), |walker| {
-                    Ok(cache::fill(walker.run, cache)?)
-                })?;
+    fn convert(&mut self, change: &Change) -> Result<()> {
+        match change {
+            Change::Cache(cache) => cache::fill(self.run, cache, None)?,
+            Change::ClusterCopy(copy) => {
+                self.cluster_copy = Some(HeldCopy::new(&self.run.env, copy)?)
+            }
+            Change::Move { node, bytes, to } => {
+                let values = &mut self.run.values;
+                let kept = values.kept.get_mut(node).and_then(Arc::get_mut);
+                kept.expect("a plan moves only a value that its own scope holds").move_to(*to)?;
+                if *to == Location::Memory {
+                    values.other_bytes_read.fetch_add(*bytes, Relaxed);
+                }
             }
         }
-        let reads_copy = node.dispatch.as_ref().is_some_and(|dispatch| !dispatch.copied.is_empty());
-        if let Some(copy) = &plan.cluster_copy
-            && reads_copy
-            && self.cluster_copy.is_none()
-        {
-            self.measured(Part::ClusterCopy, |walker| {
-                walker.cluster_copy = Some(HeldCopy::new(&walker.run.env, copy)?);
-                Ok(())
-            })?;
+        Ok(())
+    }
+
+    fn release(&mut self, caching: &Caching) {
+        match caching {
+            Caching { location: Location::Cluster, .. } => self.cluster_copy = None,
+            Caching { format: Format::Sparse, .. } => self.run.values.sparse = None,
+            _ => _ = self.run.values.caches.remove(caching),
         }
+    }
+
+    fn by_tensors(&mut self, sweep: &TensorSweep, goal: f64) -> Result<(), Stop> {
+        let mut seconds_left: f64 = sweep.classes.iter().map(|class| class.cost.seconds).sum();
+        for class in &sweep.classes {
+            self.run.env.session.progress.allot(class.cost.seconds / seconds_left, goal);
+            seconds_left -= class.cost.seconds;
+            self.measured(Part::Class(class.id), |walker| walker.class(class))?;
+        }
+        self.run.values.kept.retain(|id, _| !sweep.releases.contains(id));
+        Ok(())
+    }
+
+    fn class(&mut self, class: &TensorClass) -> Result<(), Stop> {
+        let plan = self.plan;
+        let progress = &self.run.env.session.progress;
+        let nodes = nodes_of(plan, &class.body);
+        let columns: u64 = class.packs.iter().map(|pack| pack.width()).sum();
+        let passes = nodes.iter().filter(|node| node.schedule.scans_stack());
+        let scans =
+            passes.map(|node| node.runs).sum::<f64>() / nodes.first().map_or(1.0, |node| node.runs);
+        progress.expect((scans * (plan.statistics.computed.rows * columns) as f64) as u64);
+        let body = |run: &mut Run<'_>| {
+            let mut walker = Walker::new(run, plan);
+            walker.work(&class.body, Nesting::OUTERMOST)?;
+            Ok(walker.iterations)
+        };
+        let iterations = by_tensors::sweep(self.run, class, &body)?;
+        self.iterations_of_packs = self.iterations_of_packs.max(iterations);
+        progress.complete();
         Ok(())
     }
 
@@ -173,7 +257,7 @@ impl Walker<'_, '_, '_> {
                 kept.read_bytes(0, &mut bytes)?;
                 scalars.push(Scalar { id, value: env.scalar(id, bytes)? });
             } else {
-                values.kept.insert(id, kept);
+                values.kept.insert(id, kept.into());
             }
         }
         for Scalar { id, value } in scalars {
@@ -229,8 +313,9 @@ impl Walker<'_, '_, '_> {
             })?;
             state.values.extend(repeat.carries.iter().map(|next| self.take(next.node)));
             state.iterations += 1;
+            self.iterations += u64::from(depth == 0);
             state.is_finished =
-                state.iterations == limit || until.is_some_and(|until| self.number(until) != 0.0);
+                state.iterations == limit || until.is_some_and(|until| self.holds(until));
             if depth == 0
                 && let Some(saver) = &mut self.saver
             {
@@ -248,6 +333,12 @@ impl Walker<'_, '_, '_> {
 
     fn number(&self, id: NodeId) -> f64 {
         self.run.values.scalars.get(id).expect("the plan computes it first").float(0, 0)
+    }
+
+    /// Whether a condition holds, in every tensor if it has a number for each.
+    fn holds(&self, id: NodeId) -> bool {
+        let numbers = self.run.values.scalars.get(id).expect("the plan computes it first");
+        (0..numbers.columns()).all(|at| numbers.float(0, at) != 0.0)
     }
 
     /// The most iterations of a loop.

@@ -25,7 +25,7 @@ impl Routed<'_> {
         for input in self.setup.job.program.inputs().iter().filter(|it| it.kind == Kind::Scalar) {
             let Some(tensors) = self.setup.intake.models.inputs.get(&input.name) else { continue };
             let view = inputs::narrow(input, tensors.parts.clone())?;
-            let number = rows::only_value(&view, level)?;
+            let number = rows::value_in_row(&view, 0, level)?;
             if self.numbers.get(&input.name).map(|it| it.to_bits()) != Some(number.to_bits()) {
                 return Ok(false);
             }

@@ -136,7 +136,7 @@ pub(super) fn input<'j>(
         Given::Absent => return Ok((Binding::Absent, None)),
         Given::Data(view) if input.kind != Kind::Scalar => return Ok((Binding::Data, Some(view))),
         Given::Number(number) => number,
-        Given::Data(view) => rows::only_value(&view, level)?,
+        Given::Data(view) => rows::value_in_row(&view, 0, level)?,
     };
     if !number.is_finite() && job.non_finite != NonFinite::Keep {
         return Err(Error::NonFinite(format!("the input `{}` is {number}", input.name).into())

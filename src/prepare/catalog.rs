@@ -80,7 +80,8 @@ fn reducer_info(
     };
     ReducerInfo {
         mergeable: by_rows.mergeable,
-        rounds: by_rows.rounds,
+        columns_at_once: by_rows.columns_at_once,
+        bytes_at_once: by_rows.bytes_at_once,
         takes_sparse: by_rows.takes_sparse,
         lanes: by_rows.lanes as u64,
         operations_by_rows: by_rows.operations,

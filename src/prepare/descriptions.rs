@@ -130,7 +130,8 @@ pub(super) fn intrinsic(
 impl OfReducer {
     pub fn new(registry: &Registry, graph: &Graph, id: NodeId, extent: &Extent) -> Result<Self> {
         let describe = |axis| {
-            create_reducer(registry, graph, id, extent, axis).map(|reducer| reducer.describe())
+            create_reducer(registry, graph, id, extent, axis, false)
+                .map(|reducer| reducer.describe())
         };
         Ok(Self { by_rows: describe(Axis::Rows)?, by_columns: describe(Axis::Columns)? })
     }
@@ -143,6 +144,7 @@ pub(crate) fn create_reducer(
     id: NodeId,
     extent: &Extent,
     axis: Axis,
+    has_room: bool,
 ) -> Result<Box<dyn Reducer>> {
     let reduction = graph[id].op.reduction().expect("the node reduces within rows");
     let is_pairwise = reduction.terms == TermKind::Pairs;
@@ -150,6 +152,7 @@ pub(crate) fn create_reducer(
         longest: extent.longest(reduction.level),
         partners: if is_pairwise { graph[id].breadth() as usize } else { 0 },
         is_symmetric: is_pairwise && axis == Axis::Columns && graph.is_symmetric(id),
+        has_room,
     };
     Ok(registry.create_reducer(&reduction.name, &spec)?)
 }

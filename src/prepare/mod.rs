@@ -21,6 +21,7 @@ mod input_statistics;
 mod inputs;
 mod intake;
 mod models;
+mod named_rows;
 mod outputs;
 mod patterns;
 mod prepared;

@@ -64,15 +64,20 @@ impl OutputNode<'_> {
         let Self { routed, graph, id, declared, .. } = *self;
         let Setup { job, intake, .. } = &routed.setup;
         let extra = graph[id].extra.map(Extra::length);
-        let mut layout = if declared.kind.has_columns() {
+        let kind = graph[id].kind;
+        let has_tensors = routed.layout.segments.iter().any(|tensor| !tensor.name.is_empty());
+        let is_for_each_tensor = declared.kind != kind && has_tensors;
+        let mut layout = if kind.has_columns() {
             routed.layout.clone()
+        } else if is_for_each_tensor {
+            Arc::new(routed.layout.of_one_number_each())
         } else {
             Arc::new(Layout::single(extra.map(|length| length as usize).as_slice()))
         };
         let mut dtypes = (0..layout.bands.len())
             .map(|band| self.dtype(&layout, band))
             .collect::<Result<Vec<_>>>()?;
-        let rows = match declared.kind {
+        let rows = match kind {
             Kind::Stack | Kind::PerRow => Some(routed.rows.of(Domain::Computed).len()),
             Kind::PerColumn => extra,
             _ => None,
@@ -82,7 +87,7 @@ impl OutputNode<'_> {
         require!(values <= MAX_VALUES, "the output `{}` has more than 2^56 values", declared.name);
 
         // Only a model gets the tensors that the job leaves out.
-        let is_model = declared.kind == Kind::PerColumn
+        let is_model = kind == Kind::PerColumn
             && extra.is_none()
             && !is_fed_back(&job.program, &declared.name);
         let copied = if is_model { intake.models.copied.as_ref() } else { None };
@@ -91,11 +96,12 @@ impl OutputNode<'_> {
             dtypes.extend(copied.dtypes.iter().map(wished));
             layout = layout.followed_by(&copied.layout).into();
         }
-        let is_keyed = !declared.kind.has_rows()
+        let is_keyed = !kind.has_rows()
             && intake.keys.is_some_and(|keys| usage::keyed(graph, keys).contains(&id));
         let output = OutputLayout {
             name: declared.name.clone(),
-            kind: declared.kind,
+            kind,
+            tensor_titles: is_for_each_tensor.then(|| self.tensor_titles()),
             layout,
             has_copies: copied.is_some(),
             companions: intake.models.companions.clone(),
@@ -104,11 +110,20 @@ impl OutputNode<'_> {
             rows,
             dtypes,
             sinks,
-            is_open_ended: routed.is_direct() && declared.kind.has_rows(),
+            is_open_ended: routed.is_direct() && kind.has_rows(),
             is_keyed,
             keys: if is_keyed { routed.route.keys.clone() } else { None },
         };
         output.with_ties(intake.models.ties.copies()).checked()
+    }
+
+    /// What a table with a line for each tensor calls the values of a line.
+    fn tensor_titles(&self) -> Arc<[String]> {
+        if !self.graph[self.id].kind.has_rows() {
+            return [self.declared.name.clone()].into();
+        }
+        let rows = self.routed.rows.of(Domain::Computed);
+        (0..rows.len()).map(|at| self.routed.stack().row_name(rows.original(at))).collect()
     }
 
     /// The dtype that a band is written in.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_planner::{Constraint, Domain, Graph, Problem, Statistics, Subject};
+use aggplan_planner::{Constraint, Domain, Graph, NamedRows, Problem, Statistics, Subject};
 
 use super::{
-    catalog, density, disorder, input_statistics, outputs,
+    catalog, density, disorder, input_statistics, named_rows, outputs,
     routed::{self, Bound, Routed, Unprepared, stack_node},
     setup::Setup,
     staging,
@@ -39,6 +39,7 @@ pub(crate) struct Prepared<'j> {
 struct Inherited {
     outputs: BTreeMap<usize, OutputLayout>,
     density: Option<f64>,
+    rows: NamedRows,
     warnings: Vec<String>,
 }
 
@@ -60,8 +61,9 @@ impl<'j> Prepared<'j> {
             }
         }
         warnings.extend(disorder::warning(&routed, &graph, &structure.types));
-        let inherited =
-            Inherited { outputs, density: density::of_stack(&routed, &graph)?, warnings };
+        let density = density::of_stack(&routed, &graph)?;
+        let rows = named_rows::of(&routed, &graph, setup.runtime.0.registry.level())?;
+        let inherited = Inherited { outputs, density, rows, warnings };
         Ok(Self::assemble(routed.into(), graph, structure, usage, inherited))
     }
 
@@ -87,6 +89,7 @@ impl<'j> Prepared<'j> {
             let inherited = Inherited {
                 outputs: self.outputs.clone(),
                 density: statistics.inputs[&node].density,
+                rows: statistics.rows.clone(),
                 warnings: self.warnings.clone(),
             };
             Ok(Self::assemble(self.routed.clone(), graph, structure, usage, inherited))
@@ -101,7 +104,7 @@ impl<'j> Prepared<'j> {
         usage: Usage,
         inherited: Inherited,
     ) -> Self {
-        let Inherited { outputs, density, warnings } = inherited;
+        let Inherited { outputs, density, rows, warnings } = inherited;
         let setup = &routed.setup;
         let runtime = &setup.runtime.0;
         let staged = staging::describe(&routed, &usage);
@@ -116,6 +119,8 @@ impl<'j> Prepared<'j> {
             resident_bytes: resident.fold(0, u64::saturating_add),
             header_bytes: input_statistics::header_bytes(&routed),
             staging: staged.staging,
+            saves_loops: setup.job.resume_dir.is_some(),
+            rows,
         };
         let of_table = setup.intake.feed.iter().map(|feed| feed.schema().bytes);
         let file_bytes = routed.views.iter().flatten().map(View::file_bytes).chain(of_table).max();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aggplan_aggregators::Level;
+use aggplan_aggregators::{Buffer, Level};
 use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
 use itertools::Itertools;
 
@@ -10,7 +10,7 @@ use crate::{
     Job, NonFinite, Result,
     error::{invalid, require},
     storage::OpenFiles,
-    tensors::{Reader, Selection, View},
+    tensors::{Block, Reader, Selection, View},
 };
 
 /// The rows that take part.
@@ -135,14 +135,13 @@ impl ActiveRows {
     }
 }
 
-/// The number in a view of one row and one column.
-pub(super) fn only_value(view: &View<'_>, level: Level) -> Result<f64> {
-    let mut number = 0.0;
-    for_each_value(view, &Selection::all(1), level, |_, value| {
-        number = value;
-        Ok(())
-    })?;
-    Ok(number)
+/// The number in one row of a view of one column.
+pub(super) fn value_in_row(view: &View<'_>, row: u64, level: Level) -> Result<f64> {
+    let files = &OpenFiles::new(view.file_count());
+    let reader = Reader { view, files, selection: &Selection::all(row + 1), level };
+    let mut block = Block::default();
+    reader.fetch(0, row..row + 1, 0..1, &mut block, &mut Buffer::default())?;
+    Ok(block.tile()?.float(0, 0))
 }
 
 /// Calls `visit` with the original row and the value of each selected row of a one-column view.

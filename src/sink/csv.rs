@@ -1,4 +1,4 @@
-//! An output as a CSV or a TSV: a header, and a line for each group or row, with its keys first.
+//! An output as a CSV or a TSV: a header, and a line for each group, row or tensor, with its keys first.
 
 use std::{borrow::Cow, fmt::Write as _, io, path::Path};
 
@@ -65,7 +65,10 @@ fn failure(path: &Path) -> impl Fn(csv::Error) -> Error {
 }
 
 /// The names of the keys, and then those of the columns.
-fn titles(output: &OutputLayout) -> impl Iterator<Item = String> {
+fn titles(output: &OutputLayout) -> Box<dyn Iterator<Item = String> + '_> {
+    if let Some(titles) = &output.tensor_titles {
+        return Box::new(["tensor".into()].into_iter().chain(titles.iter().cloned()));
+    }
     let width = output.table_width();
     let columns = (0..width).map(move |at| match output.layout.columns.get(at as usize) {
         Some(name) => name.clone(),
@@ -73,7 +76,7 @@ fn titles(output: &OutputLayout) -> impl Iterator<Item = String> {
         None if width == 1 => output.name.clone(),
         None => format!("{}[{at}]", output.name),
     });
-    output.keys.iter().flat_map(|keys| keys.names.iter().cloned()).chain(columns)
+    Box::new(output.keys.iter().flat_map(|keys| keys.names.iter().cloned()).chain(columns))
 }
 
 /// Writes the fields of a group's key. `has_null` if any key of the output has a null.
@@ -94,7 +97,7 @@ fn write_key<'k>(
     Ok(())
 }
 
-/// `values` has all of the output's one tensor.
+/// `values` has all of the output's values, in order.
 pub(super) fn write(
     output: &OutputLayout,
     values: &Spool,
@@ -129,6 +132,10 @@ pub(super) fn write(
                 && let Some(keys) = &mut keys
             {
                 write_key(&mut out, keys.next()?, has_null, delimiter).map_err(&failed)?;
+            }
+            if column == 0 && output.tensor_titles.is_some() {
+                let tensor = &output.layout.segments[((first + at as u64) / width) as usize];
+                out.write_field(cell_of(tensor.name.as_bytes(), delimiter)).map_err(&failed)?;
             }
             cell.clear();
             // Writing to a string cannot fail.

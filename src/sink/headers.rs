@@ -86,6 +86,7 @@ fn of_format(format: FileFormat, output: &OutputLayout) -> Result<Option<Header>
             }
             Ok(None)
         }
+        FileFormat::Text { .. } if output.tensor_titles.is_some() => Ok(None),
         FileFormat::Text { .. } => {
             check_one_tensor(output)?;
             Ok(None)

@@ -32,6 +32,8 @@ pub(crate) struct OutputLayout {
     /// Whether those rows are an estimate until the job ends.
     pub is_open_ended: bool,
     pub kind: Kind,
+    /// If it has one number for each tensor, its table has a line for each, with values of these titles.
+    pub tensor_titles: Option<Arc<[String]>>,
     /// Whether its last bands are the tensors that the job leaves out.
     pub has_copies: bool,
     pub companions: Option<Companions>,
@@ -104,11 +106,17 @@ impl OutputLayout {
 
     /// Its lines as a table.
     pub(super) fn table_lines(&self) -> u64 {
+        if self.tensor_titles.is_some() {
+            return self.layout.segments.len() as u64;
+        }
         if self.kind == Kind::Scalar { self.layout.segments[0].len } else { self.rows.unwrap_or(1) }
     }
 
     /// The values of each of those lines.
     pub(super) fn table_width(&self) -> u64 {
+        if let Some(titles) = &self.tensor_titles {
+            return titles.len() as u64;
+        }
         if self.kind == Kind::Scalar { 1 } else { self.layout.segments[0].len }
     }
 
@@ -165,6 +173,8 @@ impl OutputLayout {
         let metadata = self.layout.metadata.iter();
         let mut bytes: u64 =
             metadata.map(|(key, value)| 4 * (key.len() + value.len()) as u64).sum();
+        let titles = self.tensor_titles.iter().flat_map(|titles| titles.iter());
+        bytes += titles.map(|title| (size_of::<String>() + title.len()) as u64).sum::<u64>();
         if self.needs_spool() {
             bytes += self.spool_room() + 4 * Spool::BUFFER_BYTES;
         }

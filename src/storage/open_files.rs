@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    ops::Range,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -49,6 +50,13 @@ impl OpenFiles {
         Ok(())
     }
 
+    /// Has the system start to read some bytes of a file, if that is open.
+    pub fn ask_ahead(&self, index: usize, bytes: Range<u64>) {
+        if let Some(Some(held)) = self.handles[index].get() {
+            start_reading(&held.handle, bytes);
+        }
+    }
+
     /// Keeps a file open, if the quota allows one more.
     fn hold(&self, file: &Arc<InputFile>, handle: File) -> Option<HeldFile> {
         let one_more = |held| (held < self.quota).then_some(held + 1);
@@ -56,6 +64,19 @@ impl OpenFiles {
         Some(HeldFile { file: file.clone(), handle })
     }
 }
+
+/// Linux takes this advice for only so many bytes at a time as it reads ahead by itself.
+#[cfg(target_os = "linux")]
+fn start_reading(file: &File, bytes: Range<u64>) {
+    const STEP: u64 = 128 << 10;
+    for start in bytes.clone().step_by(STEP as usize) {
+        let len = std::num::NonZeroU64::new(STEP.min(bytes.end - start));
+        let _ = rustix::fs::fadvise(file, start, len, rustix::fs::Advice::WillNeed);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_reading(_: &File, _: Range<u64>) {}
 
 /// The reads of one block from one part. A file that cannot stay open is opened once for all those in a row.
 pub(crate) struct Visit<'v> {

@@ -76,6 +76,24 @@ impl Spool {
         Some(&bytemuck::cast_slice(&self.words)[..self.len as usize])
     }
 
+    pub fn in_memory_mut(&mut self) -> Option<&mut [u8]> {
+        if self.file.is_some() {
+            return None;
+        }
+        Some(&mut bytemuck::cast_slice_mut(&mut self.words)[..self.len as usize])
+    }
+
+    /// Moves all its bytes to a file or to memory.
+    pub fn move_to(&mut self, location: Location) -> Result<()> {
+        if location == Location::Disk {
+            return self.spill();
+        }
+        let mut loaded = Self::zeroed(self.len, location, &self.folder)?;
+        self.read_at(0, loaded.in_memory_mut().expect("it is in memory"))?;
+        *self = loaded;
+        Ok(())
+    }
+
     #[inline]
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.write_at(self.len, bytes)

@@ -94,8 +94,7 @@ impl<'r> Reader<'r> {
             }
             return Ok(());
         }
-        let pieces = view.layout.pieces(band, columns.clone());
-        if let Ok(piece) = pieces.clone().exactly_one()
+        if let Ok(piece) = view.layout.pieces(band, columns.clone()).exactly_one()
             && let Some(held) = self.borrow(dtype, rows.clone(), &piece, &mut block.listed)?
         {
             block.held = Some(held);
@@ -103,7 +102,31 @@ impl<'r> Reader<'r> {
         }
         let is_whole = view.has_many_rows && width as u64 == view.layout.bands[band].width;
         let stride = if is_whole { width * dtype.size() } else { row_stride(width * dtype.size()) };
-        let mut rest = block.buffer.reuse(height * stride);
+        self.read_into(
+            band,
+            rows,
+            columns,
+            stride,
+            block.buffer.reuse(height * stride),
+            conversion,
+        )?;
+        block.held = Some(Held::Buffered { dtype, rows: height, columns: width, stride });
+        Ok(())
+    }
+
+    /// Copies some dense rows, each `stride` bytes after the last.
+    pub fn read_into(
+        &self,
+        band: usize,
+        rows: Range<u64>,
+        columns: Range<u64>,
+        stride: usize,
+        mut rest: &mut [u8],
+        conversion: &mut Buffer,
+    ) -> Result<()> {
+        let view = self.view;
+        let dtype = view.dtypes[band];
+        let pieces = view.layout.pieces(band, columns);
         for (part, rows) in view.stretches(self.selection, rows) {
             let (into, later) = rest.split_at_mut((rows.end - rows.start) as usize * stride);
             rest = later;
@@ -112,8 +135,24 @@ impl<'r> Reader<'r> {
                 target.fill(pieces.clone(), into, fetch, conversion)
             })?;
         }
-        block.held = Some(Held::Buffered { dtype, rows: height, columns: width, stride });
         Ok(())
+    }
+
+    /// Has the system start to read the tensors of some columns, in the files that are open.
+    pub fn ask_ahead(&self, band: usize, columns: Range<u64>) {
+        let view = self.view;
+        for (part, _) in view.stretches(self.selection, 0..self.selection.len()) {
+            for piece in view.layout.pieces(band, columns.clone()) {
+                let entry = view.entry(part, piece.segment);
+                if let Some(Store::File(_, start)) = view.parts[part].stores().get(entry.store) {
+                    let start = start + entry.offset;
+                    self.files.ask_ahead(
+                        view.first_files[part] + entry.store,
+                        start..start + entry.bytes(),
+                    );
+                }
+            }
+        }
     }
 
     /// Appends rows of a stack that is stored sparse, as many as fit.

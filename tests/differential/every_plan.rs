@@ -6,7 +6,7 @@ use std::{
 };
 
 use aggplan::{
-    BlockFormat, Constraint, Error, Exec, Plan, Runtime,
+    BlockFormat, Constraint, Error, Exec, Plan, Runtime, Sweep,
     cluster::{Cluster, ClusterJob, ClusterProfile},
 };
 use fastrand::Rng;
@@ -26,7 +26,7 @@ use crate::{
 const SECONDS_FOR_ALL: f64 = 0.3;
 const MOST_PLANS: usize = 2000;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 19] = [
+const FEATURES: [&str; 25] = [
     "on the cluster in",
     "of the cluster",
     "row_kth",
@@ -38,9 +38,15 @@ const FEATURES: [&str; 19] = [
     "by panels",
     "all of it",
     "/8 of it",
-    "on disk, filled",
+    "dense copy of X on disk",
+    "Release: ",
+    "Spill of",
+    "read once, ",
+    "read by each pass",
+    "packs at a time",
+    "(ended)",
     "in several rounds",
-    "on disk)",
+    "on disk, dense",
     "text blocks",
     "Staging",
     "from the stream",
@@ -120,6 +126,7 @@ fn check_job(
         }
     };
     let sparse = job.clone().constrain(Constraint::Format(BlockFormat::Sparse));
+    let by_tensors = job.clone().constrain(Constraint::Sweep(Sweep::Tensors));
     let best = runtime.optimize(&job).map_err(|error| error.to_string())?;
     let outputs = match runtime.optimize(&fresh().reproducible()).and_then(|plan| plan.run()) {
         Err(Error::Overflow(_)) => return Ok(()),
@@ -137,6 +144,10 @@ fn check_job(
         && random.style == Style::KeepingZeros
     {
         plans.extend(some_of(sparse.alternatives(50), &mut shuffler, &mut Counts::default()));
+    }
+    if let Ok(by_tensors) = runtime.optimize(&by_tensors) {
+        plans.extend(some_of(by_tensors.alternatives(50), &mut shuffler, &mut Counts::default()));
+        plans.push(by_tensors);
     }
     let remote = job.clone().constrain(Constraint::Exec(Exec::Cluster));
     let mut remote_plans = Vec::new();

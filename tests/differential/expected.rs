@@ -67,7 +67,13 @@ impl<'r> Expected<'r> {
             let found = (0..lines).flat_map(|line| {
                 tensors.iter().flat_map(move |it| it.chunks(it.len() / lines).nth(line).unwrap())
             });
-            for (at, (found, expected)) in found.zip_eq(&array.values).enumerate() {
+            let mut found = found.copied().collect_vec();
+            // An output with a number for each tensor stands for all the values of each.
+            if found.len() < array.values.len() {
+                let each = found.into_iter().zip(self.random.tensors().into_iter().cycle());
+                found = each.flat_map(|(number, columns)| columns.map(move |_| number)).collect();
+            }
+            for (at, (found, expected)) in found.into_iter().zip_eq(&array.values).enumerate() {
                 let (distance, scale) = ((found - expected).abs(), 1.0 + expected.abs());
                 let doubt = if distance <= 1e-10 * scale { 0.0 } else { self.doubt(index, at) };
                 // A step, such as `floor`, right at a rounded value may go either way.

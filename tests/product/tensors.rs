@@ -16,7 +16,7 @@ fn model(tensors: &[&[f64]]) -> Vec<Tensor> {
 }
 
 #[test]
-fn each_value_gets_the_result_of_its_tensor() {
+fn each_tensor_gets_one_result_which_stands_for_its_values() {
     let rows =
         [model(&[&[3.0, 4.0], &[], &[1.0, 2.0, 6.0]]), model(&[&[0.0, 1.0], &[], &[2.0; 3]])];
     for (formula, first, last) in [
@@ -32,7 +32,11 @@ fn each_value_gets_the_result_of_its_tensor() {
         ("max(sum(tensor_sum(X), by = index(X), groups = 2))", 7.0, 9.0),
     ] {
         let job = expression(formula).input("X", Source::checkpoints(&rows));
-        assert_close(&result(&job), &[first, first, last, last, last], 1e-14);
+        let each = result(&job);
+        assert_close(&[each[0], each[2]], &[first, last], 1e-14);
+        let job = expression(&format!("{formula} + 0 * min(X)"));
+        let all = result(&job.input("X", Source::checkpoints(&rows)));
+        assert_close(&all, &[first, first, last, last, last], 1e-14);
     }
 }
 
@@ -46,7 +50,7 @@ fn tensors_of_integers_are_reduced_exactly() {
     {
         let outputs = run(&expression(formula).input("X", Source::checkpoints(&rows))).unwrap();
         let tensors = outputs.get("result").unwrap().tensors();
-        assert_eq!(tensors[0].values::<i64>().unwrap(), [first; 2]);
+        assert_eq!(tensors[0].values::<i64>().unwrap(), [first]);
         assert_eq!(tensors[2].values::<i64>().unwrap(), [last]);
     }
 }

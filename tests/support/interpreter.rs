@@ -70,19 +70,41 @@ impl Interpreter {
         }
     }
 
+    /// Each tensor ends apart, and its values then stay. A scalar condition ends all of them at once.
     fn repeat(&mut self, count: u8, body: &[Statement], condition: Option<&(&str, Expression)>) {
-        let holds = |this: &mut Self, wanted: &str| {
-            let condition = condition.filter(|(word, _)| *word == wanted);
-            condition.map(|(_, condition)| this.evaluate(condition).values[0] != 0.0)
-        };
+        let mut ended = vec![false; self.tensors.len()];
         for iteration in 0..count {
             self.names.insert("iteration".into(), Array::number(iteration.into()));
-            if holds(self, "while") == Some(false) {
+            if let Some(("while", condition)) = condition {
+                self.end_where(&mut ended, condition, |value| value == 0.0);
+            }
+            if !ended.contains(&false) {
                 break;
             }
+            let before = self.names.clone();
             self.run(body);
-            if holds(self, "until") == Some(true) {
-                break;
+            for (columns, _) in self.tensors.clone().iter().zip(&ended).filter(|it| *it.1) {
+                self.restore(&before, columns);
+            }
+            if let Some(("until", condition)) = condition {
+                self.end_where(&mut ended, condition, |value| value != 0.0);
+            }
+        }
+    }
+
+    fn end_where(&mut self, ended: &mut [bool], condition: &Expression, ends: fn(f64) -> bool) {
+        let condition = self.evaluate(condition);
+        for (has_ended, columns) in ended.iter_mut().zip(&self.tensors) {
+            *has_ended |= columns.clone().all(|column| ends(condition.at([0, 0, column])));
+        }
+    }
+
+    fn restore(&mut self, before: &BTreeMap<String, Array>, columns: &Range<usize>) {
+        for (name, old) in before.iter().filter(|(_, old)| old.shape[COLUMNS] >= columns.end) {
+            let Some(new) = self.names.get_mut(name) else { continue };
+            let width = old.shape[COLUMNS];
+            for (new, old) in new.values.chunks_mut(width).zip(old.values.chunks(width)) {
+                new[columns.clone()].copy_from_slice(&old[columns.clone()]);
             }
         }
     }
@@ -136,11 +158,21 @@ impl Interpreter {
             }
             "tensor_mean" => {
                 let sums = self.within_tensors(&arguments[0], "row_sum");
-                let size =
-                    |column| self.tensors.iter().find(|it| it.contains(&column)).unwrap().len();
-                Array::of(shape, |place| sums.at(place) / size(place[COLUMNS]) as f64)
+                Array::of(shape, |place| sums.at(place) / self.size_at(place))
             }
-            "tensor_kth" => self.within_tensors(&arguments[0], "row_min"),
+            "tensor_size" => Array::of([1, 1, shape[COLUMNS]], |place| self.size_at(place)),
+            "tensor_kth" => {
+                let mut values = Vec::new();
+                for row in arguments[0].values.chunks(shape[COLUMNS]) {
+                    for columns in self.tensors.iter().cloned() {
+                        let k = arguments[1].at([0, 0, columns.start]) as usize;
+                        let sorted = row[columns.clone()].iter().copied().sorted_by(f64::total_cmp);
+                        let kth = sorted.as_slice()[k - 1];
+                        values.extend(columns.map(|_| kth));
+                    }
+                }
+                Array { shape, values }
+            }
             _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
                 self.reduce(
                     name,
@@ -209,7 +241,10 @@ impl Interpreter {
         }
     }
 
-    /// `second` has the weights, or a parameter for each row.
+    fn size_at(&self, place: [usize; 3]) -> f64 {
+        self.tensors.iter().find(|it| it.contains(&place[COLUMNS])).unwrap().len() as f64
+    }
+
     /// Gives each value the result of a reduction of its tensor.
     fn within_tensors(&mut self, array: &Array, name: &str) -> Array {
         let mut values = Vec::new();
@@ -222,6 +257,7 @@ impl Interpreter {
         Array { shape: array.shape, values }
     }
 
+    /// `second` has the weights, or a parameter for each row.
     fn reduce(&mut self, name: &str, values: Vec<f64>, second: &[f64]) -> f64 {
         let (n, mut sorted) = (values.len(), values.clone());
         sorted.sort_by(f64::total_cmp);

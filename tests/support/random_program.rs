@@ -123,6 +123,7 @@ impl Generator {
         let mut body =
             if depth == 0 && self.random.u8(..5) == 0 { self.repeat(1) } else { Vec::new() };
         self.aggregates_left = self.pick(&[2, 2, 3]) - depth;
+        let may_end_apart = self.has_tensors && carried.iter().all(|(axes, _)| axes.1);
         for (axes, variable) in carried {
             let step = self.expression(axes, 3);
             let next = if self.random.u8(..4) == 0 {
@@ -136,8 +137,13 @@ impl Generator {
         self.variables.truncate(known);
         self.made.clear();
         let word = self.pick(&["", "", "until", "while"]);
-        let condition = (!word.is_empty())
-            .then(|| (word, call("<", [self.expression(SCALAR, 1), name("1.25")])));
+        let condition = (!word.is_empty()).then(|| {
+            let tested = match may_end_apart {
+                true => self.reduction_of_tensors(PER_COLUMN, 0),
+                false => self.expression(SCALAR, 1),
+            };
+            (word, call("<", [tested, name("1.25")]))
+        });
         self.variables.remove(1);
         self.made.clear();
         statements.push(Statement::Repeat {
@@ -189,8 +195,11 @@ impl Generator {
     fn reduction_of_tensors(&mut self, axes: Axes, depth: usize) -> Expression {
         let x = self.expression(axes, depth);
         match self.pick(&["kth", "dot", "sum", "mean", "min", "max", "norm"]) {
-            // The interpreter knows only the least value of a tensor as its k-th.
-            "kth" if axes == STACK => call("tensor_kth", [x, name("1")]),
+            "kth" if axes == STACK => {
+                let share = name(self.pick(&["0", "0.25", "0.875"]));
+                let below = call("floor", [call("*", [call("tensor_size", [name("X")]), share])]);
+                call("tensor_kth", [x, call("+", [below, name("1")])])
+            }
             "kth" | "dot" => call("tensor_dot", [x, self.leaf(PER_COLUMN)]),
             reduction => call(&format!("tensor_{reduction}"), [x]),
         }

@@ -12,6 +12,7 @@ mod panel;
 mod prefetch;
 mod rows;
 mod scan;
+mod sift;
 #[cfg(all(feature = "std", target_arch = "x86_64"))]
 mod skylake;
 mod sparse;
@@ -27,4 +28,5 @@ pub(crate) use panel::{PANEL, pack_panel};
 pub(crate) use prefetch::prefetch;
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::row_ends;
+pub(crate) use sift::{Bracket, Counts, SIFTED_AT_ONCE, sift};
 pub(crate) use sparse::keeps_digits;

@@ -57,7 +57,8 @@ impl Leaves {
     pub fn describe(result: ResultKind, operations: f64, more_bytes: usize) -> ReducerDescription {
         ReducerDescription {
             mergeable: true,
-            rounds: 1,
+            columns_at_once: u64::MAX,
+            bytes_at_once: 0.0,
             result,
             notices_non_finite: false,
             takes_sparse: false,

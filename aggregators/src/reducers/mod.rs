@@ -5,6 +5,7 @@ mod kth;
 mod leaves;
 mod norm;
 mod pairs;
+mod selector;
 mod sum;
 
 use alloc::{boxed::Box, format};

@@ -130,7 +130,8 @@ impl Reducer for Pairs {
         let sums_bytes = 8 * self.stride as u64;
         ReducerDescription {
             mergeable: true,
-            rounds: 1,
+            columns_at_once: u64::MAX,
+            bytes_at_once: 0.0,
             result: ResultKind::Fraction,
             notices_non_finite: true,
             takes_sparse: true,

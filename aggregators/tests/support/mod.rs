@@ -28,11 +28,20 @@ pub fn reduce(
 ) -> Vec<f64> {
     let (rows, columns) = (tile.rows(), tile.columns());
     reducer.begin(&ColumnRun { rows, columns: columns as u64, first_column: 0, parameter });
+    let mut sample = reducer.sample();
     loop {
+        let stretches: Vec<_> = match sample.take() {
+            Some(sample) => {
+                sample.stretches().map(|it| it.start as usize..it.end as usize).collect()
+            }
+            None => {
+                (0..columns).step_by(width).map(|start| start..columns.min(start + width)).collect()
+            }
+        };
         for row in (0..rows).step_by(height) {
-            for column in (0..columns).step_by(width) {
-                let values =
-                    tile.part(row..rows.min(row + height), column..columns.min(column + width));
+            for stretch in &stretches {
+                let column = stretch.start;
+                let values = tile.part(row..rows.min(row + height), stretch.clone());
                 let partner = partners.map_or(Partner::None, |it| Partner::Rows(it, column));
                 reducer.feed(&Terms { row, column, values, partner }, &mut Buffer::default());
             }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use itertools::Itertools;
 
-use super::explanation::title;
+use super::explanation::{title, title_of_class};
 use crate::{Count, Graph, NodeId, Op, Plan, Work};
 
 /// The values of one frame, past which the rest are counted.
@@ -91,6 +91,19 @@ fn add_work(lines: &mut Vec<Line>, plan: &Plan, work: &[Work]) {
                 add_work(lines, plan, &repeat.body);
                 lines.push(Line::Close);
             }
+            Work::Tensors(sweep) => {
+                for class in &sweep.classes {
+                    let remark = class.regime.to_string();
+                    lines.push(Line::Open(Frame {
+                        class: "loop",
+                        title: title_of_class(class),
+                        remark,
+                    }));
+                    add_work(lines, plan, &class.body);
+                    lines.push(Line::Close);
+                }
+            }
+            Work::Convert(_) | Work::Release(_) => {}
         }
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     escaped::Escaped,
-    explanation::{Explanation, title},
+    explanation::{Explanation, title, title_of_class, title_of_conversion},
     svg::Svg,
     why::RunnerUp,
 };
@@ -122,25 +122,25 @@ impl Page<'_> {
         if plan.statistics.staging.is_some() {
             parts.push(self.costs_of("Staging".into(), Part::Staging, 1.0, plan.staging_cost()));
         }
-        let mut unfilled = Vec::from_iter(&plan.caches);
+        for (position, conversion) in plan.conversions.iter().enumerate() {
+            let name = title_of_conversion(plan, position);
+            parts.push(self.costs_of(name, Part::Conversion(position), 1.0, conversion.cost));
+        }
+        for class in plan.tensor_classes() {
+            parts.push(self.costs_of(
+                title_of_class(class),
+                Part::Class(class.id),
+                1.0,
+                class.cost,
+            ));
+        }
         for node in &plan.nodes {
-            for cache in unfilled.extract_if(.., |it| node.cached.contains(&it.caching.node)) {
-                let id = cache.caching.node;
-                let name = format!("Cache of {}", plan.graph.label(id));
-                let cost =
-                    Cost { seconds: cache.seconds, bytes_read: cache.bytes_read, ..node.cost };
-                parts.push(self.costs_of(name, Part::Cache(id), 1.0, cost));
-            }
             parts.push(self.costs_of(
                 title(plan, node.id),
                 Part::Node(node.id),
                 node.runs,
                 node.cost,
             ));
-        }
-        if let Some(copy) = &plan.cluster_copy {
-            let cost = Cost { seconds: copy.seconds, ..Cost::default() };
-            parts.push(self.costs_of("Cluster's copy".into(), Part::ClusterCopy, 1.0, cost));
         }
         parts
     }

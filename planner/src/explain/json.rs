@@ -4,7 +4,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{explanation::Explanation, why::RunnerUp};
-use crate::{Cache, Domain, Format, Location, Loop, Part, Plan, PlanNode, Staging, Stored, Work};
+use crate::{
+    Change, Conversion, Domain, Format, Location, Loop, Pack, Part, Plan, PlanNode, Staging,
+    Stored, TensorClass, Work,
+};
 
 pub(super) fn object(explanation: &Explanation<'_>) -> Value {
     let plan = explanation.plan;
@@ -13,14 +16,18 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         let nodes = plan.nodes.iter().filter(|it| it.schedule.scans_stack() == are_passes);
         nodes.map(|it| beside(Part::Node(it.id), node(plan, it))).collect()
     };
-    let mut caches = plan
-        .caches
-        .iter()
-        .map(|it| beside(Part::Cache(it.caching.node), cache(plan, it)))
-        .collect_vec();
-    if let Some(copy) = cluster_copy(plan) {
-        caches.push(beside(Part::ClusterCopy, copy));
-    }
+    let conversions = |are_caches: bool| -> Value {
+        let all = plan.conversions.iter().enumerate();
+        let own = all.filter(|(_, it)| matches!(it.change, Change::Move { .. }) != are_caches);
+        own.map(|(at, it)| beside(Part::Conversion(at), conversion(plan, it))).collect()
+    };
+    let classes =
+        plan.tensor_classes().iter().map(|it| beside(Part::Class(it.id), class(plan, it)));
+    let rows = plan.statistics.rows.first.iter().map(|row| {
+        let numbers =
+            row.numbers.iter().map(|(input, number)| (input.clone(), number.get().into()));
+        json!({ "name": row.name, "inputs": Value::Object(numbers.collect()) })
+    });
     let Plan { graph, search, cost, .. } = plan;
     let inputs = plan.statistics.inputs.iter().map(|(&id, input)| {
         json!({
@@ -50,7 +57,10 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
         "staging": plan.statistics.staging.as_ref().map(|it| beside(Part::Staging, staging(plan, it))),
-        "caches": caches,
+        "rows": rows.collect_vec(),
+        "caches": conversions(true),
+        "moves": conversions(false),
+        "tensor_classes": classes.collect_vec(),
         "loops": plan.loops().into_iter().map(|it| beside(Part::Iteration(it.node), repeat(plan, it))).collect_vec(),
         "passes": nodes(true),
         "steps": nodes(false),
@@ -108,41 +118,60 @@ fn staging(plan: &Plan, staging: &Staging) -> Value {
     })
 }
 
-fn cache(plan: &Plan, cache: &Cache) -> Value {
+fn conversion(plan: &Plan, Conversion { change, cost }: &Conversion) -> Value {
+    let mut object = match change {
+        Change::Cache(cache) => json!({
+            "value": plan.graph.label(cache.caching.node),
+            "share": f64::from(cache.caching.eighths) / 8.0,
+            "format": cache.caching.format,
+            "location": cache.caching.location,
+            "bytes": cache.bytes,
+        }),
+        Change::ClusterCopy(copy) => json!({
+            "value": copy.nodes.iter().map(|&id| plan.graph.label(id)).join(", "),
+            "share": 1.0,
+            "format": Format::Dense,
+            "location": Location::Cluster,
+            "bytes": copy.bytes,
+        }),
+        Change::Move { node, bytes, to } => {
+            json!({ "value": plan.graph.label(*node), "location": to, "bytes": bytes })
+        }
+    };
+    object["estimated_seconds"] = cost.seconds.into();
+    object["estimated_bytes_read"] = cost.bytes_read.into();
+    object
+}
+
+fn class(plan: &Plan, class: &TensorClass) -> Value {
     json!({
-        "value": plan.graph.label(cache.caching.node),
-        "share": f64::from(cache.caching.eighths) / 8.0,
-        "format": cache.caching.format(),
-        "location": cache.caching.location,
-        "bytes": cache.bytes,
-        "estimated_seconds": cache.seconds,
-        "estimated_bytes_read": cache.bytes_read,
+        "tensors": class.packs.iter().map(|pack| pack.tensors.len()).sum::<usize>(),
+        "packs": class.packs.len(),
+        "most_columns": class.packs.iter().map(Pack::width).max(),
+        "at_once": class.regime.at_once,
+        "holds": class.held.iter().map(|it| plan.graph.label(it.caching.node)).collect_vec(),
+        "nodes": nodes_of(&class.body),
+        "estimated_seconds": class.cost.seconds,
+        "estimated_bytes_read": class.cost.bytes_read,
+        "peak_bytes": class.cost.peak_bytes,
     })
 }
 
-fn cluster_copy(plan: &Plan) -> Option<Value> {
-    let copy = plan.cluster_copy.as_ref()?;
-    Some(json!({
-        "value": copy.nodes.iter().map(|&id| plan.graph.label(id)).join(", "),
-        "share": 1.0,
-        "format": Format::Dense,
-        "location": Location::Cluster,
-        "bytes": copy.bytes,
-        "estimated_seconds": copy.seconds,
-    }))
+/// The passes and steps of a body, without those of the loops in it.
+fn nodes_of(body: &[Work]) -> Vec<usize> {
+    body.iter()
+        .filter_map(|work| if let Work::Node(id) = work { Some(*id) } else { None })
+        .collect()
 }
 
 fn repeat(plan: &Plan, repeat: &Loop) -> Value {
-    let nodes = repeat
-        .body
-        .iter()
-        .filter_map(|work| if let Work::Node(id) = work { Some(id) } else { None });
     json!({
         "place": plan.graph[repeat.node].place,
         "iterations": repeat.iterations,
         "is_estimate": repeat.is_estimate,
         "carries": repeat.carries.iter().map(|it| stored(plan, it)).collect_vec(),
-        "nodes": nodes.collect_vec(),
+        "recomputes": repeat.recomputes.iter().map(|&id| plan.graph.label(id)).collect_vec(),
+        "nodes": nodes_of(&repeat.body),
         "first_seconds": repeat.first_seconds,
         "steady_seconds": repeat.steady_seconds,
     })

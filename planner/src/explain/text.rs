@@ -5,12 +5,13 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 
 use super::{
-    explanation::{Explanation, title},
+    explanation::{Explanation, title, title_of_class, title_of_conversion},
     why::RunnerUp,
 };
 use crate::{
-    Action, Bytes, Cache, ClusterCopy, Configuration, Cost, Count, Domain, Exec, Kind, Location,
-    Loop, Measured, Op, Order, Part, Plan, PlanNode, Search, Staging, Stored, Work, words::Seconds,
+    Action, Bytes, Cache, Caching, Change, Configuration, Cost, Count, Domain, Exec, Kind,
+    Location, Loop, Measured, Op, Order, Pack, Part, Plan, PlanNode, Regime, Search, Staging,
+    Stored, TensorClass, Work, words::Seconds,
 };
 
 /// The lines of one list, past which the rest are counted.
@@ -36,7 +37,6 @@ impl fmt::Display for Explanation<'_> {
         if let Some(staging) = &self.plan.statistics.staging {
             self.staging(f, staging)?;
         }
-        self.caches(f)?;
         self.work(f, &self.plan.work)?;
         self.spilled_carried_values(f)?;
         self.scalars(f)?;
@@ -74,18 +74,23 @@ impl Explanation<'_> {
             }
             writeln!(f)?;
         }
-        Ok(())
+        self.rows(f)
     }
 
-    fn caches(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if !self.plan.caches.is_empty() || self.plan.cluster_copy.is_some() {
-            writeln!(f, "\nCaches")?;
+    fn rows(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let rows = &self.plan.statistics.rows;
+        if rows.first.is_empty() {
+            return Ok(());
         }
-        for cache in &self.plan.caches {
-            self.cache(f, cache)?;
+        writeln!(f, "\nRows")?;
+        let width = rows.first.iter().map(|row| row.name.chars().count()).max().unwrap_or(0);
+        for row in &rows.first {
+            let numbers = row.numbers.iter().map(|(input, number)| format!("{input} = {number}"));
+            let line = format!("  {:width$}  {}", row.name, numbers.format(", "));
+            writeln!(f, "{}", line.trim_end())?;
         }
-        if let Some(copy) = &self.plan.cluster_copy {
-            self.cluster_copy(f, copy)?;
+        if rows.more > 0 {
+            writeln!(f, "  and {} more", Count(rows.more))?;
         }
         Ok(())
     }
@@ -149,6 +154,11 @@ impl Explanation<'_> {
             match work {
                 &Work::Node(id) => self.node(f, &self.plan.nodes[id])?,
                 Work::Loop(repeat) => self.repeat(f, repeat)?,
+                &Work::Convert(position) => self.conversion(f, position)?,
+                Work::Release(caching) => self.release(f, caching)?,
+                Work::Tensors(sweep) => {
+                    sweep.classes.iter().try_for_each(|class| self.class(f, class))?
+                }
             }
         }
         Ok(())
@@ -176,37 +186,32 @@ impl Explanation<'_> {
         Ok(())
     }
 
-    fn cache(&self, f: &mut Formatter<'_>, cache: &Cache) -> fmt::Result {
-        let Cache { caching, bytes, seconds, .. } = cache;
-        let share = if caching.eighths == 8 {
-            "all".into()
-        } else {
-            format!("the first {}/8", caching.eighths)
-        };
-        let name = self.plan.graph.label(caching.node);
-        let format = caching.format();
-        let location = in_words(caching.location);
-        writeln!(
-            f,
-            "  {name:9} {share} of it, {format}, {} {location}, filled once in {}",
-            Bytes(*bytes),
-            Seconds(*seconds)
-        )?;
-        self.took(f, Part::Cache(caching.node))
+    fn conversion(&self, f: &mut Formatter<'_>, position: usize) -> fmt::Result {
+        let conversion = &self.plan.conversions[position];
+        write!(f, "\n{}: ", title_of_conversion(self.plan, position))?;
+        match &conversion.change {
+            Change::Cache(cache) => writeln!(f, "{}", cached(cache))?,
+            Change::ClusterCopy(copy) => writeln!(
+                f,
+                "all of it, dense, {} on the cluster in {} of {} {}",
+                Bytes(copy.bytes),
+                Count(copy.parts).of("block"),
+                Count(copy.length),
+                copy.axis
+            )?,
+            Change::Move { bytes, to, .. } => writeln!(f, "{} {}", Bytes(*bytes), in_words(*to))?,
+        }
+        self.takes(f, conversion.cost, Part::Conversion(position))
     }
 
-    fn cluster_copy(&self, f: &mut Formatter<'_>, copy: &ClusterCopy) -> fmt::Result {
+    fn release(&self, f: &mut Formatter<'_>, caching: &Caching) -> fmt::Result {
+        let name = self.plan.graph.label(caching.node);
         writeln!(
             f,
-            "  {:9} all of it, dense, {} on the cluster in {} of {} {}, filled once in {}",
-            copy.nodes.iter().map(|&id| self.plan.graph.label(id)).join(", "),
-            Bytes(copy.bytes),
-            Count(copy.parts).of("block"),
-            Count(copy.length),
-            copy.axis,
-            Seconds(copy.seconds)
-        )?;
-        self.took(f, Part::ClusterCopy)
+            "\nRelease: the {} copy of {name} {}",
+            caching.format,
+            in_words(caching.location)
+        )
     }
 
     fn repeat(&self, f: &mut Formatter<'_>, repeat: &Loop) -> fmt::Result {
@@ -220,6 +225,11 @@ impl Explanation<'_> {
         let until = self.plan.graph.ids().find(|&id| {
             graph[id].op == Op::Until && Op::Repeat(graph[id].scope) == graph[repeat.node].op
         });
+        list(
+            f,
+            "repeats",
+            repeat.recomputes.iter().map(|&id| format!("{}, which is not kept", graph.label(id))),
+        )?;
         list(f, "until", until.into_iter().map(|id| graph.label(id)))?;
         let first = Seconds(repeat.first_seconds);
         let steady = Seconds(repeat.steady_seconds);
@@ -229,7 +239,25 @@ impl Explanation<'_> {
             "takes"
         )?;
         self.took(f, Part::Iteration(repeat.node))?;
-        for line in fmt::from_fn(|f| self.work(f, &repeat.body)).to_string().lines() {
+        self.body(f, &repeat.body)
+    }
+
+    fn class(&self, f: &mut Formatter<'_>, class: &TensorClass) -> fmt::Result {
+        let TensorClass { packs, regime, held, body, cost, .. } = class;
+        writeln!(f, "\n{}: {regime}", title_of_class(class))?;
+        let widest = packs.iter().map(Pack::width).max().unwrap_or(0);
+        let packs = Count(packs.len() as u64).of("pack");
+        writeln!(f, "  {:9} {packs} of at most {}", "in", Count(widest).of("column"))?;
+        let held = held
+            .iter()
+            .map(|it| format!("{} ({})", self.plan.graph.label(it.caching.node), cached(it)));
+        list(f, "holds", held)?;
+        self.takes(f, *cost, Part::Class(class.id))?;
+        self.body(f, body)
+    }
+
+    fn body(&self, f: &mut Formatter<'_>, body: &[Work]) -> fmt::Result {
+        for line in fmt::from_fn(|f| self.work(f, body)).to_string().lines() {
             writeln!(f, "  |{}{line}", if line.is_empty() { "" } else { " " })?;
         }
         Ok(())
@@ -241,11 +269,12 @@ impl Explanation<'_> {
         if format.is_sequential() {
             return format!("{label} (in order, from {format})");
         }
+        let location = in_words(properties.location);
         let blocks = match self.plan.graph[*node].kind {
-            Kind::Stack => format!(", {format}, in runs of {}", Count(properties.block)),
-            _ => String::new(),
+            Kind::Scalar => String::new(),
+            _ => format!(", {format}, in runs of {}", Count(properties.block)),
         };
-        format!("{label} ({} {}{blocks})", Bytes(*bytes), in_words(properties.location))
+        format!("{label} ({} {location}{blocks})", Bytes(*bytes))
     }
 
     fn node(&self, f: &mut Formatter<'_>, node: &PlanNode) -> fmt::Result {
@@ -325,6 +354,25 @@ impl Explanation<'_> {
     }
 }
 
+/// How much of an input a cache has, and how.
+fn cached(Cache { caching, bytes, .. }: &Cache) -> String {
+    let share = match caching.eighths {
+        8 => "all".into(),
+        eighths => format!("the first {eighths}/8"),
+    };
+    format!("{share} of it, {}, {} {}", caching.format, Bytes(*bytes), in_words(caching.location))
+}
+
+impl fmt::Display for Regime {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, ", if self.is_held { "read once" } else { "read by each pass" })?;
+        match self.at_once {
+            1 => write!(f, "one pack at a time"),
+            count => write!(f, "{count} packs at a time"),
+        }
+    }
+}
+
 fn in_words(location: Location) -> &'static str {
     match location {
         Location::Memory => "in memory",
@@ -352,6 +400,9 @@ impl fmt::Display for Configuration {
         write!(f, "by {}, in {} blocks of {rows} x {columns}, ", self.sweep, self.format)?;
         if self.group_slices > 1 {
             write!(f, "once for each of {} slices of the groups, ", Count(self.group_slices))?;
+        }
+        if self.selects_at_once {
+            write!(f, "with room to select at once, ")?;
         }
         match self.exec {
             Exec::Serial => write!(f, "serial"),

@@ -44,6 +44,9 @@ impl Rejection {
 fn constraints_to_try(plan: &Plan) -> Vec<Constraint> {
     let mut constraints = Vec::new();
     constraints.extend([Sweep::Rows, Sweep::Columns, Sweep::Panels].map(Constraint::Sweep));
+    if plan.statistics.computed.tensors.len() > 1 {
+        constraints.push(Constraint::Sweep(Sweep::Tensors));
+    }
     constraints.extend([Exec::Serial, Exec::Threads].map(Constraint::Exec));
     if plan.cluster.is_some() {
         constraints.push(Constraint::Exec(Exec::Cluster));

@@ -95,18 +95,19 @@ impl ProgramBuilder {
     }
 
     /// Runs `body` at most `count` times, which may be infinite, and until the scalar that it
-    /// returns is not 0.
+    /// returns is not 0. A `per_column` ends the loop for each tensor in which it is nowhere 0.
     pub fn repeat_until<'b, K: Axes>(
         &'b self,
         count: impl Operand<'b>,
         body: impl FnOnce() -> Expr<'b, K>,
     ) {
         self.begin_loop(count.into_expr(self).dynamic(), None);
-        self.end_loop(Some(body().dynamic()), None);
+        self.end_loop(Some(self.ending(body().dynamic())), None);
     }
 
     /// Runs `body` at most `count` times, which may be infinite, and while the scalar `condition`,
-    /// which is tested before each iteration, is not 0.
+    /// which is tested before each iteration, is not 0. A `per_column` ends the loop for each tensor in
+    /// which it is 0 throughout.
     pub fn repeat_while<'b, K: Axes>(
         &'b self,
         count: impl Operand<'b>,
@@ -116,7 +117,8 @@ impl ProgramBuilder {
         let is_entered = self.between_iterations(true, &condition).dynamic();
         self.begin_loop(count.into_expr(self).dynamic(), Some(is_entered));
         body();
-        self.end_loop(Some(!self.between_iterations(false, &condition).dynamic()), None);
+        let until = !self.between_iterations(false, &condition).dynamic();
+        self.end_loop(Some(self.ending(until)), None);
     }
 
     /// The number of iterations that the innermost loop has finished.
@@ -211,9 +213,14 @@ impl ProgramBuilder {
     }
 
     pub(super) fn begin_loop(&self, count: DynamicExpr<'_>, is_entered: Option<DynamicExpr<'_>>) {
-        let is_entered = is_entered.unwrap_or_else(|| self.constant(1.0).dynamic());
+        let mut is_entered = is_entered.unwrap_or_else(|| self.constant(1.0).dynamic());
+        self.need_condition(is_entered);
+        let mut stops_at_once = None;
+        if is_entered.kind() == Kind::PerColumn {
+            stops_at_once = Some((!is_entered).id);
+            is_entered = self.constant(1.0).dynamic();
+        }
         self.need_scalar("the count of a loop", count);
-        self.need_scalar("the condition", is_entered);
         let outer_guard = self.flow.borrow().guard;
         self.guard(count, false);
         let guard = self.guard(is_entered, false);
@@ -228,6 +235,7 @@ impl ProgramBuilder {
             outer_guard,
             count: count.id,
             is_entered: is_entered.id,
+            stops_at_once,
             before: flow.assignments.clone(),
             heads: BTreeMap::new(),
         });
@@ -259,7 +267,6 @@ impl ProgramBuilder {
 
     pub(super) fn end_loop(&self, until: Option<DynamicExpr<'_>>, place: Option<String>) {
         if let Some(until) = until {
-            self.need_scalar("the condition", until);
             self.operation(Op::Until, &[until], Kind::Scalar);
         }
         let mut flow = self.flow.borrow_mut();

@@ -49,6 +49,8 @@ pub(super) struct OpenLoop {
     pub outer_guard: Option<usize>,
     pub count: usize,
     pub is_entered: usize,
+    /// If it is not entered in some tensors, the term that holds in those.
+    pub stops_at_once: Option<usize>,
     pub before: Assignments,
     /// The head of each variable that the body has read before setting it.
     pub heads: BTreeMap<usize, usize>,

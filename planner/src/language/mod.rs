@@ -27,11 +27,13 @@ mod extra_axes;
 mod flow;
 mod flow_state;
 mod functions;
+mod grain;
 mod kinds;
 mod lexer;
 mod parser;
 mod program;
 mod robustness;
+mod tensor_loops;
 mod tensors;
 
 pub use builder::ProgramBuilder;

@@ -169,6 +169,15 @@ impl Binder<'_> {
 
     /// Adds the output of the computed tensors, and one of the carried tensors if there are any.
     fn output(&mut self, term: &Term, output: usize, value: BoundTerm) -> BoundTerm {
+        let name = &self.program.outputs[output].name;
+        // What is fed back must have the axes of its input.
+        let is_fed_back = self.program.inputs.iter().any(|input| input.name == *name);
+        if self.is_for_each_tensor() && !is_fed_back && !self.bindings.tensors.is_empty() {
+            let each = self.spread_over_tensors(value.node, term.kind);
+            let node = self.to.add(Op::Output(output), vec![each]);
+            self.to.graph.name(node, name);
+            return value;
+        }
         let mut nodes = vec![value.node];
         if term.kind.has_columns()
             && let Some((input, rule)) = self.bindings.carried
@@ -178,7 +187,7 @@ impl Binder<'_> {
         for node in nodes {
             let whole = self.to.spread(node, Shape { kind: term.kind, extra: value.extra });
             let node = self.to.add(Op::Output(output), vec![whole]);
-            self.to.graph.name(node, &self.program.outputs[output].name);
+            self.to.graph.name(node, name);
         }
         value
     }
@@ -190,6 +199,7 @@ impl Binder<'_> {
             operands: vec![],
             shape: Shape::STACK,
             domain: Domain::Carried,
+            level: None,
             scope: 0,
         });
         self.to.graph.name(stack, &self.program.inputs[input].name);

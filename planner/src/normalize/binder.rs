@@ -27,6 +27,8 @@ pub(super) struct Binder<'b> {
     /// One for each term so far.
     pub values: Vec<Lazy>,
     pub warnings: Vec<String>,
+    /// For each term, whether it has one number for each tensor.
+    for_each_tensor: Vec<bool>,
 }
 
 pub(super) fn unset(term: &Term) -> BindError {
@@ -54,7 +56,13 @@ impl<'b> Binder<'b> {
             to: Normalizer::default(),
             values: Vec::new(),
             warnings: Vec::new(),
+            for_each_tensor: program.terms_for_each_tensor(),
         }
+    }
+
+    /// Whether the term that is being bound has one number for each tensor.
+    pub fn is_for_each_tensor(&self) -> bool {
+        self.for_each_tensor[self.values.len()]
     }
 
     /// Whether the branches and loops around a term run.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::{Graph, Op};
+use crate::{Graph, NodeId, Op};
 
 pub(super) fn remove(graph: &Graph) -> Graph {
     let is_root = |op: &Op| matches!(op, Op::Output(_) | Op::Check { .. } | Op::Guard);
@@ -11,8 +11,12 @@ pub(super) fn remove(graph: &Graph) -> Graph {
 
 /// For each node, whether a root needs it.
 pub(crate) fn needed_by(graph: &Graph, is_root: impl Fn(&Op) -> bool) -> Vec<bool> {
+    needed_by_nodes(graph, graph.ids().filter(|&id| is_root(&graph[id].op)).collect_vec())
+}
+
+/// For each node, whether one of these needs it.
+pub(crate) fn needed_by_nodes(graph: &Graph, mut pending: Vec<NodeId>) -> Vec<bool> {
     let find = |wanted: &Op| graph.ids().find(|&id| graph[id].op == *wanted);
-    let mut pending = graph.ids().filter(|&id| is_root(&graph[id].op)).collect_vec();
     let mut is_live = vec![false; graph.ids().len()];
     while let Some(id) = pending.pop() {
         if std::mem::replace(&mut is_live[id], true) {
@@ -34,7 +38,7 @@ pub(crate) fn needed_by(graph: &Graph, is_root: impl Fn(&Op) -> bool) -> Vec<boo
             Op::Repeat(body) => pending.extend(graph.until(body)),
             _ => {}
         }
-        if graph[id].op.is_goal() && graph[id].scope != 0 {
+        if graph[id].scope != 0 {
             pending.extend(find(&Op::Repeat(graph[id].scope)));
         }
     }

@@ -61,6 +61,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn until(&mut self, term: &Term, condition: NodeId) -> BoundTerm {
+        let condition = self.for_each_tensor(condition);
         plain(self.to.shaped(Op::Until, vec![condition], Shape::SCALAR, term.scope))
     }
 
@@ -93,6 +94,12 @@ impl Binder<'_> {
         operands: Vec<NodeId>,
         extra: Option<Extra>,
     ) -> BoundTerm {
+        if self.is_for_each_tensor() {
+            let operands = operands.into_iter().map(|id| self.for_each_tensor(id)).collect();
+            let each =
+                self.to.leveled(op, operands, term.kind, self.bindings.tensor_level(), term.scope);
+            return plain(self.to.expanded(each));
+        }
         let shape = Shape { kind: term.kind, extra };
         BoundTerm { node: self.to.shaped(op, operands, shape, term.scope), extra }
     }

@@ -20,5 +20,5 @@ mod tensors;
 mod uniform_weights;
 
 pub use bindings::{BindError, Binding, Bindings};
-pub(crate) use dead_code::needed_by;
+pub(crate) use dead_code::{needed_by, needed_by_nodes};
 pub(crate) use normalizer::{Normalizer, Shape};

@@ -43,6 +43,8 @@ pub(super) struct NodeKey {
     pub shape: Shape,
     pub domain: Domain,
     pub scope: Scope,
+    /// A level that it has whatever its operands.
+    pub level: Option<ColumnLevel>,
 }
 
 /// A value here has only the axes along which it varies, and is spread where more are needed.
@@ -85,7 +87,28 @@ impl Normalizer {
     pub fn shaped(&mut self, op: Op, operands: Vec<NodeId>, shape: Shape, scope: Scope) -> NodeId {
         let scope = operands.iter().fold(scope, |scope, &id| scope.max(self.graph[id].scope));
         let domain = operands.first().map_or(Domain::Computed, |&first| self.graph[first].domain);
-        self.intern(NodeKey { op, operands, shape, domain, scope })
+        self.intern(NodeKey { op, operands, shape, domain, scope, level: None })
+    }
+
+    /// The same for a node that has no columns, and a level of its own.
+    pub fn leveled(
+        &mut self,
+        op: Op,
+        operands: Vec<NodeId>,
+        kind: Kind,
+        level: ColumnLevel,
+        scope: Scope,
+    ) -> NodeId {
+        let scope = operands.iter().fold(scope, |scope, &id| scope.max(self.graph[id].scope));
+        let shape = Shape::plain(Kind::with_axes(kind.has_rows(), false));
+        self.intern(NodeKey {
+            op,
+            operands,
+            shape,
+            domain: Domain::Computed,
+            scope,
+            level: Some(level),
+        })
     }
 
     /// Adds a node of another graph as it is, with these operands and without its name.
@@ -96,16 +119,18 @@ impl Normalizer {
             shape: Shape::of(node),
             domain: node.domain,
             scope: node.scope,
+            level: Some(node.level),
         })
     }
 
     /// The node with this key, which is added if there is none yet.
-    pub(super) fn intern(&mut self, key: NodeKey) -> NodeId {
+    pub(super) fn intern(&mut self, mut key: NodeKey) -> NodeId {
+        let level = key.level.unwrap_or_else(|| self.level(&key));
+        key.level = Some(level);
         if let Some(&id) = self.known.get(&key) {
             return id;
         }
         let Shape { kind, extra } = key.shape;
-        let level = self.level(&key);
         let node = Node {
             op: key.op.clone(),
             kind,

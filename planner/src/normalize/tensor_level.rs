@@ -36,8 +36,13 @@ impl Normalizer {
         self.shaped(Op::Expand, vec![each], shape, 0)
     }
 
+    /// Whether the node itself shows that a value is the same within each tensor.
+    pub(super) fn is_even_in_tensors(&self, id: NodeId) -> bool {
+        is_same_within_tensors(&self.graph, id)
+    }
+
     /// A value that is the same within each tensor, without its columns.
-    fn unexpanded(&mut self, id: NodeId) -> NodeId {
+    pub(super) fn unexpanded(&mut self, id: NodeId) -> NodeId {
         match &self.graph[id].op {
             Op::Expand => expanded_operand(&self.graph, id),
             op @ Op::PerTensor(_) => self.shaped(op.clone(), vec![], Shape::SCALAR, 0),

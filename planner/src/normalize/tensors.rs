@@ -6,7 +6,7 @@ use super::{
     constants::per_tensor,
 };
 use crate::{
-    ColumnLevel, Globs, Graph, NodeId, Number, Op, RowReduction,
+    ColumnLevel, Globs, Graph, Kind, NodeId, Number, Op, RowReduction,
     language::{PatternSource, Patterns, Program, Term},
     reduction::names,
 };
@@ -42,11 +42,39 @@ impl Binder<'_> {
 
     pub(super) fn within_tensors(&mut self, term: &Term, reducer: &str, values: &Lazy) -> Lazy {
         let BoundTerm { node, extra } = values.clone()?;
+        if [names::MIN, names::MAX].contains(&reducer)
+            && extra.is_none()
+            && self.to.is_even_in_tensors(node)
+        {
+            let each = self.to.unexpanded(node);
+            return Ok(plain(self.to.expanded(each)));
+        }
         let all = self.to.spread(node, Shape { kind: term.kind, extra });
         let reduction =
             RowReduction { level: self.bindings.tensor_level(), ..RowReduction::of_rows(reducer) };
         let each = self.to.add(Op::WithinRows(reduction), vec![all]);
         Ok(BoundTerm { node: self.to.expanded(each), extra })
+    }
+
+    /// A value that the program has the same within each tensor, without its columns.
+    pub(super) fn for_each_tensor(&mut self, node: NodeId) -> NodeId {
+        if self.to.is_even_in_tensors(node) {
+            return self.to.unexpanded(node);
+        }
+        let level = self.bindings.tensor_level();
+        let any_value = RowReduction { level, ..RowReduction::of_rows(names::MAX) };
+        self.to.add(Op::WithinRows(any_value), vec![node])
+    }
+
+    /// The same with a number for every tensor, and for every row if `kind` has rows.
+    pub(super) fn spread_over_tensors(&mut self, node: NodeId, kind: Kind) -> NodeId {
+        let each = self.for_each_tensor(node);
+        let level = self.bindings.tensor_level();
+        let own = &self.to.graph[each];
+        if own.level == level && own.kind.has_rows() == kind.has_rows() {
+            return each;
+        }
+        self.to.leveled(Op::Spread, vec![each], kind, level, 0)
     }
 }
 
@@ -67,7 +95,7 @@ impl Bindings {
     }
 
     /// The level of a value that has a number for each tensor. One tensor is the whole row.
-    fn tensor_level(&self) -> ColumnLevel {
+    pub(super) fn tensor_level(&self) -> ColumnLevel {
         match self.tensors.len() {
             ..=1 => ColumnLevel::None,
             count => ColumnLevel::Tensor(count as u64),

@@ -1,84 +1,131 @@
-//! Every plan, with no bound, memo or order of domains. It is the oracle for the search.
+//! The oracles: the cheapest of all plans, found with no bound, no dominance and no order of domains,
+//! and plans that are drawn from all.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    rc::Rc,
+};
 
 use itertools::Itertools;
 
 use super::{
     assemble,
+    classes::{Classifier, Solver},
     configure::{self, tally::Tally},
-    moves::{Choice, Move, Space, State},
-    physical::{Physical, ScopePlan, loop_seconds},
-    placement::{Limits, Placement, strategies},
+    memo::Memo,
+    moves::{Choice, Done, Logical, LogicalPass, LogicalSweep, Move, Space},
+    physical::{Physical, Rank, ScopePlan, loop_seconds},
+    placement::{Limits, Method, Offers, Placement},
+    scope::{Aim, Searcher},
+    state::{Decision, State},
     topology::Topology,
+    transition::Transition,
 };
-use crate::{Domain, Plan, Scope};
+use crate::{Cost, Domain, Plan, Scope};
 
-/// In a tight budget most sequences are dead ends. This bounds the moves for each one that is wanted.
-const MOVES_PER_SEQUENCE: usize = 20;
+/// Drawing ends after so many draws in a row that give nothing new.
+const MOST_MISSES: usize = 60;
 
 /// The seconds of the cheapest plan, if there is one.
 pub(super) fn least_seconds(topologies: &[Topology<'_>], limits: Limits<'_>) -> Option<f64> {
-    let of_placement = |placement: &Placement<'_>| {
-        placement.fill_seconds() + Remainders::default().of_scope(&Space::of_program(placement))
+    let of_form = |topology| {
+        let offers = Offers::of(topology, limits.constraints);
+        let space = Space::of_program(with_every_offer(topology, &offers, limits));
+        let head = State::at_head(&space, space.head());
+        space.placement.staging_seconds() + Remainders::default().of_state(&space, head)
     };
-    with_every_placement(topologies, limits, |all| {
-        all.iter().map(of_placement).filter(|seconds| seconds.is_finite()).reduce(f64::min)
-    })
+    topologies.iter().map(of_form).filter(|seconds| seconds.is_finite()).reduce(f64::min)
 }
 
-/// Up to `limit` plans, taken from the placements in turn.
+/// Up to `limit` different plans, taken from the forms in turn.
 pub(super) fn plans(topologies: &[Topology<'_>], limits: Limits<'_>, limit: usize) -> Vec<Plan> {
-    with_every_placement(topologies, limits, |placements| {
-        let share = limit.div_ceil(placements.len().max(1)).saturating_mul(2);
-        let sequences =
-            placements.iter().map(|it| sequences(&Space::of_program(it), share)).collect_vec();
-        let mut variants = sequences.iter().map(|sequences| variants(sequences)).collect_vec();
-        let mut plans = Vec::new();
-        loop {
-            let earlier = plans.len();
-            let turn = placements.iter().zip(&mut variants);
-            let turn = turn.filter_map(|(placement, variants)| {
-                Some(assemble::plan(placement, &variants.next()?))
-            });
-            plans.extend(turn.take(limit - earlier));
-            if plans.len() == earlier {
-                return plans;
+    let offers = topologies.iter().map(|it| Offers::of(it, limits.constraints)).collect_vec();
+    let mut forms = topologies.iter().zip(&offers).cycle();
+    let mut draws = Draws(0);
+    let mut plans: Vec<Plan> = Vec::new();
+    let mut misses = 0;
+    while plans.len() < limit
+        && misses < MOST_MISSES
+        && let Some((topology, offers)) = forms.next()
+    {
+        let space = Space::of_program(Placement::new(topology, offers, limits));
+        let work = draws.scope(&space, State::at_head(&space, space.head()));
+        let is_new =
+            |plan: &Plan| plans.iter().all(|it| it.pins != plan.pins || it.nodes != plan.nodes);
+        match work.map(|work| assemble::plan(space.placement, &work)).filter(is_new) {
+            Some(plan) => {
+                plans.push(plan);
+                misses = 0;
+            }
+            None => misses += 1,
+        }
+    }
+    plans
+}
+
+fn with_every_offer<'p>(
+    topology: &'p Topology<'p>,
+    offers: &'p Offers,
+    limits: Limits<'p>,
+) -> Placement<'p> {
+    Placement { offered: offers.all(), ..Placement::new(topology, offers, limits) }
+}
+
+/// The passes that can follow a state, each with all the targets that it could take.
+fn fullest_passes(space: &Space<'_>, done: &Done) -> Vec<Choice> {
+    let sweeps = space.axes().cartesian_product([Domain::Computed, Domain::Carried]);
+    let passes = sweeps.map(|(axis, domain)| Choice::Pass(axis, space.targets(done, axis, domain)));
+    passes.filter(|it| !matches!(it, Choice::Pass(_, targets) if targets.is_empty())).collect()
+}
+
+/// All that can follow a state, but for the passes with fewer targets.
+fn fullest_choices(space: &Space<'_>, state: &State) -> Vec<Choice> {
+    if !state.has_started {
+        return vec![Choice::Steps];
+    }
+    let passes = fullest_passes(space, &state.done);
+    [space.loop_choices(&state.done), state.copy_choices(space), passes].concat()
+}
+
+fn choices(space: &Space<'_>, state: &State) -> Vec<Choice> {
+    let with_subsets = |choice| match choice {
+        Choice::Pass(axis, targets) => {
+            targets.into_iter().powerset().skip(1).map(|it| Choice::Pass(axis, it)).collect()
+        }
+        other => vec![other],
+    };
+    fullest_choices(space, state).into_iter().flat_map(with_subsets).collect()
+}
+
+/// Every way to make a move, with every release and every spill.
+fn decisions(space: &Space<'_>, state: &State, choice: &Choice) -> Vec<(Decision, Rc<Move>)> {
+    let mut all = Vec::new();
+    for selects_in_rounds in [false, true] {
+        let selecting = space.selecting_in_rounds(selects_in_rounds);
+        let Some(logical) = selecting.advance(&state.done, choice).map(Rc::new) else { break };
+        let mut pending = state.decisions(space, choice, &logical, selects_in_rounds);
+        let mut seen = HashSet::new();
+        while let Some(decision) = pending.pop() {
+            if seen.insert((decision.releases, decision.method)) {
+                pending.extend(state.tighter(space, &decision));
+                all.push((decision, logical.clone()));
             }
         }
-    })
-}
-
-fn with_every_placement<T>(
-    topologies: &[Topology<'_>],
-    limits: Limits<'_>,
-    work: impl FnOnce(&[Placement<'_>]) -> T,
-) -> T {
-    let strategies =
-        topologies.iter().map(|it| strategies::every(it, limits.constraints)).collect_vec();
-    let mut placements = Vec::new();
-    for (topology, strategies) in topologies.iter().zip(&strategies) {
-        placements
-            .extend(strategies.iter().map(|strategy| Placement::new(topology, strategy, limits)));
+        if !logical.sweeps().any(|pass| pass.can_select_in_rounds(space.topology)) {
+            break;
+        }
     }
-    work(&placements)
+    all
 }
 
-/// All that can follow a state. The fullest passes come first, since a limit cuts off the rest.
-fn choices(space: &Space<'_>, state: &State) -> impl Iterator<Item = Choice> {
-    let sweeps = space.axes().cartesian_product([Domain::Computed, Domain::Carried]);
-    let passes = sweeps.flat_map(move |(axis, domain)| {
-        let targets = space.targets(state, axis, domain);
-        let sizes = (1..=targets.len()).rev();
-        let subsets = sizes.flat_map(move |size| targets.clone().into_iter().combinations(size));
-        subsets.map(move |subset| Choice::Pass(axis, subset))
-    });
-    space.ready_loops(state).map(Choice::Loop).chain(passes)
-}
-
-/// The least seconds from each state to the end of its scope.
+/// The least seconds from each state to the end of its scope, and those of each pass.
 #[derive(Default)]
-struct Remainders(HashMap<Situation, f64>);
+struct Remainders {
+    of_states: HashMap<Situation, f64>,
+    /// The costs of all its valid configurations.
+    of_passes: HashMap<PassSituation, Vec<Cost>>,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 struct Situation {
@@ -87,122 +134,209 @@ struct Situation {
     state: State,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct PassSituation {
+    scope: Scope,
+    outside_kib: u64,
+    done: Done,
+    choice: Choice,
+    position: usize,
+    method: Method,
+}
+
 impl Remainders {
     /// Infinite if there is no plan.
-    fn of_scope(&mut self, space: &Space<'_>) -> f64 {
-        self.with_move(space, space.start())
-    }
-
-    /// Those of a move and of all that follows it.
-    fn with_move(&mut self, space: &Space<'_>, next: Move) -> f64 {
-        let mut seconds = 0.0;
-        if let Some(repeat) = next.repeat {
-            let body = self.of_scope(&space.inside(repeat.node, repeat.outside_kib));
-            seconds += loop_seconds(space, repeat.node, body);
-        }
-        for pass in next.sweeps.passes.iter() {
-            let valid = configure::valid(space, pass, &mut Tally::default());
-            seconds += valid.iter().map(|priced| priced.cost.seconds).fold(f64::INFINITY, f64::min);
-        }
-        if seconds.is_infinite() {
-            seconds
-        } else {
-            seconds + self.of_state(space, next.sweeps.next)
-        }
-    }
-
     fn of_state(&mut self, space: &Space<'_>, state: State) -> f64 {
-        if space.open_domain(&state).is_none() {
+        if state.is_final(space) {
             return 0.0;
         }
         let situation = Situation { scope: space.scope, outside_kib: space.outside_kib, state };
-        if let Some(&known) = self.0.get(&situation) {
+        if let Some(&known) = self.of_states.get(&situation) {
             return known;
         }
-        let moves = choices(space, &situation.state)
-            .filter_map(|choice| space.advance(&situation.state, &choice));
-        let rest = moves.map(|next| self.with_move(space, next)).fold(f64::INFINITY, f64::min);
-        self.0.insert(situation, rest);
-        rest
+        let state = &situation.state;
+        let mut least = f64::INFINITY;
+        for choice in choices(space, state) {
+            for (decision, logical) in decisions(space, state, &choice) {
+                least = least.min(self.with_move(space, state, &decision, &logical));
+            }
+        }
+        self.of_states.insert(situation, least);
+        least
+    }
+
+    /// The seconds of the cheapest plan of a pack, with the rounds of the one that the search finds.
+    fn plan(&mut self, space: &Space<'_>, head: State) -> Option<ScopePlan> {
+        let seconds = self.of_state(space, head);
+        let mut tally = Tally::default();
+        let found = Searcher::new(&mut Memo::default(), &mut tally, Aim::Cheapest)
+            .search(space, f64::INFINITY);
+        assert_eq!(
+            found.is_some(),
+            seconds.is_finite(),
+            "only one of the two finds a plan of a pack"
+        );
+        let mut plan = found?;
+        plan.rank.seconds = seconds.into();
+        Some(plan)
+    }
+
+    /// Where the budget only rules configurations out, they are priced once beside nothing.
+    fn of_pass(
+        &mut self,
+        space: &Space<'_>,
+        pass: &LogicalPass,
+        mut situation: PassSituation,
+    ) -> f64 {
+        let Placement { budget, constraints, .. } = space.placement;
+        let mut priced_in = Space { outside_kib: 0, ..*space };
+        if space.problem.cluster.is_some() || constraints.block().is_some() {
+            priced_in = *space;
+            situation.outside_kib = space.outside_kib;
+        }
+        let costs = self.of_passes.entry(situation).or_insert_with(|| {
+            let valid = configure::valid(&priced_in, pass, &mut Tally::default());
+            valid.iter().map(|priced| priced.cost).collect()
+        });
+        let beside = (space.outside_kib - priced_in.outside_kib).saturating_mul(1024);
+        let fitting = costs.iter().filter(|cost| cost.peak_bytes.saturating_add(beside) <= budget);
+        fitting.map(|cost| cost.seconds).fold(f64::INFINITY, f64::min)
+    }
+
+    /// Those of a move and of all that follows it.
+    fn with_move(
+        &mut self,
+        space: &Space<'_>,
+        state: &State,
+        decision: &Decision,
+        logical: &Move,
+    ) -> f64 {
+        let Some(transition) = Transition::of(space, state, decision, logical) else {
+            return f64::INFINITY;
+        };
+        let mut seconds = Rank::default().then(&transition.before).seconds.0;
+        for (position, part) in &transition.parts {
+            seconds += match part {
+                Logical::Pass(pass) => {
+                    let situation = PassSituation {
+                        scope: space.scope,
+                        outside_kib: 0,
+                        done: state.done.clone(),
+                        choice: decision.choice.clone(),
+                        position: *position,
+                        method: decision.method,
+                    };
+                    self.of_pass(&transition.space, pass, situation)
+                }
+                Logical::Loop(repeat) => {
+                    let (inside, head) = transition.inside(repeat);
+                    match self.of_state(&inside, head) {
+                        f64::INFINITY => f64::INFINITY,
+                        body => loop_seconds(space, repeat.node, body),
+                    }
+                }
+                Logical::Tensors(sweep) => {
+                    let solve = &mut |space: &Space<'_>, head| {
+                        (Remainders::default().plan(space, head), true)
+                    };
+                    swept(&transition, sweep, solve).map_or(f64::INFINITY, |it| it.rank().seconds.0)
+                }
+            };
+            if seconds.is_infinite() {
+                return seconds;
+            }
+        }
+        seconds + self.of_state(space, transition.next)
     }
 }
 
-/// Passes, steps and loops in one order, each in all its valid ways from the best to the worst.
-struct Sequence(Vec<Rc<[Physical]>>);
-
-impl Sequence {
-    /// How many plans it takes to have each of those ways once.
-    fn variants(&self) -> usize {
-        self.0.iter().map(|ways| ways.len()).max().unwrap_or(1)
-    }
-
-    /// The first is the best.
-    fn variant(&self, index: usize) -> Vec<Physical> {
-        self.0.iter().map(|ways| ways[index % ways.len()].clone()).collect()
-    }
-}
-
-/// One variant of each sequence, then another of each, and so on.
-fn variants(sequences: &[Sequence]) -> impl Iterator<Item = Vec<Physical>> {
-    let most = sequences.iter().map(Sequence::variants).max().unwrap_or(0);
-    (0..most).cartesian_product(0..sequences.len()).filter_map(|(turn, at)| {
-        let count = sequences[at].variants();
-        (turn < count).then(|| sequences[at].variant((turn + at) % count))
+fn swept(
+    transition: &Transition<'_>,
+    logical: &Rc<LogicalSweep>,
+    solve: Solver<'_>,
+) -> Option<Physical> {
+    let room = transition.room_for(logical);
+    let plan =
+        Classifier { space: &transition.space, room, solve, is_pinched: false }.best()?.into();
+    Some(Physical::Tensors {
+        logical: logical.clone(),
+        beside_bytes: transition.bytes_beside(logical),
+        plan,
     })
 }
 
-/// Up to `limit` of them.
-fn sequences(space: &Space<'_>, limit: usize) -> Vec<Sequence> {
-    let moves_left = limit.saturating_mul(MOVES_PER_SEQUENCE);
-    let mut walk = Walk { space, limit, moves_left, path: Vec::new(), found: Vec::new() };
-    walk.extend(space.start());
-    walk.found
-}
+/// The same choices in every run, by a count of those that it has made.
+struct Draws(u64);
 
-struct Walk<'w> {
-    space: &'w Space<'w>,
-    limit: usize,
-    moves_left: usize,
-    path: Vec<Rc<[Physical]>>,
-    found: Vec<Sequence>,
-}
-
-impl Walk<'_> {
-    fn extend(&mut self, next: Move) {
-        let space = self.space;
-        let depth = self.path.len();
-        if let Some(repeat) = next.repeat {
-            let inside = space.inside(repeat.node, repeat.outside_kib);
-            let bodies = sequences(&inside, self.limit);
-            let bodies =
-                variants(&bodies).take(self.limit).map(|work| ScopePlan::of(&inside, work));
-            let loops = bodies.map(|body| Physical::of_loop(space, repeat.clone(), body.into()));
-            self.path.push(loops.sorted_by_key(Physical::rank).collect());
-        }
-        for pass in next.sweeps.passes.iter() {
-            let valid = configure::valid(space, pass, &mut Tally::default()).into_iter();
-            let ways = valid.map(|priced| Physical::Pass { logical: pass.clone(), priced });
-            self.path.push(ways.sorted_by_key(Physical::rank).collect());
-        }
-        if self.path.iter().all(|ways| !ways.is_empty()) {
-            self.go_on_from(&next.sweeps.next);
-        }
-        self.path.truncate(depth);
+impl Draws {
+    fn below(&mut self, count: usize) -> usize {
+        self.0 += 1;
+        let mut hasher = DefaultHasher::new();
+        self.0.hash(&mut hasher);
+        (hasher.finish() % count as u64) as usize
     }
 
-    fn go_on_from(&mut self, state: &State) {
-        let space = self.space;
-        if space.open_domain(state).is_none() {
-            self.found.push(Sequence(self.path.clone()));
+    fn one_of<T>(&mut self, mut all: Vec<T>) -> Option<T> {
+        (!all.is_empty()).then(|| all.swap_remove(self.below(all.len())))
+    }
+
+    /// A plan of a scope, unless the draws lead to a dead end.
+    fn scope(&mut self, space: &Space<'_>, mut state: State) -> Option<Vec<Physical>> {
+        let mut all = Vec::new();
+        while !state.is_final(space) {
+            let (work, next) = (0..MOST_MISSES / 4).find_map(|_| self.next(space, &state))?;
+            all.extend(work);
+            state = next;
         }
-        for choice in choices(space, state) {
-            if self.found.len() >= self.limit || self.moves_left == 0 {
-                break;
-            }
-            self.moves_left -= 1;
-            if let Some(next) = space.advance(state, &choice) {
-                self.extend(next);
-            }
+        Some(all)
+    }
+
+    fn choice(&mut self, space: &Space<'_>, state: &State) -> Option<Choice> {
+        // There are many more copies than other choices.
+        let wants_copy = self.below(4) == 0;
+        let (copies, others): (Vec<_>, Vec<_>) =
+            fullest_choices(space, state).into_iter().partition(|it| matches!(it, Choice::Copy(_)));
+        let mut choice =
+            self.one_of(if wants_copy && !copies.is_empty() { copies } else { others })?;
+        if let Choice::Pass(_, targets) = &mut choice
+            && self.below(2) == 0
+        {
+            let first = targets[self.below(targets.len())];
+            targets.retain(|&id| id == first || self.below(2) == 0);
         }
+        Some(choice)
+    }
+
+    fn next(&mut self, space: &Space<'_>, state: &State) -> Option<(Vec<Physical>, State)> {
+        let choice = self.choice(space, state)?;
+        let (decision, logical) = self.one_of(decisions(space, state, &choice))?;
+        let mut transition = Transition::of(space, state, &decision, &logical)?;
+        let mut work = std::mem::take(&mut transition.before);
+        for (_, part) in &transition.parts {
+            work.push(match part {
+                Logical::Pass(pass) => {
+                    let valid = configure::valid(&transition.space, pass, &mut Tally::default());
+                    Physical::of_pass(space, pass.clone(), self.one_of(valid)?)
+                }
+                Logical::Loop(repeat) => {
+                    let (inside, head) = transition.inside(repeat);
+                    let body = ScopePlan::of(self.scope(&inside, head)?);
+                    Physical::of_loop(
+                        space,
+                        repeat.clone(),
+                        transition.kib_beside(repeat),
+                        body.into(),
+                    )
+                }
+                Logical::Tensors(sweep) => {
+                    let solve = &mut |space: &Space<'_>, head| {
+                        (self.scope(space, head).map(ScopePlan::of), true)
+                    };
+                    swept(&transition, sweep, solve)?
+                }
+            });
+        }
+        work.extend(transition.after);
+        Some((work, transition.next))
     }
 }

@@ -3,136 +3,170 @@
 use std::{collections::HashMap, rc::Rc};
 
 use super::{
-    moves::{Choice, LogicalLoop, Move, Space, State, Sweeps},
-    physical::{Priced, ScopePlan},
+    model::floor::Floor,
+    moves::{Choice, Done, Logical, LogicalPass, Move, Space},
+    physical::{Priced, ScopePlan, SweepPlan},
+    placement::Method,
+    state::State,
 };
-use crate::{NodeId, Scope};
+use crate::{Axis, NodeId, Schedule, Scope};
 
-/// Sweeps are remembered up to this many instructions and copies, which is a few MiB.
+/// Moves are remembered up to this many instructions and copies, which is a few MiB.
 const MOST_REMEMBERED: usize = 30_000;
 
 #[derive(Default)]
 pub(super) struct Memo {
-    /// These hold under every placement. There are none where a constraint forbids the pass.
-    sweeps: HashMap<Origin, Option<Sweeps>>,
+    /// There is no move where a constraint forbids the pass.
+    moves: HashMap<Origin, Option<Rc<KnownMove>>>,
     remembered: usize,
-    /// These two hold under one placement.
-    configurations: HashMap<PassKey, BestConfiguration>,
-    bodies: HashMap<BodyKey, Option<Rc<ScopePlan>>>,
+    /// The number of each pass. Many moves have the same one, beside other values.
+    passes: HashMap<PassIdentity, usize>,
+    configurations: HashMap<PassKey, Vec<Outcome<Priced>>>,
+    bodies: HashMap<BodyKey, Vec<Outcome<Rc<ScopePlan>>>>,
+    /// The sweep by tensors, by the given values that are on disk.
+    sweeps: HashMap<Vec<NodeId>, Vec<Outcome<Rc<SweepPlan>>>>,
+    /// For each node, the least work that it takes under any copies.
+    pub floors: Vec<Floor>,
+    /// For each loop, seconds that no iteration can beat.
+    pub least_of_bodies: HashMap<NodeId, f64>,
 }
 
-/// What some sweeps follow from.
+/// What a move follows from.
 #[derive(PartialEq, Eq, Hash)]
 struct Origin {
     scope: Scope,
     selects_in_rounds: bool,
-    state: State,
-    /// Without a pass, they are the steps that the state allows.
-    pass: Option<Choice>,
+    done: Done,
+    choice: Choice,
 }
 
-/// One pass or step of remembered sweeps, beside what is held outside its scope.
+pub(super) struct KnownMove {
+    pub logical: Move,
+    /// For each of its parts that is a pass or a step, its number if it is remembered.
+    pub numbers: Vec<Option<usize>>,
+}
+
+/// All of a pass that its cost depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct PassIdentity {
+    axis: Axis,
+    schedule: Schedule,
+    keeps: Vec<NodeId>,
+    /// Only a stream asks what comes after a pass.
+    after: Option<(Scope, Done)>,
+}
+
+/// One pass or step, and how the values that it takes and leaves lie.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct PassKey {
-    pub sweeps: usize,
-    pub position: usize,
-    pub outside_kib: u64,
+    pub number: usize,
+    pub method: Method,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct BestConfiguration {
+/// The body of a loop, and the state in which it starts.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct BodyKey {
+    pub repeat: NodeId,
+    pub head: State,
+}
+
+/// The best plan of a pass or a body in some memory.
+#[derive(Clone)]
+pub(super) struct Outcome<T> {
+    /// The bytes that it had to itself.
+    pub room: u64,
     /// Nothing if none is valid.
-    pub priced: Option<Priced>,
-    /// Whether more memory might have given a better one.
+    pub best: Option<T>,
+    /// The bytes that the best one takes.
+    pub bytes: u64,
+    /// Whether more room might have given a better one.
     pub is_pinched: bool,
 }
 
-/// The body of a loop, beside what is held outside it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct BodyKey {
-    pub repeat: NodeId,
-    pub outside_kib: u64,
+impl<T> Outcome<T> {
+    /// Whether a search in other room would find the same.
+    fn holds_in(&self, room: u64) -> bool {
+        self.bytes <= room && (room <= self.room || !self.is_pinched)
+    }
+}
+
+fn holding_in<T>(outcomes: Option<&Vec<Outcome<T>>>, room: u64) -> Option<&Outcome<T>> {
+    outcomes?.iter().find(|outcome| outcome.holds_in(room))
 }
 
 impl Memo {
-    /// Forgets what held only under the last placement.
-    pub fn begin_placement(&mut self) {
+    /// Forgets what held only under the last budget.
+    pub fn forget_costs(&mut self) {
         self.configurations.clear();
         self.bodies.clear();
-    }
-
-    /// What [`Space::start`] gives.
-    pub fn start(&mut self, space: &Space<'_>) -> Move {
-        self.steps_after(space, None, space.head())
+        self.sweeps.clear();
     }
 
     /// What [`Space::advance`] gives.
-    pub fn advance(&mut self, space: &Space<'_>, state: &State, choice: &Choice) -> Option<Move> {
-        match *choice {
-            Choice::Pass(axis, ref targets) => {
-                let origin = Origin::new(space, state.clone(), Some(choice.clone()));
-                let sweeps = self.sweeps(origin, |state| space.pass(state, axis, targets))?;
-                Some(space.placed(None, sweeps))
-            }
-            Choice::Loop(node) => {
-                let (repeat, after) = space.repeat(state, node);
-                Some(self.steps_after(space, Some(repeat), after))
-            }
-        }
-    }
-
-    fn steps_after(
+    pub fn advance(
         &mut self,
         space: &Space<'_>,
-        repeat: Option<LogicalLoop>,
-        state: State,
-    ) -> Move {
-        let origin = Origin::new(space, state, None);
-        let steps = self.sweeps(origin, |state| Some(space.steps(Vec::new(), state.clone())));
-        space.placed(repeat, steps.expect("no constraint forbids a step"))
-    }
-
-    fn sweeps(
-        &mut self,
-        origin: Origin,
-        make: impl FnOnce(&State) -> Option<Sweeps>,
-    ) -> Option<Sweeps> {
-        if let Some(known) = self.sweeps.get(&origin) {
+        done: &Done,
+        choice: &Choice,
+    ) -> Option<Rc<KnownMove>> {
+        let origin = Origin {
+            scope: space.scope,
+            selects_in_rounds: space.placement.method.selects_in_rounds,
+            done: done.clone(),
+            choice: choice.clone(),
+        };
+        if let Some(known) = self.moves.get(&origin) {
             return known.clone();
         }
-        let made = make(&origin.state);
-        for pass in made.iter().flat_map(|sweeps| sweeps.passes.iter()) {
-            self.remembered += 4 + pass.schedule.instructions().count() + pass.beside.len() / 8;
+        let made = space.advance(done, choice).map(|logical| {
+            let number = |part: &Logical| match part {
+                Logical::Pass(pass) => self.number(space, pass),
+                Logical::Loop(_) | Logical::Tensors(_) => None,
+            };
+            Rc::new(KnownMove { numbers: logical.parts.iter().map(number).collect(), logical })
+        });
+        if self.remembered < MOST_REMEMBERED {
+            self.moves.insert(origin, made.clone());
         }
+        made
+    }
+
+    fn number(&mut self, space: &Space<'_>, pass: &LogicalPass) -> Option<usize> {
+        self.remembered += 4 + pass.schedule.instructions().count() + pass.beside.len() / 8;
+        let identity = PassIdentity {
+            axis: pass.axis,
+            schedule: pass.schedule.clone(),
+            keeps: pass.keeps.clone(),
+            after: space.topology.sequence.map(|_| (space.scope, pass.after.clone())),
+        };
         if self.remembered >= MOST_REMEMBERED {
-            return made;
+            return self.passes.get(&identity).copied();
         }
-        let numbered = made.map(|sweeps| Sweeps { number: Some(self.sweeps.len()), ..sweeps });
-        self.sweeps.insert(origin, numbered.clone());
-        numbered
+        let next = self.passes.len();
+        Some(*self.passes.entry(identity).or_insert(next))
     }
 
-    pub fn configuration(&self, key: PassKey) -> Option<BestConfiguration> {
-        self.configurations.get(&key).copied()
+    pub fn configuration(&self, key: PassKey, room: u64) -> Option<&Outcome<Priced>> {
+        holding_in(self.configurations.get(&key), room)
     }
 
-    pub fn set_configuration(&mut self, key: PassKey, best: BestConfiguration) {
-        self.configurations.insert(key, best);
+    pub fn add_configuration(&mut self, key: PassKey, outcome: Outcome<Priced>) {
+        self.configurations.entry(key).or_default().push(outcome);
     }
 
-    /// If the body has been searched, its best plan or that it has none.
-    pub fn body(&self, key: BodyKey) -> Option<&Option<Rc<ScopePlan>>> {
-        self.bodies.get(&key)
+    pub fn body(&self, key: &BodyKey, room: u64) -> Option<&Outcome<Rc<ScopePlan>>> {
+        holding_in(self.bodies.get(key), room)
     }
 
-    pub fn set_body(&mut self, key: BodyKey, plan: Option<Rc<ScopePlan>>) {
-        self.bodies.insert(key, plan);
+    pub fn add_body(&mut self, key: BodyKey, outcome: Outcome<Rc<ScopePlan>>) {
+        self.bodies.entry(key).or_default().push(outcome);
     }
-}
 
-impl Origin {
-    fn new(space: &Space<'_>, state: State, pass: Option<Choice>) -> Self {
-        let selects_in_rounds = space.placement.strategy.selects_in_rounds;
-        Self { scope: space.scope, selects_in_rounds, state, pass }
+    pub fn sweep(&self, spilled: &[NodeId], room: u64) -> Option<&Outcome<Rc<SweepPlan>>> {
+        holding_in(self.sweeps.get(spilled), room)
+    }
+
+    pub fn add_sweep(&mut self, spilled: Vec<NodeId>, outcome: Outcome<Rc<SweepPlan>>) {
+        self.sweeps.entry(spilled).or_default().push(outcome);
     }
 }

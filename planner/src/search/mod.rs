@@ -1,17 +1,20 @@
 //! The search for the cheapest plan. Each layer uses only those below it.
 //!
 //! ```text
-//! outer, refusal   go through the strategies of every form; `exhaustive` is their oracle, `pinned` replays
+//! outer, refusal   go through the forms of a job; `exhaustive` is their oracle, `pinned` replays
 //! assemble         turns the chosen work into a Plan
 //! scope            finds the cheapest way through the states of one scope, pruned by `bound`
 //! memo             remembers moves, their best configurations and the plans of loops' bodies
+//! classes          plans a sweep by tensors, from the plans of one pack that `pack_problem` describes
+//! transition       what one decision does to a state
 //! configure        tries a logical pass at every block size, format and exec type; `physical` ranks them
 //! checks           reject a configuration that is not valid
 //! model            the buffers and the seconds of a configuration
-//! moves            which passes and loops can follow a state, and their schedules
-//! placement        where each value lies under one strategy of caches and spills
+//! state            what is done and which copies there are; all that can be decided there
+//! moves            which passes and loops can follow what is done, and their schedules
+//! placement        where each value lies for one move, and the copies that can be made
 //! reading          how a stored value is read, and what that costs
-//! topology         what holds of a graph whatever the strategy
+//! topology         what holds of a graph whatever its copies; `split` finds what each tensor can do alone
 //! ```
 //!
 //! The search is exact because the cost of a pass depends on the state before it and on nothing else.
@@ -19,19 +22,24 @@
 mod assemble;
 mod bound;
 mod checks;
+mod classes;
 mod configure;
 mod exhaustive;
 mod memo;
 mod model;
 mod moves;
 mod outer;
+mod pack_problem;
 mod physical;
 mod pinned;
 mod placement;
 mod reading;
 mod refusal;
 mod scope;
+mod split;
+mod state;
 mod topology;
+mod transition;
 
 use std::time::Instant;
 
@@ -39,9 +47,10 @@ use itertools::Itertools;
 pub use pinned::Pinned;
 use placement::Limits;
 pub use refusal::Refusal;
+use split::Split;
 use topology::Topology;
 
-use crate::{Constraint, Constraints, Plan, Problem};
+use crate::{Constraint, Constraints, Exec, Format, Plan, Problem, Sweep};
 
 /// One job as it was written, and in each form that a rewrite or a staging gives it. All have the first
 /// one's budget and constraints.
@@ -65,15 +74,14 @@ impl<'p> Forms<'p> {
         pinned.replay(&self.allowed(self.constraints()).collect_vec())
     }
 
-    /// Valid plans, without any pruning: for every strategy, every sequence of passes, and every
-    /// configuration of each pass at least once. Their number grows exponentially, so at most
-    /// `limit` are returned, taken from the strategies in turn.
+    /// Up to `limit` valid plans, drawn without any pruning: of every form, with any sequence of moves and any
+    /// configuration of each pass. They are the same in every run.
     pub fn alternatives(&self, limit: usize) -> Vec<Plan> {
         exhaustive::plans(&self.topologies(self.constraints()), self.limits(), limit)
     }
 
-    /// The seconds of the cheapest of all plans, by trying every pass in every state of every
-    /// strategy. It is the oracle for the search, and takes exponential time.
+    /// The seconds of the cheapest of all plans, by trying every move in every state of every
+    /// form. It is the oracle for the search, and takes exponential time.
     pub fn least_seconds_by_brute_force(&self) -> Option<f64> {
         exhaustive::least_seconds(&self.topologies(self.constraints()), self.limits())
     }
@@ -100,6 +108,23 @@ impl<'p> Forms<'p> {
     }
 
     fn topologies(&self, constraints: &Constraints) -> Vec<Topology<'p>> {
-        self.allowed(constraints).map(Topology::new).collect()
+        self.allowed(constraints).flat_map(|problem| topologies(problem, constraints)).collect()
+    }
+}
+
+/// A form with the whole model at once, and with a sweep by tensors where that can pay or is demanded.
+fn topologies<'p>(problem: &'p Problem, constraints: &Constraints) -> Vec<Topology<'p>> {
+    let is_demanded = constraints.has(Constraint::Sweep(Sweep::Tensors));
+    let is_allowed = constraints.allow_sweep(Sweep::Tensors)
+        && constraints.allow_format(Format::Dense)
+        && !constraints.has(Constraint::Exec(Exec::Cluster));
+    let has_tensors = problem.statistics.computed.tensors.len() > 1;
+    let split = if is_allowed && (has_tensors || is_demanded) { Split::of(problem) } else { None };
+    match split {
+        Some(split) if is_demanded => vec![Topology::around(problem, split)],
+        Some(split) if split.has_passes_to_save => {
+            vec![Topology::new(problem), Topology::around(problem, split)]
+        }
+        _ => vec![Topology::new(problem)],
     }
 }

@@ -1,11 +1,17 @@
 //! The pieces of a plan while it is being searched, and how plans are compared.
+//!
+//! The peak of each leaves out what is held outside its scope, so that it holds beside anything.
 
 use std::rc::Rc;
 
 use ordered_float::OrderedFloat;
 
-use super::moves::{LogicalLoop, LogicalPass, Space};
-use crate::{Configuration, Cost, NodeId};
+use super::{
+    moves::{LogicalLoop, LogicalPass, LogicalSweep, Space},
+    pack_problem::{PackProblem, PackSize},
+    state::Decision,
+};
+use crate::{Caching, Configuration, Conversion, Cost, NodeId, Pack};
 
 /// To work out one scalar between two rounds.
 const CALLS_PER_MEMBER: f64 = 4.0;
@@ -20,12 +26,20 @@ pub(super) struct Rank {
 }
 
 impl Rank {
+    pub fn of(cost: Cost) -> Self {
+        Self { seconds: cost.seconds.into(), mismatch: 0, peak_bytes: cost.peak_bytes }
+    }
+
     pub fn then(self, work: &[Physical]) -> Self {
-        work.iter().map(Physical::rank).fold(self, |rank, next| Self {
-            seconds: rank.seconds + next.seconds,
-            mismatch: rank.mismatch + next.mismatch,
-            peak_bytes: rank.peak_bytes.max(next.peak_bytes),
-        })
+        work.iter().map(Physical::rank).fold(self, Self::plus)
+    }
+
+    fn plus(self, next: Self) -> Self {
+        Self {
+            seconds: self.seconds + next.seconds,
+            mismatch: self.mismatch + next.mismatch,
+            peak_bytes: self.peak_bytes.max(next.peak_bytes),
+        }
     }
 }
 
@@ -38,37 +52,109 @@ pub(super) struct Priced {
 
 impl Priced {
     pub fn rank(&self) -> Rank {
-        let Cost { seconds, peak_bytes, .. } = self.cost;
-        Rank { seconds: seconds.into(), mismatch: self.mismatch, peak_bytes }
+        Rank { mismatch: self.mismatch, ..Rank::of(self.cost) }
+    }
+
+    /// The same with another amount of memory held beside it.
+    pub fn moved(mut self, from_bytes: u64, to_bytes: u64) -> Self {
+        self.cost.peak_bytes = (self.cost.peak_bytes - from_bytes).saturating_add(to_bytes);
+        self
     }
 }
 
-/// A pass or a step with its configuration, or a loop with the plan of its body.
 #[derive(Clone)]
 pub(super) enum Physical {
+    /// Begins a move. The work up to the next one is that of this decision.
+    Decided(Decision),
+    Release(Caching),
+    Convert(Rc<Conversion>),
+    /// A pass or a step, with its configuration.
     Pass {
         logical: Rc<LogicalPass>,
         priced: Priced,
     },
-    /// Its rank is that of all its iterations.
     Loop {
-        logical: LogicalLoop,
+        logical: Rc<LogicalLoop>,
+        /// What its own scope holds while it runs.
+        beside_kib: u64,
         body: Rc<ScopePlan>,
+        iterations: u64,
+        /// That of all its iterations.
         rank: Rank,
+    },
+    Tensors {
+        logical: Rc<LogicalSweep>,
+        /// All that is held beside its packs.
+        beside_bytes: u64,
+        plan: Rc<SweepPlan>,
     },
 }
 
+pub(super) struct SweepPlan {
+    /// Small tensors are packed up to this width.
+    pub pack_columns: u64,
+    pub classes: Vec<ClassPlan>,
+}
+
+pub(super) struct ClassPlan {
+    pub problem: Rc<PackProblem>,
+    pub size: PackSize,
+    pub body: Rc<ScopePlan>,
+    pub packs: Vec<Pack>,
+    /// How many of the widest pack its packs add up to.
+    pub runs: f64,
+    /// Its reads are only those that fill what is held.
+    pub cost: Cost,
+}
+
+impl SweepPlan {
+    pub fn rank(&self) -> Rank {
+        let ranks = self
+            .classes
+            .iter()
+            .map(|class| Rank { mismatch: class.body.rank.mismatch, ..Rank::of(class.cost) });
+        ranks.fold(Rank::default(), Rank::plus)
+    }
+}
+
 impl Physical {
-    pub fn of_loop(space: &Space<'_>, logical: LogicalLoop, body: Rc<ScopePlan>) -> Self {
+    /// `priced` is as the checks saw it, beside all that is held outside the scope of `space`.
+    pub fn of_pass(space: &Space<'_>, logical: Rc<LogicalPass>, priced: Priced) -> Self {
+        Self::Pass { logical, priced: priced.moved(space.outside_kib * 1024, 0) }
+    }
+
+    pub fn of_loop(
+        space: &Space<'_>,
+        logical: Rc<LogicalLoop>,
+        beside_kib: u64,
+        body: Rc<ScopePlan>,
+    ) -> Self {
         let seconds = loop_seconds(space, logical.node, body.rank.seconds.0).into();
-        let rank = Rank { seconds, peak_bytes: body.peak_beside(logical.outside_kib), ..body.rank };
-        Self::Loop { logical, body, rank }
+        let peak_bytes = body.rank.peak_bytes.saturating_add(beside_kib.saturating_mul(1024));
+        let rank = Rank { seconds, peak_bytes, ..body.rank };
+        let iterations = space.topology.iterations[&logical.node].count;
+        Self::Loop { logical, beside_kib, body, iterations, rank }
     }
 
     pub fn rank(&self) -> Rank {
         match self {
+            Self::Decided(_) | Self::Release(_) => Rank::default(),
+            Self::Convert(conversion) => Rank::of(conversion.cost),
             Self::Pass { priced, .. } => priced.rank(),
             Self::Loop { rank, .. } => *rank,
+            Self::Tensors { beside_bytes, plan, .. } => {
+                let rank = plan.rank();
+                Rank { peak_bytes: rank.peak_bytes + beside_bytes, ..rank }
+            }
+        }
+    }
+
+    /// Whether a cheaper one may have been missed, because the effort ran out.
+    pub fn is_unproved(&self) -> bool {
+        match self {
+            Self::Loop { body, .. } => !body.is_optimal(),
+            Self::Tensors { plan, .. } => plan.classes.iter().any(|class| !class.body.is_optimal()),
+            _ => false,
         }
     }
 }
@@ -79,25 +165,17 @@ pub(super) struct ScopePlan {
     pub rank: Rank,
     /// No plan of its scope takes fewer seconds. It is less than its own if the effort ran out.
     pub lower_bound: f64,
-    /// What it was planned beside.
-    pub outside_kib: u64,
 }
 
 impl ScopePlan {
     /// Work that no search has compared with other work.
-    pub fn of(space: &Space<'_>, work: Vec<Physical>) -> Self {
+    pub fn of(work: Vec<Physical>) -> Self {
         let rank = Rank::default().then(&work);
-        Self { work, rank, lower_bound: rank.seconds.0, outside_kib: space.outside_kib }
+        Self { work, rank, lower_bound: rank.seconds.0 }
     }
 
     pub fn is_optimal(&self) -> bool {
         self.lower_bound >= self.rank.seconds.0
-    }
-
-    /// Its peak if so many KiB are held outside it, in place of those that it was planned for.
-    pub fn peak_beside(&self, outside_kib: u64) -> u64 {
-        let own = self.rank.peak_bytes.saturating_sub(self.outside_kib.saturating_mul(1024));
-        own.saturating_add(outside_kib.saturating_mul(1024))
     }
 }
 
@@ -107,7 +185,7 @@ pub(super) fn iteration_seconds(space: &Space<'_>, repeat: NodeId, body_seconds:
     body_seconds + scalars * CALLS_PER_MEMBER * space.problem.machine.call_seconds
 }
 
-/// The time of all the iterations of a loop, but for the caches that the first one fills.
+/// The time of all the iterations of a loop.
 pub(super) fn loop_seconds(space: &Space<'_>, repeat: NodeId, body_seconds: f64) -> f64 {
     space.topology.iterations[&repeat].count as f64 * iteration_seconds(space, repeat, body_seconds)
 }

@@ -6,11 +6,11 @@ use super::{
     configure::tally::{EFFORT, Tally},
     memo::Memo,
     moves::Space,
-    placement::{Limits, Placement, strategies},
+    placement::{Limits, Offers, Placement},
     scope::{Aim, Searcher},
     topology::Topology,
 };
-use crate::{Constraints, Strategy};
+use crate::{Caching, Constraints, Kind, Location};
 
 /// Why there is no plan.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,42 +57,42 @@ pub(super) fn find(topologies: &[Topology<'_>], limits: Limits<'_>) -> Refusal {
     Refusal::Budget { least: enough_kib.saturating_mul(1024) }
 }
 
-/// Looks for any plan among the strategies that take the least memory.
+/// Looks for any plan that copies a stack only to disk. Any other copy of one takes more memory than it saves.
 struct Prober<'p> {
-    topologies: &'p [Topology<'p>],
+    forms: Vec<Form<'p>>,
     constraints: &'p Constraints,
-    /// For each form.
-    memos: Vec<Memo>,
-    /// Those that spill the most come first.
-    strategies: Vec<Lean>,
     tally: Tally,
 }
 
-struct Lean {
-    form: usize,
-    strategy: Strategy,
+struct Form<'p> {
+    topology: &'p Topology<'p>,
+    offers: Offers,
+    memo: Memo,
 }
 
 impl<'p> Prober<'p> {
     fn new(topologies: &'p [Topology<'p>], constraints: &'p Constraints) -> Self {
-        let mut all = Vec::new();
-        for (form, topology) in topologies.iter().enumerate() {
-            let leanest = strategies::leanest(topology, constraints);
-            all.extend(leanest.into_iter().map(|strategy| Lean { form, strategy }));
-        }
-        all.sort_by_key(|lean| lean.strategy.spills_from.unwrap_or(u64::MAX));
-        let memos = topologies.iter().map(|_| Memo::default()).collect();
-        Self { topologies, constraints, memos, strategies: all, tally: Tally::default() }
+        let form = |topology| Form {
+            topology,
+            offers: Offers::of(topology, constraints),
+            memo: Memo::default(),
+        };
+        Self { forms: topologies.iter().map(form).collect(), constraints, tally: Tally::default() }
     }
 
     /// The peak of some plan that fits a budget.
     fn peak_in(&mut self, budget: u64) -> Option<u64> {
         self.tally.most_effort = self.tally.effort + EFFORT;
         let limits = Limits { budget, constraints: self.constraints };
-        self.strategies.iter().find_map(|Lean { form, strategy }| {
-            let placement = Placement::new(&self.topologies[*form], strategy, limits);
-            let mut searcher = Searcher::new(&mut self.memos[*form], &mut self.tally, Aim::Any);
-            Some(searcher.search(&Space::of_program(&placement))?.rank.peak_bytes)
+        self.forms.iter_mut().find_map(|Form { topology, offers, memo }| {
+            let mut placement = Placement::new(topology, offers, limits);
+            placement.offered = offers.those(placement.offered, |offer| {
+                let Caching { node, location, .. } = offer.cachings[0];
+                topology.graph[node].kind != Kind::Stack || location == Location::Disk
+            });
+            memo.forget_costs();
+            let mut searcher = Searcher::new(memo, &mut self.tally, Aim::Any);
+            Some(searcher.search(&Space::of_program(placement), f64::INFINITY)?.rank.peak_bytes)
         })
     }
 

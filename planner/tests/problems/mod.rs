@@ -8,12 +8,19 @@ use aggplan_planner::{
 use fastrand::Rng;
 
 pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Problem {
+    model_problem(body, rows, &[columns], location)
+}
+
+/// A problem whose rows have tensors of these sizes.
+pub fn model_problem(body: &str, rows: u64, sizes: &[u64], location: Location) -> Problem {
+    let columns = sizes.iter().sum();
+    let tensors = sizes.iter().enumerate().map(|(at, &size)| (format!("t{at}"), size)).collect();
     let program =
         Program::parse(&format!("input X: stack\ninput w: per_row\ninput b: per_column\n{body}"))
             .unwrap();
     let (inputs, outputs) = (vec![Binding::Data; 3], vec![true; program.outputs().len()]);
     let graph = program
-        .bind(&Bindings { inputs, outputs, rows, columns, ..Bindings::default() })
+        .bind(&Bindings { inputs, outputs, rows, columns, tensors, ..Bindings::default() })
         .unwrap()
         .0;
     let input = InputStatistics {
@@ -29,12 +36,13 @@ pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Probl
         is_converted: false,
         reopened: 0.0,
     };
-    described(graph, rows, columns, &input)
+    described(graph, rows, sizes, &input)
 }
 
-fn described(graph: Graph, rows: u64, columns: u64, input: &InputStatistics) -> Problem {
+fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) -> Problem {
+    let columns = sizes.iter().sum();
     let mut statistics = Statistics {
-        computed: Extent { rows, bands: vec![columns], tensors: vec![columns] },
+        computed: Extent { rows, bands: vec![columns], tensors: sizes.into() },
         ..Statistics::default()
     };
     let mut catalog = Catalog::default();
@@ -86,7 +94,8 @@ fn reducer_info(selects: bool, partners: Option<u64>) -> ReducerInfo {
     let operations = partners.map_or(1.5, |count| 0.5 * count as f64);
     ReducerInfo {
         mergeable: !selects,
-        rounds: if selects { 2 } else { 1 },
+        columns_at_once: if selects { 480_000 } else { u64::MAX },
+        bytes_at_once: if selects { 0.5 } else { 0.0 },
         takes_sparse: !selects,
         lanes: if selects || partners.is_some() { 1 } else { 16 },
         operations_by_rows: operations,
@@ -163,7 +172,7 @@ pub fn with_forms<T>(problem: &Problem, work: impl FnOnce(Forms<'_>) -> T) -> T 
         let Problem { graph, statistics, catalog, .. } = described(
             problem.graph.rewritten(subject).next()?,
             extent.rows,
-            extent.columns(),
+            &extent.tensors,
             input,
         );
         Some(Problem { graph, statistics, catalog, ..problem.clone() })
@@ -226,8 +235,36 @@ fn random_program(random: &mut Rng) -> String {
     body + if !has_loop && random.bool() { "output c = v2" } else { "" }
 }
 
+/// Two loops, of which one has invariants that follow from the inputs.
+fn random_loops(random: &mut Rng) -> String {
+    let mut count = || [2, 30, 500][random.usize(..3)];
+    let (first, second) = (count(), count());
+    let step = ["mean(X * dot(X, z))", "median(X - z)"][random.usize(..2)];
+    format!(
+        "z = b\nrepeat {first} {{ z = mean(X * dot(X, z)) * (b * 3 + 1) }}\n\
+         repeat {second} {{ z = {step} + sum(w * w * z) }}\noutput a = z"
+    )
+}
+
+/// Work within tensors, perhaps after some across them.
+fn random_merge(random: &mut Rng) -> String {
+    let start = ["b", "mean(X)", "mean(X / row_norm(X - b))"][random.usize(..3)];
+    let rest = [
+        "z = sum(X * tensor_dot(X, z)) / tensor_norm(z)",
+        "z = mean((X - z) * (X >= tensor_kth(X - z, 1)), weights = w)",
+        "repeat 9 { z = mean(X / tensor_norm(X - z)) }",
+        "repeat 9 { z = mean(X * z) } until tensor_norm(z) < 1",
+    ];
+    format!("z = {start}\n{}\noutput a = z", rest[random.usize(..rest.len())])
+}
+
 pub fn random_problem(random: &mut Rng) -> (String, Problem) {
-    let mut body = random_program(random);
+    let family = random.u8(..8);
+    let mut body = match family {
+        0 => random_loops(random),
+        1 => random_merge(random),
+        _ => random_program(random),
+    };
     if random.u8(..6) == 0 {
         let (function, groups) =
             (["sum", "mean"][random.usize(..2)], [200, 3000][random.usize(..2)]);
@@ -235,10 +272,14 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
     }
     let shapes = [(8, 3_000_000), (300, 20_000), (2_000_000, 20), (5000, 5000), (300_000, 300_000)];
     let (rows, columns) = shapes[random.usize(..shapes.len())];
-    let mut problem = problem(
+    let sizes = match family {
+        1 => [vec![columns / 2], vec![columns / 20; 10]].concat(),
+        _ => vec![columns],
+    };
+    let mut problem = model_problem(
         &body,
         rows,
-        columns,
+        &sizes,
         [Location::Disk, Location::Disk, Location::Memory][random.usize(..3)],
     );
     let (density, reopened) =
@@ -281,6 +322,7 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
         "sweep=rows",
         "sweep=columns",
         "sweep=panels",
+        "sweep=tensors",
         "exec=serial",
         "share=off",
         "cache=none",
@@ -290,7 +332,8 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
     if let Some(constraint) = constraints.get(random.usize(..20)) {
         problem.constraints.set(constraint.parse().unwrap());
     }
-    if random.u8(..3) == 0 {
+    // Two loops with a cluster have too many plans for brute force.
+    if random.u8(..3) == 0 && family != 0 {
         let mut cluster = ClusterProfile::new([2, 7, 100][random.usize(..3)], random.u32(1..4));
         cluster.job_seconds = [1e-4, 0.01, 0.5][random.usize(..3)];
         cluster.task_seconds = cluster.job_seconds / 10.0;

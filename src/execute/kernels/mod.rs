@@ -35,6 +35,8 @@ pub(super) struct Wanted<'w> {
     pub dtype: DType,
     pub origin: TileOrigin,
     pub shape: TileShape,
+    /// The tensor that the values with a number for each tensor start with.
+    pub first_tensor: usize,
 }
 
 pub(super) fn compute(
@@ -45,7 +47,7 @@ pub(super) fn compute(
     scratch: &mut Scratch,
     out: &mut Buffer,
 ) -> Result<(), Unrepresentable> {
-    let Wanted { node, dtype, origin, shape } = wanted;
+    let Wanted { node, dtype, origin, shape, first_tensor } = wanted;
     let values = shape.values();
     match &node.op {
         Op::Index => positions::index(layout, node.kind, origin, out.reuse_as(values)),
@@ -53,7 +55,9 @@ pub(super) fn compute(
             positions::random(layout, node.kind, origin, shape, operands, out.reuse_as(values))
         }
         Op::PerTensor(numbers) if !node.kind.has_columns() => {
-            for (out, number) in out.reuse_as::<f64>(values).iter_mut().zip(numbers) {
+            for (out, number) in
+                out.reuse_as::<f64>(values).iter_mut().zip(&numbers[first_tensor..])
+            {
                 *out = number.get();
             }
         }
@@ -66,7 +70,7 @@ pub(super) fn compute(
             let each = &operands[0];
             let tensors = each.rows() * each.columns() / shape.rows;
             let each = each.reshaped(shape.rows, tensors).unwrap_or(*each);
-            let number = |row, tensor: usize| each.row::<u64>(row)[tensor];
+            let number = |row, tensor: usize| each.row::<u64>(row)[tensor - first_tensor];
             positions::by_tensor(layout, origin, shape, number, out.reuse_as(values));
         }
         &Op::AlongExtra(fold) => {

@@ -269,7 +269,7 @@ impl Reduction for AcrossRows {
         let of_row = [ColumnRange::of_breadth(if self.aggregate.groups.is_some() {
             1
         } else {
-            node.breadth()
+            round.env.breadth(self.aggregate.id)
         })];
         let ranges = if node.kind.has_columns() { &section.columns[..] } else { &of_row };
         let is_alike = |old: &ColumnRange, new: &ColumnRange| {

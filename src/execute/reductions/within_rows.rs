@@ -10,7 +10,7 @@ use aggplan_aggregators::{
     internal::{ColumnRun, LEAF_COLUMNS, Partner, Partners, Reducer, SparsePartner, Terms},
 };
 use aggplan_planner::{
-    Constraint, Instruction, Kind, NodeId, Op, Operand, RowReduction, TermKind, geometry,
+    Constraint, Instruction, Kind, NodeId, Op, Operand, PlanNode, RowReduction, TermKind, geometry,
 };
 
 use super::contract::{Feeding, Position, Reduction, SparseOperands, downcast};
@@ -108,7 +108,15 @@ impl Totals {
 fn create_reducer(round: &Round<'_>, id: NodeId) -> Result<Box<dyn Reducer>> {
     let env = round.env;
     let columns = env.statistics.extent(round[id].domain);
-    prepare::create_reducer(env.registry(), env.graph, id, columns, round.node.axis)
+    let PlanNode { axis, configuration, .. } = round.node;
+    prepare::create_reducer(
+        env.registry(),
+        env.graph,
+        id,
+        columns,
+        *axis,
+        configuration.selects_at_once,
+    )
 }
 
 impl WithinRows {
@@ -212,12 +220,12 @@ impl WithinRows {
         if !self.facts.is_within_tensors {
             return self.reducer.finish(&self.totals.all()[0].partials[of_rows(&rows)], result);
         }
-        let tensors = round[id].level.tensors() as usize;
+        let tensors = round.env.tensors(id);
         let is_exact = !round.env.dtype(id, 0).is_float();
-        result.reserve(rows.len() * tensors, is_exact);
+        result.reserve(rows.len() * tensors.len(), is_exact);
         for row in rows {
             let mut totals = self.totals.all().iter().peekable();
-            for tensor in 0..tensors {
+            for tensor in tensors.clone() {
                 match totals.next_if(|total| total.span == tensor) {
                     Some(total) => {
                         self.reducer.finish(&total.partials[of_rows(&(row..row + 1))], result)
@@ -231,6 +239,18 @@ impl WithinRows {
             }
         }
     }
+}
+
+/// Where some columns of a span are, which are counted through all its ranges.
+fn parts_of(span: &[ColumnRange], columns: Range<u64>) -> impl Iterator<Item = ColumnRange> {
+    let mut earlier = 0;
+    span.iter().filter_map(move |range| {
+        let own = earlier..earlier + range.width() as u64;
+        earlier = own.end;
+        let at = |column: u64| range.columns.start + column.clamp(own.start, own.end) - own.start;
+        let columns = at(columns.start)..at(columns.end);
+        (!columns.is_empty()).then_some(ColumnRange { band: range.band, columns })
+    })
 }
 
 /// The operand to pack as the partners of a pairwise reduction.
@@ -255,7 +275,7 @@ impl Reduction for WithinRows {
             _ => section.rows.clone(),
         };
         self.run = None;
-        self.next_span = 0;
+        self.next_span = round.env.tensors(self.facts.id).start;
         self.totals.len = 0;
     }
 
@@ -340,13 +360,18 @@ impl Reduction for WithinRows {
         {
             return Some(self.span(round, run.span));
         }
-        for span in self.next_span..round[self.facts.id].level.tensors() as usize {
+        for span in self.next_span..round.env.tensors(self.facts.id).end {
             let ranges = self.span(round, span);
             let columns: usize = ranges.iter().map(ColumnRange::width).sum();
             if columns > 0 {
                 self.next_span = span + 1;
                 self.begin_run(round, span, ranges[0].clone(), columns as u64);
-                return Some(ranges);
+                return Some(match self.reducer.sample() {
+                    Some(sample) => {
+                        sample.stretches().flat_map(|it| parts_of(&ranges, it)).collect()
+                    }
+                    None => ranges,
+                });
             }
         }
         None
@@ -397,7 +422,7 @@ impl Reduction for WithinRows {
         let at_once = if round.by_rows() {
             all.end
         } else {
-            (most_values / round[self.facts.id].breadth()).max(1)
+            (most_values / round.env.breadth(self.facts.id)).max(1)
         };
         for rows in cut(all.clone(), at_once) {
             let result = &mut delivery.scratch.result;

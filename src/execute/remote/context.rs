@@ -161,6 +161,7 @@ impl Context {
         structure.describe_again(&graph, &runtime.0.registry, computes)?;
         let session = Session::new(&runtime, Vec::new());
         let env = Environment {
+            pack: None,
             session: &session,
             graph: &graph,
             statistics: &statistics,

@@ -21,6 +21,7 @@ use crate::{
         combiner::{Combiner, Scalar, State, empty_partials},
         ranges::Task,
         round::Round,
+        run::ReadOrHold,
         run::{
             Environment,
             store::{Filling, section_of},
@@ -103,7 +104,7 @@ fn shared(round: &Round<'_>, copy: Option<&HeldCopy>) -> Result<Vec<u8>> {
         message.bytes(scalar.row_bytes(0))?;
     }
     for &id in &node.schedule.holds {
-        parts::send(run, id, None, &mut message)?;
+        parts::send(run, ReadOrHold::of(node, id, true), None, &mut message)?;
     }
     Ok(message.finish())
 }
@@ -188,7 +189,12 @@ impl Courier<'_> {
         let mut message = Outgoing::default();
         message.put(task)?;
         for &id in &self.dispatch.sent {
-            parts::send(self.round.run, id, Some(task), &mut message)?;
+            parts::send(
+                self.round.run,
+                ReadOrHold::of(self.round.node, id, false),
+                Some(task),
+                &mut message,
+            )?;
         }
         Ok(message.finish())
     }

@@ -19,7 +19,7 @@ use crate::{
         ranges::Task,
         round::Round,
         run::{
-            Run,
+            ReadOrHold, Run,
             store::{Filling, section_of},
         },
         stop::Stop,
@@ -38,7 +38,12 @@ pub fn load(origin: &[u8], part: u64) -> Result<Vec<u8>> {
         let task = task.ok_or_else(damaged)?;
         let mut message = Outgoing::default();
         for &id in &copy.nodes {
-            parts::send(&run, id, Some(&task), &mut message)?;
+            parts::send(
+                &run,
+                ReadOrHold { id, is_held: false, cache: None },
+                Some(&task),
+                &mut message,
+            )?;
         }
         run.verify_files()?;
         Ok(message.finish())
@@ -71,7 +76,7 @@ pub fn execute(shared: &[u8], task: &[u8], part: Option<&[u8]>) -> Result<Vec<u8
             let dtype = |band: usize| output_dtypes[&output][band];
             let room =
                 Filling::new(&env, &section_of(&env, id, Some(&task)), Location::Memory, dtype)?;
-            run.sinks.parts.insert(output, room);
+            run.sinks_mut().parts.insert(output, room);
         }
         let mut fillings = BTreeMap::new();
         for id in parts::kept_by_tasks(env.graph, &node) {
@@ -90,10 +95,11 @@ fn take_in(
 ) -> Result<()> {
     for &id in ids {
         let part = parts::receive(Filling::part(&run.env, id, task)?, message)?;
-        let values = &mut run.values;
-        let copies =
-            if run.env.input(id).is_some() { &mut values.caches } else { &mut values.kept };
-        copies.insert(id, part);
+        if run.env.input(id).is_some() {
+            run.values.received.insert(id, part);
+        } else {
+            run.values.kept.insert(id, part.into());
+        }
     }
     Ok(())
 }

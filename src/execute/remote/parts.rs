@@ -46,15 +46,15 @@ pub(super) fn kept_by_tasks(graph: &Graph, node: &PlanNode) -> Vec<NodeId> {
 /// Appends a value, or a task's part of it.
 pub(super) fn send(
     run: &Run<'_>,
-    id: NodeId,
+    taken: ReadOrHold,
     task: Option<&Task>,
     message: &mut Outgoing,
 ) -> Result<()> {
+    let id = taken.id;
     let env = &run.env;
     let section = section_of(env, id, task);
     let part = Filling::part(env, id, task)?;
     let order = env.statistics.inputs.get(&id).map_or(Order::AdjacentRows, |input| input.order);
-    let taken = ReadOrHold { id, is_held: task.is_none() };
     let mut block = Block::default();
     let mut conversion = Buffer::default();
     for band in &section.columns {

@@ -9,6 +9,7 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -25,7 +26,7 @@ use super::{
         store::{Filling, Kept},
     },
 };
-use crate::{Error, Program, Result, Tensor, error::invalid, storage::InputFile};
+use crate::{Error, Program, Result, Tensor, error::invalid, runtime::lock, storage::InputFile};
 
 /// Unless told how often to save, it waits this long, and this many times as long as a save takes.
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,7 +42,7 @@ pub(super) struct LoopState {
 
 pub(super) enum Carried {
     Scalar(Tensor),
-    Kept(Kept),
+    Kept(Arc<Kept>),
 }
 
 pub(crate) struct Saver<'s> {
@@ -166,7 +167,7 @@ impl<'s> Saver<'s> {
             "form": form(&run.env, repeat),
             "iterations": state.iterations,
             "finished": state.is_finished,
-            "warnings": run.observations.warnings,
+            "warnings": *lock(&run.observations.warnings),
         });
         let mut file = StateWriter::new(&self.path(&run.env, repeat), header)?;
         for value in state.values.iter().flatten() {
@@ -218,5 +219,5 @@ fn read_value(
         file.read(piece.reuse(len(&range)))?;
         filling.write_bytes(range.start, &piece)?;
     }
-    Ok(Carried::Kept(filling.finish()))
+    Ok(Carried::Kept(filling.finish().into()))
 }

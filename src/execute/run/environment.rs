@@ -1,9 +1,9 @@
 //! What a run is given, and does not change.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{collections::BTreeSet, fmt::Display, ops::Range};
 
 use aggplan_aggregators::{Buffer, Level, Registry, Unrepresentable};
-use aggplan_planner::{Domain, Graph, Kind, NodeId, Op, Statistics};
+use aggplan_planner::{ColumnLevel, Domain, Extra, Graph, Kind, NodeId, Op, Pack, Statistics};
 
 use crate::{
     DType, Diagnostic, Error, Result, Tensor,
@@ -24,6 +24,8 @@ pub(crate) struct Environment<'r> {
     pub structure: &'r Structure,
     /// This is what it runs on.
     pub data: Data<'r>,
+    /// In a sweep by tensors, the tensors that stand for the whole model.
+    pub pack: Option<&'r Pack>,
 }
 
 impl<'r> Environment<'r> {
@@ -50,11 +52,43 @@ impl<'r> Environment<'r> {
 
     /// The bands that a node has values in.
     pub(in crate::execute) fn bands(&self, id: NodeId) -> Vec<usize> {
-        self.layout().bands_of(&self.graph[id])
+        let node = &self.graph[id];
+        if node.kind.has_columns() { self.swept(node.domain) } else { vec![0] }
+    }
+
+    /// The bands that a sweep of a domain goes through.
+    pub(in crate::execute) fn swept(&self, domain: Domain) -> Vec<usize> {
+        let all = self.layout().swept(domain);
+        match self.pack {
+            Some(pack) => vec![all[pack.band]],
+            None => all,
+        }
+    }
+
+    /// The tensors that a node has a number for, side by side. Without that level, its one number is that
+    /// of tensor 0.
+    pub(in crate::execute) fn tensors(&self, id: NodeId) -> Range<usize> {
+        match (self.graph[id].level, self.pack) {
+            (ColumnLevel::Tensor(_), Some(pack)) => pack.tensors.clone(),
+            (level, _) => 0..level.tensors() as usize,
+        }
+    }
+
+    /// The first tensor that is swept.
+    pub(in crate::execute) fn first_tensor(&self) -> usize {
+        self.pack.map_or(0, |pack| pack.tensors.start)
+    }
+
+    /// The numbers that a node has at each place of its kind.
+    pub(in crate::execute) fn breadth(&self, id: NodeId) -> u64 {
+        self.graph[id].extra.map_or(1, Extra::length) * self.tensors(id).len() as u64
     }
 
     pub(in crate::execute) fn whole_band(&self, band: usize) -> ColumnRange {
-        ColumnRange { band, columns: 0..self.layout().bands[band].width }
+        match self.pack {
+            Some(pack) => ColumnRange { band, columns: pack.columns.clone() },
+            None => ColumnRange { band, columns: 0..self.layout().bands[band].width },
+        }
     }
 
     pub(in crate::execute) fn whole_tensor(&self, tensor: usize) -> ColumnRange {
@@ -91,7 +125,7 @@ impl<'r> Environment<'r> {
     /// The value of a scalar node, from its bytes.
     pub(in crate::execute) fn scalar(&self, id: NodeId, values: Buffer) -> Result<Tensor> {
         let node = &self.graph[id];
-        let shape = node.is_broad().then(|| node.breadth() as usize);
+        let shape = node.is_broad().then(|| self.breadth(id) as usize);
         Ok(Tensor::from_buffer(self.dtype(id, 0), shape.as_slice(), values)?)
     }
 

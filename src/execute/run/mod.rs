@@ -7,7 +7,7 @@ mod sinks;
 pub(super) mod store;
 mod values;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::NodeId;
@@ -27,14 +27,30 @@ use crate::Result;
 pub(crate) struct Run<'r> {
     pub(super) env: Environment<'r>,
     pub(super) values: Values,
-    pub sinks: Sinks,
-    pub observations: Observations,
+    /// The runs of packs share these two.
+    pub sinks: Arc<Sinks>,
+    pub observations: Arc<Observations>,
 }
 
 impl<'r> Run<'r> {
     /// It starts with no values, and takes all inputs to be finite until [`watch_inputs`](Self::watch_inputs).
     pub fn new(env: Environment<'r>, sinks: Sinks, observations: Observations) -> Self {
-        Self { values: Values::new(&env), env, sinks, observations }
+        Self {
+            values: Values::new(&env),
+            env,
+            sinks: sinks.into(),
+            observations: observations.into(),
+        }
+    }
+
+    /// The run of one pack, which has the values of this one that hold for every tensor.
+    pub(super) fn of_pack<'p>(&self, env: Environment<'p>) -> Run<'p> {
+        let values = self.values.of_pack(&env);
+        Run { env, values, sinks: self.sinks.clone(), observations: self.observations.clone() }
+    }
+
+    pub fn sinks_mut(&mut self) -> &mut Sinks {
+        Arc::get_mut(&mut self.sinks).expect("no pack outlives its sweep")
     }
 
     /// Has the run stop at a NaN or an infinity in an input that nothing has checked yet.
@@ -56,7 +72,7 @@ impl<'r> Run<'r> {
 
     pub fn bytes_read(&self) -> u64 {
         let counts = self.values.files().map(|files| &files.bytes_read);
-        counts.chain([&self.values.other_bytes_read]).map(|count| count.load(Relaxed)).sum()
+        counts.chain([&*self.values.other_bytes_read]).map(|count| count.load(Relaxed)).sum()
     }
 
     /// Fails if a file that it has read has changed meanwhile.
@@ -80,7 +96,13 @@ impl<'r> Run<'r> {
         if dtype.is_float() {
             self.observations.note_widening(id, operands);
         }
-        let wanted = Wanted { node, dtype, origin: origin.within(node.kind), shape };
+        let wanted = Wanted {
+            node,
+            dtype,
+            origin: origin.within(node.kind),
+            shape,
+            first_tensor: env.first_tensor(),
+        };
         kernels::compute(env.level(), env.layout(), wanted, operands, scratch, out)
             .map_err(|unfit| env.overflow(id, origin, shape.columns, unfit))
     }

@@ -18,7 +18,7 @@ const MOST_WARNINGS: usize = 100;
 #[derive(Default)]
 pub(crate) struct Observations {
     /// Those of the program, which are saved with its loops.
-    pub warnings: Vec<String>,
+    pub warnings: Mutex<Vec<String>>,
     /// The rows that the table's last reading dropped, and what else it found.
     pub dropped: Mutex<Dropped>,
     pub findings: Mutex<Findings>,
@@ -41,9 +41,10 @@ pub(crate) struct ColumnAt {
 }
 
 impl Observations {
-    pub fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+    pub fn warn(&self, warning: String) {
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() < MOST_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
         }
     }
 

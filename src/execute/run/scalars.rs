@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aggplan_aggregators::Tile;
-use aggplan_planner::{Graph, Kind, NodeId, Op, Scope};
+use aggplan_planner::{ColumnLevel, Graph, Kind, NodeId, Op, Scope};
 
 use crate::Tensor;
 
@@ -23,6 +23,13 @@ impl Scalars {
             values: graph.ids().map(|id| graph.constant(id).map(Tensor::scalar)).collect(),
             by_scope,
         }
+    }
+
+    /// Those that hold for every tensor.
+    pub(super) fn of_pack(&self, graph: &Graph) -> Self {
+        let value =
+            |id: NodeId| if graph[id].level == ColumnLevel::None { self.tensor(id) } else { None };
+        Self { values: graph.ids().map(value).collect(), by_scope: self.by_scope.clone() }
     }
 
     /// The scalar nodes of a scope that have no value yet, operands first.

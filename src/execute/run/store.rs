@@ -84,13 +84,13 @@ pub(in crate::execute) fn section_of(
     let whole_bands = || env.bands(id).into_iter().map(|band| env.whole_band(band)).collect();
     let mut section = Section { rows: 0..rows, columns: Vec::new(), tensor: None };
     section.columns = match node.kind {
-        Kind::PerRow => vec![ColumnRange::of_breadth(node.breadth())],
+        Kind::PerRow => vec![ColumnRange::of_breadth(env.breadth(id))],
         // A scalar is stored only while it is gathered from the rows.
-        Kind::Scalar => vec![ColumnRange::of_breadth(node.breadth() / rows)],
+        Kind::Scalar => vec![ColumnRange::of_breadth(env.breadth(id) / rows)],
         _ => whole_bands(),
     };
     if node.kind == Kind::PerColumn {
-        section.rows = 0..node.breadth();
+        section.rows = 0..env.breadth(id);
     }
     match task {
         Some(Task::Rows(rows)) => section.rows = rows.clone(),
@@ -120,6 +120,33 @@ impl Filling {
         let arrays = Arrays::new(section, dtype)?;
         let spool = Spool::zeroed(arrays.bytes, location, &env.session.runtime.0.temp_dir)?;
         Ok(Self { arrays, spool: Mutex::new(spool) })
+    }
+
+    /// One in a spool that is long enough.
+    pub fn in_spool(
+        section: &Section,
+        spool: Spool,
+        dtype: impl Fn(usize) -> DType,
+    ) -> Result<Self> {
+        Ok(Self { arrays: Arrays::new(section, dtype)?, spool: Mutex::new(spool) })
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        lock(&self.spool).location() == Location::Memory
+    }
+
+    /// The bytes of each band, which must be in memory.
+    pub fn bands_in_memory(&mut self) -> Vec<&mut [u8]> {
+        let spool = self.spool.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let mut rest = spool.in_memory_mut().expect("the value is in memory");
+        let rows = len(&self.arrays.rows);
+        let mut bands = Vec::new();
+        for array in self.arrays.bands.iter().rev() {
+            let (earlier, own) = rest.split_at_mut(array.start as usize);
+            bands.insert(0, &mut own[..rows * array.range.width() * array.dtype.size()]);
+            rest = earlier;
+        }
+        bands
     }
 
     pub fn dtype(&self, band: usize) -> DType {
@@ -165,6 +192,14 @@ impl Kept {
     /// The length of all its bytes.
     pub fn bytes(&self) -> u64 {
         self.arrays.bytes
+    }
+
+    pub fn move_to(&mut self, location: Location) -> Result<()> {
+        self.spool.move_to(location)
+    }
+
+    pub fn into_spool(self) -> Spool {
+        self.spool
     }
 
     pub fn has(&self, rows: &Range<u64>, range: &ColumnRange) -> bool {

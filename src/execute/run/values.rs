@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
-    sync::atomic::AtomicU64,
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use aggplan_aggregators::{Buffer, internal::SparseRows};
-use aggplan_planner::NodeId;
+use aggplan_planner::{Caching, Format, NodeId, PlanNode};
 
 use super::{environment::Environment, scalars::Scalars, store::Kept};
 use crate::{
@@ -19,16 +19,20 @@ use crate::{
 
 pub(in crate::execute) struct Values {
     /// For each of the program's inputs.
-    inputs: Vec<OpenInput>,
+    inputs: Arc<[OpenInput]>,
     /// The inputs that are not yet known to be finite.
     pub unverified: BTreeSet<NodeId>,
     pub scalars: Scalars,
-    pub kept: BTreeMap<NodeId, Kept>,
-    pub caches: BTreeMap<NodeId, Kept>,
+    /// The runs of packs share those that they are given.
+    pub kept: BTreeMap<NodeId, Arc<Kept>>,
+    /// The dense copies of inputs.
+    pub caches: BTreeMap<Caching, Kept>,
+    /// On an executor, its task's parts of the values that it was sent.
+    pub received: BTreeMap<NodeId, Kept>,
     /// The first rows of the stack that is made sparse.
     pub sparse: Option<SparseRows>,
     /// Of spilled values, and of a table.
-    pub other_bytes_read: AtomicU64,
+    pub other_bytes_read: Arc<AtomicU64>,
 }
 
 /// A value that a pass takes.
@@ -37,6 +41,15 @@ pub(in crate::execute) struct ReadOrHold {
     pub id: NodeId,
     /// Whether it lies across the sweep.
     pub is_held: bool,
+    /// The dense cache that the plan reads it from.
+    pub cache: Option<Caching>,
+}
+
+impl ReadOrHold {
+    pub fn of(node: &PlanNode, id: NodeId, is_held: bool) -> Self {
+        let cache = node.cached.iter().find(|it| it.node == id && it.format == Format::Dense);
+        Self { id, is_held, cache: cache.copied() }
+    }
 }
 
 struct OpenInput {
@@ -56,8 +69,22 @@ impl Values {
             scalars: Scalars::new(env.graph),
             kept: BTreeMap::new(),
             caches: BTreeMap::new(),
+            received: BTreeMap::new(),
             sparse: None,
-            other_bytes_read: AtomicU64::new(0),
+            other_bytes_read: Arc::default(),
+        }
+    }
+
+    pub(super) fn of_pack(&self, env: &Environment<'_>) -> Self {
+        Self {
+            inputs: self.inputs.clone(),
+            unverified: self.unverified.clone(),
+            scalars: self.scalars.of_pack(env.graph),
+            kept: self.kept.clone(),
+            caches: BTreeMap::new(),
+            received: BTreeMap::new(),
+            sparse: None,
+            other_bytes_read: self.other_bytes_read.clone(),
         }
     }
 
@@ -88,8 +115,8 @@ impl Values {
         let id = taken.id;
         // An input is kept only for the passes that hold it. The others read its cache or its source.
         let kept = if taken.is_held || env.input(id).is_none() { self.kept.get(&id) } else { None };
-        let cache = || self.caches.get(&id).filter(|cache| cache.has(&rows, &range));
-        match kept.or_else(cache) {
+        let cache = || self.caches.get(&taken.cache?).filter(|cache| cache.has(&rows, &range));
+        match kept.map(Arc::as_ref).or_else(cache).or_else(|| self.received.get(&id)) {
             Some(copy) => copy.fetch(rows, &range, block, &self.other_bytes_read),
             None => self.reader(env, id).fetch(range.band, rows, range.columns, block, conversion),
         }

@@ -102,7 +102,7 @@ impl<'r> Registers<'r> {
             let must_look =
                 round.unguarded[range.band][value] && !run.values.kept.contains_key(&id);
             let block = &mut self.blocks[value][index];
-            let taken = ReadOrHold { id, is_held: value >= node.schedule.reads.len() };
+            let taken = ReadOrHold::of(node, id, value >= node.schedule.reads.len());
             run.values.fetch(env, taken, rows, range, block, &mut self.conversion)?;
             if must_look && !block.tile()?.is_finite(env.level()) {
                 return Err(Stop::Suspect(None));

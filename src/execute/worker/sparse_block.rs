@@ -112,6 +112,7 @@ impl<'r> SparseBlock<'r> {
 
 /// The first of some rows, as far as the cache has them.
 fn cached<'r>(round: &'r Round<'r>, rows: Range<u64>) -> Option<SparseTile<'r>> {
+    round.node.cached.iter().find(|caching| caching.format == Format::Sparse)?;
     let cache = round.run.values.sparse.as_ref()?;
     let rows = rows.start as usize..cache.rows().min(rows.end as usize);
     (!rows.is_empty()).then(|| cache.tile().part(rows))

@@ -65,7 +65,7 @@ impl<'b> Parser<'_, 'b> {
                 .help("give it a count, an `until` or a `while`");
             return Err(self.place(mistake, start.clone()));
         }
-        Ok(until)
+        Ok(until.map(|until| builder.ending(until)))
     }
 
     /// An `until` or a `while`, as the condition on which the loop stops.
@@ -76,7 +76,7 @@ impl<'b> Parser<'_, 'b> {
             return Ok(None);
         }
         let condition = self.expression(0)?;
-        self.builder.need_scalar("the condition", condition);
+        self.builder.need_condition(condition);
         self.checked(Some(if is_while { !condition } else { condition }), span)
     }
 

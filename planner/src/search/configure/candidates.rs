@@ -8,7 +8,7 @@ use crate::{
     Configuration, Constraint, Exec, Extra, Format, Instruction, Kind, NodeId, Op, Order, Sweep,
     geometry::{LEAF_COLUMNS, ONE_LEAF, TILE_COLUMNS, TILE_VALUES},
     search::{
-        model::{PassProfile, cluster::OnCluster, footprint::DriverBytes},
+        model::{PassProfile, Variant, cluster::OnCluster, footprint::DriverBytes},
         moves::{LogicalPass, Space},
         reading::{BlockShape, ROUND_BYTES},
     },
@@ -50,9 +50,17 @@ struct Tasking {
     job_tasks: u64,
 }
 
+/// Each way to slice the groups of a pass, with and without the room for its selections.
+pub(super) fn variants(space: &Space<'_>, pass: &LogicalPass) -> impl Iterator<Item = Variant> {
+    let has_long_selection = pass.computes.iter().any(|&id| space.topology.can_select_at_once(id));
+    let rooms: &[bool] = if has_long_selection { &[true, false] } else { &[false] };
+    let both = group_slices(space, pass).cartesian_product(rooms);
+    both.map(|(group_slices, &selects_at_once)| Variant { group_slices, selects_at_once })
+}
+
 /// The numbers of slices into which a pass may cut its groups. Each is a sweep of its own, so no
 /// group may need another, and the size of a group must not depend on its rows.
-pub(super) fn group_slices(space: &Space<'_>, pass: &LogicalPass) -> impl Iterator<Item = u64> {
+fn group_slices(space: &Space<'_>, pass: &LogicalPass) -> impl Iterator<Item = u64> {
     let groups = sliceable_groups(space, pass).unwrap_or(0);
     successors(Some(1), move |&slices| (groups / slices >= 2 * LEAST_SLICE).then_some(2 * slices))
 }
@@ -117,6 +125,7 @@ pub(super) fn configurations(space: &Space<'_>, profile: &PassProfile) -> Vec<Co
                 task_length: tasking.task_length,
                 job_tasks: tasking.job_tasks,
                 group_slices: profile.region.group_slices,
+                selects_at_once: profile.region.selects_at_once,
             });
         }
     }
@@ -252,10 +261,14 @@ fn add_cluster_taskings(
         let driver = DriverBytes::of(profile, cluster, task_length);
         let allowed = cluster.profile.most_job_bytes as f64 / cluster.answer_bytes(task_length);
         let most = ((room - driver.fixed) / driver.of_task).min(allowed) as u64;
-        let fitting = if most < slots { most.max(1) } else { most / slots * slots };
+        let cores = u64::from(cluster.profile.cores);
+        let fitting = if most < slots { most.max(cores) } else { most / slots * slots };
         if most < tasks && fitting < tasks {
             all.push(in_jobs_of(fitting));
         }
+        // An executor that leaves cores idle holds less.
+        let few = successors(Some(1), |&count| Some(2 * count));
+        all.extend(few.take_while(|&count| count < cores.min(tasks)).map(in_jobs_of));
     }
 }
 

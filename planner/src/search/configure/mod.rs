@@ -114,10 +114,10 @@ impl<'e> Examiner<'e> {
         let Self { space, pass, .. } = self;
         let is_pass = pass.schedule.scans_stack();
         let has_prefix = is_pass && space.placement.prefix_share() > 0.0;
-        for slices in candidates::group_slices(space, pass) {
-            let uncached = PassProfile::of(space, pass, Prefix::AsNothing, slices);
+        for variant in candidates::variants(space, pass) {
+            let uncached = PassProfile::of(space, pass, Prefix::AsNothing, variant);
             let cached =
-                has_prefix.then(|| PassProfile::of(space, pass, Prefix::AsEverything, slices));
+                has_prefix.then(|| PassProfile::of(space, pass, Prefix::AsEverything, variant));
             self.examine_all(&Profiles { uncached, cached }, select);
         }
         if let Some(cluster) = space.placement.cluster()
@@ -205,12 +205,7 @@ impl Profiles {
         let share = space.placement.prefix_share();
         let mix = |uncached: f64, cached: f64| (1.0 - share) * uncached + share * cached;
         let seconds = mix(uncached.seconds, cached.seconds);
-        if space
-            .placement
-            .caches
-            .iter()
-            .any(|cache| has_no_whole_block(space, cache, configuration))
-        {
+        if space.placement.caches().any(|cache| has_no_whole_block(space, cache, configuration)) {
             return Cost { seconds: seconds.max(uncached.seconds), ..uncached };
         }
         let bytes_read = mix(uncached.bytes_read as f64, cached.bytes_read as f64) as u64;

@@ -23,6 +23,8 @@ pub(in crate::search) struct Tally {
     pub enumerated: u64,
     /// Whether more memory might have made a difference.
     pub is_pinched: bool,
+    /// No plan that the effort did not reach takes fewer seconds.
+    pub unexplored: f64,
     rejections: BTreeMap<Heading, Shown>,
 }
 
@@ -53,6 +55,7 @@ impl Default for Tally {
             most_effort: EFFORT,
             enumerated: 0,
             is_pinched: false,
+            unexplored: f64::INFINITY,
             rejections: BTreeMap::new(),
         }
     }

@@ -15,6 +15,8 @@ pub(super) struct Call<'c> {
     pub is_across_rows: bool,
     /// If it feeds a reducer within rows, that reducer's description.
     pub reducer: Option<&'c ReducerInfo>,
+    /// The most columns that one of its results is made of.
+    pub longest: u64,
     /// The breadth of its result.
     pub breadth: f64,
     /// The greatest breadth that it works on.
@@ -63,6 +65,10 @@ fn call<'c>(
         is_in_place: matches!(instruction.action, Action::Aggregate { is_in_place: true, .. }),
         is_across_rows: matches!(node.op, Op::AcrossRows { .. }),
         reducer: node.op.reduction().map(|_| &space.problem.catalog.reducers[&id]),
+        longest: match node.op.reduction() {
+            Some(_) => space.topology.longest(id),
+            None => 1,
+        },
         breadth,
         widest,
     }

@@ -77,7 +77,7 @@ impl OnCluster {
         let mut copy_read = None;
         let mut copied = Amount::default();
         let mut held_bytes = 0.0;
-        if let Some(copy) = &placement.cluster_copy {
+        if let Some(copy) = placement.cluster_copy() {
             let part =
                 Amount::of(topology, copy.axis, copy.nodes.iter().copied()).of_task(copy.length);
             let parts_of_executor = copy.parts.div_ceil(profile.executors.into());

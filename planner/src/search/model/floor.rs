@@ -11,10 +11,11 @@ use super::{
 };
 use crate::{
     Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op,
+    copies::SparseStack,
     geometry::{TILE_COLUMNS, TILE_VALUES},
     search::{
         moves::{LogicalPass, Space},
-        placement::Prefix,
+        placement::{Method, OfferSet, Placement, Prefix},
         reading::{
             cost::{AWAITED, Demand},
             sparse_bytes,
@@ -26,6 +27,7 @@ use crate::{
 pub(in crate::search) const SLACK: f64 = 1.0 - 1e-9;
 
 /// The least work for some nodes.
+#[derive(Clone, Copy, Default)]
 pub(in crate::search) struct Floor {
     /// The seconds that threads do not share.
     alone: f64,
@@ -44,8 +46,41 @@ impl Floor {
         Self::of_nodes(space, pass.computes.iter().chain(inputs).copied(), may_be_sparse)
     }
 
+    /// That of one node under whichever copy and way to select is cheapest. A prefix is never cheaper than
+    /// both the whole copy and the source.
+    pub fn under_any_copies(space: &Space<'_>, id: NodeId) -> Self {
+        let Placement { offers, offered, .. } = space.placement;
+        let wholes = offers.serving(offers.of_stacks.without(offers.prefixes), |node| node == id);
+        let reachable = wholes.iter().filter(|&offer| !offers.rivals(offered, offer).is_empty());
+        let mut methods = vec![Method::default()];
+        methods.extend(reachable.map(|it| Method { reads: OfferSet::of(it), ..Method::default() }));
+        if space.topology.can_select_in_rounds(id) {
+            methods.push(Method { selects_in_rounds: true, ..Method::default() });
+        }
+        let floors = methods.into_iter().map(|method| {
+            let placement = Placement { method, ..space.placement };
+            Self::of_nodes(&Space { placement, ..*space }, [id].into_iter(), true)
+        });
+        let least = |one: Self, other: Self| Self {
+            uncached: one.uncached.least(other.uncached),
+            operating: one.operating.min(other.operating),
+            ..one
+        };
+        floors.reduce(least).expect("every input has its source")
+    }
+
+    /// That of all the work of floors without a prefix.
+    pub fn sum<'f>(floors: impl Iterator<Item = &'f Self>) -> Self {
+        floors.fold(Self::default(), |sum, floor| Self {
+            alone: sum.alone + floor.alone,
+            uncached: sum.uncached.plus(floor.uncached),
+            operating: sum.operating + floor.operating,
+            ..sum
+        })
+    }
+
     /// Loops count for nothing here.
-    pub fn of_nodes(
+    fn of_nodes(
         space: &Space<'_>,
         nodes: impl Iterator<Item = NodeId>,
         may_be_sparse: bool,
@@ -142,8 +177,8 @@ fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, may_be_sparse: bool, dem
     let as_sparse = |density| sparse_bytes(extent.rows, extent.columns(), density);
     let bytes = space.topology.bytes(id);
     if may_be_sparse
-        && let Some(cache) = space.placement.cached(id, Format::Sparse, prefix)
-        && let Some(density) = cache.caching.density
+        && space.placement.cached(id, Format::Sparse, prefix).is_some()
+        && let Some(SparseStack { density, .. }) = space.placement.sparse()
     {
         // A pass may read the copy or the input, so this is less than either.
         let fastest = (machine.memory_bandwidth / AWAITED).max(machine.read_bandwidth);

@@ -51,8 +51,8 @@ impl Kernels {
         let mut rounds = 1;
         for call in calls {
             operations.add(space, region, call);
-            if let Some(info) = call.reducer {
-                rounds = info.rounds.max(rounds);
+            if space.topology.can_select_at_once(call.id) && !region.selects_at_once {
+                rounds = rounds.max(2);
             } else if call.is_across_rows {
                 rounds =
                     space.placement.infos(call.id).map(|info| info.rounds).fold(rounds, u32::max);

@@ -21,3 +21,4 @@ pub(super) mod streamed;
 mod writes;
 
 pub(super) use profile::PassProfile;
+pub(super) use region::Variant;

@@ -1,8 +1,15 @@
 //! Sums up a logical pass once, so that each of its configurations is priced in a few operations.
 
 use super::{
-    calls, cluster::OnCluster, kernels::Kernels, region::Region, scratch::Scratch, sparse::Sparse,
-    states::States, streamed::Streamed, writes::Writes,
+    calls,
+    cluster::OnCluster,
+    kernels::Kernels,
+    region::{Region, Variant},
+    scratch::Scratch,
+    sparse::Sparse,
+    states::States,
+    streamed::Streamed,
+    writes::Writes,
 };
 use crate::{
     ClusterProfile, Configuration, Format, Kind, Location,
@@ -39,14 +46,14 @@ pub(in crate::search) struct Fetched {
 
 impl PassProfile {
     /// That of the pass in this process.
-    pub fn of(space: &Space<'_>, pass: &LogicalPass, prefix: Prefix, group_slices: u64) -> Self {
+    pub fn of(space: &Space<'_>, pass: &LogicalPass, prefix: Prefix, variant: Variant) -> Self {
         let Space { placement, topology, .. } = *space;
         let schedule = &pass.schedule;
         let mut reads = Vec::new();
         for (position, &id) in schedule.reads.iter().enumerate() {
             let mut read = Read::of(topology, id, placement.storage(id, prefix));
             if read.kind == Kind::PerColumn {
-                read.rows = read.rows.div_ceil(group_slices);
+                read.rows = read.rows.div_ceil(variant.group_slices);
             }
             reads.push(Fetched { position, read });
         }
@@ -57,7 +64,7 @@ impl PassProfile {
                 reads.push(Fetched { position, read });
             }
         }
-        Self::with_reads(space, pass, prefix, group_slices, reads)
+        Self::with_reads(space, pass, prefix, variant, reads)
     }
 
     /// That of a task of the pass on its executor, which is sent all that it holds.
@@ -70,7 +77,7 @@ impl PassProfile {
             Fetched { position, read: Read::of(space.topology, id, storage) }
         };
         let reads = pass.schedule.reads.iter().enumerate().map(fetched).collect();
-        let task = Self::with_reads(space, pass, Prefix::AsNothing, 1, reads);
+        let task = Self::with_reads(space, pass, Prefix::AsNothing, Variant::PLAIN, reads);
         let cluster = OnCluster::of(space, pass, cluster, &task.region, &task.states);
         Self { cluster: Some(cluster), ..task }
     }
@@ -79,10 +86,10 @@ impl PassProfile {
         space: &Space<'_>,
         pass: &LogicalPass,
         prefix: Prefix,
-        group_slices: u64,
+        variant: Variant,
         reads: Vec<Fetched>,
     ) -> Self {
-        let region = Region::of(space, pass, group_slices);
+        let region = Region::of(space, pass, variant);
         let calls = calls::of(space, &pass.schedule, &region);
         Self {
             reads,

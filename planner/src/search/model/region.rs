@@ -5,6 +5,24 @@ use crate::{
     search::moves::{LogicalPass, Space},
 };
 
+/// The choices of a configuration that change what its pass holds, and how often it sweeps.
+#[derive(Clone, Copy)]
+pub(in crate::search) struct Variant {
+    pub group_slices: u64,
+    pub selects_at_once: bool,
+}
+
+impl Variant {
+    pub const PLAIN: Self = Self { group_slices: 1, selects_at_once: false };
+
+    pub fn of(configuration: &Configuration) -> Self {
+        Self {
+            group_slices: configuration.group_slices,
+            selects_at_once: configuration.selects_at_once,
+        }
+    }
+}
+
 pub(in crate::search) struct Region {
     pub by_rows: bool,
     /// 1 for a step by columns.
@@ -18,10 +36,13 @@ pub(in crate::search) struct Region {
     pub has_tensor_runs: bool,
     /// It is gone through once for each of so many slices of the groups.
     pub group_slices: u64,
+    pub selects_at_once: bool,
+    /// The columns that its leaves across rows follow from.
+    pub leaf_columns: u64,
 }
 
 impl Region {
-    pub fn of(space: &Space<'_>, pass: &LogicalPass, group_slices: u64) -> Self {
+    pub fn of(space: &Space<'_>, pass: &LogicalPass, variant: Variant) -> Self {
         let extent = space.problem.statistics.extent(pass.domain);
         let is_pass = pass.schedule.scans_stack();
         let by_rows = pass.axis == Axis::Rows;
@@ -39,7 +60,9 @@ impl Region {
             bands,
             runs,
             has_tensor_runs,
-            group_slices,
+            group_slices: variant.group_slices,
+            selects_at_once: variant.selects_at_once,
+            leaf_columns: space.topology.leaf_columns(pass.domain),
         }
     }
 

@@ -3,9 +3,10 @@
 use super::operations;
 use crate::{
     Action, Axis, Binary, Format, Instruction, Kind, NodeId, Op,
+    copies::SparseStack,
     search::{
         moves::{LogicalPass, Space},
-        placement::{Prefix, SparseStack},
+        placement::Prefix,
     },
 };
 

@@ -80,18 +80,18 @@ impl States {
             bands: region
                 .bands
                 .iter()
-                .map(|&width| BandStates::new(width, region.columns))
+                .map(|&width| BandStates::new(width, region.leaf_columns))
                 .collect(),
             per_row: BandStates::new(1, 1),
             reducers: Reducers::default(),
         };
         for call in calls {
             if let Some(info) = call.reducer {
-                states.reducers.add(call, info);
+                states.reducers.add(call, info, region);
             } else if call.is_across_rows {
                 for (band, info) in space.placement.infos(call.id).enumerate() {
                     match call.is_on_tiles {
-                        true => states.bands[band].add(call, info, region.columns),
+                        true => states.bands[band].add(call, info, region.leaf_columns),
                         false => states.per_row.add(call, info, 1),
                     }
                 }
@@ -171,12 +171,15 @@ impl Aggregators {
 }
 
 impl Reducers {
-    fn add(&mut self, call: &Call<'_>, info: &ReducerInfo) {
+    fn add(&mut self, call: &Call<'_>, info: &ReducerInfo, region: &Region) {
         let tensors = call.node.level.tensors() as f64;
         // The rows of a `per_column` value are its groups.
         let rows = if call.is_on_tiles { 1.0 } else { call.widest };
         let sum = if call.is_on_tiles { &mut self.of_row } else { &mut self.of_vectors };
         sum.open += rows * info.row_bytes as f64;
+        if region.selects_at_once {
+            sum.open += rows * info.bytes_at_once * call.longest as f64;
+        }
         sum.folded += rows * info.folded_bytes as f64;
         sum.totals += rows * info.partial_bytes as f64 * tensors;
         if info.mergeable {

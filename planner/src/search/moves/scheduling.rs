@@ -77,7 +77,7 @@ impl Scheduler<'_> {
             && !self.computed[operands[0]]
             && !placement.constraints.has(Constraint::Sweep(Sweep::Panels));
         let is_in_rounds =
-            placement.strategy.selects_in_rounds && placement.infos(id).any(|info| info.rounds > 1);
+            placement.method.selects_in_rounds && placement.infos(id).any(|info| info.rounds > 1);
         let action = Action::Aggregate {
             is_along,
             is_in_place,

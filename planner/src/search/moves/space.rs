@@ -6,25 +6,26 @@ use itertools::Itertools;
 use crate::{
     Axis, Domain, Graph, Kind, NodeId, Op, Problem, Scope, Sweep,
     search::{
-        placement::Placement,
+        placement::{Method, Placement},
         topology::{Role, Topology},
     },
 };
 
 /// The goals that are reached, and the values that have a copy.
-pub(in crate::search) type State = FixedBitSet;
+pub(in crate::search) type Done = FixedBitSet;
 
 pub(super) const AXES: [Axis; 2] = [Axis::Columns, Axis::Rows];
 
 /// The whole program, or the body of one loop.
+#[derive(Clone, Copy)]
 pub(in crate::search) struct Space<'p> {
-    pub placement: &'p Placement<'p>,
+    pub placement: Placement<'p>,
     pub topology: &'p Topology<'p>,
     pub problem: &'p Problem,
     pub graph: &'p Graph,
     pub scope: Scope,
     pub members: &'p [NodeId],
-    /// What the scopes around this one hold while it runs.
+    /// What is held beside its kept values: the copies of inputs, and the values of the scopes around it.
     pub outside_kib: u64,
 }
 
@@ -36,7 +37,7 @@ pub(super) struct Frontier {
 }
 
 impl<'p> Space<'p> {
-    pub fn of_program(placement: &'p Placement<'p>) -> Self {
+    pub fn of_program(placement: Placement<'p>) -> Self {
         let topology @ &Topology { problem, graph, .. } = placement.topology;
         let members = &topology.members[&0];
         Self { placement, topology, problem, graph, scope: 0, members, outside_kib: 0 }
@@ -48,18 +49,40 @@ impl<'p> Space<'p> {
         Self { scope, members: &self.topology.members[&scope], outside_kib, ..*self }
     }
 
+    /// Whether it is no loop's body, and so may make, move and release copies.
+    pub fn is_outermost(&self) -> bool {
+        self.scope == 0
+    }
+
+    pub fn selecting_in_rounds(&self, selects_in_rounds: bool) -> Self {
+        let method = Method { selects_in_rounds, ..self.placement.method };
+        Self { placement: Placement { method, ..self.placement }, ..*self }
+    }
+
+    /// All that the bodies of some loops can need, and those of the loops in them.
+    pub fn read_by(&self, loops: impl Iterator<Item = NodeId>) -> FixedBitSet {
+        let mut all = FixedBitSet::with_capacity(self.graph.ids().len());
+        let mut pending = loops.collect_vec();
+        while let Some(repeat) = pending.pop() {
+            let inside = self.inside(repeat, 0);
+            all.extend(inside.members.iter().copied());
+            pending.extend(inside.loops());
+        }
+        all
+    }
+
     fn is_goal(&self, id: NodeId) -> bool {
-        self.topology.roles[id] == Role::Goal
+        self.topology.is_goal(id)
     }
 
-    /// Whether a scope around this one holds it.
-    fn is_outside(&self, id: NodeId) -> bool {
-        self.graph[id].scope != self.scope && self.topology.roles[id] != Role::Inline
+    /// Whether it belongs to a scope around this one.
+    pub(super) fn is_outside(&self, id: NodeId) -> bool {
+        self.graph[id].scope != self.scope || self.topology.is_given(id)
     }
 
-    pub fn needed(&self, state: &State) -> FixedBitSet {
-        let mut needed = FixedBitSet::with_capacity(state.len());
-        for &id in self.members.iter().rev().filter(|&&id| !state[id]) {
+    pub fn needed(&self, done: &Done) -> FixedBitSet {
+        let mut needed = FixedBitSet::with_capacity(done.len());
+        for &id in self.members.iter().rev().filter(|&&id| !done[id]) {
             if needed[id] || self.is_goal(id) {
                 needed.insert(id);
                 for &operand in &self.topology.operands[id] {
@@ -70,9 +93,9 @@ impl<'p> Space<'p> {
         needed
     }
 
-    pub(super) fn frontier(&self, state: &State) -> Frontier {
-        let needed = self.needed(state);
-        let mut is_whole = state.clone();
+    pub(super) fn frontier(&self, done: &Done) -> Frontier {
+        let needed = self.needed(done);
+        let mut is_whole = done.clone();
         for id in needed.ones() {
             if self.topology.roles[id] == Role::Inline && self.has_operands(id, &is_whole) {
                 is_whole.insert(id);
@@ -85,20 +108,22 @@ impl<'p> Space<'p> {
         self.topology.operands[id].iter().all(|&operand| among[operand])
     }
 
-    /// The domain of the next pass, or nothing in a final state. Carried tensors come last, when
+    /// The domain of the next pass, or nothing at the end. Carried tensors come last, when
     /// nothing is kept any more.
-    pub fn open_domain(&self, state: &State) -> Option<Domain> {
-        let open = self.members.iter().filter(|&&id| self.is_goal(id) && !state[id]);
+    pub fn open_domain(&self, done: &Done) -> Option<Domain> {
+        let open = self.members.iter().filter(|&&id| self.is_goal(id) && !done[id]);
         open.map(|&id| self.graph[id].domain).min_by_key(|&domain| domain == Domain::Carried)
     }
 
     /// What is stored before any work.
-    pub fn head(&self) -> State {
-        let mut state = FixedBitSet::with_capacity(self.graph.ids().len());
-        let is_stored =
-            |&id: &NodeId| self.is_outside(id) || matches!(self.graph[id].op, Op::Carried(_));
-        state.extend(self.members.iter().copied().filter(is_stored));
-        state
+    pub fn head(&self) -> Done {
+        let mut done = FixedBitSet::with_capacity(self.graph.ids().len());
+        let is_stored = |&id: &NodeId| {
+            self.is_outside(id) && self.topology.roles[id] != Role::Inline
+                || matches!(self.graph[id].op, Op::Carried(_))
+        };
+        done.extend(self.members.iter().copied().filter(is_stored));
+        done
     }
 
     pub fn axes(&self) -> impl Iterator<Item = Axis> + Clone + use<'p> {
@@ -112,20 +137,36 @@ impl<'p> Space<'p> {
     }
 
     /// The loops that have all that they need.
-    pub fn ready_loops(&self, state: &State) -> impl Iterator<Item = NodeId> {
-        self.loops().filter(|&id| !state[id] && self.has_operands(id, state))
+    pub fn ready_loops(&self, done: &Done) -> Vec<NodeId> {
+        let mut open = self.loops().filter(|&id| !done[id]).collect_vec();
+        if !open.is_empty() {
+            let is_whole = self.frontier(done).is_whole;
+            open.retain(|&id| self.has_operands(id, &is_whole));
+        }
+        open
+    }
+
+    /// The goal of a sweep by tensors, if that has all that it needs.
+    pub fn ready_sweep(&self, done: &Done) -> Option<NodeId> {
+        let goal = self.topology.split()?.last_output;
+        let is_open = self.scope == 0 && self.topology.roles[goal] == Role::Deferred && !done[goal];
+        (is_open && self.has_operands(goal, done)).then_some(goal)
     }
 
     /// What a pass could finish: aggregates, and stacks to write or to store. A pass takes any
     /// subset, and computes whatever else those need on the way.
-    pub fn targets(&self, state: &State, axis: Axis, domain: Domain) -> Vec<NodeId> {
-        let Frontier { needed, is_whole: mut is_usable } = self.frontier(state);
+    pub fn targets(&self, done: &Done, axis: Axis, domain: Domain) -> Vec<NodeId> {
+        let Frontier { needed, is_whole } = self.frontier(done);
+        let mut is_usable = is_whole.clone();
         let mut targets = Vec::new();
-        for id in needed.ones().filter(|&id| !state[id] && self.graph[id].domain == domain) {
+        for id in needed.ones().filter(|&id| !done[id] && self.graph[id].domain == domain) {
             let node = &self.graph[id];
             let needs_whole_rows =
                 || node.op.reduction().is_some() && self.topology.needs_one_task(id);
             if !self.has_operands(id, &is_usable) || axis == Axis::Columns && needs_whole_rows() {
+                continue;
+            }
+            if self.topology.roles[id] == Role::Deferred || self.waits_for_pass(id, &is_whole) {
                 continue;
             }
             if node.kind == axis.along() || node.kind == Kind::Stack {
@@ -139,26 +180,38 @@ impl<'p> Space<'p> {
         targets
     }
 
+    /// Whether it reduces the tensors of a `per_column` value that is whole. That is work for a step, unless
+    /// a pass that reduces tensors takes it along.
+    pub(super) fn waits_for_pass(&self, id: NodeId, is_whole: &FixedBitSet) -> bool {
+        self.graph[id].op.is_within_tensors()
+            && self.topology.swept(id) == Kind::PerColumn
+            && self.has_operands(id, is_whole)
+    }
+
     /// Returns the copies that the runtime is to free.
-    pub(super) fn drop_unneeded(&self, state: &mut State) -> Vec<NodeId> {
-        let needed = self.needed(state);
-        let mut unneeded = state.difference(&needed).filter(|&id| !self.is_goal(id)).collect_vec();
+    pub(super) fn drop_unneeded(&self, done: &mut Done) -> Vec<NodeId> {
+        let needed = self.needed(done);
+        let mut unneeded = done.difference(&needed).filter(|&id| !self.is_goal(id)).collect_vec();
         for &id in &unneeded {
-            state.remove(id);
+            done.remove(id);
         }
         unneeded.retain(|&id| !self.is_outside(id) && self.graph[id].kind != Kind::Scalar);
         unneeded
     }
 
     /// The values of a state that take room in this scope.
-    pub(super) fn copies(&self, state: &State) -> impl Iterator<Item = NodeId> {
-        state.ones().filter(|&id| self.topology.has_value(id) && !self.is_outside(id))
+    pub fn copies(&self, done: &Done) -> impl Iterator<Item = NodeId> {
+        done.ones().filter(|&id| self.topology.has_value(id) && !self.is_outside(id))
     }
 
-    /// All that is held beside these copies, with them.
+    /// The memory of some kept values.
+    pub fn kept_kib(&self, copies: impl Iterator<Item = NodeId>) -> u64 {
+        (copies.map(|id| self.placement.kept_bytes(id)).sum::<f64>() / 1024.0).ceil() as u64
+    }
+
+    /// All that is held beside these kept values, with them. It is a whole number of KiB.
     pub fn resident_bytes(&self, copies: impl Iterator<Item = NodeId>) -> f64 {
-        copies.map(|id| self.placement.kept_bytes[id]).sum::<f64>()
-            + self.placement.resident_bytes
-            + self.outside_kib as f64 * 1024.0
+        let kib = [self.kept_kib(copies), self.topology.resident_kib, self.outside_kib];
+        kib.into_iter().map(|kib| kib as f64 * 1024.0).sum()
     }
 }

@@ -2,17 +2,19 @@
 
 mod replay;
 mod shape;
+mod version_1;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    Axis, Exec, Format, Graph, InputStatistics, Location, NodeId, Order, Plan, Rewrite, Statistics,
-    Strategy, Sweep, Work,
+    Graph, InputStatistics, Location, NodeId, Order, Plan, Rewrite, Statistics,
+    copies::SparseStack,
+    pins::Pin,
     stored::{StoredFormat, checksum},
 };
 
-const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 2 };
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 3 };
 
 /// The choices of a plan, apart from any budget, machine or file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub struct Pinned {
     inputs: Vec<Input>,
     rewrite: Option<Rewrite>,
     staging: Option<Location>,
-    strategy: Strategy,
+    sparse: Option<SparseStack>,
     work: Vec<Pin>,
 }
 
@@ -55,27 +57,6 @@ impl Layout {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Pin {
-    Pass {
-        axis: Axis,
-        targets: Vec<usize>,
-        sweep: Sweep,
-        format: Format,
-        block: [u64; 2],
-        exec: Exec,
-        threads: usize,
-        /// Only on the cluster is it a choice.
-        task_length: Option<u64>,
-        group_slices: u64,
-    },
-    Loop {
-        node: usize,
-        body: Vec<Pin>,
-    },
-}
-
 fn number(ids: &[NodeId], node: NodeId) -> usize {
     ids.iter().position(|&id| id == node).expect("a plan does no work on a constant")
 }
@@ -97,45 +78,17 @@ impl Plan {
     /// Its choices, for the program of this identity.
     pub fn pinned(&self, identity: u32) -> Pinned {
         let ids = shape::numbered(&self.graph);
-        let mut strategy = self.strategy.clone();
-        for caching in &mut strategy.caches {
-            caching.node = number(&ids, caching.node);
-        }
-        Pinned {
+        let mut pinned = Pinned {
             program: shape::checksum_of(&self.graph, &self.statistics),
             identity: Some(identity),
             inputs: inputs(&self.graph, &self.statistics),
             rewrite: self.graph.rewrite,
             staging: self.statistics.staging.as_ref().map(|it| it.location),
-            strategy,
-            work: self.pins(&self.work, &ids),
-        }
-    }
-
-    fn pins(&self, work: &[Work], ids: &[NodeId]) -> Vec<Pin> {
-        let number = |node: NodeId| number(ids, node);
-        let pin = |work: &Work| match work {
-            Work::Loop(it) => {
-                Some(Pin::Loop { node: number(it.node), body: self.pins(&it.body, ids) })
-            }
-            &Work::Node(id) => {
-                let node = &self.nodes[id];
-                let configuration = &node.configuration;
-                let is_on_cluster = configuration.exec == Exec::Cluster;
-                node.schedule.scans_stack().then(|| Pin::Pass {
-                    axis: node.axis,
-                    targets: node.targets.iter().copied().map(number).collect(),
-                    sweep: configuration.sweep,
-                    format: configuration.format,
-                    block: [configuration.block_rows, configuration.block_columns],
-                    exec: configuration.exec,
-                    threads: configuration.threads,
-                    task_length: is_on_cluster.then_some(configuration.task_length),
-                    group_slices: configuration.group_slices,
-                })
-            }
+            sparse: self.sparse,
+            work: self.pins.clone(),
         };
-        work.iter().filter_map(pin).collect()
+        pinned.each_node(&mut |node| *node = number(&ids, *node));
+        pinned
     }
 }
 
@@ -154,11 +107,22 @@ impl Pinned {
         if file["checksum"] != checksum(&file["plan"]) {
             return Err("the pinned plan is damaged: its checksum is wrong".into());
         }
+        if file["plan"].get("strategy").is_some() {
+            return Ok(version_1::OldPlan::deserialize(&file["plan"]).map_err(damaged)?.migrated());
+        }
         Self::deserialize(&file["plan"]).map_err(damaged)
     }
 
     /// Whether it takes a stack in the sparse format.
     pub fn is_sparse(&self) -> bool {
-        self.strategy.caches.iter().any(|caching| caching.density.is_some())
+        self.sparse.is_some()
+    }
+
+    /// Visits every node that it names.
+    fn each_node(&mut self, visit: &mut dyn FnMut(&mut NodeId)) {
+        if let Some(stack) = &mut self.sparse {
+            visit(&mut stack.node);
+        }
+        self.work.iter_mut().for_each(|pin| pin.each_node(visit));
     }
 }

@@ -2,20 +2,28 @@
 
 use itertools::Itertools;
 
-use super::{Pin, Pinned, inputs, shape};
+use super::{Pinned, inputs, shape};
 use crate::{
-    Bytes, Configuration, Constraint, Domain, Exec, NodeId, Plan, Problem, Strategy,
+    Bytes, Caching, Configuration, Constraint, Domain, Exec, Format, Location, Plan, Problem,
+    Regime, Sweep,
+    pins::{Pin, PinnedChoice, PinnedClass, PinnedPass},
     search::{
         assemble,
+        classes::{self, Searched},
         configure::{self, distance, tally::Tally},
-        moves::{Choice, LogicalPass, Space, State},
-        physical::{Physical, Priced, ScopePlan},
-        placement::{Limits, Placement},
+        moves::{Choice, Logical, LogicalPass, Space},
+        pack_problem::{PackProblem, PackSize},
+        physical::{Physical, Priced, ScopePlan, SweepPlan},
+        placement::{Limits, Method, OfferSet, Offers, Placement},
+        split::Split,
+        state::{Decision, State},
         topology::Topology,
+        transition::Transition,
     },
 };
 
 const MISFIT: &str = "its passes do not fit this program";
+const NO_CLUSTER: &str = "it needs a cluster";
 
 impl Pinned {
     pub(in crate::search) fn replay(&self, forms: &[&Problem]) -> Result<Plan, String> {
@@ -27,18 +35,23 @@ impl Pinned {
                     .into(),
             );
         }
-        let topology = Topology::new(problem);
-        let ids = shape::numbered(&problem.graph);
-        let strategy = self.strategy_for(&topology, &ids)?;
+        let topology =
+            match self.work.iter().any(|pin| matches!(pin.choice, PinnedChoice::Tensors { .. })) {
+                true if !forms[0].constraints.allow_sweep(Sweep::Tensors) => {
+                    return Err(format!(
+                        "its sweep by tensors is against {}",
+                        forms[0].constraints.iter().join(", ")
+                    ));
+                }
+                true => Topology::around(problem, Split::of(problem).ok_or(MISFIT)?),
+                false => Topology::new(problem),
+            };
+        let own = self.with_nodes_of(problem).ok_or(MISFIT)?;
         let limits = Limits { budget: problem.budget, constraints: &forms[0].constraints };
-        let has_cache =
-            strategy.cluster_copy.is_some() || strategy.caches.iter().any(|it| it.eighths > 0);
-        if has_cache && limits.constraints.has(Constraint::NoCache) {
-            return Err("it has a cache, which cache=none forbids".into());
-        }
-        let placement = Placement::new(&topology, &strategy, limits);
-        let work = work(&Space::of_program(&placement), &self.work, &ids)?;
-        let mut plan = assemble::plan(&placement, &work);
+        let offers = own.offers(&topology, limits)?;
+        let space = Space::of_program(Placement::new(&topology, &offers, limits));
+        let work = work(&space, State::at_head(&space, space.head()), &own.work)?;
+        let mut plan = assemble::plan(space.placement, &work);
         plan.search.is_pinned = true;
         Ok(plan)
     }
@@ -73,69 +86,193 @@ impl Pinned {
         )
     }
 
-    /// Its strategy, with this graph's nodes in place of their numbers.
-    fn strategy_for(
-        &self,
-        topology: &Topology<'_>,
-        ids: &[NodeId],
-    ) -> Result<Strategy, &'static str> {
-        let mut strategy = self.strategy.clone();
-        for caching in &mut strategy.caches {
-            caching.node = *ids.get(caching.node).ok_or(MISFIT)?;
-            let is_possible = topology.input(caching.node).is_some()
-                && caching.eighths <= 8
-                && caching.density.is_none_or(|density| (0.0..=1.0).contains(&density));
-            if !is_possible {
-                return Err(MISFIT);
-            }
+    /// The same with a graph's nodes in place of their numbers.
+    fn with_nodes_of(&self, problem: &Problem) -> Option<Self> {
+        let ids = shape::numbered(&problem.graph);
+        let mut own = self.clone();
+        let mut has_all = true;
+        own.each_node(&mut |node| match ids.get(*node) {
+            Some(&id) => *node = id,
+            None => has_all = false,
+        });
+        has_all.then_some(own)
+    }
+
+    /// The copies that it makes.
+    fn offers(&self, topology: &Topology<'_>, limits: Limits<'_>) -> Result<Offers, &'static str> {
+        let copies = self.work.iter().filter_map(|pin| match &pin.choice {
+            PinnedChoice::Copy(cachings) => Some(cachings.clone()),
+            _ => None,
+        });
+        let copies = copies.unique().collect_vec();
+        if !copies.is_empty() && limits.constraints.has(Constraint::NoCache) {
+            return Err("it has a cache, which cache=none forbids");
         }
-        Ok(strategy)
+        let is_possible = |caching: &Caching| {
+            let is_on_cluster = caching.location == Location::Cluster;
+            let has_format = match caching.format {
+                Format::Sparse => self.sparse.is_some_and(|stack| stack.node == caching.node),
+                format => format == Format::Dense,
+            };
+            (is_on_cluster || topology.input(caching.node).is_some())
+                && (1..=8).contains(&caching.eighths)
+                && caching.cut.is_some() == is_on_cluster
+                && has_format
+        };
+        let has_density = self.sparse.is_none_or(|stack| (0.0..=1.0).contains(&stack.density));
+        if !has_density || !copies.iter().flatten().all(is_possible) {
+            return Err(MISFIT);
+        }
+        if topology.problem.cluster.is_none() && copies.iter().flatten().any(|it| it.cut.is_some())
+        {
+            return Err(NO_CLUSTER);
+        }
+        Ok(Offers::making(topology, limits.constraints, self.sparse, copies))
     }
 }
 
 /// The work of one scope.
-fn work(space: &Space<'_>, pins: &[Pin], ids: &[NodeId]) -> Result<Vec<Physical>, String> {
+fn work(space: &Space<'_>, mut state: State, pins: &[Pin]) -> Result<Vec<Physical>, String> {
     let mut all = Vec::new();
-    let start = space.start().sweeps;
-    for step in start.passes.iter() {
-        all.push(Physical::Pass { logical: step.clone(), priced: configured(space, step, None)? });
-    }
-    let mut state = start.next;
     for pin in pins {
-        let choice = choice(space, &state, pin, ids).ok_or(MISFIT)?;
-        let next =
-            space.advance(&state, &choice).ok_or("it shares a pass, which share=off forbids")?;
-        if let (Some(repeat), Pin::Loop { body, .. }) = (next.repeat, pin) {
-            let inside = space.inside(repeat.node, repeat.outside_kib);
-            let body = ScopePlan::of(&inside, work(&inside, body, ids)?);
-            all.push(Physical::of_loop(space, repeat, body.into()));
-        }
-        for pass in next.sweeps.passes.iter() {
-            // A step is not pinned.
-            let pin = pass.schedule.scans_stack().then_some(pin);
-            all.push(Physical::Pass {
-                logical: pass.clone(),
-                priced: configured(space, pass, pin)?,
+        let decision = decision(space, &state, pin).ok_or(MISFIT)?;
+        let logical = space
+            .selecting_in_rounds(pin.selects_in_rounds)
+            .advance(&state.done, &decision.choice)
+            .ok_or("it shares a pass, which share=off forbids")?;
+        let mut transition =
+            Transition::of(space, &state, &decision, &logical).ok_or_else(|| too_large(space))?;
+        all.append(&mut transition.before);
+        for (_, part) in &transition.parts {
+            all.push(match (part, &pin.choice) {
+                (Logical::Loop(repeat), PinnedChoice::Loop { body, .. }) => {
+                    let (inside, head) = transition.inside(repeat);
+                    let body = ScopePlan::of(work(&inside, head, body)?);
+                    Physical::of_loop(
+                        space,
+                        repeat.clone(),
+                        transition.kib_beside(repeat),
+                        body.into(),
+                    )
+                }
+                (Logical::Pass(pass), PinnedChoice::Pass(pin)) if pass.schedule.scans_stack() => {
+                    Physical::of_pass(
+                        space,
+                        pass.clone(),
+                        configured(&transition.space, pass, Some(pin))?,
+                    )
+                }
+                (Logical::Tensors(sweep), PinnedChoice::Tensors { pack_columns, classes }) => {
+                    let plan = sweep_plan(
+                        &transition.space,
+                        transition.room_for(sweep),
+                        *pack_columns,
+                        classes,
+                    )?;
+                    let beside_bytes = transition.bytes_beside(sweep);
+                    Physical::Tensors { logical: sweep.clone(), beside_bytes, plan: plan.into() }
+                }
+                // A step is not pinned.
+                (Logical::Pass(step), _) => Physical::of_pass(
+                    space,
+                    step.clone(),
+                    configured(&transition.space, step, None)?,
+                ),
+                _ => return Err(MISFIT.into()),
             });
         }
-        state = next.sweeps.next;
+        all.extend(transition.after);
+        state = transition.next;
     }
-    if space.open_domain(&state).is_some() {
+    if !state.is_final(space) {
         return Err(MISFIT.into());
     }
     Ok(all)
 }
 
-/// What a pin chooses, if that is possible in a state.
-fn choice(space: &Space<'_>, state: &State, pin: &Pin, ids: &[NodeId]) -> Option<Choice> {
-    match pin {
-        Pin::Loop { node, .. } => {
-            space.ready_loops(state).find(|id| Some(id) == ids.get(*node)).map(Choice::Loop)
+/// The sweep by tensors that has these classes.
+fn sweep_plan(
+    space: &Space<'_>,
+    room: u64,
+    pack_columns: u64,
+    pinned: &[PinnedClass],
+) -> Result<SweepPlan, String> {
+    let extent = &space.problem.statistics.computed;
+    let mut all = Vec::new();
+    for packs in extent.packs(pack_columns).chunk_by(|one, other| one.band == other.band) {
+        let mut regimes = Vec::new();
+        for class in pinned.iter().filter(|class| class.band == packs[0].band) {
+            let PinnedClass { band, regime, columns, tensors, .. } = *class;
+            if !(1..=extent.columns()).contains(&columns)
+                || !(1..=extent.tensors.len()).contains(&tensors)
+            {
+                return Err(MISFIT.into());
+            }
+            // On fewer threads the packs keep their plan, and fewer of them run at once.
+            let regime =
+                Regime { at_once: regime.at_once.clamp(1, space.problem.threads), ..regime };
+            if !classes::regimes(space, band)
+                .iter()
+                .any(|it| it.is_held == regime.is_held && it.at_once >= regime.at_once)
+            {
+                return Err(against_constraints(space));
+            }
+            let size = PackSize { band, columns, tensors };
+            let problem = PackProblem::new(space, size, regime, room);
+            let body = problem.with_space(|space, head| work(space, head, &class.body))?;
+            regimes.push(Searched::new(problem, size, ScopePlan::of(body)));
         }
-        Pin::Pass { axis, targets, .. } => {
+        all.extend(classes::assign(regimes, packs).ok_or(MISFIT)?);
+    }
+    Ok(classes::sweep(space, pack_columns, all))
+}
+
+fn against_constraints(space: &Space<'_>) -> String {
+    format!("a pass of it is against {}", space.placement.constraints.iter().join(", "))
+}
+
+/// What a pin decides, if that is possible in a state.
+fn decision(space: &Space<'_>, state: &State, pin: &Pin) -> Option<Decision> {
+    let offers = space.placement.offers;
+    let held =
+        |cachings: &[Caching]| offers.those(state.copies, |it| cachings.contains(&it.cachings[0]));
+    let releases = held(&pin.releases);
+    let changes_copies = !releases.is_empty() || pin.spills_from != state.spills_from;
+    if changes_copies && !space.is_outermost() {
+        return None;
+    }
+    let reads = match pin.choice {
+        PinnedChoice::Copy(_) => OfferSet::NONE,
+        _ => held(&pin.reads).with(state.copies.among(offers.binding)).without(releases),
+    };
+    let method = Method {
+        reads,
+        spills_from: pin.spills_from,
+        selects_in_rounds: pin.selects_in_rounds,
+        reads_in_place: pin.reads_in_place,
+    };
+    Some(Decision { choice: choice(space, state, &pin.choice)?, releases, method })
+}
+
+fn choice(space: &Space<'_>, state: &State, pinned: &PinnedChoice) -> Option<Choice> {
+    let offers = space.placement.offers;
+    match pinned {
+        PinnedChoice::Steps => (!state.has_started).then_some(Choice::Steps),
+        _ if !state.has_started => None,
+        PinnedChoice::Copy(cachings) if space.is_outermost() => {
+            let open = offers.all().without(state.copies);
+            offers.those(open, |offer| offer.cachings == *cachings).iter().next().map(Choice::Copy)
+        }
+        PinnedChoice::Copy(_) => None,
+        PinnedChoice::Tensors { .. } => space.ready_sweep(&state.done).map(Choice::Tensors),
+        PinnedChoice::Loop { node, recomputes, .. } => {
+            let is_ready = space.ready_loops(&state.done).contains(node);
+            is_ready.then(|| Choice::Loop { node: *node, recomputes: recomputes.clone() })
+        }
+        PinnedChoice::Pass(PinnedPass { axis, targets, .. }) => {
             [Domain::Computed, Domain::Carried].into_iter().find_map(|domain| {
-                let mut possible = space.targets(state, *axis, domain);
-                possible.retain(|id| targets.iter().any(|&target| ids.get(target) == Some(id)));
+                let mut possible = space.targets(&state.done, *axis, domain);
+                possible.retain(|id| targets.contains(id));
                 let has_all = !possible.is_empty() && possible.len() == targets.len();
                 has_all.then_some(Choice::Pass(*axis, possible))
             })
@@ -143,8 +280,17 @@ fn choice(space: &Space<'_>, state: &State, pin: &Pin, ids: &[NodeId]) -> Option
     }
 }
 
+fn too_large(space: &Space<'_>) -> String {
+    let budget = Bytes(space.placement.budget);
+    format!("the memory check finds that it needs more than the budget of {budget}")
+}
+
 /// The best valid configuration of those that are most like a pin, or why there is none.
-fn configured(space: &Space<'_>, pass: &LogicalPass, pin: Option<&Pin>) -> Result<Priced, String> {
+fn configured(
+    space: &Space<'_>,
+    pass: &LogicalPass,
+    pin: Option<&PinnedPass>,
+) -> Result<Priced, String> {
     let mut tally = Tally::default();
     let valid = configure::valid_among(space, pass, &mut tally, &|all| nearest(all, pin));
     if let Some(best) = valid.into_iter().min_by_key(Priced::rank) {
@@ -153,23 +299,28 @@ fn configured(space: &Space<'_>, pass: &LogicalPass, pin: Option<&Pin>) -> Resul
     if let Some(reason) = tally.reasons().next() {
         return Err(reason);
     }
-    let Placement { budget, constraints, .. } = *space.placement;
     Err(match pin {
-        Some(Pin::Pass { exec: Exec::Cluster, .. }) if space.problem.cluster.is_none() => {
-            "it needs a cluster".into()
+        Some(pin) if pin.exec == Exec::Cluster && space.problem.cluster.is_none() => {
+            NO_CLUSTER.into()
         }
-        Some(_) => format!("a pass of it is against {}", constraints.iter().join(", ")),
-        None => format!(
-            "the memory check finds that it needs more than the budget of {}",
-            Bytes(budget)
-        ),
+        Some(_) => against_constraints(space),
+        None => too_large(space),
     })
 }
 
 /// The configurations that are most like a pinned one, whether or not they are valid.
-fn nearest(all: Vec<Configuration>, pin: Option<&Pin>) -> Vec<Configuration> {
-    let Some(&Pin::Pass { sweep, format, block, exec, threads, task_length, group_slices, .. }) =
-        pin
+fn nearest(all: Vec<Configuration>, pin: Option<&PinnedPass>) -> Vec<Configuration> {
+    let Some(&PinnedPass {
+        sweep,
+        format,
+        block,
+        exec,
+        threads,
+        task_length,
+        group_slices,
+        selects_at_once,
+        ..
+    }) = pin
     else {
         return all;
     };
@@ -179,6 +330,7 @@ fn nearest(all: Vec<Configuration>, pin: Option<&Pin>) -> Vec<Configuration> {
             && it.format == format
             && it.exec == exec
             && it.group_slices == group_slices
+            && it.selects_at_once == selects_at_once
     };
     // The size of a job on the cluster follows from the budget.
     all.into_iter().filter(is_alike).min_set_by_key(|it| {

@@ -20,12 +20,19 @@ fn source(topology: &Topology<'_>, caching: Caching) -> Read {
     Read { kind: Kind::Stack, ..Read::of(topology, caching.node, Storage::of_input(input)) }
 }
 
-pub(super) fn plan(topology: &Topology<'_>, caching: Caching, constraints: &Constraints) -> Cache {
+/// `density` is the share of the values that are expected not to be 0.
+pub(super) fn plan(
+    topology: &Topology<'_>,
+    caching: Caching,
+    density: f64,
+    constraints: &Constraints,
+) -> Cache {
+    let density = (caching.format == Format::Sparse).then_some(density);
     let read = source(topology, caching);
     let part = |length: u64| (length * u64::from(caching.eighths)).div_ceil(8);
     let mut rows = read.rows;
     let mut bands = read.bands.clone();
-    if rows >= read.columns() || caching.density.is_some() {
+    if rows >= read.columns() || density.is_some() {
         rows = part(rows);
     } else {
         for band in &mut bands {
@@ -34,11 +41,11 @@ pub(super) fn plan(topology: &Topology<'_>, caching: Caching, constraints: &Cons
     }
     let mut values: u64 = bands.iter().map(|band| rows * band.width).sum();
     let mut bytes: u64 = bands.iter().map(|band| rows * band.width * band.value_bytes).sum();
-    if let Some(density) = caching.density {
+    if let Some(density) = density {
         values = values.min((values as f64 * density * SPARSE_MARGIN) as u64 + 1024);
         bytes = values * SPARSE_VALUE_BYTES as u64 + rows * SPARSE_ROW_BYTES as u64;
     }
-    let whole = Filling::of(topology, caching, &read, constraints);
+    let whole = Filling::of(topology, caching, density, &read, constraints);
     let share = f64::from(caching.eighths) / 8.0;
     Cache {
         caching,
@@ -63,12 +70,13 @@ impl Filling {
     fn of(
         topology: &Topology<'_>,
         caching: Caching,
+        density: Option<f64>,
         read: &Read,
         constraints: &Constraints,
     ) -> Self {
         let machine = &topology.problem.machine;
         let mut demand = Demand::default();
-        let bytes = match caching.density {
+        let bytes = match density {
             Some(density) => demand.fetch_as_sparse(machine, read, density, read.rows),
             None => {
                 let widest = read.bands.iter().map(|band| band.width).max().unwrap_or(1);
@@ -87,7 +95,7 @@ impl Filling {
                 + writing
         };
         let pool = topology.problem.threads.min(MOST_FILLING_THREADS);
-        let is_plain_copy = caching.density.is_some() && read.storage.is_sparse();
+        let is_plain_copy = density.is_some() && read.storage.is_sparse();
         let may_use_pool = constraints.allow_exec(Exec::Threads) && !is_plain_copy;
         let threads = if may_use_pool && seconds_on(pool) < seconds_on(1) { pool } else { 1 };
         Self { threads, seconds: seconds_on(threads), bytes_read: demand.disk_bytes }
@@ -96,7 +104,7 @@ impl Filling {
 
 /// What filling a cache takes beside the cache.
 pub(super) fn bytes_to_fill(topology: &Topology<'_>, cache: &Cache) -> f64 {
-    let format = cache.caching.format();
+    let format = cache.caching.format;
     let read = source(topology, cache.caching);
     if format == Format::Sparse && read.storage.is_sparse() {
         return 0.0;

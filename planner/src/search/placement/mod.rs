@@ -1,16 +1,20 @@
-//! Where each value lies under one strategy, and what its copies hold and cost.
+//! Where each value lies for one move, and the copies that can be made.
 
 mod caches;
 pub(super) mod cluster_copy;
-pub(super) mod strategies;
+mod offer_set;
+mod offers;
+
+pub(super) use offer_set::OfferSet;
+pub(super) use offers::{Offers, is_slow};
 
 use super::{
-    reading::{OBJECT_BYTES, Storage, sparse_bytes},
+    reading::{Storage, sparse_bytes},
     topology::Topology,
 };
 use crate::{
     AggregateInfo, Cache, ClusterCopy, ClusterProfile, Constraints, Exec, Format, Kind, Location,
-    NodeId, Order, Properties, Stored, Strategy,
+    NodeId, Order, Properties, Stored, copies::SparseStack,
 };
 
 /// For the bookkeeping of one band of a kept value.
@@ -23,17 +27,28 @@ pub(super) struct Limits<'p> {
     pub constraints: &'p Constraints,
 }
 
+/// How one move goes about its work.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) struct Method {
+    /// The copies that it reads. It reads any other input from its source.
+    pub reads: OfferSet,
+    /// Kept values of this many bytes or more are in temporary files.
+    pub spills_from: Option<u64>,
+    /// Whether aggregates that can select in rounds do so, in place of holding their values.
+    pub selects_in_rounds: bool,
+    /// Whether a pass by rows reads large `per_column` inputs where they lie, in place of holding a copy.
+    pub reads_in_place: bool,
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Placement<'p> {
     pub topology: &'p Topology<'p>,
-    pub strategy: &'p Strategy,
+    pub offers: &'p Offers,
+    /// Those of the offers that may be made.
+    pub offered: OfferSet,
     pub budget: u64,
     pub constraints: &'p Constraints,
-    pub caches: Vec<Cache>,
-    pub cluster_copy: Option<ClusterCopy>,
-    /// What is held from the start to the end.
-    pub resident_bytes: f64,
-    /// For each node, the memory that its kept copy takes.
-    pub kept_bytes: Vec<f64>,
+    pub method: Method,
 }
 
 /// A cache of a prefix is priced between these two.
@@ -41,13 +56,6 @@ pub(super) struct Placement<'p> {
 pub(super) enum Prefix {
     AsNothing,
     AsEverything,
-}
-
-/// The stack that passes may take in the sparse format.
-#[derive(Clone, Copy)]
-pub(super) struct SparseStack {
-    pub node: NodeId,
-    pub density: f64,
 }
 
 /// Where the tasks of a pass on the cluster get a value from.
@@ -59,27 +67,12 @@ pub(super) enum Supply {
 }
 
 impl<'p> Placement<'p> {
-    pub fn new(topology: &'p Topology<'p>, strategy: &'p Strategy, limits: Limits<'p>) -> Self {
+    /// That at the start of a job. It is offered the copies that fit the budget.
+    pub fn new(topology: &'p Topology<'p>, offers: &'p Offers, limits: Limits<'p>) -> Self {
         let Limits { budget, constraints } = limits;
-        let cachings = strategy.caches.iter().filter(|caching| caching.eighths > 0);
-        let caches: Vec<_> = cachings.map(|&it| caches::plan(topology, it, constraints)).collect();
-        let in_memory = caches.iter().filter(|cache| cache.caching.location == Location::Memory);
-        let cached_bytes: f64 = in_memory.map(|cache| cache.bytes as f64 + OBJECT_BYTES).sum();
-        let filling_bytes = caches.iter().map(|cache| caches::bytes_to_fill(topology, cache));
-        let resident_bytes = topology.problem.statistics.resident_bytes as f64
-            + topology.scalar_bytes
-            + cached_bytes
-            + filling_bytes.fold(0.0, f64::max);
-        Self {
-            topology,
-            strategy,
-            budget,
-            constraints,
-            caches,
-            cluster_copy: strategy.cluster_copy.and_then(|axis| cluster_copy::plan(topology, axis)),
-            resident_bytes,
-            kept_bytes: topology.graph.ids().map(|id| kept_bytes(topology, strategy, id)).collect(),
-        }
+        let room_kib = (budget / 1024).saturating_sub(topology.resident_kib);
+        let offered = offers.those(offers.all(), |offer| offer.held_kib <= room_kib);
+        Self { topology, offers, offered, budget, constraints, method: Method::default() }
     }
 
     pub fn staging_seconds(&self) -> f64 {
@@ -87,11 +80,15 @@ impl<'p> Placement<'p> {
         problem.statistics.staging.as_ref().map_or(0.0, |staging| staging.seconds(&problem.machine))
     }
 
-    /// The time to stage and to fill every copy.
-    pub fn fill_seconds(&self) -> f64 {
-        let on_cluster = self.cluster_copy.iter().map(|copy| copy.seconds);
-        self.caches.iter().map(|cache| cache.seconds).chain(on_cluster).sum::<f64>()
-            + self.staging_seconds()
+    /// The caches that are read.
+    pub fn caches(&self) -> impl Iterator<Item = &'p Cache> + use<'p> {
+        let offers = self.offers;
+        self.method.reads.iter().flat_map(move |offer| &offers[offer].caches)
+    }
+
+    /// What the executors of the cluster keep.
+    pub fn cluster_copy(&self) -> Option<&'p ClusterCopy> {
+        self.method.reads.iter().find_map(|offer| self.offers[offer].cluster_copy.as_ref())
     }
 
     /// The cluster, if a pass may use it.
@@ -103,18 +100,38 @@ impl<'p> Placement<'p> {
         }
     }
 
-    /// Whether it is fetched block by block, and takes no memory between.
+    /// Whether a kept value, or a vector across a sweep, is fetched block by block and takes no memory between.
     pub fn is_spilled(&self, id: NodeId) -> bool {
-        is_spilled(self.topology, self.strategy, id)
+        if self.is_read_in_place(id) {
+            return !self.is_cached_in_memory(id);
+        }
+        self.topology.is_spilled_from(id, self.method.spills_from)
     }
 
+    /// Whether a pass that needs an input across its sweep gets no copy of its own.
     pub fn is_read_in_place(&self, id: NodeId) -> bool {
-        self.strategy.reads_in_place && self.topology.can_be_read_in_place(id)
+        self.method.reads_in_place && self.topology.can_be_read_in_place(id)
+            || self.is_cached_in_memory(id)
+    }
+
+    fn is_cached_in_memory(&self, id: NodeId) -> bool {
+        let cache = self.cached(id, Format::Dense, Prefix::AsNothing);
+        cache.is_some_and(|cache| cache.caching.location == Location::Memory)
+    }
+
+    /// The memory that a kept copy takes. Scalars are part of what every plan holds.
+    pub fn kept_bytes(&self, id: NodeId) -> f64 {
+        if self.topology.graph[id].kind == Kind::Scalar {
+            return 0.0;
+        }
+        let bookkeeping = KEPT_BAND_BYTES * self.topology.bands(id).count() as f64;
+        let is_elsewhere = self.is_read_in_place(id) || self.is_spilled(id);
+        if is_elsewhere { bookkeeping } else { bookkeeping + self.topology.bytes(id) }
     }
 
     /// The description of the aggregator that a node uses in each band. Other nodes have none.
     pub fn infos(&self, id: NodeId) -> impl Iterator<Item = &'p AggregateInfo> + Clone + use<'p> {
-        let selects_in_rounds = self.strategy.selects_in_rounds;
+        let selects_in_rounds = self.method.selects_in_rounds;
         let infos = self.topology.problem.catalog.aggregates.get(&id).into_iter().flatten();
         infos.map(move |info| match &info.in_rounds {
             Some(in_rounds) if selects_in_rounds => in_rounds,
@@ -122,25 +139,25 @@ impl<'p> Placement<'p> {
         })
     }
 
+    /// The stack that a pass may take as sparse rows. It converts them from the source, so it reads no dense cache.
     pub fn sparse(&self) -> Option<SparseStack> {
-        let mut cachings = self.strategy.caches.iter();
-        cachings.find_map(|it| Some(SparseStack { node: it.node, density: it.density? }))
+        let stack = self.offers.sparse?;
+        self.cached(stack.node, Format::Dense, Prefix::AsEverything).is_none().then_some(stack)
     }
 
     /// The share of a pass that is priced as if a cached prefix were everything.
     pub fn prefix_share(&self) -> f64 {
-        let partial = self.strategy.caches.iter().find(|caching| (1..8).contains(&caching.eighths));
-        partial.map_or(0.0, |caching| f64::from(caching.eighths) / 8.0)
+        let prefix = self.caches().find(|cache| cache.caching.is_prefix());
+        prefix.map_or(0.0, |cache| f64::from(cache.caching.eighths) / 8.0)
     }
 
-    pub fn cached(&self, id: NodeId, format: Format, prefix: Prefix) -> Option<&Cache> {
-        let cache =
-            self.caches.iter().find(|it| it.caching.node == id && it.caching.format() == format);
-        cache.filter(|cache| cache.caching.eighths == 8 || prefix == Prefix::AsEverything)
+    pub fn cached(&self, id: NodeId, format: Format, prefix: Prefix) -> Option<&'p Cache> {
+        let cache = self.caches().find(|it| it.caching.node == id && it.caching.format == format);
+        cache.filter(|cache| !cache.caching.is_prefix() || prefix == Prefix::AsEverything)
     }
 
     pub fn supply(&self, id: NodeId) -> Supply {
-        if self.cluster_copy.as_ref().is_some_and(|copy| copy.nodes.contains(&id)) {
+        if self.cluster_copy().is_some_and(|copy| copy.nodes.contains(&id)) {
             return Supply::Copy;
         }
         let is_cached = self.cached(id, Format::Dense, Prefix::AsNothing).is_some();
@@ -153,11 +170,19 @@ impl<'p> Placement<'p> {
 
     /// Where a pass finds a vector that it needs across its sweep.
     pub fn storage_of_hold(&self, id: NodeId) -> Storage {
-        if self.is_read_in_place(id) { self.source(id) } else { self.storage_of_copy(id) }
+        if self.is_read_in_place(id) {
+            self.storage(id, Prefix::AsNothing)
+        } else {
+            self.storage_of_copy(id)
+        }
+    }
+
+    pub fn location_of_kept(&self, id: NodeId) -> Location {
+        if self.is_spilled(id) { Location::Disk } else { Location::Memory }
     }
 
     fn storage_of_copy(&self, id: NodeId) -> Storage {
-        Storage::of_copy(if self.is_spilled(id) { Location::Disk } else { Location::Memory })
+        Storage::of_copy(self.location_of_kept(id))
     }
 
     /// Where an input is by itself, or else a kept copy.
@@ -203,19 +228,4 @@ impl<'p> Placement<'p> {
     pub fn stored_copy(&self, id: NodeId) -> Stored {
         self.stored(id, self.storage_of_copy(id))
     }
-}
-
-fn is_spilled(topology: &Topology<'_>, strategy: &Strategy, id: NodeId) -> bool {
-    let is_large = |least: u64| topology.bytes(id) >= least as f64;
-    strategy.reads_in_place && topology.can_be_read_in_place(id)
-        || topology.graph[id].kind != Kind::Scalar && strategy.spills_from.is_some_and(is_large)
-}
-
-/// Scalars are part of what every plan holds.
-fn kept_bytes(topology: &Topology<'_>, strategy: &Strategy, id: NodeId) -> f64 {
-    if topology.graph[id].kind == Kind::Scalar {
-        return 0.0;
-    }
-    let bookkeeping = KEPT_BAND_BYTES * topology.bands(id).count() as f64;
-    if is_spilled(topology, strategy, id) { bookkeeping } else { bookkeeping + topology.bytes(id) }
 }

@@ -40,6 +40,23 @@ impl Demand {
         working.max(waiting) + UNHIDDEN * working.min(waiting)
     }
 
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            thread_seconds: self.thread_seconds + other.thread_seconds,
+            disk_bytes: self.disk_bytes + other.disk_bytes,
+            memory_bytes: self.memory_bytes + other.memory_bytes,
+        }
+    }
+
+    /// What both ask at least.
+    pub fn least(self, other: Self) -> Self {
+        Self {
+            thread_seconds: self.thread_seconds.min(other.thread_seconds),
+            disk_bytes: self.disk_bytes.min(other.disk_bytes),
+            memory_bytes: self.memory_bytes.min(other.memory_bytes),
+        }
+    }
+
     pub fn times(self, factor: f64) -> Self {
         Self {
             thread_seconds: self.thread_seconds * factor,

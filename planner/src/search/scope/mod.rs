@@ -1,125 +1,55 @@
-//! The search for the plan of one scope under one placement. A loop's body is such a search of its own.
+//! The search for the plan of one scope. A loop's body is such a search of its own.
 
 mod best_first;
 mod first_fit;
+mod searcher;
 
-use std::rc::Rc;
+pub(super) use searcher::{Aim, Searcher};
 
 use super::{
-    bound,
-    configure::{self, tally::Tally},
-    memo::{BestConfiguration, BodyKey, Memo, PassKey},
-    moves::{Choice, LogicalPass, Move, Space, State},
-    physical::{Physical, Priced, ScopePlan},
+    configure::tally::Tally,
+    memo::{BodyKey, Memo},
+    moves::Space,
+    physical::ScopePlan,
+    placement::{Method, Placement},
+    state::State,
+    topology::Role,
 };
-use crate::NodeId;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aim {
-    Cheapest,
-    Any,
-}
-
-pub(super) struct Searcher<'s> {
-    memo: &'s mut Memo,
-    tally: &'s mut Tally,
-    aim: Aim,
-}
-
-fn least_effort_of_pass(space: &Space<'_>) -> usize {
-    100 + space.members.len()
-}
 
 impl<'s> Searcher<'s> {
-    /// All the spaces that it is given must be of one placement.
     pub fn new(memo: &'s mut Memo, tally: &'s mut Tally, aim: Aim) -> Self {
-        memo.begin_placement();
-        Self { memo, tally, aim }
+        Self { memo, tally, aim, search_scope: best_first::search }
     }
 
-    pub fn search(&mut self, space: &Space<'_>) -> Option<ScopePlan> {
-        // The bodies come first, since their costs sharpen every bound.
-        for repeat in space.loops() {
-            self.body(space, repeat, 0)?;
+    /// The best plan of the outermost scope, if one takes fewer seconds than `to_beat`.
+    pub fn search(&mut self, space: &Space<'_>, to_beat: f64) -> Option<ScopePlan> {
+        best_first::search(self, space, State::at_head(space, space.head()), to_beat)
+    }
+
+    /// Sharpens the bound of each loop: no iteration beats the best one that has every copy for free, and
+    /// unlimited memory.
+    pub fn bound_loops(&mut self, space: &Space<'_>) {
+        let Placement { offers, offered, constraints, .. } = space.placement;
+        // With these, more memory or another copy can make a pass dearer.
+        if space.placement.cluster().is_some() || constraints.block().is_some() {
+            return;
         }
-        best_first::search(self, space)
-    }
-
-    /// The best plan of a loop's body beside so much. The best one beside nothing will do if it fits.
-    pub fn body(
-        &mut self,
-        space: &Space<'_>,
-        repeat: NodeId,
-        outside_kib: u64,
-    ) -> Option<Rc<ScopePlan>> {
-        if outside_kib > 0 {
-            let alone = self.body(space, repeat, 0)?;
-            if alone.peak_beside(outside_kib) <= space.placement.budget {
-                return Some(alone);
+        let is_reachable = |offer: &usize| !offers.rivals(offered, *offer).is_empty();
+        let reads = offers.all().without(offers.prefixes).iter().filter(is_reachable).collect();
+        let method = Method { reads, ..Method::default() };
+        let placement = Placement { budget: u64::MAX, method, ..space.placement };
+        // An inner loop has an earlier node.
+        for &repeat in space.topology.iterations.keys() {
+            let inside = Space { placement, ..*space }.inside(repeat, 0);
+            let invariants = space.topology.operands[repeat].iter().copied();
+            // The copy of an invariant is read, or it is recomputed. Neither is always cheaper.
+            if invariants.clone().any(|id| space.topology.roles[id] == Role::Inline) {
+                continue;
             }
-            self.tally.is_pinched = true;
+            let key = BodyKey { repeat, head: State::at_head(&inside, inside.head()) };
+            if let Some(body) = self.body(&inside, key) {
+                self.memo.least_of_bodies.insert(repeat, body.lower_bound);
+            }
         }
-        let key = BodyKey { repeat, outside_kib };
-        if let Some(known) = self.memo.body(key) {
-            return known.clone();
-        }
-        let plan = self.search(&space.inside(repeat, outside_kib)).map(Rc::new);
-        self.memo.set_body(key, plan.clone());
-        plan
-    }
-
-    /// No plan takes fewer seconds from a state on.
-    pub fn lower_bound(&self, space: &Space<'_>, state: &State) -> f64 {
-        bound::of_rest(space, self.memo, state)
-    }
-
-    /// Makes a move, and counts the effort.
-    fn attempt(&mut self, space: &Space<'_>, state: &State, choice: &Choice) -> Option<Move> {
-        self.tally.effort += least_effort_of_pass(space);
-        let next = self.memo.advance(space, state, choice)?;
-        self.tally.effort +=
-            next.sweeps.passes.iter().flat_map(|it| it.schedule.instructions()).count();
-        Some(next)
-    }
-
-    /// Each part of a move at its best, if all are valid.
-    fn configured(&mut self, space: &Space<'_>, next: &Move) -> Option<Vec<Physical>> {
-        let mut work = Vec::with_capacity(next.sweeps.passes.len() + 1);
-        if let Some(repeat) = &next.repeat {
-            let body = self.body(space, repeat.node, repeat.outside_kib)?;
-            work.push(Physical::of_loop(space, repeat.clone(), body));
-        }
-        for (position, pass) in next.sweeps.passes.iter().enumerate() {
-            let outside_kib = space.outside_kib;
-            let key = next.sweeps.number.map(|sweeps| PassKey { sweeps, position, outside_kib });
-            work.push(Physical::Pass {
-                logical: pass.clone(),
-                priced: self.best(space, pass, key)?,
-            });
-        }
-        Some(work)
-    }
-
-    /// The cheapest valid configuration of a pass.
-    fn best(
-        &mut self,
-        space: &Space<'_>,
-        pass: &LogicalPass,
-        key: Option<PassKey>,
-    ) -> Option<Priced> {
-        if let Some(known) = key.and_then(|key| self.memo.configuration(key)) {
-            self.tally.is_pinched |= known.is_pinched;
-            return known.priced;
-        }
-        let was_pinched = std::mem::take(&mut self.tally.is_pinched);
-        let priced = configure::best(space, pass, self.tally);
-        if let Some(key) = key {
-            self.memo.set_configuration(
-                key,
-                BestConfiguration { priced, is_pinched: self.tally.is_pinched },
-            );
-        }
-        self.tally.is_pinched |= was_pinched;
-        priced
     }
 }
