@@ -21,6 +21,7 @@ pub(crate) struct Layout {
     #[serde(skip)]
     pub metadata: Arc<BTreeMap<String, String>>,
     /// The names of a table's columns, if it has any.
+    #[serde(skip)]
     pub columns: Arc<[String]>,
 }
 

@@ -9,6 +9,9 @@ use crate::{
     error::{invalid, require},
 };
 
+/// The most rows that [`Accumulator::fold_at_once`] takes.
+pub const ROWS_AT_ONCE: usize = 8;
+
 /// The arithmetic of one kind of aggregator. [`Aggregator`](crate::Aggregator) wraps it, and has checked whatever
 /// reaches it against the intrinsic.
 ///
@@ -33,6 +36,18 @@ pub trait Accumulator: Any + Send {
     /// [`Description`](crate::Description) says that it takes them. The values are of any float dtype.
     fn fold_scaled(&mut self, _values: AnyTile<'_>, _factors: &[f64]) -> Result<()> {
         Err(invalid!("the aggregator takes no factors"))
+    }
+
+    /// Writes the result of at most [`ROWS_AT_ONCE`](crate::ROWS_AT_ONCE) rows alone, with no state in between, if its
+    /// [`Description`](crate::Description) says that it can. They are floats of any width, and may have factors.
+    /// Returns whether the result is [suspect](Unrounded::suspect).
+    fn fold_at_once(
+        &self,
+        _inputs: &[Tile<'_>],
+        _factors: Option<&[f64]>,
+        _results: &mut [f64],
+    ) -> Result<bool> {
+        Err(unimplemented("fold rows at once"))
     }
 
     /// Called after the last row. If it returns true, it must be given the same rows again.

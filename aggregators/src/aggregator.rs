@@ -117,6 +117,30 @@ impl Aggregator {
         Ok(())
     }
 
+    /// What [`Accumulator::fold_at_once`] gives. It changes nothing.
+    pub fn fold_at_once(
+        &self,
+        inputs: &[Tile<'_>],
+        factors: Option<&[f64]>,
+        results: &mut [f64],
+    ) -> Result<bool> {
+        let fits = |(values, others): (&Tile<'_>, &[Tile<'_>])| {
+            let rows = values.rows();
+            values.dtype().is_float()
+                && values.columns() == results.len()
+                && rows <= crate::ROWS_AT_ONCE
+                && factors.is_none_or(|factors| factors.len() == rows && others.is_empty())
+                && others.iter().all(|other| other.rows() == rows && other.columns() == 1)
+        };
+        require!(
+            inputs.len() == self.expected.len() && inputs.split_first().is_some_and(fits),
+            "`{}` cannot fold these rows at once",
+            self.intrinsic.uri
+        );
+        self.accumulator.validate(inputs)?;
+        self.accumulator.fold_at_once(inputs, factors, results)
+    }
+
     /// Ends a round. If it returns true, the same contributions must be accumulated again.
     pub fn next_round(&mut self) -> bool {
         let goes_on = self.accumulator.next_round();

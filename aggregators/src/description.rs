@@ -30,6 +30,8 @@ pub struct Description {
     pub takes_sparse: bool,
     /// Whether it can multiply each row by a factor as it takes it in, so that no product is stored.
     pub takes_factors: bool,
+    /// Whether [`Accumulator::fold_at_once`](crate::Accumulator::fold_at_once) gives results.
+    pub folds_at_once: bool,
     /// If [`Factory::create_grouped`](crate::Factory::create_grouped) makes one, its bytes for each
     /// column of each group. It may take 8 more for each group, or with missing values for each of those.
     pub grouped_bytes: Option<u64>,
@@ -54,6 +56,7 @@ impl Description {
             notices_non_finite: false,
             takes_sparse: false,
             takes_factors: false,
+            folds_at_once: false,
             grouped_bytes: None,
             rounds: 1,
             in_rounds: None,

@@ -53,7 +53,7 @@ mod tensor;
 mod tile;
 mod tree;
 
-pub use accumulator::Accumulator;
+pub use accumulator::{Accumulator, ROWS_AT_ONCE};
 pub use aggregator::Aggregator;
 pub use buffer::Buffer;
 #[cfg(feature = "std")]

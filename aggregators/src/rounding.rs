@@ -148,6 +148,10 @@ impl core::fmt::Display for Problem {
 /// For a float dtype all of `out` is written even on an error, with infinities where it overflowed.
 pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), Unrepresentable> {
     let unfit = |index: usize| Unrepresentable { index, value: values[index], dtype };
+    if dtype == DType::F64 {
+        out.copy_from_slice(bytemuck::cast_slice(values));
+        return Ok(());
+    }
     by_dtype!(dtype, T,
     float => dispatch!(Level::detect(), simd => narrow::<_, T>(simd, values, bytemuck::cast_slice_mut(out))).map_err(unfit),
     integer => {
@@ -157,12 +161,20 @@ pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), 
     })
 }
 
+/// One unusual value has so many rounded again.
+const ROUNDED_AT_ONCE: usize = 512;
+
 #[simd]
 fn narrow<S: Simd, T: Float>(_: S, values: &[f64], out: &mut [T]) -> Result<(), usize> {
     let mut is_any_past_limit = false;
-    for (out, &value) in out.iter_mut().zip(values) {
-        *out = T::nearest(value);
-        is_any_past_limit |= value.abs() > T::LARGEST;
+    for (out, values) in out.chunks_mut(ROUNDED_AT_ONCE).zip(values.chunks(ROUNDED_AT_ONCE)) {
+        if T::round_usual(values, out) {
+            continue;
+        }
+        for (out, &value) in out.iter_mut().zip(values) {
+            *out = T::nearest(value);
+            is_any_past_limit |= value.abs() > T::LARGEST;
+        }
     }
     if !is_any_past_limit {
         return Ok(());

@@ -17,7 +17,7 @@ pub struct PlannedBuffer {
 
 /// What some memory is for. Each worker has its own, except of [`Partials`](Self::Partials).
 ///
-/// A worker allocates the first six. The others are held by parts that state their own sizes, such as
+/// A worker allocates the first seven. The others are held by parts that state their own sizes, such as
 /// an aggregator in its description.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,6 +34,8 @@ pub enum Purpose {
     TileRegister(usize),
     /// This operand of an instruction, as f64.
     Operand(usize),
+    /// The strips that a chain works in.
+    Strips,
     /// A block of sparse rows, and what it takes to make one.
     SparseRows,
     /// The batches of a source that is read in order.

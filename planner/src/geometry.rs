@@ -6,6 +6,10 @@ use crate::{Format, Order};
 pub const TILE_COLUMNS: usize = 1024;
 /// The most values of a tile. As f64 that is 64 KiB, so a few tiles stay in the nearest caches.
 pub const TILE_VALUES: usize = 8192;
+/// The values that go through a chain at once. As f64 that is 4 KiB, so a chain stays in the first cache.
+pub const STRIP_VALUES: usize = 512;
+/// Shorter rows are not worth a chain.
+pub const LEAST_STRIP_VALUES: usize = 128;
 /// The columns of a leaf of a reduction within a row.
 pub const LEAF_COLUMNS: usize = 4096;
 /// The columns that a kernel takes in one step.
@@ -33,6 +37,11 @@ pub const TASKS_IN_FLIGHT: usize = 2;
 /// The rows of a tile that is this wide. A power of two, so tiles never cross a leaf.
 pub fn tile_rows(columns: usize) -> usize {
     TILE_VALUES / columns.clamp(1, TILE_COLUMNS).next_power_of_two()
+}
+
+/// Whether every tile of blocks that are so high has all the rows of a stack.
+pub fn has_all_rows_in_one_tile(rows: u64, block_rows: u64) -> bool {
+    (1..=block_rows.min(tile_rows(TILE_COLUMNS) as u64)).contains(&rows)
 }
 
 /// The rows of a leaf of a mergeable aggregate with this many columns in all, and perhaps groups.

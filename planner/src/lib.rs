@@ -28,6 +28,7 @@
 
 mod axes;
 mod buffers;
+mod chains;
 mod cluster;
 mod constraints;
 mod copies;
@@ -58,6 +59,7 @@ mod words;
 
 pub use axes::{ColumnLevel, Domain, Extra, Kind};
 pub use buffers::{BlockOf, PlannedBuffer, Purpose};
+pub use chains::{CHAIN_INPUTS, CHAIN_LENGTH};
 pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use copies::{Cache, Caching, Change};
@@ -81,7 +83,7 @@ pub use problem::{
 pub use properties::{Axis, Exec, Format, Location, Sweep};
 pub use reduction::{RowReduction, TermKind};
 pub use rewrite::Subject;
-pub use schedule::{Action, Instruction, Operand, Place, Schedule, Stage};
+pub use schedule::{Action, Instruction, Link, Operand, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
 pub use sequence::{Sequence, Staging};
 pub use words::{Bytes, Count, suggestion};

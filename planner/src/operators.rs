@@ -54,13 +54,19 @@ impl Fold {
     }
 }
 
+/// 1 or 0, as a mask of the bits of 1. A vector of conversions takes four times the instructions.
+#[inline(always)]
+fn truth(holds: bool) -> f64 {
+    f64::from_bits(u64::from(holds).wrapping_neg() & 1f64.to_bits())
+}
+
 impl Unary {
     /// The result for a float. libm gives the same bits on every platform.
     #[inline(always)]
     pub fn apply(self, x: f64) -> f64 {
         match self {
             Self::Negate => -x,
-            Self::Not => f64::from(x == 0.0),
+            Self::Not => truth(x == 0.0),
             Self::Abs => x.abs(),
             Self::Sqrt => x.sqrt(),
             Self::Exp => exp(x),
@@ -68,7 +74,7 @@ impl Unary {
             Self::Log1p => libm::log1p(x),
             Self::Floor => x.floor(),
             Self::Sign if x.is_nan() => x,
-            Self::Sign => f64::from(x > 0.0) - f64::from(x < 0.0),
+            Self::Sign => truth(x > 0.0) - truth(x < 0.0),
             Self::Sigmoid => 1.0 / (1.0 + exp(-x)),
             Self::Sin => libm::sin(x),
             Self::Cos => libm::cos(x),
@@ -91,6 +97,14 @@ impl Unary {
     }
 }
 
+/// A value, or a NaN if `other` is one. It works on the bits, which keeps it apart from the choice of
+/// `value`, for which processors have an instruction.
+#[inline(always)]
+fn or_nan(value: f64, other: f64) -> f64 {
+    let nan = u64::from(other.is_nan()).wrapping_neg() & f64::NAN.to_bits();
+    f64::from_bits(value.to_bits() | nan)
+}
+
 impl Binary {
     /// The result for floats.
     #[inline(always)]
@@ -101,17 +115,16 @@ impl Binary {
             Self::Multiply => x * y,
             Self::Divide => x / y,
             Self::Power => libm::pow(x, y),
-            Self::Less => f64::from(x < y),
-            Self::LessOrEqual => f64::from(x <= y),
-            Self::Greater => f64::from(x > y),
-            Self::GreaterOrEqual => f64::from(x >= y),
-            Self::Equal => f64::from(x == y),
-            Self::NotEqual => f64::from(x != y),
-            Self::And => f64::from((x != 0.0) & (y != 0.0)),
-            Self::Or => f64::from((x != 0.0) | (y != 0.0)),
-            Self::Minimum if (y < x) | y.is_nan() => y,
-            Self::Maximum if (y > x) | y.is_nan() => y,
-            Self::Minimum | Self::Maximum => x,
+            Self::Less => truth(x < y),
+            Self::LessOrEqual => truth(x <= y),
+            Self::Greater => truth(x > y),
+            Self::GreaterOrEqual => truth(x >= y),
+            Self::Equal => truth(x == y),
+            Self::NotEqual => truth(x != y),
+            Self::And => truth((x != 0.0) & (y != 0.0)),
+            Self::Or => truth((x != 0.0) | (y != 0.0)),
+            Self::Minimum => or_nan(if y < x { y } else { x }, y),
+            Self::Maximum => or_nan(if y > x { y } else { x }, y),
         }
     }
 

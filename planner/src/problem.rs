@@ -230,6 +230,8 @@ pub struct AggregateInfo {
     pub takes_sparse: bool,
     /// Whether it can multiply rows of floats by their factors itself.
     pub takes_factors: bool,
+    /// Whether it needs no state for the few rows that one tile of a sweep by columns can have.
+    pub folds_at_once: bool,
     /// Whether it is registered only in this process.
     pub is_host_only: bool,
     /// How often it expects to be given its rows.

@@ -10,12 +10,10 @@ impl Schedule {
         let mut vectors = Registers::new(Bank::Vectors);
         for (index, stage) in self.stages.iter().enumerate() {
             let at = |step| Time { stage: index, step };
-            for (step, instruction) in stage.on_vectors.iter().enumerate() {
-                vectors.note_uses(instruction, at(Step::OnVectors(step)));
-            }
+            vectors.note_all_uses(&stage.on_vectors, |step| at(Step::OnVectors(step)));
             // A scan repeats, so its vectors stay until its end.
             for instruction in &stage.on_tiles {
-                vectors.note_uses(instruction, at(Step::EndOfScan));
+                vectors.note_uses(instruction, |_| at(Step::EndOfScan));
             }
         }
         for (index, stage) in self.stages.iter_mut().enumerate() {
@@ -25,9 +23,7 @@ impl Schedule {
                 vectors.assign_result(instruction, at(Step::OnVectors(step)));
             }
             let mut tiles = Registers::new(Bank::Tiles);
-            for (step, instruction) in stage.on_tiles.iter().enumerate() {
-                tiles.note_uses(instruction, at(Step::OnTiles(step)));
-            }
+            tiles.note_all_uses(&stage.on_tiles, |step| at(Step::OnTiles(step)));
             for (step, instruction) in stage.on_tiles.iter_mut().enumerate() {
                 vectors.rename_operands(instruction);
                 tiles.rename_operands(instruction);
@@ -90,10 +86,23 @@ impl Registers {
         Self { bank, last_use: BTreeMap::new(), assigned: BTreeMap::new(), busy_until: Vec::new() }
     }
 
-    fn note_uses(&mut self, instruction: &Instruction, time: Time) {
+    /// A chain writes its results while it still reads its inputs, so those stay until its end.
+    fn note_all_uses(&mut self, all: &[Instruction], at: impl Fn(usize) -> Time) {
+        let mut first = 0;
+        for chain in all.chunk_by(Instruction::is_chained_to) {
+            let last = first + chain.len() - 1;
+            for (step, instruction) in (first..).zip(chain) {
+                let is_own = |id| chain.iter().any(|it| it.node == id);
+                self.note_uses(instruction, |id| at(if is_own(id) { step } else { last }));
+            }
+            first = last + 1;
+        }
+    }
+
+    fn note_uses(&mut self, instruction: &Instruction, time_of: impl Fn(NodeId) -> Time) {
         for &Operand { node, mut place } in &instruction.operands {
             if self.bank.register(&mut place).is_some() {
-                self.last_use.insert(node, time);
+                self.last_use.insert(node, time_of(node));
             }
         }
     }

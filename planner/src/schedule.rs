@@ -22,6 +22,8 @@ pub struct Schedule {
     pub vector_registers: usize,
     /// The registers that are as large as a tile.
     pub tile_registers: usize,
+    /// The most strips that a chain works in.
+    pub strips: usize,
 }
 
 /// Work on a block's vectors, and then one scan of its tiles.
@@ -46,6 +48,18 @@ pub struct Instruction {
     pub operands: Vec<Operand>,
     /// The register for its result, if a later instruction reads it.
     pub result: Option<usize>,
+    /// Its place in a chain of element-wise work, if it can be in one.
+    pub link: Option<Link>,
+}
+
+/// The place of an instruction in a chain, which takes each strip of values through all its instructions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Link {
+    /// Whether it starts the chain.
+    pub is_first: bool,
+    /// Whether only the chain reads its result, which then needs no more room than a strip.
+    pub is_local: bool,
 }
 
 /// A value that an instruction reads.
@@ -104,6 +118,11 @@ impl Instruction {
     /// Whether it feeds an aggregate.
     pub fn is_aggregate(&self) -> bool {
         matches!(self.action, Action::Aggregate { .. })
+    }
+
+    /// Whether the next instruction is in the same chain.
+    pub fn is_chained_to(&self, next: &Self) -> bool {
+        self.link.is_some() && next.link.is_some_and(|link| !link.is_first)
     }
 
     /// The output nodes that it writes.

@@ -81,7 +81,7 @@ fn every_plan_can_be_pinned_and_replayed() {
 #[test]
 fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
     for seed in seeds("1000..1040") {
-        let (_, mut problem) = random_problem(&mut Rng::with_seed(seed));
+        let (body, mut problem) = random_problem(&mut Rng::with_seed(seed));
         problem.budget = 100;
         let Err(Refusal::Budget { least }) = optimize(&problem) else {
             panic!("seed {seed} fits in 100 bytes")
@@ -97,7 +97,7 @@ fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
             assert!(
                 search.lower_bound <= seconds * (1.0 + 1e-8)
                     || problem.constraints.iter().any(|it| it.to_string().starts_with("block")),
-                "seed {seed}"
+                "seed {seed}: {} against {seconds}\n{body}", search.lower_bound
             );
             seconds = cost.seconds;
         }

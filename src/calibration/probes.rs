@@ -59,6 +59,7 @@ fn probes<'v>(
         })
     };
     let mean = "output result = mean(X)";
+    let few_rows = "output result = mean(X) + max(X)";
     let pairs = "output result = sum(row_argmin(sqdist(X, zeros(X, 32) + 1)))";
     let by_rows = "sweep=rows block=32768";
     let by_columns = "sweep=columns block=32768";
@@ -76,7 +77,7 @@ fn probes<'v>(
         cost(
             |it| &mut it.elementwise_cost,
             wide.clone(),
-            "output result = sum(abs(X - 1) * X + 2)",
+            "output result = sum(maximum(abs(X - 1) * X + 2, 3) * (X > 1))",
             by_columns,
         )?,
         cost(
@@ -102,7 +103,7 @@ fn probes<'v>(
             "sweep=rows block=128",
         )?,
         cost(|it| &mut it.jump_seconds, array(4000, 4000)?, mean, "sweep=columns block=4096")?,
-        cost(|it| &mut it.finish_cost, array(2, 4_000_000)?, mean, "sweep=columns block=16384")?,
+        cost(|it| &mut it.finish_cost, array(4, 3_000_000)?, few_rows, "sweep=columns block=32768")?,
         cost(
             |it| &mut it.select_cost,
             array(20_000, 200)?,

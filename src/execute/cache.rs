@@ -45,7 +45,7 @@ pub(super) fn fill(run: &mut Run<'_>, cache: &Cache, room: Option<Spool>) -> Res
         Some(room) => room,
         None => {
             // Each band starts at a multiple of 8 bytes.
-            let bytes = cache.bytes + 8 * cache.bands.len() as u64;
+            let bytes = 8 * (cache.bytes / 8 + cache.bands.len() as u64);
             Spool::zeroed(bytes, cache.caching.location, &env.session.runtime.0.temp_dir)?
         }
     };

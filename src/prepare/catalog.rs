@@ -49,6 +49,7 @@ fn aggregate_info(
         holds_groups: description.grouped_bytes.is_some(),
         takes_sparse: description.takes_sparse,
         takes_factors: false,
+        folds_at_once: description.folds_at_once && !types.masked.contains(&id),
         is_masked: false,
         is_host_only,
         rounds: description.rounds.max(1),

@@ -7,13 +7,14 @@ use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{
+    few_rows::FewRows,
     rule::ColumnRule,
     weights::{check_total, column, validate_weights},
 };
 use crate::{
     Accumulator, AnyTile, Description, Level, Result, Size, SparseTile, StateReader, StateWriter,
     Tile, Unrounded, dispatch,
-    error::require,
+    error::{invalid, require},
     kernels::{LANES, Lanes, Step, fold_columns},
 };
 
@@ -88,6 +89,7 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
             notices_non_finite: true,
             takes_sparse: R::TAKES_SPARSE,
             takes_factors: R::TAKES_SPARSE,
+            folds_at_once: R::FOLDS_AT_ONCE,
             grouped_bytes: Some(8 * K as u64),
             ..plain
         }
@@ -237,6 +239,32 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
             }
         }
         Ok(())
+    }
+
+    fn fold_at_once(
+        &self,
+        inputs: &[Tile<'_>],
+        factors: Option<&[f64]>,
+        results: &mut [f64],
+    ) -> Result<bool> {
+        if !R::FOLDS_AT_ONCE {
+            return Err(invalid!("the aggregator cannot fold rows at once"));
+        }
+        let values = &inputs[0];
+        let mut rows = FewRows::default();
+        if let Some(factors) = factors {
+            for (row, &factor) in factors.iter().enumerate() {
+                rows.push(row, 1.0, factor);
+            }
+            return rows.fold::<R, Scaled<R>, K>(self.level, values, results);
+        }
+        for row in 0..values.rows() {
+            let weight = inputs.get(1).map_or(1.0, |weights| weights.float(row, 0));
+            if weight != 0.0 {
+                rows.push(row, weight, R::factor(weight, rows.total + weight));
+            }
+        }
+        rows.fold::<R, R, K>(self.level, values, results)
     }
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {

@@ -116,6 +116,7 @@ impl Step<3> for Clamped {
 impl ColumnRule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
     const TAKES_SPARSE: bool = true;
+    const FOLDS_AT_ONCE: bool = true;
 
     #[inline(always)]
     fn step_one([sum, low, high]: [f64; 3], value: f64, weight: f64) -> [f64; 3] {
@@ -148,6 +149,15 @@ impl ColumnRule<3> for Clamped {
         } else {
             mean
         }
+    }
+
+    #[inline(always)]
+    fn finish_lanes<S: Simd>([sum, low, high]: [f64x8<S>; 3], total: f64) -> f64x8<S> {
+        let mean = sum / total;
+        let is_narrow = high.simd_le(low + low.abs() * NARROW);
+        let is_clamped = mean.is_finite() & is_narrow | low.simd_eq(high);
+        let lowered = high.simd_lt(mean).select(high, mean);
+        is_clamped.select(low.simd_gt(mean).select(low, lowered), mean)
     }
 }
 

@@ -9,6 +9,7 @@ mod errors;
 mod exact;
 mod exact_sum;
 mod extreme;
+mod few_rows;
 mod group_by;
 mod group_sum;
 mod last;

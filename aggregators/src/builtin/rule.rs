@@ -1,5 +1,7 @@
 //! The arithmetic of an aggregate of floats, which its plain and its grouped accumulator share.
 
+use fearless_simd::{f64x8, prelude::*};
+
 /// An aggregate of floats with `K` running values for each column. `total` is the sum of the
 /// weights so far, which without weights is the number of rows.
 pub(super) trait ColumnRule<const K: usize>: Send + 'static {
@@ -10,6 +12,10 @@ pub(super) trait ColumnRule<const K: usize>: Send + 'static {
     /// Whether the first cell is a weighted sum, to which a 0 adds nothing. Any others are the
     /// least and the greatest value, which sparse rows keep only while all of them are the same.
     const TAKES_SPARSE: bool = false;
+
+    /// Whether a few rows get a kernel of their own, which keeps the cells in registers. It takes a result
+    /// that is not finite as suspect, and no other.
+    const FOLDS_AT_ONCE: bool = false;
 
     const READS_VALUES: bool = true;
 
@@ -25,6 +31,13 @@ pub(super) trait ColumnRule<const K: usize>: Send + 'static {
     fn merge(cells: [f64; K], total: f64, later: [f64; K], later_total: f64) -> [f64; K];
 
     fn finish(cells: [f64; K], total: f64) -> f64;
+
+    /// The same for a vector of columns.
+    #[inline(always)]
+    fn finish_lanes<S: Simd>(cells: [f64x8<S>; K], total: f64) -> f64x8<S> {
+        let of_lane = |lane: usize| Self::finish(core::array::from_fn(|k| cells[k][lane]), total);
+        f64x8::from_slice(cells[0].simd, &core::array::from_fn::<_, 8, _>(of_lane))
+    }
 
     /// Whether these cells may come from a NaN or an infinity.
     fn is_suspect(_cells: [f64; K], result: f64) -> bool {

@@ -64,6 +64,7 @@ impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
     /// Adding to -0 changes nothing, whereas 0 + -0 is 0.
     const START: [f64; 1] = [-0.0];
     const TAKES_SPARSE: bool = true;
+    const FOLDS_AT_ONCE: bool = true;
     const OF_NOTHING: Option<f64> = if AVERAGES { None } else { Some(0.0) };
 
     #[inline(always)]
@@ -75,7 +76,13 @@ impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
         [sum + later]
     }
 
+    #[inline(always)]
     fn finish([sum]: [f64; 1], total: f64) -> f64 {
+        if AVERAGES { sum / total } else { sum }
+    }
+
+    #[inline(always)]
+    fn finish_lanes<S: Simd>([sum]: [f64x8<S>; 1], total: f64) -> f64x8<S> {
         if AVERAGES { sum / total } else { sum }
     }
 }

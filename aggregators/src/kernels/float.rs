@@ -39,6 +39,12 @@ pub(crate) trait Float: Pod + Into<f64> {
     /// Rounds to nearest, ties to even.
     fn nearest(value: f64) -> Self;
 
+    /// A quicker way to round many, if it has one. Returns false if some value needs [`nearest`](Self::nearest).
+    #[inline(always)]
+    fn round_usual(_values: &[f64], _out: &mut [Self]) -> bool {
+        false
+    }
+
     /// Loads from `start` on, with zeros past the end of `values`.
     #[inline(always)]
     fn load<S: Simd>(simd: S, values: &[Self], start: usize) -> [f64x8<S>; 2] {
@@ -104,6 +110,20 @@ impl Float for bf16 {
         let bits = round_to_odd(value).to_bits();
         let even = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
         bf16::from_bits((if value.is_nan() { bits | 1 << 22 } else { even } >> 16) as u16)
+    }
+
+    /// Rounding to f32 first does harm only where that gives a tie.
+    #[inline(always)]
+    fn round_usual(values: &[f64], out: &mut [bf16]) -> bool {
+        let mut is_any_unusual = false;
+        for (out, &value) in out.iter_mut().zip(values) {
+            let single = value as f32;
+            let bits = single.to_bits();
+            let is_false_tie = (bits & 0xffff == 0x8000) & (f64::from(single) != value);
+            is_any_unusual |= is_false_tie | (bits & 0x7fff_ffff > 0x7f7f_0000);
+            *out = bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16);
+        }
+        !is_any_unusual
     }
 }
 

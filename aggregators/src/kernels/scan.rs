@@ -1,6 +1,6 @@
 //! Kernels that look at each value of a tile once.
 
-use fearless_simd::Simd;
+use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
 use super::{Float, Key, Keyed, LANES, Lanes};
@@ -11,6 +11,13 @@ impl<'a> Tile<'a> {
     pub fn widen(&self, level: Level, out: &mut [f64]) {
         assert_eq!(out.len(), self.rows() * self.columns());
         widen(level, &self.flattened(), out);
+    }
+
+    /// Writes as many values of a row as `out` holds as f64, from a column on.
+    #[doc(hidden)]
+    #[inline]
+    pub fn widen_row(&self, level: Level, row: usize, column: usize, out: &mut [f64]) {
+        widen_row(level, self, row, column, out);
     }
 
     /// The values as f64: this very tile if they are, and otherwise a copy in `buffer`.
@@ -39,6 +46,31 @@ fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
             *out = value as f64;
         }
     })
+}
+
+fn widen_row(level: Level, tile: &Tile<'_>, row: usize, column: usize, out: &mut [f64]) {
+    by_dtype!(tile.dtype(), T,
+    float => {
+        let values = &tile.row::<T>(row)[column..column + out.len()];
+        dispatch!(level, simd => widen_values::<_, T>(simd, values, out))
+    },
+    integer => widen(level, &tile.part(row..row + 1, column..column + out.len()), out))
+}
+
+#[simd]
+fn widen_values<S: Simd, T: Float>(simd: S, values: &[T], out: &mut [f64]) {
+    let (vectors, rest) = values.as_chunks::<LANES>();
+    let (of_vectors, of_rest) = out.as_chunks_mut::<LANES>();
+    for (values, out) in vectors.iter().zip(of_vectors) {
+        let [low, high] = T::load_exact(simd, values);
+        low.store_slice(&mut out[..LANES / 2]);
+        high.store_slice(&mut out[LANES / 2..]);
+    }
+    if !rest.is_empty() {
+        let mut lanes = Lanes([0.0; LANES]);
+        lanes.store(T::load(simd, rest, 0));
+        of_rest.copy_from_slice(&lanes.0[..rest.len()]);
+    }
 }
 
 #[simd]

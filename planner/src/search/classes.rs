@@ -91,7 +91,10 @@ impl Classifier<'_> {
             let counts = packs.iter().filter(|it| it.width() <= columns).map(|it| it.tensors.len());
             let size = PackSize { band, columns, tensors: counts.max()? };
             let problem = PackProblem::new(self.space, size, regime, self.room);
-            let (body, is_pinched) = problem.with_space(|space, head| (self.solve)(space, head));
+            let (body, is_pinched) = match problem.filling_bytes() <= problem.problem.budget {
+                true => problem.with_space(|space, head| (self.solve)(space, head)),
+                false => (None, true),
+            };
             self.is_pinched |= is_pinched;
             match body {
                 Some(body) => return Some(Searched::new(problem, size, body)),
@@ -229,7 +232,7 @@ fn class(
     let writing = column_bytes * columns as f64 / machine.write_bandwidth;
     let cost = Cost {
         seconds: demand.seconds(machine, at_once.min(packs.len()) as f64) + waiting + writing,
-        peak_bytes: searched.body.rank.peak_bytes * at_once as u64,
+        peak_bytes: searched.body.rank.peak_bytes.max(searched.problem.filling_bytes()) * at_once as u64,
         bytes_read: if is_held { demand.disk_bytes as u64 } else { 0 },
     };
     let Searched { problem, size, body, .. } = searched;

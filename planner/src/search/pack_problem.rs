@@ -72,6 +72,15 @@ impl PackProblem {
         work(&space, State::at_head(&space, space.head()))
     }
 
+    /// The most memory that a pack takes while its inputs are read.
+    pub fn filling_bytes(&self) -> u64 {
+        self.with_space(|space, _| {
+            let offers = space.placement.offers;
+            let buffers: f64 = offers.all().iter().map(|it| offers[it].filling_bytes).sum();
+            1024 * (offers.held_kib(offers.all()) + (buffers / 1024.0).ceil() as u64)
+        })
+    }
+
     /// The copies of a pack's inputs.
     pub fn held(&self) -> Vec<Cache> {
         self.with_space(|space, _| space.placement.caches().cloned().collect())

@@ -123,6 +123,7 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
         holds_groups: false,
         is_masked: false,
         takes_factors: !sorts,
+        folds_at_once: !sorts,
         is_host_only: false,
         rounds: 1,
         in_rounds: None,

@@ -1,5 +1,4 @@
-//! Element-wise kernels. The planner's operators define one value, and each loop here is compiled
-//! for every SIMD level.
+//! One element-wise operation on a whole tile or vector, of floats or of integers.
 //!
 //! An operand has the rows of the result or one, and its columns or one.
 
@@ -13,6 +12,7 @@ use aggplan_planner::{
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
+use super::loops;
 use crate::{DType, execute::ranges::TileShape};
 
 /// Computes values of `dtype`, which is f64 or i64, into `out`. `scratch` has a buffer for each operand.
@@ -164,59 +164,16 @@ fn row_of<'t>(tile: &Tile<'t>, row: usize) -> &'t [f64] {
     tile.row(row.min(tile.rows() - 1))
 }
 
-/// Runs `$body` with `$op` a constant for the listed operators, so that each gets its own loop.
-macro_rules! specialized {
-    ($op:ident: $enum:ident { $($variant:ident)* } => $body:expr) => {
-        match $op {
-            $($enum::$variant => {
-                let $op = $enum::$variant;
-                $body
-            })*
-            _ => $body,
-        }
-    };
-}
-
 #[simd]
 fn unary<S: Simd>(_: S, op: Unary, x: &Tile<'_>, out: &mut [f64]) {
-    specialized!(op: Unary { Negate Not Abs Sqrt Floor Sign Exp Sigmoid } => {
-        for (row, out) in out.chunks_exact_mut(x.columns()).enumerate() {
-            for (out, &x) in out.iter_mut().zip(x.row::<f64>(row)) {
-                *out = op.apply(x);
-            }
-        }
-    })
+    let rows = out.chunks_exact_mut(x.columns()).enumerate();
+    loops::unary(op, rows.map(|(row, out)| (x.row(row), out)));
 }
 
 #[simd]
 fn binary<S: Simd>(_: S, op: Binary, x: &Tile<'_>, y: &Tile<'_>, columns: usize, out: &mut [f64]) {
-    specialized!(op: Binary {
-        Add Subtract Multiply Divide Less LessOrEqual Greater GreaterOrEqual Equal NotEqual And Or
-        Minimum Maximum
-    } => binary_rows(op, x, y, columns, out))
-}
-
-#[inline(always)]
-fn binary_rows(op: Binary, x: &Tile<'_>, y: &Tile<'_>, columns: usize, out: &mut [f64]) {
-    for (row, out) in out.chunks_exact_mut(columns).enumerate() {
-        match (row_of(x, row), row_of(y, row)) {
-            (xs, &[y]) => {
-                for (out, &x) in out.iter_mut().zip(xs) {
-                    *out = op.apply(x, y);
-                }
-            }
-            (&[x], ys) => {
-                for (out, &y) in out.iter_mut().zip(ys) {
-                    *out = op.apply(x, y);
-                }
-            }
-            (xs, ys) => {
-                for ((out, &x), &y) in out.iter_mut().zip(xs).zip(ys) {
-                    *out = op.apply(x, y);
-                }
-            }
-        }
-    }
+    let rows = out.chunks_exact_mut(columns).enumerate();
+    loops::binary(op, rows.map(|(row, out)| (row_of(x, row), row_of(y, row), out)));
 }
 
 #[simd]
@@ -235,27 +192,7 @@ fn shift_scale<S: Simd, T: bytemuck::Pod + Into<f64>>(
     }
 }
 
-/// Each operand has a value for each of `out`, or one for all.
 #[simd]
 fn select<S: Simd>(_: S, conditions: &[f64], yes: &[f64], no: &[f64], out: &mut [f64]) {
-    #[inline(always)]
-    fn pick<'v>(
-        conditions: impl Iterator<Item = &'v f64>,
-        choices: impl Iterator<Item = (&'v f64, &'v f64)>,
-        out: &mut [f64],
-    ) {
-        for ((out, &condition), (&yes, &no)) in out.iter_mut().zip(conditions).zip(choices) {
-            *out = if condition != 0.0 { yes } else { no };
-        }
-    }
-    match (conditions, yes, no) {
-        (&[condition], ..) => match if condition != 0.0 { yes } else { no } {
-            &[one] => out.fill(one),
-            all => out.copy_from_slice(all),
-        },
-        (_, [yes], [no]) => pick(conditions.iter(), conditions.iter().map(|_| (yes, no)), out),
-        (_, [yes], _) => pick(conditions.iter(), no.iter().map(|no| (yes, no)), out),
-        (_, _, [no]) => pick(conditions.iter(), yes.iter().map(|yes| (yes, no)), out),
-        _ => pick(conditions.iter(), yes.iter().zip(no), out),
-    }
+    loops::select(conditions, yes, no, out);
 }

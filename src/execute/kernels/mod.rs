@@ -1,8 +1,10 @@
 //! The arithmetic of the nodes that are no aggregates, a tile at a time.
 
+pub(super) mod chain;
 pub(super) mod elementwise;
 mod extra_axis;
 pub(super) mod labels;
+mod loops;
 mod positions;
 
 use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded};
@@ -17,6 +19,7 @@ use crate::{DType, layout::Layout};
 pub(super) struct Scratch {
     /// Operands as f64, a tile each.
     pub operands: [Buffer; WIDENED_OPERANDS],
+    pub strips: Buffer,
     pub result: Unrounded,
     /// Values on their way to a sink.
     pub rounded: Buffer,
@@ -52,7 +55,7 @@ pub(super) fn compute(
     match &node.op {
         Op::Index => positions::index(layout, node.kind, origin, out.reuse_as(values)),
         Op::Random => {
-            positions::random(layout, node.kind, origin, shape, operands, out.reuse_as(values))
+            positions::random(level, layout, node.kind, origin, shape, operands, out.reuse_as(values))
         }
         Op::PerTensor(numbers) if !node.kind.has_columns() => {
             for (out, number) in

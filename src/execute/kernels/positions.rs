@@ -1,7 +1,9 @@
 //! Values that follow from where they are: `index`, `random`, and those that have one for each tensor.
 
-use aggplan_aggregators::Tile;
+use aggplan_aggregators::{Level, Tile, dispatch};
 use aggplan_planner::Kind;
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
 
 use crate::{
     execute::ranges::{TileOrigin, TileShape},
@@ -39,6 +41,7 @@ pub(super) fn by_tensor(
 
 /// A draw depends on the kind, the seed, the round, the row, the tensor's name and the index within it.
 pub(super) fn random(
+    level: Level,
     layout: &Layout,
     kind: Kind,
     origin: TileOrigin,
@@ -49,6 +52,7 @@ pub(super) fn random(
     // Adding 0 makes -0 the same seed as 0.
     let numbers = seed_and_round.iter().map(|number| (number.float(0, 0) + 0.0).to_bits());
     let key = numbers.fold(number_of(kind), mix);
+    let draw = |key, first, out: &mut [f64]| dispatch!(level, simd => draw(simd, key, first, out));
     if !kind.has_columns() {
         for (out, row) in out.chunks_mut(shape.columns).zip(origin.row..) {
             draw(mix(key, row), 0, out);
@@ -73,17 +77,34 @@ fn number_of(kind: Kind) -> u64 {
     }
 }
 
+/// The step of SplitMix64's counter.
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[inline(always)]
+fn counter(state: u64, more: u64) -> u64 {
+    state.wrapping_add(more.wrapping_add(1).wrapping_mul(GOLDEN))
+}
+
 /// The last step of SplitMix64, which turns a counter into bits that pass as random.
 #[inline(always)]
-fn mix(state: u64, more: u64) -> u64 {
-    let mut bits = state.wrapping_add(more.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+fn scramble(mut bits: u64) -> u64 {
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ bits >> 31
 }
 
-fn draw(key: u64, first: u64, out: &mut [f64]) {
-    for (index, out) in (first..).zip(out) {
-        *out = ((mix(key, index) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+fn mix(state: u64, more: u64) -> u64 {
+    scramble(counter(state, more))
+}
+
+/// Each draw is the middle of one of 2^52 equal parts of the range from 0 to 1.
+#[simd]
+fn draw<S: Simd>(_: S, key: u64, first: u64, out: &mut [f64]) {
+    let mut counter = counter(key, first);
+    for out in out {
+        // Few processors can convert a vector of integers, so the bits become the fraction of a float.
+        let from_one = f64::from_bits(1f64.to_bits() | scramble(counter) >> 12);
+        *out = from_one - (1.0 - f64::EPSILON / 2.0);
+        counter = counter.wrapping_add(GOLDEN);
     }
 }

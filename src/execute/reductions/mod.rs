@@ -4,6 +4,7 @@
 //! within rows. A new one of either needs nothing here.
 
 mod across_rows;
+mod at_once;
 mod contract;
 mod gather;
 mod in_place;
@@ -25,6 +26,9 @@ pub(super) fn create(round: &Round<'_>, instruction: &Instruction) -> Result<Box
         }
         Op::Gather => Box::new(gather::Gather::new(round, instruction)),
         _ if is_in_place => Box::new(in_place::InPlace::new(instruction)),
-        _ => Box::new(across_rows::AcrossRows::new(round, instruction)),
+        _ => match at_once::AtOnce::new(round, instruction) {
+            Some(at_once) => Box::new(at_once),
+            None => Box::new(across_rows::AcrossRows::new(round, instruction)),
+        },
     })
 }

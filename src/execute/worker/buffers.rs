@@ -22,5 +22,5 @@ pub(super) fn block<'r>(node: &PlanNode, of: BlockOf) -> Block<'r> {
 
 pub(super) fn scratch(node: &PlanNode) -> Scratch {
     let operands = std::array::from_fn(|operand| buffer(node, Purpose::Operand(operand)));
-    Scratch { operands, ..Scratch::default() }
+    Scratch { operands, strips: buffer(node, Purpose::Strips), ..Scratch::default() }
 }

@@ -1,6 +1,7 @@
 //! A worker of a round. It takes each block of a task through the stages of the schedule.
 
 mod buffers;
+mod chain;
 mod registers;
 mod scan;
 mod slot;
@@ -9,7 +10,8 @@ mod sparse_scan;
 
 use std::ops::Range;
 
-use aggplan_planner::{Purpose, geometry::TILE_COLUMNS};
+use aggplan_aggregators::Tile;
+use aggplan_planner::{CHAIN_INPUTS, Purpose, geometry::TILE_COLUMNS};
 use registers::{Bank, Registers};
 use scan::Scan;
 use slot::Slot;
@@ -19,7 +21,7 @@ use sparse_scan::SparseScan;
 use super::{
     combiner::{Combiner, Partials, Scalar, State},
     kernels::Scratch,
-    ranges::{Area, Section, Task, TileOrigin, cut, len},
+    ranges::{Area, Section, Task, TileOrigin, TileShape, cut, len},
     reductions::Position,
     round::Round,
     stop::Stop,
@@ -128,9 +130,7 @@ impl<'r> Sweeper<'r> {
             let on_vectors = done..done + stage.on_vectors.len();
             let on_tiles = on_vectors.end..on_vectors.end + stage.on_tiles.len();
             done = on_tiles.end;
-            for slot in on_vectors {
-                self.on_vectors(slot, &whole)?;
-            }
+            self.on_vectors(on_vectors, &whole)?;
             if !on_tiles.is_empty() {
                 self.on_tiles(on_tiles, block, is_held)?;
             }
@@ -141,7 +141,31 @@ impl<'r> Sweeper<'r> {
         Ok(())
     }
 
-    fn on_vectors(&mut self, slot: usize, block: &Area) -> Result<()> {
+    fn on_vectors(&mut self, slots: Range<usize>, block: &Area) -> Result<()> {
+        let round = self.round;
+        let mut next = slots.start;
+        while next < slots.end {
+            let width = block.range.width();
+            let Some(chain) = self.slots[next].chain_for(round, block.range.band, width) else {
+                self.on_vector(next, block)?;
+                next += 1;
+                continue;
+            };
+            let mut results = chain.lend(&mut self.registers.vectors);
+            let mut inputs = [Tile::of_row::<f64>(&[]); CHAIN_INPUTS];
+            for (input, &operand) in inputs.iter_mut().zip(&chain.inputs) {
+                *input = self.registers.operand(operand, block)?;
+            }
+            let inputs = &inputs[..chain.inputs.len()];
+            let shape = TileShape { rows: 1, columns: width };
+            chain.run(round, block.origin(), shape, inputs, &mut self.scratch.strips, &mut results);
+            results.put_back(&mut self.registers.vectors);
+            next += chain.len();
+        }
+        Ok(())
+    }
+
+    fn on_vector(&mut self, slot: usize, block: &Area) -> Result<()> {
         let round = self.round;
         let slot = &mut self.slots[slot];
         let id = slot.instruction.node;

@@ -179,7 +179,7 @@ impl<'r> Registers<'r> {
         }
     }
 
-    fn source(&self, operand: Operand, area: &Area) -> Result<Source<'_>> {
+    pub fn source(&self, operand: Operand, area: &Area) -> Result<Source<'_>> {
         Ok(match operand.place {
             Place::Tile(register) => {
                 Source::Register(register, self.round.env.dtype(operand.node, area.range.band))

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use aggplan_aggregators::Tile;
 use aggplan_planner::{
-    Op,
+    CHAIN_INPUTS, Op,
     geometry::{TILE_COLUMNS, tile_rows},
 };
 
 use super::{
-    registers::{Bank, Registers},
+    chain::Chain,
+    registers::{Bank, Registers, Source},
     slot::Slot,
 };
 use crate::{
@@ -36,6 +37,12 @@ pub(super) struct Scan<'s, 'r> {
     pub block: &'s Section,
     /// Whether the block is fetched whole. If not, each scan fetches a panel at a time.
     pub is_held: bool,
+}
+
+/// What a scan does with each tile.
+enum Call<'c, 'r> {
+    Slot(&'c mut Slot<'r>),
+    Chain(&'c Chain<'r>),
 }
 
 /// Whether any of these slots needs all its rows again.
@@ -154,13 +161,21 @@ impl Scan<'_, '_> {
         let round = self.round;
         let registers = &*self.registers;
         let mut calls = Vec::with_capacity(self.slots.len());
-        for slot in self.slots.iter_mut().filter(|slot| slot.is_active) {
+        let mut active = self.slots.iter_mut().filter(|slot| slot.is_active);
+        while let Some(slot) = active.next() {
+            if slot.chain_for(round, area.range.band, columns.len()).is_some() {
+                let chain = slot.chain.as_ref().expect("it starts one");
+                let sources = chain.inputs.iter().map(|&input| registers.source(input, area));
+                calls.push((sources.collect::<Result<_>>()?, Call::Chain(chain)));
+                active.by_ref().take(chain.len() - 1).for_each(drop);
+                continue;
+            }
             if let Some(reduction) = &mut slot.reduction
                 && let Feeding::Tiles { partners: Some(partners) } = reduction.describe()
             {
                 reduction.pack(round, area, &registers.operand(partners, area)?, self.scratch);
             }
-            calls.push((registers.sources(slot.instruction, area)?, slot));
+            calls.push((registers.sources(slot.instruction, area)?, Call::Slot(slot)));
         }
         let height = len(&area.rows);
         let tile_height = tile_rows(columns.len());
@@ -179,23 +194,45 @@ impl Scan<'_, '_> {
                 let shape = TileShape { rows: rows.len(), columns: columns.len() };
                 let position =
                     Position { origin, shape, range: area.index, column_in_area: first_column };
-                for (sources, slot) in &mut calls {
-                    let register =
-                        if slot.only_computes() { slot.instruction.result } else { None };
-                    let mut result = self.tiles.lend(register);
-                    let mut operands = [Tile::of_row::<f64>(&[]); MOST_OPERANDS];
-                    for (operand, source) in operands.iter_mut().zip(sources.iter()) {
-                        *operand = source.tile(self.tiles, &rows, &columns)?;
+                for (sources, call) in &mut calls {
+                    match call {
+                        Call::Chain(chain) => {
+                            let mut results = chain.lend(self.tiles);
+                            let inputs: [_; CHAIN_INPUTS] = tiles_of(sources, self.tiles, &rows, &columns)?;
+                            let inputs = &inputs[..sources.len()];
+                            chain.run(round, origin, shape, inputs, &mut self.scratch.strips, &mut results);
+                            results.put_back(self.tiles);
+                        }
+                        Call::Slot(slot) => {
+                            let register = slot.instruction.result.filter(|_| slot.only_computes());
+                            let mut result = self.tiles.lend(register);
+                            let mut operands: [_; MOST_OPERANDS] = tiles_of(sources, self.tiles, &rows, &columns)?;
+                            if let Some(share) = slot.lookahead {
+                                operands[0] = operands[0].looking_ahead(rows_ahead, share);
+                            }
+                            let buffer = result.as_mut().map(|lent| &mut lent.buffer);
+                            slot.call(round, &position, &operands[..sources.len()], self.scratch, buffer)?;
+                            self.tiles.put_back(result);
+                        }
                     }
-                    if let Some(share) = slot.lookahead {
-                        operands[0] = operands[0].looking_ahead(rows_ahead, share);
-                    }
-                    let buffer = result.as_mut().map(|lent| &mut lent.buffer);
-                    slot.call(round, &position, &operands[..sources.len()], self.scratch, buffer)?;
-                    self.tiles.put_back(result);
                 }
             }
         }
         Ok(())
     }
+}
+
+/// The values of some sources in some rows and columns of their area, and then empty tiles.
+#[inline]
+fn tiles_of<'t, const N: usize>(
+    sources: &[Source<'t>],
+    bank: &'t Bank,
+    rows: &Range<usize>,
+    columns: &Range<usize>,
+) -> Result<[Tile<'t>; N]> {
+    let mut tiles = [Tile::of_row::<f64>(&[]); N];
+    for (tile, source) in tiles.iter_mut().zip(sources) {
+        *tile = source.tile(bank, rows, columns)?;
+    }
+    Ok(tiles)
 }

@@ -3,7 +3,7 @@
 use aggplan_aggregators::{Buffer, Tile, internal::Share};
 use aggplan_planner::{Action, Instruction, Kind, Place};
 
-use super::registers::Registers;
+use super::{chain::Chain, registers::Registers};
 use crate::{
     Result,
     execute::{
@@ -20,6 +20,8 @@ pub(super) struct Slot<'r> {
     pub instruction: &'r Instruction,
     /// If it is an aggregate.
     pub reduction: Option<Box<dyn Reduction>>,
+    /// The chain that it starts.
+    pub chain: Option<Chain<'r>>,
     /// Its share in asking for the next rows of the stack.
     pub lookahead: Option<Share>,
     /// Whether the scan that is under way runs it.
@@ -30,15 +32,21 @@ impl<'r> Slot<'r> {
     /// One for each instruction, in the schedule's order.
     pub fn all(round: &'r Round<'r>) -> Result<Vec<Self>> {
         let mut slots = Vec::new();
-        for instruction in round.node.schedule.instructions() {
-            let reduction =
-                instruction.is_aggregate().then(|| reductions::create(round, instruction));
-            slots.push(Self {
-                instruction,
-                reduction: reduction.transpose()?,
-                lookahead: None,
-                is_active: false,
-            });
+        let stages = round.node.schedule.stages.iter();
+        let lists = stages.flat_map(|stage| [&stage.on_vectors, &stage.on_tiles]);
+        for chain in lists.flat_map(|all| all.chunk_by(Instruction::is_chained_to)) {
+            for instruction in chain {
+                let reduction =
+                    instruction.is_aggregate().then(|| reductions::create(round, instruction));
+                let starts_chain = instruction.link.is_some_and(|link| link.is_first);
+                slots.push(Self {
+                    instruction,
+                    reduction: reduction.transpose()?,
+                    chain: starts_chain.then(|| Chain::new(round, chain)),
+                    lookahead: None,
+                    is_active: false,
+                });
+            }
         }
         if round.by_rows() {
             // The first aggregate of the stack asks for its own rows as it goes. The later ones share out the next rows.
@@ -61,6 +69,11 @@ impl<'r> Slot<'r> {
 
     pub fn feeding(&self) -> Option<Feeding> {
         self.reduction.as_ref().map(|reduction| reduction.describe())
+    }
+
+    /// The chain that it starts, if that serves for so many columns of a band.
+    pub fn chain_for(&self, round: &Round<'_>, band: usize, columns: usize) -> Option<&Chain<'r>> {
+        self.chain.as_ref().filter(|chain| chain.suits(round, band, columns))
     }
 
     /// Whether it makes values for later instructions, and has no other effect.

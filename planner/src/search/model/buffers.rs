@@ -6,7 +6,7 @@ use super::{profile::PassProfile, states::depth};
 use crate::{
     BlockOf, Configuration, Format, Kind, Order, PlannedBuffer, Purpose,
     geometry::{
-        CONVERSION_BYTES, SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, TASKS_IN_FLIGHT, TILE_VALUES,
+        CONVERSION_BYTES, LEAST_STRIP_VALUES, STRIP_VALUES, SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, TASKS_IN_FLIGHT, TILE_VALUES,
         WIDENED_OPERANDS,
     },
     search::reading::{BlockBytes, BlockShape, OBJECT_BYTES, ROUND_BYTES, Read},
@@ -149,6 +149,10 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         }
         for (register, values) in scratch.vector_registers.iter().enumerate() {
             self.add(Purpose::VectorRegister(register), 8.0 * values * self.length());
+        }
+        if self.configuration.block_columns >= LEAST_STRIP_VALUES as u64 {
+            let values = self.configuration.block_values.min(STRIP_VALUES as u64);
+            self.add(Purpose::Strips, 8.0 * (scratch.strips as u64 * values) as f64);
         }
         self.add(Purpose::Gathered, 8.0 * scratch.gathered_values * self.length());
     }

@@ -4,7 +4,7 @@
 //! output is written.
 
 use super::{
-    operations::{self, FINISH_OPERATIONS, padded},
+    operations::{self, AT_ONCE_OPERATIONS, FINISH_OPERATIONS, padded},
     profile::PassProfile,
     seconds::{CALLS_PER_BLOCK, ROWS_AT_ONCE, waking},
     sparse::{ROW_OPERATIONS, VALUE_OPERATIONS},
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op,
     copies::SparseStack,
-    geometry::{TILE_COLUMNS, TILE_VALUES},
+    geometry::{TILE_COLUMNS, TILE_VALUES, has_all_rows_in_one_tile},
     search::{
         moves::{LogicalPass, Space},
         placement::{Method, OfferSet, Placement, Prefix},
@@ -214,13 +214,16 @@ fn of_dense_operation(space: &Space<'_>, id: NodeId) -> f64 {
         Op::AcrossRows { .. } => infos.clone().any(|info| !info.reads_tiles_in_place),
         _ => true,
     };
+    let may_be_at_once = has_all_rows_in_one_tile(extent.rows, extent.rows)
+        && operations::can_fold_at_once(space, id);
+    let finishing = if may_be_at_once { AT_ONCE_OPERATIONS } else { FINISH_OPERATIONS };
     let mut of_row = 0.0;
     for &width in &extent.bands {
         let columns = width as f64;
         let info = infos.next();
         let mut operations = match info {
             Some(info) => {
-                let finishing = FINISH_OPERATIONS * machine.finish_cost / extent.rows.max(1) as f64;
+                let finishing = finishing * machine.finish_cost / extent.rows.max(1) as f64;
                 padded(width) as f64 * operations::of_aggregate(machine, info, width)
                     + columns * finishing
             }
@@ -234,6 +237,7 @@ fn of_dense_operation(space: &Space<'_>, id: NodeId) -> f64 {
         if let Some(info) = info
             && is_tiled
             && info.mergeable
+            && !may_be_at_once
             && !graph[id].is_broad()
         {
             let state_bytes = 2.0 * columns * info.column_bytes as f64 / ROWS_AT_ONCE as f64;

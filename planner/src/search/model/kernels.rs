@@ -27,6 +27,8 @@ pub(in crate::search) struct Kernels {
 pub(in crate::search) struct Operations {
     /// For each value of each band.
     pub of_bands: Vec<f64>,
+    /// More for each value, where rows are too short for chains.
+    pub unchained: f64,
     /// For each row, in the aggregates of `per_row` values.
     pub of_per_row: f64,
     /// For each row or column along the sweep, on vectors.
@@ -81,10 +83,17 @@ impl Operations {
         if call.node.op.is_pairwise() {
             self.packing += call.breadth * PACKING_OPERATIONS;
         }
-        let of_value = match call.instruction.action {
+        let mut of_value = match call.instruction.action {
             Action::Keep => 1.0,
             _ => operations::of_value(space.problem, call.id, region.axis()),
         };
+        let storing = operations::STORING_OPERATIONS * space.problem.machine.elementwise_cost;
+        match call.instruction.link {
+            Some(link) if link.is_local && call.is_on_tiles => self.unchained += storing,
+            Some(link) if link.is_local => {}
+            _ if call.instruction.action == Action::Compute => of_value += storing,
+            _ => {}
+        }
         if call.is_on_tiles {
             for of_band in &mut self.of_bands {
                 *of_band += of_value;

@@ -1,14 +1,18 @@
 //! The operations that one node takes, where a vectorized addition costs 1.
 
 use crate::{
-    AggregateInfo, Axis, Binary, Fold, Machine, NodeId, Op, Problem, ReducerInfo, Unary,
-    geometry::LANES,
+    AggregateInfo, Axis, Binary, Fold, Graph, Machine, NodeId, Op, Problem, ReducerInfo, Unary,
+    geometry::LANES, search::moves::Space,
 };
 
 /// To start on one row of a tile, in a fold or an element-wise kernel.
 const STARTING_OPERATIONS: f64 = 8.0;
 /// To set up, finish, round and hand on the result of one column.
-pub(super) const FINISH_OPERATIONS: f64 = 16.0;
+pub(super) const FINISH_OPERATIONS: f64 = 12.0;
+/// The same without a state.
+pub(super) const AT_ONCE_OPERATIONS: f64 = 5.0;
+/// To load an operand from beyond the first cache and store a result there, which a chain does only at its ends.
+pub(super) const STORING_OPERATIONS: f64 = 1.2;
 
 /// For one row of one dense tile.
 pub(super) fn to_start(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
@@ -20,7 +24,7 @@ pub(super) fn to_start(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
 
 /// For one value of anything but an aggregator across rows.
 ///
-/// An element-wise operator widens, loads and stores. What libm computes is not vectorized.
+/// What libm computes is not vectorized.
 pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
     let Machine { elementwise_cost, function_cost, .. } = problem.machine;
     match &problem.graph[id].op {
@@ -32,25 +36,33 @@ pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
             };
             operations * factor_of_reducer(&problem.machine, info)
         }
-        Op::Unary(Unary::Exp | Unary::Sigmoid) => 16.0 * elementwise_cost,
+        Op::Unary(Unary::Exp | Unary::Sigmoid) => 14.0 * elementwise_cost,
+        Op::Binary(Binary::Power) if is_square(&problem.graph, id) => elementwise_cost,
         Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Acos) => {
             80.0 * function_cost
         }
         Op::Binary(Binary::Power) | Op::Rank => 400.0 * function_cost,
-        Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 5.0 * elementwise_cost,
-        Op::Unary(_) | Op::Binary(_) | Op::Where => 3.0 * elementwise_cost,
+        Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 3.0 * elementwise_cost,
+        Op::Unary(_) | Op::Binary(_) | Op::Where => elementwise_cost,
         Op::AlongExtra(Fold::ArgMin) => 6.0 * elementwise_cost,
         Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0 * function_cost,
-        Op::Random => 40.0 * function_cost,
-        Op::ShiftScale
-        | Op::Spread
-        | Op::Expand
-        | Op::PerTensor(_)
-        | Op::Enter(_)
-        | Op::Next(_) => 2.0 * elementwise_cost,
+        Op::Random => 7.0 * elementwise_cost,
+        Op::ShiftScale | Op::Enter(_) | Op::Next(_) => elementwise_cost,
         Op::Output(_) | Op::Gather => 4.0 * elementwise_cost,
         _ => 0.0,
     }
+}
+
+fn is_square(graph: &Graph, power: NodeId) -> bool {
+    graph.operands(power).nth(1).and_then(|exponent| graph.constant(exponent)) == Some(2.0)
+}
+
+/// Whether an aggregate across rows needs no state, if one tile has all the rows.
+pub(super) fn can_fold_at_once(space: &Space<'_>, id: NodeId) -> bool {
+    let node = &space.graph[id];
+    matches!(node.op, Op::AcrossRows { is_grouped: false, .. })
+        && node.kind.has_columns()
+        && space.placement.infos(id).all(|info| info.folds_at_once)
 }
 
 /// A kernel takes whole vectors, however narrow the tile.

@@ -3,15 +3,15 @@
 use super::{
     cluster::OnCluster,
     footprint::Footprint,
-    operations::{FINISH_OPERATIONS, padded},
+    operations::{AT_ONCE_OPERATIONS, FINISH_OPERATIONS, padded},
     profile::PassProfile,
     region::Region,
     sparse::Sparse,
-    states::BandStates,
+    states::{Aggregators, BandStates},
 };
 use crate::{
     Configuration, Cost, Exec, Format, Kind, Location, Machine, Sequence,
-    geometry::{LANES, SPARSE_VALUE_BYTES, TILE_COLUMNS, tile_rows},
+    geometry::{LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, has_all_rows_in_one_tile, tile_rows},
     search::{
         placement::cluster_copy::storage_bandwidth,
         reading::{BlockShape, Read, cost::Demand, sparse_bytes},
@@ -220,8 +220,11 @@ impl Pricing<'_> {
         }
         for (band, &of_value) in states.bands.iter().zip(&operations.of_bands) {
             let leaves = region.rows.div_ceil(band.shortest_leaf.max(band.longest_leaf)) as f64;
-            let results = band.mergeable.count * leaves + band.whole.count + band.in_place.count;
-            all.operations += band.width as f64 * results * FINISH_OPERATIONS * machine.finish_cost;
+            let at_once = self.at_once(band).count;
+            let results =
+                (band.mergeable.count - at_once) * leaves + band.whole.count + band.in_place.count;
+            let finishing = results * FINISH_OPERATIONS + at_once * AT_ONCE_OPERATIONS;
+            all.operations += band.width as f64 * finishing * machine.finish_cost;
             match sparse {
                 Some(sparse) => {
                     let values = band.width as f64 * sparse.density;
@@ -237,6 +240,14 @@ impl Pricing<'_> {
         all
     }
 
+    /// The aggregators of a band that have no state in this configuration.
+    fn at_once(&self, band: &BandStates) -> Aggregators {
+        match has_all_rows_in_one_tile(self.profile.region.rows, self.configuration.block_rows) {
+            true => band.at_once,
+            false => Aggregators::default(),
+        }
+    }
+
     /// `results` is how many states each of the band's columns has in all.
     fn add_dense_band(&self, all: &mut Computing, band: &BandStates, of_value: f64, results: f64) {
         let PassProfile { region, kernels, states, writes, .. } = self.profile;
@@ -246,12 +257,15 @@ impl Pricing<'_> {
         let rows_of_tile = (tile_rows(columns as usize) as u64).min(self.configuration.block_rows);
         let tiles = strips * region.rows.div_ceil(rows_of_tile) as f64;
         let padded_width = band.width / columns * padded(columns) + padded(band.width % columns);
-        all.operations += padded_width as f64 * rows * of_value;
+        let is_chained = columns >= LEAST_STRIP_VALUES as u64;
+        let unchained = if is_chained { 0.0 } else { kernels.operations.unchained };
+        all.operations += padded_width as f64 * rows * (of_value + unchained);
         all.calls += tiles * kernels.tile_calls as f64 + strips * results;
         all.file_writes += writes.of_stacks * if strips == 1.0 { tiles } else { strips * rows };
 
         let folds = region.rows.div_ceil(rows_of_tile.min(ROWS_AT_ONCE)) as f64;
-        let folded = folds * band.mergeable.folded_bytes + band.whole.folded_bytes;
+        let mergeable = band.mergeable.folded_bytes - self.at_once(band).folded_bytes;
+        let folded = folds * mergeable + band.whole.folded_bytes;
         all.state_bytes += 2.0 * band.width as f64 * folded;
         // By rows, the few lanes of a tile's rows stay at hand, but not a sum for each partner.
         let reducers = &states.reducers;

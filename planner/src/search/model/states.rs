@@ -27,6 +27,8 @@ pub(in crate::search) struct BandStates {
     /// Those that take all the rows.
     pub whole: Aggregators,
     pub in_place: Aggregators,
+    /// Those of the mergeable ones that need no state if one tile has all the rows.
+    pub at_once: Aggregators,
 }
 
 /// Some aggregators of a band, added up.
@@ -134,6 +136,7 @@ impl BandStates {
             mergeable: Aggregators::default(),
             whole: Aggregators::default(),
             in_place: Aggregators::default(),
+            at_once: Aggregators::default(),
         }
     }
 
@@ -158,6 +161,10 @@ impl BandStates {
         sum.fixed_bytes += info.fixed_bytes as f64 * strips * groups;
         sum.column_bytes += column_bytes * groups;
         sum.folded_bytes += column_bytes;
+        if call.can_fold_at_once {
+            self.at_once.count += 1.0;
+            self.at_once.folded_bytes += column_bytes;
+        }
     }
 }
 

@@ -29,7 +29,9 @@ pub(super) fn schedule(
         scheduler.push(id, Action::Keep, &[id]);
     }
     let mut schedule = scheduler.schedule;
+    schedule.form_chains(space.graph);
     schedule.allocate_registers();
+    schedule.strips = schedule.strips();
     schedule
 }
 
@@ -123,7 +125,7 @@ impl Scheduler<'_> {
     fn instruction(&mut self, node: NodeId, action: Action, operands: &[NodeId]) -> Instruction {
         let operands =
             operands.iter().map(|&id| Operand { node: id, place: self.place(id) }).collect();
-        Instruction { node, action, operands, result: None }
+        Instruction { node, action, operands, result: None, link: None }
     }
 
     /// A register is named after its node until registers are allocated.

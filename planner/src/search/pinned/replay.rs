@@ -219,6 +219,9 @@ fn sweep_plan(
             }
             let size = PackSize { band, columns, tensors };
             let problem = PackProblem::new(space, size, regime, room);
+            if problem.filling_bytes() > problem.problem.budget {
+                return Err("its packs of tensors do not fit the budget".into());
+            }
             let body = problem.with_space(|space, head| work(space, head, &class.body))?;
             regimes.push(Searched::new(problem, size, ScopePlan::of(body)));
         }

@@ -1,0 +1,143 @@
+//! A chain of the schedule, bound to the places that its kernel works in.
+
+use aggplan_aggregators::{Buffer, Tile};
+use aggplan_planner::{
+    CHAIN_INPUTS, CHAIN_LENGTH, Instruction, Op, Operand,
+    geometry::{LEAST_STRIP_VALUES, STRIP_VALUES},
+};
+
+use super::registers::{Bank, Lent};
+use crate::execute::{
+    kernels::chain::{self, MOST_PLACES, Part, Step},
+    ranges::{TileOrigin, TileShape},
+    round::Round,
+};
+
+pub(super) struct Chain<'r> {
+    instructions: &'r [Instruction],
+    /// What it takes from outside.
+    pub inputs: Vec<Operand>,
+    /// The places of those that have a number for each tensor.
+    for_each_tensor: Vec<usize>,
+    /// The inputs and its local values, which have a strip each. The places of its results follow.
+    strips: usize,
+    /// The registers of those results.
+    results: Vec<usize>,
+    steps: Vec<Step<'r>>,
+}
+
+/// The registers that a chain writes, out of their bank.
+pub(super) struct Results([Option<Lent>; CHAIN_LENGTH]);
+
+fn is_local(instruction: &Instruction) -> bool {
+    instruction.link.is_some_and(|link| link.is_local)
+}
+
+impl<'r> Chain<'r> {
+    pub fn new(round: &'r Round<'r>, instructions: &'r [Instruction]) -> Self {
+        let maker = |operand: &Operand| instructions.iter().find(|it| it.node == operand.node);
+        let mut inputs = Vec::new();
+        let mut locals = Vec::new();
+        let mut results = Vec::new();
+        for instruction in instructions {
+            for operand in instruction.operands.iter().filter(|it| maker(it).is_none()) {
+                add_once(&mut inputs, *operand);
+            }
+            let registers = if is_local(instruction) { &mut locals } else { &mut results };
+            add_once(registers, instruction.result.expect("what is computed is used"));
+        }
+        let strips = inputs.len() + locals.len();
+        let place_of_result = |instruction: &Instruction| {
+            let (first, registers) =
+                if is_local(instruction) { (inputs.len(), &locals) } else { (strips, &results) };
+            Some(first + registers.iter().position(|&it| Some(it) == instruction.result)?)
+        };
+        let place = |operand: &Operand| match maker(operand) {
+            Some(instruction) => place_of_result(instruction),
+            None => inputs.iter().position(|input| input == operand),
+        };
+        let step = |instruction: &Instruction| Step {
+            op: &round[instruction.node].op,
+            operands: instruction.operands.iter().filter_map(place).collect(),
+            result: place_of_result(instruction).expect("it has a register"),
+            is_whole: !is_local(instruction),
+        };
+        let steps: Vec<_> = instructions.iter().map(step).collect();
+        let expansions = steps.iter().filter(|step| *step.op == Op::Expand);
+        let mut for_each_tensor = Vec::new();
+        for step in expansions {
+            add_once(&mut for_each_tensor, step.operands[0]);
+        }
+        Self { instructions, inputs, for_each_tensor, strips, results, steps }
+    }
+
+    pub fn len(&self) -> usize {
+        self.instructions.len()
+    }
+
+    /// Whether it serves for so many columns of a band. If not, each instruction takes all of a tile in turn:
+    /// integers need exact arithmetic, and short rows would spend their time on starting each step.
+    pub fn suits(&self, round: &Round<'_>, band: usize, columns: usize) -> bool {
+        let results = self.instructions.iter().map(|instruction| instruction.node);
+        let mut values = results.chain(self.inputs.iter().map(|input| input.node));
+        columns >= LEAST_STRIP_VALUES && values.all(|id| round.env.dtype(id, band).is_float())
+    }
+
+    pub fn lend(&self, bank: &mut Bank) -> Results {
+        Results(std::array::from_fn(|at| bank.lend(self.results.get(at).copied())))
+    }
+
+    /// Computes one tile or vector.
+    pub fn run(
+        &self,
+        round: &Round<'_>,
+        origin: TileOrigin,
+        shape: TileShape,
+        inputs: &[Tile<'_>],
+        strips: &mut Buffer,
+        results: &mut Results,
+    ) {
+        let env = round.env;
+        let strip_values = shape.values().min(STRIP_VALUES);
+        let strips = strips.reuse_as(self.strips * strip_values).chunks_mut(strip_values);
+        let results = results.0.iter_mut().flatten().map(|it| it.buffer.reuse_as(shape.values()));
+        let mut rooms: [&mut [f64]; MOST_PLACES] = Default::default();
+        for (room, values) in rooms.iter_mut().zip(strips.chain(results)) {
+            *room = values;
+        }
+        let TileShape { rows, columns: width } = shape;
+        let whole = Part { inputs, rows, width, columns: 0..width, tensor: 0 };
+        if !self.steps.iter().any(|step| matches!(step.op, Op::Expand | Op::PerTensor(_))) {
+            return chain::run(env.level(), &self.steps, &whole, &mut rooms);
+        }
+        for piece in env.layout().pieces(origin.band, origin.column..origin.column + width as u64) {
+            let mut own = [Tile::of_row::<f64>(&[]); CHAIN_INPUTS];
+            own[..inputs.len()].copy_from_slice(inputs);
+            let at = piece.segment - env.first_tensor();
+            for &place in &self.for_each_tensor {
+                own[place] = inputs[place].part(0..inputs[place].rows(), at..at + 1);
+            }
+            let part = Part {
+                inputs: &own[..inputs.len()],
+                columns: piece.column..piece.column + piece.len,
+                tensor: piece.segment,
+                ..whole
+            };
+            chain::run(env.level(), &self.steps, &part, &mut rooms);
+        }
+    }
+}
+
+impl Results {
+    pub fn put_back(self, bank: &mut Bank) {
+        for lent in self.0 {
+            bank.put_back(lent);
+        }
+    }
+}
+
+fn add_once<T: PartialEq>(all: &mut Vec<T>, one: T) {
+    if !all.contains(&one) {
+        all.push(one);
+    }
+}
