@@ -51,7 +51,8 @@ class Candidate:
             for it in self.shown["passes"]
         ]
         caches = [(it["value"], it["share"], it["location"]) for it in self.shown["caches"]]
-        return json.dumps([passes, caches, (self.shown["staging"] or {}).get("location")])
+        classes = [(it["tensors"], it["holds"], it["at_once"]) for it in self.shown["tensor_classes"]]
+        return json.dumps([passes, caches, classes, (self.shown["staging"] or {}).get("location")])
 
     def allocated_share(self) -> float:
         """Its peak over its estimate, which leaves out the result that Python is handed."""

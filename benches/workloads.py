@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import data
+import measure
+import ml_dtypes
 import numpy as np
 import polars as pl
 import scipy.sparse
 from data import DESCENT, Array, normal
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file, save_file
 
 WIDE, TALL, SQUARE, NARROW = (64, 600_000), (200_000, 100), (5000, 5000), (2_000_000, 8)
 ROOMY = "4GiB"
@@ -35,6 +39,14 @@ class Workload:
     output: str = "result"
 
 
+@dataclass(frozen=True)
+class Models:
+    """Stands for the values of fine-tunes, which no input needs."""
+
+    shape: tuple[int, int]
+    base: Path
+
+
 def in_memory(x: Array) -> Stack:
     return Stack(x, x)
 
@@ -58,6 +70,23 @@ def as_npz(folder: Path, x: scipy.sparse.csr_array) -> Stack:
     return Stack(folder / "x.npz", x)
 
 
+def as_fine_tunes(folder: Path, name: str, count: int, dtype: Any) -> Stack:
+    """A model from huggingface.co as the base, and copies of it with seeded changes."""
+    real = load_file(hf_hub_download(name, "model.safetensors"))
+    floats = {key: values for key, values in real.items() if values.dtype.kind == "f"}
+    random = np.random.default_rng(0)
+    paths = [folder / f"model{at}.safetensors" for at in range(count + 1)]
+    for at, path in enumerate(paths):
+        tensors = {}
+        for key, values in floats.items():
+            change = 0.1 * values.std() * random.standard_normal(values.shape, np.float32)
+            tensors[key] = (values + change if at else values).astype(dtype)
+        save_file(tensors, path)
+    return Stack(paths[1:], Models((count, sum(it.size for it in floats.values())), paths[0]))
+
+
+MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
+
 STACKS: dict[str, Callable[[Path], Stack]] = {
     "wide, memory": lambda _: in_memory(normal(WIDE, np.float32)),
     "wide, files": lambda folder: as_checkpoints(folder, normal(WIDE, np.float32), 20),
@@ -72,12 +101,16 @@ STACKS: dict[str, Callable[[Path], Stack]] = {
     "mostly 0, memory": lambda _: in_memory(data.sparse((20_000, 1500), 0.01).toarray()),
     "mostly 0, file": lambda folder: as_npy(folder, data.sparse((20_000, 1500), 0.03).toarray()),
     "sparse, file": lambda folder: as_npz(folder, data.sparse((200_000, 5000), 0.004)),
+    "3 MiniLMs, bf16": lambda folder: as_fine_tunes(folder, MINILM, 3, ml_dtypes.bfloat16),
+    "1 MiniLM, f32": lambda folder: as_fine_tunes(folder, MINILM, 1, np.float32),
+    "5 ResNets, f32": lambda folder: as_fine_tunes(folder, RESNET, 5, np.float32),
     "CSV": lambda folder: as_table(folder / "x.csv", normal((200_000, 20), np.float64)),
     "Parquet": lambda folder: as_table(folder / "x.parquet", normal((400_000, 20), np.float64)),
 }
 
 WEIGHTS = {"weights": lambda x: np.arange(1.0, x.shape[0] + 1)}
 NO_BASE = {"base": lambda _: 0}
+BASE = {"base": lambda models: models.base}
 CLASSES = {"y": data.classes}
 SCORES = {"y": data.noisy_scores}
 START = {"start": lambda x: np.array(x[:8])}
@@ -90,6 +123,13 @@ DIRECTION = "output result = mean(X / row_norm(X))"
 OUTLIERS = "output result = row_max(abs(X - mean(X)) / sqrt(variance(X)))"
 MOMENTS = "output result = (max(X) - min(X)) * mean(X) / variance(X)"
 SOFTMAX = "output result = mean(exp(X - row_max(X)))"
+SLERP = measure.ROOT / "examples/slerp.agg"
+MEDIAN_OF_TENSORS = """z = mean(X)
+repeat 4 {
+    pull = 1 / (tensor_norm(X - z) + 1e-9)
+    z = sum(X * pull) / sum(pull)
+}
+output result = z"""
 POWER = """v = zeros(X) + 1
 repeat 12 {
     u = sum(X * dot(X, v))
@@ -150,5 +190,13 @@ WORKLOADS = [
     Workload("regression", "linear_regression", "Parquet", ROOMY, {}, SCORES, "coefficients"),
     Workload("moments", MOMENTS, "Parquet", "64MiB"),
     Workload("median", "median", "Parquet"),
+    Workload("TIES", "ties", "3 MiniLMs, bf16", ROOMY, {"density": 0.2}, BASE),
+    Workload("DARE", "dare", "3 MiniLMs, bf16", ROOMY, {"density": 0.53}, BASE),
+    Workload("task arithmetic", "task_arithmetic", "3 MiniLMs, bf16", "16MiB", inputs=BASE),
+    Workload("compare", "compare", "3 MiniLMs, bf16", inputs=BASE, output="distance"),
+    Workload("SLERP", SLERP, "1 MiniLM, f32", inputs=BASE),
+    Workload("TIES", "ties", "5 ResNets, f32", "32MiB", {"density": 0.5}, BASE),
+    Workload("median of each tensor", MEDIAN_OF_TENSORS, "5 ResNets, f32"),
+    Workload("mean", "mean", "5 ResNets, f32"),
 ]
-HELD_OUT = WORKLOADS[3::4]
+HELD_OUT = WORKLOADS[1::4]

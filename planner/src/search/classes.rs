@@ -1,5 +1,5 @@
 //! The plan of a sweep by tensors. Each regime is searched once, for the widest pack that it has room for,
-//! and each pack then goes to the regime in which it is cheapest. Those of one regime are a class.
+//! and each pack then goes to the cheapest of the regimes that are used. Those of one regime are a class.
 
 use std::rc::Rc;
 
@@ -63,9 +63,13 @@ impl Classifier<'_> {
         for packs in packs.chunk_by(|one, other| one.band == other.band) {
             let regimes = regimes(self.space, packs[0].band);
             let searched = regimes.into_iter().filter_map(|regime| self.search(regime, packs));
-            classes.extend(assign(searched.collect(), packs)?);
+            // A class has costs of its own, so a regime that is cheapest for some packs may not pay.
+            let choices = searched.collect_vec().into_iter().powerset();
+            let plans = choices.filter_map(|regimes| assign(regimes, packs));
+            let plans = plans.map(|of_band| sweep(self.space, pack_columns, of_band));
+            classes.extend(plans.min_by_key(SweepPlan::rank)?.classes);
         }
-        Some(sweep(self.space, pack_columns, classes))
+        Some(SweepPlan { pack_columns, classes })
     }
 
     /// A regime with its plan for the widest of these packs that it can take.
@@ -123,6 +127,7 @@ pub(super) fn regimes(space: &Space<'_>, band: usize) -> Vec<Regime> {
 }
 
 /// A regime, and its plan for packs up to some size.
+#[derive(Clone)]
 pub(super) struct Searched {
     problem: Rc<PackProblem>,
     size: PackSize,
@@ -132,6 +137,8 @@ pub(super) struct Searched {
     pack_seconds: f64,
     /// To allocate what one pack holds, which is then used again.
     allocating: f64,
+    /// The most memory of one pack.
+    peak_bytes: u64,
 }
 
 impl Searched {
@@ -148,6 +155,7 @@ impl Searched {
             column_seconds: (body.rank.seconds.0 + filling) / size.columns as f64,
             pack_seconds: rounds * (CALLS_PER_NODE * machine.call_seconds + waking),
             allocating,
+            peak_bytes: body.rank.peak_bytes.max(problem.filling_bytes()),
             problem: problem.into(),
             size,
             body: body.into(),
@@ -232,7 +240,7 @@ fn class(
     let writing = column_bytes * columns as f64 / machine.write_bandwidth;
     let cost = Cost {
         seconds: demand.seconds(machine, at_once.min(packs.len()) as f64) + waiting + writing,
-        peak_bytes: searched.body.rank.peak_bytes.max(searched.problem.filling_bytes()) * at_once as u64,
+        peak_bytes: searched.peak_bytes * at_once as u64,
         bytes_read: if is_held { demand.disk_bytes as u64 } else { 0 },
     };
     let Searched { problem, size, body, .. } = searched;

@@ -1,7 +1,7 @@
 //! The work on one pack as a problem of its own, on the same nodes as the job's.
 
 use crate::{
-    Cache, Caching, Constraint, Constraints, Domain, Exec, Extent, Location, NodeId, Problem,
+    Cache, Caching, Constraint, Constraints, Domain, Exec, Extent, Location, Machine, NodeId, Problem,
     Regime,
     search::{
         moves::Space,
@@ -46,16 +46,13 @@ impl PackProblem {
                 ..Default::default()
             },
             catalog: job.catalog.clone(),
-            machine: job.machine.clone(),
+            machine: machine(space, size, regime),
             budget: room / regime.at_once as u64,
             threads: if regime.at_once > 1 { 1 } else { job.threads },
             cluster: None,
             constraints: constraints(space.placement.constraints, regime),
         };
         narrow_to_band(&mut problem, size);
-        // A pack that is read again is still in the system's cache.
-        problem.machine =
-            job.machine.with_files(input_bytes(space, size.band, size.columns) as u64);
         Self { problem, regime, split, spilled, job_columns: job.statistics.computed.columns() }
     }
 
@@ -85,6 +82,22 @@ impl PackProblem {
     pub fn held(&self) -> Vec<Cache> {
         self.with_space(|space, _| space.placement.caches().cloned().collect())
     }
+}
+
+/// The machine as one pack of many meets it.
+fn machine(space: &Space<'_>, size: PackSize, regime: Regime) -> Machine {
+    // What is read again is still in the system's cache.
+    let file_bytes = input_bytes(space, size.band, size.columns);
+    let mut machine = space.problem.machine.with_files(file_bytes as u64);
+    // Its buffers are those that the pack before it has freed, and need no new pages.
+    machine.allocation_bandwidth = machine.allocation_bandwidth.max(machine.memory_bandwidth);
+    if regime.is_held {
+        // What it holds has just been written, so the processor's caches have as much as fits.
+        let held = held_bytes(space, size.band, size.columns);
+        let of_held = machine.seconds_per_byte(held, regime.at_once).recip();
+        machine.memory_bandwidth = machine.memory_bandwidth.max(of_held);
+    }
+    machine
 }
 
 /// The longest tensor that a pack can have, and then as many as it can have.
