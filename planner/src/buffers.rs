@@ -17,7 +17,7 @@ pub struct PlannedBuffer {
 
 /// What some memory is for. Each worker has its own, except of [`Partials`](Self::Partials).
 ///
-/// A worker allocates the first seven. The others are held by parts that state their own sizes, such as
+/// A worker allocates the first eight. The others are held by parts that state their own sizes, such as
 /// an aggregator in its description.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +32,8 @@ pub enum Purpose {
     VectorRegister(usize),
     /// This register of the schedule, which is as large as a tile.
     TileRegister(usize),
+    /// The registers that last from one scan to the next, for each tile of a block.
+    LastingTiles,
     /// This operand of an instruction, as f64.
     Operand(usize),
     /// The strips that a chain works in.

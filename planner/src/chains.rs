@@ -13,13 +13,13 @@ pub const CHAIN_LENGTH: usize = 16;
 pub const CHAIN_INPUTS: usize = 8;
 
 impl Schedule {
-    /// Gives each instruction that can be in a chain its link.
-    pub(crate) fn form_chains(&mut self, graph: &Graph) {
+    /// Gives each instruction that can be in a chain its link. Later scans read the `lasting` tiles.
+    pub(crate) fn form_chains(&mut self, graph: &Graph, lasting: &[NodeId]) {
         for stage in &mut self.stages {
             link(graph, &mut stage.on_vectors);
             link(graph, &mut stage.on_tiles);
         }
-        // A vector can be read by any later stage, and a tile only by its own scan.
+        // A vector can be read by any later stage, and most tiles only by their own scan.
         let mut readers = vec![0; graph.ids().len()];
         let count = |readers: &mut [usize], all: &mut dyn Iterator<Item = &Instruction>| {
             readers.fill(0);
@@ -33,6 +33,9 @@ impl Schedule {
         }
         for stage in &mut self.stages {
             count(&mut readers, &mut stage.on_tiles.iter());
+            for &id in lasting {
+                readers[id] += 1;
+            }
             mark_local(&mut stage.on_tiles, &readers);
         }
     }

@@ -84,7 +84,7 @@ machine! {
     /// The rate at which newly allocated memory can be touched.
     allocation_bandwidth: 1.5e9,
     /// The same for the memory of caches and kept values, which is in large pages where the system has them.
-    large_page_bandwidth: 1.5e9,
+    large_page_bandwidth: 4e9,
     /// The rate at which reads copy a file's bytes.
     read_bandwidth: 10e9,
     /// The rate at which cached files arrive, for all threads together.

@@ -6,7 +6,8 @@ use crate::{Action, Instruction, NodeId, Operand, Place, Schedule};
 
 impl Schedule {
     /// Renumbers registers, which were named after their nodes, so that few are in use at once.
-    pub(crate) fn allocate_registers(&mut self) {
+    /// Each of the `lasting` tiles gets one of its own.
+    pub(crate) fn allocate_registers(&mut self, lasting: &[NodeId]) {
         let mut vectors = Registers::new(Bank::Vectors);
         for (index, stage) in self.stages.iter().enumerate() {
             let at = |step| Time { stage: index, step };
@@ -24,6 +25,7 @@ impl Schedule {
             }
             let mut tiles = Registers::new(Bank::Tiles);
             tiles.note_all_uses(&stage.on_tiles, |step| at(Step::OnTiles(step)));
+            tiles.last_use.retain(|id, _| !lasting.contains(id));
             for (step, instruction) in stage.on_tiles.iter_mut().enumerate() {
                 vectors.rename_operands(instruction);
                 tiles.rename_operands(instruction);
@@ -37,6 +39,21 @@ impl Schedule {
             self.tile_registers = self.tile_registers.max(tiles.busy_until.len());
         }
         self.vector_registers = vectors.busy_until.len();
+        self.number_lasting(lasting);
+    }
+
+    fn number_lasting(&mut self, lasting: &[NodeId]) {
+        self.lasting_registers = lasting.len();
+        let first = self.tile_registers;
+        let register = |id: NodeId| Some(first + lasting.iter().position(|&other| other == id)?);
+        for instruction in self.stages.iter_mut().flat_map(|stage| &mut stage.on_tiles) {
+            if instruction.action == Action::Compute {
+                instruction.result = register(instruction.node).or(instruction.result);
+            }
+            for operand in &mut instruction.operands {
+                operand.place = register(operand.node).map_or(operand.place, Place::Tile);
+            }
+        }
     }
 }
 
@@ -109,8 +126,10 @@ impl Registers {
 
     fn rename_operands(&self, instruction: &mut Instruction) {
         for Operand { node, place } in &mut instruction.operands {
-            if let Some(register) = self.bank.register(place) {
-                *register = self.assigned[node];
+            if let (Some(register), Some(&assigned)) =
+                (self.bank.register(place), self.assigned.get(node))
+            {
+                *register = assigned;
             }
         }
     }

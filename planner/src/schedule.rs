@@ -22,6 +22,9 @@ pub struct Schedule {
     pub vector_registers: usize,
     /// The registers that are as large as a tile.
     pub tile_registers: usize,
+    /// Further ones, which are numbered after those. They have room for each tile of a block, so that a
+    /// later scan need not compute it again.
+    pub lasting_registers: usize,
     /// The most strips that a chain works in.
     pub strips: usize,
 }

@@ -97,7 +97,8 @@ fn the_least_budget_is_exact_and_a_larger_one_never_costs_more() {
             assert!(
                 search.lower_bound <= seconds * (1.0 + 1e-8)
                     || problem.constraints.iter().any(|it| it.to_string().starts_with("block")),
-                "seed {seed}: {} against {seconds}\n{body}", search.lower_bound
+                "seed {seed}: {} against {seconds}\n{body}",
+                search.lower_bound
             );
             seconds = cost.seconds;
         }

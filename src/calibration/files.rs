@@ -66,8 +66,12 @@ pub(super) fn measure(runtime: &Runtime, bytes: &[u8], machine: &mut Machine) ->
     let stripes =
         || (0..count).map(|at| at % STRIPED_ROWS * row_bytes + at / STRIPED_ROWS * STRIPE_BYTES);
     let striped = usual_seconds(|| read(STRIPE_BYTES, &mut stripes()))?;
-    machine.read_seconds =
-        of_call.max((striped - written as f64 / machine.read_bandwidth) / count as f64);
+    let alone = (striped - written as f64 / machine.read_bandwidth) / count as f64;
+    // Threads that read one file get in each other's way.
+    let threads = runtime.0.threads;
+    let of_thread = |thread| read(STRIPE_BYTES, &mut stripes().skip(thread).step_by(threads));
+    let delay = seconds_on_all(runtime, of_thread)? - written as f64 / machine.total_read_bandwidth;
+    machine.read_seconds = of_call.max(alone).max(delay * threads as f64 / count as f64);
 
     if forget(&file) {
         let start = Instant::now();

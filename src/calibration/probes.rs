@@ -103,7 +103,12 @@ fn probes<'v>(
             "sweep=rows block=128",
         )?,
         cost(|it| &mut it.jump_seconds, array(4000, 4000)?, mean, "sweep=columns block=4096")?,
-        cost(|it| &mut it.finish_cost, array(4, 3_000_000)?, few_rows, "sweep=columns block=32768")?,
+        cost(
+            |it| &mut it.finish_cost,
+            array(4, 3_000_000)?,
+            few_rows,
+            "sweep=columns block=32768",
+        )?,
         cost(
             |it| &mut it.select_cost,
             array(20_000, 200)?,
@@ -166,7 +171,9 @@ pub(super) fn fit(runtime: &Runtime, values: &[f32], machine: &mut Machine) -> R
     let folder = &runtime.0.temp_dir;
     // As an output would be, so that what an interrupted calibration leaves is cleared by the next.
     let path = folder.join("aggplan-calibration.csv");
-    let lines = values[..600_000].chunks(10).map(|row| row.iter().join(","));
+    // Signs and lengths vary as they do in real tables, which no branch predictor follows.
+    let cell = |&value: &f32| (f64::from(value - 1.0) * 6e6).round() / 1e6;
+    let lines = values[..600_000].chunks(10).map(|row| row.iter().map(cell).join(","));
     let text = format!("a,b,c,d,e,f,g,h,i,j\n{}\n", lines.format("\n"));
     let file = PendingFile::holding(&path, text.as_bytes())?;
     let zeros =

@@ -173,7 +173,7 @@ pub struct JobArguments {
     #[arg(long, value_name = "N", help_heading = "Resources", requires = "resume_dir", value_parser = clap::value_parser!(u64).range(1..))]
     pub save_every: Option<u64>,
 
-    /// Narrows the search: sweep=rows|columns|panels, format=dense|sparse, exec=serial|threads|cluster,
+    /// Narrows the search: sweep=rows|columns|panels|tensors, format=dense|sparse, exec=serial|threads|cluster,
     /// block=ELEMENTS, cache=none, share=off or rewrite=off
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',')]
     pub constrain: Vec<Constraint>,

@@ -36,10 +36,7 @@ impl Delivery<'_> {
         let Scratch { result, rounded, .. } = &mut *self.scratch;
         let shape = TileShape { rows, columns: result.floats.len() / rows };
         if result.suspect {
-            let first = result.floats.iter().position(|value| !value.is_finite()).unwrap_or(0);
-            non_finite::suspect(run, id, origin.band, || {
-                env.place(kind, origin, shape.columns, first)
-            })?;
+            suspect(run, id, origin, shape.columns, &result.floats)?;
         }
         for &output in self.instruction.outputs() {
             write(run, output, origin, shape, rounded, |dtype, out| result.round(dtype, out))?;
@@ -63,6 +60,41 @@ impl Delivery<'_> {
         }
         Ok(())
     }
+
+    /// Hands on a row of floats that is in its register already, if it has one.
+    pub fn deliver_row(
+        &mut self,
+        origin: TileOrigin,
+        floats: &[f64],
+        is_suspect: bool,
+    ) -> Result<(), Stop> {
+        let run = self.round.run;
+        let id = self.instruction.node;
+        if is_suspect {
+            suspect(run, id, origin, floats.len(), floats)?;
+        }
+        let row = Tile::of_row(floats);
+        for &output in self.instruction.outputs() {
+            write_tile(run, output, origin, &row, self.scratch)?;
+        }
+        if let Some(filling) = self.round.fillings.get(&id) {
+            filling.write(origin, &row)?;
+        }
+        Ok(())
+    }
+}
+
+/// Follows up results, in rows of so many columns, that may come from a NaN or an infinity.
+fn suspect(
+    run: &Run<'_>,
+    id: NodeId,
+    origin: TileOrigin,
+    columns: usize,
+    floats: &[f64],
+) -> Result<(), Stop> {
+    let first = floats.iter().position(|value| !value.is_finite()).unwrap_or(0);
+    let kind = run.env.graph[id].kind;
+    non_finite::suspect(run, id, origin.band, || run.env.place(kind, origin, columns, first))
 }
 
 /// Views values whose rows lie side by side.

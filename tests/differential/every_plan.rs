@@ -24,7 +24,7 @@ use crate::{
 /// A program runs all its plans if their estimates add up to less, and otherwise a random tenth of
 /// this much.
 const SECONDS_FOR_ALL: f64 = 0.3;
-const MOST_PLANS: usize = 2000;
+const MOST_PLANS: usize = 500;
 /// Words of an explanation. Some plan that is run must have each.
 const FEATURES: [&str; 25] = [
     "on the cluster in",

@@ -30,9 +30,13 @@ fn pinned_plans() {
     let (array, sparse) = (of("npy/fortran.npy"), of("mtx/coordinate.mtx"));
     let models = Source::files([0, 1].map(|_| sample("safetensors/mixed.safetensors"))).unwrap();
     let released = |name| Job::new(before_correction(name).unwrap());
+    let by_tensors = crate::expression("mean(X / (1 + tensor_norm(X)))");
+    let by_tensors = by_tensors.constrain("sweep=tensors".parse().unwrap());
     for (name, job) in [
         ("v1-loop", looping_job()),
         ("v2-loop", looping_job()),
+        ("v3-loop", looping_job()),
+        ("v3-tensors", by_tensors.input("X", models.clone())),
         ("v1-checkpoints", recipe("median").input("X", models)),
         ("v1-array", released("kmeans").input("X", array).param("k", 2)),
         (

@@ -229,6 +229,64 @@ fn a_loop_keeps_as_much_as_fits() {
     assert_eq!(explain("descent_cached", &job, 1024, machine()).len(), 1);
 }
 
+fn lines_with(text: &str, start: &str) -> usize {
+    text.lines().filter(|line| line.starts_with(start)).count()
+}
+
+#[test]
+fn each_value_has_its_own_copies() {
+    let array = |shape: &[usize]| Source::described_array(DType::F32, shape).unwrap();
+    let plan = |name, job: &Job<'_>, mib| {
+        let text = runtime(mib, machine()).optimize(job).unwrap().explain();
+        snapshot(name, &text);
+        text
+    };
+    let two_formats = program(
+        "w = zeros(X)
+        repeat 50 { w = w - mean(X * (sigmoid(dot(X, w)) - 0.7)) }
+        repeat 30 { w = mean(X / (1 + row_max(X - w))) }
+        output result = w",
+    );
+    let mostly_zero = array(&[50_000, 1000]).described_density(0.01);
+    let text = plan("two_formats", &two_formats.input("X", mostly_zero), 1024);
+    assert_eq!(lines_with(&text, "Cache of X"), 2);
+
+    let two_stacks = program(
+        "input Y: stack
+        w = zeros(X)
+        repeat 30 { w = w - mean(X * (dot(X, w) - 1)) / 200 }
+        repeat 30 { w = w - mean(Y * (dot(Y, w) - 1)) / 200 }
+        output result = w",
+    );
+    let job = two_stacks.input("X", array(&[500_000, 100])).input("Y", array(&[500_000, 100]));
+    let text = plan("cache_released", &job, 256);
+    assert!(text.contains("Release: the dense copy of X in memory\n\nCache of Y: all of it"));
+
+    let with_invariants = program(
+        "input b: per_column
+        z = zeros(X)
+        repeat 20 { z = median(X - z) * (abs(b) < 1) + b / 2 }
+        output result = z",
+    );
+    let job = with_invariants.input("X", array(&[4, 4_000_000])).input("b", array(&[4_000_000]));
+    let text = plan("recomputed", &job.output("result", Sink::file("z.npy")), 128);
+    assert!(text.contains("b / 2, which is not kept") && text.contains("Cache of X: all of it"));
+}
+
+#[test]
+fn only_a_tensor_that_does_not_fit_is_read_again() {
+    let names: Vec<_> = (0..100).map(|layer| format!("layers.{layer}.weight")).collect();
+    let mut tensors = vec![("embed", DType::BF16, &[32_000, 1024][..])];
+    tensors.extend(names.iter().map(|name| (&name[..], DType::BF16, &[1024, 1024][..])));
+    let models = |count| Source::described_checkpoints(count, &tensors).unwrap();
+    let job = recipe("ties").param("density", 0.2).input("X", models(3)).input("base", models(1));
+    let job = job.output("result", Sink::folder("merged"));
+    let text = runtime(64, machine()).optimize(&job).unwrap().explain();
+    snapshot("ties_by_tensors", &text);
+    assert_eq!(lines_with(&text, "By tensors, 100 of them: read once"), 1);
+    assert_eq!(lines_with(&text, "By tensors, 1 of them: read by each pass"), 1);
+}
+
 #[test]
 fn any_shape_fits_any_budget() {
     let array = |shape: &[usize]| Source::described_array(DType::F32, shape).unwrap();

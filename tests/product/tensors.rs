@@ -1,10 +1,11 @@
 //! Reductions within tensors, and work at their level.
 
-use aggplan::{DType, Job, Program, Source, Tensor};
+use aggplan::{DType, Job, Program, Runtime, Source, Tensor};
+use tempfile::TempDir;
 
 use crate::{
-    assert_close, expression, result, run,
-    support::{floats, tensor},
+    assert_close, expression, normal, program, recipe, result, run,
+    support::{floats, safetensors, tensor},
 };
 
 /// A model of the tensors `t0`, `t1` and so on.
@@ -67,4 +68,52 @@ fn slerp_turns_each_tensor_by_its_own_angle() {
     let found: Vec<_> = outputs.get("result").unwrap().tensors().iter().flat_map(floats).collect();
     assert_close(&found, &[0.75f64.sqrt(), 0.5, 8.0 / 3.0, 8.0 / 3.0, 1.0], 1e-14);
     assert!(outputs.report().warnings.is_empty());
+}
+
+#[test]
+fn a_loop_ends_for_each_tensor_apart_under_every_sweep() {
+    let rows = [model(&[&[16.0, 0.0], &[], &[0.5], &[3.0, 0.0, 0.0]])];
+    for (repeat, expected) in [
+        ("repeat 9 { z = z / 2 } until tensor_norm(z) < 1", [0.5, 0.25, 0.75]),
+        ("repeat 9 while tensor_norm(z) >= 1 { z = z / 2 }", [0.5, 0.5, 0.75]),
+        ("repeat 3 { z = z / 2 } until z < 1", [2.0, 0.25, 0.75]),
+    ] {
+        for sweep in ["sweep=tensors", "sweep=columns"] {
+            let job = program(&format!("z = max(X)\n{repeat}\noutput result = z"));
+            let job = job.input("X", Source::checkpoints(&rows)).constrain(sweep.parse().unwrap());
+            let [first, second, third] = expected;
+            assert_eq!(result(&job), [first, 0.0, second, third, 0.0, 0.0], "{repeat}, {sweep}");
+        }
+    }
+}
+
+#[test]
+fn a_sweep_by_tensors_reads_once_and_changes_no_bit() {
+    let folder = TempDir::new().unwrap();
+    let paths = [0, 1, 2, 3].map(|seed| {
+        let values = normal(seed, 12 * 70_001);
+        let tensors = model(&values.chunks(70_001).collect::<Vec<_>>());
+        safetensors(folder.path(), &format!("model{seed}"), &tensors)
+    });
+    let job = recipe("ties").param("density", 0.3).input("X", Source::files(&paths[1..]).unwrap());
+    let job = job.input("base", Source::file(&paths[0]).unwrap());
+    let runtime = Runtime::builder().memory(32 << 20).threads(2).build().unwrap();
+    let [by_tensors, at_once] = ["sweep=tensors", "cache=none"].map(|constraint| {
+        let job = job.clone().constrain(constraint.parse().unwrap());
+        runtime.optimize(&job).unwrap().run().unwrap()
+    });
+    let bytes = 4 * 12 * 70_001 * 8;
+    assert!(by_tensors.report().bytes_read < bytes + bytes / 100);
+    assert!(at_once.report().bytes_read >= 2 * bytes);
+    assert!(by_tensors.iter().eq(at_once.iter()));
+}
+
+#[test]
+fn compare_has_a_number_for_each_model_and_tensor() {
+    let base = [model(&[&[1.0, 0.0], &[1.0]])];
+    let tuned = [model(&[&[4.0, 4.0], &[1.0]]), model(&[&[1.0, 0.0], &[3.0]])];
+    let job = recipe("compare").input("X", Source::checkpoints(&tuned));
+    let outputs = run(&job.input("base", Source::checkpoints(&base))).unwrap();
+    let distances = outputs.get("distance").unwrap().tensors().iter().map(floats);
+    assert_eq!(distances.collect::<Vec<_>>(), [[5.0, 0.0], [0.0, 2.0]]);
 }

@@ -29,9 +29,10 @@ pub struct RandomProgram {
 
 impl RandomProgram {
     pub fn new(mut random: Rng, (rows, columns): (usize, usize), style: Style) -> Self {
-        let has_loop = style != Style::Any || random.u8(..3) == 0;
+        let has_tensors = style == Style::Any && random.u8(..3) == 0;
+        let has_loop = style != Style::Any || random.u8(..if has_tensors { 2 } else { 3 }) == 0;
         let mut generator = Generator {
-            has_tensors: style == Style::Any && random.get_seed().is_multiple_of(4),
+            has_tensors,
             random,
             rows,
             columns,
@@ -136,7 +137,8 @@ impl Generator {
         // What a `while` tests must have a value before the first iteration too.
         self.variables.truncate(known);
         self.made.clear();
-        let word = self.pick(&["", "", "until", "while"]);
+        let words = ["until", "while", "", ""];
+        let word = self.pick(&words[..if may_end_apart { 2 } else { 4 }]);
         let condition = (!word.is_empty()).then(|| {
             let tested = match may_end_apart {
                 true => self.reduction_of_tensors(PER_COLUMN, 0),

@@ -54,9 +54,7 @@ impl FewRows {
         tile: &Tile<'_>,
         results: &mut [f64],
     ) -> bool {
-        let fold = |rows: &[&[[T; LANES]]], results: &mut [[f64; LANES]]| {
-            dispatch!(level, simd => fold_vectors::<_, T, R, P, K>(simd, rows, self, results))
-        };
+        let fold = |rows: &[&[[T; LANES]]], results: &mut [[f64; LANES]]| dispatch!(level, simd => fold_vectors::<_, T, R, P, K>(simd, rows, self, results));
         let (whole, rest) = results.as_chunks_mut::<LANES>();
         let rows = self.rows.map(|row| tile.row::<T>(row).as_chunks::<LANES>());
         let mut is_suspect = fold(&rows.map(|(vectors, _)| vectors)[..self.len], whole);
@@ -83,21 +81,54 @@ fn fold_vectors<S: Simd, T: Float, R: ColumnRule<K>, P: Step<K>, const K: usize>
     // It stays 0 as long as the results are finite.
     let mut probe = f64x8::splat(simd, 0.0);
     for (index, results) in results.iter_mut().enumerate() {
-        let mut low = [f64x8::splat(simd, 0.0); K];
-        for k in 0..K {
-            low[k] = f64x8::splat(simd, R::START[k]);
-        }
-        let mut high = low;
-        for (row, &factor) in rows.iter().zip(&few.factors) {
-            let values = T::load_exact(simd, &row[index]);
-            P::step(&mut low, values[0], f64x8::splat(simd, factor));
-            P::step(&mut high, values[1], f64x8::splat(simd, factor));
-        }
-        for (cells, results) in [low, high].into_iter().zip(results.chunks_exact_mut(LANES / 2)) {
-            let finished = R::finish_lanes(cells, total);
-            probe += finished * 0.0;
-            finished.store_slice(results);
-        }
+        let [low, high] = fold_lanes::<S, T, R, P, K, true>(simd, rows, few, index);
+        let finished = match (R::finish_settled(low, total), R::finish_settled(high, total)) {
+            (Some(low), Some(high)) => [low, high],
+            _ => {
+                let [low, high] = fold_lanes::<S, T, R, P, K, false>(simd, rows, few, index);
+                [R::finish_lanes(low, total), R::finish_lanes(high, total)]
+            }
+        };
+        probe += finished[0] * 0.0 + finished[1] * 0.0;
+        finished[0].store_slice(&mut results[..LANES / 2]);
+        finished[1].store_slice(&mut results[LANES / 2..]);
     }
     !probe.is_finite().all_true()
+}
+
+/// The cells of the two halves of one vector of columns.
+#[inline(always)]
+fn fold_lanes<
+    S: Simd,
+    T: Float,
+    R: ColumnRule<K>,
+    P: Step<K>,
+    const K: usize,
+    const SETTLES: bool,
+>(
+    simd: S,
+    rows: &[&[[T; LANES]]],
+    few: &FewRows,
+    index: usize,
+) -> [[f64x8<S>; K]; 2] {
+    let mut low = [f64x8::splat(simd, 0.0); K];
+    for (cell, start) in low.iter_mut().zip(R::START) {
+        *cell = f64x8::splat(simd, start);
+    }
+    let mut high = low;
+    let values = T::load_exact(simd, &rows[0][index]);
+    P::step(&mut low, values[0], f64x8::splat(simd, few.factors[0]));
+    P::step(&mut high, values[1], f64x8::splat(simd, few.factors[0]));
+    for (row, &factor) in rows[1..].iter().zip(&few.factors[1..]) {
+        let values = T::load_exact(simd, &row[index]);
+        let factor = f64x8::splat(simd, factor);
+        if SETTLES {
+            P::step_settled(&mut low, values[0], factor);
+            P::step_settled(&mut high, values[1], factor);
+        } else {
+            P::step(&mut low, values[0], factor);
+            P::step(&mut high, values[1], factor);
+        }
+    }
+    [low, high]
 }

@@ -151,6 +151,17 @@ impl ColumnRule<3> for Clamped {
         }
     }
 
+    /// A mean lies outside a narrow range only if it is very near the first value, and not that value.
+    #[inline(always)]
+    fn finish_settled<S: Simd>([sum, first, _]: [f64x8<S>; 3], total: f64) -> Option<f64x8<S>> {
+        let mean = sum / total;
+        let distance = (mean - first).abs();
+        // Products may underflow.
+        let near = first.abs() * (4.0 * NARROW) + 1e-300 / total.min(1.0);
+        let is_far = distance.simd_gt(near) & distance.simd_lt(f64::INFINITY);
+        (is_far | distance.simd_eq(0.0)).all_true().then_some(mean)
+    }
+
     #[inline(always)]
     fn finish_lanes<S: Simd>([sum, low, high]: [f64x8<S>; 3], total: f64) -> f64x8<S> {
         let mean = sum / total;

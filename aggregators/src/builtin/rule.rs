@@ -39,6 +39,13 @@ pub(super) trait ColumnRule<const K: usize>: Send + 'static {
         f64x8::from_slice(cells[0].simd, &core::array::from_fn::<_, 8, _>(of_lane))
     }
 
+    /// The same if only the first row has taken a whole step, and the others settled ones. There is
+    /// none if whole steps might have given another result.
+    #[inline(always)]
+    fn finish_settled<S: Simd>(cells: [f64x8<S>; K], total: f64) -> Option<f64x8<S>> {
+        Some(Self::finish_lanes(cells, total))
+    }
+
     /// Whether these cells may come from a NaN or an infinity.
     fn is_suspect(_cells: [f64; K], result: f64) -> bool {
         !result.is_finite()

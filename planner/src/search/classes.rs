@@ -135,7 +135,7 @@ pub(super) struct Searched {
     /// The seconds of a pack for each of its columns, and whatever its width.
     column_seconds: f64,
     pack_seconds: f64,
-    /// To allocate what one pack holds, which is then used again.
+    /// To allocate the memory of one pack, which is then used again.
     allocating: f64,
     /// The most memory of one pack.
     peak_bytes: u64,
@@ -148,13 +148,15 @@ impl Searched {
         let allocating: f64 =
             held.iter().map(|it| it.bytes as f64 / machine.large_page_bandwidth).sum();
         let filling = held.iter().map(|cache| cache.seconds).sum::<f64>() - allocating;
+        let buffers =
+            body.rank.peak_bytes.saturating_sub(held.iter().map(|it| it.bytes).sum()) as f64;
         let rounds = rounds(&body.work) + held.len() as f64;
         let threads = problem.problem.threads as f64;
         let waking = if threads > 1.0 { threads * machine.thread_seconds } else { 0.0 };
         Self {
             column_seconds: (body.rank.seconds.0 + filling) / size.columns as f64,
             pack_seconds: rounds * (CALLS_PER_NODE * machine.call_seconds + waking),
-            allocating,
+            allocating: allocating + buffers * problem.seconds_per_new_byte,
             peak_bytes: body.rank.peak_bytes.max(problem.filling_bytes()),
             problem: problem.into(),
             size,

@@ -1,8 +1,8 @@
 //! The work on one pack as a problem of its own, on the same nodes as the job's.
 
 use crate::{
-    Cache, Caching, Constraint, Constraints, Domain, Exec, Extent, Location, Machine, NodeId, Problem,
-    Regime,
+    Cache, Caching, Constraint, Constraints, Domain, Exec, Extent, Location, Machine, NodeId,
+    Problem, Regime,
     search::{
         moves::Space,
         placement::{Limits, Method, Offers, Placement, is_slow},
@@ -23,6 +23,8 @@ pub(super) struct PackSize {
 pub(super) struct PackProblem {
     pub problem: Problem,
     pub regime: Regime,
+    /// For the buffers of the first pack on each thread.
+    pub seconds_per_new_byte: f64,
     split: Split,
     /// Those of the given values that are on disk.
     spilled: Vec<NodeId>,
@@ -53,7 +55,14 @@ impl PackProblem {
             constraints: constraints(space.placement.constraints, regime),
         };
         narrow_to_band(&mut problem, size);
-        Self { problem, regime, split, spilled, job_columns: job.statistics.computed.columns() }
+        Self {
+            problem,
+            regime,
+            seconds_per_new_byte: job.machine.allocation_bandwidth.recip(),
+            split,
+            spilled,
+            job_columns: job.statistics.computed.columns(),
+        }
     }
 
     /// Calls `work` with the space of a pack and the state in which it starts.

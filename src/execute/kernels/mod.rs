@@ -54,9 +54,15 @@ pub(super) fn compute(
     let values = shape.values();
     match &node.op {
         Op::Index => positions::index(layout, node.kind, origin, out.reuse_as(values)),
-        Op::Random => {
-            positions::random(level, layout, node.kind, origin, shape, operands, out.reuse_as(values))
-        }
+        Op::Random => positions::random(
+            level,
+            layout,
+            node.kind,
+            origin,
+            shape,
+            operands,
+            out.reuse_as(values),
+        ),
         Op::PerTensor(numbers) if !node.kind.has_columns() => {
             for (out, number) in
                 out.reuse_as::<f64>(values).iter_mut().zip(&numbers[first_tensor..])

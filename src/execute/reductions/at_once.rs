@@ -1,7 +1,7 @@
 //! An aggregate across rows that are so few that one tile has them all. Each tile gives its own results,
 //! so no state is stored, read again or cleared.
 
-use aggplan_aggregators::{Aggregator, Tile, Unrounded};
+use aggplan_aggregators::{Aggregator, Buffer, Tile};
 use aggplan_planner::{Action, Instruction, NodeId, Op, geometry::has_all_rows_in_one_tile};
 
 use super::contract::{Position, Reduction};
@@ -22,7 +22,9 @@ pub(super) struct AtOnce {
     /// That of the block's band, from its first tile on.
     aggregator: Option<Aggregator>,
     origin: TileOrigin,
-    result: Unrounded,
+    width: usize,
+    results: Buffer,
+    is_suspect: bool,
 }
 
 impl AtOnce {
@@ -46,7 +48,9 @@ impl AtOnce {
             is_scaled,
             aggregator: None,
             origin: TileOrigin::default(),
-            result: Unrounded::default(),
+            width: 0,
+            results: Buffer::default(),
+            is_suspect: false,
         })
     }
 }
@@ -58,9 +62,12 @@ impl Reduction for AtOnce {
             self.aggregator = None;
         }
         self.origin = area.origin();
-        self.result.reserve(area.range.width(), false);
-        self.result.floats.resize(area.range.width(), 0.0);
-        self.result.suspect = false;
+        self.width = area.range.width();
+        self.is_suspect = false;
+    }
+
+    fn result_buffer(&mut self) -> Option<&mut Buffer> {
+        Some(&mut self.results)
     }
 
     fn feed(
@@ -89,16 +96,13 @@ impl Reduction for AtOnce {
             inputs = &operands[..1];
         }
         let first = (position.origin.column - self.origin.column) as usize;
-        let results = &mut self.result.floats[first..first + operands[0].columns()];
+        let results = &mut self.results.reuse_as(self.width)[first..first + operands[0].columns()];
         let folded = aggregator.fold_at_once(inputs, factors, results);
-        self.result.suspect |= folded.map_err(|cause| env.failure(self.id, cause))?;
+        self.is_suspect |= folded.map_err(|cause| env.failure(self.id, cause))?;
         Ok(())
     }
 
     fn finish(&mut self, delivery: &mut Delivery<'_>) -> Result<(), Stop> {
-        std::mem::swap(&mut self.result, &mut delivery.scratch.result);
-        let delivered = delivery.deliver(self.origin, 1);
-        std::mem::swap(&mut self.result, &mut delivery.scratch.result);
-        delivered
+        delivery.deliver_row(self.origin, bytemuck::cast_slice(&self.results), self.is_suspect)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use aggplan_aggregators::{SparseTile, Tile, Unrounded};
+use aggplan_aggregators::{Buffer, SparseTile, Tile, Unrounded};
 use aggplan_planner::{NodeId, Operand};
 
 use crate::{
@@ -47,6 +47,11 @@ pub(in crate::execute) trait Reduction: Any + Send {
         operands: &[Tile<'_>],
         scratch: &mut Scratch,
     ) -> Result<()>;
+
+    /// The buffer that it makes its results in as it is fed, if it does. A register may take its place.
+    fn result_buffer(&mut self) -> Option<&mut Buffer> {
+        None
+    }
 
     /// Takes in a block of sparse rows.
     fn feed_sparse(

@@ -15,6 +15,11 @@ pub(super) fn buffer(node: &PlanNode, purpose: Purpose) -> Buffer {
     Buffer::with_room(bytes(node, purpose))
 }
 
+/// One of so many equal buffers that serve a purpose together.
+pub(super) fn share(node: &PlanNode, purpose: Purpose, count: usize) -> Buffer {
+    Buffer::with_room(bytes(node, purpose) / count)
+}
+
 pub(super) fn block<'r>(node: &PlanNode, of: BlockOf) -> Block<'r> {
     let listed_rows = bytes(node, Purpose::RowList(of)) / size_of::<&[u8]>();
     Block::with_room(bytes(node, Purpose::Block(of)), listed_rows)

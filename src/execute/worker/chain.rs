@@ -2,11 +2,11 @@
 
 use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::{
-    CHAIN_INPUTS, CHAIN_LENGTH, Instruction, Op, Operand,
+    CHAIN_INPUTS, Instruction, Op, Operand,
     geometry::{LEAST_STRIP_VALUES, STRIP_VALUES},
 };
 
-use super::registers::{Bank, Lent};
+use super::registers::Lent;
 use crate::execute::{
     kernels::chain::{self, MOST_PLACES, Part, Step},
     ranges::{TileOrigin, TileShape},
@@ -22,12 +22,9 @@ pub(super) struct Chain<'r> {
     /// The inputs and its local values, which have a strip each. The places of its results follow.
     strips: usize,
     /// The registers of those results.
-    results: Vec<usize>,
+    pub results: Vec<usize>,
     steps: Vec<Step<'r>>,
 }
-
-/// The registers that a chain writes, out of their bank.
-pub(super) struct Results([Option<Lent>; CHAIN_LENGTH]);
 
 fn is_local(instruction: &Instruction) -> bool {
     instruction.link.is_some_and(|link| link.is_local)
@@ -83,10 +80,6 @@ impl<'r> Chain<'r> {
         columns >= LEAST_STRIP_VALUES && values.all(|id| round.env.dtype(id, band).is_float())
     }
 
-    pub fn lend(&self, bank: &mut Bank) -> Results {
-        Results(std::array::from_fn(|at| bank.lend(self.results.get(at).copied())))
-    }
-
     /// Computes one tile or vector.
     pub fn run(
         &self,
@@ -95,12 +88,12 @@ impl<'r> Chain<'r> {
         shape: TileShape,
         inputs: &[Tile<'_>],
         strips: &mut Buffer,
-        results: &mut Results,
+        results: &mut [Lent],
     ) {
         let env = round.env;
         let strip_values = shape.values().min(STRIP_VALUES);
         let strips = strips.reuse_as(self.strips * strip_values).chunks_mut(strip_values);
-        let results = results.0.iter_mut().flatten().map(|it| it.buffer.reuse_as(shape.values()));
+        let results = results.iter_mut().map(|it| it.buffer.reuse_as(shape.values()));
         let mut rooms: [&mut [f64]; MOST_PLACES] = Default::default();
         for (room, values) in rooms.iter_mut().zip(strips.chain(results)) {
             *room = values;
@@ -124,14 +117,6 @@ impl<'r> Chain<'r> {
                 ..whole
             };
             chain::run(env.level(), &self.steps, &part, &mut rooms);
-        }
-    }
-}
-
-impl Results {
-    pub fn put_back(self, bank: &mut Bank) {
-        for lent in self.0 {
-            bank.put_back(lent);
         }
     }
 }

@@ -11,7 +11,7 @@ mod sparse_scan;
 use std::ops::Range;
 
 use aggplan_aggregators::Tile;
-use aggplan_planner::{CHAIN_INPUTS, Purpose, geometry::TILE_COLUMNS};
+use aggplan_planner::{CHAIN_INPUTS, geometry::TILE_COLUMNS};
 use registers::{Bank, Registers};
 use scan::Scan;
 use slot::Slot;
@@ -44,7 +44,7 @@ impl<'r> Sweeper<'r> {
             round,
             slots: Slot::all(round)?,
             registers: Registers::new(round),
-            tiles: Bank::new(round, round.node.schedule.tile_registers, Purpose::TileRegister),
+            tiles: Bank::of_tiles(round),
             sparse: SparseBlock::default(),
             scratch: buffers::scratch(round.node),
         })
@@ -151,7 +151,7 @@ impl<'r> Sweeper<'r> {
                 next += 1;
                 continue;
             };
-            let mut results = chain.lend(&mut self.registers.vectors);
+            let mut results = self.registers.vectors.lend_all(&chain.results);
             let mut inputs = [Tile::of_row::<f64>(&[]); CHAIN_INPUTS];
             for (input, &operand) in inputs.iter_mut().zip(&chain.inputs) {
                 *input = self.registers.operand(operand, block)?;
@@ -159,7 +159,7 @@ impl<'r> Sweeper<'r> {
             let inputs = &inputs[..chain.inputs.len()];
             let shape = TileShape { rows: 1, columns: width };
             chain.run(round, block.origin(), shape, inputs, &mut self.scratch.strips, &mut results);
-            results.put_back(&mut self.registers.vectors);
+            self.registers.vectors.put_back_all(results);
             next += chain.len();
         }
         Ok(())
@@ -209,6 +209,9 @@ impl<'r> Sweeper<'r> {
         let Self { round, registers, tiles, scratch, .. } = self;
         let slots = &mut self.slots[slots];
         let whole = block.area(0);
+        for slot in slots.iter_mut() {
+            slot.exchange_results(&mut registers.vectors);
+        }
         if round.is_sparse() {
             let mut scan = SparseScan {
                 round,
@@ -222,7 +225,11 @@ impl<'r> Sweeper<'r> {
         } else {
             Scan { round, slots, registers, tiles, scratch, block, is_held }.run()?;
         }
-        slots.iter_mut().try_for_each(|slot| slot.finish_along(round, &whole, registers, scratch))
+        for slot in slots {
+            slot.finish_along(round, &whole, registers, scratch)?;
+            slot.exchange_results(&mut registers.vectors);
+        }
+        Ok(())
     }
 }
 

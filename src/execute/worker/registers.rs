@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::{Action, BlockOf, Instruction, Kind, NodeId, Operand, Place, Purpose};
+use aggplan_planner::{
+    Action, BlockOf, Instruction, Kind, NodeId, Operand, Place, PlanNode, Purpose,
+    geometry::TILE_COLUMNS,
+};
 
 use super::buffers;
 use crate::{
@@ -28,7 +31,16 @@ pub(super) struct Registers<'r> {
 }
 
 /// The registers of one size.
-pub(super) struct Bank(Vec<Buffer>);
+pub(super) struct Bank {
+    buffers: Vec<Buffer>,
+    /// Each register from this one on lasts, and so has a buffer for each tile of a block.
+    first_lasting: usize,
+    /// Which of those buffers are meant now.
+    tile: usize,
+    lasting: usize,
+    /// An empty list, which is kept for its memory.
+    spare: Vec<Lent>,
+}
 
 /// A register that is out of its bank, so that it can be written while the others are read.
 pub(super) struct Lent {
@@ -37,21 +49,76 @@ pub(super) struct Lent {
 }
 
 impl Bank {
-    pub fn new(round: &Round<'_>, count: usize, purpose: fn(usize) -> Purpose) -> Self {
-        Self((0..count).map(|register| buffers::buffer(round.node, purpose(register))).collect())
+    fn of_vectors(round: &Round<'_>) -> Self {
+        let count = round.node.schedule.vector_registers;
+        let buffer = |register| buffers::buffer(round.node, Purpose::VectorRegister(register));
+        Self {
+            buffers: (0..count).map(buffer).collect(),
+            first_lasting: count,
+            tile: 0,
+            lasting: 0,
+            spare: Vec::new(),
+        }
+    }
+
+    pub fn of_tiles(round: &Round<'_>) -> Self {
+        let PlanNode { schedule, configuration, .. } = round.node;
+        let first_lasting = schedule.tile_registers;
+        let lasting = schedule.lasting_registers;
+        let tiles = configuration.block_columns.div_ceil(TILE_COLUMNS as u64) as usize;
+        let buffer = |register| buffers::buffer(round.node, Purpose::TileRegister(register));
+        let passing = (0..first_lasting).map(buffer);
+        let of_tiles = (0..tiles * lasting)
+            .map(|_| buffers::share(round.node, Purpose::LastingTiles, tiles * lasting));
+        Self {
+            buffers: passing.chain(of_tiles).collect(),
+            first_lasting,
+            tile: 0,
+            lasting,
+            spare: Vec::new(),
+        }
+    }
+
+    /// Turns to the tile of a block that starts at this column.
+    pub fn turn_to(&mut self, column: usize) {
+        self.tile = column / TILE_COLUMNS;
+    }
+
+    fn position(&self, register: usize) -> usize {
+        if register < self.first_lasting { register } else { register + self.tile * self.lasting }
     }
 
     pub fn get(&self, register: usize) -> &Buffer {
-        &self.0[register]
+        &self.buffers[self.position(register)]
+    }
+
+    pub fn exchange(&mut self, register: usize, other: &mut Buffer) {
+        let position = self.position(register);
+        std::mem::swap(&mut self.buffers[position], other);
     }
 
     pub fn lend(&mut self, register: Option<usize>) -> Option<Lent> {
-        register.map(|register| Lent { register, buffer: std::mem::take(&mut self.0[register]) })
+        let mut lent = Lent { register: register?, buffer: Buffer::default() };
+        self.exchange(lent.register, &mut lent.buffer);
+        Some(lent)
+    }
+
+    pub fn lend_all(&mut self, registers: &[usize]) -> Vec<Lent> {
+        let mut all = std::mem::take(&mut self.spare);
+        all.extend(registers.iter().filter_map(|&register| self.lend(Some(register))));
+        all
+    }
+
+    pub fn put_back_all(&mut self, mut all: Vec<Lent>) {
+        for lent in all.drain(..) {
+            self.put_back(Some(lent));
+        }
+        self.spare = all;
     }
 
     pub fn put_back(&mut self, lent: Option<Lent>) {
-        if let Some(Lent { register, buffer }) = lent {
-            self.0[register] = buffer;
+        if let Some(Lent { register, mut buffer }) = lent {
+            self.exchange(register, &mut buffer);
         }
     }
 }
@@ -72,7 +139,7 @@ impl<'r> Registers<'r> {
         Self {
             round,
             blocks,
-            vectors: Bank::new(round, schedule.vector_registers, Purpose::VectorRegister),
+            vectors: Bank::of_vectors(round),
             conversion: buffers::buffer(round.node, Purpose::Conversion),
         }
     }

@@ -194,24 +194,40 @@ impl Scan<'_, '_> {
                 let shape = TileShape { rows: rows.len(), columns: columns.len() };
                 let position =
                     Position { origin, shape, range: area.index, column_in_area: first_column };
+                self.tiles.turn_to(first_column);
                 for (sources, call) in &mut calls {
                     match call {
                         Call::Chain(chain) => {
-                            let mut results = chain.lend(self.tiles);
-                            let inputs: [_; CHAIN_INPUTS] = tiles_of(sources, self.tiles, &rows, &columns)?;
+                            let mut results = self.tiles.lend_all(&chain.results);
+                            let inputs: [_; CHAIN_INPUTS] =
+                                tiles_of(sources, self.tiles, &rows, &columns)?;
                             let inputs = &inputs[..sources.len()];
-                            chain.run(round, origin, shape, inputs, &mut self.scratch.strips, &mut results);
-                            results.put_back(self.tiles);
+                            chain.run(
+                                round,
+                                origin,
+                                shape,
+                                inputs,
+                                &mut self.scratch.strips,
+                                &mut results,
+                            );
+                            self.tiles.put_back_all(results);
                         }
                         Call::Slot(slot) => {
                             let register = slot.instruction.result.filter(|_| slot.only_computes());
                             let mut result = self.tiles.lend(register);
-                            let mut operands: [_; MOST_OPERANDS] = tiles_of(sources, self.tiles, &rows, &columns)?;
+                            let mut operands: [_; MOST_OPERANDS] =
+                                tiles_of(sources, self.tiles, &rows, &columns)?;
                             if let Some(share) = slot.lookahead {
                                 operands[0] = operands[0].looking_ahead(rows_ahead, share);
                             }
                             let buffer = result.as_mut().map(|lent| &mut lent.buffer);
-                            slot.call(round, &position, &operands[..sources.len()], self.scratch, buffer)?;
+                            slot.call(
+                                round,
+                                &position,
+                                &operands[..sources.len()],
+                                self.scratch,
+                                buffer,
+                            )?;
                             self.tiles.put_back(result);
                         }
                     }

@@ -3,7 +3,10 @@
 use aggplan_aggregators::{Buffer, Tile, internal::Share};
 use aggplan_planner::{Action, Instruction, Kind, Place};
 
-use super::{chain::Chain, registers::Registers};
+use super::{
+    chain::Chain,
+    registers::{Bank, Registers},
+};
 use crate::{
     Result,
     execute::{
@@ -114,6 +117,14 @@ impl<'r> Slot<'r> {
         }
     }
 
+    /// Exchanges the buffer that its reduction makes results in for their register, if there are both.
+    pub fn exchange_results(&mut self, vectors: &mut Bank) {
+        let own = self.reduction.as_mut().and_then(|reduction| reduction.result_buffer());
+        if let (Some(own), Some(register)) = (own, self.instruction.result) {
+            vectors.exchange(register, own);
+        }
+    }
+
     /// Finishes an aggregate along the sweep, once its scan has seen the whole block.
     pub fn finish_along(
         &mut self,
@@ -130,7 +141,8 @@ impl<'r> Slot<'r> {
             let position = Position { origin: block.origin(), shape, range: 0, column_in_area: 0 };
             reduction.feed(round, &position, &registers.operands(instruction, block)?, scratch)?;
         }
-        let mut result = registers.vectors.lend(instruction.result);
+        let unfilled = instruction.result.filter(|_| reduction.result_buffer().is_none());
+        let mut result = registers.vectors.lend(unfilled);
         let register =
             result.as_mut().map(|lent| lent.buffer.reuse(shape.values() * size_of::<f64>()));
         reduction.finish(&mut Delivery { round, instruction, scratch, register })?;

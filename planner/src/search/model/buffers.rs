@@ -6,14 +6,16 @@ use super::{profile::PassProfile, states::depth};
 use crate::{
     BlockOf, Configuration, Format, Kind, Order, PlannedBuffer, Purpose,
     geometry::{
-        CONVERSION_BYTES, LEAST_STRIP_VALUES, STRIP_VALUES, SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, TASKS_IN_FLIGHT, TILE_VALUES,
-        WIDENED_OPERANDS,
+        CONVERSION_BYTES, LEAST_STRIP_VALUES, SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, STRIP_VALUES,
+        TASKS_IN_FLIGHT, TILE_COLUMNS, TILE_VALUES, WIDENED_OPERANDS,
     },
     search::reading::{BlockBytes, BlockShape, OBJECT_BYTES, ROUND_BYTES, Read},
 };
 
 /// To sort the rows of a tile by their groups.
 const GROUPING_BYTES: f64 = 40.0 * TILE_VALUES as f64;
+/// To hold one more buffer, and to round it up to whole cache lines.
+const BUFFER_BYTES: f64 = 160.0;
 /// A source that is read in order has room for this many times the rows that it is expected to have.
 const UNDERESTIMATE: u64 = 1024;
 /// Partners that are integers are widened in panels of 8 rows, so many columns at a time.
@@ -149,6 +151,14 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         }
         for (register, values) in scratch.vector_registers.iter().enumerate() {
             self.add(Purpose::VectorRegister(register), 8.0 * values * self.length());
+        }
+        if scratch.lasting_registers > 0 {
+            let Configuration { block_rows, block_columns, .. } = *self.configuration;
+            let tiles = block_columns.div_ceil(TILE_COLUMNS as u64) as f64;
+            let count = tiles * scratch.lasting_registers as f64;
+            let values = block_rows * block_columns.min(TILE_COLUMNS as u64);
+            self.add(Purpose::LastingTiles, count * 8.0 * values as f64);
+            self.add(Purpose::Bookkeeping, count * BUFFER_BYTES);
         }
         if self.configuration.block_columns >= LEAST_STRIP_VALUES as u64 {
             let values = self.configuration.block_values.min(STRIP_VALUES as u64);

@@ -10,6 +10,7 @@ const ROUNDED_BYTES: f64 = 8.0;
 
 pub(in crate::search) struct Scratch {
     pub tile_registers: usize,
+    pub lasting_registers: usize,
     pub strips: usize,
     /// For each vector register, its values for each row or column along the sweep.
     pub vector_registers: Vec<f64>,
@@ -29,6 +30,7 @@ impl Scratch {
     pub(super) fn of(space: &Space<'_>, schedule: &Schedule, calls: &[Call<'_>]) -> Self {
         let mut scratch = Self {
             tile_registers: schedule.tile_registers,
+            lasting_registers: schedule.lasting_registers,
             strips: schedule.strips,
             vector_registers: vec![0.0; schedule.vector_registers],
             gathered_values: 0.0,

@@ -11,10 +11,17 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Exec, Format, Kind, Location, Machine, Sequence,
-    geometry::{LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, has_all_rows_in_one_tile, tile_rows},
+    geometry::{
+        LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, has_all_rows_in_one_tile,
+        tile_rows,
+    },
     search::{
         placement::cluster_copy::storage_bandwidth,
-        reading::{BlockShape, Read, cost::Demand, sparse_bytes},
+        reading::{
+            BlockShape, Read,
+            cost::{AWAITED, Demand},
+            sparse_bytes,
+        },
     },
 };
 
@@ -149,11 +156,18 @@ impl Pricing<'_> {
         self.touched_bytes() - at_rest + held
     }
 
+    /// To move a byte of the working set. Kernels compute while they wait for a farther cache.
+    fn seconds_per_byte(&self) -> f64 {
+        let nearest = self.machine.seconds_per_byte(0.0, 1);
+        let own = self.machine.seconds_per_byte(self.working_set(), self.configuration.threads);
+        nearest + AWAITED * (own - nearest)
+    }
+
     /// To fetch every block and compute on it.
     fn sweeping(&self) -> Demand {
         let Self { machine, profile, ref configuration, .. } = *self;
         let PassProfile { region, kernels, .. } = profile;
-        let per_byte = machine.seconds_per_byte(self.working_set(), configuration.threads);
+        let per_byte = self.seconds_per_byte();
         let blocks = region.pieces(region.block_length(configuration)) as f64;
         let mut demand = Demand::default();
         for read in profile.reads() {

@@ -13,7 +13,7 @@ use crate::{
 /// For one kernel to take one stored value, which it cannot do in vectors.
 pub(super) const VALUE_OPERATIONS: f64 = 6.0;
 /// For one kernel to start on a row.
-pub(super) const ROW_OPERATIONS: f64 = 40.0;
+pub(super) const ROW_OPERATIONS: f64 = 30.0;
 
 /// A pass, as it would be on sparse rows.
 pub(in crate::search) struct Sparse {

@@ -4,7 +4,8 @@ use fixedbitset::FixedBitSet;
 
 use super::space::Space;
 use crate::{
-    Action, Axis, Constraint, Instruction, Kind, NodeId, Op, Operand, Place, Schedule, Stage, Sweep,
+    Action, Axis, Constraint, Instruction, Kind, NodeId, Op, Operand, Place, Schedule, Stage,
+    Sweep, geometry::has_all_rows_in_one_tile,
 };
 
 pub(super) fn schedule(
@@ -21,6 +22,7 @@ pub(super) fn schedule(
         schedule: Schedule::default(),
         stage_of: vec![0; computed.len()],
         in_stage: Vec::new(),
+        lasting: Vec::new(),
     };
     for id in computed.ones() {
         scheduler.emit(id);
@@ -29,8 +31,8 @@ pub(super) fn schedule(
         scheduler.push(id, Action::Keep, &[id]);
     }
     let mut schedule = scheduler.schedule;
-    schedule.form_chains(space.graph);
-    schedule.allocate_registers();
+    schedule.form_chains(space.graph, &scheduler.lasting);
+    schedule.allocate_registers(&scheduler.lasting);
     schedule.strips = schedule.strips();
     schedule
 }
@@ -45,6 +47,8 @@ struct Scheduler<'s> {
     stage_of: Vec<usize>,
     /// For each stage, the tiles that its scan computes so far.
     in_stage: Vec<FixedBitSet>,
+    /// The tiles that a scan takes from an earlier one.
+    lasting: Vec<NodeId>,
 }
 
 impl Scheduler<'_> {
@@ -57,7 +61,7 @@ impl Scheduler<'_> {
             Op::Output(_) if topology.direct_outputs[operands[0]].contains(&id) => {}
             Op::Output(_) => self.push(id, Action::Write, operands),
             op if op.is_aggregate() => self.emit_aggregate(id, operands),
-            // A tile is computed by each scan that needs it, just before it is needed.
+            // A tile is computed by the scan that needs it, just before it is needed.
             _ if node.kind == Kind::Stack => {}
             _ => self.push(id, Action::Compute, operands),
         }
@@ -108,7 +112,9 @@ impl Scheduler<'_> {
         let mut tiles = Vec::new();
         while let Some(id) = pending.pop() {
             let is_tile = self.computed[id] && graph[id].kind == Kind::Stack;
-            if is_tile && !self.in_stage[stage].put(id) {
+            if is_tile && self.can_last(id, stage) {
+                position_in(&mut self.lasting, id);
+            } else if is_tile && !self.in_stage[stage].put(id) {
                 tiles.push(id);
                 pending.extend(&topology.operands[id]);
             }
@@ -120,6 +126,16 @@ impl Scheduler<'_> {
         }
         let instruction = self.instruction(node, action, operands);
         self.schedule.stages[stage].on_tiles.push(instruction);
+    }
+
+    /// Whether a stage takes a tile from an earlier scan. With few rows, a block of such tiles is small.
+    fn can_last(&self, id: NodeId, stage: usize) -> bool {
+        let rows = self.space.topology.rows(id);
+        self.axis == Axis::Columns
+            && has_all_rows_in_one_tile(rows, rows)
+            && matches!(self.space.graph[id].op, Op::Unary(_) | Op::Binary(_) | Op::Where)
+            && self.in_stage[..stage].iter().any(|earlier| earlier[id])
+            && !self.in_stage[stage][id]
     }
 
     fn instruction(&mut self, node: NodeId, action: Action, operands: &[NodeId]) -> Instruction {
