@@ -94,8 +94,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
         .map(|it| it.build().unwrap());
     runtimes.iter().for_each(crate::start_threads);
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
-    for seed in seeds {
-        let random = RandomJob::new(seed);
+    let of_any_kind = seeds.clone().map(|seed| (seed, RandomJob::new(seed)));
+    let of_models = seeds.step_by(5).map(|seed| (seed, RandomJob::of_model(seed)));
+    for (seed, random) in of_any_kind.chain(of_models) {
         if let Err(fault) = check_job(&runtimes, &random, Rng::with_seed(seed), &mut counts) {
             println!("seed {seed}: {fault}\n{}", random.program.source());
             failed.push(seed);

@@ -77,6 +77,11 @@ fn a_loop_ends_for_each_tensor_apart_under_every_sweep() {
         ("repeat 9 { z = z / 2 } until tensor_norm(z) < 1", [0.5, 0.25, 0.75]),
         ("repeat 9 while tensor_norm(z) >= 1 { z = z / 2 }", [0.5, 0.5, 0.75]),
         ("repeat 3 { z = z / 2 } until z < 1", [2.0, 0.25, 0.75]),
+        ("repeat 3 {\nif false { unused = z }\nz = z / 2\n} until z < 1", [2.0, 0.25, 0.75]),
+        (
+            "repeat 3 {\nrepeat 0 { z = z * 9 } until z > 1\nz = z / 2\n} until z < 1",
+            [2.0, 0.25, 0.75],
+        ),
     ] {
         for sweep in ["sweep=tensors", "sweep=columns"] {
             let job = program(&format!("z = max(X)\n{repeat}\noutput result = z"));

@@ -56,6 +56,18 @@ impl RandomJob {
         Self::of_shape(random, style, rows, widths)
     }
 
+    /// One with several tensors and work within them, which few of the others have.
+    pub fn of_model(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        loop {
+            let widths = (0..random.usize(5..9)).map(|_| random.usize(1..1400)).collect_vec();
+            let job = Self::of_shape(random.fork(), Style::Any, random.usize(2..11), &widths);
+            if job.tensors().len() > 1 && job.program.source().contains("tensor_") {
+                return job;
+            }
+        }
+    }
+
     /// Most are small, and some are longer than a leaf of a sum along either axis.
     pub fn of_any_shape(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);

@@ -29,7 +29,7 @@ pub struct RandomProgram {
 
 impl RandomProgram {
     pub fn new(mut random: Rng, (rows, columns): (usize, usize), style: Style) -> Self {
-        let has_tensors = style == Style::Any && random.u8(..3) == 0;
+        let has_tensors = style == Style::Any && random.get_seed().is_multiple_of(4);
         let has_loop = style != Style::Any || random.u8(..if has_tensors { 2 } else { 3 }) == 0;
         let mut generator = Generator {
             has_tensors,

@@ -65,10 +65,25 @@ impl Binder<'_> {
         Ok(value)
     }
 
+    /// Whether the head of a variable serves only to make its next value.
+    fn has_one_reader(&self, head: usize, next_value: usize) -> bool {
+        let mut readers =
+            self.program.terms.iter().enumerate().filter(|it| it.1.operands.contains(&head));
+        readers.all(|(id, term)| {
+            id == next_value
+                || matches!(term.what, What::Op(Op::Next(_))) && term.operands[0] == next_value
+        })
+    }
+
     /// Like [`term`](Self::term), for one that is an operation of the graph.
     fn operation(&mut self, term: &Term, op: &Op, operands: &[Lazy]) -> Result<Lazy, BindError> {
         Ok(match (op, operands) {
             (&Op::Enter(slot), _) => self.enter(term, slot, operands),
+            (Op::Next(_), [Err(cause), _])
+                if self.has_one_reader(term.operands[1], term.operands[0]) =>
+            {
+                Err(cause.clone())
+            }
             // The body reads the variable, so it must have a value.
             (&Op::Next(slot), [value, head]) => Ok(self.next(term, slot, value, Some(head))?),
             (&Op::Next(slot), [value]) => self.next(term, slot, value, None),

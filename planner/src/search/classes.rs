@@ -58,7 +58,7 @@ impl Classifier<'_> {
         best
     }
 
-    fn of_packs(&mut self, pack_columns: u64, packs: Vec<Pack>) -> Option<SweepPlan> {
+    pub fn of_packs(&mut self, pack_columns: u64, packs: Vec<Pack>) -> Option<SweepPlan> {
         let mut classes = Vec::new();
         for packs in packs.chunk_by(|one, other| one.band == other.band) {
             let regimes = regimes(self.space, packs[0].band);

@@ -11,11 +11,11 @@ use itertools::Itertools;
 
 use super::{
     assemble,
-    classes::{Classifier, Solver},
+    classes::{Classifier, PACK_COLUMNS, Solver},
     configure::{self, tally::Tally},
     memo::Memo,
     moves::{Choice, Done, Logical, LogicalPass, LogicalSweep, Move, Space},
-    physical::{Physical, Rank, ScopePlan, loop_seconds},
+    physical::{Physical, Rank, ScopePlan, SweepPlan, loop_seconds},
     placement::{Limits, Method, Offers, Placement},
     scope::{Aim, Searcher},
     state::{Decision, State},
@@ -239,7 +239,8 @@ impl Remainders {
                     let solve = &mut |space: &Space<'_>, head| {
                         (Remainders::default().plan(space, head), true)
                     };
-                    swept(&transition, sweep, solve).map_or(f64::INFINITY, |it| it.rank().seconds.0)
+                    swept(&transition, sweep, solve, |it| it.best())
+                        .map_or(f64::INFINITY, |it| it.rank().seconds.0)
                 }
             };
             if seconds.is_infinite() {
@@ -254,10 +255,12 @@ fn swept(
     transition: &Transition<'_>,
     logical: &Rc<LogicalSweep>,
     solve: Solver<'_>,
+    choose: impl FnOnce(&mut Classifier<'_>) -> Option<SweepPlan>,
 ) -> Option<Physical> {
     let room = transition.room_for(logical);
     let plan =
-        Classifier { space: &transition.space, room, solve, is_pinched: false }.best()?.into();
+        choose(&mut Classifier { space: &transition.space, room, solve, is_pinched: false })?
+            .into();
     Some(Physical::Tensors {
         logical: logical.clone(),
         beside_bytes: transition.bytes_beside(logical),
@@ -329,10 +332,12 @@ impl Draws {
                     )
                 }
                 Logical::Tensors(sweep) => {
+                    let columns = PACK_COLUMNS[self.below(2) * (PACK_COLUMNS.len() - 1)];
+                    let packs = space.problem.statistics.computed.packs(columns);
                     let solve = &mut |space: &Space<'_>, head| {
                         (self.scope(space, head).map(ScopePlan::of), true)
                     };
-                    swept(&transition, sweep, solve)?
+                    swept(&transition, sweep, solve, |it| it.of_packs(columns, packs))?
                 }
             });
         }
