@@ -82,7 +82,7 @@ impl Packs<'_> {
         let whole = self.run;
         let session = whole.env.session.part();
         let mut run =
-            whole.of_pack(Environment { session: &session, pack: Some(pack), ..whole.env });
+            whole.of_pack(Environment { session: &session, pack: Some(pack), ..whole.env })?;
         let mut old_rooms = std::mem::take(rooms).into_iter();
         for held in &self.class.held {
             cache::fill(&mut run, held, old_rooms.next())?;

@@ -16,6 +16,7 @@ use crate::{
     expected::{Expected, Verdicts},
     support::{
         cluster::Double,
+        files::floats,
         random_job::{RandomJob, Table},
         random_program::Style,
     },
@@ -204,7 +205,17 @@ fn check_job(
                 .check(&other, &mut counts.verdicts)
                 .map_err(|fault| format!("{fault}\n{text}"))?;
         } else if !other.iter().eq(outputs.iter()) {
-            return Err(format!("a bit differs\n{text}"));
+            let pairs = other.iter().zip(outputs.iter());
+            let tensors = pairs.flat_map(|(one, other)| one.tensors().iter().zip(other.tensors()));
+            let values = tensors.flat_map(|(one, other)| {
+                floats(one).into_iter().zip(floats(other)).map(move |both| (one.name(), both))
+            });
+            let differing =
+                values.enumerate().filter(|(_, (_, (a, b)))| a.to_bits() != b.to_bits());
+            return Err(format!(
+                "bits differ: {:?}\n{text}",
+                differing.take(8).collect::<Vec<_>>()
+            ));
         }
         counts.plans += 1;
         FEATURES

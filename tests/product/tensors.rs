@@ -114,6 +114,23 @@ fn a_sweep_by_tensors_reads_once_and_changes_no_bit() {
 }
 
 #[test]
+fn a_pack_takes_its_own_part_of_what_a_loop_across_tensors_leaves() {
+    let of = |name, dtype, values: &[f64]| tensor(name, dtype, &[values.len()], values);
+    let rows = [vec![of("a", DType::F64, &[1.0, 2.0]), of("b", DType::F32, &[7.0])]];
+    let job = program(
+        "each = tensor_sum(X)
+        all = sum(each)
+        repeat 2 {
+            each = each + row_max(X * all)
+            all = all / 10
+        }
+        output result = sum(each + all * X)",
+    );
+    let job = job.input("X", Source::checkpoints(&rows));
+    assert_eq!(result(&job.clone().constrain("sweep=tensors".parse().unwrap())), result(&job));
+}
+
+#[test]
 fn compare_has_a_number_for_each_model_and_tensor() {
     let base = [model(&[&[1.0, 0.0], &[1.0]])];
     let tuned = [model(&[&[4.0, 4.0], &[1.0]]), model(&[&[1.0, 0.0], &[3.0]])];

@@ -44,9 +44,9 @@ impl<'r> Run<'r> {
     }
 
     /// The run of one pack, which has the values of this one that hold for every tensor.
-    pub(super) fn of_pack<'p>(&self, env: Environment<'p>) -> Run<'p> {
-        let values = self.values.of_pack(&env);
-        Run { env, values, sinks: self.sinks.clone(), observations: self.observations.clone() }
+    pub(super) fn of_pack<'p>(&self, env: Environment<'p>) -> Result<Run<'p>> {
+        let values = self.values.of_pack(&env)?;
+        Ok(Run { env, values, sinks: self.sinks.clone(), observations: self.observations.clone() })
     }
 
     pub fn sinks_mut(&mut self) -> &mut Sinks {

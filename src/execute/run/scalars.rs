@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use aggplan_aggregators::Tile;
+use aggplan_aggregators::{Buffer, Tile};
 use aggplan_planner::{ColumnLevel, Graph, Kind, NodeId, Op, Scope};
 
-use crate::Tensor;
+use super::environment::Environment;
+use crate::{Result, Tensor};
 
 pub(in crate::execute) struct Scalars {
     /// An output or a check has the value 0 once it is done.
@@ -25,11 +26,25 @@ impl Scalars {
         }
     }
 
-    /// Those that hold for every tensor.
-    pub(super) fn of_pack(&self, graph: &Graph) -> Self {
-        let value =
-            |id: NodeId| if graph[id].level == ColumnLevel::None { self.tensor(id) } else { None };
-        Self { values: graph.ids().map(value).collect(), by_scope: self.by_scope.clone() }
+    /// Those that hold for every tensor, and the pack's part of what loops have left for each.
+    pub(super) fn of_pack(&self, env: &Environment<'_>) -> Result<Self> {
+        let graph = env.graph;
+        let value = |id: NodeId| match (graph[id].level, &graph[id].op, self.get(id)) {
+            (ColumnLevel::None, ..) => Ok(self.tensor(id)),
+            (level, Op::Exit(_), Some(all)) => {
+                // Each group has its tensors side by side, in numbers of 64 bits.
+                let groups = all.row::<u64>(0).chunks(level.tensors() as usize);
+                let own: Vec<_> = groups.flat_map(|it| &it[env.tensors(id)]).copied().collect();
+                let mut bytes = Buffer::default();
+                bytes.reuse_as(own.len()).copy_from_slice(&own);
+                env.scalar(id, bytes).map(Some)
+            }
+            _ => Ok(None),
+        };
+        Ok(Self {
+            values: graph.ids().map(value).collect::<Result<_>>()?,
+            by_scope: self.by_scope.clone(),
+        })
     }
 
     /// The scalar nodes of a scope that have no value yet, operands first.

@@ -194,6 +194,11 @@ impl Kept {
         self.arrays.bytes
     }
 
+    /// Those of its first band.
+    pub fn columns(&self) -> u64 {
+        self.arrays.bands[0].range.width() as u64
+    }
+
     pub fn move_to(&mut self, location: Location) -> Result<()> {
         self.spool.move_to(location)
     }

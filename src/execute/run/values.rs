@@ -7,7 +7,7 @@ use std::{
 };
 
 use aggplan_aggregators::{Buffer, internal::SparseRows};
-use aggplan_planner::{Caching, Format, NodeId, PlanNode};
+use aggplan_planner::{Caching, Format, Kind, NodeId, PlanNode};
 
 use super::{environment::Environment, scalars::Scalars, store::Kept};
 use crate::{
@@ -75,17 +75,17 @@ impl Values {
         }
     }
 
-    pub(super) fn of_pack(&self, env: &Environment<'_>) -> Self {
-        Self {
+    pub(super) fn of_pack(&self, env: &Environment<'_>) -> Result<Self> {
+        Ok(Self {
             inputs: self.inputs.clone(),
             unverified: self.unverified.clone(),
-            scalars: self.scalars.of_pack(env.graph),
+            scalars: self.scalars.of_pack(env)?,
             kept: self.kept.clone(),
             caches: BTreeMap::new(),
             received: BTreeMap::new(),
             sparse: None,
             other_bytes_read: self.other_bytes_read.clone(),
-        }
+        })
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &OpenFiles> {
@@ -115,6 +115,13 @@ impl Values {
         let id = taken.id;
         // An input is kept only for the passes that hold it. The others read its cache or its source.
         let kept = if taken.is_held || env.input(id).is_none() { self.kept.get(&id) } else { None };
+        let mut range = range;
+        let has_other_tensors = |kept: &Arc<Kept>| kept.columns() > env.breadth(id);
+        if env.graph[id].kind == Kind::PerRow && kept.is_some_and(has_other_tensors) {
+            // A pack has been given the numbers of all tensors.
+            let first = env.first_tensor() as u64;
+            range.columns = first + range.columns.start..first + range.columns.end;
+        }
         let cache = || self.caches.get(&taken.cache?).filter(|cache| cache.has(&rows, &range));
         match kept.map(Arc::as_ref).or_else(cache).or_else(|| self.received.get(&id)) {
             Some(copy) => copy.fetch(rows, &range, block, &self.other_bytes_read),

@@ -1,7 +1,7 @@
 //! What the registers and the scratch space of a pass must have room for.
 
 use super::calls::Call;
-use crate::{Action, Kind, Op, Schedule, search::moves::Space};
+use crate::{Action, Kind, Op, Schedule, geometry::TILE_COLUMNS, search::moves::Space};
 
 /// A value as f64, and then in the dtype of its sink.
 const WRITTEN_BYTES: f64 = 16.0;
@@ -62,8 +62,12 @@ impl Scratch {
             self.hold_result(WRITTEN_BYTES * if call.is_across_rows { 1.0 } else { call.breadth });
         }
         if call.is_across_rows {
+            let columns =
+                space.topology.bands(call.id).map(|band| band.width as usize).max().unwrap_or(0);
             for info in space.placement.infos(call.id) {
-                self.call_bytes = self.call_bytes.max(info.scratch_bytes as f64);
+                // The strips of a block are finished one at a time, each into a result of its own.
+                let of_strip = info.result_bytes * TILE_COLUMNS.min(columns) as u64;
+                self.call_bytes = self.call_bytes.max((info.scratch_bytes + of_strip) as f64);
                 self.hold_result(info.result_bytes as f64 + ROUNDED_BYTES);
             }
             return;
