@@ -15,7 +15,7 @@ pub(super) fn of_rest(space: &Space<'_>, memo: &Memo, done: &Done) -> f64 {
     let open = needed.ones().filter(|&id| !done[id]);
     let loops = space.topology.iterations.keys().filter(|&&id| needed[id] && !done[id]);
     let of_loops: f64 = loops.map(|&id| loop_seconds(space, id, of_body(space, memo, id))).sum();
-    Floor::sum(open.map(|id| &memo.floors[id])).least_seconds(space) + of_loops
+    Floor::sum(open.map(|id| &memo.bounds.floors[id])).least_seconds(space) + of_loops
 }
 
 /// For the pass of one move, so that a hopeless one need not be priced.
@@ -25,7 +25,7 @@ pub(super) fn of_move(space: &Space<'_>, next: &Move) -> f64 {
 }
 
 fn of_body(space: &Space<'_>, memo: &Memo, repeat: NodeId) -> f64 {
-    if let Some(&least) = memo.least_of_bodies.get(&repeat) {
+    if let Some(&least) = memo.bounds.least_of_bodies.get(&repeat) {
         return least;
     }
     let inside = space.inside(repeat, 0);

@@ -25,7 +25,13 @@ pub(super) struct Memo {
     bodies: HashMap<BodyKey, Vec<Outcome<Rc<ScopePlan>>>>,
     /// The sweep by tensors, by the given values that are on disk.
     sweeps: HashMap<Vec<NodeId>, Vec<Outcome<Rc<SweepPlan>>>>,
-    /// For each node, the least work that it takes under any copies.
+    pub bounds: Bounds,
+}
+
+/// They hold under any copies that the scope which is being searched can have.
+#[derive(Default)]
+pub(super) struct Bounds {
+    /// For each node, the least work that it takes.
     pub floors: Vec<Floor>,
     /// For each loop, seconds that no iteration can beat.
     pub least_of_bodies: HashMap<NodeId, f64>,

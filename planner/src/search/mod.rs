@@ -15,6 +15,7 @@
 //! placement        where each value lies for one move, and the copies that can be made
 //! reading          how a stored value is read, and what that costs
 //! topology         what holds of a graph whatever its copies; `split` finds what each tensor can do alone
+//! runs             the stretches of an axis that no task spans
 //! ```
 //!
 //! The search is exact because the cost of a pass depends on the state before it and on nothing else.
@@ -35,6 +36,7 @@ mod pinned;
 mod placement;
 mod reading;
 mod refusal;
+mod runs;
 mod scope;
 mod split;
 mod state;

@@ -1,13 +1,15 @@
 //! What the search knows of a graph whatever its copies: which values are stored, how large they
 //! are, and what each loop needs from outside.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
+use super::runs::Runs;
 use super::split::Split;
 use crate::{
-    Domain, Graph, InputStatistics, Kind, NodeId, Op, Order, Problem, Scope, Sequence,
+    ColumnLevel, Domain, Graph, InputStatistics, Kind, NodeId, Op, Order, Problem, Scope, Sequence,
     iteration_limit,
 };
 
@@ -83,6 +85,8 @@ pub(super) struct Topology<'p> {
     /// The source of the inputs that are read in order.
     pub sequence: Option<Sequence>,
     portion: Portion,
+    computed_tensors: OnceCell<Runs>,
+    carried_tensors: OnceCell<Runs>,
 }
 
 impl<'p> Topology<'p> {
@@ -155,6 +159,8 @@ impl<'p> Topology<'p> {
             roles,
             direct_outputs,
             portion,
+            computed_tensors: OnceCell::new(),
+            carried_tensors: OnceCell::new(),
             resident_kib: (resident_bytes / 1024.0).ceil() as u64,
             spill_sizes: Vec::new(),
             sizes: graph.ids().map(|id| size(problem, id)).collect(),
@@ -270,7 +276,16 @@ impl<'p> Topology<'p> {
     /// The most columns that one result of a reduction within rows is made of.
     pub fn longest(&self, id: NodeId) -> u64 {
         let node = &self.graph[id];
-        self.problem.statistics.extent(node.domain).longest(node.level)
+        match node.level {
+            ColumnLevel::Tensor(_) => self.tensor_runs(node.domain).longest,
+            level => self.problem.statistics.extent(node.domain).longest(level),
+        }
+    }
+
+    pub fn tensor_runs(&self, domain: Domain) -> &Runs {
+        let known =
+            if domain == Domain::Computed { &self.computed_tensors } else { &self.carried_tensors };
+        known.get_or_init(|| Runs::of(&self.problem.statistics.extent(domain).tensors))
     }
 
     /// Whether it is a reduction that takes its rows twice, unless it gets more room.

@@ -52,10 +52,11 @@ impl Floor {
         let Placement { offers, offered, .. } = space.placement;
         let wholes = offers.serving(offers.of_stacks.without(offers.prefixes), |node| node == id);
         let reachable = wholes.iter().filter(|&offer| !offers.rivals(offered, offer).is_empty());
-        let mut methods = vec![Method::default()];
+        let plain = Method { reads: offers.permanent, ..Method::default() };
+        let mut methods = vec![plain];
         methods.extend(reachable.map(|it| Method { reads: OfferSet::of(it), ..Method::default() }));
         if space.topology.can_select_in_rounds(id) {
-            methods.push(Method { selects_in_rounds: true, ..Method::default() });
+            methods.push(Method { selects_in_rounds: true, ..plain });
         }
         let floors = methods.into_iter().map(|method| {
             let placement = Placement { method, ..space.placement };

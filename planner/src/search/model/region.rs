@@ -2,7 +2,10 @@
 
 use crate::{
     Axis, Configuration, Graph, NodeId,
-    search::moves::{LogicalPass, Space},
+    search::{
+        moves::{LogicalPass, Space},
+        runs::Runs,
+    },
 };
 
 /// The choices of a configuration that change what its pass holds, and how often it sweeps.
@@ -30,8 +33,8 @@ pub(in crate::search) struct Region {
     pub columns: u64,
     /// The widths of the stack's bands. A step by rows has none.
     pub bands: Vec<u64>,
-    /// The length of each run of the swept axis: all rows, or each band, or each tensor. A task never spans two.
-    pub runs: Vec<u64>,
+    /// The runs of the swept axis: all rows, or each band, or each tensor. A task never spans two.
+    runs: Runs,
     /// Whether those runs are the tensors.
     pub has_tensor_runs: bool,
     /// It is gone through once for each of so many slices of the groups.
@@ -49,9 +52,9 @@ impl Region {
         let bands = if is_pass || !by_rows { extent.bands.clone() } else { Vec::new() };
         let has_tensor_runs = !by_rows && pass.schedule.reduces_tensors(space.graph);
         let runs = match pass.axis {
-            Axis::Rows => vec![extent.rows],
-            Axis::Columns if has_tensor_runs => extent.tensors.clone(),
-            Axis::Columns => bands.clone(),
+            Axis::Rows => Runs::of(&[extent.rows]),
+            Axis::Columns if has_tensor_runs => space.topology.tensor_runs(pass.domain).clone(),
+            Axis::Columns => Runs::of(&bands),
         };
         Self {
             by_rows,
@@ -81,12 +84,12 @@ impl Region {
     }
 
     pub fn longest_run(&self) -> u64 {
-        self.runs.iter().copied().max().unwrap_or(1)
+        self.runs.longest
     }
 
     /// The tasks or blocks of this length along the sweep.
     pub fn pieces(&self, length: u64) -> u64 {
-        self.runs.iter().map(|run| run.div_ceil(length)).sum()
+        self.runs.pieces(length)
     }
 
     /// The rows or columns of a block, along the sweep.

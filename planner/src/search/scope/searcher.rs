@@ -10,7 +10,9 @@ use crate::search::{
     model::floor::{Floor, SLACK},
     moves::{Choice, Done, Logical, LogicalLoop, LogicalPass, LogicalSweep, Space},
     physical::{Physical, Priced, Rank, ScopePlan},
+    placement::{Method, Placement},
     state::{Decision, State},
+    topology::Role,
     transition::Transition,
 };
 
@@ -49,9 +51,9 @@ pub(super) fn least_effort_of_pass(space: &Space<'_>) -> usize {
 impl Searcher<'_> {
     /// No plan takes fewer seconds once so much is done.
     pub fn lower_bound(&mut self, space: &Space<'_>, done: &Done) -> f64 {
-        if self.memo.floors.is_empty() {
+        if self.memo.bounds.floors.is_empty() {
             let floors = space.graph.ids().map(|id| Floor::under_any_copies(space, id));
-            self.memo.floors = floors.collect();
+            self.memo.bounds.floors = floors.collect();
         }
         bound::of_rest(space, self.memo, done)
     }
@@ -206,6 +208,31 @@ impl Searcher<'_> {
         found
     }
 
+    /// Sharpens the bound of each loop of a scope: no iteration beats the best one that has these copies and
+    /// spills, and unlimited memory.
+    pub(super) fn bound_loops_under(&mut self, space: &Space<'_>, method: Method) {
+        // With these, more memory or another copy can make a pass dearer.
+        if self.aim == Aim::Any
+            || space.placement.cluster().is_some()
+            || space.placement.constraints.block().is_some()
+        {
+            return;
+        }
+        let placement = Placement { budget: u64::MAX, method, ..space.placement };
+        for repeat in space.loops() {
+            let inside = Space { placement, ..*space }.inside(repeat, 0);
+            let mut invariants = space.topology.operands[repeat].iter();
+            // The copy of an invariant is read, or it is recomputed. Neither is always cheaper.
+            if invariants.any(|&id| space.topology.roles[id] == Role::Inline) {
+                continue;
+            }
+            let key = BodyKey { repeat, head: State::at_head(&inside, inside.head()) };
+            if let Some(body) = self.body(&inside, key) {
+                self.memo.bounds.least_of_bodies.insert(repeat, body.lower_bound);
+            }
+        }
+    }
+
     /// The best plan of a loop's body.
     pub(super) fn body(&mut self, inside: &Space<'_>, key: BodyKey) -> Option<Rc<ScopePlan>> {
         let Some(room) =
@@ -218,9 +245,15 @@ impl Searcher<'_> {
             self.tally.is_pinched |= known.is_pinched;
             return known.best.clone();
         }
+        // A body can make no copy, so it has sharper bounds than the scope around it.
+        let placement = Placement { offered: key.head.copies, ..inside.placement };
+        let inside = &Space { placement, ..*inside };
+        let around = std::mem::take(&mut self.memo.bounds);
+        self.bound_loops_under(inside, inside.placement.method);
         let search = self.search_scope;
         let (best, is_pinched) =
             self.pinching(|it| search(it, inside, key.head.clone(), f64::INFINITY).map(Rc::new));
+        self.memo.bounds = around;
         let bytes = best.as_ref().map_or(0, |plan| plan.rank.peak_bytes);
         self.memo.add_body(key, Outcome { room, best: best.clone(), bytes, is_pinched });
         best
