@@ -100,7 +100,9 @@ def compare(name: str, case: Case, paths: list[Path]) -> None:
         output.unlink(missing_ok=True)
         copies.append(measure.seconds(lambda: copy(inputs, output)))
         output.unlink()
-        runs.append(measure.aggplan([case.program, *rows, *options, "-o", output, "--report", report]))
+        runs.append(
+            measure.aggplan([case.program, *rows, *options, "-o", output, "--report", report])
+        )
     best = min(runs, key=lambda run: run.seconds)
     reads = json.loads(report.read_text())["bytes_read"] / sum(it.stat().st_size for it in inputs)
     print(

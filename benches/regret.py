@@ -51,7 +51,9 @@ class Candidate:
             for it in self.shown["passes"]
         ]
         caches = [(it["value"], it["share"], it["location"]) for it in self.shown["caches"]]
-        classes = [(it["tensors"], it["holds"], it["at_once"]) for it in self.shown["tensor_classes"]]
+        classes = [
+            (it["tensors"], it["holds"], it["at_once"]) for it in self.shown["tensor_classes"]
+        ]
         return json.dumps([passes, caches, classes, (self.shown["staging"] or {}).get("location")])
 
     def allocated_share(self) -> float:
