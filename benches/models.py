@@ -56,7 +56,7 @@ def llama_shapes(layers: int, width: int = 1024, words: int = 32000) -> dict[str
 
 
 def written(folder: Path = FOLDER, layers: int = 24, words: int = 32000) -> list[Path]:
-    """The base and three fine-tunes. As in trained models, each row of a matrix has its own scale."""
+    """The base and three fine-tunes. As in trained models, each row has its own scale."""
     paths = [folder / f"model{at}.safetensors" for at in range(4)]
     if paths[-1].exists():
         return paths

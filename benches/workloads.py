@@ -70,7 +70,7 @@ def as_npz(folder: Path, x: scipy.sparse.csr_array) -> Stack:
     return Stack(folder / "x.npz", x)
 
 
-def as_fine_tunes(folder: Path, name: str, count: int, dtype: Any) -> Stack:
+def as_fine_tunes(folder: Path, name: str, count: int, dtype: type[np.generic]) -> Stack:
     """A model from huggingface.co as the base, and copies of it with seeded changes."""
     real = load_file(hf_hub_download(name, "model.safetensors"))
     floats = {key: values for key, values in real.items() if values.dtype.kind == "f"}
