@@ -77,7 +77,9 @@ class Shaper:
         outputs._groups = partial(_listed, groups)
         for name, tensors, columns, fields in results[0]:
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
-            if self.kinds[name] in ("scalar", "per_row"):
+            # A frame is one tensor, so an output with a number for each tensor has no columns.
+            is_of_whole_frame = self.frame is not None and not columns
+            if self.kinds[name] in ("scalar", "per_row") or is_of_whole_frame:
                 outputs[name] = values[""][()]
             elif self.frame is not None:
                 outputs[name] = self.frame.result(values[""], columns, groups() if fields else {})

@@ -282,3 +282,9 @@ assert aggplan.run("sum", query)["result"]["v"].tolist() == [3]
 
 def test_without_pyarrow():
     subprocess.run([sys.executable, "-c", WITHOUT_PYARROW], check=True)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_is_one_tensor(frame):
+    outputs = aggplan.run("compare", frame({"a": [3.0, 1.0], "b": [4.0, 0.0]}), inputs={"base": 1})
+    assert outputs["distance"] == pytest.approx([13**0.5, 1])
