@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use crate::{Action, Graph, Instruction, Link, NodeId, Op, Schedule};
 
-/// The most instructions of a chain, and the most values that it takes from outside.
+/// The most instructions of a chain.
 pub const CHAIN_LENGTH: usize = 16;
-/// See [`CHAIN_LENGTH`].
+/// The most values that a chain takes from outside.
 pub const CHAIN_INPUTS: usize = 8;
 
 impl Schedule {
@@ -42,13 +42,11 @@ impl Schedule {
 
     /// The most strips that a chain works in: one for each input and each register of its own values.
     pub(crate) fn strips(&self) -> usize {
-        let lists = self.stages.iter().flat_map(|stage| [&stage.on_vectors, &stage.on_tiles]);
-        let chains = lists.flat_map(|all| all.chunk_by(Instruction::is_chained_to));
         let of_chain = |chain: &[Instruction]| {
-            let local = chain.iter().filter(|it| it.link.is_some_and(|link| link.is_local));
+            let local = chain.iter().filter(|it| it.is_local());
             inputs(chain).count() + local.map(|it| it.result).unique().count()
         };
-        chains.filter(|chain| chain[0].link.is_some()).map(of_chain).max().unwrap_or(0)
+        self.chains().filter(|chain| chain[0].link.is_some()).map(of_chain).max().unwrap_or(0)
     }
 }
 

@@ -123,8 +123,13 @@ impl Instruction {
         matches!(self.action, Action::Aggregate { .. })
     }
 
+    /// Whether it is in a chain, and only that reads its result.
+    pub fn is_local(&self) -> bool {
+        self.link.is_some_and(|link| link.is_local)
+    }
+
     /// Whether the next instruction is in the same chain.
-    pub fn is_chained_to(&self, next: &Self) -> bool {
+    pub(crate) fn is_chained_to(&self, next: &Self) -> bool {
         self.link.is_some() && next.link.is_some_and(|link| !link.is_first)
     }
 
@@ -142,6 +147,12 @@ impl Schedule {
     /// Every instruction, in order.
     pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
         self.stages.iter().flat_map(|stage| stage.on_vectors.iter().chain(&stage.on_tiles))
+    }
+
+    /// Every instruction, in order: those of a chain together, and any other alone.
+    pub fn chains(&self) -> impl Iterator<Item = &[Instruction]> {
+        let lists = self.stages.iter().flat_map(|stage| [&stage.on_vectors, &stage.on_tiles]);
+        lists.flat_map(|all| all.chunk_by(Instruction::is_chained_to))
     }
 
     /// The output nodes that it writes, in order.

@@ -26,7 +26,8 @@ pub fn reduce(
     partners: Option<&Partners>,
     parameter: Option<f64>,
 ) -> Vec<f64> {
-    let (rows, columns) = (tile.rows(), tile.columns());
+    let rows = tile.rows();
+    let columns = tile.columns();
     reducer.begin(&ColumnRun { rows, columns: columns as u64, first_column: 0, parameter });
     let mut sample = reducer.sample();
     loop {

@@ -132,9 +132,10 @@ impl State {
 
     /// The spills that move no further value to disk. In a loop's body, values lie as they do at its head.
     fn present_spills(&self, space: &Space<'_>) -> Vec<Option<u64>> {
-        let Some(present) = self.spills_from.filter(|_| space.is_outermost()) else {
+        if !space.is_outermost() {
             return vec![self.spills_from];
-        };
+        }
+        let Some(present) = self.spills_from else { return vec![None] };
         let sizes = space.topology.spill_sizes.iter().copied().filter(|&size| size > present);
         [None].into_iter().chain(sizes.map(Some)).chain([Some(present)]).collect()
     }

@@ -239,7 +239,8 @@ fn random_program(random: &mut Rng) -> String {
 /// Two loops, of which one has invariants that follow from the inputs.
 fn random_loops(random: &mut Rng) -> String {
     let mut count = || [2, 30, 500][random.usize(..3)];
-    let (first, second) = (count(), count());
+    let first = count();
+    let second = count();
     let step = ["mean(X * dot(X, z))", "median(X - z)"][random.usize(..2)];
     format!(
         "z = b\nrepeat {first} {{ z = mean(X * dot(X, z)) * (b * 3 + 1) }}\n\

@@ -108,14 +108,13 @@ impl Values {
         env: &Environment<'v>,
         taken: ReadOrHold,
         rows: Range<u64>,
-        range: ColumnRange,
+        mut range: ColumnRange,
         block: &mut Block<'v>,
         conversion: &mut Buffer,
     ) -> Result<()> {
         let id = taken.id;
         // An input is kept only for the passes that hold it. The others read its cache or its source.
         let kept = if taken.is_held || env.input(id).is_none() { self.kept.get(&id) } else { None };
-        let mut range = range;
         let has_other_tensors = |kept: &Arc<Kept>| kept.columns() > env.breadth(id);
         if env.graph[id].kind == Kind::PerRow && kept.is_some_and(has_other_tensors) {
             // A pack has been given the numbers of all tensors.

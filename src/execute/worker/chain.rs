@@ -5,6 +5,7 @@ use aggplan_planner::{
     CHAIN_INPUTS, Instruction, Op, Operand,
     geometry::{LEAST_STRIP_VALUES, STRIP_VALUES},
 };
+use itertools::Itertools;
 
 use super::registers::Lent;
 use crate::execute::{
@@ -26,27 +27,21 @@ pub(super) struct Chain<'r> {
     steps: Vec<Step<'r>>,
 }
 
-fn is_local(instruction: &Instruction) -> bool {
-    instruction.link.is_some_and(|link| link.is_local)
-}
-
 impl<'r> Chain<'r> {
     pub fn new(round: &'r Round<'r>, instructions: &'r [Instruction]) -> Self {
         let maker = |operand: &Operand| instructions.iter().find(|it| it.node == operand.node);
-        let mut inputs = Vec::new();
-        let mut locals = Vec::new();
-        let mut results = Vec::new();
-        for instruction in instructions {
-            for operand in instruction.operands.iter().filter(|it| maker(it).is_none()) {
-                add_once(&mut inputs, *operand);
-            }
-            let registers = if is_local(instruction) { &mut locals } else { &mut results };
-            add_once(registers, instruction.result.expect("what is computed is used"));
-        }
+        let operands = instructions.iter().flat_map(|instruction| &instruction.operands);
+        let inputs = operands.filter(|it| maker(it).is_none()).copied().unique().collect_vec();
+        let registers = |are_local: bool| {
+            let own = instructions.iter().filter(|it| it.is_local() == are_local);
+            own.map(|it| it.result.expect("what is computed is used")).unique().collect_vec()
+        };
+        let locals = registers(true);
+        let results = registers(false);
         let strips = inputs.len() + locals.len();
         let place_of_result = |instruction: &Instruction| {
             let (first, registers) =
-                if is_local(instruction) { (inputs.len(), &locals) } else { (strips, &results) };
+                if instruction.is_local() { (inputs.len(), &locals) } else { (strips, &results) };
             Some(first + registers.iter().position(|&it| Some(it) == instruction.result)?)
         };
         let place = |operand: &Operand| match maker(operand) {
@@ -57,14 +52,11 @@ impl<'r> Chain<'r> {
             op: &round[instruction.node].op,
             operands: instruction.operands.iter().filter_map(place).collect(),
             result: place_of_result(instruction).expect("it has a register"),
-            is_whole: !is_local(instruction),
+            is_whole: !instruction.is_local(),
         };
         let steps: Vec<_> = instructions.iter().map(step).collect();
         let expansions = steps.iter().filter(|step| *step.op == Op::Expand);
-        let mut for_each_tensor = Vec::new();
-        for step in expansions {
-            add_once(&mut for_each_tensor, step.operands[0]);
-        }
+        let for_each_tensor = expansions.map(|step| step.operands[0]).unique().collect();
         Self { instructions, inputs, for_each_tensor, strips, results, steps }
     }
 
@@ -118,11 +110,5 @@ impl<'r> Chain<'r> {
             };
             chain::run(env.level(), &self.steps, &part, &mut rooms);
         }
-    }
-}
-
-fn add_once<T: PartialEq>(all: &mut Vec<T>, one: T) {
-    if !all.contains(&one) {
-        all.push(one);
     }
 }

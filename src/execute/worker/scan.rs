@@ -45,6 +45,15 @@ enum Call<'c, 'r> {
     Chain(&'c Chain<'r>),
 }
 
+/// One tile, by its rows and columns within its area.
+struct TileOfArea {
+    position: Position,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    /// How far down the next rows are, which a call may ask for.
+    rows_ahead: usize,
+}
+
 /// Whether any of these slots needs all its rows again.
 pub(super) fn next_round(slots: &mut [Slot<'_>]) -> bool {
     let mut goes_on = false;
@@ -195,43 +204,46 @@ impl Scan<'_, '_> {
                 let position =
                     Position { origin, shape, range: area.index, column_in_area: first_column };
                 self.tiles.turn_to(first_column);
+                let tile = TileOfArea { position, rows: rows.clone(), columns, rows_ahead };
                 for (sources, call) in &mut calls {
-                    match call {
-                        Call::Chain(chain) => {
-                            let mut results = self.tiles.lend_all(&chain.results);
-                            let inputs: [_; CHAIN_INPUTS] =
-                                tiles_of(sources, self.tiles, &rows, &columns)?;
-                            let inputs = &inputs[..sources.len()];
-                            chain.run(
-                                round,
-                                origin,
-                                shape,
-                                inputs,
-                                &mut self.scratch.strips,
-                                &mut results,
-                            );
-                            self.tiles.put_back_all(results);
-                        }
-                        Call::Slot(slot) => {
-                            let register = slot.instruction.result.filter(|_| slot.only_computes());
-                            let mut result = self.tiles.lend(register);
-                            let mut operands: [_; MOST_OPERANDS] =
-                                tiles_of(sources, self.tiles, &rows, &columns)?;
-                            if let Some(share) = slot.lookahead {
-                                operands[0] = operands[0].looking_ahead(rows_ahead, share);
-                            }
-                            let buffer = result.as_mut().map(|lent| &mut lent.buffer);
-                            slot.call(
-                                round,
-                                &position,
-                                &operands[..sources.len()],
-                                self.scratch,
-                                buffer,
-                            )?;
-                            self.tiles.put_back(result);
-                        }
-                    }
+                    call.run(round, &tile, sources, self.tiles, self.scratch)?;
                 }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Call<'_, '_> {
+    #[inline]
+    fn run(
+        &mut self,
+        round: &Round<'_>,
+        tile: &TileOfArea,
+        sources: &[Source<'_>],
+        bank: &mut Bank,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let TileOfArea { position, rows, columns, rows_ahead } = tile;
+        match self {
+            Self::Chain(chain) => {
+                let Position { origin, shape, .. } = *position;
+                let mut results = bank.lend_all(&chain.results);
+                let inputs: [_; CHAIN_INPUTS] = tiles_of(sources, bank, rows, columns)?;
+                let inputs = &inputs[..sources.len()];
+                chain.run(round, origin, shape, inputs, &mut scratch.strips, &mut results);
+                bank.put_back_all(results);
+            }
+            Self::Slot(slot) => {
+                let register = if slot.only_computes() { slot.instruction.result } else { None };
+                let mut result = bank.lend(register);
+                let mut operands: [_; MOST_OPERANDS] = tiles_of(sources, bank, rows, columns)?;
+                if let Some(share) = slot.lookahead {
+                    operands[0] = operands[0].looking_ahead(*rows_ahead, share);
+                }
+                let buffer = result.as_mut().map(|lent| &mut lent.buffer);
+                slot.call(round, position, &operands[..sources.len()], scratch, buffer)?;
+                bank.put_back(result);
             }
         }
         Ok(())

@@ -35,9 +35,7 @@ impl<'r> Slot<'r> {
     /// One for each instruction, in the schedule's order.
     pub fn all(round: &'r Round<'r>) -> Result<Vec<Self>> {
         let mut slots = Vec::new();
-        let stages = round.node.schedule.stages.iter();
-        let lists = stages.flat_map(|stage| [&stage.on_vectors, &stage.on_tiles]);
-        for chain in lists.flat_map(|all| all.chunk_by(Instruction::is_chained_to)) {
+        for chain in round.node.schedule.chains() {
             for instruction in chain {
                 let reduction =
                     instruction.is_aggregate().then(|| reductions::create(round, instruction));
@@ -141,7 +139,8 @@ impl<'r> Slot<'r> {
             let position = Position { origin: block.origin(), shape, range: 0, column_in_area: 0 };
             reduction.feed(round, &position, &registers.operands(instruction, block)?, scratch)?;
         }
-        let unfilled = instruction.result.filter(|_| reduction.result_buffer().is_none());
+        let has_filled_register = reduction.result_buffer().is_some();
+        let unfilled = if has_filled_register { None } else { instruction.result };
         let mut result = registers.vectors.lend(unfilled);
         let register =
             result.as_mut().map(|lent| lent.buffer.reuse(shape.values() * size_of::<f64>()));

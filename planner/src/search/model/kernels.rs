@@ -88,11 +88,11 @@ impl Operations {
             _ => operations::of_value(space.problem, call.id, region.axis()),
         };
         let storing = operations::STORING_OPERATIONS * space.problem.machine.elementwise_cost;
-        match call.instruction.link {
-            Some(link) if link.is_local && call.is_on_tiles => self.unchained += storing,
-            Some(link) if link.is_local => {}
-            _ if call.instruction.action == Action::Compute => of_value += storing,
-            _ => {}
+        let is_local = call.instruction.is_local();
+        if is_local && call.is_on_tiles {
+            self.unchained += storing;
+        } else if !is_local && call.instruction.action == Action::Compute {
+            of_value += storing;
         }
         if call.is_on_tiles {
             for of_band in &mut self.of_bands {

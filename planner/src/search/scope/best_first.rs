@@ -125,9 +125,10 @@ impl BestFirst<'_, '_> {
     fn choices(&mut self, open: &Open) -> Vec<Choice> {
         let space = self.space;
         let state = &self.ways[open.way].state;
-        let Some(domain) = space.open_domain(&state.done).filter(|_| state.has_started) else {
+        if !state.has_started {
             return vec![Choice::Steps];
-        };
+        }
+        let domain = space.open_domain(&state.done).expect("a final state is not followed");
         let tally = &self.searcher.tally;
         let is_affordable =
             |count: usize| tally.effort + count * least_effort_of_pass(space) <= tally.most_effort;
