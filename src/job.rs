@@ -1,10 +1,18 @@
-use std::{collections::BTreeMap, path::PathBuf};
+mod adapters;
+mod tokenizer;
 
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+pub use adapters::{Adapters, Rank};
 use aggplan_planner::{Binding, Bindings, Constraints};
+use tempfile::TempDir;
+pub use tokenizer::Tokenizer;
+pub(crate) use tokenizer::{TokenRule, TokenSource, TokenizerOptions};
 
 use crate::{
-    Advice, Constraint, DType, Integers, Missing, NonFinite, PinnedPlan, Program, Recipe, Result,
-    Sink, Source, StateFolder, Wording, sink::InputPaths, source::Content, table::ValueRules,
+    Advice, Constraint, DType, Integers, Missing, NonFinite, Param, PinnedPlan, Program, Recipe,
+    Result, Sink, Source, StateFolder, Wording, sink::InputPaths, source::Content,
+    table::ValueRules,
 };
 
 /// A program with its inputs, parameters, outputs and options. It borrows data for `'a`.
@@ -30,9 +38,20 @@ pub struct Job<'a> {
     pub(crate) exclude: Vec<String>,
     pub(crate) mismatch: Mismatch,
     pub(crate) integers: Option<Integers>,
+    pub(crate) keep_from: Option<PathBuf>,
+    pub(crate) adapters: Option<Adapters>,
+    pub(crate) rank: Option<Rank>,
+    pub(crate) tokenizer: Option<TokenizerOptions>,
+    /// As [`chat_template`](Self::chat_template) takes it.
+    pub(crate) chat_template: Option<String>,
+    pub(crate) folder_edits: crate::sink::FolderEdits,
     pub(crate) shard_bytes: Option<u64>,
     pub(crate) state: Option<StateFolder>,
     pub(crate) is_forced: bool,
+    /// Whether each row was given its place on purpose, so that names out of order are no slip.
+    pub(crate) is_order_deliberate: bool,
+    /// A folder that some of its inputs are in, and that goes when the job does.
+    pub(crate) temporary_inputs: Option<Arc<TempDir>>,
     /// What was chosen for the user while the job was put together.
     pub(crate) notices: Vec<String>,
     /// How its warnings spell an option, which is as the front end that made it does.
@@ -48,56 +67,9 @@ pub enum Mismatch {
     Error,
     /// Take missing tensors and rows from the input `base`, cut surplus ones, and warn with their numbers.
     Base,
-}
-
-/// The value of a parameter: a number, a `bool` as 0 or 1, or a text of patterns.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Param(Value);
-
-#[derive(Debug, Clone, PartialEq)]
-enum Value {
-    Number(f64),
-    Patterns(String),
-}
-
-impl Param {
-    pub(crate) fn number(&self) -> Option<f64> {
-        if let Value::Number(number) = self.0 { Some(number) } else { None }
-    }
-
-    pub(crate) fn patterns(&self) -> Option<&str> {
-        if let Value::Patterns(text) = &self.0 { Some(text) } else { None }
-    }
-}
-
-macro_rules! param_from {
-    ($($type:ty),*) => {$(
-        impl From<$type> for Param {
-            fn from(value: $type) -> Self {
-                Self(Value::Number(value as f64))
-            }
-        }
-    )*};
-}
-
-param_from!(f64, f32, i32, u32, i64, u64, usize);
-
-impl From<bool> for Param {
-    fn from(value: bool) -> Self {
-        Self(Value::Number(value.into()))
-    }
-}
-
-impl From<String> for Param {
-    fn from(patterns: String) -> Self {
-        Self(Value::Patterns(patterns))
-    }
-}
-
-impl From<&str> for Param {
-    fn from(patterns: &str) -> Self {
-        Self(Value::Patterns(patterns.into()))
-    }
+    /// Combine each tensor over the rows that have it, and take one that none has from the input `base`.
+    /// A program that needs whole rows is refused.
+    Skip,
 }
 
 impl<'a> Job<'a> {
@@ -121,9 +93,17 @@ impl<'a> Job<'a> {
             exclude: Vec::new(),
             mismatch: Mismatch::default(),
             integers: None,
+            keep_from: None,
+            adapters: None,
+            rank: None,
+            tokenizer: None,
+            chat_template: None,
+            folder_edits: Default::default(),
             shard_bytes: None,
             state: None,
             is_forced: false,
+            is_order_deliberate: false,
+            temporary_inputs: None,
             notices: Vec::new(),
             wording: Advice::to_string,
         }
@@ -142,6 +122,11 @@ impl<'a> Job<'a> {
     /// The name of the program's first stack.
     pub(crate) fn stack_name(&self) -> &str {
         &self.program.inputs()[self.program.first_stack()].name
+    }
+
+    /// Whether it asks for an output, by its name or by naming none.
+    pub(crate) fn asks_for(&self, output: &str) -> bool {
+        self.outputs.is_empty() || self.outputs.iter().any(|(name, _)| name == output)
     }
 
     /// What was given for an input.
@@ -166,7 +151,8 @@ impl<'a> Job<'a> {
         };
         for (position, declared) in self.program.parameters().iter().enumerate() {
             let given = self.parameters.get(&declared.name);
-            bindings.parameters.push(given.and_then(Param::number));
+            // Until the rows and the tensors are known, one number stands for all of a list.
+            bindings.parameters.push(given.and_then(|it| it.numbers().next()));
             if let Some(patterns) = given.and_then(Param::patterns) {
                 bindings.patterns.insert(position, patterns.into());
             }
@@ -177,6 +163,15 @@ impl<'a> Job<'a> {
     /// What was given for each of the program's inputs.
     pub(crate) fn contents(&self) -> impl Iterator<Item = Option<&Content<'a>>> {
         self.program.inputs().iter().map(|input| self.content(&input.name))
+    }
+
+    /// Whether an input is taken as an adapter, and not as its plain tensors.
+    pub(crate) fn has_adapters(&self) -> bool {
+        let has_factors = |source: &Source<'_>| match &source.content {
+            Content::Tensors(tensors) => tensors.has_factors(),
+            _ => false,
+        };
+        self.adapters != Some(Adapters::Factors) && self.inputs.values().any(has_factors)
     }
 
     /// What a reading of the first stack's table does about missing values, NaNs and infinities.
@@ -194,6 +189,7 @@ impl<'a> Job<'a> {
                 paths.others.extend(source.paths());
             }
         }
+        paths.others.extend(self.keep_from.as_deref());
         paths
     }
 
@@ -269,6 +265,33 @@ impl<'a> Job<'a> {
     /// Carries the integer tensors of checkpoints by this rule, whatever the program says.
     pub fn integers(self, rule: Integers) -> Self {
         Self { integers: Some(rule), ..self }
+    }
+
+    /// Takes the config, the other files and the tensors that are not combined from this model. A result
+    /// has exactly its tensors, and combines those that every model has in the same shape.
+    pub fn keep_from(self, model: impl Into<PathBuf>) -> Self {
+        Self { keep_from: Some(model.into()), ..self }
+    }
+
+    /// Says what the factors of LoRA mean in inputs that have no `adapter_config.json`.
+    pub fn adapters(self, meaning: Adapters) -> Self {
+        Self { adapters: Some(meaning), ..self }
+    }
+
+    /// Writes each result as the best adapter of this rank. The [`Report`](crate::Report) says how much is lost.
+    pub fn rank(self, rank: impl Into<Rank>) -> Self {
+        Self { rank: Some(rank.into()), ..self }
+    }
+
+    /// Chooses the result's vocabulary. The rows of embeddings and heads are then matched by token.
+    pub fn tokenizer(self, tokenizer: impl Into<Tokenizer>) -> Self {
+        Self { tokenizer: Some(tokenizer.into().into()), ..self }
+    }
+
+    /// Gives an output folder a chat template: a text in Jinja, one of `alpaca`, `chatml`, `exaone`,
+    /// `llama3` and `mistral`, or `auto` for the one that most models have.
+    pub fn chat_template(self, template: &str) -> Self {
+        Self { chat_template: Some(template.into()), ..self }
     }
 
     /// The most bytes of a file in a [`Sink::folder`]. The default is 5 GB. A larger tensor has a file of its own.

@@ -122,6 +122,28 @@ impl Layout {
         all
     }
 
+    /// The same tensors in the same order, of which some are replaced by so many values. Those have no
+    /// shape, since their places mean nothing to people.
+    pub fn with_lengths(&self, length_of: impl Fn(usize) -> Option<u64>) -> Self {
+        let mut layout = self.clone();
+        let mut start = 0;
+        for band in &mut layout.bands {
+            band.start = start;
+            band.width = 0;
+            for at in band.segments.clone() {
+                let segment = &mut layout.segments[at];
+                if let Some(len) = length_of(at) {
+                    segment.shape.clear();
+                    segment.len = len;
+                }
+                segment.start = band.width;
+                band.width += segment.len;
+            }
+            start += band.width;
+        }
+        layout
+    }
+
     /// The one tensor of a value that has no axis of columns.
     pub fn single(shape: &[usize]) -> Self {
         let column =

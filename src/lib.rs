@@ -24,14 +24,17 @@ mod calibration;
 pub mod cluster;
 #[cfg(feature = "command")]
 pub mod command;
+mod configuration;
 pub mod coordinator;
 mod driver;
 mod error;
 mod execute;
+mod factors;
 mod job;
 mod layout;
 mod meter;
 mod outputs;
+mod param;
 mod pinned;
 mod prepare;
 mod recipes;
@@ -51,13 +54,15 @@ pub use aggplan_planner::{
     Sweep, language,
     language::{Integers, Program, ProgramBuilder},
 };
-pub use arrival::{Arrivals, Contribution};
+pub use arrival::{Arrivals, Contribution, SavedRound};
+pub use configuration::Configuration;
 pub use coordinator::Monitor;
 pub use driver::{Explanation, Plan};
 pub use error::{Advice, Diagnostic, Error, Result, Wording};
-pub use job::{Job, Mismatch, Param};
+pub use job::{Adapters, Job, Mismatch, Rank, Tokenizer};
 pub use meter::Meter;
 pub use outputs::{Output, Outputs, Report};
+pub use param::Param;
 pub use pinned::PinnedPlan;
 pub use recipes::Recipe;
 pub use runtime::{Runtime, RuntimeBuilder};

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Element, Result, Tensor,
@@ -133,6 +133,9 @@ pub struct Report {
     pub dropped: Vec<String>,
     /// The number of rows that were left out.
     pub dropped_count: u64,
+    /// If an adapter was cut to a [rank](crate::Job::rank), the norm of what it lacks over the norm of the
+    /// whole change. Of several adapters, it is the largest.
+    pub lost: Option<f64>,
     /// What the user should know, the plan's warnings included.
     pub warnings: Vec<String>,
     /// What was chosen for the user while the data was read, such as leaving out a row of totals.
@@ -141,13 +144,38 @@ pub struct Report {
     /// sparse format cannot take.
     pub(crate) plan: Arc<aggplan_planner::Plan>,
     pub(crate) measurements: aggplan_planner::Measurements,
+    /// If rows lacked tensors, these ran in place of the plan.
+    pub(crate) classes: Vec<ClassSummary>,
+}
+
+/// Some tensors that the same rows have, and how they are combined.
+#[derive(Debug, Clone)]
+pub(crate) struct ClassSummary {
+    pub tensors: Vec<String>,
+    pub rows: u64,
+    /// Nothing, if no row has them.
+    pub plan: Option<Arc<aggplan_planner::Plan>>,
+    pub measurements: aggplan_planner::Measurements,
+}
+
+impl ClassSummary {
+    /// Several of them, where JSON would have one plan. Each plan is the JSON of its class.
+    pub fn to_json<'c>(all: impl Iterator<Item = (&'c Self, Option<Value>)>) -> Value {
+        let one = |(class, plan): (&Self, _)| json!({ "tensors": class.tensors, "rows": class.rows, "plan": plan });
+        json!({ "classes": Vec::from_iter(all.map(one)) })
+    }
 }
 
 impl Report {
     /// This report and the plan that ran, as a JSON object.
     pub fn to_json(&self) -> String {
+        let plans = self.classes.iter().map(|it| (it, it.plan.as_ref().map(|it| it.to_json(None))));
+        let plan = match self.classes.is_empty() {
+            true => self.plan.to_json(None),
+            false => ClassSummary::to_json(plans),
+        };
         let object = json!({
-            "plan": self.plan.to_json(None),
+            "plan": plan,
             "seconds": self.seconds,
             "bytes_read": self.bytes_read,
             "iterations": self.iterations,
@@ -155,6 +183,7 @@ impl Report {
             "round": self.round,
             "dropped": self.dropped,
             "dropped_count": self.dropped_count,
+            "lost": self.lost,
             "warnings": self.warnings,
             "notices": self.notices,
         });

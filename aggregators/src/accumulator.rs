@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The most rows that [`Accumulator::fold_at_once`] takes.
-pub const ROWS_AT_ONCE: usize = 8;
+pub const ROWS_AT_ONCE: usize = 256;
 
 /// The arithmetic of one kind of aggregator. [`Aggregator`](crate::Aggregator) wraps it, and has checked whatever
 /// reaches it against the intrinsic.

@@ -24,8 +24,11 @@ pub trait Reducer: Send {
     /// Starts on a run, and forgets the last one.
     fn begin(&mut self, run: &ColumnRun);
 
-    /// The columns that it must be given first, if it begins a run with a sample of it.
-    fn sample(&self) -> Option<Sample> {
+    /// Takes the parameters of one row of the run, before any tile of that row.
+    fn set_parameters(&mut self, _row: usize, _parameters: &[f64]) {}
+
+    /// The columns that it must be given in the round that starts now, in order, if not all.
+    fn wanted_columns(&self) -> Option<Vec<Range<u64>>> {
         None
     }
 
@@ -33,7 +36,7 @@ pub trait Reducer: Send {
     /// `scratch` may grow to an f64 for each value.
     fn feed(&mut self, terms: &Terms<'_>, scratch: &mut Buffer);
 
-    /// Called after the run's last tile. If it returns true, it must be given all of the run.
+    /// Called after the run's last tile. If it returns true, it needs another round.
     fn next_round(&mut self) -> bool {
         false
     }
@@ -110,7 +113,7 @@ pub struct ReducerDescription {
 
 /// Some stretches of the columns of a run.
 #[derive(Debug, Clone, Copy)]
-pub struct Sample {
+pub(crate) struct Sample {
     /// The columns of the run.
     pub columns: u64,
     /// How many stretches there are.
@@ -141,8 +144,6 @@ pub struct ColumnRun {
     pub columns: u64,
     /// The index of its first column among those of its result.
     pub first_column: u64,
-    /// The reduction's parameter, if it has one.
-    pub parameter: Option<f64>,
 }
 
 /// One tile of a [`ColumnRun`].

@@ -165,10 +165,10 @@ pub fn round_floats(values: &[f64], dtype: DType, out: &mut [u8]) -> Result<(), 
 const ROUNDED_AT_ONCE: usize = 512;
 
 #[simd]
-fn narrow<S: Simd, T: Float>(_: S, values: &[f64], out: &mut [T]) -> Result<(), usize> {
+fn narrow<S: Simd, T: Float>(simd: S, values: &[f64], out: &mut [T]) -> Result<(), usize> {
     let mut is_any_past_limit = false;
     for (out, values) in out.chunks_mut(ROUNDED_AT_ONCE).zip(values.chunks(ROUNDED_AT_ONCE)) {
-        if T::round_usual(values, out) {
+        if T::round_usual(simd, values, out) {
             continue;
         }
         for (out, &value) in out.iter_mut().zip(values) {

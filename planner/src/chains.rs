@@ -54,7 +54,13 @@ fn can_be_chained(graph: &Graph, instruction: &Instruction) -> bool {
     let node = &graph[instruction.node];
     let is_plain = matches!(
         node.op,
-        Op::Unary(_) | Op::Binary(_) | Op::Where | Op::Spread | Op::Expand | Op::PerTensor(_)
+        Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Where
+            | Op::Spread
+            | Op::Expand
+            | Op::PerTensor(_)
+            | Op::UpTo
     );
     is_plain
         && instruction.action == Action::Compute

@@ -13,7 +13,7 @@ use crate::{Exec, Format, Sweep};
 pub enum Constraint {
     /// `sweep=rows`, `sweep=columns`, `sweep=panels` or `sweep=tensors`.
     Sweep(Sweep),
-    /// `format=dense` or `format=sparse`.
+    /// `format=dense`, `format=sparse` or `format=low_rank`.
     Format(Format),
     /// `exec=serial`, `exec=threads` or `exec=cluster`.
     Exec(Exec),
@@ -34,7 +34,7 @@ pub enum ConstraintError {
     /// It is misspelled.
     #[error(
         "`{0}` is not a constraint; use sweep=rows|columns|panels|tensors, exec=serial|threads|cluster, \
-         format=dense|sparse, block=ELEMENTS, cache=none, share=off or rewrite=off"
+         format=dense|sparse|low_rank, block=ELEMENTS, cache=none, share=off or rewrite=off"
     )]
     Unknown(String),
 }
@@ -54,6 +54,7 @@ impl FromStr for Constraint {
             ("sweep", "tensors") => Ok(Self::Sweep(Sweep::Tensors)),
             ("format", "dense") => Ok(Self::Format(Format::Dense)),
             ("format", "sparse") => Ok(Self::Format(Format::Sparse)),
+            ("format", "low_rank" | "low-rank") => Ok(Self::Format(Format::LowRank)),
             ("exec", "serial") => Ok(Self::Exec(Exec::Serial)),
             ("exec", "threads") => Ok(Self::Exec(Exec::Threads)),
             ("exec", "cluster") => Ok(Self::Exec(Exec::Cluster)),
@@ -111,11 +112,19 @@ impl Constraints {
         })
     }
 
-    /// What is decoded is dense.
+    /// Whether a pass may have blocks of this format. What is decoded is dense, and so are cores.
     pub(crate) fn allow_format(&self, format: Format) -> bool {
-        let format = if format.is_sequential() { Format::Dense } else { format };
-        self.iter()
-            .all(|constraint| !matches!(constraint, Constraint::Format(only) if only != format))
+        let is_sparse = format == Format::Sparse;
+        self.format().is_none_or(|only| (only == Format::Sparse) == is_sparse)
+    }
+
+    /// Whether a job may work on cores, or on its tensors as they are.
+    pub fn allow_cores(&self, is_on_cores: bool) -> bool {
+        self.format().is_none_or(|only| (only == Format::LowRank) == is_on_cores)
+    }
+
+    fn format(&self) -> Option<Format> {
+        self.iter().find_map(|it| if let Constraint::Format(only) = it { Some(only) } else { None })
     }
 
     /// Whether no constraint forbids it.

@@ -29,6 +29,8 @@ const FILL_VALUES: u64 = 1 << 14;
 const MOST_MERGED_CELLS: u64 = 1 << 16;
 /// More rows than any stack has.
 pub const ONE_LEAF: u64 = 1 << 62;
+/// The most rows of a sum or a mean that needs no state.
+pub const MOST_ROWS_AT_ONCE: u64 = 256;
 /// The most operands of an instruction that are widened at once.
 pub const WIDENED_OPERANDS: usize = 3;
 /// How many tasks for each thread may be started and not yet combined.
@@ -39,9 +41,9 @@ pub fn tile_rows(columns: usize) -> usize {
     TILE_VALUES / columns.clamp(1, TILE_COLUMNS).next_power_of_two()
 }
 
-/// Whether every tile of blocks that are so high has all the rows of a stack.
-pub fn has_all_rows_in_one_tile(rows: u64, block_rows: u64) -> bool {
-    (1..=block_rows.min(tile_rows(TILE_COLUMNS) as u64)).contains(&rows)
+/// Whether so many rows fit in one tile, however wide it is.
+pub fn fit_in_one_tile(rows: u64) -> bool {
+    (1..=tile_rows(TILE_COLUMNS) as u64).contains(&rows)
 }
 
 /// The rows of a leaf of a mergeable aggregate with this many columns in all, and perhaps groups.

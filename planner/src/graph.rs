@@ -14,7 +14,7 @@ use petgraph::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Axis, Binary, ColumnLevel, Domain, Extra, Kind, Op, Scope};
+use crate::{Axis, Binary, ColumnLevel, Domain, Extra, Kind, Known, Op, Scope};
 
 /// A node's position in its graph. Operands come before what they feed.
 pub type NodeId = usize;
@@ -127,7 +127,7 @@ impl Graph {
         if let Op::Constant(number) = self[id].op { Some(number.get()) } else { None }
     }
 
-    /// The value in one tensor of a node that is known before any data is read.
+    /// The value in one tensor of a node that is known before any data is read, and the same for all rows.
     pub fn known(&self, id: NodeId, tensor: usize) -> Option<f64> {
         if let Op::PerTensor(numbers) = &self[id].op {
             Some(numbers[tensor].get())
@@ -136,9 +136,20 @@ impl Graph {
         }
     }
 
-    /// The parameter of a reduction within rows.
-    pub fn parameter(&self, id: NodeId) -> Option<NodeId> {
-        self.operands(id).nth(self[id].op.reduction()?.operand_count())
+    /// All the numbers of a node, if they are known before any data is read.
+    pub(crate) fn numbers(&self, id: NodeId) -> Option<Known> {
+        match &self[id].op {
+            &Op::Constant(number) => Some(Known::of_all_rows(&[number])),
+            Op::PerTensor(numbers) => Some(Known::of_all_rows(numbers)),
+            Op::PerRow(known) => Some(known.clone()),
+            Op::Expand => self.numbers(self.operands(id).next()?),
+            _ => None,
+        }
+    }
+
+    /// The parameters of a reduction within rows.
+    pub fn parameters(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.operands(id).skip(self[id].op.reduction().map_or(usize::MAX, |it| it.operand_count()))
     }
 
     /// The weights of a weighted aggregate.
@@ -178,14 +189,35 @@ impl Graph {
         self.ids().any(|id| matches!(self[id].op, Op::Repeat(_)))
     }
 
+    /// Whether some value depends on the place that a row has among the others.
+    pub fn numbers_rows(&self) -> bool {
+        self.ids().any(|id| {
+            matches!(self[id].op, Op::Index | Op::Random | Op::PerRow(_))
+                && self[id].kind.has_rows()
+                || matches!(self[id].extra, Some(Extra::Peers(_)))
+        })
+    }
+
+    /// Whether a draw of noise that `is_chosen` goes into a node that `is_goal`.
+    pub fn has_draw_for(
+        &self,
+        is_chosen: impl Fn(&Node) -> bool,
+        is_goal: impl Fn(&Node) -> bool,
+    ) -> bool {
+        let mut is_noisy = Vec::new();
+        for id in self.ids() {
+            let is_draw = matches!(self[id].op, Op::Gaussian(_)) && is_chosen(&self[id]);
+            is_noisy.push(is_draw || self.operands(id).any(|operand| is_noisy[operand]));
+        }
+        self.ids().any(|id| is_noisy[id] && is_goal(&self[id]))
+    }
+
     /// The input that is a factor of the weights of every aggregate across the computed rows, if
     /// there is one. A row to which it gives 0 can affect only outputs that have rows themselves.
     pub fn common_weights(&self) -> Option<usize> {
-        let knows_its_place = |id: NodeId| {
-            matches!(self[id].op, Op::Index | Op::Random) && self[id].kind.has_rows()
-                || matches!(self[id].extra, Some(Extra::Peers(_)))
-        };
-        if self.ids().any(knows_its_place) {
+        let draws_for_rows =
+            |id: NodeId| matches!(self[id].op, Op::Gaussian(_)) && self[id].kind.has_rows();
+        if self.numbers_rows() || self.ids().any(draws_for_rows) {
             return None;
         }
         // For each node, the `per_row` input that is a factor of it.

@@ -32,12 +32,16 @@ mod chains;
 mod cluster;
 mod constraints;
 mod copies;
+mod cores;
 mod explain;
 mod exponential;
+mod factors;
 pub mod geometry;
 mod globs;
 mod graph;
+mod known;
 pub mod language;
+mod lines;
 mod machine;
 mod measured;
 mod normalize;
@@ -64,17 +68,20 @@ pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use copies::{Cache, Caching, Change};
 pub use explain::Format as ExplainFormat;
+pub use factors::{Factored, Finishing, PRODUCT_OPERATIONS};
 pub use globs::Globs;
 pub use graph::{Graph, Node, NodeId, Rewrite};
+pub use known::{Known, Number};
+pub use lines::{AlongLines, LineFunction, Lines};
 pub use machine::{Machine, MachineError};
 pub use measured::{Measured, Measurements, Part};
-pub use normalize::{BindError, Binding, Bindings};
-pub use op::{Number, Op, Scope, Slot, iteration_limit};
+pub use normalize::{BindError, Binding, Bindings, TensorShape};
+pub use op::{Op, Scope, Slot, iteration_limit};
 pub use operators::{Binary, Fold, Unary};
 pub use packs::{Pack, Regime};
 pub use plan::{
-    Configuration, Conversion, Cost, Loop, Plan, PlanNode, Properties, Rejection, Search, Stored,
-    TensorClass, TensorSweep, Work,
+    Configuration, Conversion, Cost, Densifying, Loop, Plan, PlanNode, Properties, Rejection,
+    Search, Stored, TensorClass, TensorSweep, Work,
 };
 pub use problem::{
     AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, Order, OutputStatistics,

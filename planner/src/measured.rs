@@ -9,8 +9,10 @@ use crate::NodeId;
 pub enum Part {
     /// All of it.
     Whole,
-    /// The stagings of tables and keys.
+    /// The stagings of tables, keys and cores.
     Staging,
+    /// What is made of the results after the last pass.
+    Finishing,
     /// The conversion at this position.
     Conversion(usize),
     /// The plan node with this id.

@@ -1,44 +1,18 @@
 //! What the nodes of a graph compute.
 
-use std::fmt;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use serde_json::{Value, json};
 
-use crate::{Binary, Fold, RowReduction, TermKind, Unary, reduction::names};
+use crate::{
+    AlongLines, Binary, Fold, Known, Number, RowReduction, TermKind, Unary, reduction::names,
+};
 
 /// The body of a loop, or 0 for the whole program. An inner one has a greater number.
 pub type Scope = usize;
 /// One value that one loop carries.
 pub type Slot = usize;
-
-/// A constant, compared and stored by its bits so that 0 and -0 stay apart and JSON can hold `inf`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Number(u64);
-
-impl Number {
-    /// Its value.
-    pub fn get(self) -> f64 {
-        f64::from_bits(self.0)
-    }
-}
-
-impl From<f64> for Number {
-    fn from(value: f64) -> Self {
-        Self(value.to_bits())
-    }
-}
-
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.get() {
-            value if value == 0.0 || (1e-4..1e16).contains(&value.abs()) => write!(f, "{value}"),
-            value => write!(f, "{value:e}"),
-        }
-    }
-}
 
 /// What a node computes. Pinned plans and saved loops store checksums of these names, as
 /// `stored_spelling` gives them.
@@ -51,6 +25,8 @@ pub enum Op {
     Constant(Number),
     /// One such number for each tensor: in each of its columns, or as a scalar of that level.
     PerTensor(Vec<Number>),
+    /// One such number for each row, and perhaps for each of its tensors.
+    PerRow(Known),
     /// Its operand, repeated along the axes that it lacks.
     Spread,
     /// An element-wise operator.
@@ -77,6 +53,10 @@ pub enum Op {
     WithinRows(RowReduction),
     /// Gives each column the number of its tensor, from a value that has one for each tensor.
     Expand,
+    /// 1 in the columns of each tensor up to the place from 0 that is its operand, and 0 after it.
+    UpTo,
+    /// A result of the line that each value is in. It can be read only once it is stored.
+    AlongLines(AlongLines),
     /// A reduction of the [`Extra`](crate::Extra) axis.
     AlongExtra(Fold),
     /// The place from 0 of each value in the order along the extra axis. Ties go by the second
@@ -90,6 +70,9 @@ pub enum Op {
     Index,
     /// Uniform numbers between 0 and 1, a function of a seed, a round and the position.
     Random,
+    /// Standard normal noise from a run's secret key. The number tells this call from all others, and
+    /// the operands are the iterations of the loops around it.
+    Gaussian(usize),
     /// What a slot holds before the first iteration.
     Enter(Slot),
     /// What a slot holds at the head of an iteration.
@@ -112,9 +95,27 @@ pub enum Op {
         is_required: bool,
         /// The text before, between and after the numbers.
         message: Vec<String>,
+        /// Whether the first operand is, for each tensor, the first row to complain of. That is infinite if there is
+        /// nothing to complain of, and -1 if the condition has no rows.
+        names_place: bool,
     },
     /// Ends the run if its operand is not 0, since the graph's rewrite cannot take these values.
     Guard,
+}
+
+/// With only the axes along which the numbers vary.
+impl From<Known> for Op {
+    fn from(known: Known) -> Self {
+        let is_even = known.by_rows().all(|row| row.iter().all_equal());
+        let first = known.by_rows().next().expect("there is a row");
+        let are_rows_equal = known.by_rows().all_equal();
+        match (are_rows_equal, is_even) {
+            (true, true) => Self::Constant(first[0]),
+            (true, false) => Self::PerTensor(first.into()),
+            (false, true) => Self::PerRow(Known::new(known.rows(), 1, |row, _| known.get(row, 0))),
+            (false, false) => Self::PerRow(known),
+        }
+    }
 }
 
 impl Op {
@@ -141,6 +142,11 @@ impl Op {
     /// Whether it has a result for each tensor.
     pub fn is_within_tensors(&self) -> bool {
         self.reduction().is_some_and(RowReduction::is_within_tensors)
+    }
+
+    /// Whether a pass only stores what it is made from, so that no other work of that pass can use it.
+    pub fn is_made_in_store(&self) -> bool {
+        matches!(self, Self::AlongLines(_))
     }
 
     /// Whether it is one of the things that a run, or an iteration, is for.
@@ -170,8 +176,8 @@ impl Op {
     pub(crate) fn stored_spelling(&self) -> Value {
         match self {
             // The words of a check may change.
-            &Self::Check { is_required, .. } => {
-                json!(Self::Check { is_required, message: Vec::new() })
+            Self::Check { is_required, .. } => {
+                json!({ "check": { "is_required": is_required, "message": [] } })
             }
             Self::WithinRows(reduction) => {
                 let name = match &*reduction.name {
@@ -196,7 +202,7 @@ impl Op {
 
     /// For a check whose operands have these values, its message if it has one to give.
     pub fn complaint(&self, operands: &[f64]) -> Option<String> {
-        let Self::Check { is_required, message } = self else { return None };
+        let Self::Check { is_required, message, .. } = self else { return None };
         let numbers = operands[1..].iter().map(|&value| Number::from(value).to_string());
         // A condition that is NaN has not been shown to be harmless.
         let complains = operands[0].is_nan() || (operands[0] == 0.0) == *is_required;

@@ -28,6 +28,7 @@ operators! {
     Unary {
         Negate "-", Not "not", Abs "abs", Sqrt "sqrt", Exp "exp", Log "log", Log1p "log1p",
         Floor "floor", Sign "sign", Sigmoid "sigmoid", Sin "sin", Cos "cos", Acos "acos",
+        NextUp "next_up", Erfc "erfc",
     }
 }
 
@@ -79,6 +80,10 @@ impl Unary {
             Self::Sin => libm::sin(x),
             Self::Cos => libm::cos(x),
             Self::Acos => libm::acos(x),
+            Self::Erfc => libm::erfc(x),
+            // Nothing is above infinity, and nothing is as great as a NaN.
+            Self::NextUp if x == f64::INFINITY => f64::NAN,
+            Self::NextUp => x.next_up(),
         }
     }
 
@@ -92,7 +97,7 @@ impl Unary {
             Self::Floor => Some(x),
             Self::Sign => Some(x.signum()),
             Self::Sqrt | Self::Exp | Self::Log | Self::Log1p | Self::Sigmoid => None,
-            Self::Sin | Self::Cos | Self::Acos => None,
+            Self::Sin | Self::Cos | Self::Acos | Self::Erfc | Self::NextUp => None,
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Plan {
     pub(crate) sparse: Option<SparseStack>,
     /// The time of the staging that comes first, if the statistics have one.
     pub staging_seconds: f64,
+    /// The time of the finishing that comes last, if they have one.
+    pub finishing_seconds: f64,
     /// The work that makes or moves a copy.
     pub conversions: Vec<Conversion>,
     /// The cluster that it could use.
@@ -84,6 +86,15 @@ impl Plan {
         })
     }
 
+    /// The estimates for its finishing, which are 0 without one.
+    pub(crate) fn finishing_cost(&self) -> Cost {
+        self.statistics.finishing.as_ref().map_or_else(Cost::default, |finishing| Cost {
+            seconds: self.finishing_seconds,
+            peak_bytes: finishing.peak_bytes,
+            bytes_read: finishing.bytes_read,
+        })
+    }
+
     /// Whether a pass takes its stack as sparse though it is stored dense, or the other way round.
     pub(crate) fn changes_format(&self, pass: &PlanNode) -> bool {
         let is_sparse = self
@@ -96,7 +107,9 @@ impl Plan {
 
     /// Whether a rewrite or a change of format may round otherwise than another plan would.
     pub fn may_change_rounding(&self) -> bool {
-        self.graph.rewrite.is_some() || self.passes().any(|it| self.changes_format(it))
+        self.graph.rewrite.is_some()
+            || self.statistics.is_of_cores()
+            || self.passes().any(|it| self.changes_format(it))
     }
 }
 
@@ -198,6 +211,8 @@ pub struct PlanNode {
     pub configuration: Configuration,
     /// The copies that it reads.
     pub reads: Vec<Stored>,
+    /// Those of them that are of low rank, and that it makes dense tile by tile.
+    pub densifies: Vec<Densifying>,
     /// The copies that it leaves for later nodes.
     pub keeps: Vec<Stored>,
     /// The copies that nothing needs after it.
@@ -214,6 +229,16 @@ pub struct PlanNode {
     pub cost: Cost,
     /// How often it is expected to run.
     pub runs: f64,
+}
+
+/// The conversion of a low-rank input within a pass.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Densifying {
+    /// The input.
+    pub node: NodeId,
+    /// How much of the pass's time that takes.
+    pub seconds: f64,
 }
 
 /// A stored copy of a value.

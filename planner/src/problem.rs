@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterProfile, ColumnLevel, Constraints, Domain, Graph, Location, Machine, NodeId, Number,
-    Sequence, Staging,
+    ClusterProfile, ColumnLevel, Constraints, Domain, Factored, Finishing, Format, Graph, Location,
+    Machine, NodeId, Number, Sequence, Staging,
 };
 
 /// A graph to plan, and the world that it will run in.
@@ -47,6 +47,8 @@ pub struct Statistics {
     pub header_bytes: u64,
     /// What is read and stored before the first pass, in place of being read by each.
     pub staging: Option<Staging>,
+    /// What is made of the results after the last pass.
+    pub finishing: Option<Finishing>,
     /// Whether its outermost loops are saved as they go, so that each must take the whole model at once.
     pub saves_loops: bool,
     /// The rows that have names, for explain.
@@ -72,6 +74,17 @@ pub struct NamedRow {
 }
 
 impl Statistics {
+    /// Whether the inputs are the cores that a staging makes of low-rank tensors.
+    pub fn is_of_cores(&self) -> bool {
+        self.staging.as_ref().is_some_and(|staging| staging.source.format == Format::LowRank)
+    }
+
+    /// The most bytes that the job holds before its first pass or after its last.
+    pub fn peak_beside_passes(&self) -> Option<u64> {
+        let of_staging = self.staging.as_ref().map(|it| it.peak_bytes);
+        of_staging.max(self.finishing.as_ref().map(|it| it.peak_bytes))
+    }
+
     /// The rows and columns of a domain.
     pub fn extent(&self, domain: Domain) -> &Extent {
         match domain {
@@ -119,6 +132,8 @@ pub struct InputStatistics {
     pub density: Option<f64>,
     /// Its source, if that is read in order and its rows are only an estimate.
     pub sequence: Option<Sequence>,
+    /// What it takes to make its values, if some are stored as factors.
+    pub factored: Option<Factored>,
     /// Where it is.
     pub location: Location,
     /// Whether it is in files that another process can open.

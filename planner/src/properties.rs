@@ -53,6 +53,8 @@ choices! {
         Text "text",
         /// Records that must be decoded, in order.
         Records "records",
+        /// Tensors are stored as the products of two narrow matrices, as an adapter's are.
+        LowRank "low_rank",
     }
     /// Where the tasks of a pass run.
     Exec {

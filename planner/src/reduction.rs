@@ -6,8 +6,8 @@ use crate::{Binary, ColumnLevel};
 
 /// A reduction within each row, or within each tensor of it.
 ///
-/// The operands of its node are those of its terms, and then its parameter if it has one. A parameter
-/// is known before any data is read, and may differ from tensor to tensor.
+/// The operands of its node are those of its terms, and then its parameters. A parameter has one
+/// number for each of its results.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RowReduction {
     /// The name of its reducer in the registry.
@@ -37,6 +37,7 @@ pub(crate) mod names {
     pub const MIN: &str = "min";
     pub const MAX: &str = "max";
     pub const KTH: &str = "kth";
+    pub const CUT: &str = "cut";
     pub const DOT: &str = "dot";
     pub const SQUARED_DISTANCE: &str = "sqdist";
 }

@@ -47,7 +47,7 @@ pub struct Instruction {
     pub node: NodeId,
     /// What it does.
     pub action: Action,
-    /// What it reads. The parameters of a reduction are not among them.
+    /// What it reads. The known parameters of a reduction are not among them.
     pub operands: Vec<Operand>,
     /// The register for its result, if a later instruction reads it.
     pub result: Option<usize>,
@@ -86,6 +86,8 @@ pub enum Action {
         is_along: bool,
         /// Whether it takes the whole block at once, in place of tiles.
         is_in_place: bool,
+        /// Whether it needs no state, in blocks that have all the rows.
+        folds_at_once: bool,
         /// Whether it is the aggregator that takes several rounds, in place of the usual one.
         is_in_rounds: bool,
         /// Whether the operands are a stack and a factor for each row, in place of their product.
@@ -121,6 +123,11 @@ impl Instruction {
     /// Whether it feeds an aggregate.
     pub fn is_aggregate(&self) -> bool {
         matches!(self.action, Action::Aggregate { .. })
+    }
+
+    /// Whether it feeds an aggregate that needs no state, in blocks that have all the rows.
+    pub fn folds_at_once(&self) -> bool {
+        matches!(self.action, Action::Aggregate { folds_at_once: true, .. })
     }
 
     /// Whether it is in a chain, and only that reads its result.

@@ -7,7 +7,7 @@ use crate::{Format, Location, Machine};
 /// A source that gives its rows in order, and must decode them.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Sequence {
-    /// [`Format::Text`] or [`Format::Records`].
+    /// [`Format::Text`] or [`Format::Records`], or for a staging of cores [`Format::LowRank`].
     pub format: Format,
     /// About how many bytes it has.
     pub bytes: u64,
@@ -42,7 +42,8 @@ impl Sequence {
     }
 }
 
-/// One reading of a [`Sequence`] into binary arrays, which also counts its rows and its groups.
+/// One reading of a [`Sequence`] into binary arrays, which also counts its rows and its groups. Or one of
+/// low-rank tensors into their cores.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Staging {
     /// What is read.

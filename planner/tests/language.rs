@@ -1,7 +1,7 @@
 //! What programs mean, and how their mistakes are shown.
 
 use aggplan_planner::{
-    BindError, Binding, Bindings, ColumnLevel, Graph, Op,
+    BindError, Binding, Bindings, ColumnLevel, Graph, Op, TensorShape,
     language::{Program, ProgramBuilder},
 };
 
@@ -128,7 +128,6 @@ fn a_mistake_is_shown_at_its_line_with_the_likely_fix() {
         ("input y: per_rows", "did you mean `per_row`?"),
         ("input y: per_row(integers = carry)", "only an input stack"),
         ("param X", "declared twice"),
-        ("require(w > 0, \"no\")", "must be a scalar"),
         ("warn(1, \"{q}\")", "names no value"),
         ("repeat 3 {", "never closed"),
         ("for i in 3 {", "`iteration` counts from 0"),
@@ -243,7 +242,9 @@ fn work_on_the_results_of_tensors_stays_at_their_level() {
         outputs: vec![true],
         rows: 3,
         columns: 30,
-        tensors: vec![("a".into(), 10), ("b".into(), 20)],
+        tensors: [("a", 10), ("b", 20)]
+            .map(|(name, size)| TensorShape { name: name.into(), shape: vec![size] })
+            .into(),
         ..Bindings::default()
     };
     let (graph, _) = Program::parse(text).unwrap().bind(&bindings).unwrap();

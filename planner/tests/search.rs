@@ -6,9 +6,11 @@ mod problems;
 
 use std::collections::BTreeSet;
 
-use aggplan_planner::{ExplainFormat, Location, Order, Pinned, Plan, PlanNode, Refusal, Sweep};
+use aggplan_planner::{
+    ExplainFormat, Forms, Location, Order, Pinned, Plan, PlanNode, Refusal, Sweep,
+};
 use fastrand::Rng;
-use problems::{optimize, problem, random_problem, with_forms};
+use problems::{optimize, problem, random_adapter_problem, random_problem, with_forms};
 
 fn seeds(default: &str) -> std::ops::Range<u64> {
     let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or(default.into());
@@ -209,4 +211,27 @@ fn a_plan_is_serde_data() {
     let text = |plan: &Plan| plan.explain(ExplainFormat::Text, None, None);
     assert_eq!((&copy.nodes, text(&copy)), (&plan.nodes, text(&plan)));
     assert!(!plan.nodes.last().unwrap().children.is_empty());
+}
+
+#[test]
+fn brute_force_agrees_on_factors_and_their_cores() {
+    let mut formats = BTreeSet::new();
+    for seed in seeds("0..60") {
+        let mut random = Rng::with_seed(seed);
+        let (body, dense, cores) = random_adapter_problem(&mut random);
+        let forms = Forms::new(&dense, &cores);
+        let (Ok(plan), Some(cheapest)) = (forms.optimize(), forms.least_seconds_by_brute_force())
+        else {
+            assert!(forms.optimize().is_err() && forms.least_seconds_by_brute_force().is_none());
+            continue;
+        };
+        let ratio = plan.cost.seconds / cheapest;
+        assert!(
+            ratio > 1.0 - 1e-8 && (ratio < 1.0 + 1e-8 || !plan.search.optimal),
+            "seed {seed}\n{body}"
+        );
+        assert!(plan.search.lower_bound < cheapest * (1.0 + 1e-8), "seed {seed}\n{body}");
+        formats.insert((cores.is_some(), plan.statistics.is_of_cores()));
+    }
+    assert_eq!(formats.len(), 3, "cores must win, lose and be invalid: {formats:?}");
 }

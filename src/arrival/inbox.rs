@@ -1,7 +1,7 @@
 //! Contributions as a table that can be read once. Each is checked before anything of it is used.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::HashMap,
     sync::{
         Mutex,
         mpsc::{Receiver, SyncSender},
@@ -10,12 +10,12 @@ use std::{
 
 use itertools::Itertools;
 
-use super::Contribution;
+use super::{Contribution, ledger::Ledger};
 use crate::{
     Error, Result, Tensor,
     error::{diagnostic, invalid, require},
     runtime::lock,
-    table::{Batch, Piece, Pieces, Reading, Schema, Shape, Table},
+    table::{Batch, Errand, HeldSender, Piece, Pieces, Reading, Schema, Shape, Table},
     tensors::Entry,
 };
 
@@ -24,6 +24,16 @@ pub(super) enum Message {
     Row(Contribution, SyncSender<Result<()>>),
     /// A client that the caller has left out.
     LeftOut(String),
+    /// To say who has contributed, and then to hand out what the job holds.
+    Save(SyncSender<Ledger>, HeldSender),
+    /// The clients of a saved round, and where to say whether they are taken.
+    Claim(Ledger, SyncSender<Result<()>>),
+    /// What that round has folded.
+    Merge(Errand),
+    /// Its clients again, if the job has refused that.
+    Unclaim(Ledger),
+    /// A row of a saved round whose clients are taken.
+    Saved(Box<Batch>),
     /// Nothing. That it is received shows that the job holds no contribution.
     Probe,
     End,
@@ -31,6 +41,8 @@ pub(super) enum Message {
 
 pub(super) struct Inbox {
     pub schema: Schema,
+    /// Whether a contribution may lack tensors.
+    pub takes_partial: bool,
     pub messages: Mutex<Receiver<Message>>,
 }
 
@@ -39,7 +51,12 @@ fn noun(tensor: &str) -> String {
 }
 
 /// The tensors in the order of the entries.
-fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Tensor>> {
+fn matched(
+    name: &str,
+    tensors: Vec<Tensor>,
+    entries: &[Entry],
+    takes_partial: bool,
+) -> Result<Vec<Tensor>> {
     let problem =
         |tensor: &str, what: &str| invalid!("{name}: {} {what}", noun(tensor)).with_tensor(tensor);
     let count = tensors.len();
@@ -48,7 +65,11 @@ fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Te
     require!(unmatched.len() == count, "{name}: two of its tensors have the same name");
     let mut matched = Vec::with_capacity(entries.len());
     for Entry { name: wanted, dtype, shape, .. } in entries {
-        let tensor = unmatched.remove(wanted).ok_or_else(|| problem(wanted, "is missing"))?;
+        let tensor = match unmatched.remove(wanted) {
+            Some(tensor) => tensor,
+            None if takes_partial && count > 0 => continue,
+            None => return Err(problem(wanted, "is missing")),
+        };
         if tensor.dtype() != *dtype || tensor.shape() != shape {
             let found = format!("{} {:?}", tensor.dtype(), tensor.shape());
             return Err(problem(wanted, &format!("is {found}, and must be {dtype} {shape:?}")));
@@ -62,21 +83,29 @@ fn matched(name: &str, tensors: Vec<Tensor>, entries: &[Entry]) -> Result<Vec<Te
 }
 
 impl Inbox {
+    pub fn entries(&self) -> &[Entry] {
+        let Shape::Tensors(entries) = &self.schema.shape else {
+            unreachable!("contributions are tensors")
+        };
+        entries
+    }
+
     fn checked(
         &self,
         Contribution { name, tensors, numbers, keys, .. }: Contribution,
         reading: &Reading,
     ) -> Result<Batch> {
         let projection = &reading.projection;
-        let Schema { shape: Shape::Tensors(entries), columns, .. } = &self.schema else {
-            unreachable!("contributions are tensors")
-        };
+        let columns = &self.schema.columns;
         let absent = |column: usize| {
             let column = &columns[column].name;
             invalid!("{name}: it gives nothing for the column {column:?}").with_column(column)
         };
-        let mut batch =
-            Batch { rows: 1, tensors: matched(&name, tensors, entries)?, ..Batch::default() };
+        let mut batch = Batch {
+            rows: 1,
+            tensors: matched(&name, tensors, self.entries(), self.takes_partial)?,
+            ..Batch::default()
+        };
         for column in projection.numbers.iter().map(|it| it.column) {
             let value = numbers.get(&columns[column].name).ok_or_else(|| absent(column))?;
             batch.numbers.push(vec![*value]);
@@ -85,6 +114,12 @@ impl Inbox {
             keys.get(&columns[column].name).map(Vec::as_slice).ok_or_else(|| absent(column))
         });
         batch.keys.push_fields(fields.collect::<Result<Vec<_>>>()?);
+        self.screened(Batch { name, ..batch }, reading)
+    }
+
+    /// Applies the job's rules for weights, NaNs and infinities.
+    fn screened(&self, batch: Batch, reading: &Reading) -> Result<Batch> {
+        let name = batch.name.clone();
         let mut batch = reading.screened(&self.schema, batch, &|_| name.as_str().into())?;
         if let Some(tensor) =
             batch.tensors.iter().find(|tensor| !tensor.as_tile().is_finite(reading.level))
@@ -98,7 +133,7 @@ impl Inbox {
                 batch.left_out = vec![0];
             }
         }
-        Ok(Batch { name, ..batch })
+        Ok(batch)
     }
 }
 
@@ -108,13 +143,8 @@ impl Table for Inbox {
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
-        let mut reception = Reception {
-            inbox: self,
-            reading,
-            taken: BTreeSet::new(),
-            left_out: BTreeSet::new(),
-            has_ended: false,
-        };
+        let mut reception =
+            Reception { inbox: self, reading, ledger: Ledger::default(), has_ended: false };
         let batches = std::iter::from_fn(move || reception.next_batch().transpose());
         Box::new(batches.map_ok(|batch| Box::new(|| Ok(batch)) as Piece<'t>))
     }
@@ -124,9 +154,7 @@ impl Table for Inbox {
 struct Reception<'t> {
     inbox: &'t Inbox,
     reading: &'t Reading,
-    /// The clients that have contributed.
-    taken: BTreeSet<String>,
-    left_out: BTreeSet<String>,
+    ledger: Ledger,
     has_ended: bool,
 }
 
@@ -143,7 +171,27 @@ impl Reception<'_> {
                         return Ok(Some(batch));
                     }
                 },
-                Message::LeftOut(client) => drop(self.left_out.insert(client)),
+                Message::LeftOut(client) => drop(self.ledger.left_out.insert(client)),
+                Message::Save(ledger, held) => {
+                    drop(ledger.send(self.ledger.clone()));
+                    return Ok(Some(Batch {
+                        errand: Some(Errand::Save(held)),
+                        ..Batch::default()
+                    }));
+                }
+                Message::Claim(ledger, answer) => drop(answer.send(self.ledger.claim(ledger))),
+                Message::Merge(errand) => {
+                    return Ok(Some(Batch { errand: Some(errand), ..Batch::default() }));
+                }
+                Message::Unclaim(ledger) => self.ledger.unclaim(&ledger),
+                Message::Saved(batch) => {
+                    let is_whole = batch.tensors.len() == self.inbox.entries().len();
+                    let fits = batch.numbers.len() == self.reading.projection.numbers.len()
+                        && (is_whole || self.inbox.takes_partial);
+                    require!(fits, "{}: its saved round does not fit this job", batch.name);
+                    let batch = Batch { left_out: Vec::new(), ..*batch };
+                    return self.inbox.screened(batch, self.reading).map(Some);
+                }
                 Message::Probe => {}
                 Message::End => {
                     self.has_ended = true;
@@ -156,19 +204,24 @@ impl Reception<'_> {
 
     fn take(&mut self, contribution: Contribution) -> Result<Batch> {
         if !contribution.is_of_client {
-            return self.inbox.checked(contribution, self.reading);
+            let batch = self.inbox.checked(contribution, self.reading)?;
+            self.ledger.note_anonymous();
+            return Ok(batch);
         }
         let client = contribution.name.clone();
-        require!(!self.taken.contains(&client), "{client}: this client has already contributed");
+        require!(
+            !self.ledger.clients.contains(&client),
+            "{client}: this client has already contributed"
+        );
         let batch = self.inbox.checked(contribution, self.reading)?;
-        self.taken.insert(client);
+        self.ledger.clients.insert(client);
         Ok(batch)
     }
 
     /// No rows, but the clients that were left out and never contributed.
     fn last_batch(&self) -> Option<Batch> {
         let mut batch = Batch::default();
-        for client in self.left_out.difference(&self.taken) {
+        for client in self.ledger.still_left_out() {
             batch.dropped.push(|| client.clone());
         }
         (batch.dropped.count > 0).then_some(batch)

@@ -2,8 +2,11 @@
 
 mod contribution;
 mod inbox;
+mod ledger;
+mod saved;
 
 use std::{
+    path::Path,
     sync::{
         Mutex,
         mpsc::{self, SyncSender},
@@ -15,13 +18,17 @@ use aggplan_planner::Format;
 pub use contribution::Contribution;
 use inbox::{Inbox, Message};
 use itertools::Itertools;
+pub use saved::SavedRound;
+use saved::{Header, RoundWriter};
+use serde_json::json;
 
 use crate::{
-    Error, Job, Monitor, Outputs, Plan, Result, Runtime, Source, TensorSpec, Wording,
+    Error, Job, Mismatch, Monitor, NonFinite, Outputs, Plan, Result, Runtime, Source, TensorSpec,
+    Wording,
     error::{invalid, require},
     runtime::lock,
     source::Content,
-    table::{Column, Schema, Shape},
+    table::{Column, Errand, Held, Schema, Shape},
     tensors::Entry,
 };
 
@@ -39,6 +46,8 @@ pub struct Arrivals {
     monitor: Monitor,
     explanation: String,
     wording: Wording,
+    /// It is locked for a save or a merge, each of which takes several messages.
+    header: Mutex<Header>,
 }
 
 #[derive(Debug)]
@@ -94,6 +103,18 @@ fn schema(job: &Job<'_>, tensors: &[TensorSpec], expected: u64) -> Result<Schema
     })
 }
 
+/// What else decides how a job holds its rows. Saved rounds store it, so no release may change it.
+fn options(job: &Job<'_>) -> serde_json::Value {
+    let outputs = job.program.outputs().iter().map(|output| &output.name);
+    json!({
+        "outputs": outputs.filter(|name| job.asks_for(name)).collect_vec(),
+        "dtype": job.dtype.map(|dtype| dtype.name()),
+        "integers": job.integers,
+        "mismatch": job.mismatch == Mismatch::Skip,
+        "non_finite": [job.non_finite == NonFinite::Drop, job.non_finite == NonFinite::Keep],
+    })
+}
+
 /// Plans a job within a share of a budget, which then holds the plan's memory.
 fn reserved_plan<'j>(runtime: &Runtime, job: &'j Job<'_>) -> Result<Plan<'j>> {
     let share = &runtime.0.budget;
@@ -125,7 +146,14 @@ impl Arrivals {
         );
         let (messages, inbox) = mpsc::sync_channel(0);
         let (planned, explanation) = mpsc::sync_channel(1);
-        let inbox = Inbox { schema: schema(&job, tensors, expected)?, messages: inbox.into() };
+        let inbox = Inbox {
+            schema: schema(&job, tensors, expected)?,
+            takes_partial: job.mismatch == Mismatch::Skip,
+            messages: inbox.into(),
+        };
+        let options = options(&job);
+        let tensors = inbox.entries().iter().map_into().collect();
+        let columns = inbox.schema.columns.iter().map(|column| column.name.clone()).collect();
         let job = job.input(&stack, Source::of_table(inbox));
         let runtime = runtime.with_budget(runtime.0.budget.share());
         let monitor = Monitor::new();
@@ -134,7 +162,8 @@ impl Arrivals {
             let monitor = monitor.clone();
             move || {
                 let plan = reserved_plan(&runtime, &job)?;
-                planned.send(plan.explain()).map_err(|_| Error::Cancelled)?;
+                let header = Header { job: plan.description()?, options, tensors, columns };
+                planned.send((plan.explain(), header)).map_err(|_| Error::Cancelled)?;
                 plan.run_with(&[&monitor])
             }
         };
@@ -143,8 +172,17 @@ impl Arrivals {
             thread.map_err(|cause| Error::System(format!("cannot start a thread: {cause}")))?;
         let mut job = Running { thread: Some(thread), outcome: Err(Error::Cancelled) };
         match explanation.recv() {
-            Ok(explanation) => {
-                Ok(Self { messages, job: job.into(), runtime, monitor, explanation, wording })
+            Ok((explanation, header)) => {
+                let header = header.into();
+                Ok(Self {
+                    messages,
+                    job: job.into(),
+                    runtime,
+                    monitor,
+                    explanation,
+                    wording,
+                    header,
+                })
             }
             // The thread has ended without a plan.
             Err(_) => Err(job.take_outcome().err().unwrap_or(Error::Cancelled)),
@@ -175,14 +213,87 @@ impl Arrivals {
     pub fn add(&self, contribution: Contribution) -> Result<()> {
         let (answer, answered) = mpsc::sync_channel(1);
         drop(self.messages.send(Message::Row(contribution, answer)));
-        answered.recv().unwrap_or_else(|_| {
-            let cause = lock(&self.job)
-                .wait()
-                .as_ref()
-                .err()
-                .map(|error| error.diagnostic().worded(self.wording));
-            Err(Error::System(format!("the job has ended: {}", cause.unwrap_or_default())))
-        })
+        answered.recv().map_err(|_| self.ended())?
+    }
+
+    /// The error for a message that got no answer.
+    fn ended(&self) -> Error {
+        let job = &mut lock(&self.job);
+        let cause = job.wait().as_ref().err().map(|error| error.diagnostic().worded(self.wording));
+        Error::System(format!("the job has ended: {}", cause.unwrap_or_default()))
+    }
+
+    /// Writes the round so far to a file, which is replaced whole or not at all. The round goes on.
+    ///
+    /// The file has what the job holds: its sums if it folds, and otherwise the contributions.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let header = lock(&self.header);
+        let (to_ledger, ledger) = mpsc::sync_channel(1);
+        let (to_held, held) = mpsc::sync_channel(0);
+        drop(self.messages.send(Message::Save(to_ledger, to_held)));
+        let ledger = ledger.recv().map_err(|_| self.ended())?;
+        let mut file = RoundWriter::new(path.as_ref(), &header, &ledger)?;
+        loop {
+            match held.recv().map_err(|_| self.ended())?? {
+                Held::Folded(bytes) => file.folded(&bytes)?,
+                Held::Row(batch) => file.row(&batch)?,
+                Held::Pause => {}
+                Held::End => return file.commit(),
+            }
+        }
+    }
+
+    /// Adds the contributions of a saved round, as if they came now.
+    ///
+    /// One with a client that this round has, or of another program, other parameters, inputs or tensors, is
+    /// refused and changes nothing. If the file cannot be read to its end, the job fails.
+    pub fn merge(&self, mut saved: SavedRound) -> Result<()> {
+        let header = lock(&self.header);
+        if !saved.is_empty() {
+            let name = saved.path.display().to_string();
+            self.merge_rows(&mut saved, &header).map_err(|error| error.within(name))?;
+        }
+        saved.left_out().for_each(|client| self.leave_out(client));
+        Ok(())
+    }
+
+    fn merge_rows(&self, saved: &mut SavedRound, header: &Header) -> Result<()> {
+        saved.check_fits(header)?;
+        self.wait_for_room();
+        let mut piece = saved.next(header)?;
+        let (answer, answered) = mpsc::sync_channel(1);
+        drop(self.messages.send(Message::Claim(saved.ledger.clone(), answer)));
+        answered.recv().map_err(|_| self.ended())??;
+        let mut to_pass = None;
+        if matches!(piece, Held::Folded(_)) {
+            let (sender, held) = mpsc::sync_channel(0);
+            let (answer, answered) = mpsc::sync_channel(1);
+            drop(self.messages.send(Message::Merge(Errand::Merge { held, answer })));
+            if let Err(refusal) = answered.recv().map_err(|_| self.ended())? {
+                drop(self.messages.send(Message::Unclaim(saved.ledger.clone())));
+                return Err(refusal);
+            }
+            to_pass = Some(sender);
+        }
+        loop {
+            let is_last = matches!(piece, Held::End);
+            let is_taken = match (&to_pass, piece) {
+                (Some(pass), piece) => pass.send(piece).is_ok(),
+                (None, Held::Row(batch)) => {
+                    self.messages.send(Message::Saved(batch)).is_ok()
+                        && self.messages.send(Message::Probe).is_ok()
+                }
+                (None, _) => true,
+            };
+            if !is_taken {
+                return Err(self.ended());
+            }
+            if is_last {
+                return Ok(());
+            }
+            // Half of a saved round must give no result.
+            piece = saved.next(header).inspect_err(|_| self.monitor.cancel())?;
+        }
     }
 
     /// Notes that a client sent something unusable. Unless [its contribution](Contribution::new)

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Constraint, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing, NonFinite, Recipe,
-    TableOptions,
+    Adapters, Constraint, DType, ExplainFormat, InputFormat, Integers, Mismatch, Missing,
+    NonFinite, Rank, Recipe, TableOptions,
 };
 use clap::{
     Args, CommandFactory, Parser, Subcommand, ValueEnum,
@@ -23,6 +23,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "Examples:
   aggplan run median updates/*.safetensors -o model.safetensors --memory 256MiB
   aggplan run mean updates/*.safetensors -i weights=samples.csv -o model.safetensors
+  aggplan run config.yml -o merged/
   aggplan run stats penguins.csv -i by=@species
   aggplan explain clipped_mean updates/*.safetensors -i base=global.safetensors -p bound=1 --why";
 
@@ -89,7 +90,7 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Invocation {
-    /// A recipe's name, or an .agg file
+    /// A recipe's name, an .agg file, or a configuration of mergekit as .yml
     pub program: PathBuf,
     #[command(flatten)]
     pub arguments: JobArguments,
@@ -99,23 +100,26 @@ pub struct Invocation {
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
 pub struct BareArguments {
+    /// The configuration that the program is the last stage of.
+    #[arg(long)]
+    pub configuration: Option<PathBuf>,
     #[command(flatten)]
     pub arguments: JobArguments,
 }
 
 #[derive(Args)]
 pub struct JobArguments {
-    /// The program's first stack: checkpoints, model folders, arrays or tables, in order; - is standard input
+    /// The program's first stack: checkpoints, model folders, adapters, arrays or tables, in order; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
     /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
     pub inputs: Vec<Assignment>,
-    /// A parameter: a number, true or false, or patterns such as '*.bias,*norm*'
+    /// A parameter: a number, one for each row such as 0.5,0.2, true or false, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<Assignment>,
-    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .csv, .tsv or .fcv1; DIR/ is a model folder
+    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .csv, .tsv or .fcv1; DIR/ is the folder of a model or an adapter
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
     /// Replaces an output that looks like one of the FILEs, or takes over another program's --state
@@ -142,6 +146,9 @@ pub struct JobArguments {
 
     #[arg(long, value_name = "NAME", help = format!("The format of the FILEs, where their extension does not tell: {}", InputFormat::names()))]
     pub input_format: Option<InputFormat>,
+    /// Where the tensors are in PyTorch training checkpoints, such as state_dict_ema [default: state_dict, or else model]
+    #[arg(long, value_name = "NAME")]
+    pub key: Option<String>,
     /// Orders the FILEs by the number after epoch, step, iter, round or checkpoint, or else by all numbers in their names
     #[arg(long)]
     pub sort: bool,
@@ -173,7 +180,7 @@ pub struct JobArguments {
     #[arg(long, value_name = "N", help_heading = "Resources", requires = "resume_dir", value_parser = clap::value_parser!(u64).range(1..))]
     pub save_every: Option<u64>,
 
-    /// Narrows the search: sweep=rows|columns|panels|tensors, format=dense|sparse, exec=serial|threads|cluster,
+    /// Narrows the search: sweep=rows|columns|panels|tensors, format=dense|sparse|low_rank, exec=serial|threads|cluster,
     /// block=ELEMENTS, cache=none, share=off or rewrite=off
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',')]
     pub constrain: Vec<Constraint>,
@@ -196,12 +203,27 @@ pub struct ModelArguments {
     /// Tensors that are copied, and not combined
     #[arg(long, value_name = "GLOB", help_heading = "Models")]
     pub exclude: Vec<String>,
-    /// For tensors that differ: fail, or take missing ones and missing rows from `base` and cut surplus ones
-    #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("error", Mismatch::Error), ("base", Mismatch::Base)]))]
+    /// For tensors that differ: fail; take missing ones and missing rows from `base` and cut surplus ones; or combine each over the FILEs that have it
+    #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("error", Mismatch::Error), ("base", Mismatch::Base), ("skip", Mismatch::Skip)]))]
     pub mismatch: Mismatch,
     /// Keeps integer tensors out of the computation, and says what results hold for them
     #[arg(long, value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("median", Integers::Median), ("last", Integers::Last), ("max", Integers::Max)]))]
     pub integers: Option<Integers>,
+    /// The model that supplies the config, the other files, and the tensors that are not combined
+    #[arg(long, value_name = "MODEL", help_heading = "Models")]
+    pub keep_from: Option<PathBuf>,
+    /// Writes the result as the best LoRA adapter of this rank, or with `max` of the largest rank of the inputs
+    #[arg(long, value_name = "R", help_heading = "Models")]
+    pub rank: Option<Rank>,
+    /// For LoRA tensors without an adapter_config.json: as the product B·A, or as plain tensors
+    #[arg(long, value_name = "MEANING", help_heading = "Models", value_parser = one_of(&[("product", Adapters::Product), ("factors", Adapters::Factors)]))]
+    pub adapters: Option<Adapters>,
+    /// The result's vocabulary. Rows of embeddings and heads are matched by token
+    #[arg(long, value_name = "base|union|MODEL", help_heading = "Models")]
+    pub tokenizer: Option<String>,
+    /// The result's chat template: auto (the commonest), alpaca, chatml, exaone, llama3, mistral, a .jinja file, or Jinja
+    #[arg(long, value_name = "TEMPLATE", help_heading = "Models")]
+    pub chat_template: Option<String>,
     /// The largest file in an output folder [default: 5GB]
     #[arg(long, value_name = "SIZE", help_heading = "Models")]
     pub shard_size: Option<bytesize::ByteSize>,

@@ -10,15 +10,19 @@ use super::{
     profile,
 };
 use crate::{
-    Arrangement, BlockFormat, Constraint, Error, InputFormat, Job, PinnedPlan, Plan, Program,
-    Recipe, Result, Runtime, RuntimeBuilder, Sink, Source, StateFolder, TableOptions, Wording,
+    Arrangement, BlockFormat, Configuration, Constraint, Error, InputFormat, Job, PinnedPlan, Plan,
+    Program, Recipe, Result, Runtime, RuntimeBuilder, Sink, Source, StateFolder, TableOptions,
+    Wording,
+    configuration::{StagePlan, record_replaced},
     error::{JobOption, diagnostic, invalid, require},
     sink::{check_distinct, check_spares_rows},
+    source::Opening,
     storage::read_text,
     tensors::order::sort_by_numbers,
 };
 
 const MOST_NAMED_FILES: usize = 20;
+const MOST_TEMPLATE_BYTES: u64 = 1 << 20;
 
 pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
     let mut builder = Runtime::builder();
@@ -37,17 +41,38 @@ pub fn runtime(arguments: &JobArguments) -> Result<RuntimeBuilder> {
 /// `given` are the inputs that a binding has in memory. Notices and warnings spell options in this `wording`.
 pub fn job<'a>(
     arguments: &JobArguments,
-    program: Program,
+    bare: Job<'a>,
     given: Vec<(String, Source<'a>)>,
     wording: Wording,
     warnings: &mut Vec<String>,
 ) -> Result<Job<'a>> {
-    let job = Job { wording, ..Job::new(program) };
+    let job = Job { wording, ..bare };
     let job = with_outputs(job, arguments);
     let job = with_models(job, &arguments.models, warnings)?;
     let job = with_inputs(job, arguments, given, warnings)?;
     let job = with_parameters(job, arguments)?;
     with_options(job, arguments)
+}
+
+/// The job of a configuration, before the command line adds to it. `carry_out` gets the plan of each earlier stage.
+pub fn configured(
+    path: &Path,
+    arguments: &JobArguments,
+    runtime: &Runtime,
+    warnings: &mut Vec<String>,
+    carry_out: &mut dyn FnMut(&Plan<'_>) -> Result<StagePlan>,
+) -> Result<Job<'static>> {
+    require!(
+        arguments.files.is_empty(),
+        "{} names its models, so it takes no files",
+        path.display()
+    );
+    let configuration = Configuration::read(path)?;
+    warnings.extend_from_slice(configuration.warnings());
+    let mut job = configuration.job_after(runtime, carry_out)?;
+    let replaced = arguments.params.iter().map(|it| format!("{}={}", it.name, it.value));
+    record_replaced(&mut job, &replaced.collect_vec());
+    Ok(job)
 }
 
 /// It comes before any source is opened, since recovering a state may replace the base.
@@ -68,6 +93,25 @@ fn with_models<'a>(
     }
     for patterns in &models.exclude {
         job = job.exclude(patterns);
+    }
+    if let Some(model) = &models.keep_from {
+        job = job.keep_from(model);
+    }
+    if let Some(rank) = models.rank {
+        job = job.rank(rank);
+    }
+    if let Some(meaning) = models.adapters {
+        job = job.adapters(meaning);
+    }
+    if let Some(word) = &models.tokenizer {
+        job = job.tokenizer(&**word);
+    }
+    match &models.chat_template {
+        Some(path) if path.ends_with(".jinja") => {
+            job = job.chat_template(&read_text(path.as_ref(), MOST_TEMPLATE_BYTES)?);
+        }
+        Some(template) => job = job.chat_template(template),
+        None => {}
     }
     if let Some(size) = models.shard_size {
         job = job.shard_size(size.as_u64());
@@ -94,8 +138,8 @@ fn with_inputs<'a>(
     }
     if has_files {
         let files = chosen_files(arguments, &mut job, warnings)?;
-        let source =
-            of_files(files, arguments.input_format).map_err(|error| error.with_input(&stack))?;
+        let opening = Opening { format: arguments.input_format, key: arguments.key.clone() };
+        let source = of_files(files, &opening).map_err(|error| error.with_input(&stack))?;
         sources.push((stack.clone(), source));
     } else if arguments.sort || arguments.last.is_some() || arguments.input_format.is_some() {
         return Err(Error::invalid(diagnostic!(
@@ -108,11 +152,17 @@ fn with_inputs<'a>(
         )));
     }
     for Assignment { name, value } in &arguments.inputs {
-        let source = source(value).map_err(|cause| {
+        let source = source(value, arguments.key.as_deref()).map_err(|cause| {
             Error::invalid(diagnostic!(JobOption::Input.set_to(name), ": ", cause.diagnostic()))
                 .with_input(name)
         })?;
         sources.push((name.clone(), source));
+    }
+    if let Some(key) = &arguments.key
+        && !sources.iter().any(|(_, source)| source.is_chosen_by_key())
+    {
+        let problem = " needs a PyTorch training checkpoint, and these inputs are only tensors";
+        return Err(Error::invalid(diagnostic!(JobOption::Key.set_to(key), problem)));
     }
 
     let options = arguments.table.options();
@@ -152,10 +202,14 @@ fn with_parameters<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job
             job = job.param(name, &**value);
         } else if let Ok(number) = value.trim().parse::<f64>() {
             job = job.param(name, number);
+        } else if let Ok(list) =
+            value.split(',').map(|it| it.trim().parse()).collect::<Result<Vec<f64>, _>>()
+        {
+            job = job.param(name, list);
         } else if let Ok(truth) = value.trim().to_lowercase().parse::<bool>() {
             job = job.param(name, truth);
         } else {
-            let problem = format!(": {value:?} is not a number, true or false");
+            let problem = format!(": {value:?} is not a number, a list of numbers, true or false");
             return Err(Error::invalid(diagnostic!(JobOption::Param.set_to(name), problem)));
         }
     }
@@ -199,6 +253,9 @@ fn with_options<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job<'a
 
 /// A bare word is a recipe, so a stray file of that name cannot take its place.
 pub fn program(path: &Path) -> Result<Program> {
+    if Configuration::is_named_by(path) {
+        return Configuration::read(path)?.program();
+    }
     let name = path.to_string_lossy();
     if InputFormat::of_path(path).is_some() && !name.ends_with(".txt") {
         return Err(invalid!("{name} is data; name a recipe or an .agg file before it"));
@@ -241,20 +298,17 @@ fn in_brief(files: &[PathBuf]) -> String {
     }
 }
 
-fn of_files(files: Vec<PathBuf>, format: Option<InputFormat>) -> Result<Source<'static>> {
+fn of_files(files: Vec<PathBuf>, opening: &Opening) -> Result<Source<'static>> {
     if files.iter().any(|file| file == "-") {
         require!(files.len() == 1, "standard input, -, cannot be mixed with files");
-        let format = format.unwrap_or(InputFormat::Csv);
+        let format = opening.format.unwrap_or(InputFormat::Csv);
         return Ok(Source::reader("standard input", std::io::stdin(), format));
     }
-    match format {
-        Some(format) => Source::files_as(files, format),
-        None => Source::files(files),
-    }
+    Source::of_files(&mut files.into_iter(), opening)
 }
 
 /// The value of an input: columns, numbers or a file.
-fn source(value: &str) -> Result<Source<'static>> {
+fn source(value: &str, key: Option<&str>) -> Result<Source<'static>> {
     if let Some(names) = value.trim_start().strip_prefix('@') {
         return Ok(Source::columns(names.replace(", @", ",@").split(",@")));
     }
@@ -268,7 +322,10 @@ fn source(value: &str) -> Result<Source<'static>> {
         !is_meant_as_numbers || Path::new(value).exists(),
         "{value:?} is neither a file nor numbers such as 10,20,30"
     );
-    Source::file(value)
+    match key {
+        Some(key) => Source::files_with_key([value], key),
+        None => Source::file(value),
+    }
 }
 
 fn with_outputs<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Job<'a> {

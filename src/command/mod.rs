@@ -17,7 +17,10 @@ use std::{
 };
 use wording::in_flags;
 
-use crate::{Job, Meter, Outputs, Plan, Recipe, Result, Runtime, coordinator::Interceptor};
+use crate::{
+    Configuration, ExplainFormat, Job, Meter, Outputs, Plan, Recipe, Result, Runtime,
+    configuration::StagePlan, coordinator::Interceptor,
+};
 use arguments::{Arguments, Command, Invocation, JobArguments};
 use clap::Parser;
 #[doc(hidden)]
@@ -50,7 +53,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
 fn execute(command: Command, out: &mut impl Write) -> Result<(), Failure> {
     match command {
         Command::Run(invocation) => {
-            let (runtime, job) = set_up(&invocation)?;
+            let (runtime, job) = set_up(&invocation, &mut run_stage)?;
             let plan = plan(&runtime, &job, &invocation.arguments)?;
             let outputs = watched(&plan, &[])?;
             if invocation.arguments.json {
@@ -60,7 +63,16 @@ fn execute(command: Command, out: &mut impl Write) -> Result<(), Failure> {
             }
         }
         Command::Explain { job: invocation, format, why, analyze } => {
-            let (runtime, job) = set_up(&invocation)?;
+            let mut earlier = String::new();
+            let show_stage = &mut |plan: &Plan<'_>| {
+                // Any other format has room for one plan only.
+                if format == ExplainFormat::Text {
+                    earlier += &format!("{}\n", plan.explanation().why(why));
+                }
+                if analyze { run_stage(plan) } else { Ok(StagePlan::OnlyShown) }
+            };
+            let (runtime, job) = set_up(&invocation, show_stage)?;
+            out.write_all(earlier.as_bytes())?;
             let plan = plan(&runtime, &job, &invocation.arguments)?;
             let explanation = plan.explanation().format(format).why(why);
             if analyze {
@@ -94,13 +106,28 @@ fn execute(command: Command, out: &mut impl Write) -> Result<(), Failure> {
     Ok(())
 }
 
-fn set_up(Invocation { program, arguments }: &Invocation) -> Result<(Runtime, Job<'static>)> {
+/// `carry_out` gets the plan of each earlier stage of a configuration.
+fn set_up(
+    Invocation { program, arguments }: &Invocation,
+    carry_out: &mut dyn FnMut(&Plan<'_>) -> Result<StagePlan>,
+) -> Result<(Runtime, Job<'static>)> {
     let runtime = job::runtime(arguments)?.build()?;
     let mut warnings = Vec::new();
-    let job = job::job(arguments, job::program(program)?, Vec::new(), in_flags, &mut warnings);
+    let bare = if Configuration::is_named_by(program) {
+        job::configured(program, arguments, &runtime, &mut warnings, carry_out)
+    } else {
+        job::program(program).map(Job::new)
+    };
+    let job = bare.and_then(|it| job::job(arguments, it, Vec::new(), in_flags, &mut warnings));
     // A state's round may have been completed, which the user must know even if the job is refused.
     tell_all("warning", &warnings);
     Ok((runtime, job::with_printed(job?, arguments)))
+}
+
+fn run_stage(plan: &Plan<'_>) -> Result<StagePlan> {
+    tell_all("note", plan.notices());
+    tell_all("warning", plan.warnings());
+    watched(plan, &[]).map(|_| StagePlan::Ran)
 }
 
 fn plan<'j>(runtime: &Runtime, job: &'j Job<'_>, arguments: &JobArguments) -> Result<Plan<'j>> {

@@ -1,6 +1,10 @@
 //! The command's options, for the bindings.
 
-use std::{cell::RefCell, ffi::OsString, path::Path};
+use std::{
+    cell::RefCell,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use clap::{
     CommandFactory, FromArgMatches,
@@ -14,6 +18,7 @@ use super::{
 };
 use crate::{
     Diagnostic, Error, ExplainFormat, Job, Plan, Program, Result, RuntimeBuilder, Source, Wording,
+    configuration::StagePlan,
     error::{JobOption, diagnostic, invalid},
 };
 
@@ -36,6 +41,7 @@ pub fn explain_format(name: &str) -> Result<ExplainFormat> {
 /// The files and options of `aggplan run`, so that a binding means by each what the command does.
 pub struct Options {
     arguments: JobArguments,
+    configuration: Option<PathBuf>,
     wording: Wording,
 }
 
@@ -50,8 +56,9 @@ impl Options {
         let words = words.into_iter().map(Into::into).collect::<Vec<OsString>>();
         let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(words));
         let parsed = matches.and_then(|it| BareArguments::from_arg_matches(&it));
-        let arguments = parsed.map_err(|error| Error::Invalid(refusal(&error)))?.arguments;
-        Ok(Self { arguments, wording })
+        let BareArguments { arguments, configuration } =
+            parsed.map_err(|error| Error::Invalid(refusal(&error)))?;
+        Ok(Self { arguments, configuration, wording })
     }
 
     /// The settings of the runtime that they ask for.
@@ -66,7 +73,14 @@ impl Options {
         inputs: Vec<(String, Source<'a>)>,
         warnings: &mut Vec<String>,
     ) -> Result<Job<'a>> {
-        job::job(&self.arguments, program, inputs, self.wording, warnings)
+        let bare = match &self.configuration {
+            Some(path) => {
+                let run = &mut |plan: &Plan<'_>| plan.run().map(|_| StagePlan::Ran);
+                job::configured(path, &self.arguments, &self.runtime()?.build()?, warnings, run)?
+            }
+            None => Job::new(program),
+        };
+        job::job(&self.arguments, bare, inputs, self.wording, warnings)
     }
 
     /// Pins a plan, if they ask for that.

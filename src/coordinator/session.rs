@@ -5,7 +5,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -104,6 +104,33 @@ impl<'s> Session<'s> {
             Some((_, first)) => Err(first),
             None => Ok(()),
         }
+    }
+
+    /// Does `work` for each number under `count`, on so many threads. Its results are in that order, and
+    /// an error is that of the least number.
+    pub fn for_each<T: Send>(
+        &self,
+        threads: usize,
+        count: usize,
+        work: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let threads = threads.min(count);
+        let pool = (threads > 1).then(|| self.runtime.pool()).transpose()?;
+        let next = AtomicUsize::new(0);
+        let results = Mutex::new(BTreeMap::new());
+        let take_turns = |()| {
+            while let at = next.fetch_add(1, Relaxed)
+                && at < count
+            {
+                let result = caught(|| work(at));
+                if result.is_err() {
+                    next.fetch_max(count, Relaxed);
+                }
+                lock(&results).insert(at, result);
+            }
+        };
+        board::each(pool.as_deref(), vec![(); threads], take_turns, || ())?;
+        std::mem::take(&mut *lock(&results)).into_values().collect()
     }
 
     /// The workers are dropped before the master ends the round.

@@ -3,10 +3,11 @@
 use std::{mem, time::Instant};
 
 use aggplan_planner::{Constraint, Domain, Location, Part};
-use itertools::Itertools;
 
 use super::{
+    classes,
     commit::{self, PendingCommit},
+    finishing::{self, Findings},
     planning::Chosen,
     report::Spent,
     saved_job, staging,
@@ -90,6 +91,10 @@ struct Attempts<'a> {
 impl Attempts<'_> {
     fn run(mut self, mut chosen: Chosen<'_>) -> Result<Outputs> {
         self.verify_checksums(&chosen.prepared().routed)?;
+        if !chosen.prepared().finishings.is_empty() {
+            self.reserve(&chosen)?;
+            commit::check_finished_outputs(self.session, chosen.prepared())?;
+        }
         loop {
             let outcome = if chosen.prepared().routed.awaits_staging() {
                 Outcome::Again(Reason::Staged(self.stage(&chosen)?))
@@ -187,15 +192,24 @@ impl Attempts<'_> {
             let pending = PendingCommit::open(self.job, &run.sinks)?;
             Ok::<_, Error>((run, pending))
         })?;
-        match run_plan(&mut run, &chosen.plan, self.saver.as_mut()) {
-            Ok(completed) => {
+        let outcome = if chosen.classes.is_empty() {
+            run_plan(&mut run, &chosen.plan, self.saver.as_mut(), BEFORE_COMMIT)
+                .map(|it| (it, Vec::new()))
+        } else {
+            classes::run(session, chosen, &run, &mut self.spent.bytes_read)
+        };
+        match outcome {
+            Ok((completed, classes)) => {
                 let iterations = self.statistics.iterations() - earlier_iterations;
                 self.carry(&prepared.routed.setup, &mut run)?;
+                let findings = self.finish(prepared, &mut run)?;
                 commit::copy_and_verify(prepared, &run)?;
                 if let Some(saver) = self.saver.take() {
                     self.spent.warnings.extend(saver.warnings);
                 }
-                let report = self.spent.report(chosen, &run, completed, iterations);
+                let mut report = self.spent.report(chosen, &run, completed, iterations);
+                report.classes = classes;
+                findings.add_to(&mut report);
                 let outputs = pending.commit(
                     session,
                     mem::take(run.sinks_mut()),
@@ -212,6 +226,18 @@ impl Attempts<'_> {
                 Ok(Outcome::Again(reason))
             }
         }
+    }
+
+    fn finish(&mut self, prepared: &Prepared<'_>, run: &mut Run<'_>) -> Result<Findings> {
+        if prepared.finishings.is_empty() {
+            return Ok(Findings::default());
+        }
+        run.free_values();
+        self.spent.stopwatch.begin(self.spent.bytes_read);
+        let findings = finishing::run(self.session, prepared, run.sinks_mut().writers.iter_mut())?;
+        self.spent.bytes_read += findings.bytes_read;
+        self.spent.stopwatch.end(Part::Finishing, self.spent.bytes_read);
+        Ok(findings)
     }
 
     fn open_saver(&mut self, routed: &Routed<'_>) -> Result<()> {
@@ -232,11 +258,8 @@ impl Attempts<'_> {
         session: &'r Session<'r>,
         prepared: &'r Prepared<'r>,
     ) -> Result<Run<'r>> {
-        let env = environment(session, prepared);
-        let open = |(&position, output)| {
-            Writer::open(output, &session.runtime.0.temp_dir).map(|it| (position, it))
-        };
-        let writers = prepared.outputs.iter().map(open).try_collect()?;
+        let env = Environment::of(session, prepared);
+        let writers = Writer::open_all(&prepared.outputs, &session.runtime.0.temp_dir)?;
         let mut observations = Observations::default();
         if let Some(staged) = &prepared.routed.route.rows {
             observations.dropped = staged.dropped.clone().into();
@@ -265,9 +288,12 @@ impl Attempts<'_> {
         run.free_values();
         self.reserve(&chosen)?;
         let sinks = Sinks::new(mem::take(&mut run.sinks_mut().writers), None);
-        let mut carrying =
-            Run::new(environment(self.session, chosen.prepared()), sinks, Observations::default());
-        match run_plan(&mut carrying, &chosen.plan, None) {
+        let mut carrying = Run::new(
+            Environment::of(self.session, chosen.prepared()),
+            sinks,
+            Observations::default(),
+        );
+        match run_plan(&mut carrying, &chosen.plan, None, BEFORE_COMMIT) {
             Ok(_) => {}
             Err(Stop::Failed(error)) => return Err(error),
             Err(Stop::Suspect(_) | Stop::Unsound(_)) => {
@@ -277,17 +303,6 @@ impl Attempts<'_> {
         self.spent.bytes_read += carrying.bytes_read();
         run.sinks_mut().writers = mem::take(&mut carrying.sinks_mut().writers);
         Ok(())
-    }
-}
-
-fn environment<'r>(session: &'r Session<'r>, prepared: &'r Prepared<'r>) -> Environment<'r> {
-    Environment {
-        session,
-        graph: prepared.graph(),
-        statistics: &prepared.problem.statistics,
-        structure: &prepared.structure,
-        data: prepared.data(),
-        pack: None,
     }
 }
 

@@ -24,6 +24,15 @@ pub(super) fn check_writable(prepared: &Prepared<'_>) -> Result<()> {
     Ok(())
 }
 
+/// Refuses an output that is finished after the passes, if what is in its place may not be replaced.
+pub(super) fn check_finished_outputs(session: &Session<'_>, prepared: &Prepared<'_>) -> Result<()> {
+    let largest = prepared.finishings.values().map(|finishing| &finishing.largest);
+    for output in largest.filter(|output| output.file_count() > 0) {
+        Writer::open(output, &session.runtime.0.temp_dir)?;
+    }
+    Ok(())
+}
+
 /// Completes the outputs with the tensors that the job leaves out, and fails if an input has changed meanwhile.
 pub(super) fn copy_and_verify(prepared: &Prepared<'_>, run: &Run<'_>) -> Result<()> {
     if let Some(view) = &prepared.routed.setup.intake.models.copied {

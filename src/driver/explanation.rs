@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use super::planning::Chosen;
-use crate::{ExplainFormat, Report};
+use aggplan_planner::{Count, Measurements, Plan};
+use itertools::Itertools;
+
+use super::planning::{Chosen, PlannedClass};
+use crate::{ExplainFormat, Report, outputs::ClassSummary};
 
 /// What a [`Plan`](crate::Plan) says of itself, once it is displayed.
 ///
@@ -47,12 +50,64 @@ impl<'p> Explanation<'p> {
     }
 }
 
+impl Explanation<'_> {
+    /// One plan, with the `chosen` one's runners-up if they are wanted.
+    fn of_plan(
+        &self,
+        plan: &Plan,
+        chosen: Option<&Chosen<'_>>,
+        measurements: Option<&Measurements>,
+    ) -> String {
+        let says_why = self.says_why || self.format == ExplainFormat::Html;
+        match chosen {
+            Some(chosen) if says_why => {
+                plan.explain(self.format, Some((&chosen.plan, &chosen.problems())), measurements)
+            }
+            _ => plan.explain(self.format, None, measurements),
+        }
+    }
+
+    /// The plan of each class. A page has room only for the first, which is the widest.
+    fn of_classes(&self, classes: &[ClassSummary]) -> String {
+        let mut plans = classes.iter().map(|class| {
+            let mut planned = self.chosen.classes.iter();
+            let planned = planned.find(|it| it.class.tensors == class.tensors);
+            let chosen = planned.and_then(|it| it.chosen.as_ref());
+            let measurements = self.run.map(|_| &class.measurements);
+            (class, class.plan.as_ref().map(|plan| self.of_plan(plan, chosen, measurements)))
+        });
+        match self.format {
+            ExplainFormat::Json => {
+                let parsed = |text: String| serde_json::from_str(&text).ok();
+                let plans = plans.map(|(class, plan)| (class, plan.and_then(parsed)));
+                format!("{:#}\n", ClassSummary::to_json(plans))
+            }
+            ExplainFormat::Html => plans.find_map(|(_, plan)| plan).unwrap_or_default(),
+            ExplainFormat::Dot => plans.filter_map(|(_, plan)| plan).collect(),
+            _ => plans.map(|(class, plan)| titled(class, plan)).join("\n"),
+        }
+    }
+}
+
+fn titled(class: &ClassSummary, plan: Option<String>) -> String {
+    let more = match class.tensors.len() - 1 {
+        0 => String::new(),
+        count => format!(" and {}", Count(count as u64).of("more tensor")),
+    };
+    let plan = plan.unwrap_or_else(|| "Plan: a copy of the base, and of the state\n".into());
+    format!("{:?}{more}, in {}\n{plan}", class.tensors[0], Count(class.rows).of("row"))
+}
+
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { chosen, format, says_why, run } = *self;
-        let forms = (says_why || format == ExplainFormat::Html).then(|| chosen.problems());
-        let choice = forms.as_ref().map(|forms| (&*chosen.plan, forms));
-        let shown = run.map_or(&chosen.plan, |run| &run.plan);
-        f.write_str(&shown.explain(format, choice, run.map(|it| &it.measurements)))
+        let classes = match self.run {
+            Some(run) => run.classes.clone(),
+            None => self.chosen.classes.iter().map(PlannedClass::summary).collect(),
+        };
+        if !classes.is_empty() {
+            return f.write_str(&self.of_classes(&classes));
+        }
+        let shown = self.run.map_or(&self.chosen.plan, |run| &run.plan);
+        f.write_str(&self.of_plan(shown, Some(self.chosen), self.run.map(|it| &it.measurements)))
     }
 }

@@ -3,13 +3,16 @@
 //! ```text
 //! plan         `Runtime::optimize` and the public `Plan`
 //! attempts     the one loop that runs a plan, and plans again for a `Reason`
-//! commit, report, staging, saved_job, explanation   the steps of that loop, and what a plan says
+//! commit, report, staging, classes, copier, finishing, saved_job, explanation   the steps of that loop, and what a plan says
 //! planning     the choice among a job's routes and forms
 //! ```
 
 mod attempts;
+mod classes;
 mod commit;
+mod copier;
 mod explanation;
+mod finishing;
 mod plan;
 mod planning;
 mod report;

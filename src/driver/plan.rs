@@ -1,7 +1,10 @@
 //! The public face of a plan.
 
-use super::{Explanation, attempts, planning::Chosen};
-use crate::{Job, Outputs, PinnedPlan, Result, Runtime, StateFolder, coordinator::Interceptor};
+use super::{Explanation, attempts, planning::Chosen, saved_job};
+use crate::{
+    Job, Outputs, PinnedPlan, Result, Runtime, StateFolder,
+    coordinator::{Interceptor, Session},
+};
 
 impl Runtime {
     /// Finds the fastest plan that fits the budget. Of the stack it reads only headers and a small
@@ -44,18 +47,31 @@ impl<'j> Plan<'j> {
 
     /// The number of scans of a stack, with those of a loop counted once.
     pub fn pass_count(&self) -> usize {
-        self.chosen.plan.passes().count()
+        self.plans().map(|plan| plan.passes().count()).sum()
+    }
+
+    /// Those that run: its own, or one for each class of tensors.
+    fn plans(&self) -> impl Iterator<Item = &aggplan_planner::Plan> {
+        let own = self.chosen.classes.is_empty().then_some(&self.chosen);
+        let of_classes = self.chosen.classes.iter().filter_map(|class| class.chosen.as_ref());
+        own.into_iter().chain(of_classes).map(|chosen| &*chosen.plan)
+    }
+
+    /// Its program, its parameters and the inputs that no table gives, as what is saved of a job records them.
+    pub(crate) fn description(&self) -> Result<serde_json::Value> {
+        let routed = &self.chosen.prepared().routed;
+        saved_job::describe(&Session::new(&routed.setup.runtime, Vec::new()), routed, &mut 0)
     }
 
     /// Whether the search proved that no plan is cheaper.
     pub fn is_optimal(&self) -> bool {
-        self.chosen.plan.search.optimal
+        self.plans().all(|plan| plan.search.optimal)
     }
 
     /// Whether it has a rewrite or a change of format, so that its results may differ from another
     /// plan's by rounding.
     pub fn may_change_rounding(&self) -> bool {
-        self.chosen.plan.may_change_rounding()
+        self.plans().any(|plan| plan.may_change_rounding())
     }
 
     /// Its choices, for [`Job::pinned`](crate::Job::pinned).

@@ -3,13 +3,15 @@
 use std::{fmt, slice, sync::Arc};
 
 use aggplan_planner::{
-    Constraint, Constraints, Domain, ExplainFormat, Format, Forms, Plan, Refusal,
+    Constraint, Constraints, Count, Domain, ExplainFormat, Format, Forms, Plan, Refusal,
 };
 
 use crate::{
-    Error, Job, PinnedPlan, Result, Runtime,
-    error::invalid,
-    prepare::{Prepared, Setup, Unprepared, stage_early},
+    Error, Job, Mismatch, PinnedPlan, Result, Runtime,
+    error::{invalid, require},
+    outputs::ClassSummary,
+    prepare::{Prepared, Setup, Unprepared, partial::Class, stage_early},
+    sink::COPYING_BYTES,
     stage::Route,
     table::Shape,
 };
@@ -23,6 +25,25 @@ pub(super) struct Chosen<'j> {
     /// The job on each route, as it was written and as each rewrite makes it.
     forms: Arc<[Prepared<'j>]>,
     pub plan: Arc<Plan>,
+    /// If rows lack tensors, these run in place of the plan, which has only their cost.
+    pub classes: Arc<[PlannedClass<'j>]>,
+}
+
+pub(super) struct PlannedClass<'j> {
+    pub class: Arc<Class>,
+    /// Nothing, if no row has its tensors.
+    pub chosen: Option<Chosen<'j>>,
+}
+
+impl PlannedClass<'_> {
+    pub fn summary(&self) -> ClassSummary {
+        ClassSummary {
+            tensors: self.class.tensors.clone(),
+            rows: self.class.rows.len(),
+            plan: self.chosen.as_ref().map(|chosen| chosen.plan.clone()),
+            measurements: Default::default(),
+        }
+    }
 }
 
 /// What is left to choose from.
@@ -84,7 +105,13 @@ impl<'j> Chosen<'j> {
     /// Up to `limit` valid plans of the same job.
     pub fn alternatives(&self, limit: usize) -> Vec<Self> {
         let plans = self.problems().alternatives(limit).into_iter();
-        plans.map(|plan| Self { forms: self.forms.clone(), plan: plan.into() }).collect()
+        plans
+            .map(|plan| Self {
+                forms: self.forms.clone(),
+                plan: plan.into(),
+                classes: self.classes.clone(),
+            })
+            .collect()
     }
 }
 
@@ -104,22 +131,23 @@ fn preferred<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, 
     {
         return Ok(chosen);
     }
-    // A reproducible job leaves sparse rows sparse.
-    if setup.job.is_reproducible
-        && schema.is_some_and(|it| matches!(it.shape, Shape::Sparse { .. }))
-    {
-        let sparse = |mut constraints: Constraints, options| {
-            constraints.set(Constraint::Format(Format::Sparse));
+    // A reproducible job leaves sparse rows sparse, and adapters of low rank.
+    let is_sparse = schema.is_some_and(|it| matches!(it.shape, Shape::Sparse { .. }));
+    let has_cores = options.routes.iter().any(|route| route.is_on_cores);
+    if setup.job.is_reproducible && (is_sparse || has_cores) {
+        let format = if is_sparse { Format::Sparse } else { Format::LowRank };
+        let as_stored = |mut constraints: Constraints, options| {
+            constraints.set(Constraint::Format(format));
             constraints.set(Constraint::NoRewrite);
             fitting(&Setup { constraints, ..setup.clone() }, options)
         };
         let is_possible = |outcome: &Result<_, _>| {
             matches!(outcome, Ok(_) | Err(Unprepared::Failed(Error::Budget { .. })))
         };
-        let outcome = sparse(setup.constraints.clone(), options);
+        let outcome = as_stored(setup.constraints.clone(), options);
         // Only the program may make them dense, and no constraint or pinned plan.
         if is_possible(&outcome)
-            || is_possible(&sparse(Constraints::default(), Options { pinned: None, ..options }))
+            || is_possible(&as_stored(Constraints::default(), Options { pinned: None, ..options }))
         {
             return outcome;
         }
@@ -129,7 +157,10 @@ fn preferred<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, 
 
 /// The cheapest plan, or a refusal that names a budget which would do.
 fn fitting<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, Unprepared> {
-    let has_reading = setup.intake.feed.is_some() || setup.intake.keys.is_some();
+    let has_reading = setup.intake.feed.is_some()
+        || setup.intake.keys.is_some()
+        || setup.job.mismatch == Mismatch::Skip
+        || setup.intake.models.adapted.is_some();
     let mut least_bytes = match cheapest(setup, options) {
         Err(Unprepared::Failed(Error::Budget { least_bytes })) if has_reading => least_bytes,
         outcome => return outcome,
@@ -145,18 +176,27 @@ fn fitting<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, Un
 
 fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, Unprepared> {
     let mut forms = Vec::new();
-    // The last route is the leanest, so only its staging counts for a refusal.
-    let mut last_staging_bytes = 0;
-    for route in options.routes {
-        let written = Prepared::new(setup, route.clone(), options.domain)?;
-        last_staging_bytes =
-            written.problem.statistics.staging.as_ref().map_or(0, |it| it.peak_bytes);
-        if last_staging_bytes <= setup.budget && written.is_possible() {
+    // What the leanest route holds beside its passes, if no budget can do with less. That of a table is the last.
+    let mut fixed_bytes = 0;
+    let mut least_of_cores = u64::MAX;
+    let mut has_route = false;
+    for route in options.routes.iter().filter(|it| setup.constraints.allow_cores(it.is_on_cores)) {
+        let Some(written) = Prepared::new(setup, route.clone(), options.domain)? else { continue };
+        has_route = true;
+        fixed_bytes = written.problem.statistics.peak_beside_passes().unwrap_or(0);
+        if route.is_on_cores && fixed_bytes > setup.budget {
+            least_of_cores = least_of_cores.min(fixed_bytes);
+        }
+        if fixed_bytes <= setup.budget && written.is_possible() {
             let rewritten = written.rewritten()?;
             forms.push(written);
             forms.extend(rewritten);
         }
     }
+    require!(
+        has_route,
+        "no valid plan is left by format=low_rank: that takes adapters, and a program of their weighted sums, norms and products"
+    );
     let plan = if forms.is_empty() {
         Err(Refusal::Invalid("no plan can read the table".into()))
     } else if let Some(plan) = replayed(&mut forms, options.pinned)? {
@@ -164,17 +204,58 @@ fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, U
     } else {
         problems(&forms).optimize()
     };
-    let can_be_staged = last_staging_bytes <= setup.budget;
-    let error = match plan {
-        Ok(plan) => return Ok(Chosen { forms: forms.into(), plan: plan.into() }),
-        Err(Refusal::Budget { least }) if can_be_staged => Error::Budget { least_bytes: least },
-        Err(Refusal::Budget { least }) => {
-            Error::Budget { least_bytes: least.min(last_staging_bytes) }
-        }
-        Err(Refusal::Invalid(reason)) if can_be_staged => Error::invalid(reason),
-        Err(Refusal::Invalid(_)) => Error::Budget { least_bytes: last_staging_bytes },
+    let can_be_staged = fixed_bytes <= setup.budget;
+    let least_bytes = match plan {
+        Ok(plan) => return Ok(with_classes(forms, plan)?),
+        Err(Refusal::Budget { least }) if can_be_staged => least,
+        Err(Refusal::Budget { least }) => least.min(fixed_bytes),
+        Err(Refusal::Invalid(reason)) if can_be_staged => return Err(Error::invalid(reason).into()),
+        Err(Refusal::Invalid(_)) => fixed_bytes,
     };
-    Err(error.into())
+    Err(Error::Budget { least_bytes: least_bytes.min(least_of_cores).next_multiple_of(1024) }
+        .into())
+}
+
+/// Plans each class of a job whose rows lack tensors, in the memory that the job's outputs leave.
+fn with_classes(forms: Vec<Prepared<'_>>, mut plan: Plan) -> Result<Chosen<'_>> {
+    let routed = &forms[0].routed;
+    let is_whole = routed.setup.class.is_none();
+    let classes = if is_whole { routed.classes(forms[0].graph())? } else { Vec::new() };
+    let held_bytes = forms[0].problem.statistics.resident_bytes + COPYING_BYTES;
+    let held_bytes = held_bytes.next_multiple_of(1024);
+    if !classes.is_empty() {
+        plan.cost.seconds = 0.0;
+        plan.cost.peak_bytes = held_bytes;
+    }
+    let mut planned = Vec::new();
+    for class in classes.into_iter().map(Arc::new) {
+        if class.rows.len() == 0 {
+            planned.push(PlannedClass { class, chosen: None });
+            continue;
+        }
+        let setup = Setup {
+            budget: routed.setup.budget.saturating_sub(held_bytes),
+            finite: Some(class.rows.clone()),
+            class: Some(class.clone()),
+            ..routed.setup.clone()
+        };
+        let options =
+            Options { routes: slice::from_ref(&routed.route), domain: None, pinned: None };
+        let chosen = counted(fitting(&setup, options)).map_err(|error| match error {
+            Error::Budget { least_bytes } => {
+                Error::Budget { least_bytes: least_bytes + held_bytes }
+            }
+            other => {
+                let name = &class.tensors[0];
+                let rows = Count(class.rows.len()).of("row");
+                other.within(format!("the tensor {name:?}, which is in {rows}")).with_tensor(name)
+            }
+        })?;
+        plan.cost.seconds += chosen.plan.cost.seconds;
+        plan.cost.peak_bytes = plan.cost.peak_bytes.max(held_bytes + chosen.plan.cost.peak_bytes);
+        planned.push(PlannedClass { class, chosen: Some(chosen) });
+    }
+    Ok(Chosen { forms: forms.into(), plan: plan.into(), classes: planned.into() })
 }
 
 /// The outcome of planning a job whose table has been counted, or was found to need no count.

@@ -63,9 +63,11 @@ impl Spent {
             resumed_from: completed.resumed_from,
             dropped: dropped.names,
             dropped_count: dropped.count,
+            lost: None,
             warnings,
             notices: findings.notices,
             plan: chosen.plan.clone(),
+            classes: Vec::new(),
         }
     }
 }
@@ -102,6 +104,12 @@ fn warning_of_dropped(job: &Job<'_>, dropped: &DroppedRows) -> String {
     let names = dropped.names.iter().take(MOST_ROWS_IN_A_WARNING).join(", ");
     let more = if dropped.count > MOST_ROWS_IN_A_WARNING as u64 { ", ..." } else { "" };
     format!("dropped {} with {cause}: {names}{more}", Count(dropped.count).of("row"))
+}
+
+/// What the program and the values of one run have warned of.
+pub(super) fn warnings_of_run(prepared: &Prepared<'_>, run: &Run<'_>) -> Vec<String> {
+    let of_program = lock(&run.observations.warnings).clone();
+    [of_program, warnings_of_values(prepared, run)].concat()
 }
 
 fn warnings_of_values(prepared: &Prepared<'_>, run: &Run<'_>) -> Vec<String> {

@@ -29,6 +29,7 @@ pub(super) fn describe(
     let mut inputs = Map::new();
     for (input, view) in job.program.inputs().iter().zip(&routed.views) {
         let described = match view {
+            Some(view) if view.is_described() => json!("to come"),
             Some(view) => json!([view.rows(), checksum(session, view, bytes_read)?]),
             None => json!(routed.numbers.get(&input.name).map(f64::to_string)),
         };
@@ -43,9 +44,8 @@ fn parameters(job: &Job<'_>) -> Map<String, Json> {
     let mut parameters = Map::new();
     for declared in job.program.parameters() {
         let given = job.parameters.get(&declared.name);
-        let patterns = given.and_then(Param::patterns).or(declared.patterns.as_deref());
-        let number = given.and_then(Param::number).or(declared.default);
-        let text = patterns.map(String::from).or(number.map(|it| it.to_string()));
+        let default = declared.patterns.clone().or(declared.default.map(|it| it.to_string()));
+        let text = given.map(Param::to_string).or(default);
         parameters.insert(declared.name.clone(), json!(text));
     }
     parameters

@@ -1,4 +1,4 @@
-//! Runs the stagings of a job: that of its table, and that of keys which are an array.
+//! Runs the stagings of a job: that of its table, that of keys which are an array, and that of cores.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +20,11 @@ pub(super) fn run(
     bytes_read: &mut u64,
 ) -> Result<Route> {
     let routed = &prepared.routed;
+    if let Some(on_cores) = &routed.on_cores {
+        let staging = prepared.problem.statistics.staging.as_ref().expect("cores are staged");
+        let cores = on_cores.spans.stage(session, staging.threads, staging.location, bytes_read)?;
+        return Ok(Route { cores: Some(cores.into()), ..routed.route.clone() });
+    }
     let allowance = prepared.allowance.as_ref().expect("a staging has one");
     let Some(feed) = routed.uncounted_table() else {
         return number_keys(session, routed, allowance, bytes_read);

@@ -6,8 +6,7 @@ use aggplan_aggregators::{Buffer, internal::round_floats};
 
 use super::run::Run;
 use crate::{
-    Error, Result,
-    error::{JobOption, diagnostic},
+    Result,
     sink::{COPIED_VALUES_AT_ONCE, Writer},
     storage::OpenFiles,
     tensors::{Reader, Selection, View},
@@ -44,9 +43,7 @@ fn copy_band(run: &Run<'_>, reader: Reader<'_>, band: usize, writer: &Writer) ->
             round_floats(tile.widened(reader.level, &mut wide).row(0), dtype, rounded)
         {
             let place = layout.place(band, start + unfit.index as u64);
-            let name = format!("`{}`", writer.output.name);
-            let problem = format!(": {unfit}; choose a wider ");
-            return Err(Error::Overflow(diagnostic!(name, place, problem, JobOption::Dtype)));
+            return Err(writer.output.overflow(place, unfit));
         }
         writer.write(output_band, 0, columns, rounded)
     })

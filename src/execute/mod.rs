@@ -4,6 +4,7 @@
 //! work                      goes through the plan's nodes and loops; `resume` saves the loops
 //! by_tensors                gives each pack of a sweep by tensors a run of its own
 //! stream, remote, cache     rounds that read a table, that run on a cluster, and that fill a cache
+//! errands                   saves and merges what a pass has folded of a stream
 //! worker                    takes the blocks of a task through a node's schedule
 //! combiner                  the master of a round: cuts it into tasks and combines their states
 //! reductions                the one contract by which aggregates are fed, merged and finished
@@ -17,7 +18,9 @@ mod cache;
 mod combiner;
 mod copying;
 mod delivery;
+mod errands;
 mod kernels;
+mod lines;
 mod non_finite;
 mod ranges;
 mod reductions;
@@ -34,7 +37,7 @@ mod worker;
 
 pub(crate) use copying::copy_left_out;
 pub(crate) use non_finite::finite_rows;
-pub(crate) use resume::Saver;
+pub(crate) use resume::{Saver, difference};
 pub(crate) use run::{Environment, Observations, Run, Sinks};
 pub(crate) use stop::Stop;
 pub(crate) use stopwatch::Stopwatch;

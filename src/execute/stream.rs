@@ -6,6 +6,7 @@ use aggplan_planner::{Exec, Kind};
 
 use super::{
     combiner::{Combiner, Scalar, State},
+    errands::{self, Tally},
     ranges::{cut, len},
     round::Round,
     stop::Stop,
@@ -16,7 +17,7 @@ use crate::{
     coordinator::Master,
     error::require,
     runtime::lock,
-    table::{Batch, Dropped, Feed, Reading},
+    table::{Batch, Feed, Reading},
     tensors::View,
 };
 
@@ -31,21 +32,22 @@ pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
     let mut sweeper = Sweeper::new(round)?;
     sweeper.begin_task(&round.whole);
     let mut block = round.whole.clone();
-    block.rows = 0..0;
-    let mut seen = 0;
-    let mut dropped = Dropped::default();
-    let carried = &mut *lock(&run.sinks.carried);
+    let mut tally = Tally::default();
     let take = |batch: Batch| -> Result<(), Stop> {
-        if let Some(stager) = carried {
+        if let Some(errand) = batch.errand {
+            return Ok(errands::run(errand, round, &mut sweeper, &mut tally)?);
+        }
+        if let Some(stager) = &mut *lock(&run.sinks.carried) {
             stager.push(&batch)?;
         }
-        dropped.append(&batch.dropped);
-        seen += batch.rows as u64;
+        tally.dropped.append(&batch.dropped);
+        tally.seen += batch.rows as u64;
         for stretch in batch.stretches() {
             for rows in cut(stretch.start as u64..stretch.end as u64, node.configuration.block_rows)
             {
                 load(round, &mut sweeper, feed, &batch, rows.start as usize..rows.end as usize);
-                block.rows = block.rows.end..block.rows.end + len(&rows) as u64;
+                block.rows = tally.folded..tally.folded + len(&rows) as u64;
+                tally.folded = block.rows.end;
                 sweeper.block(&block)?;
             }
         }
@@ -53,9 +55,10 @@ pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
     };
     let is_pooled = node.configuration.exec == Exec::Threads;
     reading.run(env.session, &*feed.table, is_pooled, node.configuration.threads, take)?;
+    let Tally { seen, folded, dropped } = tally;
     let why_no_rows =
         if seen > dropped.count { "weights must not all be zero" } else { dropped.why_no_rows() };
-    require!(block.rows.end > 0, "{}: {why_no_rows}", feed.name());
+    require!(folded > 0, "{}: {why_no_rows}", feed.name());
     *lock(&run.observations.findings) = reading.findings(feed.schema());
     *lock(&run.observations.dropped) = dropped;
     run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);

@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::{
     by_tensors, cache,
     combiner::{Combiner, Scalar},
+    lines,
     remote::{self, HeldCopy},
     resume::{Carried, LoopState, Saver},
     round::Round,
@@ -34,6 +35,7 @@ pub(crate) const BEFORE_COMMIT: f64 = 0.999;
 const ASSUMED_ITERATIONS: u64 = 100;
 
 /// What the work of a plan took.
+#[derive(Default)]
 pub(crate) struct Completed {
     pub measurements: Measurements,
     /// The iterations of outermost loops that an earlier run had done.
@@ -42,15 +44,18 @@ pub(crate) struct Completed {
     pub iterations_of_packs: u64,
 }
 
-/// Does all the work of a plan, which leaves the outputs in the run's sinks.
+/// Does all the work of a plan, which leaves the outputs in the run's sinks. `goal` is the job's progress by then.
 pub(crate) fn run_plan(
     run: &mut Run<'_>,
     plan: &Plan,
     saver: Option<&mut Saver<'_>>,
+    goal: f64,
 ) -> Result<Completed, Stop> {
     let mut walker =
         Walker { saver, stopwatch: Some(Stopwatch::default()), ..Walker::new(run, plan) };
-    walker.work(&plan.work, Nesting::OUTERMOST)?;
+    // A finishing has the rest of the way.
+    let share = 1.0 - plan.finishing_seconds / plan.cost.seconds.max(f64::MIN_POSITIVE);
+    walker.work(&plan.work, Nesting { goal: share * goal, ..Nesting::OUTERMOST })?;
     let Walker { stopwatch, resumed_from, iterations_of_packs, .. } = walker;
     Ok(Completed {
         measurements: stopwatch.unwrap_or_default().measurements,
@@ -251,6 +256,9 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
         }
         let values = &mut self.run.values;
         for (id, filling) in fillings {
+            if let Op::AlongLines(along) = env.graph[id].op {
+                lines::replace(&env, id, along, &filling)?;
+            }
             let kept = filling.finish();
             if env.graph[id].kind == Kind::Scalar {
                 let mut bytes = Buffer::zeroed(kept.bytes() as usize);

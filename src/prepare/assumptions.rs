@@ -15,7 +15,7 @@ impl Routed<'_> {
         let level = runtime.0.registry.level();
         let rounds = job.state.as_ref().map(|state| state.rounds()).transpose()?;
         Ok(rounds == intake.rounds
-            && intake.models.ties.still_hold()?
+            && intake.models.still_hold()?
             && self.has_same_numbers(level)?
             && self.rows.still_hold(job, &self.views, level)?)
     }

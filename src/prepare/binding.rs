@@ -1,18 +1,21 @@
 //! What a job's options, parameters and inputs are to its program.
 
+use std::collections::BTreeMap;
+
 use aggplan_aggregators::Level;
-use aggplan_planner::{Binding, Bindings, Globs, Kind, language::Input};
+use aggplan_planner::{Binding, Bindings, Count, Globs, Kind, Known, TensorShape, language::Input};
 
 use super::{
     inputs::{Carrying, Given},
     models::BASE,
-    rows, sinks,
+    partial, rows, sinks,
 };
 use crate::{
-    DType, Error, Job, Mismatch, NonFinite, Param, Program, Result,
-    error::{JobOption, diagnostic, position, require},
+    Adapters, DType, Diagnostic, Error, Job, Mismatch, NonFinite, Param, Program, Rank, Result,
+    error::{JobOption, diagnostic, invalid, position, require},
+    param::Value,
     source::Content,
-    tensors::View,
+    tensors::{Selection, View},
 };
 
 impl Job<'_> {
@@ -27,14 +30,24 @@ impl Job<'_> {
             outputs: sinks::are_wanted(self)?,
             rows: rows.unwrap_or(SOME_ROWS),
             columns: 1,
-            tensors: vec![(String::new(), 1)],
+            tensors: vec![TensorShape { name: String::new(), shape: vec![1] }],
             ..self.bindings_without_sizes(self.contents())
         };
         bindings.inputs[self.program.first_stack()] = Binding::Data;
         for patterns in bindings.patterns.values() {
             Globs::new([patterns]).map_err(Error::invalid)?;
         }
-        Ok(self.program.check(&bindings, rows.is_some())?)
+        self.program.check(&bindings, rows.is_some())?;
+        if self.mismatch == Mismatch::Skip {
+            // With one tensor, a row and a tensor would be the same.
+            bindings.tensors.push(bindings.tensors[0].clone());
+            bindings.columns = 2;
+            bindings.waives_requirements = true;
+            if let Ok((graph, _)) = self.program.bind(&bindings) {
+                partial::check_program(&graph, bindings.tensors.len())?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -79,7 +92,10 @@ pub(super) fn check_options(job: &Job<'_>) -> Result<()> {
     }
     // These take from `base` what they do not compute, whether the program has that input or not.
     let uses_base = has_folder
-        || job.mismatch == Mismatch::Base
+        || job.mismatch != Mismatch::Error
+        || job.tokenizer.is_some()
+        || job.rank.is_some()
+        || job.inputs.contains_key(BASE) && job.has_adapters()
         || !job.include.is_empty()
         || !job.exclude.is_empty();
     for name in job.inputs.keys().filter(|name| !(uses_base && *name == BASE)) {
@@ -92,12 +108,35 @@ pub(super) fn check_options(job: &Job<'_>) -> Result<()> {
         diagnostic!(JobOption::SaveEvery, " must be 1 or more")
     } else if job.save_every.is_some() && job.resume_dir.is_none() {
         diagnostic!(JobOption::SaveEvery, " needs ", JobOption::ResumeDir)
+    } else if job.rank == Some(Rank::Of(0)) {
+        diagnostic!(JobOption::Rank, " must be 1 or more")
+    } else if job.rank.is_some() && job.adapters == Some(Adapters::Factors) {
+        diagnostic!(JobOption::Rank, " cannot be used with ", JobOption::Adapters.set_to("factors"))
+    } else if job.mismatch == Mismatch::Skip
+        && let Some(other) = excluded_by_skip(job)
+    {
+        diagnostic!(JobOption::Mismatch.set_to("skip"), " cannot be used with ", other)
     } else if !job.dtype.is_none_or(DType::is_float) {
         diagnostic!(JobOption::Dtype, " must be f16, bf16, f32 or f64")
     } else {
         return Ok(());
     };
     Err(Error::Invalid(problem))
+}
+
+/// What a job has that goes by one plan, or by tensors that every row has.
+fn excluded_by_skip(job: &Job<'_>) -> Option<Diagnostic> {
+    if job.resume_dir.is_some() {
+        Some(JobOption::ResumeDir.into())
+    } else if job.keep_from.is_some() {
+        Some(JobOption::KeepFrom.into())
+    } else if job.pinned.is_some() {
+        Some("a pinned plan".into())
+    } else if job.has_adapters() || job.rank.is_some() {
+        Some("adapters, in which a missing module is a change of 0".into())
+    } else {
+        None
+    }
 }
 
 fn check_input(program: &Program, name: &str) -> Result<()> {
@@ -122,8 +161,54 @@ fn check_parameter(program: &Program, name: &str, value: &Param) -> Result<()> {
         "the parameter `{name}` takes {}",
         if takes_patterns { "patterns" } else { "a number" }
     );
-    require!(!value.number().is_some_and(f64::is_nan), "the parameter `{name}` is NaN");
+    require!(!value.numbers().any(f64::is_nan), "the parameter `{name}` is NaN");
+    require!(
+        declared.kind.has_rows() || !matches!(value.0, Value::PerRow(_)),
+        "the parameter `{name}` takes one number, and no list"
+    );
     Ok(())
+}
+
+/// The parameters that have a number for each row or tensor, for the rows that are `selected` of so many.
+/// The number of rows is not known before a table is read.
+pub(super) fn varying(
+    job: &Job<'_>,
+    tensors: &[TensorShape],
+    rows: Option<u64>,
+    selected: &Selection,
+) -> Result<BTreeMap<usize, Known>> {
+    let mut varying = BTreeMap::new();
+    for (position, declared) in job.program.parameters().iter().enumerate() {
+        let name = &declared.name;
+        let lists: Vec<&Vec<f64>> = match job.parameters.get(name).map(|it| &it.0) {
+            Some(Value::PerRow(list)) => {
+                let rows = rows.ok_or_else(|| invalid!("`{name}` cannot be a list for a table"))?;
+                let count = Count(list.len() as u64).of("number");
+                require!(
+                    list.len() as u64 == rows,
+                    "the parameter `{name}` has {count}, for {}",
+                    Count(rows).of("row")
+                );
+                vec![list]
+            }
+            Some(Value::PerTensor(by_name)) if !tensors.is_empty() => {
+                let of_tensor = |tensor: &TensorShape| {
+                    let missing = || invalid!("`{name}` has no number for {:?}", tensor.name);
+                    by_name.get(&tensor.name).ok_or_else(missing)
+                };
+                tensors.iter().map(of_tensor).collect::<Result<_>>()?
+            }
+            _ => continue,
+        };
+        let has_rows = lists.iter().any(|list| list.len() > 1);
+        let number = |row: usize, tensor: usize| match &lists[tensor][..] {
+            &[one] => one,
+            list => list[selected.original(row as u64) as usize],
+        };
+        let rows = if has_rows { selected.len() as usize } else { 1 };
+        varying.insert(position, Known::new(rows, lists.len(), number));
+    }
+    Ok(varying)
 }
 
 pub(super) fn input<'j>(

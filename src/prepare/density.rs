@@ -25,6 +25,7 @@ pub(super) fn of_stack(routed: &Routed<'_>, graph: &Graph) -> Result<Option<f64>
     let can_be_made_sparse = view.dtypes[band].is_float()
         && view.parts[0].sparse_size().is_none()
         && !routed.is_direct()
+        && routed.setup.intake.models.adapted.is_none()
         && u32::try_from(routed.layout.bands[band].width).is_ok();
     if !can_be_made_sparse || !is_wanted(routed, graph) {
         return Ok(None);

@@ -12,7 +12,7 @@ use crate::{
 pub(super) fn warning(routed: &Routed<'_>, graph: &Graph, types: &Types) -> Option<String> {
     let stack = routed.stack();
     let depends_on_order = |id: NodeId| match graph[id].op {
-        Op::Index => graph[id].kind.has_rows(),
+        Op::Index | Op::PerRow(_) => graph[id].kind.has_rows(),
         Op::AcrossRows { .. } => {
             let bands = routed.layout.bands_of(&graph[id]).into_iter();
             bands.filter_map(|band| types.description(id, band)).any(|it| it.depends_on_order)
@@ -23,7 +23,8 @@ pub(super) fn warning(routed: &Routed<'_>, graph: &Graph, types: &Types) -> Opti
         }
         _ => false,
     };
-    if stack.file_count() < 2 || !graph.ids().any(depends_on_order) {
+    let may_be_slip = stack.file_count() > 1 && !routed.setup.job.is_order_deliberate;
+    if !may_be_slip || !graph.ids().any(depends_on_order) {
         return None;
     }
     let names = stack.parts.iter().map(|part| &*part.name).collect_vec();

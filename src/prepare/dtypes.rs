@@ -34,7 +34,11 @@ impl DTypes {
         let of_band = |band| match &node.op {
             Op::Expand => self.of(operands[0], 0),
             Op::AlongExtra(Fold::ArgMin) | Op::Index | Op::Rank => DType::I64,
-            Op::AlongExtra(Fold::Norm) | Op::Random => DType::F64,
+            Op::AlongExtra(Fold::Norm)
+            | Op::Random
+            | Op::Gaussian(_)
+            | Op::AlongLines(_)
+            | Op::UpTo => DType::F64,
             Op::Gather if node.kind == Kind::PerColumn => DType::F64,
             op => exact_if(keeps_integers(op) && self.are_integers(graph, &operands, band)),
         };

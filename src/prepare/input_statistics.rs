@@ -52,6 +52,9 @@ pub(super) fn of_graph(
         {
             from_table(routed, feed, &view.words_for_row(&bands), rows, view, &mut input);
         }
+        if routed.on_cores.is_some() && node.kind.has_columns() {
+            input.summary = format!("as cores, {}", input.summary);
+        }
         // A pinned plan is not tied to a size that only a reading tells.
         if intake.keys == Some(position) {
             input.shape = if intake.feeds(position) { "rows of keys" } else { "keys" }.into();
@@ -109,7 +112,9 @@ pub(super) fn resident_bytes(routed: &Routed<'_>, graph: &Graph) -> u64 {
     let parts: usize = routed.views.iter().flatten().map(|view| view.parts.len()).sum();
     let bookkeeping = (256 * graph.ids().len() + 16 * parts) as u64;
     let to_resume = if job.resume_dir.is_some() { RESUME_BYTES } else { 0 };
+    let scratch = routed.views.iter().flatten().map(View::scratch_bytes).max().unwrap_or(0);
     let held = [
+        scratch * routed.setup.runtime.0.threads as u64,
         headers,
         bookkeeping,
         to_resume,

@@ -8,6 +8,7 @@ use aggplan_planner::{
 };
 use itertools::Itertools;
 
+use super::models::BASE;
 use crate::{
     Arrangement, DType, Error, Program, Result,
     error::{JobOption, diagnostic, invalid, require},
@@ -71,7 +72,15 @@ pub(super) fn align<'j>(
     }
     let carrier =
         wides.iter().position(|wide| wide.index == carrying.input && wide.source.are_named);
-    let layout = Arc::new(layout(stack, &dtypes, carrier, carrying));
+    // A band has one dtype in a result too.
+    dtypes.extend(wides.iter().filter_map(|wide| wide.result_dtypes(stack)));
+    let mut layout = layout(stack, &dtypes, carrier, carrying);
+    // A header is a row's own too.
+    if carrying.integers == Some(Integers::Base) {
+        let base = wides.iter().find(|wide| declared[wide.index].name == BASE);
+        layout.metadata = base.map(|base| base.source.metadata.clone()).unwrap_or_default();
+    }
+    let layout = Arc::new(layout);
     let mut views = HashMap::new();
     for (wide, dtypes) in wides.iter().zip(&dtypes) {
         views.insert(wide.index, wide.view(&layout, dtypes));
@@ -307,6 +316,18 @@ impl<'s, 'j> Wide<'s, 'j> {
         let of_bands =
             layout.bands.iter().map(|band| dtypes[layout.segments[band.segments.start].position]);
         View::new(self.source.parts.clone(), self.has_many_rows, layout.clone(), of_bands.collect())
+    }
+
+    /// The dtype that a result has for each of the stack's tensors, if that is not always the one that is read.
+    fn result_dtypes(&self, stack: &Self) -> Option<Vec<DType>> {
+        let distinct = self.source.parts.iter().unique_by(|part| Arc::as_ptr(&part.entries));
+        let entries = distinct.flat_map(|part| part.entries.iter());
+        entries.clone().find(|entry| entry.stands_for.is_some())?;
+        let widest = entries
+            .map(|entry| (&*entry.name, entry.result_dtype()))
+            .into_grouping_map()
+            .reduce(|one, _, other| one.widest(other).unwrap_or(one));
+        Some(stack.row.iter().map(|it| widest.get(it.name).copied().unwrap_or(it.dtype)).collect())
     }
 
     fn dtypes_like(&self, stack: &Self, input: &Input) -> Result<Vec<DType>> {

@@ -7,15 +7,19 @@ use std::{
 
 use aggplan_planner::{Constraints, Kind, Location, language::Input};
 
-use super::{inputs::has_many_rows, models::Models, patterns, stand_ins, usage};
+use super::{
+    inputs::has_many_rows,
+    models::{BASE, Models, adapters},
+    patterns, stand_ins, usage,
+};
 use crate::{
-    Job, Result, Runtime,
+    Adapters, Error, Job, Mismatch, Result, Runtime,
     coordinator::Session,
-    error::require,
+    error::{JobOption, diagnostic, require},
     source::{Content, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
     table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
-    tensors::Entry,
+    tensors::{Entry, adapter::are_factors, pytorch},
 };
 
 /// What is staged before there is a plan stays in memory up to this size.
@@ -52,9 +56,6 @@ fn column_inputs<'c>(job: &'c Job<'_>) -> Vec<ColumnInput<'c>> {
 
 /// The empty lines of the first stack are rows if an output or another input has a value for each row.
 fn empty_rows_of_stack(job: &Job<'_>) -> EmptyRows {
-    let is_wanted = |name: &String| {
-        job.outputs.is_empty() || job.outputs.iter().any(|(wanted, _)| wanted == name)
-    };
     let is_lined_up = |name: &String| {
         !matches!(job.content(name), None | Some(Content::Number(_) | Content::Columns(_)))
     };
@@ -62,7 +63,7 @@ fn empty_rows_of_stack(job: &Job<'_>) -> EmptyRows {
     let lined_up = inputs.filter(|it| it.kind.has_rows() && is_lined_up(&it.name)).count();
     let mut outputs = job.program.outputs().iter();
     // The stack is one of those inputs.
-    if lined_up > 1 || outputs.any(|it| it.kind.has_rows() && is_wanted(&it.name)) {
+    if lined_up > 1 || outputs.any(|it| it.kind.has_rows() && job.asks_for(&it.name)) {
         EmptyRows::EvenBlank
     } else {
         EmptyRows::Skipped
@@ -84,6 +85,20 @@ fn open_stack(runtime: &Runtime, job: &Job<'_>) -> Result<Option<Feed>> {
     Ok(Some(Feed { table, input: job.program.first_stack(), input_name, projection }))
 }
 
+/// Contributions are folded as they come, and so cannot be taken as the products of their factors.
+fn refuse_factors(job: &Job<'_>, feed: &Feed) -> Result<()> {
+    let Shape::Tensors(entries) = &feed.schema().shape else { return Ok(()) };
+    match job.adapters {
+        _ if !are_factors(entries) => Ok(()),
+        None => Err(adapters::ambiguity("a contribution")),
+        Some(Adapters::Factors) => Ok(()),
+        Some(Adapters::Product) => Err(Error::invalid(diagnostic!(
+            JobOption::Adapters.set_to("product"),
+            " needs all rows at once, and not on arrival"
+        ))),
+    }
+}
+
 impl<'j> Intake<'j> {
     pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
         let mut fed_back = BTreeMap::new();
@@ -96,8 +111,16 @@ impl<'j> Intake<'j> {
         let mut warnings = Vec::new();
         let models = Models::new(runtime, job, fed_back, &mut warnings)?;
         let mut notices = [&job.notices[..], &models.notices].concat();
+        let parts = models.inputs.values().flat_map(|tensors| tensors.parts.iter());
+        notices.extend(pytorch::notices(parts).iter().map(|it| it.worded(job.wording)));
         let feed = open_stack(runtime, job).map_err(|error| error.with_input(job.stack_name()))?;
         if let Some(feed) = &feed {
+            refuse_factors(job, feed)?;
+            if job.mismatch == Mismatch::Skip && !matches!(feed.schema().shape, Shape::Tensors(_)) {
+                let problem =
+                    diagnostic!(JobOption::Mismatch, " is for checkpoints, not for tables");
+                return Err(Error::invalid(problem).with_input(job.stack_name()));
+            }
             warnings.extend(feed.schema().warnings.iter().map(|it| it.worded(job.wording)));
             notices.extend(feed.projection.notice.clone());
         }
@@ -222,6 +245,7 @@ impl<'j> Intake<'j> {
     pub fn contents(&self, job: &Job<'j>, route: &Route) -> Vec<Option<Content<'j>>> {
         let given = |(index, input): (usize, &Input)| match self.models.inputs.get(&input.name) {
             Some(tensors) => Some(Content::Tensors(tensors.clone())),
+            None if self.stands_in_for_base(job, input) => Some(Content::Number(0.0)),
             None => self.others.get(&index).or(job.content(&input.name)).cloned(),
         };
         let mut contents: Vec<Option<Content<'j>>> =
@@ -230,6 +254,15 @@ impl<'j> Intake<'j> {
             contents[index] = Some(Content::Tensors(tensors));
         }
         contents
+    }
+
+    /// Whether an input is a base that is 0, because none is given and the rows are changes.
+    pub fn stands_in_for_base(&self, job: &Job<'_>, input: &Input) -> bool {
+        self.models.adapted.is_some()
+            && input.name == BASE
+            && input.kind == Kind::PerColumn
+            && input.default.is_none()
+            && job.content(BASE).is_none()
     }
 
     /// Whether an input is the stack of the table, or columns of it.
@@ -256,9 +289,13 @@ impl<'j> Intake<'j> {
         let needs_count = self.keys.is_some()
             || job.program.counts_rows()
             || job.resume_dir.is_some()
+            || job.mismatch == Mismatch::Skip
             || counts_faulty && self.is_on_arrival();
         let has_rows_to_stage = self.feed.is_some() || self.keys.is_some();
         let mut routes = Vec::new();
+        if self.models.adapted.is_some() && !has_rows_to_stage {
+            routes.extend([Location::Memory, Location::Disk].map(Route::to_cores));
+        }
         if !has_rows_to_stage || is_dense && !needs_count {
             routes.push(Route::to(None));
         }

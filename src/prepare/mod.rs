@@ -3,6 +3,8 @@
 //! ```text
 //! prepared          one form of the job: its problem, its structure and its outputs
 //! input_statistics, staging, outputs, density, catalog   the parts of that problem
+//! finishing, cores  what is made of results after the last pass, and the job on cores
+//! partial           the classes of tensors that the same rows have
 //! routed            the job on one route, with its inputs lined up and its program bound
 //! structure         what a plan knows, apart from the data that a run is given
 //! types, descriptions, dtypes, rows                      the parts of that structure
@@ -13,16 +15,19 @@
 mod assumptions;
 mod binding;
 mod catalog;
+mod cores;
 mod density;
 mod descriptions;
 mod disorder;
 mod dtypes;
+pub(crate) mod finishing;
 mod input_statistics;
 mod inputs;
 mod intake;
 mod models;
 mod named_rows;
 mod outputs;
+pub(crate) mod partial;
 mod patterns;
 mod prepared;
 mod routed;
@@ -38,6 +43,7 @@ mod usage;
 pub(crate) use descriptions::create_reducer;
 pub(crate) use input_statistics::RESUME_BYTES;
 pub(crate) use intake::stage_early;
+pub(crate) use models::adapters::model_with_adapter;
 pub(crate) use prepared::Prepared;
 pub(crate) use routed::{Routed, Unprepared};
 pub(crate) use setup::Setup;

@@ -62,7 +62,7 @@ fn wider(one: DType, other: DType) -> DType {
 impl OutputNode<'_> {
     fn layout(&self, sinks: Vec<Sink>) -> Result<OutputLayout> {
         let Self { routed, graph, id, declared, .. } = *self;
-        let Setup { job, intake, .. } = &routed.setup;
+        let Setup { job, intake, class, .. } = &routed.setup;
         let extra = graph[id].extra.map(Extra::length);
         let kind = graph[id].kind;
         let has_tensors = routed.layout.segments.iter().any(|tensor| !tensor.name.is_empty());
@@ -90,10 +90,10 @@ impl OutputNode<'_> {
         let is_model = kind == Kind::PerColumn
             && extra.is_none()
             && !is_fed_back(&job.program, &declared.name);
-        let copied = if is_model { intake.models.copied.as_ref() } else { None };
+        let copied = if is_model && class.is_none() { intake.models.copied.as_ref() } else { None };
         if let Some(copied) = copied {
-            let wished = |&own: &DType| if own.is_float() { job.dtype.unwrap_or(own) } else { own };
-            dtypes.extend(copied.dtypes.iter().map(wished));
+            let wished = |own: DType| if own.is_float() { job.dtype.unwrap_or(own) } else { own };
+            dtypes.extend((0..copied.dtypes.len()).map(|band| wished(copied.result_dtype(band))));
             layout = layout.followed_by(&copied.layout).into();
         }
         let is_keyed = !kind.has_rows()
@@ -104,6 +104,7 @@ impl OutputNode<'_> {
             tensor_titles: is_for_each_tensor.then(|| self.tensor_titles()),
             layout,
             has_copies: copied.is_some(),
+            is_interim: class.is_some(),
             companions: intake.models.companions.clone(),
             tied: Vec::new(),
             shard_bytes: job.shard_bytes,
@@ -114,7 +115,7 @@ impl OutputNode<'_> {
             is_keyed,
             keys: if is_keyed { routed.route.keys.clone() } else { None },
         };
-        output.with_ties(intake.models.ties.copies()).checked()
+        Ok(output.with_ties(intake.models.ties.copies()))
     }
 
     /// What a table with a line for each tensor calls the values of a line.
@@ -162,7 +163,7 @@ impl OutputNode<'_> {
 
     fn widest_of_checkpoints(&self, layout: &Arc<Layout>, band: usize) -> DType {
         let program = &self.routed.setup.job.program;
-        let mut widest = self.routed.stack().dtypes[band];
+        let mut widest = self.routed.stack().result_dtype(band);
         for (input, view) in program.inputs().iter().zip(&self.routed.views) {
             let Some(view) = view else { continue };
             // What is fed back, such as a momentum in f32, must not widen the other results.
@@ -173,7 +174,7 @@ impl OutputNode<'_> {
             }
             let is_named = !view.parts[0].entries[0].name.is_empty();
             if is_named || layout.segments[0].name.is_empty() {
-                widest = wider(widest, view.dtypes[band]);
+                widest = wider(widest, view.result_dtype(band));
             }
         }
         widest

@@ -2,10 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_planner::{Constraint, Domain, Graph, NamedRows, Problem, Statistics, Subject};
+use aggplan_planner::{
+    Constraint, Domain, Graph, NamedRows, Node, Op, Problem, Statistics, Subject,
+};
 
 use super::{
-    catalog, density, disorder, input_statistics, named_rows, outputs,
+    catalog, density, disorder,
+    finishing::{self, Finishings},
+    input_statistics, named_rows, outputs,
     routed::{self, Bound, Routed, Unprepared, stack_node},
     setup::Setup,
     staging,
@@ -14,7 +18,7 @@ use super::{
     usage::{self, TableUse},
 };
 use crate::{
-    Error, Result,
+    Error, Job, Result,
     error::{JobOption, diagnostic},
     sink::OutputLayout,
     stage::{Allowance, Route},
@@ -32,28 +36,60 @@ pub(crate) struct Prepared<'j> {
     pub allowance: Option<Allowance>,
     /// For each of the program's outputs that is wanted, by its position.
     pub outputs: BTreeMap<usize, OutputLayout>,
+    /// For those of them that the passes do not write themselves.
+    pub finishings: Finishings<'j>,
     pub warnings: Vec<String>,
 }
 
 /// What a rewritten form takes over from the written one.
-struct Inherited {
+struct Inherited<'j> {
     outputs: BTreeMap<usize, OutputLayout>,
+    finishings: Finishings<'j>,
     density: Option<f64>,
     rows: NamedRows,
     warnings: Vec<String>,
 }
 
 impl<'j> Prepared<'j> {
-    /// The job as it was written, on a route, or only its part in one `domain`.
+    /// The job as it was written, on a route, or only its part in one `domain`. Nothing, if that route is
+    /// to cores and the job needs more than those.
     pub fn new(
         setup: &Setup<'j>,
         route: Route,
         domain: Option<Domain>,
-    ) -> Result<Self, Unprepared> {
-        let Bound { routed, graph, mut warnings } = routed::bind(setup, route, domain)?;
-        let (structure, usage) = describe(&routed, &graph)?;
+    ) -> Result<Option<Self>, Unprepared> {
+        // Cores stand in for the tensors of a job that is bound as if it had none.
+        let to_cores = route.is_on_cores.then(|| route.clone());
+        let route = if route.is_on_cores { Route::default() } else { route };
+        let Bound { mut routed, mut graph, mut warnings } = routed::bind(setup, route, domain)?;
+        check_resumable(setup.job, &graph)?;
+        let (mut structure, mut usage) = describe(&routed, &graph)?;
         input_statistics::check_groups(&routed, &graph)?;
-        let outputs = outputs::layouts(&routed, &graph, &structure.types)?;
+        let mut outputs = outputs::layouts(&routed, &graph, &structure.types)?;
+        let spans = routed.find_spans().map(Arc::new);
+        let mut on_cores = None;
+        if let Some((spans, route)) = spans.as_ref().zip(to_cores) {
+            on_cores = routed.on_cores(&graph, spans, route);
+            if on_cores.is_none() {
+                return Ok(None);
+            }
+        }
+        let mut finishings = Finishings::new();
+        if let Some(spans) = &spans {
+            finishings =
+                finishing::of_outputs(&routed, &graph, spans, &outputs, on_cores.is_some())?;
+        }
+        if let Some(substituted) = on_cores {
+            (routed, graph) = substituted;
+            (structure, usage) = describe(&routed, &graph)?;
+        }
+        for (position, output) in &mut outputs {
+            let finishing = finishings.get(position);
+            finishing.map_or(&*output, |it| &it.largest).check()?;
+            if let Some(finishing) = finishing {
+                *output = finishing.interim(&routed);
+            }
+        }
         for warning in outputs.values().filter_map(OutputLayout::warning) {
             let warning = warning.worded(setup.job.wording);
             if !warnings.contains(&warning) {
@@ -63,8 +99,8 @@ impl<'j> Prepared<'j> {
         warnings.extend(disorder::warning(&routed, &graph, &structure.types));
         let density = density::of_stack(&routed, &graph)?;
         let rows = named_rows::of(&routed, &graph, setup.runtime.0.registry.level())?;
-        let inherited = Inherited { outputs, density, rows, warnings };
-        Ok(Self::assemble(routed.into(), graph, structure, usage, inherited))
+        let inherited = Inherited { outputs, finishings, density, rows, warnings };
+        Ok(Some(Self::assemble(routed.into(), graph, structure, usage, inherited)))
     }
 
     /// The same job as each rewrite makes it.
@@ -88,6 +124,7 @@ impl<'j> Prepared<'j> {
             let (structure, usage) = describe(&self.routed, &graph)?;
             let inherited = Inherited {
                 outputs: self.outputs.clone(),
+                finishings: self.finishings.clone(),
                 density: statistics.inputs[&node].density,
                 rows: statistics.rows.clone(),
                 warnings: self.warnings.clone(),
@@ -102,21 +139,24 @@ impl<'j> Prepared<'j> {
         graph: Graph,
         structure: Structure,
         usage: Usage,
-        inherited: Inherited,
+        inherited: Inherited<'j>,
     ) -> Self {
-        let Inherited { outputs, density, rows, warnings } = inherited;
+        let Inherited { outputs, finishings, density, rows, warnings } = inherited;
         let setup = &routed.setup;
         let runtime = &setup.runtime.0;
-        let staged = staging::describe(&routed, &usage);
-        let resident = [input_statistics::resident_bytes(&routed, &graph), staged.held_bytes];
+        let written = outputs.values().chain(finishings.values().map(|it| &it.largest));
+        let resident = written.map(OutputLayout::resident_bytes);
         let resident =
-            resident.into_iter().chain(outputs.values().map(OutputLayout::resident_bytes));
+            resident.fold(input_statistics::resident_bytes(&routed, &graph), u64::saturating_add);
+        let staged = staging::describe(&routed, &usage, resident);
+        let resident_bytes = resident.saturating_add(staged.held_bytes);
         let statistics = Statistics {
             computed: structure.extent(Domain::Computed),
             carried: structure.extent(Domain::Carried),
             inputs: input_statistics::of_graph(&routed, &graph, density),
             outputs: outputs::statistics(&routed, &graph, &outputs),
-            resident_bytes: resident.fold(0, u64::saturating_add),
+            resident_bytes,
+            finishing: finishing::describe(&routed, finishings.values(), resident_bytes),
             header_bytes: input_statistics::header_bytes(&routed),
             staging: staged.staging,
             saves_loops: setup.job.resume_dir.is_some(),
@@ -134,7 +174,16 @@ impl<'j> Prepared<'j> {
             cluster: runtime.cluster.as_ref().map(|cluster| cluster.profile),
             constraints: setup.constraints.clone(),
         };
-        Self { routed, problem, structure, usage, allowance: staged.allowance, outputs, warnings }
+        Self {
+            routed,
+            problem,
+            structure,
+            usage,
+            allowance: staged.allowance,
+            outputs,
+            finishings,
+            warnings,
+        }
     }
 
     pub fn graph(&self) -> &Graph {
@@ -161,6 +210,18 @@ impl<'j> Prepared<'j> {
             |output: &OutputLayout| !output.kind.has_rows() || output.layout.segments.len() == 1;
         reads_rows && self.outputs.values().all(can_grow)
     }
+}
+
+/// A run that resumes has a new key, so it would draw other noise than its saved loop has seen.
+fn check_resumable(job: &Job<'_>, graph: &Graph) -> Result<()> {
+    let is_of_loop = |node: &Node| node.scope > 0 || matches!(node.op, Op::Repeat(_));
+    if job.resume_dir.is_some() && graph.has_draw_for(|draw| draw.scope == 0, is_of_loop) {
+        return Err(Error::invalid(diagnostic!(
+            JobOption::ResumeDir,
+            " cannot save a loop that uses noise from before it; draw that in the loop"
+        )));
+    }
+    Ok(())
 }
 
 /// What a graph makes of the job's inputs.

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use aggplan_planner::{BindError, Binding, Bindings, Domain, Graph, Kind, NodeId, Op};
+use aggplan_planner::{BindError, Binding, Bindings, Domain, Graph, Kind, NodeId, Op, TensorShape};
 
 use super::{
     binding,
+    cores::OnCores,
     inputs::{self, Inputs},
     rows::ActiveRows,
     setup::Setup,
@@ -13,7 +14,7 @@ use super::{
 };
 use crate::{
     Error, Program, Result,
-    layout::Layout,
+    layout::{Layout, Segment},
     source::Content,
     stage::Route,
     table::{Feed, Shape, Usage},
@@ -33,6 +34,8 @@ pub(crate) struct Routed<'j> {
     /// The inputs that are one number, by name.
     pub numbers: BTreeMap<String, f64>,
     pub rows: Arc<ActiveRows>,
+    /// What its layout and its views stand for, if it is on cores.
+    pub on_cores: Option<Arc<OnCores<'j>>>,
 }
 
 /// A [`Routed`] job with its program as it was written.
@@ -64,7 +67,16 @@ pub(super) fn bind<'j>(
 ) -> Result<Bound<'j>, Unprepared> {
     let Setup { runtime, job, intake, .. } = setup;
     let level = runtime.0.registry.level();
-    let contents = intake.contents(job, &route);
+    let mut contents = intake.contents(job, &route);
+    if let Some(class) = &setup.class {
+        for (input, content) in job.program.inputs().iter().zip(&mut contents) {
+            if input.kind.has_columns()
+                && let Some(content) = content
+            {
+                class.narrow(content);
+            }
+        }
+    }
     let uncounted = if route.rows.is_some() { None } else { intake.feed.as_ref() };
     let estimated = uncounted.map(|feed| &feed.schema().shape);
     let is_estimate = uncounted.is_some();
@@ -108,13 +120,23 @@ pub(super) fn bind<'j>(
         views.push(view);
     }
     let carrier = if layout.swept(Domain::Carried).is_empty() { None } else { carrier };
+    let shape = |it: &Segment| TensorShape { name: it.name.clone(), shape: it.shape.clone() };
+    let tensors: Vec<_> = layout.tensors(Domain::Computed).map(shape).collect();
+    let varying = binding::varying(job, &tensors, (!is_estimate).then_some(rows), &finite)?;
+    let mut row_names = Vec::new();
+    if let Some(stack) = views[job.program.first_stack()].as_ref().filter(|_| !varying.is_empty()) {
+        row_names.extend((0..finite.len()).map(|row| stack.row_name(finite.original(row))));
+    }
     let bindings = Bindings {
         inputs,
+        varying,
+        row_names,
         outputs: sinks::are_wanted(job)?,
         rows: finite.len(),
         columns: layout.extent(Domain::Computed, finite.len()).columns(),
+        whole_columns: setup.class.as_ref().map(|class| class.columns),
         groups,
-        tensors: layout.tensors(Domain::Computed).map(|it| (it.name.clone(), it.len)).collect(),
+        tensors,
         carried: carrier.map(|input| (input, carrying.integers.unwrap_or_default())),
         ..parameters
     };
@@ -146,7 +168,15 @@ pub(super) fn bind<'j>(
         let scaled = Bindings { weight_scales: rows.weight_scales.clone(), ..bindings };
         (graph, _) = job.program.bind(&scaled).map_err(Error::from)?;
     }
-    let routed = Routed { setup: setup.clone(), route, layout, views, numbers, rows: rows.into() };
+    let routed = Routed {
+        setup: setup.clone(),
+        route,
+        layout,
+        views,
+        numbers,
+        rows: rows.into(),
+        on_cores: None,
+    };
     // A pass that reads a table itself only stores the carried tensors, for a plan of their own.
     let domain = if routed.is_direct() { Some(Domain::Computed) } else { domain };
     if let Some(domain) = domain {
@@ -198,7 +228,8 @@ impl<'j> Routed<'j> {
     /// Whether a staging has yet to run.
     pub fn awaits_staging(&self) -> bool {
         let awaits_keys = self.setup.intake.keys.is_some() && self.route.keys.is_none();
-        self.route.location.is_some() && (self.is_estimate() || awaits_keys)
+        let awaits_cores = self.route.is_on_cores && self.route.cores.is_none();
+        self.route.location.is_some() && (self.is_estimate() || awaits_keys || awaits_cores)
     }
 
     /// The view of the first stack.

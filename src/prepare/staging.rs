@@ -16,7 +16,8 @@ pub(super) struct StagingEstimate {
     pub held_bytes: u64,
 }
 
-pub(super) fn describe(routed: &Routed<'_>, usage: &Usage) -> StagingEstimate {
+/// `resident_bytes` are what the job holds beside its staging.
+pub(super) fn describe(routed: &Routed<'_>, usage: &Usage, resident_bytes: u64) -> StagingEstimate {
     let route = &routed.route;
     let Some(location) = route.location else {
         // A pass that reads a table stores its carried tensors, and its columns of numbers.
@@ -28,6 +29,12 @@ pub(super) fn describe(routed: &Routed<'_>, usage: &Usage) -> StagingEstimate {
             held_bytes: spools * Spool::BUFFER_BYTES,
         };
     };
+    if let Some(on_cores) = &routed.on_cores {
+        let in_memory = if location == Location::Memory { on_cores.spans.core_bytes() } else { 0 };
+        let held_bytes = in_memory.saturating_add(on_cores.spans.heap_bytes());
+        let staging = on_cores.staging(routed, location, held_bytes.saturating_add(resident_bytes));
+        return StagingEstimate { staging: Some(staging), allowance: None, held_bytes };
+    }
     let allowance = allowance(routed, location);
     let mut staging = allowance.staging.clone();
     let mut held_bytes = route.memory_bytes();

@@ -7,7 +7,7 @@ use aggplan_planner::Location;
 use crate::{
     Arrangement, DType,
     source::Tensors,
-    stage::{Route, Stack, Staged},
+    stage::{Route, RowLabel, Stack, Staged},
     storage::Spool,
     table::{Feed, Shape},
     tensors::{Backing, Entry, Part},
@@ -59,12 +59,16 @@ fn staged_stack(feed: &Feed, staged: &Staged) -> Tensors<'static> {
             matrix(feed, Backing::spooled(spool, 0), rows, feed.projection.stack.len() as u64)
         }
         Stack::Sparse(stored) => matrix(feed, Backing::Sparse(stored.clone()), rows, stored.width),
-        Stack::Checkpoints { spool, entries, row_names } => {
+        Stack::Checkpoints { spool, entries, labels } => {
             let row_bytes = spool.len() / rows;
-            let part = |(name, row): (&String, u64)| {
-                Part::new(name.clone(), Backing::spooled(spool, row * row_bytes), entries.clone())
+            let part = |(RowLabel { name, absent }, row): (&RowLabel, u64)| {
+                let mut own = entries.clone();
+                for &position in absent {
+                    Arc::make_mut(&mut own)[position].is_absent = true;
+                }
+                Part::new(name.clone(), Backing::spooled(spool, row * row_bytes), own)
             };
-            checkpoints(row_names.iter().zip(0..).map(part).collect(), entries)
+            checkpoints(labels.iter().zip(0..).map(part).collect(), entries)
         }
     }
 }

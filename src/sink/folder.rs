@@ -1,7 +1,7 @@
 //! A model folder, which is written under a temporary name beside its target.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io,
     os::unix::fs::PermissionsExt,
@@ -63,10 +63,12 @@ fn components(output: &OutputLayout) -> BTreeMap<&str, Component> {
     let segments = &output.layout.segments;
     let mut components = BTreeMap::<&str, Component>::new();
     for segment in output.segments_as_given() {
-        let source = output.companions.as_ref();
-        let source = source.and_then(|it| it.folder.component_of(&segments[segment].name));
+        let source = output.companions.folder.as_ref();
+        let source = source.and_then(|it| it.component_of(&segments[segment].name));
         let component = components.entry(source.map_or("", |it| &it.prefix)).or_insert_with(|| {
-            let files = source.map(|it| it.files.clone()).unwrap_or_default();
+            let is_own = source.is_none_or(|it| it.prefix.is_empty());
+            let own = if is_own { output.companions.weights.clone() } else { None };
+            let files = own.or(source.map(|it| it.files.clone())).unwrap_or_default();
             Component { files, segments: Vec::new() }
         });
         component.segments.push(segment);
@@ -96,6 +98,25 @@ fn shards(output: &OutputLayout, component: &Component, metadata_bytes: usize) -
         shards.last_mut().expect("one was just made").push(segment);
     }
     shards
+}
+
+/// The template's config of a component, changed to describe the result.
+fn config(output: &OutputLayout, prefix: &str, component: &Component) -> Result<Config> {
+    let companions = &output.companions;
+    let mut config = companions.json(&format!("{prefix}{CONFIG}"))?.unwrap_or_default();
+    if companions.untied.contains(prefix) {
+        config.untie();
+    }
+    let dtypes = component.segments.iter().map(|&segment| output.dtype(segment));
+    if let Ok(dtype) = dtypes.filter(|it| it.is_float()).all_equal_value() {
+        config.set_dtype(dtype);
+    }
+    if prefix.is_empty() {
+        for (pointer, value) in &companions.edits.config {
+            config.set(pointer, &value.to_string()).map_err(|error| error.within(CONFIG))?;
+        }
+    }
+    Ok(config)
 }
 
 fn sync_tree(path: &Path) -> io::Result<()> {
@@ -137,8 +158,16 @@ impl PendingFolder {
         for prefix in components.keys() {
             written.add_component(prefix);
         }
-        if let Some(companions) = &output.companions {
-            self.take_over(companions, output, &components, &mut written)?;
+        for path in self.companions(&output.companions)? {
+            let (prefix, _) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+            let component = components.get(prefix);
+            let bytes = match component {
+                Some(component) if path[prefix.len()..] == *CONFIG => {
+                    self.put(&path, config(output, prefix, component)?.text().as_bytes())?
+                }
+                _ => self.put_companion(&path, &output.companions)?,
+            };
+            written.add_file(&path, bytes, component.is_some());
         }
         let mut metadata = BTreeMap::clone(&output.layout.metadata);
         // transformers refuses a file that does not say this.
@@ -206,43 +235,34 @@ impl PendingFolder {
         io::copy(&mut content, &mut file).map_err(Error::io(&self.path))
     }
 
-    /// Copies every file of a model but its weights.
-    fn take_over(
-        &self,
-        companions: &Companions,
-        output: &OutputLayout,
-        components: &BTreeMap<&str, Component>,
-        written: &mut Written,
-    ) -> Result<()> {
-        let root = &companions.folder.path;
-        let contents = Contents::of(root)?;
+    /// The paths of all files but the weights. It makes the template's empty folders.
+    fn companions(&self, companions: &Companions) -> Result<BTreeSet<String>> {
+        let mut paths = BTreeSet::new();
+        paths.extend(companions.copies.keys().chain(companions.edits.files.keys()).cloned());
+        let Some(folder) = &companions.folder else { return Ok(paths) };
+        let contents = Contents::of(&folder.path)?;
         for path in &contents.empty_folders {
             fs::create_dir_all(self.temporary.path().join(path)).map_err(Error::io(&self.path))?;
         }
-        for path in &contents.files {
-            let source = root.join(path);
-            if !fs::metadata(&source).map_err(Error::io(&source))?.is_file() {
-                continue;
+        for path in contents.files.into_iter().filter(|path| !companions.dropped.contains(path)) {
+            let source = folder.path.join(&path);
+            if fs::metadata(&source).map_err(Error::io(&source))?.is_file() {
+                paths.insert(path);
             }
-            let (prefix, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-            let component = components.get(prefix);
-            let bytes = match component {
-                Some(component) if name == CONFIG => {
-                    let mut config = Config::read(&root.join(prefix))?.unwrap_or_default();
-                    if companions.untied.contains(prefix) {
-                        config.untie();
-                    }
-                    let dtypes = component.segments.iter().map(|&segment| output.dtype(segment));
-                    if let Ok(dtype) = dtypes.filter(|it| it.is_float()).all_equal_value() {
-                        config.set_dtype(dtype);
-                    }
-                    self.put(path, config.text().as_bytes())?
-                }
-                _ => self.put(path, File::open(&source).map_err(Error::io(&source))?)?,
-            };
-            written.add_file(path, bytes, component.is_some());
         }
-        Ok(())
+        Ok(paths)
+    }
+
+    fn put_companion(&self, path: &str, companions: &Companions) -> Result<u64> {
+        if let Some(text) = companions.edits.files.get(path) {
+            return self.put(path, text.as_bytes());
+        }
+        if let Some(copy) = companions.copies.get(path) {
+            return self.put(path, copy.bytes()?);
+        }
+        let folder = companions.folder.as_ref().expect("any other file is the template's");
+        let source = folder.path.join(path);
+        self.put(path, File::open(&source).map_err(Error::io(&source))?)
     }
 
     pub fn write(&self, shard: usize, offset: u64, bytes: &[u8]) -> Result<()> {

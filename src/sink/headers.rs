@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{
-    OutputLayout,
+    OutputLayout, pytorch,
     target::{FileFormat, Target},
 };
 use crate::{
@@ -40,12 +40,12 @@ impl Header {
 
 impl OutputLayout {
     /// Refuses a sink whose format cannot hold the output.
-    pub fn checked(self) -> Result<Self> {
+    pub fn check(&self) -> Result<()> {
         let in_memory = self.sinks.iter().filter(|sink| sink.path().is_none()).count();
         require!(in_memory <= 1, "the output `{}` is sent to memory twice", self.name);
         for sink in &self.sinks {
             match &sink.target {
-                Target::File(path) => drop(header(path, &self)?),
+                Target::File(path) => drop(header(path, self)?),
                 Target::Folder(path) => require!(
                     self.layout.is_checkpoint,
                     "{}: only a result of checkpoints can be a model folder",
@@ -54,16 +54,16 @@ impl OutputLayout {
                 Target::Memory { .. } => {}
             }
         }
-        Ok(self)
+        Ok(())
     }
 }
 
-/// Text and npz have none, since they are written in order.
+/// Text and zips have none, since they are written in order.
 pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header>> {
     let header = match FileFormat::of_path(path) {
         Some(format) => of_format(format, output),
         None => Err(invalid!(
-            "an output file must end in .safetensors, .npy, .npz, .csv, .tsv or .fcv1, and a model folder in /"
+            "an output file must end in .safetensors, .npy, .npz, .pt, .csv, .tsv or .fcv1, and a model folder in /"
         )),
     };
     header.map_err(|problem| problem.within(path.display().to_string()))
@@ -83,6 +83,12 @@ fn of_format(format: FileFormat, output: &OutputLayout) -> Result<Option<Header>
         FileFormat::Npz => {
             for segment in output.segments() {
                 npy(output, segment)?;
+            }
+            Ok(None)
+        }
+        FileFormat::PyTorch => {
+            for segment in output.segments() {
+                pytorch::type_of(output.dtype(segment))?;
             }
             Ok(None)
         }

@@ -1,18 +1,22 @@
 //! What one output consists of, and what writing it takes.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
+use aggplan_aggregators::Unrepresentable;
 use aggplan_planner::{Kind, OutputStatistics};
 use itertools::Itertools;
 
-use super::target::{Charge, FileFormat, Sink, Target};
+use super::{
+    Companions,
+    target::{Charge, FileFormat, Sink, Target},
+};
 use crate::{
-    DType, Diagnostic,
+    DType, Diagnostic, Error,
     error::{JobOption, diagnostic},
     layout::{Layout, Segment},
     stage::Keys,
     storage::Spool,
-    tensors::ModelFolder,
+    tensors::Entry,
 };
 
 /// What a key is taken to have until the keys have been read.
@@ -20,7 +24,7 @@ const ASSUMED_KEY_BYTES: u64 = 32;
 /// How many values of a tensor that the job leaves out are copied into an output at a time.
 pub(crate) const COPIED_VALUES_AT_ONCE: u64 = 1 << 14;
 /// Those may be held as they are read, as f64 and as they are written.
-const COPYING_BYTES: u64 = 28 * COPIED_VALUES_AT_ONCE;
+pub(crate) const COPYING_BYTES: u64 = 28 * COPIED_VALUES_AT_ONCE;
 
 /// The tensors of one output, and its sinks.
 #[derive(Clone)]
@@ -36,7 +40,9 @@ pub(crate) struct OutputLayout {
     pub tensor_titles: Option<Arc<[String]>>,
     /// Whether its last bands are the tensors that the job leaves out.
     pub has_copies: bool,
-    pub companions: Option<Companions>,
+    /// Whether its values only go to a temporary file, from which the output itself is made.
+    pub is_interim: bool,
+    pub companions: Arc<Companions>,
     /// Tensors that are written as copies of others.
     pub tied: Vec<TiedCopy>,
     pub shard_bytes: Option<u64>,
@@ -46,14 +52,6 @@ pub(crate) struct OutputLayout {
     /// For each band.
     pub dtypes: Vec<DType>,
     pub sinks: Vec<Sink>,
-}
-
-/// The model that gives a result its subfolders and all its files but the weights.
-#[derive(Clone)]
-pub(crate) struct Companions {
-    pub folder: Arc<ModelFolder>,
-    /// The prefixes of the components that are tied there, and have a head of their own in the result.
-    pub untied: BTreeSet<String>,
 }
 
 /// Two segments of an output that are one tensor.
@@ -81,7 +79,7 @@ impl OutputLayout {
     /// What the user should know of how it is written.
     pub fn warning(&self) -> Option<Diagnostic> {
         let most = self.shard_bytes?;
-        if !self.sinks.iter().any(Sink::is_folder) {
+        if self.is_interim || !self.sinks.iter().any(Sink::is_folder) {
             return None;
         }
         let segment = self.segments().find(|&segment| self.bytes(segment) >= most)?;
@@ -92,12 +90,19 @@ impl OutputLayout {
         ))
     }
 
+    /// The error for a value that is copied to this place, and does not fit the dtype.
+    pub fn overflow(&self, place: Diagnostic, unfit: Unrepresentable) -> Error {
+        let name = format!("`{}`", self.name);
+        let problem = format!(": {unfit}; choose a wider ");
+        Error::Overflow(diagnostic!(name, place, problem, JobOption::Dtype))
+    }
+
     pub(super) fn needs_spool(&self) -> bool {
         let is_sequential = |sink: &Sink| match &sink.target {
             Target::File(path) => FileFormat::of_path(path).is_some_and(FileFormat::is_sequential),
             _ => false,
         };
-        self.is_open_ended || self.sinks.iter().any(is_sequential)
+        self.is_open_ended || self.is_interim || self.sinks.iter().any(is_sequential)
     }
 
     pub(super) fn spool_room(&self) -> u64 {
@@ -168,6 +173,27 @@ impl OutputLayout {
         head.map_or(all, |values| values.min(all)) * self.dtype(segment).size() as u64
     }
 
+    /// Its tensors as they lie in a spool, one after the other.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut offset = 0;
+        let entry = |segment: usize| {
+            let name = &self.layout.segments[segment].name;
+            let stored = Entry::unchecked(name, self.dtype(segment), &[self.len(segment) as usize]);
+            let entry = Entry { offset, ..stored };
+            offset += self.bytes(segment);
+            entry
+        };
+        self.segments().map(entry).collect()
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.segments().map(|segment| self.bytes(segment)).sum()
+    }
+
+    pub fn file_count(&self) -> u64 {
+        self.sinks.iter().filter_map(Sink::path).count() as u64
+    }
+
     /// What its sinks hold while the job runs, headers included.
     pub fn resident_bytes(&self) -> u64 {
         let metadata = self.layout.metadata.iter();
@@ -178,9 +204,13 @@ impl OutputLayout {
         if self.needs_spool() {
             bytes += self.spool_room() + 4 * Spool::BUFFER_BYTES;
         }
+        if self.is_interim {
+            return bytes;
+        }
         if self.has_copies {
             bytes += COPYING_BYTES;
         }
+        bytes += self.companions.heap_bytes();
         for sink in &self.sinks {
             bytes = bytes.saturating_add(self.resident_key_bytes(sink));
             for segment in self.segments() {
@@ -215,21 +245,26 @@ impl OutputLayout {
         self.kept_groups(head) * of_key + Spool::BUFFER_BYTES
     }
 
-    pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {
-        let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
+    /// Its sinks in a few words.
+    pub fn places(&self) -> String {
         let mut places = self.sinks.iter().map(|sink| match &sink.target {
             Target::File(path) | Target::Folder(path) => path.display().to_string(),
             Target::Memory { head: None } => "memory".into(),
             Target::Memory { .. } => "a preview".into(),
         });
-        let mut summary = places.join(" and ");
+        places.join(" and ")
+    }
+
+    pub fn statistics(&self, bands: &[usize]) -> OutputStatistics {
+        let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
+        let mut summary = if self.is_interim { "a temporary file".into() } else { self.places() };
         if self.has_copies {
             summary += ", and then the tensors that are left out";
         }
         OutputStatistics {
             summary,
             bytes: segments.map(|segment| self.bytes(segment)).sum(),
-            files: self.sinks.iter().filter_map(Sink::path).count() as u64,
+            files: if self.is_interim { 1 } else { self.file_count() },
         }
     }
 }

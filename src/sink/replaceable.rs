@@ -13,6 +13,7 @@ use crate::{
     Error, Result,
     error::{invalid, require},
     storage::{InputFile, are_same_files},
+    tensors::adapter::ADAPTER_CONFIG,
     tensors::folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
 
@@ -118,10 +119,14 @@ pub(crate) fn check_replaceable(
 fn check_contents(target: &Path, shown: &Path, replacement: Option<&Path>) -> Result<()> {
     let old = OldFolder { target, replacement, written: Written::of(target).unwrap_or_default() };
     match old.first_foreign_file("")? {
-        Some(foreign) => Err(invalid!(
-            "{}: the folder holds {foreign:?}, which is not part of a model, so it is not replaced",
-            shown.display()
-        )),
+        Some(foreign) => {
+            let is_adapter = replacement.is_some_and(|new| new.join(ADAPTER_CONFIG).exists());
+            Err(invalid!(
+                "{}: the folder holds {foreign:?}, which is not part of {}, so it is not replaced",
+                shown.display(),
+                if is_adapter { "an adapter" } else { "a model" }
+            ))
+        }
         None => Ok(()),
     }
 }
@@ -136,7 +141,9 @@ impl OldFolder<'_> {
     fn first_foreign_file(&self, prefix: &str) -> Result<Option<String>> {
         let folder = self.target.join(prefix);
         let names = names_in(&folder)?;
-        let weights = self.weights(prefix, &names).map(|files| files.names(&folder));
+        let weights = self.weights(prefix, &names);
+        let is_adapter = weights.as_ref().is_some_and(WeightFiles::are_of_adapter);
+        let weights = weights.map(|files| files.names(&folder));
         for name in &names {
             let path = format!("{prefix}{name}");
             let found =
@@ -147,8 +154,8 @@ impl OldFolder<'_> {
                     foreign => return Ok(foreign),
                 }
             }
-            let is_of_model =
-                weights.as_ref().is_some_and(|it| it.contains(name) || is_usual(name));
+            let is_of_model = is_adapter && name == ADAPTER_CONFIG
+                || weights.as_ref().is_some_and(|it| it.contains(name) || is_usual(name));
             let was_written = self.written.files.get(&path) == Some(&found.len());
             if !is_of_model && !was_written && !self.stays(&path) {
                 return Ok(Some(path));
@@ -159,10 +166,16 @@ impl OldFolder<'_> {
 
     /// The weights of a subfolder may be another model, unless a run wrote them or now has new ones for it.
     fn weights(&self, prefix: &str, names: &[String]) -> Option<WeightFiles> {
-        if prefix.is_empty() {
-            return WeightFiles::usual(names);
-        }
         let new = self.replacement.and_then(|folder| names_in(&folder.join(prefix)).ok());
+        if prefix.is_empty() {
+            // An adapter is no model's next version, nor a model an adapter's.
+            let of_adapter = WeightFiles::of_adapter(names);
+            return match new.map(|names| WeightFiles::of_adapter(&names)) {
+                Some(Some(_)) => of_adapter,
+                Some(None) => WeightFiles::usual(names),
+                None => WeightFiles::usual(names).or(of_adapter),
+            };
+        }
         let has_new = new.is_some_and(|names| WeightFiles::of_subfolder(&names).is_some());
         if has_new || self.written.components.contains(prefix) {
             WeightFiles::of_subfolder(names)

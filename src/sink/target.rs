@@ -33,6 +33,7 @@ pub(super) enum FileFormat {
     Fcv1,
     Npy,
     Npz,
+    PyTorch,
     Text { delimiter: u8 },
 }
 
@@ -44,6 +45,7 @@ impl FileFormat {
             "fcv1" => Some(Self::Fcv1),
             "npy" => Some(Self::Npy),
             "npz" => Some(Self::Npz),
+            "pt" | "pth" | "bin" => Some(Self::PyTorch),
             "csv" => Some(Self::Text { delimiter: b',' }),
             "tsv" => Some(Self::Text { delimiter: b'\t' }),
             _ => None,
@@ -52,12 +54,12 @@ impl FileFormat {
 
     /// Whether it must be written from start to end, once all values are there.
     pub fn is_sequential(self) -> bool {
-        matches!(self, Self::Npz | Self::Text { .. })
+        matches!(self, Self::Npz | Self::PyTorch | Self::Text { .. })
     }
 }
 
 impl Sink {
-    /// A `.safetensors`, `.npy`, `.npz`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
+    /// A `.safetensors`, `.npy`, `.npz`, `.pt`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self { target: Target::File(path.into()), charge: Charge::Budget }
     }

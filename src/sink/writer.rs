@@ -1,18 +1,19 @@
 //! One output while it is being written, from any number of threads.
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     path::Path,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use aggplan_aggregators::Buffer;
 use itertools::Itertools;
 
 use super::{
-    OutputLayout, Pending, csv,
+    OutputLayout, Pending, archive, csv,
     folder::TensorStart,
-    headers, npz,
+    headers, npz, pytorch,
     target::{Charge, FileFormat, Target},
 };
 use crate::{
@@ -61,12 +62,7 @@ pub(crate) struct Finished {
 
 impl Backlog {
     fn new(output: &OutputLayout, folder: &Path) -> Self {
-        let mut starts = Vec::new();
-        let mut end = 0;
-        for segment in output.segments() {
-            starts.push(end);
-            end += output.bytes(segment);
-        }
+        let starts = output.entries().iter().map(|entry| entry.offset).collect();
         Self { spool: Spool::new(output.spool_room(), folder).into(), starts }
     }
 }
@@ -85,10 +81,18 @@ impl Writer {
         }
         let backlog = output.needs_spool().then(|| Backlog::new(output, folder));
         let mut writer = Self { output: output.clone(), files, memory, backlog };
-        if !output.is_open_ended {
+        if !output.is_open_ended && !output.is_interim {
             writer.lay_out()?;
         }
         Ok(writer)
+    }
+
+    /// One for each output, under the same key.
+    pub fn open_all(
+        outputs: &BTreeMap<usize, OutputLayout>,
+        folder: &Path,
+    ) -> Result<BTreeMap<usize, Self>> {
+        outputs.iter().map(|(&position, it)| Ok((position, Self::open(it, folder)?))).collect()
     }
 
     /// Writes the headers, and allocates what goes to memory.
@@ -113,6 +117,27 @@ impl Writer {
             memory.tensors = output.segments().map(tensor).try_collect()?;
         }
         Ok(())
+    }
+
+    /// The values of an interim output, as its [entries](OutputLayout::entries) describe them.
+    pub fn take_interim(&mut self) -> Result<Arc<Spool>> {
+        let backlog = self.backlog.take().expect("an interim output has a spool");
+        backlog.spool.into_inner().unwrap_or_else(PoisonError::into_inner).sealed()
+    }
+
+    /// Turns to the output that is made of an interim one, and goes to the same sinks.
+    pub fn turn_to(&mut self, output: OutputLayout, folder: &Path) -> Result<()> {
+        self.backlog = output.needs_spool().then(|| Backlog::new(&output, folder));
+        self.output = output;
+        self.lay_out()
+    }
+
+    /// The values so far of an output whose rows are still being counted.
+    pub fn rows_so_far(&self) -> Option<MutexGuard<'_, Spool>> {
+        if !self.output.is_open_ended {
+            return None;
+        }
+        Some(lock(&self.backlog.as_ref()?.spool))
     }
 
     pub fn temporaries(&self) -> impl Iterator<Item = &Path> {
@@ -186,10 +211,12 @@ impl Writer {
         let go_on = || session.go_on();
         for sink in &self.files {
             let Pending::File(file) = &sink.pending else { continue };
+            let zip_of = |members| {
+                archive::write(members, &self.output, &values, &backlog.starts, file, &go_on)
+            };
             match FileFormat::of_path(&file.path) {
-                Some(FileFormat::Npz) => {
-                    npz::write(&self.output, &values, &backlog.starts, file, &go_on)?
-                }
+                Some(FileFormat::Npz) => zip_of(npz::write)?,
+                Some(FileFormat::PyTorch) => zip_of(pytorch::write)?,
                 Some(FileFormat::Text { delimiter }) => {
                     csv::write(&self.output, &values, file, delimiter, &go_on)?
                 }

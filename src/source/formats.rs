@@ -20,6 +20,8 @@ type ReadHeader = fn(&mut HeaderReader, &InputFile, &File) -> Result<Header>;
 pub(crate) enum Holds {
     /// Named tensors at known places, which are one row.
     Checkpoint(ReadHeader),
+    /// Named tensors among other values, from which a key may choose. They are one row.
+    Pickled,
     /// One tensor without a name.
     Array(ReadHeader),
     /// Rows that are read in order.
@@ -55,6 +57,8 @@ macro_rules! formats {
 formats! {
     /// A checkpoint in each file.
     Safetensors ["safetensors"] => Holds::Checkpoint(HeaderReader::read),
+    /// A state dict or a training checkpoint of `torch.save` in each file. None of its code is run.
+    Pytorch ["pytorch", "pt", "pth", "bin", "ckpt", "pkl", "tar"] => Holds::Pickled,
     /// A federated-compute report in each file.
     Fcv1 ["fcv1"] => Holds::Checkpoint(|_, file, handle| fcv1::read_header(file, handle)),
     /// A NumPy array.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub use formats::InputFormat;
 use itertools::Itertools;
+pub(crate) use opening::Opening;
 pub(crate) use table::TableSource;
 
 use crate::{
@@ -44,8 +45,8 @@ pub(crate) struct Tensors<'a> {
     pub metadata: Metadata,
     /// The names of the columns, if it was a table that has them.
     pub columns: Arc<[String]>,
-    /// The format that its files were said to have, whatever their extensions.
-    pub format: Option<InputFormat>,
+    /// How its files were opened.
+    pub opening: Opening,
 }
 
 impl<'a> Tensors<'a> {
@@ -56,8 +57,13 @@ impl<'a> Tensors<'a> {
             arrangement,
             metadata: Arc::default(),
             columns: Arc::default(),
-            format: None,
+            opening: Opening::default(),
         }
+    }
+
+    /// Whether any of its parts is an adapter, or has the tensors of one.
+    pub fn has_factors(&self) -> bool {
+        self.parts.iter().unique_by(|part| part.entries.as_ptr()).any(Part::has_factors)
     }
 }
 

@@ -17,15 +17,23 @@ use crate::{
         Origin,
         tfrecord::{Compression, Unframer},
     },
-    tensors::{EntryTables, HeaderReader, Metadata, Part, folder, npz, pickle, zip_members},
+    tensors::{
+        EntryTables, HeaderReader, Metadata, Part, Quantization, folder, npz, pytorch, zip_members,
+    },
 };
+
+/// What the user says of files, beside their paths.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Opening {
+    /// Their format, whatever their extensions.
+    pub format: Option<InputFormat>,
+    /// Where the tensors are in a PyTorch checkpoint.
+    pub key: Option<String>,
+}
 
 fn format_of(path: &Path) -> Result<InputFormat> {
     if let Some(format) = InputFormat::of_path(path) {
         return Ok(format);
-    }
-    if pickle::is_pickle(path) {
-        return Err(pickle::refusal(path, &path.with_extension("safetensors")));
     }
     Err(Error::invalid(diagnostic!(
         format!("{}: its extension tells no format; ", path.display()),
@@ -52,20 +60,24 @@ impl Opened {
     }
 }
 
-fn open(path: &Path, given: Option<InputFormat>, headers: &mut HeaderReader) -> Result<Opened> {
-    if path.is_dir() {
+fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Opened> {
+    if folder::is_model(path) {
         let (part, metadata) = folder::open(path, headers)?;
         return Ok(Opened::Checkpoint(part, metadata));
     }
     let (file, handle) = InputFile::open(path)?;
-    let format = match given {
+    let format = match opening.format {
         Some(format) => format,
         None => format_of(path)?,
     };
     Ok(match format.holds() {
         Holds::Checkpoint(read) => {
             let header = read(headers, &file, &handle)?;
-            Opened::Checkpoint(Part::of_file(file, &header), header.metadata)
+            Opened::Checkpoint(with_scales(Part::of_file(file, &header))?, header.metadata)
+        }
+        Holds::Pickled => {
+            let (part, metadata) = pytorch::checkpoint(file, opening.key.as_deref())?;
+            Opened::Checkpoint(with_scales(part)?, metadata)
         }
         Holds::Array(read) => {
             let header = read(headers, &file, &handle)?;
@@ -83,6 +95,15 @@ fn open(path: &Path, given: Option<InputFormat>, headers: &mut HeaderReader) -> 
     })
 }
 
+/// A file has no config, so its tensors alone tell how its f8 is scaled.
+fn with_scales(part: Part<'static>) -> Result<Part<'static>> {
+    match Quantization::default().attach_scales(&part.entries) {
+        Ok(Some(entries)) => Ok(Part { entries: entries.into(), ..part }),
+        Ok(None) => Ok(part),
+        Err(error) => Err(error.within(part.name)),
+    }
+}
+
 fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
     origins.iter().filter_map(Origin::file)
 }
@@ -90,8 +111,10 @@ fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
 impl Source<'_> {
     /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
     /// and a table has many. Several `.npy` files also need [`arranged`](Self::arranged).
+    ///
+    /// `ORG/NAME` or `ORG/NAME@REVISION`, if there is no such path, is a model in the Hugging Face cache.
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), None)
+        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), &Opening::default())
     }
 
     /// Files in this format, whatever their extensions.
@@ -99,7 +122,18 @@ impl Source<'_> {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         format: InputFormat,
     ) -> Result<Self> {
-        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), Some(format))
+        let opening = Opening { format: Some(format), key: None };
+        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), &opening)
+    }
+
+    /// Like [`files`](Self::files), but of a PyTorch training checkpoint it takes the tensors under `key`,
+    /// such as `state_dict_ema`. Dots join nested keys. A file that is only tensors is taken whole.
+    pub fn files_with_key(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        key: &str,
+    ) -> Result<Self> {
+        let opening = Opening { format: None, key: Some(key.into()) };
+        Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), &opening)
     }
 
     /// One file.
@@ -148,8 +182,12 @@ impl Source<'_> {
                 Self::files_as(paths, *format)?.table_options(options.clone()).map(Some)
             }
             Content::Tensors(old) if !old.parts.iter().all(Part::is_unchanged) => {
+                require!(
+                    old.parts.iter().all(|part| part.origins.is_none()),
+                    "a model has changed since its layers were put together; read the configuration again"
+                );
                 let mut paths = old.parts.iter().filter_map(Part::path).map(Path::to_owned);
-                let source = Self::of_files(&mut paths, old.format)?;
+                let source = Self::of_files(&mut paths, &old.opening)?;
                 Ok(Some(match old.arrangement {
                     Some(arrangement) => source.arranged(arrangement),
                     None => source,
@@ -169,6 +207,9 @@ impl Source<'_> {
             Content::Tensors(tensors) => {
                 for part in tensors.parts.iter() {
                     paths.extend(part.folder.as_ref().map(|folder| &*folder.given));
+                    let origins = part.origins.iter().flat_map(|all| all.iter().flatten());
+                    paths.extend(origins.map(|folder| &*folder.given));
+                    paths.extend(part.folder.as_ref().map(|folder| &*folder.path));
                     paths.extend(part.files().map(|file| &*file.path));
                 }
             }
@@ -181,6 +222,13 @@ impl Source<'_> {
     #[cfg(feature = "command")]
     pub(crate) fn is_table(&self) -> bool {
         matches!(self.content, Content::Table(_))
+    }
+
+    /// Whether a key chose the tensors of any of its files.
+    #[cfg(feature = "command")]
+    pub(crate) fn is_chosen_by_key(&self) -> bool {
+        let Content::Tensors(tensors) = &self.content else { return false };
+        tensors.parts.iter().filter_map(|part| part.choice.as_ref()).any(|choice| choice.is_asked)
     }
 
     /// Says how to read a table. Any other source is refused.
@@ -198,9 +246,9 @@ impl Source<'_> {
         Self::of(Content::Table(TableSource::new(TableData::Encoded { origins, format })))
     }
 
-    fn of_files(
+    pub(crate) fn of_files(
         paths: &mut dyn Iterator<Item = PathBuf>,
-        given: Option<InputFormat>,
+        opening: &Opening,
     ) -> Result<Self> {
         let mut headers = HeaderReader::default();
         let mut tables = EntryTables::default();
@@ -209,7 +257,7 @@ impl Source<'_> {
         let mut first = None;
         let mut metadata = None;
         for path in paths {
-            let opened = open(&path, given, &mut headers)?;
+            let opened = open(&path, opening, &mut headers)?;
             let (first_path, family) = first.get_or_insert_with(|| (path.clone(), opened.family()));
             require!(
                 opened.family() == *family,
@@ -239,6 +287,6 @@ impl Source<'_> {
         Arc::make_mut(&mut metadata).remove(folder::WRITTEN_KEY);
         let are_named = format != InputFormat::Npy;
         let tensors = Tensors::new(parts, are_named, are_named.then_some(Arrangement::Stack));
-        Ok(Self::of(Content::Tensors(Tensors { metadata, format: given, ..tensors })))
+        Ok(Self::of(Content::Tensors(Tensors { metadata, opening: opening.clone(), ..tensors })))
     }
 }

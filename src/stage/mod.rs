@@ -19,6 +19,7 @@ pub(crate) use stager::Stager;
 
 use crate::{
     Result,
+    factors::Cores,
     storage::{SparseSpool, Spool},
     table::{Dropped, Findings},
     tensors::{Entry, Selection},
@@ -44,22 +45,36 @@ pub(crate) enum Stack {
         spool: Arc<Spool>,
         /// Their offsets count from the start of a row.
         entries: Arc<[Entry]>,
-        row_names: Vec<String>,
+        labels: Vec<RowLabel>,
     },
 }
 
-/// How a job gets the rows of its table and its keys, and how far that has come.
+/// What is known of a stored checkpoint beside its values.
+pub(crate) struct RowLabel {
+    pub name: String,
+    /// The places of the tensors that it lacks, which are stored as zeros.
+    pub absent: Box<[usize]>,
+}
+
+/// How a job gets the rows of its table, its keys or its cores, and how far that has come.
 #[derive(Clone, Default)]
 pub(crate) struct Route {
     /// Where they are to be staged. Without a place, each pass reads the table itself.
     pub location: Option<Location>,
     pub rows: Option<Arc<Staged>>,
     pub keys: Option<Arc<Keys>>,
+    /// Whether what is staged is the cores of low-rank tensors.
+    pub is_on_cores: bool,
+    pub cores: Option<Arc<Cores>>,
 }
 
 impl Route {
     pub fn to(location: Option<Location>) -> Self {
         Self { location, ..Self::default() }
+    }
+
+    pub fn to_cores(location: Location) -> Self {
+        Self { is_on_cores: true, ..Self::to(Some(location)) }
     }
 
     /// Those of the rows first.
@@ -75,6 +90,7 @@ impl Route {
         if let Some(keys) = &self.keys {
             spools.extend([&keys.labels, &keys.texts]);
         }
+        spools.extend(self.cores.as_ref().map(|cores| &cores.spool));
         spools.into_iter()
     }
 
@@ -99,6 +115,7 @@ impl Route {
         if let Some(keys) = self.keys.as_mut().and_then(Arc::get_mut) {
             spools.extend([&mut keys.labels, &mut keys.texts]);
         }
+        spools.extend(self.cores.as_mut().and_then(Arc::get_mut).map(|cores| &mut cores.spool));
         self.location = Some(Location::Disk);
         for spool in spools.into_iter().filter_map(Arc::get_mut) {
             spool.spill()?;

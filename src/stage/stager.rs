@@ -7,17 +7,19 @@ use std::{
 };
 
 use super::{
-    Allowance, Numberer, Route, Stack, Staged,
+    Allowance, Numberer, Route, RowLabel, Stack, Staged,
     compress::{Compressor, Sorter},
 };
 use crate::{
-    NonFinite, Result,
+    NonFinite, Result, Tensor,
     coordinator::Session,
-    error::invalid,
-    storage::Spool,
-    table::{Batch, Dropped, Feed, Findings, Reading, Shape},
+    error::{invalid, require},
+    storage::{Spool, allocate},
+    table::{Batch, Dropped, Errand, Feed, Findings, Held, HeldSender, Reading, Shape},
     tensors::{Entry, Selection},
 };
+
+static ZEROS: [u8; 1 << 16] = [0; _];
 
 pub(crate) struct Stager {
     feed: Feed,
@@ -46,7 +48,7 @@ enum GrowingStack {
     Checkpoints {
         spool: Spool,
         entries: Arc<[Entry]>,
-        row_names: Vec<String>,
+        labels: Vec<RowLabel>,
     },
 }
 
@@ -66,7 +68,7 @@ impl GrowingStack {
                 let row_bytes: u64 =
                     entries.iter().map(|entry| entry.bytes().next_multiple_of(8)).sum();
                 let spool = Spool::new(rows * row_bytes, folder);
-                Self::Checkpoints { spool, entries: entries.clone(), row_names: Vec::new() }
+                Self::Checkpoints { spool, entries: entries.clone(), labels: Vec::new() }
             }
             &Shape::Sparse { width, is_ordered, has_known_size, .. } => {
                 // A matrix gives entries and no rows, so its reading cannot drop any.
@@ -100,9 +102,13 @@ impl RowSet {
         self.words[word] |= 1 << (row % 64);
     }
 
+    fn contains(&self, row: u64) -> bool {
+        self.words.get(row as usize / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
+    }
+
     fn iter(&self) -> impl Iterator<Item = u64> {
         let rows = 0..64 * self.words.len() as u64;
-        rows.filter(|&row| self.words[row as usize / 64] >> (row % 64) & 1 == 1)
+        rows.filter(|&row| self.contains(row))
     }
 }
 
@@ -135,7 +141,19 @@ impl Stager {
             let read = reading.bytes_read.load(Relaxed);
             session.advance(read - counted)?;
             counted = read;
-            stager.push(&batch)
+            match batch.errand {
+                None => stager.push(&batch),
+                Some(Errand::Save(held)) => {
+                    drop(held.send(stager.copy_to(&held).map(|()| Held::End)));
+                    Ok(())
+                }
+                Some(Errand::Merge { answer, .. }) => {
+                    drop(answer.send(Err(invalid!(
+                        "its rows are folded, and this job stores its own; give it the same budget"
+                    ))));
+                    Ok(())
+                }
+            }
         })?;
         stager.findings = reading.findings(feed.schema());
         Ok(Route { location: Some(allowance.staging.location), ..stager.finish(session)? })
@@ -177,18 +195,25 @@ impl Stager {
             GrowingStack::Sparse { compressor, .. } => {
                 compressor.push(self.rows, &batch.triples)?
             }
-            GrowingStack::Checkpoints { spool, row_names, .. } => {
-                for (position, tensor) in batch.tensors.iter().enumerate() {
-                    if !self.skipped.contains(&position) {
-                        let bytes = tensor.bytes();
-                        let padding = bytes.len().next_multiple_of(8) - bytes.len();
-                        spool.append(bytes)?;
-                        spool.append(&[0; 8][..padding])?;
+            GrowingStack::Checkpoints { .. } if batch.rows == 0 => {}
+            GrowingStack::Checkpoints { spool, entries, labels } => {
+                let mut tensors = batch.tensors.iter().peekable();
+                let mut absent = Vec::new();
+                for (position, entry) in entries.iter().enumerate() {
+                    let tensor = tensors.next_if(|tensor| tensor.name() == entry.name);
+                    if self.skipped.contains(&position) {
+                        continue;
+                    }
+                    let end = spool.len() + entry.bytes().next_multiple_of(8);
+                    match tensor {
+                        Some(tensor) => spool.append(tensor.bytes())?,
+                        None => absent.push(position),
+                    }
+                    while spool.len() < end {
+                        spool.append(&ZEROS[..ZEROS.len().min((end - spool.len()) as usize)])?;
                     }
                 }
-                if batch.rows > 0 {
-                    row_names.push(batch.name.clone());
-                }
+                labels.push(RowLabel { name: batch.name.clone(), absent: absent.into() });
             }
         }
         for (spool, values) in self.numbers.iter_mut().zip(&batch.numbers) {
@@ -206,14 +231,49 @@ impl Stager {
         Ok(())
     }
 
+    /// Hands out a copy of each checkpoint so far, as the batch that it came in.
+    pub fn copy_to(&mut self, held: &HeldSender) -> Result<()> {
+        let GrowingStack::Checkpoints { spool, entries, labels } = &mut self.stack else {
+            unreachable!("only contributions are saved")
+        };
+        require!(self.keys.is_none(), "a round with keys cannot be saved");
+        spool.flush()?;
+        self.numbers.iter_mut().try_for_each(Spool::flush)?;
+        let entries = placed(entries, &self.skipped);
+        let row_bytes = spool.len() / self.rows.max(1);
+        for (label, row) in labels.iter().zip(0..) {
+            let mut batch = Batch { rows: 1, name: label.name.clone(), ..Batch::default() };
+            for (position, entry) in entries.iter().enumerate() {
+                if !self.skipped.contains(&position)
+                    && label.absent.binary_search(&position).is_err()
+                {
+                    let mut bytes = allocate(entry.bytes())?;
+                    spool.read_at(row * row_bytes + entry.offset, &mut bytes)?;
+                    let tensor = Tensor::from_buffer(entry.dtype, &entry.shape, bytes)?;
+                    batch.tensors.push(tensor.named(&entry.name));
+                }
+            }
+            for numbers in &self.numbers {
+                let mut number = [0; 8];
+                numbers.read_at(8 * row, &mut number)?;
+                batch.numbers.push(vec![f64::from_ne_bytes(number)]);
+            }
+            batch.left_out.extend(self.left_out.contains(row).then_some(0));
+            Held::Row(batch.into()).send(held)?;
+            // The next one takes this one's room.
+            Held::Pause.send(held)?;
+        }
+        Ok(())
+    }
+
     pub fn finish(mut self, session: &Session<'_>) -> Result<Route> {
         let name = self.feed.name();
         let stack = match self.stack {
             GrowingStack::Dense(spool) => Stack::Dense(spool.sealed()?),
-            GrowingStack::Checkpoints { spool, entries, row_names } => Stack::Checkpoints {
+            GrowingStack::Checkpoints { spool, entries, labels } => Stack::Checkpoints {
                 spool: spool.sealed()?,
                 entries: placed(&entries, &self.skipped),
-                row_names,
+                labels,
             },
             GrowingStack::Sparse { mut compressor, sorter, width } => {
                 if width.is_some() {
@@ -256,6 +316,11 @@ impl Stager {
             has_missing: self.has_missing,
             findings: self.findings,
         };
-        Ok(Route { location: None, rows: Some(staged.into()), keys: keys.map(Arc::new) })
+        Ok(Route {
+            location: None,
+            rows: Some(staged.into()),
+            keys: keys.map(Arc::new),
+            ..Route::default()
+        })
     }
 }

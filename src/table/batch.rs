@@ -33,6 +33,8 @@ pub(crate) struct Batch {
     pub has_missing: bool,
     /// What is left to decode once the batches before it are known.
     pub sequel: Option<super::reading::Sequel>,
+    /// What it asks in place of having rows.
+    pub errand: Option<super::Errand>,
 }
 
 /// One entry of a sparse stack.
@@ -95,7 +97,7 @@ impl Strings {
 }
 
 /// The rows that were dropped, and the first of them by name.
-#[derive(Default, Clone)]
+#[derive(Default, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Dropped {
     pub count: u64,
     pub names: Vec<String>,

@@ -11,6 +11,7 @@ mod cell;
 pub(crate) mod csv;
 mod decimal;
 mod decoding;
+mod errand;
 mod examples;
 mod feed;
 pub mod frame;
@@ -34,6 +35,7 @@ mod varint;
 pub(crate) use batch::{
     Batch, Dropped, FIELD_SEPARATOR, MOST_NAMED_ROWS, NULL_KEY, Strings, Triple,
 };
+pub(crate) use errand::{Errand, Held, HeldSender};
 pub use examples::{ExampleIterator, Examples};
 pub(crate) use feed::{Feed, Usage};
 pub(crate) use frame::Frame;

@@ -2,13 +2,14 @@
 //!
 //! Everything above `tensors` sees only that dtype, in row-major order. A new way to store one value,
 //! such as a narrower float, is a variant of [`ValueEncoding`]. A new way to lay values out is a variant
-//! of [`StorageOrder`], and an arm in `filling.rs` that copies it.
+//! of [`StorageOrder`], and an arm in `decoder.rs` that copies it.
 
 use serde::{Deserialize, Serialize};
 
+use super::float8::Float8;
 use crate::DType;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Encoding {
     pub values: ValueEncoding,
     pub order: StorageOrder,
@@ -22,15 +23,19 @@ pub(crate) enum ValueEncoding {
     BigEndian,
     /// A `bool` that is true for any byte but 0.
     NonzeroByte,
+    /// A byte that decodes to an f32.
+    Float8(Float8),
 }
 
 /// In which order the values are stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum StorageOrder {
     /// The last axis runs fastest, as in C.
     RowMajor,
     /// The first axis runs fastest, as in Fortran.
     ColumnMajor,
+    /// A step along each axis passes so many values, as in PyTorch. Only a checkpoint has such tensors.
+    Strided(Box<[u64]>),
 }
 
 impl Encoding {
@@ -52,7 +57,26 @@ impl Encoding {
         if long_axes > 1 { Self { order: StorageOrder::ColumnMajor, ..self } } else { self }
     }
 
-    pub fn is_column_major(self) -> bool {
+    /// The same with these strides, which changes nothing if they are those of row-major order.
+    pub fn strided(self, shape: &[usize], strides: &[u64]) -> Self {
+        let mut row_major_stride = 1;
+        for (&length, &stride) in shape.iter().zip(strides).rev() {
+            if length > 1 && stride != row_major_stride {
+                // An axis of one value may claim any stride.
+                let taken =
+                    shape.iter().zip(strides).map(|(&len, &it)| if len > 1 { it } else { 0 });
+                return Self { order: StorageOrder::Strided(taken.collect()), ..self };
+            }
+            row_major_stride *= length as u64;
+        }
+        self
+    }
+
+    pub fn is_row_major(&self) -> bool {
+        self.order == StorageOrder::RowMajor
+    }
+
+    pub fn is_column_major(&self) -> bool {
         self.order == StorageOrder::ColumnMajor
     }
 }
@@ -67,6 +91,7 @@ impl ValueEncoding {
     pub fn stored_size(self, dtype: DType) -> usize {
         match self {
             Self::Native | Self::BigEndian | Self::NonzeroByte => dtype.size(),
+            Self::Float8(_) => 1,
         }
     }
 
@@ -74,6 +99,7 @@ impl ValueEncoding {
     pub fn decode(self, dtype: DType, values: &mut [u8]) {
         match self {
             Self::Native => {}
+            Self::Float8(format) => format.decode(values),
             Self::BigEndian => {
                 for value in values.chunks_exact_mut(dtype.size()) {
                     value.reverse();

@@ -7,11 +7,17 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::encoding::Encoding;
+use super::{
+    encoding::{Encoding, StorageOrder, ValueEncoding},
+    float8::Float8,
+    low_rank::LowRank,
+    scales::Scales,
+    strided,
+};
 use crate::{DType, Result, error::require};
 
 /// More dimensions than NumPy allows.
-const MAX_RANK: usize = 64;
+pub(super) const MAX_RANK: usize = 64;
 /// Leaves room for every product of a size in bytes.
 pub(crate) const MAX_VALUES: u64 = 1 << 56;
 
@@ -38,7 +44,15 @@ pub(crate) struct Entry {
     pub store: usize,
     /// Where it is, from the start of that store's data.
     pub offset: u64,
+    /// What its decoded values are multiplied by.
+    pub scales: Option<Box<Scales>>,
+    /// The dtype that it stands for, if it is quantized, of low rank, or replaces a tensor of a base.
+    pub stands_for: Option<DType>,
+    /// What its values are made of, if they are not stored.
+    pub low_rank: Option<Arc<LowRank>>,
     pub tail: Option<Box<Tail>>,
+    /// Whether its row lacks it, so that it is only there to line the rows up. Its values are 0.
+    pub is_absent: bool,
 }
 
 /// The end of a tensor that has fewer rows than its base, which is read from the base.
@@ -62,6 +76,40 @@ impl Entry {
         Ok(Self::unchecked(name, dtype, shape))
     }
 
+    /// It is read as f32, which holds a code times its scale.
+    pub(super) fn of_float8(name: &str, format: Float8, shape: &[usize]) -> Result<Self> {
+        let mut entry = Self::new(name, DType::F32, shape)?;
+        entry.encoding.values = ValueEncoding::Float8(format);
+        Ok(entry)
+    }
+
+    /// It is read as f64, so that no change is lost beside its base.
+    pub fn of_low_rank(
+        name: &str,
+        shape: &[usize],
+        stands_for: DType,
+        made: LowRank,
+    ) -> Result<Self> {
+        let plain = Self::new(name, DType::F64, shape)?;
+        Ok(Self { stands_for: Some(stands_for), low_rank: Some(made.into()), ..plain })
+    }
+
+    /// The same tensor, in a part that has so many stores before those of its own.
+    pub fn after_stores(&self, stores: usize) -> Self {
+        let mut moved = Self { store: stores + self.store, ..self.clone() };
+        if let Some(tail) = &mut moved.tail {
+            tail.entry = tail.entry.after_stores(stores);
+        }
+        moved
+    }
+
+    /// The stored tensor that has most of its bytes, with that one's store.
+    pub fn bulk(&self) -> Option<(usize, &Self)> {
+        let Some(low_rank) = &self.low_rank else { return Some((self.store, self)) };
+        let (store, entry) = low_rank.addend.as_ref()?.bulk()?;
+        Some((self.store + store, entry))
+    }
+
     /// For values that exist, and so have a possible shape.
     pub fn unchecked(name: &str, dtype: DType, shape: &[usize]) -> Self {
         Self {
@@ -71,7 +119,11 @@ impl Entry {
             encoding: Encoding::native(dtype),
             store: 0,
             offset: 0,
+            scales: None,
+            stands_for: None,
+            low_rank: None,
             tail: None,
+            is_absent: false,
         }
     }
 
@@ -86,17 +138,31 @@ impl Entry {
 
     /// The bytes of all its values as they are stored.
     pub fn bytes(&self) -> u64 {
-        self.len() * self.stored_size() as u64
+        match &self.low_rank {
+            Some(low_rank) => low_rank.stored_bytes(),
+            None => self.len() * self.stored_size() as u64,
+        }
+    }
+
+    /// The bytes from its first stored value to the end of its last.
+    pub fn spanned_bytes(&self) -> u64 {
+        let StorageOrder::Strided(strides) = &self.encoding.order else { return self.bytes() };
+        strided::span(&self.shape, strides).unwrap_or(0).saturating_mul(self.stored_size() as u64)
+    }
+
+    /// The dtype that a result has for it, if nothing asks for another.
+    pub fn result_dtype(&self) -> DType {
+        self.stands_for.unwrap_or(self.dtype)
     }
 
     /// Whether its bytes can be used as values of `dtype` in row-major order.
     pub fn is_plain(&self, dtype: DType) -> bool {
-        !self.needs_conversion(dtype) && !self.encoding.is_column_major() && self.tail.is_none()
+        !self.needs_conversion(dtype) && self.encoding.is_row_major() && self.tail.is_none()
     }
 
     /// Whether each value must be rewritten to be one of `dtype`.
     pub fn needs_conversion(&self, dtype: DType) -> bool {
-        self.dtype != dtype || !self.encoding.values.is_native()
+        self.dtype != dtype || !self.encoding.values.is_native() || self.low_rank.is_some()
     }
 
     /// Whether its values go on in the next byte after those of `earlier`.

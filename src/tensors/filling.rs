@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use aggplan_aggregators::{Buffer, Level, Tile, internal::round_floats};
+use aggplan_aggregators::Buffer;
 use aggplan_planner::geometry::{CONVERSION_BYTES, SHORT_RUN_BYTES};
 use itertools::Itertools;
 
-use super::{Entry, View, encoding::StorageOrder, transpose};
+use super::{
+    Entry, View,
+    decoder::{Decoder, Fetch},
+    encoding::StorageOrder,
+    transpose,
+};
 use crate::{DType, Result, layout::Piece};
-
-/// Copies bytes of one part: the entry, the offset within it, and where to.
-pub(super) type Fetch<'f> = dyn FnMut(&Entry, u64, &mut [u8]) -> Result<()> + 'f;
 
 /// Some rows of one part, on their way into a buffer.
 pub(super) struct Target<'t> {
@@ -19,7 +21,6 @@ pub(super) struct Target<'t> {
     pub rows: Range<u64>,
     pub stride: usize,
     pub dtype: DType,
-    pub level: Level,
 }
 
 impl Target<'_> {
@@ -27,63 +28,46 @@ impl Target<'_> {
         &self,
         pieces: impl Iterator<Item = Piece>,
         into: &mut [u8],
-        fetch: &mut Fetch<'_>,
-        conversion: &mut Buffer,
+        decoder: &mut Decoder<'_>,
     ) -> Result<()> {
+        let size = self.dtype.size();
         for piece in pieces.coalesce(|left, right| self.joined(left, right)) {
             let entry = self.view.entry(self.part, piece.segment);
-            let Some(tail) = &entry.tail else {
-                self.fill_piece(entry, piece, into, fetch, conversion)?;
-                continue;
-            };
-            let own = tail.start.saturating_sub(piece.start).min(piece.len as u64) as usize;
-            if own > 0 {
-                self.fill_piece(entry, Piece { len: own, ..piece }, into, fetch, conversion)?;
-            }
-            if own < piece.len {
-                let rest = Piece {
-                    start: piece.start + own as u64,
-                    len: piece.len - own,
-                    column: piece.column + own,
-                    ..piece
-                };
-                self.fill_piece(&tail.entry, rest, into, fetch, conversion)?;
+            let into = &mut into[piece.column * size..];
+            if self.view.has_many_rows {
+                self.fill_rows(entry, piece, into, decoder)?;
+            } else {
+                decoder.read(entry, piece.start, self.dtype, &mut into[..piece.len * size])?;
             }
         }
         Ok(())
     }
 
-    /// Copies the stored values of a piece to the front of its place in each row, and decodes them there.
-    fn fill_piece(
+    /// Copies a piece of an array's rows to the front of its place in each row, and decodes it there.
+    fn fill_rows(
         &self,
         entry: &Entry,
         piece: Piece,
         into: &mut [u8],
-        fetch: &mut Fetch<'_>,
-        conversion: &mut Buffer,
+        decoder: &mut Decoder<'_>,
     ) -> Result<()> {
-        let size = self.dtype.size();
         let stored = entry.stored_size();
-        let into = &mut into[piece.column * size..];
-        let mut fetch = |index: u64, into: &mut [u8]| fetch(entry, index * stored as u64, into);
-        match entry.encoding.order {
-            StorageOrder::RowMajor => {
-                self.copy_rows(piece, stored, into, &mut fetch, conversion)?
-            }
-            StorageOrder::ColumnMajor => {
-                let columns = piece.start..piece.start + piece.len as u64;
-                let conversion = conversion.reuse(CONVERSION_BYTES);
-                let mut source = transpose::ColumnMajor { entry, fetch: &mut fetch, conversion };
-                if self.view.has_many_rows {
-                    source.copy(self.rows.clone(), columns, into, self.stride)?;
-                } else {
-                    source.copy_flat(columns, into)?;
-                }
-            }
+        let fetch: &mut Fetch<'_> = decoder.fetch;
+        let mut fetch_values = |index: u64, into: &mut [u8]| {
+            fetch(entry.store, entry.offset + index * stored as u64, into)
+        };
+        if entry.encoding.order == StorageOrder::ColumnMajor {
+            let columns = piece.start..piece.start + piece.len as u64;
+            let conversion = decoder.conversion.reuse(CONVERSION_BYTES);
+            let mut source = transpose::ColumnMajor { entry, fetch: &mut fetch_values, conversion };
+            source.copy(self.rows.clone(), columns, into, self.stride)?;
+        } else {
+            self.copy_rows(piece, stored, into, &mut fetch_values, decoder.conversion)?;
         }
         if entry.needs_conversion(self.dtype) {
             for row in into.chunks_mut(self.stride) {
-                self.convert(entry, &mut row[..piece.len * size], conversion)?;
+                let row = &mut row[..piece.len * self.dtype.size()];
+                decoder.convert(entry, piece.start, self.dtype, row)?;
             }
         }
         Ok(())
@@ -101,10 +85,10 @@ impl Target<'_> {
         let row_len = self.view.layout.segments[piece.segment].len;
         let row_bytes = row_len as usize * stored;
         let piece_bytes = piece.len * stored;
-        if self.view.has_many_rows && row_bytes == self.stride && piece.len as u64 == row_len {
+        if row_bytes == self.stride && piece.len as u64 == row_len {
             return fetch(self.rows.start * row_len, into);
         }
-        if !self.view.has_many_rows || row_bytes > SHORT_RUN_BYTES {
+        if row_bytes > SHORT_RUN_BYTES {
             for (row, into) in self.rows.clone().zip(into.chunks_mut(self.stride)) {
                 fetch(row * row_len + piece.start, &mut into[..piece_bytes])?;
             }
@@ -140,26 +124,5 @@ impl Target<'_> {
         } else {
             Err((left, right))
         }
-    }
-
-    /// Turns the stored values at the front of `row` into the values that fill it.
-    fn convert(&self, entry: &Entry, row: &mut [u8], conversion: &mut Buffer) -> Result<()> {
-        let decoded = entry.dtype.size();
-        let size = self.dtype.size();
-        let count = row.len() / size;
-        entry.encoding.values.decode(entry.dtype, &mut row[..count * decoded]);
-        if entry.dtype == self.dtype {
-            return Ok(());
-        }
-        let wide = conversion.reuse_as::<f64>(CONVERSION_BYTES / 8);
-        // From the back, so that nothing is overwritten before it is read.
-        for start in (0..count).step_by(wide.len()).rev() {
-            let len = wide.len().min(count - start);
-            Tile::strided(entry.dtype, &row[start * decoded..][..len * decoded], 1, len, len)?
-                .widen(self.level, &mut wide[..len]);
-            round_floats(&wide[..len], self.dtype, &mut row[start * size..][..len * size])
-                .expect("widening is exact");
-        }
-        Ok(())
     }
 }

@@ -7,11 +7,14 @@ use serde::{
     de::{Error, MapAccess, Visitor},
 };
 
-/// That of safetensors itself. It is also that of an index.
+/// That of safetensors itself. It is also that of an index and of a pickle.
 pub(super) const MOST_HEADER_BYTES: u64 = 100_000_000;
 /// Mixtures of experts with a trillion weights have under a third of this.
 pub(super) const MOST_TENSORS: usize = 500_000;
 pub(super) const TOO_MANY_TENSORS: &str = "it is over the limit of 500,000 tensors";
+
+/// Of all that is compressed in a checkpoint, which goes to a temporary file.
+pub(super) const MOST_INFLATED_BYTES: u64 = 256 << 30;
 
 /// A JSON object with no more fields than a checkpoint may have tensors, and its metadata.
 pub(super) struct Bounded<V>(pub BTreeMap<String, V>);

@@ -5,22 +5,30 @@
 //!
 //! Nothing here knows a table, a source or a job.
 
+pub(crate) mod adapter;
 mod borrowed;
+mod decoder;
 mod encoding;
 mod entry;
 mod equality;
 pub(crate) mod fcv1;
 mod filling;
+mod float8;
 pub(crate) mod folder;
 mod limits;
+mod low_rank;
 pub(crate) mod npy;
 pub(crate) mod npz;
 pub(crate) mod order;
 mod part;
-pub(crate) mod pickle;
+mod part_reader;
+pub(crate) mod pytorch;
+mod quantization;
 mod reader;
 mod safetensors;
+mod scales;
 mod selection;
+mod strided;
 mod transpose;
 mod view;
 mod zip_member;
@@ -28,7 +36,10 @@ mod zip_member;
 pub use borrowed::TensorRef;
 pub(crate) use entry::{Entry, EntryTables, Header, MAX_VALUES, Metadata, Tail};
 pub(crate) use folder::ModelFolder;
+pub(crate) use low_rank::{Factor, Gains, LowRank, Product, cut};
 pub(crate) use part::{Backing, Part, Store, Unreadable};
+pub(crate) use part_reader::PartReader;
+pub(crate) use quantization::Quantization;
 pub(crate) use reader::{Block, Reader};
 pub(crate) use selection::Selection;
 pub(crate) use view::View;

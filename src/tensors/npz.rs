@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Backing, Entry, Part, Store, Unreadable, ZipMember, npy};
+use super::{Backing, Entry, Part, Store, Unreadable, ZipMember, limits::MOST_INFLATED_BYTES, npy};
 use crate::{Result, error::require, storage::InputFile};
-
-/// Of all the compressed arrays of a checkpoint, which go to a temporary file.
-const MOST_INFLATED_BYTES: u64 = 256 << 30;
 
 /// Whether it is what SciPy's `save_npz` writes.
 pub(crate) fn is_sparse(members: &[Arc<ZipMember>]) -> bool {
@@ -30,10 +27,15 @@ pub(crate) fn checkpoint(file: InputFile, members: Vec<Arc<ZipMember>>) -> Resul
         let entry = Entry { name: member.name.clone(), ..entry };
         if member.is_deflated {
             inflated_bytes += entry.bytes();
-            require!(
-                inflated_bytes <= MOST_INFLATED_BYTES,
-                "{name}: inflated, it is over the limit of 256 GiB"
-            );
+        }
+        require!(
+            inflated_bytes <= MOST_INFLATED_BYTES,
+            "{name}: inflated, it is over the limit of 256 GiB"
+        );
+        if header_bytes + entry.bytes() != member.len {
+            return Err(member.problem("it is damaged: its size is not that of its shape"));
+        }
+        if member.is_deflated {
             entries.push(Entry { store: stores.len(), ..entry });
             stores.push(Store::Deflated(member, header_bytes));
         } else {

@@ -4,10 +4,11 @@ use std::{path::Path, sync::Arc};
 
 use aggplan_planner::Location;
 
-use super::{Entry, Header, ModelFolder, ZipMember};
+use super::{Entry, Header, ModelFolder, ZipMember, decoder::Fetch, pytorch::Choice};
 use crate::{
-    Tensor,
-    storage::{InputFile, SparseSpool, Spool},
+    Result, Tensor,
+    error::invalid,
+    storage::{InputFile, OpenFiles, SparseSpool, Spool, Visit},
 };
 
 #[derive(Debug, Clone)]
@@ -17,11 +18,15 @@ pub(crate) struct Part<'a> {
     pub entries: Arc<[Entry]>,
     /// The model folder that it is.
     pub folder: Option<Arc<ModelFolder>>,
+    /// If it was put together from several parts, the folder that each of its stores is in.
+    pub origins: Option<Arc<[Option<Arc<ModelFolder>>]>>,
     /// Arrays that are read by position, and whose checksums a run verifies first.
     pub unverified: Arc<[Arc<ZipMember>]>,
     /// If it is an array of keys that are positions, the texts at those.
     pub key_texts: Option<Arc<[String]>>,
     pub unreadable: Arc<[Unreadable]>,
+    /// What was taken of a PyTorch file.
+    pub choice: Option<Arc<Choice>>,
 }
 
 /// An array that holds no numbers. A job that does not exclude it is refused.
@@ -48,10 +53,12 @@ pub(crate) enum Backing<'a> {
 pub(crate) enum Store<'a> {
     /// A file, and where its data starts.
     File(Arc<InputFile>, u64),
-    /// A compressed array, and the length of its header. A job inflates it before anything reads it.
+    /// A compressed member of a zip, and the length of its header. A job inflates it before anything reads it.
     Deflated(Arc<ZipMember>, u64),
     /// What a staging stored, and where its data starts.
     Spool(Arc<Spool>, u64),
+    /// What a staging will store there.
+    Awaited(Location),
     Borrowed(&'a [u8]),
     /// One of some tensors.
     Owned(Arc<[Tensor]>, usize),
@@ -60,10 +67,23 @@ pub(crate) enum Store<'a> {
 impl Store<'_> {
     pub fn in_memory(&self) -> Option<&[u8]> {
         match self {
-            Self::File(..) | Self::Deflated(..) => None,
+            Self::Awaited(Location::Memory) => Some(&[]),
+            Self::File(..) | Self::Deflated(..) | Self::Awaited(_) => None,
             Self::Spool(spool, start) => Some(&spool.in_memory()?[*start as usize..]),
             Self::Borrowed(bytes) => Some(bytes),
             Self::Owned(tensors, at) => Some(tensors[*at].bytes()),
+        }
+    }
+
+    pub(super) fn is_same(&self, other: &Store<'_>) -> bool {
+        match (self, other) {
+            (Self::File(one, start), Store::File(other, other_start)) => {
+                Arc::ptr_eq(one, other) && start == other_start
+            }
+            (Self::Spool(one, start), Store::Spool(other, other_start)) => {
+                Arc::ptr_eq(one, other) && start == other_start
+            }
+            _ => self.in_memory().zip(other.in_memory()).is_some_and(|(a, b)| std::ptr::eq(a, b)),
         }
     }
 }
@@ -89,9 +109,11 @@ impl<'a> Part<'a> {
             backing,
             entries,
             folder: None,
+            origins: None,
             unverified: Arc::default(),
             key_texts: None,
             unreadable: Arc::default(),
+            choice: None,
         }
     }
 
@@ -99,6 +121,36 @@ impl<'a> Part<'a> {
         let name = file.path.display().to_string();
         let backing = Backing::Stored(vec![Store::File(file.into(), header.data_start)]);
         Self::new(name, backing, header.entries.clone())
+    }
+
+    /// One that has some tensors of other parts. Each comes with the position of its part.
+    pub fn assembled(
+        name: String,
+        parts: &[&Self],
+        tensors: impl Iterator<Item = (usize, Entry)>,
+    ) -> Self {
+        let mut stores = Vec::new();
+        let mut first_stores = Vec::new();
+        let mut origins = Vec::new();
+        for part in parts {
+            first_stores.push(stores.len());
+            stores.extend_from_slice(part.stores());
+            origins.extend(part.origins.iter().flat_map(|own| own.iter().cloned()));
+            origins.resize(stores.len(), part.folder.clone());
+        }
+        let entries = tensors.map(|(at, entry)| entry.after_stores(first_stores[at]));
+        Self {
+            origins: Some(origins.into()),
+            unverified: parts.iter().flat_map(|part| part.unverified.iter().cloned()).collect(),
+            ..Self::new(name, Backing::Stored(stores), entries.collect())
+        }
+    }
+
+    /// Adds a store, and returns its position.
+    pub fn add_store(&mut self, store: Store<'a>) -> usize {
+        let Backing::Stored(stores) = &mut self.backing else { unreachable!("it has stores") };
+        stores.push(store);
+        stores.len() - 1
     }
 
     pub fn files(&self) -> impl Iterator<Item = &InputFile> {
@@ -114,6 +166,11 @@ impl<'a> Part<'a> {
             Some(folder) => Some(&folder.given),
             None => self.files().next().map(|file| &*file.path),
         }
+    }
+
+    /// The model folder that one of its tensors came from, whose tokenizer numbers that tensor's rows.
+    pub fn folder_of(&self, entry: &Entry) -> Option<&Arc<ModelFolder>> {
+        self.origins.as_ref().and_then(|all| all.get(entry.store)).unwrap_or(&self.folder).as_ref()
     }
 
     /// Whether its files are still those whose headers were read.
@@ -207,6 +264,32 @@ impl<'a> Part<'a> {
     /// The bytes of an entry that is in memory.
     pub fn slice(&self, entry: &Entry) -> Option<&[u8]> {
         Some(&self.stores().get(entry.store)?.in_memory()?[entry.offset as usize..])
+    }
+
+    /// Gives `work` a way to its bytes. `first_file` is the place of its first store among the `files`.
+    pub(super) fn fetching<T>(
+        &self,
+        files: &OpenFiles,
+        first_file: usize,
+        work: impl for<'f> FnOnce(&'f mut Fetch<'f>) -> Result<T>,
+    ) -> Result<T> {
+        let mut visit = Visit::new(files);
+        let result = work(&mut |store, offset, into| match self.stores().get(store) {
+            Some(Store::File(file, start)) => {
+                visit.read(first_file + store, file, start + offset, into)
+            }
+            Some(Store::Spool(spool, start)) => {
+                spool.read_counted(start + offset, into, &files.bytes_read)
+            }
+            other => {
+                let bytes = other.and_then(Store::in_memory);
+                let bytes = bytes.ok_or_else(|| invalid!("a described source has no data"))?;
+                into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
+                Ok(())
+            }
+        })?;
+        visit.end()?;
+        Ok(result)
     }
 
     /// About what it holds on the heap, without its shared entries and spools.

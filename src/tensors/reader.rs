@@ -6,16 +6,8 @@ use aggplan_aggregators::{Buffer, Level, Tile, internal::SparseRows};
 use aggplan_planner::geometry::row_stride;
 use itertools::Itertools;
 
-use super::{
-    Selection, Store, View,
-    filling::{Fetch, Target},
-};
-use crate::{
-    DType, Result,
-    error::invalid,
-    layout::Piece,
-    storage::{OpenFiles, Visit},
-};
+use super::{Selection, Store, View, decoder::Decoder, filling::Target};
+use crate::{DType, Result, layout::Piece, storage::OpenFiles};
 
 /// The last block that was fetched into it. Its memory is reused for the next.
 #[derive(Default)]
@@ -130,9 +122,9 @@ impl<'r> Reader<'r> {
         for (part, rows) in view.stretches(self.selection, rows) {
             let (into, later) = rest.split_at_mut((rows.end - rows.start) as usize * stride);
             rest = later;
-            self.with_part(part, |fetch| {
-                let target = Target { view, part, rows, stride, dtype, level: self.level };
-                target.fill(pieces.clone(), into, fetch, conversion)
+            view.parts[part].fetching(self.files, view.first_files[part], |fetch| {
+                let decoder = &mut Decoder { fetch, conversion, level: self.level };
+                Target { view, part, rows, stride, dtype }.fill(pieces.clone(), into, decoder)
             })?;
         }
         Ok(())
@@ -143,12 +135,12 @@ impl<'r> Reader<'r> {
         let view = self.view;
         for (part, _) in view.stretches(self.selection, 0..self.selection.len()) {
             for piece in view.layout.pieces(band, columns.clone()) {
-                let entry = view.entry(part, piece.segment);
-                if let Some(Store::File(_, start)) = view.parts[part].stores().get(entry.store) {
+                let Some((store, entry)) = view.entry(part, piece.segment).bulk() else { continue };
+                if let Some(Store::File(_, start)) = view.parts[part].stores().get(store) {
                     let start = start + entry.offset;
                     self.files.ask_ahead(
-                        view.first_files[part] + entry.store,
-                        start..start + entry.bytes(),
+                        view.first_files[part] + store,
+                        start..start.saturating_add(entry.spanned_bytes()),
                     );
                 }
             }
@@ -208,10 +200,10 @@ impl<'r> Reader<'r> {
         listed.clear();
         for (part, rows) in view.stretches(self.selection, rows) {
             let entry = view.entry(part, piece.segment);
-            let Some(slice) = view.parts[part].slice(entry) else { return Ok(None) };
             if !entry.is_plain(dtype) {
                 return Ok(None);
             }
+            let Some(slice) = view.parts[part].slice(entry) else { return Ok(None) };
             let from =
                 |row: u64| &slice[(row as usize * row_len + piece.start as usize) * dtype.size()..];
             if (rows.end - rows.start) as usize == height {
@@ -222,32 +214,5 @@ impl<'r> Reader<'r> {
             listed.extend(rows.map(from));
         }
         Ok(Some(Held::Listed { dtype, columns: piece.len }))
-    }
-
-    fn with_part(
-        &self,
-        index: usize,
-        work: impl FnOnce(&mut Fetch<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let part = &self.view.parts[index];
-        let mut visit = Visit::new(self.files);
-        work(&mut |entry, offset, into| match part.stores().get(entry.store) {
-            Some(Store::File(file, start)) => visit.read(
-                self.view.first_files[index] + entry.store,
-                file,
-                start + entry.offset + offset,
-                into,
-            ),
-            Some(Store::Spool(spool, start)) => {
-                spool.read_counted(start + entry.offset + offset, into, &self.files.bytes_read)
-            }
-            _ => {
-                let slice =
-                    part.slice(entry).ok_or_else(|| invalid!("a described source has no data"))?;
-                into.copy_from_slice(&slice[offset as usize..][..into.len()]);
-                Ok(())
-            }
-        })?;
-        visit.end()
     }
 }

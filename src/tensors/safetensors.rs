@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 
 use super::{
     Entry, Header,
+    float8::Float8,
     limits::{Bounded, MOST_HEADER_BYTES},
 };
-use crate::{DType, Result, storage::InputFile};
+use crate::{DType, Result, error::invalid, storage::InputFile};
 
 /// What 64 dimensions take, many times over.
 const MOST_INFO_BYTES: usize = 64 << 10;
@@ -29,6 +30,14 @@ const DTYPES: [(Dtype, DType); 13] = [
     (Dtype::BF16, DType::BF16),
     (Dtype::F32, DType::F32),
     (Dtype::F64, DType::F64),
+];
+
+const FLOAT8: [(Dtype, Float8); 5] = [
+    (Dtype::F8_E4M3, Float8::E4M3),
+    (Dtype::F8_E5M2, Float8::E5M2),
+    (Dtype::F8_E4M3FNUZ, Float8::E4M3Fnuz),
+    (Dtype::F8_E5M2FNUZ, Float8::E5M2Fnuz),
+    (Dtype::F8_E8M0, Float8::E8M0),
 ];
 
 pub(crate) fn dtype_code(dtype: DType) -> Option<Dtype> {
@@ -79,6 +88,16 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
     Ok(json)
 }
 
+fn entry(name: &str, dtype: Dtype, shape: &[usize]) -> Result<Entry> {
+    if let Some(&(_, format)) = FLOAT8.iter().find(|(theirs, _)| *theirs == dtype) {
+        return Entry::of_float8(name, format, shape);
+    }
+    match DTYPES.iter().find(|(theirs, _)| *theirs == dtype) {
+        Some(&(_, ours)) => Entry::new(name, ours, shape),
+        None => Err(invalid!("{dtype} is not supported")),
+    }
+}
+
 /// One tensor at a time: the crate's own `Metadata` takes five times the memory to parse.
 fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
     let damaged = |cause| {
@@ -96,10 +115,7 @@ fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
         }
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =
             serde_json::from_str(info.get()).map_err(|cause| problem(&name, &cause))?;
-        let found = DTYPES.iter().find(|(theirs, _)| *theirs == dtype);
-        let &(_, dtype) =
-            found.ok_or_else(|| problem(&name, &format_args!("{dtype} is not supported")))?;
-        let entry = Entry::new(&name, dtype, &shape).map_err(|cause| problem(&name, &cause))?;
+        let entry = entry(&name, dtype, &shape).map_err(|cause| problem(&name, &cause))?;
         if end.checked_sub(start) != Some(entry.bytes() as usize) {
             return Err(problem(&name, &"its offsets do not fit its shape"));
         }

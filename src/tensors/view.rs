@@ -3,16 +3,21 @@
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use aggplan_aggregators::internal::SparseRows;
-use aggplan_planner::{Bytes, Count, InputStatistics, Location, Order, geometry::CONVERSION_BYTES};
+use aggplan_planner::{
+    Bytes, Count, Factored, InputStatistics, Location, Order, geometry::CONVERSION_BYTES,
+};
 use itertools::Itertools;
 
-use super::{Backing, Entry, Part, Selection, Store, transpose::has_short_columns};
+use super::{
+    Backing, Entry, Part, Selection, Store, strided::scattered_reads, transpose::has_short_columns,
+};
 use crate::{
     DType,
     layout::{Band, Layout},
     storage::SparseSpool,
 };
 
+#[derive(Clone)]
 pub(crate) struct View<'j> {
     pub parts: Arc<[Part<'j>]>,
     /// The first row of each part, and then the number of rows.
@@ -122,8 +127,22 @@ impl<'j> View<'j> {
         match self.parts[0].sparse_size() {
             _ if self.parts.iter().all(|part| part.location() != Location::Disk) => 0,
             Some(size) => size.entries.saturating_mul(SparseRows::VALUE_BYTES as u64),
+            None if self.scratch_bytes() > 0 => {
+                let entries =
+                    self.distinct_parts().flat_map(|part| self.parts[part].entries.iter());
+                entries.map(Entry::bytes).fold(0, u64::saturating_add)
+            }
             None => row_bytes.fold(0, u64::saturating_add).saturating_mul(self.rows()),
         }
+    }
+
+    /// What each thread that reads it allocates, to make tensors of low rank.
+    pub fn scratch_bytes(&self) -> u64 {
+        let entries = self.distinct_parts().flat_map(|part| self.parts[part].entries.iter());
+        entries
+            .filter_map(|entry| Some(entry.low_rank.as_ref()?.scratch_bytes()))
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn file_count(&self) -> usize {
@@ -131,14 +150,18 @@ impl<'j> View<'j> {
     }
 
     /// One part for each different table of entries.
-    fn distinct_parts(&self) -> impl Iterator<Item = usize> {
+    fn distinct_parts(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.parts.len()).unique_by(|&part| Arc::as_ptr(&self.parts[part].entries))
     }
 
     /// About what the headers take.
     pub fn heap_bytes(&self) -> u64 {
         let entries = self.distinct_parts().flat_map(|part| self.parts[part].entries.iter());
-        let entries = entries.map(|entry| (128 + entry.name.len() + 8 * entry.shape.len()) as u64);
+        let entries = entries.map(|entry| {
+            // One of low rank holds three more.
+            let copies = if entry.low_rank.is_some() { 5 } else { 1 };
+            copies * (128 + entry.name.len() + 8 * entry.shape.len()) as u64
+        });
         entries.chain(self.parts.iter().map(Part::heap_bytes)).fold(0, u64::saturating_add)
     }
 
@@ -162,6 +185,16 @@ impl<'j> View<'j> {
             .map(|(part, segment)| self.entry(part, segment))
     }
 
+    /// The dtype that a result has for a band. It is narrower than the one that f8 is read in.
+    pub fn result_dtype(&self, band: usize) -> DType {
+        let read = self.dtypes[band];
+        if self.band_entries(band).all(|entry| entry.stands_for.is_none()) {
+            return read;
+        }
+        let dtypes = self.band_entries(band).map(Entry::result_dtype);
+        dtypes.reduce(|one, other| one.widest(other).unwrap_or(read)).unwrap_or(read)
+    }
+
     /// How the values of these bands follow each other in storage.
     fn order(&self, bands: &[usize]) -> Order {
         if let Some(size) = self.parts[0].sparse_size() {
@@ -170,6 +203,9 @@ impl<'j> View<'j> {
         let segments = bands.iter().flat_map(|&band| self.layout.bands[band].segments.clone());
         let places = self.distinct_parts().cartesian_product(segments);
         let mut entries = places.map(|(part, segment)| self.entry(part, segment));
+        if let Some(reads) = entries.clone().filter_map(scattered_reads).max() {
+            return Order::TransposedRows(reads);
+        }
         match entries.find(|entry| entry.encoding.is_column_major()) {
             Some(_) if self.has_many_rows => Order::Columns,
             Some(entry) if has_short_columns(entry) => {
@@ -181,12 +217,37 @@ impl<'j> View<'j> {
         }
     }
 
+    /// What it takes to make the values of these bands, if any is of low rank.
+    fn factored(&self, bands: &[usize]) -> Option<Factored> {
+        let entries =
+            || bands.iter().flat_map(|&band| self.band_entries(band).map(move |it| (band, it)));
+        entries().find(|(_, entry)| entry.low_rank.is_some())?;
+        let mut values = 0.0;
+        let mut dense_bytes = 0.0;
+        let mut sums = Factored { rank: 0.0, right_values: 0.0, stored_share: 0.0 };
+        for (band, entry) in entries() {
+            let len = entry.len() as f64;
+            values += len;
+            dense_bytes += len * self.dtypes[band].size() as f64;
+            sums.stored_share += entry.bytes() as f64;
+            if let Some(product) = entry.low_rank.as_ref().and_then(|it| it.product.as_ref()) {
+                sums.rank += len * product.right.rank as f64;
+                sums.right_values += len * product.right.entry.len() as f64;
+            }
+        }
+        Some(Factored {
+            rank: sums.rank / values,
+            right_values: sums.right_values / values,
+            stored_share: sums.stored_share / dense_bytes,
+        })
+    }
+
     /// Where it is, as explain says that.
     fn place(&self, location: Location) -> String {
         if location != Location::Disk {
             return "memory".into();
         }
-        if matches!(self.parts[0].stores(), [Store::Spool(..), ..]) {
+        if matches!(self.parts[0].stores(), [Store::Spool(..) | Store::Awaited(_), ..]) {
             return "a temporary file".into();
         }
         let copies: u64 = self.parts.iter().map(Part::copies).sum();
@@ -224,8 +285,14 @@ impl<'j> View<'j> {
         let row = self.words_for_row(bands);
         let location = self.parts.iter().map(Part::location).max().unwrap_or(Location::Memory);
         let sparse = self.parts[0].sparse_size();
-        let size = self.words_for_entries().unwrap_or_else(|| {
-            format!("{} in {}", Bytes(rows.saturating_mul(row_bytes)), self.place(location))
+        let factored = self.factored(bands);
+        let bytes = rows.saturating_mul(row_bytes);
+        let size = self.words_for_entries().unwrap_or_else(|| match factored {
+            Some(Factored { stored_share, .. }) => {
+                let stored = Bytes((bytes as f64 * stored_share).round() as u64);
+                format!("of low rank, {stored} in {}", self.place(location))
+            }
+            None => format!("{} in {}", Bytes(bytes), self.place(location)),
         });
         let cells = (self.rows() as f64 * columns as f64).max(1.0);
         let breaks =
@@ -235,6 +302,7 @@ impl<'j> View<'j> {
             shape: format!("{} x {row}", Count(self.rows())),
             density: sparse.map(|size| size.entries as f64 / cells),
             sequence: None,
+            factored,
             location,
             is_shared: self.parts.iter().all(Part::is_shared),
             order: self.order(bands),

@@ -37,6 +37,7 @@ fn evaluate(random: &RandomJob, noise: Option<Rng>) -> (Vec<Array>, bool) {
     let mut interpreter = Interpreter {
         names: random.inputs.clone(),
         tensors: random.tensors(),
+        shapes: random.shapes(),
         noise,
         has_diverged: false,
     };

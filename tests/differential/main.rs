@@ -2,8 +2,9 @@
 //! same bits as every other that is not marked.
 //!
 //! This is the only test of its binary, because it counts the process's allocations. `AGGPLAN_SEEDS=200..5000` runs
-//! other seeds of the first part alone, and `AGGPLAN_PERTURBED=0..100000` of the second.
+//! other seeds of the first part alone, `AGGPLAN_PERTURBED=0..100000` of the second, and `AGGPLAN_ADAPTERS` of the third.
 
+mod adapters;
 mod every_plan;
 mod expected;
 mod perturbed;
@@ -36,10 +37,12 @@ fn start_threads(runtime: &Runtime) {
 
 #[test]
 fn plans_agree_with_the_interpreter_within_their_memory() {
-    let (of_every_plan, of_perturbed) = match (seeds("AGGPLAN_SEEDS"), seeds("AGGPLAN_PERTURBED")) {
-        (None, None) => (Some(80..150), Some(98_500..99_000)),
+    let asked = ["AGGPLAN_SEEDS", "AGGPLAN_PERTURBED", "AGGPLAN_ADAPTERS"].map(seeds);
+    let [of_every_plan, of_perturbed, of_adapters] = match asked {
+        [None, None, None] => [80..150, 98_500..99_000, 0..150].map(Some),
         asked => asked,
     };
     of_every_plan.into_iter().for_each(every_plan::check);
     of_perturbed.into_iter().for_each(perturbed::check);
+    of_adapters.into_iter().for_each(adapters::check);
 }

@@ -5,7 +5,7 @@
 use std::{fs, path::PathBuf};
 
 use aggplan::{
-    Error, Job, Machine, PinnedPlan, Program, Recipe, Result, Source, StateFolder,
+    Error, Job, Machine, PinnedPlan, Program, Recipe, Result, SavedRound, Source, StateFolder,
     aggregators::{CheckpointAggregator, Registry},
     coordinator::{Interceptor, Iteration},
 };
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::{
     recipe, result, run, runtime,
-    samples::{ROWS, aggregations, looping_job, sample},
+    samples::{ROWS, aggregations, contribution, looping_job, open_round, sample},
 };
 
 fn stored<B: AsRef<[u8]>>(name: &str, make: impl FnOnce() -> B) -> PathBuf {
@@ -213,4 +213,28 @@ fn aggregator_states() {
         fs::read(stored("aggregator/v1-checkpoint", || fresh.serialize().unwrap())).unwrap();
     let restored = CheckpointAggregator::deserialize(&registry, [intrinsic], &state).unwrap();
     assert_eq!(restored.report().unwrap(), fresh.report().unwrap());
+}
+
+#[test]
+fn saved_rounds() {
+    for (name, recipe) in [("v1-folded", "clipped_mean"), ("v1-rows", "median")] {
+        let with = |rows: std::ops::Range<usize>| {
+            let round = open_round(&runtime(), recipe).unwrap();
+            rows.for_each(|row| round.add(contribution(row)).unwrap());
+            round
+        };
+        let path = stored(&format!("round/{name}"), || {
+            let folder = TempDir::new().unwrap();
+            with(0..3).save(folder.path().join("round")).unwrap();
+            fs::read(folder.path().join("round")).unwrap()
+        });
+        let resumed = with(0..0);
+        resumed.merge(SavedRound::open(path).unwrap()).unwrap();
+        resumed.add(contribution(3)).unwrap();
+        for (found, expected) in
+            resumed.finish().unwrap().into_iter().zip(with(0..4).finish().unwrap())
+        {
+            assert_eq!(found.tensors(), expected.tensors());
+        }
+    }
 }

@@ -168,5 +168,5 @@ fn a_format_that_cannot_hold_the_output_is_refused() {
     };
     assert_refused(write(&row[..], "out.npy"), &["2 tensors", ".safetensors"]);
     assert_refused(write(&row[..1], "out.npy"), &["bf16", "Job::dtype(DType::F32)"]);
-    assert_refused(write(&row[..1], "out.pt"), &["out.pt", ".safetensors, .npy"]);
+    assert_refused(write(&row[..1], "out.h5"), &["out.h5", ".safetensors, .npy"]);
 }

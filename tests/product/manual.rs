@@ -74,13 +74,28 @@ fn each_program_runs() {
 #[test]
 fn the_merges_run_on_folders_of_those_names() {
     let folder = TempDir::new().unwrap();
-    let names = ["run/checkpoint-1", "run/checkpoint-2", "math", "code", "chat", "pretrained"];
-    for (name, value) in names.into_iter().zip(1..) {
-        let tensors =
-            ["model.w", "head.w"].map(|it| tensor(it, DType::F32, &[2], &[value.into(), 0.5]));
-        fs::create_dir_all(folder.path().join(name)).unwrap();
-        safetensors(&folder.path().join(name), "model", &tensors);
+    let names = "run/checkpoint-1 run/checkpoint-2 math code chat tools reasoning pretrained";
+    for (name, value) in names.split(' ').zip(1..) {
+        let tensors = ["model.embed_tokens.weight", "head.w", "model.q.weight"]
+            .map(|it| tensor(it, DType::F32, &[2, 1], &[value.into(), 0.5]));
+        let model = folder.path().join(name);
+        fs::create_dir_all(&model).unwrap();
+        safetensors(&model, "model", &tensors);
+        fs::write(model.join("tokenizer.json"), r#"{"model": {"vocab": {"a": 0, "b": 1}}}"#)
+            .unwrap();
     }
+    for name in ["math-lora", "code-lora"] {
+        let factors = [("A", &[1.0][..]), ("B", &[1.0, 2.0])].map(|(factor, values)| {
+            tensor(&format!("model.q.lora_{factor}.weight"), DType::F32, &[values.len(), 1], values)
+        });
+        let adapter = folder.path().join(name);
+        fs::create_dir_all(&adapter).unwrap();
+        safetensors(&adapter, "adapter_model", &factors);
+        fs::write(adapter.join("adapter_config.json"), r#"{"r": 1}"#).unwrap();
+    }
+    let [configuration] = &blocks("yaml")[..] else { panic!("the manual has one configuration") };
+    let configuration = configuration.replace("org/", "").replace("my-fine-tune", "code");
+    fs::write(folder.path().join("config.yml"), configuration).unwrap();
     let script: String = blocks("sh").into_iter().filter(|it| it.contains("aggplan run")).collect();
     let done = shell(folder.path(), &script);
     assert!(

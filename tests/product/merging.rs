@@ -206,5 +206,6 @@ fn the_kth_value_counts_from_one_and_must_exist() {
     assert_eq!(result(&of("max(tensor_kth(X, tensor_size(X)))")), [3.0, 3.0, 9.0, 9.0, 9.0]);
     assert_eq!(result(&of("matches(X, \"b*\")")), [0.0, 0.0, 1.0, 1.0, 1.0]);
     assert_refused(run(&of("tensor_kth(X, 3)")), &["3"]);
-    assert_refused(run(&of("row_kth(X, sum(row_min(X)))")), &["data"]);
+    assert_eq!(result(&of("row_kth(X, row_min(X) + 2)")), [7.0]);
+    assert_eq!(result(&of("row_kth(X, row_max(X))")), [f64::INFINITY]);
 }

@@ -14,74 +14,74 @@ use crate::{
 };
 
 /// A folder in which models are made and the command runs.
-struct Desk(TempDir);
+pub struct Desk(TempDir);
 
 impl Desk {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
 
-    fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.0.path()
     }
 
-    fn write(&self, path: &str, content: impl ToString) {
+    pub fn write(&self, path: &str, content: impl ToString) {
         let path = self.path().join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content.to_string()).unwrap();
     }
 
     /// `path` is without its extension.
-    fn tensors(&self, path: &str, tensors: &[Tensor]) {
+    pub fn tensors(&self, path: &str, tensors: &[Tensor]) {
         fs::create_dir_all(self.path().join(path).parent().unwrap()).unwrap();
         safetensors(self.path(), path, tensors);
     }
 
     /// A model whose tensors have two rows of 16, each with one value throughout.
-    fn model(&self, name: &str, config: Value, values: &[(&str, f64)]) {
+    pub fn model(&self, name: &str, config: Value, values: &[(&str, f64)]) {
         let tensors = values.iter().map(|&(name, value)| filled(name, 2, value)).collect_vec();
         self.tensors(&format!("{name}/model"), &tensors);
         self.write(&format!("{name}/config.json"), config);
     }
 
     #[track_caller]
-    fn run(&self, words: &str) -> Finished {
+    pub fn run(&self, words: &str) -> Finished {
         let done = shell(self.path(), &format!("aggplan run {words}"));
         assert_eq!(done.status, 0, "{}", done.errors);
         done
     }
 
     #[track_caller]
-    fn refuses(&self, words: &str, naming: &[&str]) -> String {
+    pub fn refuses(&self, words: &str, naming: &[&str]) -> String {
         let done = shell(self.path(), &format!("aggplan run {words}"));
         let names_all = naming.iter().all(|word| done.errors.contains(word));
         assert!(done.status == 1 && names_all, "{naming:?} are not all in: {}", done.errors);
         done.errors
     }
 
-    fn files(&self, folder: &str) -> Vec<String> {
+    pub fn files(&self, folder: &str) -> Vec<String> {
         let found = shell(&self.path().join(folder), "find . -type f").out;
         found.lines().map(|line| line[2..].to_owned()).sorted().collect()
     }
 
-    fn read(&self, path: &str) -> Vec<Tensor> {
+    pub fn read(&self, path: &str) -> Vec<Tensor> {
         let source = Source::file(self.path().join(path)).unwrap();
         let outputs = run(&recipe("mean").input("X", source)).unwrap();
         outputs.get("result").unwrap().tensors().to_vec()
     }
 
     /// The name and the first value of each tensor.
-    fn firsts(&self, path: &str) -> Value {
+    pub fn firsts(&self, path: &str) -> Value {
         self.read(path).iter().map(|it| (it.name().to_owned(), floats(it)[0] as i64)).collect()
     }
 
-    fn config(&self, folder: &str) -> Value {
+    pub fn config(&self, folder: &str) -> Value {
         let text = fs::read_to_string(self.path().join(folder).join("config.json")).unwrap();
         serde_json::from_str(&text).unwrap()
     }
 }
 
-fn filled(name: &str, rows: usize, value: f64) -> Tensor {
+pub fn filled(name: &str, rows: usize, value: f64) -> Tensor {
     tensor(name, DType::F32, &[rows, 16], &vec![value; rows * 16])
 }
 
@@ -186,13 +186,7 @@ fn a_folder_that_is_no_whole_model_is_refused() {
     desk.model("runs/a", json!({}), &[("w", 1.0)]);
     desk.refuses("mean runs", &["neither model.safetensors"]);
     desk.write("runs/a/2_Dense/pytorch_model.bin", "x");
-    desk.refuses("mean runs/a", &["2_Dense/pytorch_model.bin", "Convert"]);
-
-    let factors = [filled("q.lora_A.weight", 2, 1.0), filled("q.lora_B.weight", 2, 1.0)];
-    desk.tensors("lora/adapter_model", &factors);
-    let message = desk.refuses("mean lora lora", &["adapter", "merge it into its model"]);
-    assert!(!message.contains("adapter_model.safetensors"), "{message}");
-    assert!(desk.run("mean lora/* lora/*").errors.contains("factors of an adapter"));
+    desk.refuses("mean runs/a", &["2_Dense/pytorch_model.bin", "not a PyTorch file"]);
 }
 
 #[test]

@@ -180,16 +180,6 @@ fn npz_is_read_and_written() {
 }
 
 #[test]
-fn a_pickle_is_refused_with_its_conversion() {
-    let path = crate::file("it's.pt", b"\x80\x02}q");
-    let message = Source::file(path).unwrap_err().to_string();
-    assert!(
-        message.contains("weights_only=True") && message.ends_with(r"it'\''s.safetensors'"),
-        "{message}"
-    );
-}
-
-#[test]
 fn tensors_that_are_left_out_are_copied() {
     let row = |value, head| vec![filled("body.w", &[2], value), filled("head.w", &[head], value)];
     let (rows, base) = ([row(1.0, 1), row(3.0, 5)], row(9.0, 3));

@@ -117,7 +117,7 @@ fn a_folder_that_is_not_plain_weights_says_so() {
             "error: .: the model is quantized",
         ),
         (r#"echo '{"transformers_weights": "b"}' > config.json"#, "error: .: its config names"),
-        ("mv model.safetensors adapter_model.safetensors", "error: .: this is an adapter"),
+        ("mv model.safetensors adapter_model.safetensors", "error: .: it has no factors"),
     ] {
         let done = shell(
             clients(&[1.0]).path(),

@@ -113,6 +113,7 @@ fn every_recipe_for_models_in_each_budget() {
         ("task_arithmetic", based("task_arithmetic")),
         ("ties", based("ties").param("density", 0.2)),
         ("dare", based("dare").param("density", 0.2)),
+        ("dp_fedavg", based("dp_fedavg").param("bound", 1).param("noise", 1).param("clients", 8)),
         ("fedavgm", with(based("fedavgm"), &["momentum"])),
         ("fedadam", with(based("fedadam"), &["momentum", "second_moment"])),
         ("fedyogi", with(based("fedyogi").param("bound", 1), &["momentum", "second_moment"])),
@@ -417,5 +418,19 @@ fn each_validity_check_fires_on_a_cluster() {
     ] {
         let text = beside_cluster(&format!("check_{name}"), 100, &job, 4096);
         assert!(text.contains(reason), "{text}");
+    }
+}
+
+#[test]
+fn adapters_run_on_cores_or_on_dense_tiles() {
+    let zeros = vec![0f32; 4096 * 16];
+    let factors = [("q.lora_A.weight", [16, 4096]), ("q.lora_B.weight", [4096, 16])];
+    let adapter =
+        factors.map(|(name, shape)| aggplan::TensorRef::new(name, &shape, &zeros).unwrap());
+    let jobs = [("adapters_on_cores", clipped()), ("adapters_dense", recipe("median").rank(16))];
+    for (name, job) in jobs {
+        let job = job.input("X", Source::checkpoints(vec![adapter.clone(); 8]));
+        let job = job.adapters(aggplan::Adapters::Product).output("result", Sink::folder("lora"));
+        snapshot(name, &runtime(256, machine()).optimize(&job).unwrap().explain());
     }
 }

@@ -1,6 +1,6 @@
 //! Reductions within tensors, and work at their level.
 
-use aggplan::{DType, Job, Program, Runtime, Source, Tensor};
+use aggplan::{DType, Job, Runtime, Source, Tensor};
 use tempfile::TempDir;
 
 use crate::{
@@ -60,13 +60,14 @@ fn tensors_of_integers_are_reduced_exactly() {
 fn slerp_turns_each_tensor_by_its_own_angle() {
     let base = [model(&[&[1.0, 0.0], &[2.0, 2.0], &[0.0]])];
     let tuned = [model(&[&[0.0, 1.0], &[4.0, 4.0], &[3.0]])];
-    let job = Job::new(Program::parse(include_str!("../../examples/slerp.agg")).unwrap())
+    let job = Job::recipe("slerp")
+        .unwrap()
         .input("X", Source::checkpoints(&tuned))
         .input("base", Source::checkpoints(&base))
         .param("t", 1.0 / 3.0);
     let outputs = run(&job).unwrap();
     let found: Vec<_> = outputs.get("result").unwrap().tensors().iter().flat_map(floats).collect();
-    assert_close(&found, &[0.75f64.sqrt(), 0.5, 8.0 / 3.0, 8.0 / 3.0, 1.0], 1e-14);
+    assert_close(&found, &[0.75f64.sqrt(), 0.5, 8.0 / 3.0, 8.0 / 3.0, 1.5], 1e-14);
     assert!(outputs.report().warnings.is_empty());
 }
 

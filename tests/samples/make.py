@@ -55,6 +55,9 @@ write("npy/fortran.npy", lambda it: np.save(it, np.asfortranarray(X.astype(">f8"
 write(
     "safetensors/mixed.safetensors", lambda it: safetensors.numpy.save_file(MODEL, it, {"a": "b"})
 )
+FACTORS = {"q.lora_A.weight": np.ones((1, 2), "f4"), "q.lora_B.weight": np.ones((3, 1), "f4")}
+CONFIG = b'{"r": 2, "lora_alpha": 4, "rank_pattern": {"^q": 1}, "alpha_pattern": {"k|q": 3}}'
+write("adapter/plain", lambda it: it.write_bytes(CONFIG + b"\0" + safetensors.numpy.save(FACTORS)))
 write("npz/stored.npz", lambda it: np.savez(it, **MODEL))
 write("npz/deflated.npz", lambda it: np.savez_compressed(it, **MODEL))
 write("npz/bzip2.npz", bzip2)

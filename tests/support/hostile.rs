@@ -12,13 +12,13 @@ use std::{
 };
 
 use aggplan::{
-    Error, InputFormat, Job, Machine, NonFinite, PinnedPlan, Program, Result, Runtime, Sink,
-    Source, StateFolder, Tensor,
+    Error, InputFormat, Job, Machine, NonFinite, PinnedPlan, Program, Result, Runtime, SavedRound,
+    Sink, Source, StateFolder, Tensor,
     aggregators::{Registry, fcv1},
     coordinator::{Interceptor, Iteration},
 };
 
-use super::samples::{Aggregation, ROWS, aggregations, looping_job};
+use super::samples::{Aggregation, ROWS, aggregations, contribution, looping_job, open_round};
 
 /// A few bytes may ask for work without end, which is stopped after so many signs of life.
 struct Patience(AtomicU32);
@@ -154,6 +154,17 @@ fn read(target: &str, bytes: &[u8], folder: &Path) -> Result<()> {
             put("loop-1.state", &sealed(bytes));
             run(&looping_job().reproducible().resume_dir(folder))
         }
+        "round" => {
+            put("round", &sealed(bytes));
+            let saved = SavedRound::open(folder.join("round"))?;
+            let recipe = if saved.columns().is_empty() { "median" } else { "clipped_mean" };
+            let round =
+                open_round(&Runtime::builder().memory(8 << 20).threads(1).build()?, recipe)?;
+            // A round that is damaged halfway ends the job, whose own error is the one to judge.
+            drop(round.merge(saved));
+            drop(round.add(contribution(3)));
+            round.finish().map(drop)
+        }
         "state" => {
             let (_, here) = (checkpoint("momentum.safetensors"), folder.canonicalize().unwrap());
             put("state.json", first.as_bytes());
@@ -169,6 +180,15 @@ fn read(target: &str, bytes: &[u8], folder: &Path) -> Result<()> {
             put("model.safetensors.index.json", first.as_bytes());
             put("config.json", second.as_bytes());
             run(&sum(Source::file(folder)?).output("result", Sink::folder(folder.join("out"))))
+        }
+        "adapter" => {
+            let (config, weights) =
+                bytes.split_at(bytes.iter().position(|&it| it == 0).unwrap_or(0));
+            put("adapter_config.json", config);
+            put("adapter_model.safetensors", weights.get(1..).unwrap_or_default());
+            let base = Source::tensors([Tensor::new(&[3, 2], &[1.0f32; 6])?.named("q.weight")]);
+            let job = sum(Source::file(folder)?);
+            run(&job).or_else(refusal).and(run(&job.input("base", base)))
         }
         "weights" => {
             let stack = Source::files(["a1.safetensors", "b2.safetensors"].map(checkpoint))?;

@@ -47,6 +47,7 @@ pub struct Interpreter {
     pub names: BTreeMap<String, Array>,
     /// The columns of each tensor.
     pub tensors: Vec<Range<usize>>,
+    pub shapes: Vec<Vec<usize>>,
     /// Moves each result that the runtime may round otherwise, to show how much that can matter.
     pub noise: Option<fastrand::Rng>,
     /// Whether a value has left the range of f64. It does not follow the rules for NaN from there on.
@@ -161,17 +162,9 @@ impl Interpreter {
                 Array::of(shape, |place| sums.at(place) / self.size_at(place))
             }
             "tensor_size" => Array::of([1, 1, shape[COLUMNS]], |place| self.size_at(place)),
-            "tensor_kth" => {
-                let mut values = Vec::new();
-                for row in arguments[0].values.chunks(shape[COLUMNS]) {
-                    for columns in self.tensors.iter().cloned() {
-                        let k = arguments[1].at([0, 0, columns.start]) as usize;
-                        let sorted = row[columns.clone()].iter().copied().sorted_by(f64::total_cmp);
-                        let kth = sorted.as_slice()[k - 1];
-                        values.extend(columns.map(|_| kth));
-                    }
-                }
-                Array { shape, values }
+            "tensor_kth" | "tensor_top" => self.select(name, &arguments[0], &arguments[1]),
+            "line_sum" | "line_max" | "line_rank" => {
+                self.along_lines(name, &arguments[0], arguments[1].values[0] as usize)
             }
             _ if variant == "extra" => Array::of(with(EXTRA, 1), |place| {
                 self.reduce(
@@ -217,9 +210,10 @@ impl Interpreter {
             _ => Array::of(shape, |place| {
                 let operands = cells(place).collect_vec();
                 match (name, apply(name, &operands)) {
-                    ("^" | "exp" | "log" | "log1p" | "sigmoid" | "sin" | "cos" | "acos", value) => {
-                        self.shaken(value, value)
-                    }
+                    (
+                        "^" | "exp" | "log" | "log1p" | "sigmoid" | "sin" | "cos" | "acos" | "erfc",
+                        value,
+                    ) => self.shaken(value, value),
                     ("+" | "-", value) if self.is_residue(value, operands[0]) => 0.0,
                     (_, value) => value,
                 }
@@ -255,6 +249,50 @@ impl Interpreter {
             }
         }
         Array { shape: array.shape, values }
+    }
+
+    fn select(&self, name: &str, array: &Array, k: &Array) -> Array {
+        let mut values = Vec::new();
+        for (at, row) in array.values.chunks(array.shape[COLUMNS]).enumerate() {
+            for columns in self.tensors.iter().cloned() {
+                let k = k.at([at, 0, columns.start]) as usize;
+                let tensor = &row[columns];
+                if name == "tensor_kth" {
+                    let kth = tensor.iter().sorted_by(|a, b| a.total_cmp(b)).nth(k - 1).unwrap();
+                    values.extend(tensor.iter().map(|_| kth));
+                } else {
+                    let negatives = tensor.iter().map(|value| -value).collect_vec();
+                    values.extend(ranks(&negatives).iter().map(|&rank| f64::from(rank < k as f64)));
+                }
+            }
+        }
+        Array { shape: array.shape, values }
+    }
+
+    fn along_lines(&mut self, name: &str, array: &Array, axis: usize) -> Array {
+        let mut result = array.clone();
+        for row in result.values.chunks_mut(array.shape[COLUMNS]) {
+            for (columns, shape) in self.tensors.clone().into_iter().zip(self.shapes.clone()) {
+                let axis = axis.min(shape.len() - 1);
+                let stride: usize = shape[axis + 1..].iter().product();
+                let tensor = &mut row[columns];
+                let starts_line = |place: &usize| (place / stride).is_multiple_of(shape[axis]);
+                for first in (0..tensor.len()).filter(starts_line) {
+                    let places = (0..shape[axis]).map(|step| first + step * stride);
+                    let line = places.clone().map(|place| tensor[place]).collect_vec();
+                    let results = match name {
+                        "line_rank" => ranks(&line),
+                        _ => {
+                            vec![self.reduce(&name.replace("line", "row"), line, &[]); shape[axis]]
+                        }
+                    };
+                    for (place, result) in places.zip(results) {
+                        tensor[place] = result;
+                    }
+                }
+            }
+        }
+        result
     }
 
     /// `second` has the weights, or a parameter for each row.
@@ -296,6 +334,18 @@ impl Interpreter {
     }
 }
 
+/// The place of each value in their order, with equal ones by index.
+fn ranks(values: &[f64]) -> Vec<f64> {
+    let without_sign_of_zero = |place: usize| values[place] + 0.0;
+    let order = (0..values.len())
+        .sorted_by(|&a, &b| without_sign_of_zero(a).total_cmp(&without_sign_of_zero(b)));
+    let mut ranks = vec![0.0; values.len()];
+    for (rank, place) in order.enumerate() {
+        ranks[place] = rank as f64;
+    }
+    ranks
+}
+
 fn apply(name: &str, operands: &[f64]) -> f64 {
     match (name, operands) {
         ("-", [x]) => -x,
@@ -308,6 +358,8 @@ fn apply(name: &str, operands: &[f64]) -> f64 {
         ("sin", [x]) => x.sin(),
         ("cos", [x]) => x.cos(),
         ("acos", [x]) => x.acos(),
+        ("erfc", [x]) => libm::erfc(*x),
+        ("gaussian", [_]) => 1.0,
         ("floor", [x]) => x.floor(),
         ("sign", [x]) => f64::from(*x != 0.0) * x.signum(),
         ("sigmoid", [x]) => 1.0 / (1.0 + (-x).exp()),

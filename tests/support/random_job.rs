@@ -191,6 +191,10 @@ impl RandomJob {
         tensors
     }
 
+    pub fn shapes(&self) -> Vec<Vec<usize>> {
+        self.checkpoints[0].iter().map(|tensor| tensor.shape().to_vec()).collect()
+    }
+
     pub fn job(&self) -> Job<'_> {
         let (folder, (base, rows)) = (self.folder.path(), self.checkpoints.split_last().unwrap());
         let npy = |name: &str, tensor: &Tensor, variant: usize| {

@@ -168,7 +168,10 @@ impl Generator {
             }
             (5.., _) if axes.1 && self.has_tensors && self.aggregates_left > 0 => {
                 self.aggregates_left -= 1;
-                self.within_tensors(axes, depth.max(2) - 1)
+                match self.random.u8(..3) {
+                    0 => self.by_place_in_tensor(axes, depth.max(2) - 1),
+                    _ => self.within_tensors(axes, depth.max(2) - 1),
+                }
             }
             (choice, _) if depth > 0 && choice != 3 => self.element_wise(axes, depth - 1),
             _ => self.leaf(axes),
@@ -180,7 +183,12 @@ impl Generator {
         let reduced = self.reduction_of_tensors(axes, depth);
         match self.random.u8(..8) {
             0 => call(self.pick(&["sin", "cos"]), [call("sigmoid", [reduced])]),
-            1 => call("acos", [call("*", [call("sigmoid", [reduced]), name("0.5")])]),
+            1 => {
+                // No interpreter can know the noise, but it is planned and drawn all the same.
+                let nothing = call("*", [call("gaussian", [reduced.clone()]), name("0")]);
+                let cosine = call("*", [call("erfc", [call("sigmoid", [reduced])]), name("0.5")]);
+                call("acos", [call("+", [cosine, call("tensor_max", [nothing])])])
+            }
             2 => call("*", [reduced, self.leaf((axes.0, false))]),
             3 => call("/", [reduced, positive(self.reduction_of_tensors(PER_COLUMN, 0))]),
             4 | 5 if axes == PER_COLUMN => {
@@ -194,15 +202,37 @@ impl Generator {
         }
     }
 
+    /// A value that depends on the others of its line or its tensor, and differs within that tensor.
+    fn by_place_in_tensor(&mut self, axes: Axes, depth: usize) -> Expression {
+        let function =
+            self.pick(&["line_sum", "line_max", "line_rank", "tensor_top", "tensor_top"]);
+        let axis = name(self.pick(&["0", "1", "2"]));
+        if function.starts_with("line_") && function != "line_rank" {
+            return call(function, [self.expression(axes, depth), axis]);
+        }
+        // Whole numbers have many ties, and no rounding decides their order.
+        let input = name(if axes == STACK { "X" } else { "b" });
+        let whole = call("floor", [input.clone()]);
+        if function == "line_rank" {
+            return call(function, [whole, axis]);
+        }
+        call(function, [whole, call("tensor_sum", [call("<", [input, name("1.25")])])])
+    }
+
     fn reduction_of_tensors(&mut self, axes: Axes, depth: usize) -> Expression {
         let x = self.expression(axes, depth);
         match self.pick(&["kth", "dot", "sum", "mean", "min", "max", "norm"]) {
-            "kth" if axes == STACK => {
+            "kth" => {
                 let share = name(self.pick(&["0", "0.25", "0.875"]));
-                let below = call("floor", [call("*", [call("tensor_size", [name("X")]), share])]);
+                let input = name(if axes == STACK { "X" } else { "b" });
+                let values = match self.random.bool() {
+                    true => call("tensor_size", [name("X")]),
+                    false => call("tensor_sum", [call("<", [input, name("1.25")])]),
+                };
+                let below = call("floor", [call("*", [values, share])]);
                 call("tensor_kth", [x, call("+", [below, name("1")])])
             }
-            "kth" | "dot" => call("tensor_dot", [x, self.leaf(PER_COLUMN)]),
+            "dot" => call("tensor_dot", [x, self.leaf(PER_COLUMN)]),
             reduction => call(&format!("tensor_{reduction}"), [x]),
         }
     }

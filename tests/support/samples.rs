@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use aggplan::{
-    DType, Job, Program, Source, Tensor, TensorSpec,
+    Arrivals, Contribution, DType, Job, Program, Result, Runtime, Source, Tensor, TensorSpec,
     aggregators::{Intrinsic, Registry},
 };
 
@@ -63,4 +63,21 @@ pub fn aggregations() -> Vec<Aggregation> {
         |it: Tensor| vec![Tensor::of_strings(&[2], &["a", "b"]).unwrap().named("k"), it.named("x")];
     all.push(("group_by".into(), grouping.nest(sum), integers.map(keyed)));
     all
+}
+
+/// A round without rows yet. With the recipe `median` it stores them, and with `clipped_mean` it folds them.
+pub fn open_round(runtime: &Runtime, recipe: &str) -> Result<Arrivals> {
+    let mut job = Job::recipe(recipe)?;
+    if recipe == "clipped_mean" {
+        job = job.input("base", Source::number(0.0)).param("bound", 5);
+        job = job.input("weights", Source::column("samples"));
+    }
+    let specs = [TensorSpec::new("w", DType::F64, &[6]), TensorSpec::new("n", DType::I64, &[])];
+    Arrivals::start(runtime, job, &specs, 4)
+}
+
+pub fn contribution(row: usize) -> Contribution {
+    let values = Tensor::new(&[6], &ROWS[row]).unwrap().named("w");
+    let tensors = [values, Tensor::scalar(row as i64).named("n")];
+    Contribution::new(format!("c{row}"), tensors).number("samples", 1.0 + row as f64)
 }

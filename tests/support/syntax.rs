@@ -49,6 +49,9 @@ impl Display for Expression {
                 write!(f, "({x} {name} {y})")
             }
             ("sum" | "mean", [x, weights]) => write!(f, "{name}({x}, weights = {weights}{by})"),
+            ("line_sum" | "line_max" | "line_rank", [x, axis]) => {
+                write!(f, "{name}({x}, axis = {axis})")
+            }
             _ => write!(f, "{name}({}{by})", arguments.iter().format(", ")),
         }
     }

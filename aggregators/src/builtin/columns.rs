@@ -7,7 +7,7 @@ use fearless_simd::{f64x8, prelude::*};
 use fearless_simd_macros::simd;
 
 use super::{
-    few_rows::FewRows,
+    at_once::Rows,
     rule::ColumnRule,
     weights::{check_total, column, validate_weights},
 };
@@ -89,7 +89,7 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
             notices_non_finite: true,
             takes_sparse: R::TAKES_SPARSE,
             takes_factors: R::TAKES_SPARSE,
-            folds_at_once: R::FOLDS_AT_ONCE,
+            folds_at_once: R::AT_ONCE.is_some(),
             grouped_bytes: Some(8 * K as u64),
             ..plain
         }
@@ -163,8 +163,18 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
             self.total += weight;
             let cells = &mut self.cells[..];
             let both = weight * factor;
-            for (&column, &value) in columns.iter().zip(values) {
+            let mut add = |column: u32, value: f64| {
                 cells[column as usize / LANES][0].0[column as usize % LANES] += value * both;
+            };
+            let (columns, last_columns) = columns.as_chunks::<4>();
+            let (values, last_values) = values.as_chunks::<4>();
+            for (columns, values) in columns.iter().zip(values) {
+                for at in 0..4 {
+                    add(columns[at], values[at]);
+                }
+            }
+            for (&column, &value) in last_columns.iter().zip(last_values) {
+                add(column, value);
             }
         }
     }
@@ -247,24 +257,15 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
         factors: Option<&[f64]>,
         results: &mut [f64],
     ) -> Result<bool> {
-        if !R::FOLDS_AT_ONCE {
-            return Err(invalid!("the aggregator cannot fold rows at once"));
-        }
-        let values = &inputs[0];
-        let mut rows = FewRows::default();
+        let at_once =
+            R::AT_ONCE.ok_or_else(|| invalid!("the aggregator cannot fold rows at once"))?;
         if let Some(factors) = factors {
-            for (row, &factor) in factors.iter().enumerate() {
-                rows.push(row, 1.0, factor);
-            }
-            return rows.fold::<R, Scaled<R>, K>(self.level, values, results);
+            let factor_of = |row: usize| factors[row];
+            let rows = Rows::scaled(self.level, inputs[0], &factor_of);
+            return rows.fold::<R, Scaled<R>, K>(at_once, results);
         }
-        for row in 0..values.rows() {
-            let weight = inputs.get(1).map_or(1.0, |weights| weights.float(row, 0));
-            if weight != 0.0 {
-                rows.push(row, weight, R::factor(weight, rows.total + weight));
-            }
-        }
-        rows.fold::<R, R, K>(self.level, values, results)
+        let weight_of = |row| inputs.get(1).map_or(1.0, |weights| weights.float(row, 0));
+        Rows::weighted(self.level, inputs[0], &weight_of).fold::<R, R, K>(at_once, results)
     }
 
     fn merge(&mut self, later: &dyn Accumulator) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use alloc::{boxed::Box, vec, vec::Vec};
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*, u64x8};
 
 use super::{
     cells::Cells,
@@ -61,7 +61,11 @@ impl<const IS_MAXIMUM: bool> Step<1> for Extreme<IS_MAXIMUM> {
     #[inline(always)]
     fn step<S: Simd>([extreme]: &mut [f64x8<S>; 1], value: f64x8<S>, _: f64x8<S>) {
         let is_better = if IS_MAXIMUM { value.simd_gt(*extreme) } else { value.simd_lt(*extreme) };
-        *extreme = (is_better | value.is_nan()).select(value, *extreme);
+        // Apart from the NaN, the choice is one instruction.
+        let better = is_better.select(value, *extreme);
+        let nan =
+            value.is_nan().select(u64x8::splat(value.simd, u64::MAX), u64x8::splat(value.simd, 0));
+        *extreme = (better.bitcast::<u64x8<S>>() | nan).bitcast();
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     cells::Cells,
     columns::Columns,
     double_double::DoubleDouble,
-    rule::ColumnRule,
+    rule::{AtOnce, ColumnRule},
     signature::{RowType, Signature},
     sum::{Add, IntegerSums},
     weights::{check_total, validate_weights},
@@ -116,7 +116,7 @@ impl Step<3> for Clamped {
 impl ColumnRule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
     const TAKES_SPARSE: bool = true;
-    const FOLDS_AT_ONCE: bool = true;
+    const AT_ONCE: Option<AtOnce> = Some(AtOnce::ClampedMean { narrow: NARROW });
 
     #[inline(always)]
     fn step_one([sum, low, high]: [f64; 3], value: f64, weight: f64) -> [f64; 3] {
@@ -149,26 +149,6 @@ impl ColumnRule<3> for Clamped {
         } else {
             mean
         }
-    }
-
-    /// A mean lies outside a narrow range only if it is very near the first value, and not that value.
-    #[inline(always)]
-    fn finish_settled<S: Simd>([sum, first, _]: [f64x8<S>; 3], total: f64) -> Option<f64x8<S>> {
-        let mean = sum / total;
-        let distance = (mean - first).abs();
-        // Products may underflow.
-        let near = first.abs() * (4.0 * NARROW) + 1e-300 / total.min(1.0);
-        let is_far = distance.simd_gt(near) & distance.simd_lt(f64::INFINITY);
-        (is_far | distance.simd_eq(0.0)).all_true().then_some(mean)
-    }
-
-    #[inline(always)]
-    fn finish_lanes<S: Simd>([sum, low, high]: [f64x8<S>; 3], total: f64) -> f64x8<S> {
-        let mean = sum / total;
-        let is_narrow = high.simd_le(low + low.abs() * NARROW);
-        let is_clamped = mean.is_finite() & is_narrow | low.simd_eq(high);
-        let lowered = high.simd_lt(mean).select(high, mean);
-        is_clamped.select(low.simd_gt(mean).select(low, lowered), mean)
     }
 }
 

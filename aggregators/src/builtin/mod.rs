@@ -1,6 +1,7 @@
 //! The built-in aggregators across rows. Each is a file with a factory, and a line in
 //! [`Registry::with_builtins`].
 
+mod at_once;
 mod cells;
 mod columns;
 mod count;
@@ -9,7 +10,6 @@ mod errors;
 mod exact;
 mod exact_sum;
 mod extreme;
-mod few_rows;
 mod group_by;
 mod group_sum;
 mod last;

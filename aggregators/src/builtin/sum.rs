@@ -8,7 +8,7 @@ use super::{
     cells::Cells,
     columns::Columns,
     errors::no_contributions,
-    rule::ColumnRule,
+    rule::{AtOnce, ColumnRule},
     signature::{RowType, Signature},
 };
 use crate::{
@@ -64,7 +64,7 @@ impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
     /// Adding to -0 changes nothing, whereas 0 + -0 is 0.
     const START: [f64; 1] = [-0.0];
     const TAKES_SPARSE: bool = true;
-    const FOLDS_AT_ONCE: bool = true;
+    const AT_ONCE: Option<AtOnce> = Some(if AVERAGES { AtOnce::Mean } else { AtOnce::Sum });
     const OF_NOTHING: Option<f64> = if AVERAGES { None } else { Some(0.0) };
 
     #[inline(always)]
@@ -78,11 +78,6 @@ impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
 
     #[inline(always)]
     fn finish([sum]: [f64; 1], total: f64) -> f64 {
-        if AVERAGES { sum / total } else { sum }
-    }
-
-    #[inline(always)]
-    fn finish_lanes<S: Simd>([sum]: [f64x8<S>; 1], total: f64) -> f64x8<S> {
         if AVERAGES { sum / total } else { sum }
     }
 }

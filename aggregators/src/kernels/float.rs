@@ -1,7 +1,7 @@
 //! Loads sixteen values of any float dtype as f64.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::{f32x16, f64x8, prelude::*, u16x16, u32x16};
+use fearless_simd::{f32x16, f64x8, prelude::*, u16x16, u32x16, u64x8};
 use half::{bf16, f16};
 
 /// The values that a kernel takes in one step, whatever the width of the processor's vectors.
@@ -41,7 +41,7 @@ pub(crate) trait Float: Pod + Into<f64> {
 
     /// A quicker way to round many, if it has one. Returns false if some value needs [`nearest`](Self::nearest).
     #[inline(always)]
-    fn round_usual(_values: &[f64], _out: &mut [Self]) -> bool {
+    fn round_usual<S: Simd>(_simd: S, _values: &[f64], _out: &mut [Self]) -> bool {
         false
     }
 
@@ -112,18 +112,29 @@ impl Float for bf16 {
         bf16::from_bits((if value.is_nan() { bits | 1 << 22 } else { even } >> 16) as u16)
     }
 
-    /// Rounding to f32 first does harm only where that gives a tie.
+    /// Rounds the bits of each f64, which is right unless the result is subnormal, too large or NaN.
     #[inline(always)]
-    fn round_usual(values: &[f64], out: &mut [bf16]) -> bool {
-        let mut is_any_unusual = false;
-        for (out, &value) in out.iter_mut().zip(values) {
-            let single = value as f32;
-            let bits = single.to_bits();
-            let is_false_tie = (bits & 0xffff == 0x8000) & (f64::from(single) != value);
-            is_any_unusual |= is_false_tie | (bits & 0x7fff_ffff > 0x7f7f_0000);
-            *out = bf16::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16);
+    fn round_usual<S: Simd>(simd: S, values: &[f64], out: &mut [bf16]) -> bool {
+        const DROPPED: u32 = f64::MANTISSA_DIGITS - bf16::MANTISSA_DIGITS;
+        const DROPPED_BITS: u64 = (1 << DROPPED) - 1;
+        #[inline(always)]
+        fn rounded<S: Simd>(values: f64x8<S>) -> f64x8<S> {
+            let bits: u64x8<S> = values.bitcast();
+            ((bits + DROPPED_BITS / 2 + ((bits >> DROPPED) & 1)) & !DROPPED_BITS).bitcast()
         }
-        !is_any_unusual
+        let (vectors, []) = values.as_chunks::<LANES>() else { return false };
+        let out: &mut [u16] = bytemuck::cast_slice_mut(out);
+        let mut all_bits = u32x16::splat(simd, 0);
+        let mut magnitudes = f64x8::splat(simd, 0.0);
+        for (out, values) in out.as_chunks_mut::<LANES>().0.iter_mut().zip(vectors) {
+            let [low, high] = f64::load_exact(simd, values);
+            magnitudes += low.abs() + high.abs();
+            let bits: u32x16<S> = rounded(low).narrow(rounded(high)).bitcast();
+            all_bits |= bits;
+            let (low, high) = (bits >> 16).split();
+            low.relaxed_narrow(high).store_slice(out);
+        }
+        (all_bits & 0xffff).simd_eq(0).all_true() && magnitudes.simd_le(Self::LARGEST).all_true()
     }
 }
 

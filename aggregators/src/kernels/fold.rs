@@ -11,9 +11,9 @@ use crate::{Level, Tile, dispatch, dtype::by_dtype, lookahead::Lookahead};
 
 /// Rows that lie far apart are folded so many for each load and store of the state. Eight streams are within
 /// what hardware prefetchers follow, and make the state's traffic less than that of the rows.
-const FAR_ROWS_AT_ONCE: usize = 8;
+pub(super) const FAR_ROWS_AT_ONCE: usize = 8;
 /// Each of those is asked for this far ahead. At 8 KiB a mean took a third longer.
-const FAR_AHEAD_BYTES: usize = 1 << 10;
+pub(super) const FAR_AHEAD_BYTES: usize = 1 << 10;
 /// Rows that start within this many bytes of each other are one stream, of which more are taken at once.
 const NEAR_BYTES: usize = 2 << 10;
 const NEAR_ROWS_AT_ONCE: usize = 32;

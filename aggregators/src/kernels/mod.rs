@@ -1,5 +1,5 @@
 //! SIMD kernels. No order of reduction follows the vector width, so every SIMD level gives the same
-//! bits. The exception is `pairs`, which fuses its multiply and add where the processor can.
+//! bits. The exceptions are `pairs` and `product`, which fuse multiply and add where the processor can.
 
 mod float;
 mod fold;
@@ -10,12 +10,14 @@ mod pages;
 mod pairs;
 mod panel;
 mod prefetch;
+mod product;
 mod rows;
 mod scan;
 mod sift;
 #[cfg(all(feature = "std", target_arch = "x86_64"))]
 mod skylake;
 mod sparse;
+mod sums;
 
 pub(crate) use float::{Float, LANES, Lanes};
 pub(crate) use fold::{Step, fold_columns};
@@ -26,7 +28,9 @@ pub use pages::prefer_large_pages;
 pub(crate) use pairs::{add_pairs, add_panels};
 pub(crate) use panel::{PANEL, pack_panel};
 pub(crate) use prefetch::prefetch;
+pub use product::{MOST_PRODUCT_TERMS, Product, add_product};
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::row_ends;
-pub(crate) use sift::{Bracket, Counts, SIFTED_AT_ONCE, sift};
+pub(crate) use sift::{Bracket, Counts, SIFTED_AT_ONCE, count_from, sift};
 pub(crate) use sparse::keeps_digits;
+pub(crate) use sums::{Nearness, Term, divide_sums, sum_terms};

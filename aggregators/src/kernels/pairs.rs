@@ -31,15 +31,17 @@ fn add_rows<S: Simd, const SQUARED: bool>(
     sums: &mut [f64],
     stride: usize,
 ) {
+    // Short rows follow each other, so the next ones can arrive while these are worked on.
+    let is_contiguous = tile.stride() == Some(tile.columns() * size_of::<f64>());
     let mut row = 0;
     while row < tile.rows() {
         let sums = &mut sums[row * stride..];
         row += match tile.rows() - row {
             8.. if is_one_register::<S>() => {
-                add::<S, SQUARED, 8>(simd, tile, row, panel, sums, stride)
+                add::<S, SQUARED, 8>(simd, tile, row, is_contiguous, panel, sums, stride)
             }
-            4.. => add::<S, SQUARED, 4>(simd, tile, row, panel, sums, stride),
-            _ => add::<S, SQUARED, 1>(simd, tile, row, panel, sums, stride),
+            4.. => add::<S, SQUARED, 4>(simd, tile, row, is_contiguous, panel, sums, stride),
+            _ => add::<S, SQUARED, 1>(simd, tile, row, is_contiguous, panel, sums, stride),
         };
     }
 }
@@ -49,6 +51,7 @@ fn add<S: Simd, const SQUARED: bool, const ROWS: usize>(
     simd: S,
     tile: &Tile<'_>,
     first_row: usize,
+    is_contiguous: bool,
     panel: &[[f64; PANEL]],
     sums: &mut [f64],
     stride: usize,
@@ -57,8 +60,6 @@ fn add<S: Simd, const SQUARED: bool, const ROWS: usize>(
     for (row, values) in rows.iter_mut().enumerate() {
         *values = tile.row_onward::<f64>(first_row + row);
     }
-    // Short rows follow each other, so the next ones can arrive while these are worked on.
-    let is_contiguous = tile.reshaped(1, tile.rows() * tile.columns()).is_some();
     let rows = SeparateRows { rows, prefetch_step: if is_contiguous { ROWS } else { 0 } };
     add_columns::<S, SQUARED, ROWS>(simd, rows, panel, sums, stride);
     ROWS

@@ -3,8 +3,10 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
-use super::{Float, Key, Keyed, LANES, Lanes};
+use super::{Float, Key, Keyed, LANES, Lanes, prefetch::prefetch_lanes};
 use crate::{Buffer, DType, Level, Tile, dispatch, dtype::by_dtype};
+
+const STRIP_AHEAD_BYTES: usize = 2 << 10;
 
 impl<'a> Tile<'a> {
     /// Writes the values as f64, row after row. Panics if `out` has another length.
@@ -62,6 +64,8 @@ fn widen_values<S: Simd, T: Float>(simd: S, values: &[T], out: &mut [f64]) {
     let (vectors, rest) = values.as_chunks::<LANES>();
     let (of_vectors, of_rest) = out.as_chunks_mut::<LANES>();
     for (values, out) in vectors.iter().zip(of_vectors) {
+        // The strips of several rows take turns, which a processor's own prefetcher follows late.
+        prefetch_lanes(values, 0, STRIP_AHEAD_BYTES);
         let [low, high] = T::load_exact(simd, values);
         low.store_slice(&mut out[..LANES / 2]);
         high.store_slice(&mut out[LANES / 2..]);
@@ -98,6 +102,16 @@ fn is_finite(level: Level, tile: &Tile<'_>) -> bool {
 
 #[simd]
 fn has_finite_exponents<S: Simd, T: Keyed>(_: S, tile: &Tile<'_>) -> bool {
+    // Few processors have a maximum of 64 bits.
+    if size_of::<T>() == size_of::<f64>() {
+        let mut odd = 0;
+        for row in 0..tile.rows() {
+            for value in tile.row::<f64>(row) {
+                odd |= (value * 0.0).to_bits() << 1;
+            }
+        }
+        return odd == 0;
+    }
     let mut largest = T::Key::ZERO;
     for row in 0..tile.rows() {
         for &bits in tile.row::<T::Key>(row) {

@@ -1,7 +1,8 @@
 //! The k-th least value of each row, exactly. Its parameter is k, counted from 1. One NaN makes the
-//! result NaN.
+//! result NaN. A k under 1 gives -inf, and one past the number of values inf.
 
 use alloc::{boxed::Box, vec::Vec};
+use core::ops::Range;
 
 use super::selector::{self, Selector};
 use crate::{
@@ -21,14 +22,24 @@ const STRETCH: u64 = 32;
 struct Kth {
     level: Level,
     spec: ReducerSpec,
+    /// That of the run, until it has been taken.
     sample: Option<Sample>,
+    columns: u64,
     /// For each row.
     selectors: Vec<Selector>,
+    /// Each row's k, and in the end its result.
     values: Vec<f64>,
 }
 
 pub(super) fn create(level: Level, spec: &ReducerSpec) -> Box<dyn Reducer> {
-    Box::new(Kth { level, spec: *spec, sample: None, selectors: Vec::new(), values: Vec::new() })
+    Box::new(Kth {
+        level,
+        spec: *spec,
+        sample: None,
+        columns: 0,
+        selectors: Vec::new(),
+        values: Vec::new(),
+    })
 }
 
 /// About n^(2/3) values balance the work on the sample against that on the bracket (Floyd and Rivest, 1975).
@@ -69,14 +80,22 @@ impl Reducer for Kth {
         self.sample = sample_of(run.columns, room);
         self.selectors.reserve_exact(run.rows.saturating_sub(self.selectors.len()));
         self.selectors.resize_with(run.rows, Selector::default);
-        let rank = run.parameter.map_or(0, |k| (k as u64).saturating_sub(1));
+        self.columns = run.columns;
+        self.values.clear();
+        self.values.reserve_exact(run.rows);
+        self.values.resize(run.rows, f64::NAN);
         for selector in &mut self.selectors {
-            selector.restart(run.columns, rank, room as usize, self.sample);
+            selector.restart(run.columns, room as usize, self.sample);
         }
     }
 
-    fn sample(&self) -> Option<Sample> {
-        self.sample
+    fn set_parameters(&mut self, row: usize, parameters: &[f64]) {
+        self.values[row] = parameters[0];
+        self.selectors[row].rank = (parameters[0] as u64).clamp(1, self.columns) - 1;
+    }
+
+    fn wanted_columns(&self) -> Option<Vec<Range<u64>>> {
+        Some(self.sample?.stretches().collect())
     }
 
     fn feed(&mut self, terms: &Terms<'_>, scratch: &mut Buffer) {
@@ -87,6 +106,7 @@ impl Reducer for Kth {
     }
 
     fn next_round(&mut self) -> bool {
+        self.sample = None;
         let mut goes_on = false;
         for selector in &mut self.selectors {
             selector.end_round();
@@ -96,9 +116,14 @@ impl Reducer for Kth {
     }
 
     fn end(&mut self) {
-        self.values.clear();
-        self.values.reserve_exact(self.selectors.len());
-        self.values.extend(self.selectors.iter().map(|it| it.found().unwrap_or(f64::NAN)));
+        for (value, selector) in self.values.iter_mut().zip(&self.selectors) {
+            *value = match *value {
+                k if k.is_nan() => k,
+                k if k < 1.0 => f64::NEG_INFINITY,
+                k if k >= (self.columns + 1) as f64 => f64::INFINITY,
+                _ => selector.found().unwrap_or(f64::NAN),
+            };
+        }
     }
 
     fn partials(&self) -> &[u8] {

@@ -1,5 +1,6 @@
 //! The reductions within rows. Each is a file with a [`Reducer`], and a line in [`REDUCERS`].
 
+mod cut;
 mod extreme;
 mod kth;
 mod leaves;
@@ -25,6 +26,7 @@ const REDUCERS: &[(&str, Create)] = &[
     ("max", extreme::create_max),
     ("argmin", extreme::create_argmin),
     ("kth", kth::create),
+    ("cut", cut::create),
     ("dot", pairs::create_dot),
     ("sqdist", pairs::create_squared_distance),
 ];

@@ -23,7 +23,7 @@ const MOST_ROUNDS: u32 = 16;
 pub(super) struct Selector {
     count: u64,
     /// From 0.
-    rank: u64,
+    pub rank: u64,
     phase: Phase,
     rounds: u32,
     counts: Counts,
@@ -69,14 +69,13 @@ fn select(values: &mut [f64], rank: usize) -> f64 {
 
 impl Selector {
     /// Starts on so many values, of which it may keep `room`.
-    pub fn restart(&mut self, count: u64, rank: u64, room: usize, sample: Option<Sample>) {
+    pub fn restart(&mut self, count: u64, room: usize, sample: Option<Sample>) {
         if self.kept.capacity() < room + SIFTED_AT_ONCE {
             // Freed first, so that the old and the new allocation are never held together.
             self.kept = Vec::new();
             self.kept.reserve_exact(room + SIFTED_AT_ONCE);
         }
         self.count = count;
-        self.rank = rank;
         self.room = room;
         self.rounds = 0;
         self.begin(sample.map_or(Phase::Sifting(Bracket::ALL), Phase::Sampling));
@@ -217,7 +216,8 @@ mod tests {
         let columns = values.len() as u64;
         let sample = Sample { columns, count: sampled.len() as u64 / 8, length: 8 };
         let mut selector = Selector::default();
-        selector.restart(columns, rank as u64, room, Some(sample));
+        selector.restart(columns, room, Some(sample));
+        selector.rank = rank as u64;
         selector.take(Level::detect(), sampled);
         selector.end_round();
         while selector.found().is_none() {

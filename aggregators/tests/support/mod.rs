@@ -28,13 +28,13 @@ pub fn reduce(
 ) -> Vec<f64> {
     let rows = tile.rows();
     let columns = tile.columns();
-    reducer.begin(&ColumnRun { rows, columns: columns as u64, first_column: 0, parameter });
-    let mut sample = reducer.sample();
+    reducer.begin(&ColumnRun { rows, columns: columns as u64, first_column: 0 });
+    for row in 0..rows {
+        reducer.set_parameters(row, parameter.as_slice());
+    }
     loop {
-        let stretches: Vec<_> = match sample.take() {
-            Some(sample) => {
-                sample.stretches().map(|it| it.start as usize..it.end as usize).collect()
-            }
+        let stretches: Vec<_> = match reducer.wanted_columns() {
+            Some(wanted) => wanted.iter().map(|it| it.start as usize..it.end as usize).collect(),
             None => {
                 (0..columns).step_by(width).map(|start| start..columns.min(start + width)).collect()
             }

@@ -2,12 +2,13 @@
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
     thread,
 };
 
 use aggplan::{Contribution, Tensor, TensorSpec, aggregators::Buffer, coordinator::Interceptor};
-use numpy::PyUntypedArrayMethods;
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::{prelude::*, types::PySlice};
 
 use crate::{
@@ -17,6 +18,9 @@ use crate::{
     signals::{INTERVAL, Signals},
 };
 
+/// For smaller rows, giving memory back would take longer than folding them.
+const LEAST_BYTES_TO_GIVE_BACK: usize = 4 << 20;
+
 #[pyclass(frozen, module = "aggplan._native")]
 pub struct Arrivals {
     /// Each call of `add` holds it too.
@@ -25,6 +29,55 @@ pub struct Arrivals {
     explanation: String,
     process: u32,
     _job: Py<Job>,
+}
+
+/// An open file of a round, which can be merged once.
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct SavedRound {
+    round: Mutex<Option<aggplan::SavedRound>>,
+    /// Each one's name, dtype and shape.
+    #[pyo3(get)]
+    tensors: Vec<(String, &'static str, Vec<usize>)>,
+    #[pyo3(get)]
+    columns: Vec<String>,
+    #[pyo3(get)]
+    clients: Vec<String>,
+    #[pyo3(get)]
+    left_out: Vec<String>,
+    #[pyo3(get)]
+    is_empty: bool,
+}
+
+#[pymethods]
+impl SavedRound {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        let round = detached(py, || aggplan::SavedRound::open(path))?;
+        let tensor =
+            |it: TensorSpec| (it.name, it.dtype.name(), it.shape.into_iter().flatten().collect());
+        Ok(Self {
+            tensors: round.tensors().into_iter().map(tensor).collect(),
+            columns: round.columns().into(),
+            clients: round.clients().map(Into::into).collect(),
+            left_out: round.left_out().map(Into::into).collect(),
+            is_empty: round.is_empty(),
+            round: Some(round).into(),
+        })
+    }
+}
+
+/// glibc splits the hole that a large row leaves for small things, and keeps the rest. A server would grow
+/// by a row for every few clients.
+fn give_back_free_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's declaration. It touches only free memory, and any thread may call it.
+        #[expect(unsafe_code)]
+        unsafe extern "C" {
+            safe fn malloc_trim(padding: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
+    }
 }
 
 fn spec(name: &str, array: &Array<'_>) -> PyResult<TensorSpec> {
@@ -96,7 +149,13 @@ impl Arrivals {
     ) -> PyResult<()> {
         let running = self.running()?.clone().ok_or_else(ended)?;
         // The copy takes the room of the one before it.
-        py.detach(|| running.wait_for_room());
+        let bytes: usize = row.1.iter().map(|array| array.len() * array.dtype().itemsize()).sum();
+        py.detach(|| {
+            running.wait_for_room();
+            if bytes >= LEAST_BYTES_TO_GIVE_BACK {
+                give_back_free_memory();
+            }
+        });
         let tensors = tensors(&row)?;
         let mut row = if is_client {
             Contribution::new(name, tensors)
@@ -119,6 +178,18 @@ impl Arrivals {
         let running = self.running()?.clone().ok_or_else(ended)?;
         py.detach(move || running.leave_out(name));
         Ok(())
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
+        let running = self.running()?.clone().ok_or_else(ended)?;
+        detached(py, move || running.save(path))
+    }
+
+    fn merge(&self, py: Python<'_>, saved: &SavedRound) -> PyResult<()> {
+        let running = self.running()?.clone().ok_or_else(ended)?;
+        let round = saved.round.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let round = round.ok_or_else(|| InputError::new_err("this saved round has been merged"))?;
+        detached(py, move || running.merge(round))
     }
 
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Results<'py>> {

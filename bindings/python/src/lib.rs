@@ -24,17 +24,32 @@ fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
     py.detach(|| aggplan::command::main(words))
 }
 
+/// For the name of a LoRA factor, its module and the axis that is its rank.
+#[pyfunction]
+fn rank_axis(tensor: &str) -> Option<(&str, Option<usize>)> {
+    aggplan::Adapters::rank_axis(tensor)
+}
+
+/// The bytes of a size such as `256MiB`, as the option `memory` reads it.
+#[pyfunction]
+fn bytes_of(size: &str) -> PyResult<u64> {
+    let size: bytesize::ByteSize = size.parse().map_err(errors::InputError::new_err)?;
+    Ok(size.as_u64())
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
         arrays::{Keys, Report},
-        arrivals::Arrivals,
+        arrivals::{Arrivals, SavedRound},
+        bytes_of,
         cluster::{execute, load},
         frames::{Column, stream_columns, stream_schema},
         job::{Job, Program},
         main,
         plan::Plan,
+        rank_axis,
         sources::Source,
     };
 

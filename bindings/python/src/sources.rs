@@ -85,7 +85,11 @@ impl Source {
     }
 
     #[staticmethod]
-    fn files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Self> {
-        Self::lent(|_| detached(py, || aggplan::Source::files(paths)))
+    fn files(py: Python<'_>, paths: Vec<PathBuf>, key: Option<String>) -> PyResult<Self> {
+        let open = || match &key {
+            Some(key) => aggplan::Source::files_with_key(paths, key),
+            None => aggplan::Source::files(paths),
+        };
+        Self::lent(|_| detached(py, open))
     }
 }

@@ -118,7 +118,13 @@ impl Speller<'_> {
             (Op::Rank, _) => self.call("row_rank", &operands, &["then"][..operands.len() - 1]),
             (Op::Gather | Op::Scatter, _) => self.call("transpose", &operands, &[]),
             (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
+            (Op::Gaussian(_), _) => self.call("gaussian", &operands, &[]),
             (Op::PerTensor(_), _) => atom("per tensor"),
+            (Op::PerRow(_), _) => atom("per row"),
+            (Op::UpTo, &[place]) => atom(format!("(place <= {})", self.operand(place, 0))),
+            (Op::AlongLines(along), &[x]) => {
+                atom(format!("{}({}, {})", along.function.name(), self.operand(x, 0), along.axis))
+            }
             (Op::Expand, &[each]) => atom(self.operand(each, 0)),
             (Op::Index, _) => atom("index"),
             (Op::Iteration, _) => atom("iteration"),

@@ -122,6 +122,10 @@ impl Page<'_> {
         if plan.statistics.staging.is_some() {
             parts.push(self.costs_of("Staging".into(), Part::Staging, 1.0, plan.staging_cost()));
         }
+        if plan.statistics.finishing.is_some() {
+            let cost = plan.finishing_cost();
+            parts.push(self.costs_of("Finishing".into(), Part::Finishing, 1.0, cost));
+        }
         for (position, conversion) in plan.conversions.iter().enumerate() {
             let name = title_of_conversion(plan, position);
             parts.push(self.costs_of(name, Part::Conversion(position), 1.0, conversion.cost));

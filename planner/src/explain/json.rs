@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{explanation::Explanation, why::RunnerUp};
 use crate::{
-    Change, Conversion, Domain, Format, Location, Loop, Pack, Part, Plan, PlanNode, Staging,
-    Stored, TensorClass, Work,
+    Change, Conversion, Domain, Finishing, Format, Location, Loop, Pack, Part, Plan, PlanNode,
+    Staging, Stored, TensorClass, Work,
 };
 
 pub(super) fn object(explanation: &Explanation<'_>) -> Value {
@@ -57,6 +57,7 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
         "staging": plan.statistics.staging.as_ref().map(|it| beside(Part::Staging, staging(plan, it))),
+        "finishing": plan.statistics.finishing.as_ref().map(|it| beside(Part::Finishing, finishing(plan, it))),
         "rows": rows.collect_vec(),
         "caches": conversions(true),
         "moves": conversions(false),
@@ -115,6 +116,16 @@ fn staging(plan: &Plan, staging: &Staging) -> Value {
         "estimated_seconds": plan.staging_seconds,
         "estimated_bytes_read": staging.source.bytes,
         "peak_bytes": staging.peak_bytes,
+    })
+}
+
+fn finishing(plan: &Plan, finishing: &Finishing) -> Value {
+    json!({
+        "writes": finishing.summaries,
+        "threads": finishing.threads,
+        "estimated_seconds": plan.finishing_seconds,
+        "estimated_bytes_read": finishing.bytes_read,
+        "peak_bytes": finishing.peak_bytes,
     })
 }
 
@@ -212,6 +223,12 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "estimated_bytes_read": node.cost.bytes_read,
         "peak_bytes": node.cost.peak_bytes,
     });
+    if !node.densifies.is_empty() {
+        let converted = node.densifies.iter().map(|it| {
+            json!({ "value": graph.label(it.node), "to": Format::Dense, "estimated_seconds": it.seconds })
+        });
+        object["converts"] = converted.collect();
+    }
     if let Some(dispatch) = &node.dispatch {
         object["cluster"] = json!({
             "tasks": dispatch.tasks,

@@ -40,6 +40,7 @@ impl fmt::Display for Explanation<'_> {
         self.work(f, &self.plan.work)?;
         self.spilled_carried_values(f)?;
         self.scalars(f)?;
+        self.finishing(f)?;
         self.search(f)
     }
 }
@@ -166,7 +167,13 @@ impl Explanation<'_> {
 
     fn staging(&self, f: &mut Formatter<'_>, staging: &Staging) -> fmt::Result {
         let Staging { source, inputs, location, bytes, threads, is_done, .. } = staging;
-        writeln!(f, "\nStaging: once, on {}", Count(*threads as u64).of("thread"))?;
+        let threads = Count(*threads as u64).of("thread");
+        let is_of_cores = self.plan.statistics.is_of_cores();
+        if is_of_cores {
+            writeln!(f, "\nCores: of the low-rank tensors, by QR, on {threads}{ROUNDING}")?;
+        } else {
+            writeln!(f, "\nStaging: once, on {threads}")?;
+        }
         writeln!(
             f,
             "  {:9} {} ({} of {})",
@@ -177,13 +184,20 @@ impl Explanation<'_> {
         )?;
         writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), in_words(*location))?;
         self.takes(f, self.plan.staging_cost(), Part::Staging)?;
-        if !is_done {
+        if !is_done && !is_of_cores {
             writeln!(
                 f,
                 "  It counts the rows and the groups, and what follows is then planned again."
             )?;
         }
         Ok(())
+    }
+
+    fn finishing(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Some(finishing) = &self.plan.statistics.finishing else { return Ok(()) };
+        writeln!(f, "\nFinishing: on {}", Count(finishing.threads as u64).of("thread"))?;
+        list(f, "writes", finishing.summaries.iter().cloned())?;
+        self.takes(f, self.plan.finishing_cost(), Part::Finishing)
     }
 
     fn conversion(&self, f: &mut Formatter<'_>, position: usize) -> fmt::Result {
@@ -292,6 +306,10 @@ impl Explanation<'_> {
             format!("{} ({} to {})", graph.definition(id), Bytes(output.bytes), output.summary)
         });
         list(f, "reads", node.reads.iter().map(stored))?;
+        let densified = node.densifies.iter().map(|it| {
+            format!("{} to dense, tile by tile, in {}", graph.label(it.node), Seconds(it.seconds))
+        });
+        list(f, "converts", densified)?;
         list(f, "computes", node.definitions(graph).into_iter())?;
         list(
             f,

@@ -55,6 +55,9 @@ fn constraints_to_try(plan: &Plan) -> Vec<Constraint> {
     if is_sampled {
         constraints.extend([Format::Dense, Format::Sparse].map(Constraint::Format));
     }
+    if plan.statistics.inputs.values().any(|input| input.factored.is_some()) {
+        constraints.extend([Format::Dense, Format::LowRank].map(Constraint::Format));
+    }
     constraints.extend([Constraint::NoSharing, Constraint::NoCache, Constraint::NoRewrite]);
     let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds * pass.runs));
     if let Some(slowest) = slowest {

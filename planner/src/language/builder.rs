@@ -85,16 +85,20 @@ impl ProgramBuilder {
 
     /// Declares a parameter. Unless it gets a default, it must be given wherever it is needed.
     pub fn param(&self, name: &str) -> Expr<'_, Scalar> {
+        self.varying_param(name, Kind::Scalar).cast()
+    }
+
+    /// Declares a parameter that may have a number for each row if `kind` has rows, and for each tensor if it has columns.
+    pub fn varying_param(&self, name: &str, kind: Kind) -> Expr<'_, Dynamic> {
         self.declare(name);
         let position = self.program.borrow().parameters.len();
         self.program.borrow_mut().parameters.push(Parameter {
             name: name.into(),
             default: None,
+            kind,
             patterns: None,
         });
-        self.term(What::Question(Question::Parameter(position)), &[], Kind::Scalar)
-            .named(name)
-            .cast()
+        self.term(What::Question(Question::Parameter(position)), &[], kind).named(name)
     }
 
     /// A number.
@@ -128,8 +132,8 @@ impl ProgramBuilder {
         }
     }
 
-    /// Fails the job with `message` unless a scalar condition holds. `{name}` in the message stands
-    /// for the variable of that name, or else the scalar that was last given it.
+    /// Fails the job with `message` unless a condition holds everywhere. `{name}` in the message stands
+    /// for the variable of that name, or else the value that was last given it.
     pub fn require<K: Axes>(&self, condition: Expr<'_, K>, message: &str) {
         self.check(true, condition.dynamic(), message, &|name| self.last_named(name));
     }
@@ -210,7 +214,10 @@ impl ProgramBuilder {
         kind: Kind,
     ) -> Expr<'_, Dynamic> {
         let is_aggregate = matches!(&what, What::Op(op) if op.is_aggregate())
-            || matches!(what, What::Kth { .. } | What::WithinTensors(_));
+            || matches!(
+                what,
+                What::Kth { .. } | What::Top | What::WithinTensors(_) | What::AlongLines(_)
+            );
         if is_aggregate {
             self.aggregates.update(|count| count + 1);
         }
@@ -309,6 +316,13 @@ impl ProgramBuilder {
         }
     }
 
+    pub(super) fn need_no_extra(&self, what: &str, value: Expr<'_, Dynamic>) {
+        if value.extra().is_some() {
+            let mistake = ProgramError::new(format!("{what} cannot be {}", value.described()));
+            self.refuse(mistake.help("reduce its groups or peers first, as with `min`"));
+        }
+    }
+
     fn need_top_level(&self, name: &str) {
         if self.flow.borrow().position() != Position::TOP_LEVEL {
             let mistake = format!("`{}` is declared in a loop or a branch", abridged(name));
@@ -327,7 +341,7 @@ impl ProgramBuilder {
         mut text: &str,
         find: &dyn Fn(&str) -> Option<Expr<'b, Dynamic>>,
     ) {
-        self.need_scalar("the condition", condition);
+        self.need_no_extra("the condition", condition);
         let mut operands = vec![condition];
         let mut message = Vec::new();
         while let Some((before, rest)) = text.split_once('{')
@@ -337,13 +351,17 @@ impl ProgramBuilder {
             let Some(value) = find(name) else {
                 return self.refuse(ProgramError::new(format!("{quoted} names no value")));
             };
-            self.need_scalar(&quoted, value);
+            self.need_no_extra(&quoted, value);
             operands.push(value);
             message.push(before.into());
             text = after;
         }
         message.push(text.into());
-        self.operation(Op::Check { is_required, message }, &operands, Kind::Scalar);
+        self.operation(
+            Op::Check { is_required, message, names_place: false },
+            &operands,
+            Kind::Scalar,
+        );
     }
 
     fn last_named(&self, name: &str) -> Option<Expr<'_, Dynamic>> {

@@ -178,6 +178,7 @@ impl<'b, K: Axes> Expr<'b, K> {
         sin Sin "The sine of radians.",
         cos Cos "The cosine of radians.",
         acos Acos "The angle from 0 to pi that has this cosine. Outside -1 to 1 it is NaN.",
+        erfc Erfc "The complementary error function.",
     }
 
     binary_methods! {

@@ -173,6 +173,13 @@ impl<'b, K: Axes> Expr<'b, K> {
         let operands = [self.dynamic(), seed, round];
         self.builder.operation(Op::Random, &operands, self.kind()).with_extra(self.extra()).cast()
     }
+
+    /// Standard normal noise with the axes of this value, from a secret key. Each call, each iteration
+    /// of a loop and each run draws anew.
+    pub fn gaussian(self) -> Self {
+        let call = Op::Gaussian(self.builder.edit(|program| program.terms.len()));
+        self.builder.operation(call, &[self.dynamic()], self.kind()).with_extra(self.extra()).cast()
+    }
 }
 
 impl<'b, K: HasColumns> Expr<'b, K> {

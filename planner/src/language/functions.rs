@@ -65,6 +65,7 @@ const FUNCTIONS: &[Function] = functions! {
     "sin"(x) => x.sin(),
     "cos"(x) => x.cos(),
     "acos"(x) => x.acos(),
+    "erfc"(x) => x.erfc(),
     "minimum"(a, b) => a.minimum(b),
     "maximum"(a, b) => a.maximum(b),
     "where"(condition, yes, no) => condition.select(yes, no),
@@ -89,6 +90,11 @@ const FUNCTIONS: &[Function] = functions! {
     "tensor_norm"(x) => x.tensor_norm(),
     "tensor_dot"(a, b) => a.tensor_dot(b),
     "tensor_kth"(x, k) => x.tensor_kth(k),
+    "tensor_top"(x, k) => x.tensor_top(k),
+    "line_sum"(x; axis) => x.line_sum(or_last(x, axis)),
+    "line_max"(x; axis) => x.line_max(or_last(x, axis)),
+    "line_rank"(x; axis) => x.line_rank(or_last(x, axis)),
+    "line_size"(x; axis) => x.line_size(or_last(x, axis)),
     "tensor_size"(x) => x.tensor_size(),
     "row_sum"(x) => x.row_sum(),
     "row_norm"(x) => x.row_norm(),
@@ -102,6 +108,7 @@ const FUNCTIONS: &[Function] = functions! {
     "transpose"(x) => x.transpose(),
     "index"(x) => x.index(),
     "random"(like; seed, round) => like.random(or_zero(like, seed), or_zero(like, round)),
+    "gaussian"(like) => like.gaussian(),
     "zeros"(x; groups) => groups.map_or_else(|| x.zeros().dynamic(), |groups| x.zeros_for_groups(groups)),
     "rows"(x) => x.rows(),
     "size"(x) => x.size(),
@@ -112,6 +119,10 @@ const GROUPING: [&str; 2] = ["by", "groups"];
 
 fn or_zero<'b>(beside: DynamicExpr<'b>, value: Option<DynamicExpr<'b>>) -> DynamicExpr<'b> {
     value.unwrap_or_else(|| beside.operand(0.0))
+}
+
+fn or_last<'b>(beside: DynamicExpr<'b>, axis: Option<DynamicExpr<'b>>) -> DynamicExpr<'b> {
+    axis.unwrap_or_else(|| beside.operand(-1.0))
 }
 
 /// Applies the arguments `by` and `groups` to an aggregate across rows.
@@ -141,6 +152,9 @@ pub(super) fn unknown(name: &str) -> ProgramError {
         "var" => Some("variance"),
         "std" | "stddev" => Some("sqrt(variance(x))"),
         "norm" => Some("row_norm"),
+        "line_norm" => Some("sqrt(line_sum(x * x))"),
+        "line_dot" => Some("line_sum(a * b)"),
+        "topk" | "top_k" => Some("tensor_top"),
         "argmin" => Some("row_argmin"),
         "argmax" | "row_argmax" => Some("row_argmin(-x)"),
         "row_mean" => Some("row_sum(x) / size(x)"),
@@ -149,6 +163,8 @@ pub(super) fn unknown(name: &str) -> ProgramError {
         "pow" => Some("x ^ y"),
         "len" => Some("rows"),
         "arccos" => Some("acos"),
+        "normal" | "randn" => Some("gaussian"),
+        "erf" => Some("1 - erfc(x)"),
         "ln" => Some("log"),
         _ => suggestion(name, names),
     };

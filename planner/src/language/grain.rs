@@ -7,19 +7,20 @@ use crate::{Op, Slot};
 
 /// How finely a value varies along the columns. A value is as fine as its finest operand.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Grain {
+pub(crate) enum Grain {
     #[default]
     Even,
     /// It is the same within each tensor, and is written and carried with a number for each column, as
     /// the results of `matches`, `tensor_size` and `tensor_kth` are.
     Expanded,
+    /// It is written and carried with one number for each tensor.
     Tensor,
     Column,
 }
 
 impl Program {
-    /// For each term, whether it is written and carried with one number for each tensor.
-    pub(crate) fn terms_for_each_tensor(&self) -> Vec<bool> {
+    /// That of each term.
+    pub(crate) fn grains(&self) -> Vec<Grain> {
         let mut slots = BTreeMap::<Slot, Grain>::new();
         loop {
             let known = slots.clone();
@@ -34,7 +35,7 @@ impl Program {
                 grains.push(grain);
             }
             if slots == known {
-                return grains.into_iter().map(|grain| grain == Grain::Tensor).collect();
+                return grains;
             }
         }
     }
@@ -53,9 +54,11 @@ fn grain_of(term: &Term, earlier: &[Grain]) -> Grain {
     match term.what {
         _ if !term.kind.has_columns() => Grain::Even,
         _ if term.extra.is_some() => Grain::Column,
-        What::Op(Op::Input(_) | Op::Index | Op::Random) => Grain::Column,
-        What::Matches(_) | What::TensorSize | What::Kth { .. } => Grain::Expanded,
-        What::WithinTensors(_) => Grain::Tensor,
+        What::Op(Op::Input(_) | Op::Index | Op::Random | Op::Gaussian(_))
+        | What::Top
+        | What::AlongLines(_) => Grain::Column,
+        What::Matches(_) | What::TensorSize | What::LineSize | What::Kth { .. } => Grain::Expanded,
+        What::WithinTensors(_) | What::Question(_) => Grain::Tensor,
         _ => term.operands.iter().map(|&operand| earlier[operand]).max().unwrap_or_default(),
     }
 }

@@ -40,6 +40,7 @@ pub use builder::ProgramBuilder;
 pub use error::ProgramError;
 pub use expression::{Expr, Operand};
 pub use flow::Variable;
+pub(crate) use grain::Grain;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
 pub(crate) use program::{ExtraAxis, PatternSource, Question, Term, What};
 pub use program::{Input, Integers, Output, Parameter, Patterns, Program, Robustness};
@@ -53,7 +54,9 @@ pub(crate) mod uri {
     pub const MEAN: &str = "federated_mean";
     pub const WEIGHTED_MEAN: &str = "federated_weighted_mean";
     pub const EXACT_MEAN: &str = "federated_exact_mean";
+    pub const EXACT_SUM: &str = "federated_exact_sum";
     pub const LAST: &str = "federated_last";
     pub const MAX: &str = "federated_max";
+    pub const MIN: &str = "federated_min";
     pub const MEDIAN: &str = "federated_median";
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Kind, Number, Op, Scope, Slot, stored::checksum};
+use crate::{Kind, LineFunction, Number, Op, Scope, Slot, stored::checksum};
 
 /// A checked program, before it has inputs or parameters.
 #[derive(Debug, Clone)]
@@ -50,6 +50,8 @@ pub enum Integers {
     Last,
     /// Their greatest value.
     Max,
+    /// Those of the input `base`, so that nothing of a row is in them.
+    Base,
 }
 
 /// A number, or patterns for the names of tensors, that is fixed before planning.
@@ -60,6 +62,8 @@ pub struct Parameter {
     pub name: String,
     /// Its value when it is not given.
     pub default: Option<f64>,
+    /// The axes along which it may vary. Along the columns, it has a number for each tensor.
+    pub kind: Kind,
     /// If it is patterns, those that it has when it is not given.
     pub patterns: Option<String>,
 }
@@ -147,6 +151,12 @@ pub(crate) enum What {
     TensorSize,
     /// The value of its first operand whose rank from 1 is the second.
     Kth { is_per_tensor: bool },
+    /// 1 at the greatest values in each tensor of its first operand, of which the second is the number.
+    Top,
+    /// The length of each tensor along the axis that is its operand.
+    LineSize,
+    /// A result of each line of its first operand, along the axis that is the second.
+    AlongLines(LineFunction),
     /// The result of the reducer of this name, within each tensor of its operand.
     WithinTensors(&'static str),
     /// What a variable has before it is set.

@@ -2,9 +2,9 @@
 
 use super::{
     Dynamic, Expr, HasColumns, Join, Operand, PatternSource, Patterns, PerColumn, PerRow,
-    ProgramBuilder, ProgramError, Stack, What,
+    ProgramBuilder, ProgramError, What,
 };
-use crate::{Binary, Globs, Kind};
+use crate::{Binary, Globs, Kind, LineFunction};
 
 impl ProgramBuilder {
     /// Fixed patterns, with commas between them.
@@ -49,16 +49,49 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         self.builder.term(What::TensorSize, &[], Kind::PerColumn).cast()
     }
 
-    /// The `k`-th least value of each row of a stack, counted from 1. `k` is known before any data is read.
+    /// The `k`-th least value of each row of a stack, counted from 1.
     pub fn row_kth(self, k: impl Operand<'b>) -> Expr<'b, PerRow> {
         let k = self.operand(k);
-        self.builder.need_scalar("`k`", k);
-        self.kth(k, false).cast()
+        if self.kind() != Kind::Stack {
+            self.refused("the k-th value is one of the rows of a stack");
+        }
+        if k.kind().has_columns() {
+            self.refused("`k` must be a scalar, or have a number for each row");
+        }
+        self.selection(What::Kth { is_per_tensor: false }, k, Kind::PerRow).cast()
     }
 
-    /// In each tensor of each row of a stack, its `k`-th least value. `k` may be made from [`tensor_size`](Self::tensor_size).
-    pub fn tensor_kth(self, k: impl Operand<'b>) -> Expr<'b, Stack> {
-        self.kth(self.operand(k), true).cast()
+    /// In each tensor of each row, its `k`-th least value. `k` may differ from tensor to tensor, and from row to row of a stack.
+    pub fn tensor_kth(self, k: impl Operand<'b>) -> Self {
+        self.selection(What::Kth { is_per_tensor: true }, self.operand(k), self.kind()).cast()
+    }
+
+    /// 1 at exactly the `k` greatest values in each tensor of each row, and 0 elsewhere. Of equal values, the first count.
+    pub fn tensor_top(self, k: impl Operand<'b>) -> Self {
+        self.selection(What::Top, self.operand(k), self.kind()).cast()
+    }
+
+    /// In each tensor, its length along an axis, which counts from the end if it is negative.
+    pub fn line_size(self, axis: impl Operand<'b>) -> Expr<'b, PerColumn> {
+        let axis = self.operand(axis);
+        self.builder.need_columns("line_size", self.kind());
+        self.builder.need_scalar("`axis`", axis);
+        self.builder.term(What::LineSize, &[axis], Kind::PerColumn).cast()
+    }
+
+    /// For each value, the sum of its line along an axis of its tensor.
+    pub fn line_sum(self, axis: impl Operand<'b>) -> Self {
+        self.along_lines(LineFunction::Sum, self.operand(axis))
+    }
+
+    /// For each value, the greatest of its line along an axis of its tensor.
+    pub fn line_max(self, axis: impl Operand<'b>) -> Self {
+        self.along_lines(LineFunction::Max, self.operand(axis))
+    }
+
+    /// For each value, its place from 0 in the order of its line. Equal values go by index.
+    pub fn line_rank(self, axis: impl Operand<'b>) -> Self {
+        self.along_lines(LineFunction::Rank, self.operand(axis))
     }
 
     /// In each tensor of each row, the sum of its values.
@@ -105,11 +138,22 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         reduced.with_extra(self.extra()).cast()
     }
 
-    fn kth(self, k: Expr<'b, Dynamic>, is_per_tensor: bool) -> Expr<'b, Dynamic> {
-        if self.kind() != Kind::Stack {
-            self.refused("the k-th value is one of the rows of a stack");
+    fn along_lines(self, function: LineFunction, axis: Expr<'b, Dynamic>) -> Self {
+        self.builder.need_columns(function.name(), self.kind());
+        self.builder.need_no_extra("what has lines", self.dynamic());
+        self.builder.need_scalar("`axis`", axis);
+        self.builder.term(What::AlongLines(function), &[self.dynamic(), axis], self.kind()).cast()
+    }
+
+    fn selection(self, what: What, k: Expr<'b, Dynamic>, kind: Kind) -> Expr<'b, Dynamic> {
+        if !self.kind().has_columns() {
+            self.refused("values are selected from a stack or a per_column value");
         }
-        let kind = if is_per_tensor { Kind::Stack } else { Kind::PerRow };
-        self.builder.term(What::Kth { is_per_tensor }, &[self.dynamic(), k], kind)
+        if k.kind().has_rows() && !self.kind().has_rows() {
+            self.refused("`k` has rows, and the values have none");
+        }
+        self.builder.need_no_extra("what is selected from", self.dynamic());
+        self.builder.need_no_extra("`k`", k);
+        self.builder.term(what, &[self.dynamic(), k], kind)
     }
 }

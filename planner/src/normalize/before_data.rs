@@ -19,6 +19,9 @@ fn asks_about_data(what: &What) -> bool {
             | What::TensorSize
             | What::Matches(_)
             | What::Kth { .. }
+            | What::Top
+            | What::LineSize
+            | What::AlongLines(_)
             | What::WithinTensors(_)
     )
 }

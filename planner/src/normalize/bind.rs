@@ -1,4 +1,4 @@
-//! Turns each term of a program into a node. Loops, reductions and tensors have files of their own.
+//! Turns each term of a program into a node. Loops, reductions, tensors and checks have files of their own.
 
 use itertools::Itertools;
 
@@ -9,9 +9,11 @@ use super::{
 };
 use crate::{
     Binary, Domain, Graph, Kind, NodeId, Op,
-    language::{Integers, Program, Question, Term, What, uri},
+    language::{Input, Integers, Program, Question, Term, What, uri},
 };
 
+/// The input of [`Integers::Base`].
+const BASE: &str = "base";
 /// From here on, one f64 stands for several whole numbers.
 const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
 
@@ -37,6 +39,11 @@ impl Binder<'_> {
         let operands = term.operands.iter().map(|&id| self.values[id].clone()).collect_vec();
         let value = match (&term.what, &operands[..]) {
             (What::Op(op), _) => self.operation(term, op, &operands)?,
+            (What::Question(Question::Parameter(at)), _)
+                if self.bindings.varying.contains_key(at) =>
+            {
+                Ok(plain(self.to.add(self.bindings.varying[at].clone().into(), vec![])))
+            }
             (&What::Question(question), _) => {
                 self.answer(question).map(|it| plain(self.to.constant(it)))
             }
@@ -48,6 +55,11 @@ impl Binder<'_> {
             (What::Matches(patterns), _) => Ok(self.matches(patterns)?),
             (What::TensorSize, _) => Ok(self.tensor_size()),
             (&What::Kth { is_per_tensor }, [values, k]) => self.kth(term, is_per_tensor, values, k),
+            (What::Top, [values, k]) => self.top(term, values, k),
+            (What::LineSize, [axis]) => self.line_size(term, axis),
+            (&What::AlongLines(function), [values, axis]) => {
+                self.along_lines(term, function, values, axis)
+            }
             (&What::WithinTensors(reducer), [values]) => self.within_tensors(term, reducer, values),
             _ => Err(unset(term)),
         };
@@ -97,7 +109,7 @@ impl Binder<'_> {
                 Ok(self.repeat(term, body, count, is_entered)?)
             }
             (&Op::Output(output), _) if !self.bindings.outputs[output] => Err(unset(term)),
-            (&Op::Output(output), [value]) => Ok(self.output(term, output, value.clone()?)),
+            (&Op::Output(output), [value]) => Ok(self.output(term, output, value.clone()?)?),
             (Op::Check { .. }, _) => Ok(self.check(term, op, operands)?),
             (Op::Random, [_, seeds @ ..]) => {
                 for seed in seeds.iter().flatten() {
@@ -118,7 +130,7 @@ impl Binder<'_> {
             Question::IsParameterGiven(at) => bindings.parameters[at].is_some().into(),
             Question::IsInputGiven(at) => (bindings.inputs[at] != Binding::Absent).into(),
             Question::Rows => bindings.rows as f64,
-            Question::Size => bindings.columns as f64,
+            Question::Size => bindings.whole_columns.unwrap_or(bindings.columns) as f64,
             Question::Groups => bindings.groups as f64,
         })
     }
@@ -170,6 +182,13 @@ impl Binder<'_> {
                 let node = self.to.shaped(op.clone(), nodes, Shape { kind: term.kind, extra }, 0);
                 return Ok(BoundTerm { node, extra });
             }
+            (Op::Gaussian(_), _) => {
+                let iterations = self.iterations_around(term)?;
+                let extra = if term.extra.is_some() { extra } else { None };
+                let shape = Shape { kind: term.kind, extra };
+                let node = self.to.shaped(op.clone(), iterations, shape, 0);
+                return Ok(BoundTerm { node, extra });
+            }
             (Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Where, _) => {
                 self.to.add(op.clone(), (0..operands.len()).map(node_of).try_collect()?)
             }
@@ -183,7 +202,7 @@ impl Binder<'_> {
     }
 
     /// Adds the output of the computed tensors, and one of the carried tensors if there are any.
-    fn output(&mut self, term: &Term, output: usize, value: BoundTerm) -> BoundTerm {
+    fn output(&mut self, term: &Term, output: usize, value: BoundTerm) -> Lazy {
         let name = &self.program.outputs[output].name;
         // What is fed back must have the axes of its input.
         let is_fed_back = self.program.inputs.iter().any(|input| input.name == *name);
@@ -191,61 +210,58 @@ impl Binder<'_> {
             let each = self.spread_over_tensors(value.node, term.kind);
             let node = self.to.add(Op::Output(output), vec![each]);
             self.to.graph.name(node, name);
-            return value;
+            return Ok(value);
         }
         let mut nodes = vec![value.node];
         if term.kind.has_columns()
             && let Some((input, rule)) = self.bindings.carried
         {
-            nodes.push(self.carried_result(input, rule, term.kind));
+            nodes.push(self.carried_result(input, rule, term.kind)?);
         }
         for node in nodes {
             let whole = self.to.spread(node, Shape { kind: term.kind, extra: value.extra });
             let node = self.to.add(Op::Output(output), vec![whole]);
             self.to.graph.name(node, name);
         }
-        value
+        Ok(value)
     }
 
     /// What an output of this kind holds for the carried tensors of an input.
-    fn carried_result(&mut self, input: usize, rule: Integers, kind: Kind) -> NodeId {
-        let stack = self.to.intern(NodeKey {
-            op: Op::Input(input),
-            operands: vec![],
-            shape: Shape::STACK,
-            domain: Domain::Carried,
-            level: None,
-            scope: 0,
-        });
-        self.to.graph.name(stack, &self.program.inputs[input].name);
-        if kind == Kind::Stack {
-            return stack;
-        }
+    fn carried_result(&mut self, input: usize, rule: Integers, kind: Kind) -> Lazy<NodeId> {
         let uri = match rule {
+            _ if kind == Kind::Stack => return Ok(self.carried_input(input, Shape::STACK)),
+            Integers::Base => return self.carried_base(),
             Integers::Median => uri::MEDIAN,
             Integers::Last => uri::LAST,
             Integers::Max => uri::MAX,
         };
-        self.to.add(Op::across_rows(uri, false), vec![stack])
+        let stack = self.carried_input(input, Shape::STACK);
+        Ok(self.to.add(Op::across_rows(uri, false), vec![stack]))
     }
 
-    /// Decides a `require` or a `warn` now if it can, and otherwise leaves it to the run.
-    fn check(&mut self, term: &Term, op: &Op, operands: &[Lazy]) -> Lazy {
-        let condition = operands[0].clone()?;
-        let graph = &self.to.graph;
-        if graph.constant(condition.node).is_some_and(|value| op.complaint(&[value]).is_none()) {
-            return Ok(condition);
-        }
-        let nodes: Vec<_> = operands.iter().map(|it| it.clone().map(|it| it.node)).try_collect()?;
-        let values: Option<Vec<_>> = nodes.iter().map(|&id| graph.constant(id)).collect();
-        match (values.and_then(|values| op.complaint(&values)), op) {
-            (None, _) => {
-                self.to.shaped(op.clone(), nodes, Shape::SCALAR, term.scope);
+    fn carried_base(&mut self) -> Lazy<NodeId> {
+        let missing = || BindError::MissingInput(BASE.into());
+        let mut inputs = self.program.inputs.iter();
+        let is_base = |it: &Input| it.name == BASE && it.kind == Kind::PerColumn && !it.has_groups;
+        let at = inputs.position(is_base).ok_or_else(missing)?;
+        match (self.bindings.inputs[at], self.program.inputs[at].default) {
+            (Binding::Data, _) => Ok(self.carried_input(at, Shape::PER_COLUMN)),
+            (Binding::Number(number), _) | (_, Some(number)) => {
+                Ok(self.carried(Op::Constant(number.into()), Shape::SCALAR))
             }
-            (Some(message), Op::Check { is_required: false, .. }) => self.warnings.push(message),
-            (Some(_), _) if self.bindings.waives_requirements => {}
-            (Some(message), _) => return Err(BindError::Requirement(message)),
+            (Binding::Absent, None) => Err(missing()),
         }
-        Ok(condition)
+    }
+
+    fn carried_input(&mut self, input: usize, shape: Shape) -> NodeId {
+        let node = self.carried(Op::Input(input), shape);
+        self.to.graph.name(node, &self.program.inputs[input].name);
+        node
+    }
+
+    /// Adds a node of the carried tensors that has no operands.
+    fn carried(&mut self, op: Op, shape: Shape) -> NodeId {
+        let domain = Domain::Carried;
+        self.to.intern(NodeKey { op, operands: vec![], shape, domain, level: None, scope: 0 })
     }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{BindError, Bindings, Normalizer};
 use crate::{
     Extra, NodeId, Number,
-    language::{Program, Question, Term, What},
+    language::{Grain, Program, Question, Term, What},
 };
 
 const MOST_GROUPS: f64 = (1 << 30) as f64;
@@ -27,8 +27,8 @@ pub(super) struct Binder<'b> {
     /// One for each term so far.
     pub values: Vec<Lazy>,
     pub warnings: Vec<String>,
-    /// For each term, whether it has one number for each tensor.
-    for_each_tensor: Vec<bool>,
+    /// For each term, how finely it varies along the columns.
+    pub grains: Vec<Grain>,
 }
 
 pub(super) fn unset(term: &Term) -> BindError {
@@ -56,13 +56,13 @@ impl<'b> Binder<'b> {
             to: Normalizer::default(),
             values: Vec::new(),
             warnings: Vec::new(),
-            for_each_tensor: program.terms_for_each_tensor(),
+            grains: program.grains(),
         }
     }
 
     /// Whether the term that is being bound has one number for each tensor.
     pub fn is_for_each_tensor(&self) -> bool {
-        self.for_each_tensor[self.values.len()]
+        self.grains[self.values.len()] == Grain::Tensor
     }
 
     /// Whether the branches and loops around a term run.

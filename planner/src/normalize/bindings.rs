@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::language::Integers;
+use crate::{Known, language::Integers};
 
 /// How a job supplies an input.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,18 +28,39 @@ pub struct Bindings {
     pub rows: u64,
     /// The number of computed columns.
     pub columns: u64,
+    /// Those of a whole row, if the job is for only some of its tensors.
+    pub whole_columns: Option<u64>,
     /// The number of different keys, or 0 if no keys are given as data.
     pub groups: u64,
     /// The patterns of each parameter that is given as those.
     pub patterns: BTreeMap<usize, String>,
-    /// The name and the size of each computed tensor.
-    pub tensors: Vec<(String, u64)>,
+    /// The numbers of each parameter that is given with one for each row or tensor.
+    pub varying: BTreeMap<usize, Known>,
+    /// What messages call each row, if a parameter has one number for each.
+    pub row_names: Vec<String>,
+    /// The computed tensors.
+    pub tensors: Vec<TensorShape>,
     /// The input of which some tensors are carried, and the rule for those of integers.
     pub carried: Option<(usize, Integers)>,
     /// For an input, a power of two that brings it near 1 wherever it is the weights of a mean.
     pub weight_scales: BTreeMap<usize, f64>,
     /// Whether to pass over a `require` that fails, since the sizes are only estimates.
     pub waives_requirements: bool,
+}
+
+/// One tensor of a row.
+#[derive(Debug, Clone)]
+pub struct TensorShape {
+    /// Its name.
+    pub name: String,
+    /// Its length along each axis.
+    pub shape: Vec<usize>,
+}
+
+impl TensorShape {
+    pub(super) fn size(&self) -> u64 {
+        self.shape.iter().product::<usize>() as u64
+    }
 }
 
 /// Why a program cannot run with a job's inputs and parameters.

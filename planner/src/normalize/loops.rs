@@ -4,7 +4,13 @@ use super::{
     BindError, Shape,
     binder::{Binder, BoundTerm, Lazy, placed, plain, unset},
 };
-use crate::{Extra, NodeId, Op, Scope, Slot, iteration_limit, language::Term};
+use crate::{
+    Extra, NodeId, Op, Scope, Slot, iteration_limit,
+    language::{Term, What},
+};
+
+/// A kernel takes no more operands.
+const MOST_LOOPS_AROUND_DRAW: usize = 4;
 
 impl Binder<'_> {
     /// A guard has a value unless its condition is the constant 0.
@@ -85,6 +91,24 @@ impl Binder<'_> {
         }
         let limits = vec![count, is_entered];
         Ok(plain(self.to.shaped(Op::Repeat(body), limits, Shape::SCALAR, term.scope)))
+    }
+
+    /// The iteration of each loop around a draw. As its operands, they keep it in those loops.
+    pub(super) fn iterations_around(&mut self, term: &Term) -> Lazy<Vec<NodeId>> {
+        let mut iterations = Vec::new();
+        let mut scope = term.scope;
+        while scope != 0 {
+            iterations.push(self.to.shaped(Op::Iteration, vec![], Shape::SCALAR, scope));
+            let is_its_loop =
+                |it: &&Term| matches!(it.what, What::Op(Op::Repeat(body)) if body == scope);
+            scope = self.program.terms.iter().find(is_its_loop).map_or(0, |repeat| repeat.scope);
+        }
+        if iterations.len() > MOST_LOOPS_AROUND_DRAW {
+            let problem =
+                format!("`gaussian` has a limit of {MOST_LOOPS_AROUND_DRAW} loops around it");
+            return Err(BindError::Requirement(placed(term, &problem)));
+        }
+        Ok(iterations)
     }
 
     fn of_slot(

@@ -69,6 +69,10 @@ impl Normalizer {
         if let Some(expanded) = self.at_tensor_level(&op, &operands) {
             return expanded;
         }
+        if let Op::PerRow(_) = op {
+            let each = self.shaped(op, operands, Shape::PER_ROW, 0);
+            return self.expanded(each);
+        }
         let all = operands.iter().fold(Kind::Scalar, |kind, &id| kind.join(self.graph[id].kind));
         let extra = operands.iter().find_map(|&id| self.graph[id].extra);
         let shape = match op {
@@ -153,6 +157,7 @@ impl Normalizer {
             Op::WithinRows(reduction) => reduction.level,
             _ if key.shape.kind.has_columns() => ColumnLevel::Column,
             Op::PerTensor(numbers) => ColumnLevel::Tensor(numbers.len() as u64),
+            Op::PerRow(known) if known.tensors() > 1 => ColumnLevel::Tensor(known.tensors() as u64),
             _ => of_tensors.next().unwrap_or(ColumnLevel::None),
         }
     }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Binary, Extra, Kind, NodeId, Op,
-    language::{Term, uri},
+    language::{Grain, Term, uri},
 };
 
 impl Binder<'_> {
@@ -25,6 +25,19 @@ impl Binder<'_> {
             extra: values[operand].extra,
         };
         let shape = Shape { kind: term.kind, extra };
+        let is_for_each_tensor = self.grains[term.operands[0]] == Grain::Tensor
+            && matches!(op, Op::AcrossRows { is_grouped: false, .. })
+            && self.to.is_even_in_tensors(nodes[0]);
+        if is_for_each_tensor {
+            let each = self.to.unexpanded(nodes[0]);
+            let level = self.to.graph[each].level;
+            nodes[0] = match self.to.graph[each].kind {
+                Kind::PerRow => each,
+                _ => self.to.leveled(Op::Spread, vec![each], Kind::PerRow, level, 0),
+            };
+            let each = self.across_rows(term, op, nodes, shape)?;
+            return Ok(self.to.expanded(each));
+        }
         nodes[0] = self.to.spread(nodes[0], shape_of(0));
         Ok(match op {
             Op::Gather if term.kind == Kind::PerRow => {

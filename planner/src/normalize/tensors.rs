@@ -1,12 +1,11 @@
 //! Binds what depends on the names and the sizes of a job's tensors.
 
 use super::{
-    BindError, Bindings, Shape,
+    BindError, Bindings, Shape, TensorShape,
     binder::{Binder, BoundTerm, Lazy, placed, plain},
-    constants::per_tensor,
 };
 use crate::{
-    ColumnLevel, Globs, Graph, Kind, NodeId, Number, Op, RowReduction,
+    AlongLines, ColumnLevel, Globs, Kind, Known, LineFunction, Lines, NodeId, Op, RowReduction,
     language::{PatternSource, Patterns, Program, Term},
     reduction::names,
 };
@@ -14,30 +13,43 @@ use crate::{
 impl Binder<'_> {
     pub(super) fn matches(&mut self, patterns: &Patterns) -> Result<BoundTerm, BindError> {
         let globs = self.bindings.globs(self.program, patterns)?;
-        let is_matched = self.bindings.per_tensor(|name, _| globs.matches(name).into());
+        let is_matched = self.bindings.per_tensor(|it| globs.matches(&it.name).into());
         Ok(plain(self.to.add(is_matched, vec![])))
     }
 
     pub(super) fn tensor_size(&mut self) -> BoundTerm {
-        let sizes = self.bindings.per_tensor(|_, size| size as f64);
+        let sizes = self.bindings.per_tensor(|it| it.size() as f64);
         plain(self.to.add(sizes, vec![]))
     }
 
-    pub(super) fn kth(
+    pub(super) fn line_size(&mut self, term: &Term, axis: &Lazy) -> Lazy {
+        let axis = self.axis(term, axis)?;
+        let sizes = self.bindings.per_tensor(|it| Lines::of(&it.shape, axis).length as f64);
+        Ok(plain(self.to.add(sizes, vec![])))
+    }
+
+    pub(super) fn along_lines(
         &mut self,
         term: &Term,
-        is_per_tensor: bool,
+        function: LineFunction,
         values: &Lazy,
-        k: &Lazy,
+        axis: &Lazy,
     ) -> Lazy {
-        let values = values.clone()?.node;
-        let k = k.clone()?.node;
-        let level = if is_per_tensor { self.bindings.tensor_level() } else { ColumnLevel::None };
-        self.bindings.check_ranks(&self.to.graph, k, level, placed(term, "`k`"))?;
-        let stack = self.to.spread(values, Shape::STACK);
-        let reduction = RowReduction { level, ..RowReduction::of_rows(names::KTH) };
-        let each = self.to.shaped(Op::WithinRows(reduction), vec![stack, k], Shape::PER_ROW, 0);
-        Ok(plain(self.to.expanded(each)))
+        let all = self.to.spread(values.clone()?.node, Shape::plain(term.kind));
+        let shapes: Vec<_> = self.bindings.tensors.iter().map(|it| it.shape.clone()).collect();
+        let along = AlongLines::new(function, self.axis(term, axis)?, &shapes);
+        Ok(plain(self.to.add(Op::AlongLines(along), vec![all])))
+    }
+
+    fn axis(&self, term: &Term, axis: &Lazy) -> Lazy<i64> {
+        match self.to.graph.constant(axis.clone()?.node) {
+            Some(axis @ -64.0..=64.0) if axis.fract() == 0.0 => Ok(axis as i64),
+            Some(axis) => {
+                let problem = format!("`axis` must be a whole number from -64 to 64, not {axis}");
+                Err(BindError::Requirement(placed(term, &problem)))
+            }
+            None => Err(BindError::NotConstant(placed(term, "`axis`"))),
+        }
     }
 
     pub(super) fn within_tensors(&mut self, term: &Term, reducer: &str, values: &Lazy) -> Lazy {
@@ -89,9 +101,10 @@ impl Bindings {
         Globs::new(text).map_err(BindError::Requirement)
     }
 
-    /// A value from the name and the size of each tensor.
-    fn per_tensor(&self, value: impl Fn(&str, u64) -> f64) -> Op {
-        per_tensor(self.tensors.iter().map(|(name, size)| value(name, *size).into()).collect())
+    /// A value from the name and the shape of each tensor.
+    fn per_tensor(&self, value: impl Fn(&TensorShape) -> f64) -> Op {
+        let number = |_, tensor: usize| self.tensors.get(tensor).map_or(0.0, &value);
+        Known::new(1, self.tensors.len(), number).into()
     }
 
     /// The level of a value that has a number for each tensor. One tensor is the whole row.
@@ -100,33 +113,5 @@ impl Bindings {
             ..=1 => ColumnLevel::None,
             count => ColumnLevel::Tensor(count as u64),
         }
-    }
-
-    /// Refuses a `k` that is not the rank of a value in each row, or at this level in each tensor.
-    /// `called` is what a message calls it.
-    fn check_ranks(
-        &self,
-        graph: &Graph,
-        k: NodeId,
-        level: ColumnLevel,
-        called: String,
-    ) -> Result<(), BindError> {
-        let sizes = match level {
-            ColumnLevel::None => vec![self.columns],
-            _ => self.tensors.iter().map(|&(_, size)| size).collect(),
-        };
-        for (tensor, size) in sizes.into_iter().enumerate() {
-            let Some(k) = graph.known(k, tensor) else {
-                return Err(BindError::NotConstant(called));
-            };
-            let is_rank = (1.0..=size as f64).contains(&k) && k.fract() == 0.0;
-            if size > 0 && !is_rank {
-                return Err(BindError::Requirement(format!(
-                    "{called} must be a whole number from 1 to {size}, not {}",
-                    Number::from(k)
-                )));
-            }
-        }
-        Ok(())
     }
 }

@@ -13,9 +13,9 @@ use super::{
     state::Decision,
 };
 use crate::{
-    Axis, Caching, ClusterCopy, Configuration, Conversion, Cost, Dispatch, Exec, Format, Kind,
-    Location, Loop, NodeId, Op, Plan, PlanNode, Properties, Search, Stored, TensorClass,
-    TensorSweep, Work,
+    Axis, Caching, ClusterCopy, Configuration, Conversion, Cost, Densifying, Dispatch, Exec,
+    Format, Kind, Location, Loop, NodeId, Op, Plan, PlanNode, Properties, Search, Stored,
+    TensorClass, TensorSweep, Work,
     pins::{Pin, PinnedChoice, PinnedClass, PinnedPass},
 };
 
@@ -61,7 +61,7 @@ pub(super) fn plan(placement: Placement<'_>, chosen: &[Physical]) -> Plan {
     let Assembled { work, pins } =
         assembler.scope(chosen, Surroundings { runs: 1.0, outside_bytes: 0 });
     let cost = Cost {
-        seconds: Rank::default().then(chosen).seconds.0 + placement.staging_seconds(),
+        seconds: Rank::default().then(chosen).seconds.0 + placement.fixed_seconds(),
         peak_bytes: assembler.peak_bytes(),
         bytes_read: assembler.bytes_read(),
     };
@@ -78,6 +78,7 @@ pub(super) fn plan(placement: Placement<'_>, chosen: &[Physical]) -> Plan {
         pins,
         sparse: if uses_sparse { placement.offers.sparse } else { None },
         staging_seconds: placement.staging_seconds(),
+        finishing_seconds: placement.finishing_seconds(),
         conversions: assembler.conversions,
         cluster: problem.cluster,
         nodes: assembler.nodes,
@@ -90,10 +91,10 @@ pub(super) fn plan(placement: Placement<'_>, chosen: &[Physical]) -> Plan {
 impl Assembler<'_> {
     fn peak_bytes(&self) -> u64 {
         let Placement { topology, budget, .. } = self.placement;
-        let of_staging = topology.problem.statistics.staging.iter().map(|it| it.peak_bytes);
+        let beside_passes = topology.problem.statistics.peak_beside_passes();
         let costs =
             self.nodes.iter().map(|it| it.cost).chain(self.conversions.iter().map(|it| it.cost));
-        let peak = costs.map(|cost| cost.peak_bytes).chain(of_staging).max();
+        let peak = costs.map(|cost| cost.peak_bytes).chain(beside_passes).max();
         peak.map(|peak| peak.max(self.of_classes.peak_bytes)).unwrap_or(
             budget
                 .min(topology.resident_kib.saturating_mul(1024).saturating_add(ROUND_BYTES as u64)),
@@ -101,9 +102,12 @@ impl Assembler<'_> {
     }
 
     fn bytes_read(&self) -> u64 {
-        let staging = self.placement.topology.problem.statistics.staging.iter();
-        let of_copies = staging
+        let statistics = &self.placement.topology.problem.statistics;
+        let of_copies = statistics
+            .staging
+            .iter()
             .map(|staging| staging.source.bytes)
+            .chain(statistics.finishing.iter().map(|finishing| finishing.bytes_read))
             .chain(self.conversions.iter().map(|it| it.cost.bytes_read));
         of_copies
             .chain([self.of_classes.bytes_read])
@@ -299,6 +303,10 @@ impl Assembler<'_> {
             targets: pass.targets.clone(),
             computes: pass.computes.clone(),
             configuration,
+            densifies: reads
+                .iter()
+                .filter_map(|read| self.densifying(read, &configuration))
+                .collect(),
             reads,
             keeps: pass.keeps.iter().map(|&id| placement.stored_copy(id)).collect(),
             releases: pass.releases.clone(),
@@ -335,6 +343,19 @@ impl Assembler<'_> {
         let properties =
             Properties { block: cache.values, format, location: cache.caching.location };
         Stored { node: id, bytes: cache.bytes, properties }
+    }
+
+    fn densifying(&self, read: &Stored, configuration: &Configuration) -> Option<Densifying> {
+        let topology = self.placement.topology;
+        let factored = topology.input(read.node)?.factored?;
+        let machine = &topology.problem.machine;
+        let rows = topology.rows(read.node) as f64;
+        let columns = topology.columns(read.node);
+        let stretches = rows * columns.div_ceil(configuration.block_columns) as f64;
+        let seconds = factored.seconds(machine, rows * columns as f64, stretches)
+            / machine.speedup(configuration.threads as f64);
+        (read.properties.format == Format::LowRank)
+            .then_some(Densifying { node: read.node, seconds })
     }
 
     fn read_on_cluster(&self, id: NodeId, copy: &ClusterCopy) -> Stored {

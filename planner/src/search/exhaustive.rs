@@ -33,7 +33,7 @@ pub(super) fn least_seconds(topologies: &[Topology<'_>], limits: Limits<'_>) -> 
         let offers = Offers::of(topology, limits.constraints);
         let space = Space::of_program(with_every_offer(topology, &offers, limits));
         let head = State::at_head(&space, space.head());
-        space.placement.staging_seconds() + Remainders::default().of_state(&space, head)
+        space.placement.fixed_seconds() + Remainders::default().of_state(&space, head)
     };
     topologies.iter().map(of_form).filter(|seconds| seconds.is_finite()).reduce(f64::min)
 }

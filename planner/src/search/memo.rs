@@ -1,6 +1,8 @@
 //! All that the search remembers of one form of a job, so that it works nothing out twice.
 
-use std::{collections::HashMap, rc::Rc};
+use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::{
     model::floor::Floor,
@@ -35,6 +37,8 @@ pub(super) struct Bounds {
     pub floors: Vec<Floor>,
     /// For each loop, seconds that no iteration can beat.
     pub least_of_bodies: HashMap<NodeId, f64>,
+    /// For the goals and values of a state, seconds that the rest cannot beat. Many states differ only in their copies.
+    pub of_rests: HashMap<Done, f64>,
 }
 
 /// What a move follows from.

@@ -106,7 +106,11 @@ impl<'p> Forms<'p> {
 
     fn allowed(&self, constraints: &Constraints) -> impl Iterator<Item = &'p Problem> {
         let may_rewrite = !constraints.has(Constraint::NoRewrite);
-        self.0.iter().copied().filter(move |problem| may_rewrite || problem.graph.rewrite.is_none())
+        let is_allowed = move |problem: &&Problem| {
+            (may_rewrite || problem.graph.rewrite.is_none())
+                && constraints.allow_cores(problem.statistics.is_of_cores())
+        };
+        self.0.iter().copied().filter(is_allowed)
     }
 
     fn topologies(&self, constraints: &Constraints) -> Vec<Topology<'p>> {

@@ -19,7 +19,7 @@ use crate::Plan;
 struct Form<'f> {
     placement: Placement<'f>,
     memo: Memo,
-    /// No plan of it takes fewer seconds, its staging aside.
+    /// No plan of it takes fewer seconds, its fixed ones aside.
     least: f64,
 }
 
@@ -37,18 +37,18 @@ pub(super) fn best(topologies: &[Topology<'_>], limits: Limits<'_>) -> Option<Pl
         .zip(&offers)
         .map(|(topology, offers)| Form::new(Placement::new(topology, offers, limits), &mut tally));
     let forms =
-        forms.sorted_by_key(|form| OrderedFloat(form.least + form.placement.staging_seconds()));
+        forms.sorted_by_key(|form| OrderedFloat(form.least + form.placement.fixed_seconds()));
     let mut best: Option<Best<'_>> = None;
     let mut unexplored = f64::INFINITY;
     for mut form in forms {
-        let staging = form.placement.staging_seconds();
-        let to_beat = best.as_ref().map_or(f64::INFINITY, |best| best.seconds) - staging;
+        let fixed = form.placement.fixed_seconds();
+        let to_beat = best.as_ref().map_or(f64::INFINITY, |best| best.seconds) - fixed;
         tally.unexplored = f64::INFINITY;
         if let Some(plan) = form.search(&mut tally, to_beat) {
-            let seconds = plan.rank.seconds.0 + staging;
+            let seconds = plan.rank.seconds.0 + fixed;
             best = Some(Best { seconds, placement: form.placement, plan });
         }
-        unexplored = unexplored.min(tally.unexplored + staging);
+        unexplored = unexplored.min(tally.unexplored + fixed);
     }
     let best = best?;
     let plan = assemble::plan(best.placement, &best.plan.work);

@@ -49,7 +49,10 @@ impl Split {
         goals.extend(graph.ids().filter(|&id| is_own_output(id) || is_own_loop(id)));
 
         let (within, given) = within_and_given(graph, &goals);
-        let reduces_tensors = within.ones().any(|id| graph[id].op.is_within_tensors());
+        let reduces_tensors = within
+            .ones()
+            .map(|id| &graph[id].op)
+            .any(|op| op.is_within_tensors() || op.is_made_in_store());
         let has_passes_to_save = reduces_tensors || graph.ids().any(is_own_loop);
         Some(Self { goals, within, last_output, given, has_passes_to_save })
     }

@@ -358,7 +358,7 @@ fn role(graph: &Graph, id: NodeId) -> Role {
         Op::Carried(_) | Op::Exit(_) => Role::Given,
         Op::Enter(_) if graph[id].kind != Kind::Scalar => Role::Kept,
         op if op.is_goal() => Role::Goal,
-        op if op.is_aggregate() => Role::Kept,
+        op if op.is_aggregate() || op.is_made_in_store() => Role::Kept,
         _ => Role::Inline,
     }
 }
@@ -400,7 +400,7 @@ fn stored_before(
         let is_vector = matches!(graph[id].kind, Kind::PerRow | Kind::PerColumn);
         let is_free = matches!(
             graph[id].op,
-            Op::Input(_) | Op::PerTensor(_) | Op::Spread | Op::Index | Op::Scatter
+            Op::Input(_) | Op::PerTensor(_) | Op::PerRow(_) | Op::Spread | Op::Index | Op::Scatter
         );
         if roles[id] == Role::Inline && is_vector && !is_free {
             if size(problem, id) >= SMALL_BYTES && follows_from_inputs(graph, id) {

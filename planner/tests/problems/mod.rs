@@ -1,9 +1,10 @@
 //! Problems without data, written by hand or drawn from a seed.
 
 use aggplan_planner::{
-    AggregateInfo, Binding, Bindings, Catalog, ClusterProfile, Constraints, Extent, Format, Forms,
-    Graph, InputStatistics, Kind, Location, Machine, Op, Order, OutputStatistics, Plan, Problem,
-    ReducerInfo, Refusal, Sequence, Staging, Statistics, language::Program,
+    AggregateInfo, Binding, Bindings, Catalog, ClusterProfile, Constraints, Extent, Factored,
+    Format, Forms, Graph, InputStatistics, Kind, Location, Machine, Op, Order, OutputStatistics,
+    Plan, Problem, ReducerInfo, Refusal, Sequence, Staging, Statistics, TensorShape,
+    language::Program,
 };
 use fastrand::Rng;
 
@@ -14,7 +15,11 @@ pub fn problem(body: &str, rows: u64, columns: u64, location: Location) -> Probl
 /// A problem whose rows have tensors of these sizes.
 pub fn model_problem(body: &str, rows: u64, sizes: &[u64], location: Location) -> Problem {
     let columns = sizes.iter().sum();
-    let tensors = sizes.iter().enumerate().map(|(at, &size)| (format!("t{at}"), size)).collect();
+    let tensors = sizes
+        .iter()
+        .enumerate()
+        .map(|(at, &size)| TensorShape { name: format!("t{at}"), shape: vec![size as usize] })
+        .collect();
     let program =
         Program::parse(&format!("input X: stack\ninput w: per_row\ninput b: per_column\n{body}"))
             .unwrap();
@@ -28,6 +33,7 @@ pub fn model_problem(body: &str, rows: u64, sizes: &[u64], location: Location) -
         shape: String::new(),
         density: None,
         sequence: None,
+        factored: None,
         location,
         is_shared: location == Location::Disk,
         order: Order::AdjacentRows,
@@ -355,4 +361,58 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
         }
     }
     (body, problem)
+}
+
+/// A job whose stack is stored as factors, and the same on its cores if that is valid.
+pub fn random_adapter_problem(random: &mut Rng) -> (String, Problem, Option<Problem>) {
+    let bodies = [
+        "output a = mean(X, weights = w)",
+        "output a = b + mean((X - b) / row_norm(X - b))",
+        "z = b\nrepeat 9 { z = mean(X, weights = 1 / row_norm(X - z)) }\noutput a = z",
+        "output a = median(X)",
+        "output a = mean(X * (abs(X) > row_norm(X)))",
+    ];
+    let body = bodies[random.usize(..bodies.len())];
+    let rows = [4, 30][random.usize(..2)];
+    let rank = [2, 16][random.usize(..2)];
+    let side = [300, 3000][random.usize(..2)];
+    let budget = 1 << random.u32(18..32);
+    let threads = random.usize(1..5);
+    let of_side = |side: u64| {
+        let mut problem = problem(body, rows, side * side, Location::Disk);
+        for (_, input) in problem
+            .statistics
+            .inputs
+            .iter_mut()
+            .filter(|it| problem.graph[*it.0].kind == Kind::Stack)
+        {
+            let right_values = (rank * side) as f64;
+            let stored_share = (2 * rank) as f64 / side as f64;
+            input.factored = Some(Factored { rank: rank as f64, right_values, stored_share });
+            input.is_converted = true;
+        }
+        Problem { budget, threads, ..problem }
+    };
+    let dense = of_side(side);
+    let mut cores = of_side(side.min(rows * rank));
+    let source = Sequence {
+        format: Format::LowRank,
+        bytes: 8 * rows * rank * side,
+        operations: (side * (rows * rank).pow(2)) as f64,
+        is_once: false,
+        batch_rows: rows,
+        most_threads: 1,
+        working_bytes: [0; 2],
+    };
+    cores.statistics.staging = Some(Staging {
+        source,
+        inputs: Vec::new(),
+        location: Location::Disk,
+        bytes: 16 * (rows * rank).pow(2),
+        threads: 1,
+        peak_bytes: 0,
+        is_done: false,
+    });
+    let is_valid = dense.graph.on_cores(false, side * side).is_some();
+    (body.into(), dense, is_valid.then_some(cores))
 }

@@ -30,6 +30,18 @@ pub(in crate::execute) struct Part<'p> {
     pub width: usize,
     pub columns: Range<usize>,
     pub tensor: usize,
+    /// The place of the first column in that tensor.
+    pub place: u64,
+}
+
+/// Where a strip is.
+#[derive(Clone)]
+struct Strip {
+    tensor: usize,
+    /// The place of its first value in that tensor.
+    place: u64,
+    /// Its values among all those of a result.
+    in_whole: Range<usize>,
 }
 
 /// Where a place has its values of the present strip. A single value stands for all of them.
@@ -57,8 +69,10 @@ pub(in crate::execute) fn run(
                 }
             }
             let first = row * part.width + start;
-            let in_whole = first..first + columns.len();
-            dispatch!(level, simd => run_strip(simd, steps, part.tensor, in_whole, &mut held, rooms));
+            let place = part.place + (start - part.columns.start) as u64;
+            let strip =
+                Strip { tensor: part.tensor, place, in_whole: first..first + columns.len() };
+            dispatch!(level, simd => run_strip(simd, steps, strip, &mut held, rooms));
         }
     }
 }
@@ -80,13 +94,11 @@ fn load<'t>(
     Held::InRoom { start: 0, end }
 }
 
-/// `in_whole` is where the strip lies among all the values of a result.
 #[simd]
 fn run_strip<S: Simd>(
     _: S,
     steps: &[Step<'_>],
-    tensor: usize,
-    in_whole: Range<usize>,
+    Strip { tensor, place, in_whole }: Strip,
     held: &mut [Held<'_>; MOST_PLACES],
     rooms: &mut [&mut [f64]],
 ) {
@@ -94,12 +106,17 @@ fn run_strip<S: Simd>(
         let room = std::mem::take(&mut rooms[step.result]);
         let mut operands: [&[f64]; 3] = [&[]; 3];
         let mut len = 1;
-        for (operand, &place) in operands.iter_mut().zip(&step.operands) {
-            *operand = match held[place] {
+        for (operand, &at) in operands.iter_mut().zip(&step.operands) {
+            *operand = match held[at] {
                 Held::Borrowed(values) => values,
-                Held::InRoom { start, end } => &rooms[place][start..end],
+                Held::InRoom { start, end } => &rooms[at][start..end],
             };
             len = len.max(operand.len());
+        }
+        if let Op::UpTo = step.op {
+            // One strip of a tensor has the last place. The others are all the same.
+            let has_last = (0.0..in_whole.len() as f64).contains(&(operands[0][0] - place as f64));
+            len = if has_last { in_whole.len() } else { 1 };
         }
         let start = if step.is_whole { in_whole.start } else { 0 };
         let out = &mut room[start..start + len];
@@ -109,6 +126,7 @@ fn run_strip<S: Simd>(
             &Op::Binary(op) => loops::binary(op, [(x, y, out)]),
             Op::Where => loops::select(x, y, z, out),
             Op::PerTensor(numbers) => out[0] = numbers[tensor].get(),
+            Op::UpTo => loops::up_to(place, x[0], out),
             _ => out.copy_from_slice(x),
         }
         if step.is_whole && len == 1 {

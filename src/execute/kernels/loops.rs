@@ -91,3 +91,12 @@ pub(super) fn select(conditions: &[f64], yes: &[f64], no: &[f64], out: &mut [f64
         _ => pick(conditions, yes.iter().copied().zip(no.iter().copied()), out),
     }
 }
+
+/// 1 for the places from `first` on that are at most `last`, and 0 for the others.
+#[inline(always)]
+pub(super) fn up_to(first: u64, last: f64, out: &mut [f64]) {
+    let count = ((last + 1.0) as u64).saturating_sub(first).min(out.len() as u64);
+    let (early, late) = out.split_at_mut(count as usize);
+    early.fill(1.0);
+    late.fill(0.0);
+}

@@ -4,7 +4,9 @@ pub(super) mod chain;
 pub(super) mod elementwise;
 mod extra_axis;
 pub(super) mod labels;
+pub(super) mod lines;
 mod loops;
+pub(super) mod noise;
 mod positions;
 
 use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded};
@@ -74,6 +76,16 @@ pub(super) fn compute(
             let number = |_, tensor: usize| numbers[tensor].get().to_bits();
             positions::by_tensor(layout, origin, shape, number, out.reuse_as(values));
         }
+        Op::PerRow(known) => {
+            for (out, row) in
+                out.reuse_as::<f64>(values).chunks_mut(shape.columns).zip(origin.row..)
+            {
+                for (out, tensor) in out.iter_mut().zip(first_tensor..) {
+                    *out = known.get(row as usize, tensor);
+                }
+            }
+        }
+        Op::UpTo => positions::up_to(layout, origin, shape, &operands[0], out.reuse_as(values)),
         Op::Expand => {
             // A scalar has its groups and its tensors side by side.
             let each = &operands[0];

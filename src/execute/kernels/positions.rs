@@ -5,6 +5,7 @@ use aggplan_planner::Kind;
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
+use super::loops;
 use crate::{
     execute::ranges::{TileOrigin, TileShape},
     layout::{Layout, Piece},
@@ -35,6 +36,22 @@ pub(super) fn by_tensor(
     for piece in pieces(layout, origin, shape) {
         for (row, out) in out.chunks_mut(shape.columns).enumerate() {
             out[piece.column..][..piece.len].fill(number(row, piece.segment));
+        }
+    }
+}
+
+/// Gives 1 to the columns of each tensor up to the place that `last` has for them, and 0 to the others.
+pub(super) fn up_to(
+    layout: &Layout,
+    origin: TileOrigin,
+    shape: TileShape,
+    last: &Tile<'_>,
+    out: &mut [f64],
+) {
+    for piece in pieces(layout, origin, shape) {
+        for (row, out) in out.chunks_mut(shape.columns).enumerate() {
+            let last = last.float(row.min(last.rows() - 1), piece.column.min(last.columns() - 1));
+            loops::up_to(piece.start, last, &mut out[piece.column..][..piece.len]);
         }
     }
 }

@@ -381,6 +381,35 @@ impl Reduction for AcrossRows {
         Ok(self.strips.iter_mut().try_for_each(|strip| strip.load(round.env.registry(), bytes))?)
     }
 
+    fn copy_out(
+        &mut self,
+        round: &Round<'_>,
+        take: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        self.close(round)?;
+        for strip in &mut self.strips {
+            let mut bytes = Vec::new();
+            strip.save(&mut bytes)?;
+            strip.load(round.env.registry(), &mut &bytes[..])?;
+            take(bytes)?;
+        }
+        Ok(())
+    }
+
+    fn copy_in(
+        &mut self,
+        round: &Round<'_>,
+        next: &mut dyn FnMut() -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        self.close(round)?;
+        for strip in &mut self.strips {
+            let mut later = Strip::new(strip.blueprint.clone());
+            later.load(round.env.registry(), &mut &next()?[..])?;
+            strip.merge(later).map_err(|cause| round.env.failure(self.aggregate.id, cause))?;
+        }
+        Ok(())
+    }
+
     fn finish(&mut self, delivery: &mut Delivery<'_>) -> Result<(), Stop> {
         self.close(delivery.round)?;
         let aggregate = &self.aggregate;

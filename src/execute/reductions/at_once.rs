@@ -1,10 +1,9 @@
-//! An aggregate across rows that are so few that one tile has them all. Each tile gives its own results,
-//! so no state is stored, read again or cleared.
+//! An aggregate across rows that gets them all together, so that no state is stored, read again or cleared.
 
-use aggplan_aggregators::{Aggregator, Buffer, Tile};
-use aggplan_planner::{Action, Instruction, NodeId, Op, geometry::has_all_rows_in_one_tile};
+use aggplan_aggregators::{Aggregator, Buffer, ROWS_AT_ONCE, Tile};
+use aggplan_planner::{Action, Instruction, NodeId, geometry};
 
-use super::contract::{Position, Reduction};
+use super::contract::{Feeding, Position, Reduction};
 use crate::{
     Result,
     execute::{
@@ -16,8 +15,11 @@ use crate::{
     },
 };
 
+const _: () = assert!(geometry::MOST_ROWS_AT_ONCE == ROWS_AT_ONCE as u64);
+
 pub(super) struct AtOnce {
     id: NodeId,
+    feeding: Feeding,
     is_scaled: bool,
     /// That of the block's band, from its first tile on.
     aggregator: Option<Aggregator>,
@@ -28,34 +30,30 @@ pub(super) struct AtOnce {
 }
 
 impl AtOnce {
-    /// There is one if the sweep and the aggregator allow it in every band.
-    pub fn new(round: &Round<'_>, instruction: &Instruction) -> Option<Self> {
-        let id = instruction.node;
-        let node = &round[id];
-        let Action::Aggregate { is_along: true, is_scaled, .. } = instruction.action else {
-            return None;
-        };
-        let types = &round.env.structure.types;
-        let block_rows = round.node.configuration.block_rows;
-        let can_do_it = |band| types.description(id, band).is_some_and(|it| it.folds_at_once);
-        let is_possible = matches!(node.op, Op::AcrossRows { is_grouped: false, .. })
-            && node.kind.has_columns()
-            && has_all_rows_in_one_tile(len(&round.whole.rows) as u64, block_rows)
-            && !types.masked.contains(&id)
-            && round.whole.columns.iter().all(|range| can_do_it(range.band));
-        is_possible.then(|| Self {
-            id,
-            is_scaled,
+    pub fn new(round: &Round<'_>, instruction: &Instruction) -> Self {
+        let has_few_rows = geometry::fit_in_one_tile(len(&round.whole.rows) as u64);
+        Self {
+            feeding: if has_few_rows {
+                Feeding::Tiles { partners: None }
+            } else {
+                Feeding::WholeBlock
+            },
+            id: instruction.node,
+            is_scaled: matches!(instruction.action, Action::Aggregate { is_scaled: true, .. }),
             aggregator: None,
             origin: TileOrigin::default(),
             width: 0,
             results: Buffer::default(),
             is_suspect: false,
-        })
+        }
     }
 }
 
 impl Reduction for AtOnce {
+    fn describe(&self) -> Feeding {
+        self.feeding
+    }
+
     fn begin(&mut self, _: &Round<'_>, section: &Section) {
         let area = section.area(0);
         if area.range.band != self.origin.band {

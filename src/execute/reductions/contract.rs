@@ -6,7 +6,7 @@ use aggplan_aggregators::{Buffer, SparseTile, Tile, Unrounded};
 use aggplan_planner::{NodeId, Operand};
 
 use crate::{
-    Result,
+    Error, Result,
     execute::{
         delivery::Delivery,
         kernels::Scratch,
@@ -96,6 +96,24 @@ pub(in crate::execute) trait Reduction: Any + Send {
     /// Restores what [`save`](Self::save) wrote from the front of `bytes`, once it is begun on the same task.
     fn load(&mut self, _round: &Round<'_>, _bytes: &mut &[u8]) -> Result<()> {
         unreachable!("only what lies across the sweep has partial results")
+    }
+
+    /// Hands out what it has been fed, in small pieces, and can be fed on.
+    fn copy_out(
+        &mut self,
+        _round: &Round<'_>,
+        _take: &mut dyn FnMut(Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        Err(Error::invalid("this program holds its rows in a way that cannot be saved"))
+    }
+
+    /// Takes in the pieces of [`copy_out`](Self::copy_out) as its next rows.
+    fn copy_in(
+        &mut self,
+        _round: &Round<'_>,
+        _next: &mut dyn FnMut() -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        Err(Error::invalid("this program holds its rows in a way that cannot be merged"))
     }
 
     /// Delivers its result.

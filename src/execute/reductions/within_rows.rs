@@ -31,6 +31,7 @@ const _: () = assert!(geometry::LEAF_COLUMNS == LEAF_COLUMNS);
 
 /// After a sweep, about so many results are handed on at once.
 const VALUES_AT_ONCE: u64 = 1024;
+const MOST_PARAMETERS: usize = 2;
 
 pub(super) struct WithinRows {
     facts: ReducerFacts,
@@ -41,6 +42,8 @@ pub(super) struct WithinRows {
     run: Option<OpenRun>,
     /// The span of the next scan, if it is fed by itself.
     next_span: usize,
+    /// The first rows of the run, whose parameters the reducer has.
+    rows_with_parameters: usize,
     totals: Totals,
     /// For each of a block's column ranges, its partners as they were packed last.
     packed: Vec<Packed>,
@@ -54,7 +57,7 @@ struct ReducerFacts {
     terms: TermKind,
     feeding: Feeding,
     is_within_tensors: bool,
-    is_mergeable: bool,
+    has_parameters: bool,
     partial_bytes: usize,
 }
 
@@ -143,7 +146,7 @@ impl WithinRows {
             terms: reduction.terms,
             feeding,
             is_within_tensors,
-            is_mergeable: description.mergeable,
+            has_parameters: round.env.graph.parameters(id).next().is_some(),
             partial_bytes: description.partial_bytes as usize,
         };
         Ok(Self::of(facts, reducer))
@@ -156,6 +159,7 @@ impl WithinRows {
             section: Section::default(),
             run: None,
             next_span: 0,
+            rows_with_parameters: 0,
             totals: Totals::default(),
             packed: Vec::new(),
             of_sparse: Vec::new(),
@@ -171,13 +175,8 @@ impl WithinRows {
             false if columns == 0 => 0,
             false => env.layout().bands[range.band].start + range.columns.start,
         };
-        let parameter = env.graph.parameter(self.facts.id).and_then(|it| env.graph.known(it, span));
-        self.reducer.begin(&ColumnRun {
-            rows: len(&self.section.rows),
-            columns,
-            first_column,
-            parameter,
-        });
+        self.reducer.begin(&ColumnRun { rows: len(&self.section.rows), columns, first_column });
+        self.rows_with_parameters = 0;
         self.run = Some(OpenRun { span, range });
     }
 
@@ -197,10 +196,44 @@ impl WithinRows {
             let columns = range.width() as u64;
             self.begin_run(round, self.section.tensor.unwrap_or(0), range, columns);
         }
-        // A reducer that is not mergeable takes its columns in any order.
-        let start =
-            self.run.as_ref().expect("a scan of its own has begun a run").range.columns.start;
-        if self.facts.is_mergeable { (origin.column - start) as usize } else { 0 }
+        let run = &self.run.as_ref().expect("a scan of its own has begun a run").range;
+        // Only a reducer that is not mergeable has a run of several bands.
+        let bands = &round.env.layout().bands;
+        let earlier = bands[origin.band].start - bands[run.band].start;
+        (earlier + origin.column - run.columns.start) as usize
+    }
+
+    /// Gives the reducer the parameters of so many rows from `first_row` on. `unknown` has those that the data decide.
+    fn set_parameters(
+        &mut self,
+        round: &Round<'_>,
+        first_row: usize,
+        rows: usize,
+        unknown: &[Tile<'_>],
+    ) {
+        let graph = round.env.graph;
+        let span = self.run.as_ref().map_or(0, |run| run.span);
+        let column = span.saturating_sub(round.env.first_tensor());
+        for row in 0..rows {
+            let mut unknown = unknown.iter();
+            let mut numbers = [0.0; MOST_PARAMETERS];
+            for (number, id) in numbers.iter_mut().zip(graph.parameters(self.facts.id)) {
+                *number = graph.known(id, span).unwrap_or_else(|| {
+                    let tile = unknown.next().expect("what is not known is an operand");
+                    tile.float(row.min(tile.rows() - 1), column.min(tile.columns() - 1))
+                });
+            }
+            self.reducer.set_parameters(first_row + row, &numbers);
+        }
+    }
+
+    /// The columns of a span that the reducer wants in its next round.
+    fn wanted(&self, round: &Round<'_>, span: usize) -> Vec<ColumnRange> {
+        let all = self.span(round, span);
+        match self.reducer.wanted_columns() {
+            Some(some) => some.into_iter().flat_map(|it| parts_of(&all, it)).collect(),
+            None => all,
+        }
     }
 
     /// The columns of a span.
@@ -301,6 +334,10 @@ impl Reduction for WithinRows {
         let id = self.facts.id;
         let column = self.enter_run(round, position);
         let row = (position.origin.row - self.section.rows.start) as usize;
+        if self.facts.has_parameters && self.rows_with_parameters < row + operands[0].rows() {
+            self.set_parameters(round, row, operands[0].rows(), &operands[1..]);
+            self.rows_with_parameters = row + operands[0].rows();
+        }
         let [widened @ .., products] = &mut scratch.operands;
         let mut values = operands[0];
         let mut partner = Partner::None;
@@ -358,7 +395,7 @@ impl Reduction for WithinRows {
         if let Some(run) = &self.run
             && self.reducer.next_round()
         {
-            return Some(self.span(round, run.span));
+            return Some(self.wanted(round, run.span));
         }
         for span in self.next_span..round.env.tensors(self.facts.id).end {
             let ranges = self.span(round, span);
@@ -366,12 +403,7 @@ impl Reduction for WithinRows {
             if columns > 0 {
                 self.next_span = span + 1;
                 self.begin_run(round, span, ranges[0].clone(), columns as u64);
-                return Some(match self.reducer.sample() {
-                    Some(sample) => {
-                        sample.stretches().flat_map(|it| parts_of(&ranges, it)).collect()
-                    }
-                    None => ranges,
-                });
+                return Some(self.wanted(round, span));
             }
         }
         None

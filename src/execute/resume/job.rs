@@ -19,7 +19,7 @@ pub(super) fn check(path: &Path, saved: &Json, job: &Json) -> Result<()> {
 }
 
 /// How the job of a saved state differs from this one.
-fn difference(saved: &Json, job: &Json) -> Option<String> {
+pub(crate) fn difference(saved: &Json, job: &Json) -> Option<String> {
     let changed = |group: &str| {
         let entries = job[group].as_object()?;
         entries.keys().find(|&name| saved[group][name] != entries[name])

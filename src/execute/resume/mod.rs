@@ -2,7 +2,6 @@
 //!
 //! What comes before a loop is computed again.
 
-mod file;
 mod job;
 
 use std::{
@@ -14,9 +13,12 @@ use std::{
 };
 
 use aggplan_aggregators::Buffer;
-use aggplan_planner::{Kind, Loop, Op, Stored, stored::checksum};
-use file::{PIECE_BYTES, StateReader, StateWriter};
+use aggplan_planner::{
+    Kind, Loop, Op, Stored,
+    stored::{StoredFormat, checksum},
+};
 use itertools::Itertools;
+pub(crate) use job::difference;
 use serde_json::{Value as Json, json};
 
 use super::{
@@ -26,8 +28,18 @@ use super::{
         store::{Filling, Kept},
     },
 };
-use crate::{Error, Program, Result, Tensor, error::invalid, runtime::lock, storage::InputFile};
+use crate::{
+    Error, Program, Result, Tensor,
+    error::invalid,
+    prepare::RESUME_BYTES,
+    runtime::lock,
+    sink::{StateReader, StateWriter},
+    storage::InputFile,
+};
 
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan loop", version: 1 };
+/// Values are written and read in pieces, of which a plan has room for three.
+const PIECE_BYTES: u64 = RESUME_BYTES / 3;
 /// Unless told how often to save, it waits this long, and this many times as long as a save takes.
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 20;
@@ -78,7 +90,7 @@ impl<'s> Saver<'s> {
             if !(name.starts_with("loop-") && name.ends_with(".state")) {
                 continue;
             }
-            let header = StateReader::open(&path)?.header;
+            let header = StateReader::open(&path, FORMAT)?.header;
             if self.is_outdated(&header) {
                 self.warnings.insert(format!(
                     "{} was saved before `{}` was corrected, so its loop starts over",
@@ -116,7 +128,7 @@ impl<'s> Saver<'s> {
         if !InputFile::exists(&path)? {
             return Ok(());
         }
-        let mut file = StateReader::open(&path)?;
+        let mut file = StateReader::open(&path, FORMAT)?;
         let header = file.header.take();
         if self.is_outdated(&header) {
             return Ok(());
@@ -169,7 +181,7 @@ impl<'s> Saver<'s> {
             "finished": state.is_finished,
             "warnings": *lock(&run.observations.warnings),
         });
-        let mut file = StateWriter::new(&self.path(&run.env, repeat), header)?;
+        let mut file = StateWriter::new(&self.path(&run.env, repeat), FORMAT, header)?;
         for value in state.values.iter().flatten() {
             write_value(value, &mut file)?;
         }
@@ -204,11 +216,7 @@ fn write_value(value: &Carried, file: &mut StateWriter) -> Result<()> {
     Ok(())
 }
 
-fn read_value(
-    env: &Environment<'_>,
-    stored: &Stored,
-    file: &mut StateReader<'_>,
-) -> Result<Carried> {
+fn read_value(env: &Environment<'_>, stored: &Stored, file: &mut StateReader) -> Result<Carried> {
     let mut piece = Buffer::default();
     if env.graph[stored.node].kind == Kind::Scalar {
         file.read(piece.reuse(stored.bytes as usize))?;

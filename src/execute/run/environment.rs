@@ -11,7 +11,7 @@ use crate::{
     error::{JobOption, diagnostic},
     execute::ranges::{ColumnRange, TileOrigin},
     layout::Layout,
-    prepare::{Data, Structure},
+    prepare::{Data, Prepared, Structure},
     tensors::View,
 };
 
@@ -29,6 +29,18 @@ pub(crate) struct Environment<'r> {
 }
 
 impl<'r> Environment<'r> {
+    /// That of a run of a whole job.
+    pub fn of(session: &'r Session<'r>, prepared: &'r Prepared<'r>) -> Self {
+        Self {
+            session,
+            graph: prepared.graph(),
+            statistics: &prepared.problem.statistics,
+            structure: &prepared.structure,
+            data: prepared.data(),
+            pack: None,
+        }
+    }
+
     pub(in crate::execute) fn registry(&self) -> &'r Registry {
         &self.session.runtime.0.registry
     }

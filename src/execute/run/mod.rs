@@ -10,7 +10,7 @@ mod values;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use aggplan_aggregators::{Buffer, Tile};
-use aggplan_planner::NodeId;
+use aggplan_planner::{NodeId, Op};
 pub(crate) use environment::Environment;
 pub(crate) use observations::Observations;
 pub(super) use observations::{ColumnAt, ValueFindings};
@@ -18,7 +18,7 @@ pub(crate) use sinks::Sinks;
 pub(super) use values::{ReadOrHold, Values};
 
 use super::{
-    kernels::{self, Scratch, Wanted},
+    kernels::{self, Scratch, Wanted, noise::Secret},
     ranges::{TileOrigin, TileShape},
 };
 use crate::Result;
@@ -27,9 +27,10 @@ use crate::Result;
 pub(crate) struct Run<'r> {
     pub(super) env: Environment<'r>,
     pub(super) values: Values,
-    /// The runs of packs share these two.
+    /// The runs of packs share these three.
     pub sinks: Arc<Sinks>,
     pub observations: Arc<Observations>,
+    secret: Arc<Secret>,
 }
 
 impl<'r> Run<'r> {
@@ -40,13 +41,20 @@ impl<'r> Run<'r> {
             env,
             sinks: sinks.into(),
             observations: observations.into(),
+            secret: Arc::default(),
         }
     }
 
     /// The run of one pack, which has the values of this one that hold for every tensor.
     pub(super) fn of_pack<'p>(&self, env: Environment<'p>) -> Result<Run<'p>> {
         let values = self.values.of_pack(&env)?;
-        Ok(Run { env, values, sinks: self.sinks.clone(), observations: self.observations.clone() })
+        Ok(Run {
+            env,
+            values,
+            sinks: self.sinks.clone(),
+            observations: self.observations.clone(),
+            secret: self.secret.clone(),
+        })
     }
 
     pub fn sinks_mut(&mut self) -> &mut Sinks {
@@ -103,6 +111,10 @@ impl<'r> Run<'r> {
             shape,
             first_tensor: env.first_tensor(),
         };
+        if let Op::Gaussian(call) = node.op {
+            let out = out.reuse_as(shape.values());
+            return self.secret.draw(call, operands, env.layout(), wanted, out);
+        }
         kernels::compute(env.level(), env.layout(), wanted, operands, scratch, out)
             .map_err(|unfit| env.overflow(id, origin, shape.columns, unfit))
     }

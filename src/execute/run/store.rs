@@ -170,6 +170,12 @@ impl Filling {
         Ok(())
     }
 
+    /// Reads back some values of one row, which are f64.
+    pub fn read(&self, origin: TileOrigin, into: &mut [f64]) -> Result<()> {
+        let offset = self.arrays.offset(self.arrays.band(origin.band), origin.row, origin.column);
+        lock(&self.spool).read_at(offset, bytemuck::cast_slice_mut(into))
+    }
+
     pub fn write_bytes(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         lock(&self.spool).write_at(offset, bytes)
     }

@@ -91,8 +91,12 @@ impl<'r> Chain<'r> {
             *room = values;
         }
         let TileShape { rows, columns: width } = shape;
-        let whole = Part { inputs, rows, width, columns: 0..width, tensor: 0 };
-        if !self.steps.iter().any(|step| matches!(step.op, Op::Expand | Op::PerTensor(_))) {
+        let whole = Part { inputs, rows, width, columns: 0..width, tensor: 0, place: 0 };
+        if !self
+            .steps
+            .iter()
+            .any(|step| matches!(step.op, Op::Expand | Op::PerTensor(_) | Op::UpTo))
+        {
             return chain::run(env.level(), &self.steps, &whole, &mut rooms);
         }
         for piece in env.layout().pieces(origin.band, origin.column..origin.column + width as u64) {
@@ -106,6 +110,7 @@ impl<'r> Chain<'r> {
                 inputs: &own[..inputs.len()],
                 columns: piece.column..piece.column + piece.len,
                 tensor: piece.segment,
+                place: piece.start,
                 ..whole
             };
             chain::run(env.level(), &self.steps, &part, &mut rooms);

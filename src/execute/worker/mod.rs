@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use aggplan_aggregators::Tile;
 use aggplan_planner::{CHAIN_INPUTS, geometry::TILE_COLUMNS};
+use itertools::Itertools;
 use registers::{Bank, Registers};
 use scan::Scan;
 use slot::Slot;
@@ -22,7 +23,7 @@ use super::{
     combiner::{Combiner, Partials, Scalar, State},
     kernels::Scratch,
     ranges::{Area, Section, Task, TileOrigin, TileShape, cut, len},
-    reductions::Position,
+    reductions::{Position, Reduction},
     round::Round,
     stop::Stop,
 };
@@ -76,6 +77,14 @@ impl<'r> Sweeper<'r> {
             .filter_map(|slot| slot.reduction.as_mut())
             .map(|reduction| reduction.partial(round))
             .collect()
+    }
+
+    /// The aggregates across the sweep, in the graph's order, which no plan changes.
+    pub fn across_sweep(&mut self) -> impl Iterator<Item = &mut Box<dyn Reduction>> {
+        let round = self.round;
+        let across = self.slots.iter_mut().filter(|slot| round.leaves_partial(slot.instruction));
+        let across = across.sorted_by_key(|slot| slot.instruction.node);
+        across.filter_map(|slot| slot.reduction.as_mut())
     }
 
     fn sweep_rows(&mut self, task: &Section) -> Result<(), Stop> {

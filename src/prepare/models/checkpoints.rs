@@ -25,12 +25,18 @@ pub(super) struct Checkpoints<'c, 'j> {
     pub inputs: Vec<Input<'c, 'j>>,
     /// Which of them is the base, if any.
     pub base: Option<usize>,
+    /// The model to keep from is the last of them, until the tensors that are not combined are taken out.
+    pub kept: Option<usize>,
 }
 
 impl<'j> Checkpoints<'_, 'j> {
-    /// The model whose names and files a result has: the base, or else the first row.
+    /// The model whose names and files a result has: the one to keep from, or the base, or the first row.
     pub fn template(&self) -> &Part<'j> {
-        &self.inputs[self.base.unwrap_or(0)].tensors.parts[0]
+        &self.inputs[self.kept.or(self.base).unwrap_or(0)].tensors.parts[0]
+    }
+
+    pub fn base(&self) -> Option<&Part<'j>> {
+        self.base.map(|base| &self.inputs[base].tensors.parts[0])
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part<'j>> {

@@ -8,7 +8,10 @@ use std::{
 use aggplan_planner::Count;
 use itertools::Itertools;
 
-use super::checkpoints::{BASE, Checkpoints, some_of};
+use super::{
+    checkpoints::{BASE, Checkpoints, some_of},
+    tying::is_of_tokens,
+};
 use crate::{
     Diagnostic, Error, Job, Mismatch, Result,
     error::{JobOption, diagnostic, require},
@@ -198,7 +201,7 @@ fn summary(own: &[Entry], base: &[Entry]) -> Option<String> {
 fn fitted(part: &Part<'_>, base: &Part<'_>) -> Arc<[Entry]> {
     let by_name: HashMap<_, _> = part.entries.iter().map(|entry| (&entry.name, entry)).collect();
     let fitted = base.entries.iter().map(|wanted| {
-        let of_base = Entry { store: part.stores().len() + wanted.store, ..wanted.clone() };
+        let of_base = wanted.after_stores(part.stores().len());
         match by_name.get(&wanted.name) {
             None => of_base,
             Some(&own) if differs_in_rows(own, wanted) => Entry {
@@ -253,17 +256,53 @@ pub(super) fn fill_in(
     Ok(())
 }
 
+/// Gives each row of the first stack an absent entry for each tensor that only other rows or the base have.
+pub(super) fn mark_absent(
+    checkpoints: &mut Checkpoints<'_, '_>,
+    notices: &mut Vec<String>,
+) -> Result<()> {
+    let rows = checkpoints.inputs[0].tensors.parts.clone();
+    let of_base = checkpoints.base().into_iter().flat_map(|base| base.entries.iter());
+    let of_rows = rows.iter().flat_map(|part| part.entries.iter());
+    // A row's dtype fits the other rows, and the base's order is that of the model.
+    let firsts: HashMap<_, _> = of_rows.clone().rev().map(|it| (&it.name, it)).collect();
+    let all = of_base.chain(of_rows).unique_by(|entry| &entry.name);
+    let all = all.map(|it| firsts.get(&it.name).copied().unwrap_or(it).clone()).collect_vec();
+    let absent = |like: &Entry| Entry {
+        is_absent: true,
+        stands_for: like.stands_for,
+        low_rank: Some(Arc::default()),
+        ..Entry::unchecked(&like.name, like.dtype, &like.shape)
+    };
+    let mut partial = Vec::new();
+    for part in Arc::make_mut(&mut checkpoints.inputs[0].tensors.parts) {
+        require!(!part.entries.is_empty(), "{}: it has no tensors", part.name);
+        let own: HashMap<_, _> = part.entries.iter().map(|entry| (&entry.name, entry)).collect();
+        if own.len() < all.len() {
+            let entry =
+                |like: &Entry| own.get(&like.name).map_or_else(|| absent(like), |&it| it.clone());
+            partial.push(format!("{} ({} of {})", part.name, own.len(), all.len()));
+            part.entries = all.iter().map(entry).collect();
+        }
+    }
+    if !partial.is_empty() {
+        notices.push(format!("these have only some of the tensors: {}", some_of(partial.iter())));
+    }
+    Ok(())
+}
+
 /// Refuses models whose tensors differ, with a list of the differences.
 pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result<()> {
     let reference = match job.mismatch {
         Mismatch::Base => checkpoints.template(),
-        Mismatch::Error => &checkpoints.inputs[0].tensors.parts[0],
+        Mismatch::Error | Mismatch::Skip => &checkpoints.inputs[0].tensors.parts[0],
     };
     let mut problem =
         Diagnostic::from(format!("the tensors differ from those of {}:", reference.name));
     let mut files = 0;
     let mut may_fill = job.mismatch == Mismatch::Error;
     let mut is_unrelated = false;
+    let mut differs_in_tokens = false;
     let mut prefix = None;
     for (position, input) in checkpoints.inputs.iter().enumerate() {
         let is_first_stack = position == 0;
@@ -291,6 +330,11 @@ pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result
             problem = problem.followed_by(found.described(&name));
             may_fill &= found.unlike.iter().all(|it| differs_in_rows(it.own, it.wanted));
             is_unrelated |= !shares_weights(&part.entries, &reference.entries);
+            differs_in_tokens |= part.folder.is_some()
+                && found
+                    .unlike
+                    .iter()
+                    .any(|it| is_of_tokens(it.own) && differs_in_rows(it.own, it.wanted));
             prefix = prefix.or(found.prefix());
         }
     }
@@ -306,6 +350,10 @@ pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result
             format!("\nThe names differ by the prefix {prefix:?}, "),
             "so the models were saved from different classes."
         );
+    }
+    if differs_in_tokens && job.tokenizer.is_none() {
+        let advice = JobOption::Tokenizer.set_to("union");
+        problem = diagnostic!(problem, "\n", advice, " matches the rows of embeddings by token.");
     }
     let advice = if is_unrelated {
         "These models share no tensor, so they cannot be combined.".into()

@@ -10,7 +10,6 @@ use super::{checkpoints::component, tying::is_of_tokens};
 use crate::{
     Diagnostic, Error, Result,
     error::{JobOption, diagnostic, invalid},
-    storage::are_same_files,
     tensors::{
         Entry, ModelFolder, Part,
         folder::{Config, Contents, Tokens, Vocabulary},
@@ -51,20 +50,6 @@ pub(super) fn check_not_packed(part: &Part<'_>) -> Result<()> {
     Ok(())
 }
 
-/// A warning, if several rows are the two factors of low-rank adapters.
-pub(super) fn of_adapters(rows: &[Part<'_>]) -> Option<String> {
-    let [first, _, ..] = rows else { return None };
-    let factor = |names: [&str; 2]| {
-        first.entries.iter().find(|entry| names.iter().any(|name| entry.name.contains(name)))
-    };
-    let down = factor([".lora_A.", ".lora_down."])?;
-    factor([".lora_B.", ".lora_up."])?;
-    Some(format!(
-        "{:?} and the like are factors of an adapter, and a mean of factors is not the mean of what they add; merge each adapter into its model first",
-        down.name
-    ))
-}
-
 /// The tensors that have a row for each id, and how many of those rows are combined.
 struct Indexed {
     names: Vec<String>,
@@ -100,19 +85,23 @@ fn entries_in<'m>(models: &'m [Model<'m>], prefix: &'m str) -> impl Iterator<Ite
 }
 
 /// Refuses an id that is one token in one model and another in the next, if its rows are combined.
+/// If the job `is_aligned` by token, that leaves only the tokenizers of subfolders.
 pub(super) fn check_tokens(
     models: &[Model<'_>],
     combined: &Combined<'_>,
+    is_aligned: bool,
     warnings: &mut Vec<String>,
 ) -> Result<()> {
     // Those that give the same ids their meaning, without the copies of the first.
     let mut alike = BTreeMap::<_, Vec<ModelVocabulary<'_>>>::new();
     for model in models {
         for vocabulary in Vocabulary::all_in(&model.folder.path, &model.contents) {
+            if is_aligned && vocabulary.prefix.is_empty() {
+                continue;
+            }
             let key = (vocabulary.prefix.clone(), vocabulary.own_file.clone());
             let others = alike.entry(key).or_default();
-            if !others.first().is_some_and(|first| have_same_files(&first.vocabulary, &vocabulary))
-            {
+            if !others.first().is_some_and(|first| first.vocabulary.has_same_files(&vocabulary)) {
                 others.push(ModelVocabulary { model: &model.part.name, vocabulary });
             }
         }
@@ -164,6 +153,12 @@ fn compare_tokens(
                     "the tokenizers differ: the token id {id} is {first:?} in {owner}, but {own:?} in {model}"
                 );
                 return Err(match indexed {
+                    Some(indexed) if vocabulary.prefix.is_empty() => {
+                        let advice = JobOption::Tokenizer.set_to("union");
+                        indexed.refusal(conflict, combined).amended(|problem| {
+                            diagnostic!(problem, "; ", advice, " matches the rows by token")
+                        })
+                    }
                     Some(indexed) => indexed.refusal(conflict, combined),
                     None => Error::invalid(conflict),
                 });
@@ -171,12 +166,6 @@ fn compare_tokens(
         }
     }
     Ok(())
-}
-
-fn have_same_files(one: &Vocabulary, other: &Vocabulary) -> bool {
-    let mut pairs = one.files.iter().zip(&other.files);
-    one.files.len() == other.files.len()
-        && pairs.all(|(one, other)| are_same_files(one, other).unwrap_or(false))
 }
 
 /// Refuses a row of a classifier that has one label in one model and another in the next.

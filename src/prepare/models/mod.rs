@@ -1,26 +1,33 @@
-//! Makes checkpoints agree before they are lined up: inflates them, matches their names, settles what is
-//! tied, leaves tensors out, fills in or refuses what differs, and checks that they mean the same.
+//! Makes checkpoints agree before they are lined up: inflates them, makes rows of adapters, matches their names, settles what is
+//! tied, matches their tokens, leaves tensors out, fills in or refuses what differs, and checks that they mean the same.
 
+pub(crate) mod adapters;
+mod chat;
 mod checkpoints;
 mod choice;
 mod differences;
+mod keeping;
 mod meaning;
 mod names;
+mod opening;
 mod settings;
+mod tokens;
 mod tying;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+use adapters::Adapted;
 use aggplan_planner::Kind;
 pub(super) use checkpoints::BASE;
 use checkpoints::{Checkpoints, Input, some_of};
 use choice::Choice;
 use itertools::Itertools;
 use meaning::Model;
+use tokens::Aligned;
 use tying::Ties;
 
 use crate::{
-    Error, Job, Mismatch, Result, Runtime,
+    Error, Integers, Job, Mismatch, Result, Runtime,
     error::{JobOption, diagnostic},
     layout::{BandClass, Layout, Unsorted},
     sink::Companions,
@@ -35,8 +42,14 @@ pub(crate) struct Models<'j> {
     pub inputs: BTreeMap<String, Tensors<'j>>,
     /// The tensors that are left out, as one row.
     pub copied: Option<View<'j>>,
-    pub companions: Option<Companions>,
+    pub companions: Arc<Companions>,
     pub ties: Ties<'j>,
+    /// What the job knows of adapters, if it reads or writes any.
+    pub adapted: Option<Adapted<'j>>,
+    /// The models that options name, as they were opened.
+    named: Vec<Part<'j>>,
+    /// Whether it may hold a copy of borrowed rows, which may be others by the next run.
+    copies_borrowed: bool,
     /// What was chosen for the user.
     pub notices: Vec<String>,
 }
@@ -59,43 +72,71 @@ impl<'j> Models<'j> {
         for tensors in inputs.values_mut() {
             inflate(runtime, tensors)?;
         }
+        models.adapted = Adapted::new(runtime, job, &mut inputs, &mut models.notices, warnings)?;
         let stack = job.stack_name();
-        let folder = [BASE, stack]
-            .into_iter()
-            .find_map(|name| inputs.get(name)?.parts.first()?.folder.clone());
+        let kept = job.keep_from.as_ref().map(|model| opening::model(runtime, model)).transpose();
+        let mut kept: Option<Tensors<'j>> =
+            kept.map_err(|error| error.within(JobOption::KeepFrom))?;
+        models.named.extend(kept.iter().map(|tensors| tensors.parts[0].clone()));
+        let first_row = if takes_nothing_from_rows(job) { None } else { inputs.get(stack) };
+        let templates = [kept.as_ref(), inputs.get(BASE), first_row];
+        let folder =
+            templates.into_iter().find_map(|tensors| tensors?.parts.first()?.folder.clone());
+        let template = folder.as_ref().map(|folder| &*folder.path);
+        let mut chat_template = chat_template(job, template, &inputs, warnings)?;
         let choice = Choice::new(job)?;
         for (name, tensors) in &inputs {
             for part in tensors.parts.iter() {
                 refuse_unreadable(part, &choice).map_err(|error| error.with_input(name))?;
             }
         }
-        if let Some(checkpoints) = checkpoints(job, stack, &mut inputs) {
-            models.reconcile(job, checkpoints, &choice, warnings)?;
-        } else if !choice.takes_all() || job.mismatch != Mismatch::Error {
-            let problem = diagnostic!(
-                JobOption::Include,
-                ", ",
-                JobOption::Exclude,
-                " and ",
-                JobOption::Mismatch,
-                format!(" need `{stack}` to be checkpoints with named tensors")
-            );
-            return Err(Error::invalid(problem).with_input(stack));
+        for part in &models.named {
+            refuse_unreadable(part, &choice)?;
         }
-        if let Some(folder) = folder {
-            if job.outputs.iter().any(|(_, sink)| sink.is_folder()) {
-                let others = Contents::of(&folder.path)?.other_weights;
-                if !others.is_empty() {
-                    let path = folder.path.display();
-                    let others = some_of(others.iter());
-                    models
-                        .notices
-                        .push(format!("{path} has other weights, which are not copied: {others}"));
+        let mut aligned = None;
+        match checkpoints(job, stack, &mut inputs, kept.as_mut()) {
+            Some(checkpoints) => {
+                aligned =
+                    models.reconcile(runtime, job, checkpoints, template, &choice, warnings)?;
+            }
+            None => refuse_options_for_models(job, &choice)?,
+        }
+        let untied = models.ties.untied.clone();
+        let mut companions = Companions { folder: folder.clone(), untied, ..Companions::default() };
+        if job.outputs.iter().any(|(_, sink)| sink.is_folder()) {
+            if let Some(template) = template {
+                models.notices.extend(of_other_weights(template)?);
+            }
+            if let Some(adapted) = &models.adapted {
+                adapted.edit(&mut companions)?;
+                if let (None, Some(base)) = (&chat_template, template) {
+                    chat_template = adapted.chat_template(job, base, &mut models.notices)?;
                 }
             }
-            models.companions = Some(Companions { folder, untied: models.ties.untied.clone() });
+            if let Some(aligned) = &aligned {
+                aligned.edit(&mut companions, warnings)?;
+            }
+            if let Some(text) = chat_template {
+                let tokenizer = aligned.as_ref().map(|it| &*it.source).or(template);
+                chat::write(text, tokenizer, &mut companions)?;
+            }
+            let mut edits = job.folder_edits.clone();
+            if job.keep_from.is_some() {
+                // The result has exactly the kept model's tensors, which its own config describes.
+                edits.config.clear();
+            }
+            companions.apply(&edits);
         }
-        Ok(Self { inputs, ..models })
+        Ok(Self { inputs, companions: companions.into(), ..models })
+    }
+
+    /// Whether the same would be concluded now, given that no input's file has changed.
+    pub fn still_hold(&self) -> Result<bool> {
+        Ok(!self.copies_borrowed
+            && self.adapted.as_ref().is_none_or(Adapted::still_holds)
+            && self.named.iter().all(Part::is_unchanged)
+            && self.companions.copies.values().all(|copy| copy.file.is_unchanged())
+            && self.ties.still_hold()?)
     }
 
     /// The names of the tensors of its inputs, with those that are left out or tied to another.
@@ -106,13 +147,16 @@ impl<'j> Models<'j> {
         entries.map(|entry| &*entry.name).chain(self.ties.copies().map(|(_, copy)| copy))
     }
 
+    /// `template` is the folder whose files the result has. Returns its tokenizer, if the job chooses one.
     fn reconcile(
         &mut self,
+        runtime: &Runtime,
         job: &Job<'j>,
         mut checkpoints: Checkpoints<'_, 'j>,
+        template: Option<&Path>,
         choice: &Choice,
         warnings: &mut Vec<String>,
-    ) -> Result<()> {
+    ) -> Result<Option<Aligned>> {
         names::rename(&mut checkpoints, &mut self.notices);
         if !choice.takes_all() {
             let entries = checkpoints.distinct().into_iter().flat_map(|part| part.entries.iter());
@@ -129,14 +173,46 @@ impl<'j> Models<'j> {
         self.ties = tying::settle(&mut checkpoints)?;
         let folders = [checkpoints.template()].into_iter().chain(checkpoints.parts());
         let folders = folders.filter(|part| part.folder.is_some()).unique_by(|part| &part.name);
-        let folders = folders.cloned().collect_vec();
-        if !choice.takes_all() {
-            self.leave_out(&mut checkpoints, choice)?;
+        let mut folders = folders.cloned().collect_vec();
+        folders.extend(checkpoints.parts().filter_map(with_adapters_tokenizer));
+        let is_chosen = |entry: &Entry| choice.takes(&entry.name, &self.ties);
+        let mut aligned = None;
+        if let Some(options) = &job.tokenizer {
+            if job.state.is_some() {
+                let problem =
+                    diagnostic!(JobOption::Tokenizer, " cannot be used with ", JobOption::State);
+                return Err(Error::invalid(problem));
+            }
+            let is_borrowed = |store: &Store<'_>| matches!(store, Store::Borrowed(_));
+            self.copies_borrowed = checkpoints.parts().flat_map(Part::stores).any(is_borrowed);
+            let tokenizer =
+                tokens::align(runtime, options, &mut checkpoints, template, &is_chosen, warnings)?;
+            self.named.extend(tokenizer.donors.iter().cloned());
+            aligned = Some(tokenizer);
+        }
+        if takes_nothing_from_rows(job) && !choice.takes_all() && checkpoints.base.is_none() {
+            return Err(Error::invalid(diagnostic!(
+                "this program takes what it leaves out from its base, and from no row; give ",
+                JobOption::Input.set_to("base=MODEL")
+            )));
+        }
+        if checkpoints.kept.is_some() {
+            let combined = keeping::combined(
+                &checkpoints,
+                is_chosen,
+                job.mismatch,
+                &mut self.notices,
+                warnings,
+            )?;
+            self.copied = leave_out(&mut checkpoints, |entry| combined.contains(&entry.name))?;
+            checkpoints.inputs.pop();
+            checkpoints.kept = None;
+        } else if !choice.takes_all() {
+            self.copied = leave_out(&mut checkpoints, is_chosen)?;
         }
         for part in checkpoints.distinct() {
             meaning::check_not_packed(part)?;
         }
-        warnings.extend(meaning::of_adapters(&checkpoints.inputs[0].tensors.parts));
         if job.mismatch == Mismatch::Base {
             if checkpoints.base.is_none() {
                 let problem = diagnostic!(
@@ -148,27 +224,92 @@ impl<'j> Models<'j> {
             }
             differences::fill_in(&mut checkpoints, warnings)?;
         }
-        differences::refuse(&checkpoints, job)?;
-        compare(&folders, &checkpoints.template().entries, warnings)
-    }
-
-    /// Takes the tensors that are not chosen out of every model, and keeps the template's to be copied.
-    fn leave_out(&mut self, checkpoints: &mut Checkpoints<'_, 'j>, choice: &Choice) -> Result<()> {
-        let is_chosen = |entry: &Entry| choice.takes(&entry.name, &self.ties);
-        let template = checkpoints.template();
-        if !template.entries.iter().any(is_chosen) {
-            return Err(Error::invalid(diagnostic!(
-                JobOption::Include,
-                " and ",
-                JobOption::Exclude,
-                format!(" leave no tensor of {}", template.name)
-            )));
+        if job.mismatch == Mismatch::Skip {
+            differences::mark_absent(&mut checkpoints, &mut self.notices)?;
         }
-        let entries = template.entries.iter().filter(|entry| !is_chosen(entry)).cloned().collect();
-        self.copied = as_row(Part { entries, ..template.clone() });
-        checkpoints.retain(is_chosen);
-        Ok(())
+        differences::refuse(&checkpoints, job)?;
+        compare(&folders, &checkpoints.template().entries, aligned.is_some(), warnings)?;
+        Ok(aligned)
     }
+}
+
+/// Whether a result may have nothing of a row that the program does not compute, not even a file.
+fn takes_nothing_from_rows(job: &Job<'_>) -> bool {
+    job.program.inputs().iter().any(|input| input.integers == Some(Integers::Base))
+}
+
+/// A row as a model in its adapter's folder, if that has a tokenizer of its own.
+fn with_adapters_tokenizer<'j>(row: &Part<'j>) -> Option<Part<'j>> {
+    let mut origins = row.origins.iter().flat_map(|all| all.iter().flatten());
+    let folder = origins.find(|folder| folder.is_adapter())?;
+    Some(Part { folder: Some(folder.clone()), ..row.clone() })
+}
+
+/// Takes the tensors that are not chosen out of every model. Returns the template's, to be copied.
+fn leave_out<'j>(
+    checkpoints: &mut Checkpoints<'_, 'j>,
+    is_chosen: impl Fn(&Entry) -> bool,
+) -> Result<Option<View<'j>>> {
+    let template = checkpoints.template();
+    if !template.entries.iter().any(&is_chosen) {
+        return Err(Error::invalid(diagnostic!(
+            JobOption::Include,
+            " and ",
+            JobOption::Exclude,
+            format!(" leave no tensor of {}", template.name)
+        )));
+    }
+    let entries = template.entries.iter().filter(|entry| !is_chosen(entry)).cloned().collect();
+    let copied = as_row(Part { entries, ..template.clone() });
+    checkpoints.retain(is_chosen);
+    Ok(copied)
+}
+
+/// Refuses the options that mean nothing if the first stack is not models.
+fn refuse_options_for_models(job: &Job<'_>, choice: &Choice) -> Result<()> {
+    // Contributions on arrival are a table, whose rows may lack tensors.
+    let is_table = matches!(job.content(job.stack_name()), Some(Content::Table(_)));
+    let is_idle = job.mismatch == Mismatch::Base || job.mismatch == Mismatch::Skip && !is_table;
+    let options = if !choice.takes_all() || is_idle {
+        diagnostic!(JobOption::Include, ", ", JobOption::Exclude, " and ", JobOption::Mismatch)
+    } else if job.keep_from.is_some() || job.tokenizer.is_some() {
+        diagnostic!(JobOption::KeepFrom, " and ", JobOption::Tokenizer)
+    } else {
+        return Ok(());
+    };
+    let stack = job.stack_name();
+    let problem = format!(" need `{stack}` to be checkpoints with named tensors");
+    Err(Error::invalid(diagnostic!(options, problem)).with_input(stack))
+}
+
+/// A notice, if the template has weights that are no part of its row.
+fn of_other_weights(template: &Path) -> Result<Option<String>> {
+    let others = Contents::of(template)?.other_weights;
+    let path = template.display();
+    let names = some_of(others.iter());
+    Ok((!others.is_empty())
+        .then(|| format!("{path} has other weights, which are not copied: {names}")))
+}
+
+/// The text of the chat template that the job asks for.
+fn chat_template(
+    job: &Job<'_>,
+    template: Option<&Path>,
+    inputs: &BTreeMap<String, Tensors<'_>>,
+    warnings: &mut Vec<String>,
+) -> Result<Option<String>> {
+    let Some(given) = &job.chat_template else { return Ok(None) };
+    let parts = inputs.values().flat_map(|tensors| tensors.parts.iter());
+    let folders = parts.flat_map(|part| part.entries.iter().filter_map(|it| part.folder_of(it)));
+    let models = template.into_iter().chain(folders.map(|folder| &*folder.path).dedup());
+    let text = chat::chosen(given, &models.unique().collect_vec())?;
+    let option = (job.wording)(&JobOption::ChatTemplate.into());
+    if text.is_none() {
+        warnings.push(format!("{option} changes nothing, since no model has a chat template"));
+    } else if !job.outputs.iter().any(|(_, sink)| sink.is_folder()) {
+        warnings.push(format!("{option} changes nothing, since no output is a folder"));
+    }
+    Ok(text)
 }
 
 /// An array that holds no numbers is no obstacle if the job leaves it out.
@@ -191,6 +332,7 @@ fn checkpoints<'c, 'j>(
     job: &Job<'_>,
     stack: &str,
     inputs: &'c mut BTreeMap<String, Tensors<'j>>,
+    kept: Option<&'c mut Tensors<'j>>,
 ) -> Option<Checkpoints<'c, 'j>> {
     let mut models = Vec::new();
     for (name, tensors) in inputs {
@@ -202,11 +344,22 @@ fn checkpoints<'c, 'j>(
     }
     models.sort_by_key(|input| input.name != stack);
     let base = models.iter().position(|input| input.name == BASE);
-    (models.first()?.name == stack).then_some(Checkpoints { inputs: models, base })
+    let place_of_kept = kept.is_some().then_some(models.len());
+    models.extend(kept.map(|tensors| Input { name: "", is_stack: false, tensors }));
+    (models.first()?.name == stack).then_some(Checkpoints {
+        inputs: models,
+        base,
+        kept: place_of_kept,
+    })
 }
 
 /// Compares the tokenizers and the configs of the models that are folders.
-fn compare(folders: &[Part<'_>], combined: &[Entry], warnings: &mut Vec<String>) -> Result<()> {
+fn compare(
+    folders: &[Part<'_>],
+    combined: &[Entry],
+    is_aligned: bool,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
     if folders.len() < 2 {
         return Ok(());
     }
@@ -218,7 +371,7 @@ fn compare(folders: &[Part<'_>], combined: &[Entry], warnings: &mut Vec<String>)
     }
     let rows = |entry: &Entry| entry.shape.first().copied().unwrap_or(1);
     let combined = combined.iter().map(|entry| (&*entry.name, rows(entry))).collect();
-    meaning::check_tokens(&models, &combined, warnings)?;
+    meaning::check_tokens(&models, &combined, is_aligned, warnings)?;
     meaning::check_labels(&models, &combined, warnings)?;
     settings::compare(&models, warnings)
 }
@@ -256,7 +409,7 @@ fn as_row(part: Part<'_>) -> Option<View<'_>> {
     let unsorted = |entry: &Entry| Unsorted {
         name: entry.name.clone(),
         shape: entry.shape.clone(),
-        class: BandClass { is_carried: true, dtypes: vec![entry.dtype] },
+        class: BandClass { is_carried: true, dtypes: vec![entry.dtype, entry.result_dtype()] },
     };
     let layout =
         Layout::new(&part.entries.iter().map(unsorted).collect_vec(), true, Arc::default());

@@ -36,7 +36,7 @@ const STALE: [&str; 13] = [
     "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",
 ];
 
-fn modern(name: &str) -> String {
+pub(super) fn modern(name: &str) -> String {
     let renamed =
         RENAMED.iter().find_map(|(old, new)| Some(format!("{}{new}", name.strip_suffix(old)?)));
     renamed.unwrap_or_else(|| name.into())
@@ -68,7 +68,7 @@ fn unmatched<'e>(
 }
 
 /// The template's name for each tensor that has another.
-fn renamings<'e>(own: &'e [Entry], template: &'e [Entry]) -> BTreeMap<&'e str, &'e str> {
+pub(super) fn renamings<'e>(own: &'e [Entry], template: &'e [Entry]) -> BTreeMap<&'e str, &'e str> {
     let mut wanted_by_component = unmatched(template, own);
     let mut renamings = BTreeMap::new();
     for (component, mut surplus) in unmatched(own, template) {

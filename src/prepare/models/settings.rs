@@ -11,7 +11,10 @@ use crate::{
 };
 
 /// Keys that tell how a model was trained, saved or asked to generate, or that are checked elsewhere.
-const IGNORED: [&str; 29] = [
+const IGNORED: [&str; 32] = [
+    "num_hidden_layers",
+    "n_layer",
+    "n_layers",
     "architectures",
     "auto_map",
     "custom_pipelines",
@@ -94,7 +97,10 @@ fn differences(own: &Config, template: &Config) -> serde_json::Result<Vec<String
             (one, other) => (one.unwrap_or(&Value::Null), other.unwrap_or(&Value::Null)),
         };
         let is_same_number = one.is_number() && one.as_f64() == other.as_f64();
-        if one != other && !is_same_number {
+        // Lists with an item for each layer cannot be compared between models of different depths.
+        let lengths = one.as_array().map(Vec::len).zip(other.as_array().map(Vec::len));
+        let are_of_other_depths = key.contains("layer") && lengths.is_some_and(|(a, b)| a != b);
+        if one != other && !is_same_number && !are_of_other_depths {
             found.push(format!("{key} is {one}, not {other}"));
         }
     }

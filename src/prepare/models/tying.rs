@@ -53,7 +53,7 @@ const OTHER_HEADS: [&str; 8] = [
 /// The head of a masked language model has its bias twice, as `bias` and as this.
 const HEAD_BIAS: &str = "decoder.bias";
 
-fn is_head(name: &str) -> bool {
+pub(super) fn is_head(name: &str) -> bool {
     let is_in_layer = within_component(name).split('.').any(|piece| piece.parse::<u32>().is_ok());
     PLAIN_HEADS.iter().chain(&OTHER_HEADS).any(|it| ends_with_pieces(name, it)) && !is_in_layer
 }
@@ -63,6 +63,14 @@ pub(super) fn is_of_tokens(entry: &Entry) -> bool {
     let mut embeddings = SHARED_EMBEDDINGS.iter().chain(&EMBEDDINGS);
     entry.shape.len() == 2
         && (embeddings.any(|it| ends_with_pieces(&entry.name, it)) || is_head(&entry.name))
+}
+
+/// The embedding of tokens in a model's own folder.
+pub(super) fn embedding<'p>(part: &'p Part<'_>) -> Option<&'p Entry> {
+    let is_candidate = |entry: &&Entry| entry.shape.len() == 2 && component(&entry.name).is_empty();
+    SHARED_EMBEDDINGS.iter().chain(&EMBEDDINGS).find_map(|ending| {
+        part.entries.iter().filter(is_candidate).find(|it| ends_with_pieces(&it.name, ending))
+    })
 }
 
 #[derive(Default)]

@@ -1,13 +1,15 @@
-//! A model's `config.json`. It is kept as text, so that a copy differs only where it must.
+//! A model's `config.json`, or another file of settings. It is kept as text, so that a copy differs only where it must.
 
 use std::{ops::Range, path::Path};
 
 use serde_json::Value;
 
+use super::Splice;
 use crate::{
     DType, Error, Result,
-    error::{diagnostic, require},
+    error::{diagnostic, invalid, require},
     storage::InputFile,
+    tensors::quantization::{Quantization, Scheme},
 };
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -26,6 +28,8 @@ const QUANTIZATION_FILES: [&str; 4] = [
 #[derive(Default, PartialEq)]
 pub(crate) struct Config {
     text: String,
+    /// What was taken out of the text about weights in f8.
+    scheme: Option<Scheme>,
 }
 
 /// What a config says of the model's head.
@@ -45,8 +49,68 @@ struct Word {
 }
 
 impl Config {
+    /// The config of the model as it is read. Since f8 is decoded, its `quantization_config` is taken out.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        Ok(InputFile::text_if_any(&folder.join(CONFIG), MOST_BYTES)?.map(|text| Self { text }))
+        Self::read_file(&folder.join(CONFIG))
+    }
+
+    pub fn read_file(path: &Path) -> Result<Option<Self>> {
+        Ok(InputFile::text_if_any(path, MOST_BYTES)?.map(Self::of_text))
+    }
+
+    pub fn of_text(text: String) -> Self {
+        Self::without_float8(&text)
+    }
+
+    /// The values in a file, or null if there is no such file.
+    pub fn json_at(path: &Path) -> Result<Value> {
+        let Some(config) = Self::read_file(path)? else { return Ok(Value::Null) };
+        config.to_json().map_err(|cause| invalid!("{}: {cause}", path.display()))
+    }
+
+    /// Puts the JSON `value` at a JSON pointer.
+    pub fn set(&mut self, pointer: &str, value: &str) -> Result<()> {
+        let splice = Splice::setting(self.text.bytes(), pointer, value);
+        let Splice { place, text } =
+            splice.ok_or_else(|| invalid!("it has no place for {pointer}"))?;
+        self.text.replace_range(place.start as usize..place.end as usize, &text);
+        Ok(())
+    }
+
+    /// A model of several parts may say it more than once. Any other quantization stays in the text.
+    fn without_float8(mut rest: &str) -> Self {
+        let key = format!("\"{}\"", QUANTIZATION_KEYS[0]);
+        let mut config = Self::default();
+        while let Some((before, after_key)) = rest.split_once(&key) {
+            config.text += before;
+            let Some((value, after)) = leading_value(after_key) else {
+                rest = &rest[before.len()..];
+                break;
+            };
+            let Some(scheme) = Scheme::of(&value) else {
+                config.text += &rest[before.len()..rest.len() - after.len()];
+                rest = after;
+                continue;
+            };
+            config.scheme.get_or_insert_default().extend(scheme);
+            // One of the commas beside it goes too.
+            match after.trim_start().strip_prefix(',') {
+                Some(next) => rest = next.trim_start(),
+                None => {
+                    let kept = config.text.trim_end().trim_end_matches(',').len();
+                    config.text.truncate(kept);
+                    rest = after;
+                }
+            }
+        }
+        config.text += rest;
+        config
+    }
+
+    pub(super) fn quantization(&self) -> Quantization {
+        let name = self.outermost("dtype").or(self.outermost("torch_dtype")).unwrap_or_default();
+        let dtype = name.trim_matches('"').replace("float", "f").parse::<DType>().ok();
+        Quantization { scheme: self.scheme.clone(), dtype: dtype.filter(|it| it.is_float()) }
     }
 
     pub fn text(&self) -> &str {
@@ -163,4 +227,12 @@ impl Config {
         }
         words
     }
+}
+
+/// The value that follows a key, and the text after that value.
+fn leading_value(after_key: &str) -> Option<(Value, &str)> {
+    let text = after_key.trim_start().strip_prefix(':')?;
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next()?.ok()?;
+    Some((value, &text[values.byte_offset()..]))
 }

@@ -15,20 +15,14 @@ use crate::{
     Error, Result,
     error::{invalid, require},
     storage::InputFile,
-    tensors::{order, pickle},
+    tensors::{adapter::ADAPTER_CONFIG, order},
 };
 
 const MOST_FILES: usize = 10_000;
 const MOST_MANIFEST_BYTES: u64 = 1 << 20;
 /// The files in which sentence-transformers and diffusers name a model's subfolders.
 const MANIFESTS: [&str; 3] = ["modules.json", "router_config.json", "model_index.json"];
-const ADAPTER_FILES: [&str; 3] =
-    ["adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"];
-/// Each pickle of weights, and the name that a library gives to the same as safetensors.
-const PICKLES: [(&str, &str); 2] = [
-    ("pytorch_model.bin", "model.safetensors"),
-    ("diffusion_pytorch_model.bin", "diffusion_pytorch_model.safetensors"),
-];
+const ADAPTER_FILES: [&str; 3] = [ADAPTER_CONFIG, "adapter_model.safetensors", "adapter_model.bin"];
 const WEIGHT_EXTENSIONS: [&str; 19] = [
     "safetensors",
     "bin",
@@ -113,7 +107,8 @@ pub(super) struct Survey {
     pub fingerprint: u64,
 }
 
-pub(super) fn survey(root: &Path) -> Result<Survey> {
+/// Nothing, if the folder has no weights.
+pub(super) fn survey(root: &Path) -> Result<Option<Survey>> {
     let mut components = Vec::new();
     let mut hasher = DefaultHasher::new();
     let mut take_in = |path: String| {
@@ -134,9 +129,9 @@ pub(super) fn survey(root: &Path) -> Result<Survey> {
         Ok(())
     })?;
     if components.is_empty() {
-        return Err(no_weights(root));
+        return Ok(None);
     }
-    Ok(Survey { components, fingerprint: hasher.finish() })
+    Ok(Some(Survey { components, fingerprint: hasher.finish() }))
 }
 
 /// The names in a folder, sorted.
@@ -150,9 +145,9 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn no_weights(root: &Path) -> Error {
+pub(super) fn no_weights(root: &Path) -> Error {
     invalid!(
-        "{}: this folder has neither model.safetensors nor model.safetensors.index.json; for a folder of checkpoints or tables, name its files",
+        "{}: this folder has neither model.safetensors nor pytorch_model.bin, nor an index of their shards; for a folder of checkpoints or tables, name its files",
         root.display()
     )
 }
@@ -180,34 +175,20 @@ fn is_training_state(name: &str) -> bool {
     name == "latest" || !is_code && TRAINING_STATE.iter().any(|start| name.starts_with(start))
 }
 
-/// Refuses a folder whose only weights are pickles, since a result without them would be no model.
-fn check_no_pickle(folder: &Path, names: &[String]) -> Result<()> {
-    for (pickled, converted) in PICKLES {
-        if has_any(names, &[pickled]) {
-            return Err(pickle::refusal(&folder.join(pickled), &folder.join(converted)));
-        }
-        require!(
-            !has_any(names, &[&format!("{pickled}.index.json")]),
-            "{}: its shards are pickles, which are never loaded; load the model with its library, and call save_pretrained",
-            folder.display()
-        );
-    }
-    Ok(())
-}
-
 fn walk(root: &Path, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
     let names = names_in(root)?;
-    let weights = WeightFiles::usual(&names);
+    let weights = WeightFiles::usual(&names)
+        .or_else(|| WeightFiles::of_pytorch(&names))
+        .or_else(|| WeightFiles::of_adapter(&names));
     if weights.is_none() {
-        check_no_pickle(root, &names)?;
         require!(
-            !has_any(&names, &ADAPTER_FILES),
-            "{}: this is an adapter, and a mean of its factors is not the mean of what they add; merge it into its model first, with PEFT's merge_and_unload",
+            !has_any(&names, &[ADAPTER_CONFIG]),
+            "{}: this adapter has neither adapter_model.safetensors nor adapter_model.bin",
             root.display()
         );
         // Without a manifest, subfolders with weights are several models and not one.
         if !has_any(&names, &MANIFESTS) {
-            return Err(no_weights(root));
+            return Ok(());
         }
     }
     let mut manifests = String::new();
@@ -236,6 +217,7 @@ impl Walk<'_> {
     ) -> Result<()> {
         let folder = self.root.join(prefix);
         let of_row = weights.as_ref().map(|files| files.names(&folder)).unwrap_or_default();
+        let is_adapter = weights.as_ref().is_some_and(WeightFiles::are_of_adapter);
         if let Some(files) = weights {
             (self.visit)(Found::Component(prefix.into(), files))?;
         }
@@ -249,7 +231,7 @@ impl Walk<'_> {
                 self.subfolder(&path, name)?;
             } else if is_training_state(name) {
                 continue;
-            } else if is_weights(name) {
+            } else if is_weights(name) && !(is_adapter && name == ADAPTER_CONFIG) {
                 (self.visit)(Found::OtherWeights(path))?;
             } else {
                 (self.visit)(Found::File(path))?;
@@ -282,10 +264,7 @@ impl Walk<'_> {
         if names.is_empty() {
             return (self.visit)(Found::EmptyFolder(prefix));
         }
-        let weights = WeightFiles::of_subfolder(&names);
-        if weights.is_none() {
-            check_no_pickle(&folder, &names)?;
-        }
+        let weights = WeightFiles::of_subfolder(&names).or_else(|| WeightFiles::of_pytorch(&names));
         self.entered.insert(real.clone());
         self.folder(&prefix, &names, weights)?;
         self.entered.remove(&real);

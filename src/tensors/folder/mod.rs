@@ -5,29 +5,37 @@
 
 mod config;
 mod contents;
+mod hub;
 mod opening;
+mod splice;
+mod tokenizer;
 mod vocabulary;
 mod weights;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 pub(crate) use config::{CONFIG, Config, Tying};
 pub(crate) use contents::{Contents, names_in};
 pub(crate) use opening::open;
-pub(crate) use vocabulary::{Tokens, Vocabulary};
+pub(crate) use splice::Splice;
+pub(crate) use tokenizer::{
+    ADDED_TOKENS, CHAT_TEMPLATE, OLD_CHAT_TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, is_chat_template,
+    tokenizer_files,
+};
+pub(crate) use vocabulary::{Matching, Tokens, Vocabulary};
 pub(crate) use weights::WeightFiles;
+
+use self::hub::HubName;
+use crate::{Error, Result};
 
 /// The key of a safetensors file's metadata under which a folder that aggplan wrote lists its other files.
 pub(crate) const WRITTEN_KEY: &str = "aggplan.written.v1";
 
 #[derive(Debug)]
 pub(crate) struct ModelFolder {
-    /// As the user spelled it.
+    /// As the user spelled it: a path, or a name on the Hub.
     pub given: PathBuf,
-    /// The same, or the snapshot in it.
+    /// Where its files are.
     pub path: PathBuf,
     pub components: Vec<Component>,
     fingerprint: u64,
@@ -38,6 +46,7 @@ pub(crate) struct ModelFolder {
 pub(crate) struct Component {
     /// Its path with a `/` at the end, or nothing for the model's own folder.
     pub prefix: String,
+    /// How a result names them.
     pub files: WeightFiles,
     pub tying: Tying,
 }
@@ -45,8 +54,13 @@ pub(crate) struct Component {
 impl ModelFolder {
     /// Whether it has the same files as when it was opened. Its shards answer for themselves.
     pub fn is_unchanged(&self) -> bool {
-        snapshot(&self.given).as_ref().unwrap_or(&self.given) == &self.path
-            && contents::survey(&self.path).is_ok_and(|now| now.fingerprint == self.fingerprint)
+        let now = contents::survey(&self.path).ok().flatten();
+        locate(&self.given).is_ok_and(|path| path == self.path)
+            && now.is_some_and(|now| now.fingerprint == self.fingerprint)
+    }
+
+    pub fn is_adapter(&self) -> bool {
+        self.components.first().is_some_and(|first| first.files.are_of_adapter())
     }
 
     /// The component that a tensor belongs to.
@@ -56,13 +70,17 @@ impl ModelFolder {
     }
 }
 
-/// Of a model's own folder in the cache, the snapshot of its main branch.
-fn snapshot(path: &Path) -> Option<PathBuf> {
-    let text = fs::read_to_string(path.join("refs/main")).ok()?;
-    let commit = text.trim();
-    if !commit.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return None;
+/// Whether a path is a folder, or stands for a model on the Hub.
+pub(crate) fn is_model(given: &Path) -> bool {
+    given.is_dir() || HubName::of(given).is_some()
+}
+
+/// Where the files of a model are. That is a snapshot for a name on the Hub and for a model's folder
+/// in the cache, and otherwise the path itself, which must exist.
+pub(crate) fn locate(given: &Path) -> Result<PathBuf> {
+    if let Some(name) = HubName::of(given) {
+        return name.snapshot();
     }
-    let snapshot = path.join("snapshots").join(commit);
-    snapshot.is_dir().then_some(snapshot)
+    given.metadata().map_err(Error::io(given))?;
+    Ok(hub::main_snapshot(given).unwrap_or_else(|| given.into()))
 }

@@ -13,16 +13,24 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
-use super::Contents;
-use crate::{Error, Result, error::invalid, storage::InputFile};
+use super::{
+    ADDED_TOKENS, Contents, TOKENIZER, TOKENIZER_CONFIG, names_in, tokenizer::holds_tokens,
+};
+use crate::{
+    Error, Result,
+    error::{invalid, require},
+    storage::{InputFile, are_same_files},
+};
 
 /// Twice the largest vocabularies. Later ids are not kept.
 const MOST_TOKENS: usize = 1 << 21;
 const MOST_SENTENCEPIECE_BYTES: u64 = 16 << 20;
 /// A tokenizer takes its tokens from the first of these that it has.
-const MAIN_FILES: [&str; 3] = ["tokenizer.json", "vocab.json", "vocab.txt"];
+const MAIN_FILES: [&str; 3] = [TOKENIZER, "vocab.json", "vocab.txt"];
+/// The SentencePiece file whose ids are the model's. Tokenizers with other such files shift or extend them.
+const PLAIN_SENTENCEPIECE: &str = "tokenizer.model";
 /// These add tokens, or give ids another meaning.
-const ADDING_FILES: [&str; 2] = ["added_tokens.json", "tokenizer_config.json"];
+const ADDING_FILES: [&str; 2] = [ADDED_TOKENS, TOKENIZER_CONFIG];
 
 /// The files that give one range of ids its meaning.
 pub(crate) struct Vocabulary {
@@ -38,6 +46,21 @@ pub(crate) struct Vocabulary {
 pub(crate) struct Tokens {
     text: String,
     places: Vec<Range<u32>>,
+    /// The tokens that are found in a text before it is split.
+    added: BTreeMap<usize, Matching>,
+    /// Whether a token was past the limit, and is not kept.
+    is_cut: bool,
+}
+
+/// How an added token is found in a text.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Matching {
+    pub single_word: bool,
+    pub lstrip: bool,
+    pub rstrip: bool,
+    pub normalized: Option<bool>,
+    pub special: bool,
 }
 
 impl Tokens {
@@ -53,16 +76,32 @@ impl Tokens {
 
     pub fn set(&mut self, id: usize, token: &str) {
         let start = self.text.len();
-        let Ok(end) = u32::try_from(start + token.len()) else { return };
-        if id < MOST_TOKENS {
-            self.places.resize(self.end().max(id + 1), 0..0);
-            self.places[id] = start as u32..end;
-            self.text += token;
+        match u32::try_from(start + token.len()) {
+            Ok(end) if id < MOST_TOKENS => {
+                self.places.resize(self.end().max(id + 1), 0..0);
+                self.places[id] = start as u32..end;
+                self.text += token;
+            }
+            _ => self.is_cut = true,
         }
     }
 
+    pub fn added(&self) -> &BTreeMap<usize, Matching> {
+        &self.added
+    }
+
+    pub fn set_added(&mut self, id: usize, token: &str, matching: Matching) {
+        self.set(id, token);
+        self.added.insert(id, matching);
+    }
+
+    pub fn check_complete(&self) -> Result<()> {
+        require!(!self.is_cut, "the vocabulary is over the limit of 2,097,152 tokens");
+        Ok(())
+    }
+
     fn add(&mut self, more: Self) {
-        if self.places.is_empty() {
+        if self.places.is_empty() && !self.is_cut {
             *self = more;
             return;
         }
@@ -71,6 +110,18 @@ impl Tokens {
                 self.set(id, token);
             }
         }
+        self.added.extend(more.added);
+        self.is_cut |= more.is_cut;
+    }
+
+    /// Adds the tokens of a file that does not say how they are found.
+    fn add_plain(&mut self, more: Self) {
+        for id in (0..more.end()).filter(|&id| more.get(id).is_some()) {
+            self.added.entry(id).or_default();
+        }
+        let added = std::mem::take(&mut self.added);
+        self.add(more);
+        self.added = added;
     }
 }
 
@@ -123,6 +174,8 @@ struct AddedToken {
     #[serde(default)]
     id: usize,
     content: String,
+    #[serde(flatten)]
+    matching: Matching,
 }
 
 fn is_sentencepiece(name: &str) -> bool {
@@ -158,18 +211,50 @@ impl Vocabulary {
         all
     }
 
+    /// That of the tokenizer in a model's own folder, if it has one.
+    pub fn of_model(root: &Path) -> Result<Option<Self>> {
+        let names = names_in(root)?;
+        let is_there = |name: &&str| names.iter().any(|it| it == name);
+        let Some(main) = MAIN_FILES.into_iter().chain([PLAIN_SENTENCEPIECE]).find(is_there) else {
+            let Some(other) = names.iter().find(|name| holds_tokens(name)) else { return Ok(None) };
+            return Err(invalid!(
+                "{}: {other} does not tell the ids of the tokens; load the tokenizer with transformers, and call save_pretrained for a {TOKENIZER}",
+                root.display()
+            ));
+        };
+        let adding = ADDING_FILES.into_iter().filter(is_there);
+        let files = [main].into_iter().chain(adding).map(|name| root.join(name)).collect();
+        Ok(Some(Self { prefix: String::new(), own_file: String::new(), files }))
+    }
+
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        let mut pairs = self.files.iter().zip(&other.files);
+        self.files.len() == other.files.len()
+            && pairs.all(|(one, other)| are_same_files(one, other).unwrap_or(false))
+    }
+
+    /// Like [`tokens`](Self::tokens), but refuses a vocabulary that is empty or over the limit.
+    pub fn all_tokens(&self) -> Result<Tokens> {
+        let tokens = self.tokens()?;
+        let path = self.files[0].display().to_string();
+        tokens.check_complete().map_err(|error| error.within(&*path))?;
+        require!(tokens.end() > 0, "{path}: it has no tokens");
+        Ok(tokens)
+    }
+
     pub fn tokens(&self) -> Result<Tokens> {
         let mut tokens = Tokens::default();
         for path in &self.files {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let (_, handle) = InputFile::open(path)?;
             let file = BufReader::new(handle);
-            tokens.add(match &*name {
-                "tokenizer.json" | "tokenizer_config.json" => of_tokenizer(json(path, file)?),
-                "vocab.txt" => of_lines(path, file)?,
-                name if is_sentencepiece(name) => of_sentencepiece(path, file)?,
-                _ => json(path, file)?,
-            });
+            match &*name {
+                TOKENIZER | TOKENIZER_CONFIG => tokens.add(of_tokenizer(json(path, file)?)),
+                ADDED_TOKENS => tokens.add_plain(json(path, file)?),
+                "vocab.txt" => tokens.add(of_lines(path, file)?),
+                name if is_sentencepiece(name) => tokens.add(of_sentencepiece(path, file)?),
+                _ => tokens.add(json(path, file)?),
+            }
         }
         Ok(tokens)
     }
@@ -182,10 +267,10 @@ fn json<T: DeserializeOwned>(path: &Path, file: impl Read) -> Result<T> {
 fn of_tokenizer(tokenizer: Tokenizer) -> Tokens {
     let mut tokens = tokenizer.model.vocab;
     for added in tokenizer.added_tokens {
-        tokens.set(added.id, &added.content);
+        tokens.set_added(added.id, &added.content, added.matching);
     }
     for (id, added) in tokenizer.added_tokens_decoder {
-        tokens.set(id, &added.content);
+        tokens.set_added(id, &added.content, added.matching);
     }
     tokens
 }

@@ -1,4 +1,4 @@
-//! The safetensors files of one folder: a single file, or shards and their index.
+//! The files of one folder's weights: a single file, or shards and their index.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,13 +12,17 @@ use crate::{
     error::{invalid, require},
     storage::InputFile,
     tensors::{
-        Entry, HeaderReader, Metadata,
+        HeaderReader, Metadata, Part,
+        adapter::ADAPTER_STEM,
         limits::{Bounded, MOST_HEADER_BYTES},
+        pytorch,
     },
 };
 
 /// What transformers and diffusers call their weights.
 const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
+/// The same in PyTorch's format.
+const PYTORCH_STEMS: [&str; 2] = ["pytorch_model", "diffusion_pytorch_model"];
 /// A download may hold only a variant, such as `model.fp16.safetensors`.
 const VARIANTS: [&str; 6] = ["", ".fp32", ".bf16", ".fp16", ".ema", ".non_ema"];
 
@@ -27,13 +31,25 @@ const VARIANTS: [&str; 6] = ["", ".fp32", ".bf16", ".fp16", ".ema", ".non_ema"];
 pub(crate) struct WeightFiles {
     stem: String,
     variant: &'static str,
+    format: Format,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Format {
+    Safetensors,
+    PyTorch,
 }
 
 pub(super) struct Shard {
-    pub file: InputFile,
-    pub data_start: u64,
-    pub entries: Vec<Entry>,
+    pub part: Part<'static>,
     pub metadata: Metadata,
+}
+
+impl Shard {
+    fn tensor_names(&self) -> impl Iterator<Item = &String> {
+        let unreadable = self.part.unreadable.iter().map(|it| &it.name);
+        self.part.entries.iter().map(|entry| &entry.name).chain(unreadable)
+    }
 }
 
 #[derive(serde::Deserialize)]
@@ -43,15 +59,41 @@ struct Index {
 
 impl Default for WeightFiles {
     fn default() -> Self {
-        Self { stem: STEMS[0].into(), variant: "" }
+        Self { stem: STEMS[0].into(), variant: "", format: Format::Safetensors }
     }
 }
 
 impl WeightFiles {
-    /// Those that a library would load from a folder with these files.
+    /// The safetensors that a library would load from a folder with these files.
     pub fn usual(names: &[String]) -> Option<Self> {
-        let all = VARIANTS.into_iter().cartesian_product(STEMS);
-        all.map(|(variant, stem)| Self { stem: stem.into(), variant })
+        Self::among(names, STEMS, Format::Safetensors)
+    }
+
+    /// What a library falls back on where there are no safetensors.
+    pub(super) fn of_pytorch(names: &[String]) -> Option<Self> {
+        Self::among(names, PYTORCH_STEMS, Format::PyTorch)
+    }
+
+    /// Those that PEFT would load.
+    pub fn of_adapter(names: &[String]) -> Option<Self> {
+        let formats = [Format::Safetensors, Format::PyTorch].into_iter();
+        formats
+            .map(|format| Self { format, ..Self::adapter() })
+            .find(|it| names.contains(&it.single()))
+    }
+
+    /// Those of an adapter that is written.
+    pub fn adapter() -> Self {
+        Self { stem: ADAPTER_STEM.into(), ..Self::default() }
+    }
+
+    pub fn are_of_adapter(&self) -> bool {
+        self.stem == ADAPTER_STEM
+    }
+
+    fn among(names: &[String], stems: [&str; 2], format: Format) -> Option<Self> {
+        let all = VARIANTS.into_iter().cartesian_product(stems);
+        all.map(|(variant, stem)| Self { stem: stem.into(), variant, format })
             .find(|files| names.contains(&files.single()) || names.contains(&files.index()))
     }
 
@@ -59,8 +101,24 @@ impl WeightFiles {
     pub fn of_subfolder(names: &[String]) -> Option<Self> {
         Self::usual(names).or_else(|| {
             let stems = names.iter().filter_map(|name| name.strip_suffix(".safetensors"));
-            Some(Self { stem: stems.exactly_one().ok()?.into(), variant: "" })
+            Some(Self { stem: stems.exactly_one().ok()?.into(), ..Self::default() })
         })
+    }
+
+    /// The same weights as safetensors, which is how a result has them.
+    pub(super) fn as_written(&self) -> Self {
+        let stem = match self.format {
+            Format::PyTorch if self.stem == PYTORCH_STEMS[0] => STEMS[0],
+            _ => &self.stem,
+        };
+        Self { stem: stem.into(), variant: self.variant, format: Format::Safetensors }
+    }
+
+    fn extension(&self) -> &'static str {
+        match self.format {
+            Format::Safetensors => "safetensors",
+            Format::PyTorch => "bin",
+        }
     }
 
     /// Whether what loads them knows an index.
@@ -69,16 +127,16 @@ impl WeightFiles {
     }
 
     pub fn single(&self) -> String {
-        format!("{}{}.safetensors", self.stem, self.variant)
+        format!("{}{}.{}", self.stem, self.variant, self.extension())
     }
 
     pub fn index(&self) -> String {
-        format!("{}.safetensors.index{}.json", self.stem, self.variant)
+        format!("{}.{}.index{}.json", self.stem, self.extension(), self.variant)
     }
 
     /// `number` counts from 1.
     pub fn shard(&self, number: usize, count: usize) -> String {
-        format!("{}{}-{number:05}-of-{count:05}.safetensors", self.stem, self.variant)
+        format!("{}{}-{number:05}-of-{count:05}.{}", self.stem, self.variant, self.extension())
     }
 
     /// The names that they may have in a folder. A damaged index lists none.
@@ -114,18 +172,18 @@ impl WeightFiles {
         let mut shards = Vec::new();
         for name in names {
             let (file, handle) = InputFile::open(&folder.join(name))?;
-            let header = headers.read(&file, &handle)?;
-            let is_listed_here =
-                |entry: &&Entry| listed.get(&entry.name).is_none_or(|it| it == name);
-            shards.push(Shard {
-                file,
-                data_start: header.data_start,
-                entries: header.entries.iter().filter(is_listed_here).cloned().collect(),
-                metadata: header.metadata,
-            });
+            let (part, metadata) = match self.format {
+                Format::Safetensors => {
+                    let header = headers.read(&file, &handle)?;
+                    (Part::of_file(file, &header), header.metadata)
+                }
+                Format::PyTorch => pytorch::checkpoint(file, None)?,
+            };
+            let is_listed_here = |tensor: &String| listed.get(tensor).is_none_or(|it| it == name);
+            let entries = part.entries.iter().filter(|it| is_listed_here(&it.name)).cloned();
+            shards.push(Shard { part: Part { entries: entries.collect(), ..part }, metadata });
         }
-        let found: BTreeSet<_> =
-            shards.iter().flat_map(|shard| &shard.entries).map(|entry| &entry.name).collect();
+        let found: BTreeSet<_> = shards.iter().flat_map(Shard::tensor_names).collect();
         for (name, shard) in &listed {
             require!(
                 found.contains(name),

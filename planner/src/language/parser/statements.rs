@@ -65,12 +65,29 @@ impl<'s, 'b> Parser<'s, 'b> {
         let name = self.expect(Token::Name, "the parameter's name")?;
         let is_patterns = self.peek() == Token::Assign && self.peek_second() == Token::Text;
         if !is_patterns {
-            return self.declare(name, self.builder.param(name).dynamic());
+            let kind = self.axes_of_parameter()?;
+            return self.declare(name, self.builder.varying_param(name, kind));
         }
         self.advance();
         let default = self.expect(Token::Text, "patterns")?.trim_matches('"');
         self.patterns.insert(name, self.builder.patterns_param(name, default));
         Ok(())
+    }
+
+    /// `: per_row`, `: per_tensor`, both with a comma between them, or nothing.
+    fn axes_of_parameter(&mut self) -> Parsed<Kind> {
+        let mut kind = Kind::Scalar;
+        let mut goes_on = self.eat(Token::Colon);
+        while goes_on {
+            kind = kind.join(match self.text() {
+                "per_row" => Kind::PerRow,
+                "per_tensor" => Kind::PerColumn,
+                _ => return Err(self.unexpected("per_row or per_tensor")),
+            });
+            self.advance();
+            goes_on = self.eat(Token::Comma);
+        }
+        Ok(kind)
     }
 
     fn input(&mut self) -> Parsed<()> {
@@ -108,12 +125,13 @@ impl<'s, 'b> Parser<'s, 'b> {
     }
 
     fn rule_for_integers(&mut self) -> Parsed<Integers> {
-        let wanted = "`(integers = carry)`, or `last` or `max` in place of `carry`";
+        let wanted = "`(integers = carry)`, or `last`, `max` or `base` in place of `carry`";
         self.spelled(&["integers", "="], wanted)?;
         let rule = match self.text() {
             "carry" => Integers::Median,
             "last" => Integers::Last,
             "max" => Integers::Max,
+            "base" => Integers::Base,
             _ => return Err(self.unexpected(wanted)),
         };
         self.advance();

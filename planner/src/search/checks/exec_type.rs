@@ -47,6 +47,7 @@ fn why_in_process(Candidate { space, profile, .. }: &Candidate<'_>) -> String {
             "`{}` exists only in this process; executors read checkpoints and arrays in files",
             space.graph.label(id)
         ),
+        Some(cluster::Obstacle::Secret) => "the key of the noise never leaves this process".into(),
         Some(cluster::Obstacle::OneTask) | None => {
             "an aggregate needs all the rows in one task, so executors cannot share them".into()
         }

@@ -175,7 +175,15 @@ fn add_blockings(space: &Space<'_>, profile: &PassProfile, length: u64, all: &mu
     } else {
         let some_rows = (USUAL_BLOCK_VALUES / length).min(length * length).max(LEAST_BLOCK_ROWS);
         let rows = if kernels.holds_block { region.rows } else { some_rows.min(region.rows) };
-        all.push(dense(sweep, rows, length.min(region.longest_run())));
+        let columns = length.min(region.longest_run());
+        all.push(dense(sweep, rows, columns));
+        // To hold all the rows of a file would mean reading those of weight 0 too.
+        let is_at_hand =
+            profile.reads().all(|read| read.kind != Kind::Stack || !read.storage.is_buffered());
+        let can_fold_at_once = profile.states.bands.iter().any(|band| band.at_once.count > 0.0);
+        if can_fold_at_once && is_at_hand && rows < region.rows {
+            all.push(dense(sweep, region.rows, columns));
+        }
     }
     // One is enough to be told that a pass cannot be sparse.
     if let Some(sparse) = &profile.sparse

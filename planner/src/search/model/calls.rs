@@ -1,6 +1,6 @@
 //! The instructions of a schedule, each with what every part of a profile asks about it.
 
-use super::{operations, region::Region};
+use super::region::Region;
 use crate::{Action, Instruction, Node, NodeId, Op, ReducerInfo, Schedule, search::moves::Space};
 
 pub(super) struct Call<'c> {
@@ -13,7 +13,6 @@ pub(super) struct Call<'c> {
     pub is_in_place: bool,
     /// Whether it feeds an aggregator across rows.
     pub is_across_rows: bool,
-    pub can_fold_at_once: bool,
     /// If it feeds a reducer within rows, that reducer's description.
     pub reducer: Option<&'c ReducerInfo>,
     /// The most columns that one of its results is made of.
@@ -65,7 +64,6 @@ fn call<'c>(
         is_on_tiles,
         is_in_place: matches!(instruction.action, Action::Aggregate { is_in_place: true, .. }),
         is_across_rows: matches!(node.op, Op::AcrossRows { .. }),
-        can_fold_at_once: !region.by_rows && operations::can_fold_at_once(space, id),
         reducer: node.op.reduction().map(|_| &space.problem.catalog.reducers[&id]),
         longest: match node.op.reduction() {
             Some(_) => space.topology.longest(id),

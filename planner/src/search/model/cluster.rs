@@ -32,6 +32,8 @@ pub(in crate::search) struct OnCluster {
 pub(in crate::search) enum Obstacle {
     HostFunction(NodeId),
     HostSource(NodeId),
+    /// Executors would need the key of the noise.
+    Secret,
     /// An aggregate has no partial states to send back.
     OneTask,
 }
@@ -135,6 +137,9 @@ fn obstacle(space: &Space<'_>, pass: &LogicalPass, states: &States) -> Option<Ob
     let is_host_function = |id: NodeId| space.placement.infos(id).any(|info| info.is_host_only);
     if let Some(&id) = pass.computes.iter().find(|&&id| is_host_function(id)) {
         return Some(Obstacle::HostFunction(id));
+    }
+    if pass.computes.iter().any(|&id| matches!(space.graph[id].op, crate::Op::Gaussian(_))) {
+        return Some(Obstacle::Secret);
     }
     let is_host_source = |id: NodeId| {
         space.graph[id].kind == Kind::Stack

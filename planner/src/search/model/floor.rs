@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Axis, Configuration, Format, Kind, Location, Machine, NodeId, Op,
     copies::SparseStack,
-    geometry::{TILE_COLUMNS, TILE_VALUES, has_all_rows_in_one_tile},
+    geometry::{TILE_COLUMNS, TILE_VALUES},
     search::{
         moves::{LogicalPass, Space},
         placement::{Method, OfferSet, Placement, Prefix},
@@ -190,7 +190,7 @@ fn fetch(space: &Space<'_>, id: NodeId, prefix: Prefix, may_be_sparse: bool, dem
     if storage.is_sparse() {
         return demand.fetch_bytes(machine, storage.location, as_sparse(storage.density));
     }
-    demand.fetch_bytes(machine, storage.location, bytes);
+    demand.fetch_bytes(machine, storage.location, bytes * storage.stored_share());
     if storage.location == Location::Disk && !may_be_sparse {
         demand.thread_seconds += 2.0 * bytes * fastest_byte(machine);
     }
@@ -215,8 +215,7 @@ fn of_dense_operation(space: &Space<'_>, id: NodeId) -> f64 {
         Op::AcrossRows { .. } => infos.clone().any(|info| !info.reads_tiles_in_place),
         _ => true,
     };
-    let may_be_at_once = has_all_rows_in_one_tile(extent.rows, extent.rows)
-        && operations::can_fold_at_once(space, id);
+    let may_be_at_once = space.can_fold_at_once(id);
     let finishing = if may_be_at_once { AT_ONCE_OPERATIONS } else { FINISH_OPERATIONS };
     let mut of_row = 0.0;
     for &width in &extent.bands {

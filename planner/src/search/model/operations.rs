@@ -1,8 +1,8 @@
 //! The operations that one node takes, where a vectorized addition costs 1.
 
 use crate::{
-    AggregateInfo, Axis, Binary, Fold, Graph, Machine, NodeId, Op, Problem, ReducerInfo, Unary,
-    geometry::LANES, search::moves::Space,
+    AggregateInfo, Axis, Binary, Fold, Graph, LineFunction, Machine, NodeId, Op, Problem,
+    ReducerInfo, Unary, geometry::LANES,
 };
 
 /// To start on one row of a tile, in a fold or an element-wise kernel.
@@ -38,15 +38,18 @@ pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
         }
         Op::Unary(Unary::Exp | Unary::Sigmoid) => 14.0 * elementwise_cost,
         Op::Binary(Binary::Power) if is_square(&problem.graph, id) => elementwise_cost,
-        Op::Unary(Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Acos) => {
-            80.0 * function_cost
-        }
+        Op::Unary(
+            Unary::Log | Unary::Log1p | Unary::Sin | Unary::Cos | Unary::Acos | Unary::Erfc,
+        ) => 80.0 * function_cost,
         Op::Binary(Binary::Power) | Op::Rank => 400.0 * function_cost,
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 3.0 * elementwise_cost,
         Op::Unary(_) | Op::Binary(_) | Op::Where => elementwise_cost,
         Op::AlongExtra(Fold::ArgMin) => 6.0 * elementwise_cost,
         Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0 * function_cost,
+        Op::AlongLines(along) if along.function == LineFunction::Rank => 80.0 * function_cost,
+        Op::AlongLines(_) => 20.0 * function_cost,
         Op::Random => 7.0 * elementwise_cost,
+        Op::Gaussian(_) => 200.0 * function_cost,
         Op::ShiftScale | Op::Enter(_) | Op::Next(_) => elementwise_cost,
         Op::Output(_) | Op::Gather => 4.0 * elementwise_cost,
         _ => 0.0,
@@ -55,14 +58,6 @@ pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
 
 fn is_square(graph: &Graph, power: NodeId) -> bool {
     graph.operands(power).nth(1).and_then(|exponent| graph.constant(exponent)) == Some(2.0)
-}
-
-/// Whether an aggregate across rows needs no state, if one tile has all the rows.
-pub(super) fn can_fold_at_once(space: &Space<'_>, id: NodeId) -> bool {
-    let node = &space.graph[id];
-    matches!(node.op, Op::AcrossRows { is_grouped: false, .. })
-        && node.kind.has_columns()
-        && space.placement.infos(id).all(|info| info.folds_at_once)
 }
 
 /// A kernel takes whole vectors, however narrow the tile.

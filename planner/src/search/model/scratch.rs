@@ -86,6 +86,7 @@ impl Scratch {
         match call.node.op {
             Op::Gather if instruction.result.is_some() => self.gathered_values += call.breadth,
             Op::Gather => self.hold_result(ROUNDED_BYTES * call.widest),
+            Op::AlongLines(along) => self.call_bytes = self.call_bytes.max(along.bytes() as f64),
             Op::Rank => self.call_bytes = self.call_bytes.max(8.0 * call.widest),
             _ => {}
         }

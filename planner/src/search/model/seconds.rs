@@ -11,10 +11,7 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Exec, Format, Kind, Location, Machine, Sequence,
-    geometry::{
-        LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, has_all_rows_in_one_tile,
-        tile_rows,
-    },
+    geometry::{LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, tile_rows},
     search::{
         placement::cluster_copy::storage_bandwidth,
         reading::{
@@ -256,7 +253,7 @@ impl Pricing<'_> {
 
     /// The aggregators of a band that have no state in this configuration.
     fn at_once(&self, band: &BandStates) -> Aggregators {
-        match has_all_rows_in_one_tile(self.profile.region.rows, self.configuration.block_rows) {
+        match self.profile.region.rows <= self.configuration.block_rows {
             true => band.at_once,
             false => Aggregators::default(),
         }

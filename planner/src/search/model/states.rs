@@ -27,7 +27,7 @@ pub(in crate::search) struct BandStates {
     /// Those that take all the rows.
     pub whole: Aggregators,
     pub in_place: Aggregators,
-    /// Those of the mergeable ones that need no state if one tile has all the rows.
+    /// Those of the mergeable ones that need no state if a block has all the rows.
     pub at_once: Aggregators,
 }
 
@@ -161,7 +161,7 @@ impl BandStates {
         sum.fixed_bytes += info.fixed_bytes as f64 * strips * groups;
         sum.column_bytes += column_bytes * groups;
         sum.folded_bytes += column_bytes;
-        if call.can_fold_at_once {
+        if call.instruction.folds_at_once() {
             self.at_once.count += 1.0;
             self.at_once.folded_bytes += column_bytes;
         }

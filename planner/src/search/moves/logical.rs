@@ -151,7 +151,7 @@ fn followers(space: &Space<'_>, done: &Done, axis: Axis, computed: &FixedBitSet)
         let is_element_wise =
             !space.graph[id].op.is_aggregate() && !matches!(role, Role::Given | Role::Deferred);
         if is_element_wise && space.has_operands(id, &is_usable) {
-            is_usable.insert(id);
+            is_usable.set(id, !space.graph[id].op.is_made_in_store());
             if role != Role::Inline {
                 followers.push(id);
             }

@@ -5,7 +5,7 @@ use fixedbitset::FixedBitSet;
 use super::space::Space;
 use crate::{
     Action, Axis, Constraint, Instruction, Kind, NodeId, Op, Operand, Place, Schedule, Stage,
-    Sweep, geometry::has_all_rows_in_one_tile,
+    Sweep, geometry::fit_in_one_tile,
 };
 
 pub(super) fn schedule(
@@ -70,11 +70,13 @@ impl Scheduler<'_> {
     fn emit_aggregate(&mut self, id: NodeId, operands: &[NodeId]) {
         let Space { placement, topology, graph, .. } = *self.space;
         let node = &graph[id];
-        let without_parameters = match &node.op {
-            Op::AcrossRows { parameters, .. } => &operands[..operands.len() - parameters.len()],
-            Op::WithinRows(reduction) => &operands[..reduction.operand_count()],
-            _ => operands,
+        let terms = match &node.op {
+            Op::AcrossRows { parameters, .. } => operands.len() - parameters.len(),
+            Op::WithinRows(reduction) => reduction.operand_count(),
+            _ => operands.len(),
         };
+        let mut read = operands[..terms].to_vec();
+        read.extend(operands[terms..].iter().filter(|&&it| graph.known(it, 0).is_none()));
         let scaled = topology.scaled_operands(id);
         let is_along = node.kind == self.axis.along();
         let is_in_place = is_along
@@ -87,13 +89,30 @@ impl Scheduler<'_> {
         let action = Action::Aggregate {
             is_along,
             is_in_place,
+            folds_at_once: self.folds_at_once(id, scaled.map_or(operands[0], |[values, _]| values)),
             is_in_rounds,
             is_scaled: scaled.is_some(),
             is_kept: node.kind == Kind::Scalar || self.keeps.contains(&id),
             outputs: topology.direct_outputs[id].clone(),
         };
-        self.push(id, action, scaled.as_ref().map_or(without_parameters, |both| both));
+        self.push(id, action, scaled.as_ref().map_or(&read[..], |both| both));
         self.stage_of[id] += 1;
+    }
+
+    /// Whether an aggregate gets all its rows together: in each tile if they are few, and otherwise as a block
+    /// that nothing else scans.
+    fn folds_at_once(&self, id: NodeId, values: NodeId) -> bool {
+        let Space { topology, graph, .. } = *self.space;
+        let has_block_alone = || {
+            // A product with factors is not computed apart.
+            let product = topology.operands[id][0];
+            let scans = |&it: &NodeId| topology.swept(it) == Kind::Stack && it != product;
+            !self.computed[values] && self.computed.ones().filter(scans).eq([id])
+        };
+        self.axis == Axis::Columns
+            && graph[id].kind.has_columns()
+            && self.space.can_fold_at_once(id)
+            && (fit_in_one_tile(topology.rows(values)) || has_block_alone())
     }
 
     fn push(&mut self, node: NodeId, action: Action, operands: &[NodeId]) {
@@ -132,7 +151,7 @@ impl Scheduler<'_> {
     fn can_last(&self, id: NodeId, stage: usize) -> bool {
         let rows = self.space.topology.rows(id);
         self.axis == Axis::Columns
-            && has_all_rows_in_one_tile(rows, rows)
+            && fit_in_one_tile(rows)
             && matches!(self.space.graph[id].op, Op::Unary(_) | Op::Binary(_) | Op::Where)
             && self.in_stage[..stage].iter().any(|earlier| earlier[id])
             && !self.in_stage[stage][id]

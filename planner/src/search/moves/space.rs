@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use crate::{
     Axis, Domain, Graph, Kind, NodeId, Op, Problem, Scope, Sweep,
+    geometry::MOST_ROWS_AT_ONCE,
     search::{
         placement::{Method, Placement},
         topology::{Role, Topology},
@@ -169,7 +170,8 @@ impl<'p> Space<'p> {
             if self.topology.roles[id] == Role::Deferred || self.waits_for_pass(id, &is_whole) {
                 continue;
             }
-            if node.kind == axis.along() || node.kind == Kind::Stack {
+            let is_in_blocks = node.kind == axis.along() || node.kind == Kind::Stack;
+            if is_in_blocks && !node.op.is_made_in_store() {
                 is_usable.insert(id);
             }
             let is_stored = matches!(self.topology.roles[id], Role::Goal | Role::Kept);
@@ -186,6 +188,15 @@ impl<'p> Space<'p> {
         self.graph[id].op.is_within_tensors()
             && self.topology.swept(id) == Kind::PerColumn
             && self.has_operands(id, is_whole)
+    }
+
+    /// Whether an aggregate across rows needs no state, if it gets all its rows together.
+    pub fn can_fold_at_once(&self, id: NodeId) -> bool {
+        let node = &self.graph[id];
+        matches!(node.op, Op::AcrossRows { is_grouped: false, .. })
+            && node.kind.has_columns()
+            && (1..=MOST_ROWS_AT_ONCE).contains(&self.topology.rows(self.topology.operands[id][0]))
+            && self.placement.infos(id).all(|info| info.folds_at_once)
     }
 
     /// Returns the copies that the runtime is to free.

@@ -60,7 +60,7 @@ pub(super) fn checksum_of(graph: &Graph, statistics: &Statistics) -> u32 {
 /// A k-th value is stored with its ranks from 0, and the most values that one is selected from.
 fn spelling(graph: &Graph, statistics: &Statistics, id: NodeId) -> Value {
     let node = &graph[id];
-    let (Op::WithinRows(reduction), Some(k)) = (&node.op, graph.parameter(id)) else {
+    let (Op::WithinRows(reduction), Some(k)) = (&node.op, graph.parameters(id).next()) else {
         return node.op.stored_spelling();
     };
     if reduction.name != names::KTH {

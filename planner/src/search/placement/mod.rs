@@ -80,6 +80,16 @@ impl<'p> Placement<'p> {
         problem.statistics.staging.as_ref().map_or(0.0, |staging| staging.seconds(&problem.machine))
     }
 
+    pub fn finishing_seconds(&self) -> f64 {
+        let problem = self.topology.problem;
+        problem.statistics.finishing.as_ref().map_or(0.0, |it| it.seconds(&problem.machine))
+    }
+
+    /// The time before the first pass and after the last, which no choice changes.
+    pub fn fixed_seconds(&self) -> f64 {
+        self.staging_seconds() + self.finishing_seconds()
+    }
+
     /// The caches that are read.
     pub fn caches(&self) -> impl Iterator<Item = &'p Cache> + use<'p> {
         let offers = self.offers;
@@ -218,6 +228,9 @@ impl<'p> Placement<'p> {
             Some(sequence) => (sequence.format, sequence.bytes as f64),
             None if storage.is_sparse() => {
                 (Format::Sparse, sparse_bytes(rows, columns, storage.density))
+            }
+            None if storage.factored.is_some() => {
+                (Format::LowRank, topology.bytes(id) * storage.stored_share())
             }
             None => (Format::Dense, topology.bytes(id)),
         };

@@ -97,6 +97,8 @@ impl Demand {
         if storage.is_sparse() {
             let operations = all.values + 2.0 * all.stored_bytes;
             self.thread_seconds += operations / machine.operations_per_second;
+        } else if let Some(factored) = storage.factored {
+            self.thread_seconds += factored.seconds(machine, all.values, all.pieces) * times;
         } else if storage.is_converted {
             let operations = all.values * CONVERT_OPERATIONS * machine.convert_cost;
             self.thread_seconds += operations / machine.operations_per_second;
@@ -172,7 +174,7 @@ impl Fetching {
             Order::SparseRows(_) => stripes * sparse_bytes(read.rows, band.width, storage.density),
             Order::Columns if is_short => bytes * row_blocks,
             Order::AdjacentRows if is_short => bytes * stripes,
-            _ => bytes,
+            _ => bytes * storage.stored_share(),
         };
         Self { pieces, values: rows * width, block_bytes: bytes, stored_bytes }
     }

@@ -4,7 +4,7 @@ pub(super) mod cost;
 
 use super::topology::{BandSize, Topology};
 use crate::{
-    Configuration, Format, InputStatistics, Kind, Location, NodeId, Order,
+    Configuration, Factored, Format, InputStatistics, Kind, Location, NodeId, Order,
     geometry::{SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, fill_block, row_stride},
 };
 
@@ -26,6 +26,7 @@ pub(super) struct Storage {
     pub is_decoded: bool,
     /// The share of the values that are stored.
     pub density: f64,
+    pub factored: Option<Factored>,
 }
 
 impl Storage {
@@ -39,6 +40,7 @@ impl Storage {
             is_input: true,
             is_decoded: input.sequence.is_some(),
             density: input.density.unwrap_or(1.0),
+            factored: input.factored,
         }
     }
 
@@ -52,12 +54,18 @@ impl Storage {
             is_input: false,
             is_decoded: false,
             density: 1.0,
+            factored: None,
         }
     }
 
     /// Whether blocks are copied. If not, they are borrowed where they lie.
     pub fn is_buffered(&self) -> bool {
         self.location == Location::Disk || self.breaks > 0 || self.is_converted
+    }
+
+    /// The bytes that are stored for each byte of a dense block.
+    pub fn stored_share(&self) -> f64 {
+        self.factored.map_or(1.0, |factored| factored.stored_share)
     }
 
     pub fn is_sparse(&self) -> bool {

@@ -1,11 +1,9 @@
 //! A best-first search over the states of one scope. It drops a state only if another dominates it: one
 //! with the same goals and values, all of its copies, and no more cost.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, HashMap, HashSet},
-};
+use std::{cmp::Reverse, collections::BinaryHeap};
 
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
@@ -75,7 +73,7 @@ pub(super) fn search(
         searcher,
         space,
         ways: Vec::new(),
-        kept: HashMap::new(),
+        kept: HashMap::default(),
         queue: BinaryHeap::new(),
         best: quick,
         limit: to_beat.into(),
@@ -156,7 +154,7 @@ impl BestFirst<'_, '_> {
         let state = self.ways[open.way].state.clone();
         let rank = self.ways[open.way].rank;
         let to_beat = self.to_beat();
-        let mut tried = HashSet::new();
+        let mut tried = HashSet::default();
         for choice in self.choices(open) {
             let moves = self.searcher.logical(space, &state, &choice);
             // Asking for an aggregate that is computed anyway and then dropped changes nothing.

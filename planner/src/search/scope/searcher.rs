@@ -1,6 +1,8 @@
 //! Prices the moves of one state, for the searches of a scope.
 
-use std::{collections::HashSet, rc::Rc};
+use std::rc::Rc;
+
+use foldhash::HashSet;
 
 use crate::search::{
     bound,
@@ -55,7 +57,12 @@ impl Searcher<'_> {
             let floors = space.graph.ids().map(|id| Floor::under_any_copies(space, id));
             self.memo.bounds.floors = floors.collect();
         }
-        bound::of_rest(space, self.memo, done)
+        if let Some(&seconds) = self.memo.bounds.of_rests.get(done) {
+            return seconds;
+        }
+        let seconds = bound::of_rest(space, self.memo, done);
+        self.memo.bounds.of_rests.insert(done.clone(), seconds);
+        seconds
     }
 
     /// What a choice does, without and with selection in rounds where that is another move.
@@ -96,7 +103,7 @@ impl Searcher<'_> {
             let rest = self.lower_bound(space, &known.logical.next);
             let mut pending = state.decisions(space, choice, &known.logical, *selects_in_rounds);
             pending.reverse();
-            let mut tried = HashSet::new();
+            let mut tried = HashSet::default();
             while let Some(decision) = pending.pop() {
                 self.tally.effort += EFFORT_OF_DECISION;
                 let attempt = Attempt { state, decision: &decision, known, rest, to_beat };
@@ -229,6 +236,7 @@ impl Searcher<'_> {
             let key = BodyKey { repeat, head: State::at_head(&inside, inside.head()) };
             if let Some(body) = self.body(&inside, key) {
                 self.memo.bounds.least_of_bodies.insert(repeat, body.lower_bound);
+                self.memo.bounds.of_rests.clear();
             }
         }
     }

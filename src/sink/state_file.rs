@@ -1,10 +1,10 @@
-//! The file `loop-N.state`: one line of JSON, then the bytes of each carried value, then the CRC-32 of all that.
+//! The file of a saved loop or a saved round: one line of JSON, then bytes, then the CRC-32 of all that.
 
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use aggplan_aggregators::Buffer;
@@ -12,31 +12,27 @@ use aggplan_planner::stored::StoredFormat;
 use crc32fast::Hasher;
 use serde_json::Value as Json;
 
+use super::{Pending, PendingFile, commit};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    execute::ranges::{cut, len},
-    prepare::RESUME_BYTES,
-    sink::{Pending, PendingFile, commit},
     storage::InputFile,
 };
 
-const FORMAT: StoredFormat = StoredFormat { kind: "aggplan loop", version: 1 };
 const MOST_HEADER_BYTES: u64 = 4 << 20;
 const CHECKSUM_BYTES: u64 = 4;
-/// Values are written and read in pieces, of which a plan has room for three.
-pub(super) const PIECE_BYTES: u64 = RESUME_BYTES / 3;
+const PIECE_BYTES: u64 = 32 << 10;
 
-pub(super) struct StateWriter {
+pub(crate) struct StateWriter {
     file: PendingFile,
     hasher: Hasher,
     len: u64,
 }
 
 impl StateWriter {
-    pub fn new(path: &Path, header: Json) -> Result<Self> {
+    pub fn new(path: &Path, format: StoredFormat, header: Json) -> Result<Self> {
         let mut writer = Self { file: PendingFile::create(path)?, hasher: Hasher::new(), len: 0 };
-        writer.append(format!("{}\n", FORMAT.stamp(header)).as_bytes())?;
+        writer.append(format!("{}\n", format.stamp(header)).as_bytes())?;
         Ok(writer)
     }
 
@@ -54,17 +50,19 @@ impl StateWriter {
     }
 }
 
-pub(super) struct StateReader<'p> {
-    path: &'p Path,
+pub(crate) struct StateReader {
+    path: PathBuf,
     file: File,
     pub header: Json,
     /// That of the next value.
     offset: u64,
+    /// That of the checksum.
+    end: u64,
 }
 
-impl<'p> StateReader<'p> {
+impl StateReader {
     /// Checks the whole file.
-    pub fn open(path: &'p Path) -> Result<Self> {
+    pub fn open(path: &Path, format: StoredFormat) -> Result<Self> {
         let name = path.display();
         let (InputFile { len: file_len, .. }, file) = InputFile::open(path)?;
         let mut line = Vec::new();
@@ -72,13 +70,19 @@ impl<'p> StateReader<'p> {
             .read_until(b'\n', &mut line)
             .map_err(Error::io(path))?;
         let header: Json = serde_json::from_slice(&line).unwrap_or_default();
-        FORMAT.check(&header).map_err(|problem| invalid!("{name}: the saved state {problem}"))?;
+        format.check(&header).map_err(|problem| invalid!("{name}: the saved state {problem}"))?;
 
-        let mut reader = Self { path, file, header, offset: 0 };
+        let mut reader = Self {
+            path: path.into(),
+            file,
+            header,
+            offset: 0,
+            end: file_len.saturating_sub(CHECKSUM_BYTES),
+        };
         let mut hasher = Hasher::new();
         let mut piece = Buffer::default();
-        for range in cut(0..file_len - CHECKSUM_BYTES, PIECE_BYTES) {
-            reader.read(piece.reuse(len(&range)))?;
+        while reader.bytes_left() > 0 {
+            reader.read(piece.reuse(reader.bytes_left().min(PIECE_BYTES) as usize))?;
             hasher.update(&piece);
         }
         let mut checksum = [0; CHECKSUM_BYTES as usize];
@@ -90,8 +94,12 @@ impl<'p> StateReader<'p> {
         Ok(Self { offset: line.len() as u64, ..reader })
     }
 
+    pub fn bytes_left(&self) -> u64 {
+        self.end.saturating_sub(self.offset)
+    }
+
     pub fn read(&mut self, into: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(into, self.offset).map_err(Error::io(self.path))?;
+        self.file.read_exact_at(into, self.offset).map_err(Error::io(&self.path))?;
         self.offset += into.len() as u64;
         Ok(())
     }
