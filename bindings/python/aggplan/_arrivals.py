@@ -1,13 +1,15 @@
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from . import _frames, _native, _rows
 from ._check import check
-from ._errors import Error, InputError
-from ._job import Call, Output
+from ._errors import InputError
+from ._job import Call, Output, Path
 from ._outputs import Outputs
 from ._program import ProgramLike
 
@@ -15,12 +17,19 @@ from ._program import ProgramLike
 GUESSES = (64, 4096, 1 << 18)
 
 
+def _row_of(saved: _native.SavedRound) -> Any:
+    """A row with its tensors. Zeros that are never read take no memory."""
+    row = {name: np.zeros(shape, _rows.dtype_named(dtype)) for name, dtype, shape in saved.tensors}
+    return row[""] if list(row) == [""] else row
+
+
 class Arrivals:
     """A job whose rows come one at a time, from any number of threads.
 
     Each is folded in at once where the program allows that, and otherwise stored, in memory or
-    spilled. The first row that is taken sets the names, shapes and dtypes for all. `expected` is
-    about how many will come, and the other arguments are those of `run`.
+    spilled. `like` is a row with the names, shapes and dtypes that all must have. Without it, the
+    first row that is taken sets them. `expected` is about how many will come, and the other
+    arguments are those of `run`.
     """
 
     def __init__(
@@ -28,6 +37,7 @@ class Arrivals:
         program: ProgramLike,
         /,
         *,
+        like: Any = None,
         expected: int | None = None,
         inputs: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
@@ -41,7 +51,12 @@ class Arrivals:
             )
         if expected is not None and not (isinstance(expected, int) and 0 < expected < 1 << 56):
             raise InputError(f"`expected` must be a number of rows, not {expected!r}")
-        self._check(output, params, options)
+        self._to_come = self._check(output, params, options)
+        # A first row that lacks tensors must not shut out those that have them.
+        base = self._call.inputs.get("base")
+        if like is None and options.get("mismatch") == "skip" and isinstance(base, Mapping):
+            like = base
+        self._like = like
         self._guesses = GUESSES if expected is None else (expected,)
         self._running: _native.Arrivals | None = None
         self._given: set[str] = set()
@@ -54,8 +69,11 @@ class Arrivals:
 
     def _check(
         self, output: Output, params: Mapping[str, Any] | None, options: Mapping[str, Any]
-    ) -> None:
-        """Raises the job's own mistakes, which `add` would seem to blame on a row."""
+    ) -> list[str]:
+        """Raises the job's own mistakes, which `add` would seem to blame on a row.
+
+        Returns some `per_row` inputs with which the job would run.
+        """
         if options.get("save_plan") is not None:
             raise InputError("`save_plan` needs all rows at once: a plan on arrival is not final")
         program = self._call.program
@@ -75,10 +93,13 @@ class Arrivals:
             # A `require` may ask for only some of them.
             for fewer in [[], *([name] for name in possible)]:
                 with suppress(InputError):
-                    return attempt(to_come=fewer)
+                    attempt(to_come=fewer)
+                    return fewer
             raise refusal from None
+        return possible
 
-    def _start(self, row: Any, values: Mapping[str, Any]) -> _native.Arrivals:
+    def _start(self, first: Any, values: Collection[str]) -> _native.Arrivals:
+        row = first if self._like is None else self._like
         self._call.shaper.structure, self._given = _rows.Structure.of(row), set(values)
         self._originals: dict[str, dict[str, Any]] = {name: {} for name in values}
         self._call.shaper.originals = {name: it.get for name, it in self._originals.items()}
@@ -101,21 +122,55 @@ class Arrivals:
         changes nothing.
         """
         with self._lock:
-            if self._has_ended:
-                raise InputError("the job has ended, and its rows can be read only once")
+            self._check_open()
             is_client = name is not None
             label = str(name) if is_client else f"row {self._offered}"
             self._offered += 1
-            running = self._running or self._start(row, values)
-            try:
+            with self._started(row, values) as running:
                 self._send(running, label, is_client, row, values)
-            except Error:
-                # A first row that is refused must not set the shapes.
-                if not self._has_rows:
-                    running.close()
-                    self._running = None
-                raise
-            self._has_rows = True
+                self._has_rows = True
+
+    def _check_open(self) -> None:
+        if self._has_ended:
+            raise InputError("the job has ended, and its rows can be read only once")
+
+    @contextmanager
+    def _started(self, row: Any, values: Collection[str]) -> Iterator[_native.Arrivals]:
+        """The running job. Until it has taken a row, nothing has settled its shapes or inputs."""
+        running = self._running or self._start(row, values)
+        try:
+            yield running
+        finally:
+            if not self._has_rows:
+                running.close()
+                self._running = None
+
+    def save(self, path: Path) -> None:
+        """Writes the round so far to a file, whole or not at all. The round goes on."""
+        with self._lock:
+            self._check_open()
+            if not self._has_rows and self._like is None:
+                raise InputError("there are no rows to save, and no `like`")
+            with self._started(None, self._to_come) as running:
+                for name in self._left_out:
+                    running.leave_out(name)
+                running.save(path)
+
+    def merge(self, path: Path) -> list[str]:
+        """Adds a saved round, and returns the names of its clients.
+
+        One that has a client of this round, or is of another program, other parameters, inputs or
+        tensors, is refused and changes nothing.
+        """
+        saved = _native.SavedRound(path)
+        with self._lock:
+            self._check_open()
+            if not saved.is_empty:
+                with self._started(_row_of(saved), saved.columns) as running:
+                    running.merge(saved)
+                    self._has_rows = True
+            self._left_out.update(saved.left_out)
+        return saved.clients
 
     def _send(
         self,

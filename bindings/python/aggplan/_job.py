@@ -27,7 +27,7 @@ def is_number(value: object) -> bool:
 def _text(value: Any) -> str:
     if is_path(value):
         return os.fspath(value)  # type: ignore[no-any-return]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or isinstance(value, np.ndarray) and value.ndim == 1:
         return ",".join(map(_text, value))
     return repr(float(value)) if is_number(value) else str(value)
 
@@ -69,7 +69,10 @@ class Call:
             name: _frames.replayable(it) for name, it in (inputs or {}).items() if it is not None
         }
         self.cluster = options.get("cluster")
+        self.key = options.get("key")
         self.words = [word for it in options.items() if it[0] != "cluster" for word in _words(*it)]
+        if is_path(program) and _text(program).lower().endswith((".yml", ".yaml")):
+            self.words.append(f"--configuration={_text(program)}")
         self.words += [
             f"--param={name}={_text(it)}" for name, it in (params or {}).items() if it is not None
         ]
@@ -161,7 +164,7 @@ class Call:
         declared = self.program._inputs.get(name, Input("per_column", None, False))
         if declared.kind == "stack" or _frames.is_frame(value):
             found = self._stack(value)[0]
-            return _native.Source.files(found) if isinstance(found, list) else found
+            return _native.Source.files(found, self.key) if isinstance(found, list) else found
         is_layered = self.shaper.structure.container in (list, tuple) and _rows.is_layers(value)
         if declared.kind == "per_column" and (isinstance(value, Mapping) or is_layered):
             return _native.Source.rows([_rows.split(value)])

@@ -126,7 +126,8 @@ def _plan(
     if _is_iterator(stack):
         expected, rest = operator.length_hint(stack), iter(stack)
         first = next(rest, _END)
-        if first is _END or is_path(first):
+        # The products of factors are made from all rows at once.
+        if first is _END or is_path(first) or options.get("adapters") == "product":
             stack = [] if first is _END else [first, *rest]
         else:
             program, others = loaded(program), dict(inputs or {})

@@ -19,6 +19,13 @@ Row: TypeAlias = tuple[Sequence[str], list[Array]]
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """The dtype of one of aggplan's names, such as `f32`."""
+    if name == "bf16":
+        return BFLOAT16
+    return np.dtype("?" if name == "bool" else f"{name[0]}{int(name[1:]) // 8}")
+
+
 def is_torch(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
@@ -103,9 +110,7 @@ class Structure:
 
     def tensor(self, dtype: str, shape: list[int], data: Array) -> Any:
         if dtype != "bf16":
-            values = data.view(
-                "?" if dtype == "bool" else f"{dtype[0]}{int(dtype[1:]) // 8}"
-            ).reshape(shape)
+            values = data.view(dtype_named(dtype)).reshape(shape)
             return sys.modules["torch"].from_numpy(values) if self.is_torch else values
         bits = data.view(np.int16).reshape(shape)
         if self.is_torch:

@@ -13,7 +13,8 @@ from ._check import check, fed_back
 from ._errors import InputError
 from ._outputs import Outputs
 from ._program import ProgramLike, loaded
-from ._updates import Screen, is_bfloat16, is_float
+from ._ranks import OwnRanks
+from ._updates import Screen, is_bfloat16, is_float, rank_axis
 
 # The options of a job that would have no effect in a server, and why.
 _IDLE_OPTIONS = {
@@ -22,13 +23,14 @@ _IDLE_OPTIONS = {
     "output": "the first output is the next model",
     "json": "nothing is printed",
     "non_finite": "a client that sends a NaN or an infinity is always left out",
-    "mismatch": "a client whose tensors differ from the model's is always left out",
     "missing": "it is for tables",
     "stack": "it is for .npy files",
     "concat": "it is for .npy files",
 }
 # These ask for what a server does anyway.
-_FULFILLED_OPTIONS = [("non_finite", "drop"), ("mismatch", "error")]
+_FULFILLED_OPTIONS = [("non_finite", "drop")]
+
+_OPTIONS_FOR_ALL_AT_ONCE = {"cluster", "exclude", "include", "keep_from", "plan", "save_plan"}
 
 _GREATEST = {
     "f16": float(np.finfo(np.float16).max),
@@ -78,6 +80,16 @@ class Server:
         self._inputs = _dict("inputs", inputs)
         self._params = _dict("params", params)
         self._options = _effective(_dict("options", options))
+        self.mismatch = self._options.get("mismatch", "error")
+        # The server has the model, and fills in what an update lacks itself.
+        if self.mismatch == "base":
+            del self._options["mismatch"]
+        # It is None unless the model is a LoRA adapter, whose factors stand for their products.
+        self.ranks = OwnRanks() if self._options.get("adapters") == "product" else None
+        if self.ranks:
+            self._options.setdefault("rank", "max")
+        elif self._options.get("rank") is not None:
+            raise InputError('in a server, `rank` needs adapters="product"')
         self._first, kind = next(iter(self.program.outputs.items()))
         if kind != "per_column":
             raise InputError(f"the first output is the next model, but `{self._first}` is {kind}")
@@ -92,7 +104,44 @@ class Server:
         if "state" not in self._options:
             for name in fed_back(self.program):
                 self.state[name] = self._inputs.pop(name, self.program._inputs[name].default)
-        self._check(rows=None, left_out=0)
+        # The `per_row` inputs that clients may report, and those of them that the program needs.
+        self.metric_inputs = self._open_inputs()
+        self.needed_metrics = list(self.metric_inputs)
+        self._small_outputs: list[str] = []
+        self.check_round()
+        self._settle_what_is_optional()
+
+    def _open_inputs(self) -> list[str]:
+        taken = {"weights", *self._inputs, *fed_back(self.program)}
+        inputs = self.program._inputs.items()
+        return [
+            name
+            for name, it in inputs
+            if it.kind == "per_row" and not it.is_key and name not in taken
+        ]
+
+    def _settle_what_is_optional(self) -> None:
+        """Finds the metrics that the job can do without, and the small outputs that it can have."""
+        for name in self.metric_inputs:
+            self.needed_metrics.remove(name)
+            if not self._passes_check():
+                self.needed_metrics.append(name)
+        for name, kind in self.program.outputs.items():
+            if kind in ("scalar", "per_row"):
+                self._small_outputs.append(name)
+                if not self._passes_check():
+                    self._small_outputs.pop()
+
+    def _passes_check(self) -> bool:
+        try:
+            self.check_round()
+        except InputError:
+            return False
+        return True
+
+    def check_round(self, **values: float) -> None:
+        """Raises what refuses the next round whatever the updates, or with a client's `values`."""
+        self._check(None, 0, **values)
 
     def _lacks_weights(self) -> bool:
         return self.program.inputs.get("weights") == "per_row" and "weights" not in self._inputs
@@ -126,17 +175,17 @@ class Server:
         return {**self._params, name: max(0.0, float(faulty) - left_out)}
 
     def _output(self) -> dict[str, None]:
-        return dict.fromkeys([self._first, *self.state])
+        return dict.fromkeys([self._first, *self.state, *self._small_outputs])
 
-    def _check(self, rows: int | None, left_out: int) -> None:
-        to_come = []
+    def _check(self, rows: int | None, left_out: int, /, **values: float) -> None:
+        to_come = [name for name in self.needed_metrics if name not in values]
         if self.takes_base:
             to_come.append("base")
         if self.takes_weights:
             to_come.append("weights")
         check(
             self.program,
-            inputs={**self.state, **self._inputs},
+            inputs={**self.state, **self._inputs, **values},
             params=self._params_without(left_out),
             output=self._output(),
             options=self._options,
@@ -187,7 +236,12 @@ class Server:
         """The test of a round's values. `is_base` says that the clients started from `like`."""
         floats = {name: it.dtype for name, it in like.items() if is_float(it.dtype)}
         limits = {dtype: self._greatest_change(dtype) for dtype in set(floats.values())}
-        return Screen(like if is_base else None, {name: limits[it] for name, it in floats.items()})
+        by_name = {name: limits[it] for name, it in floats.items()}
+        for name, limit in by_name.items():
+            if self.ranks and rank_axis(name) is not None:
+                # A weight changes by sums of the products of two such values.
+                by_name[name] = math.sqrt(min(limit, _GREATEST["f32"])) / 1000
+        return Screen(like if is_base else None, by_name)
 
     def _greatest_change(self, dtype: np.dtype[Any]) -> float:
         """The greatest change of a tensor whose square every state can hold."""
@@ -202,15 +256,17 @@ class Server:
             greatest = min(greatest, max(holds, natural) if asked.may_be_wider else holds)
         return math.sqrt(greatest)
 
-    def arguments(self, base: Any, left_out: int = 0, **inputs: Any) -> dict[str, Any]:
+    def arguments(self, base: Any, left_out: int = 0, /, **inputs: Any) -> dict[str, Any]:
         """The keywords of a round's job."""
         given = {**self.state, **self._inputs, **inputs}
+        if self.mismatch == "skip" and base is not None:
+            given.setdefault("base", base)
         if self.takes_base:
             if base is None:
                 raise InputError(
                     "the program needs the global model as its `base`, and none is known"
                 )
-            given["base"] = base
+            given["base"] = self.ranks.full(base) if self.ranks and base else base
         return {
             **self._options,
             "inputs": given,
@@ -222,3 +278,15 @@ class Server:
         """Keeps a round's state, and returns its model."""
         self.state = {name: outputs[name] for name in self.state}
         return outputs[self._first]
+
+    def small_outputs(self, outputs: Outputs) -> dict[str, Any]:
+        """The outputs of a round that are a number, or a number for each client or group."""
+        return {name: outputs[name] for name in self._small_outputs if np.ndim(outputs[name]) < 2}
+
+    def can_run_on_arrival(self) -> bool:
+        """Whether its job can do without all the updates at once."""
+        has_lists = any(np.ndim(it) > 0 for it in self._params.values())
+        return not (self.ranks or has_lists or self._options.keys() & _OPTIONS_FOR_ALL_AT_ONCE)
+
+    def has_state_folder(self) -> bool:
+        return "state" in self._options

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _rows
+from . import _native, _rows
 from ._errors import InputError
 
 # So many values stay in the cache while they are looked at twice.
 _PIECE_VALUES = 1 << 16
+# The work of a round grows with the square of its clients' ranks.
+_MOST_RANK = 1024
 
 
 def is_bfloat16(dtype: np.dtype[Any]) -> bool:
@@ -58,25 +60,72 @@ def as_model(tensors: Mapping[str, Any]) -> dict[str, _rows.Array]:
     return arrays
 
 
-def conformed(update: Mapping[str, Any], like: Mapping[str, _rows.Array]) -> dict[str, Any]:
-    """An update with the tensors and the dtypes of a model, or else why it is malformed."""
+def rank_axis(name: object) -> int | None:
+    """Which axis of a tensor is a rank, if it is a factor of a LoRA adapter."""
+    _, axis = _native.rank_axis(str(name)) or ("", None)
+    return axis
+
+
+def ranks_of(adapter: Mapping[str, Any]) -> dict[str, int]:
+    """The rank of each module, which its A tells."""
+    roles = ((_native.rank_axis(str(name)), it) for name, it in adapter.items())
+    return {role[0]: len(it) for role, it in roles if role and role[1] == 0 and np.ndim(it) > 1}
+
+
+def _shape_at_ranks(name: str, like: _rows.Array, ranks: Mapping[str, int]) -> tuple[int, ...]:
+    module, axis = _native.rank_axis(str(name)) or ("", None)
+    if axis is None or module not in ranks or like.ndim < 2:
+        return like.shape
+    rank = ranks[module]
+    if not 0 < rank <= max(_MOST_RANK, like.shape[axis]):
+        raise InputError(f"tensor {name!r} has the rank {rank}, and must have 1 to {_MOST_RANK}")
+    return (*like.shape[:axis], rank, *like.shape[axis + 1 :])
+
+
+def conformed(
+    update: Mapping[str, Any],
+    like: Mapping[str, _rows.Array],
+    *,
+    any_rank: bool = False,
+    is_partial: bool = False,
+) -> dict[str, Any]:
+    """An update with the tensors and the dtypes of a model, or else why it is malformed.
+
+    With `any_rank`, the two factors of each LoRA module may have another rank than the model's.
+    With `is_partial`, it may lack all tensors but one.
+    """
+    if is_partial and update:
+        like = {name: it for name, it in like.items() if name in update}
     if update.keys() != like.keys():
         odd = min(map(str, update.keys() ^ like.keys()))
         raise InputError(
             f"tensor {odd!r:.200} is {'missing' if odd in like else 'not in the model'}"
         )
+    ranks = ranks_of(update) if any_rank else {}
     tensors = {}
     for name, wanted in like.items():
         found = _rows.array(update[name])
-        if found.shape != wanted.shape:
-            raise InputError(
-                f"tensor {name!r} has the shape {found.shape}, and must have {wanted.shape}"
-            )
+        shape = _shape_at_ranks(name, wanted, ranks) if ranks else wanted.shape
+        if found.shape != shape:
+            raise InputError(f"tensor {name!r} has the shape {found.shape}, and must have {shape}")
         if found.dtype == wanted.dtype:
             tensors[name] = update[name]
         else:
             tensors[name] = _cast(name, update[name], wanted.dtype)
     return tensors
+
+
+def added(
+    model: Mapping[str, Any], difference: Mapping[str, Any], *, is_partial: bool
+) -> dict[str, Any]:
+    """A model with a client's difference, or else why that is malformed."""
+    arrays = as_model(model)
+    sums = {}
+    for name, change in conformed(difference, arrays, is_partial=is_partial).items():
+        with np.errstate(all="ignore"):
+            total = np.asarray(_plain(arrays[name]) + _plain(_rows.array(change)))
+        sums[name] = sys.modules["torch"].from_numpy(total) if _rows.is_torch(change) else total
+    return sums
 
 
 def _cast(name: str, tensor: Any, dtype: np.dtype[Any]) -> Any:
@@ -127,16 +176,19 @@ class Screen:
 
     def check(self, update: Mapping[str, Any]) -> None:
         for name, limit in self._limits.items():
+            if name not in update:
+                continue
             values = _rows.array(update[name])
             # Nearly always, this bound on the change settles it.
             if not _largest(values) + self._largest.get(name, 0) < limit:
                 self._check_each_value(name, values, limit)
 
     def _check_each_value(self, name: str, values: _rows.Array, limit: float) -> None:
+        has_base = name in self._base and self._base[name].shape == values.shape
         for start in range(0, values.size, _PIECE_VALUES):
             piece = slice(start, start + _PIECE_VALUES)
             new = _plain(values.flat[piece]).astype(np.float64)
-            old = _plain(self._base[name].flat[piece]) if self._base else np.zeros(1)
+            old = _plain(self._base[name].flat[piece]) if has_base else np.zeros(1)
             # What the server itself sent is no fault of the client.
             is_changed = new != old
             if (is_changed & ~np.isfinite(new)).any():

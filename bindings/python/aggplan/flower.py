@@ -1,60 +1,39 @@
 """Any recipe or program as a strategy of Flower, for its Message API and its legacy one."""
 
-import io
 import logging
-import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import Any, Generic, TypeVar
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, nullcontext
+from functools import partial
+from typing import Any
 
-import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.common import EvaluateRes, FitIns, FitRes, Parameters, Scalar, ndarrays_to_parameters
 from flwr.common.logger import log
-from flwr.server import ClientManager
-from flwr.server import strategy as legacy
-from flwr.server.client_proxy import ClientProxy
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, Result
 
-from . import _rows
-from ._errors import InputError, JobWarning
-from ._plan import run
+from ._errors import InputError
+from ._flower_clients import Clients, Model, Sent, borrowed, has_examples, most_usual
+from ._flower_legacy import LegacyStrategy
 from ._program import ProgramLike
+from ._replies import Replies
+from ._resume import ResumeDir
+from ._round import Round
 from ._server import Server
-from ._updates import checked_weight, conformed
 
 __all__ = ["LegacyStrategy", "Strategy"]
 
-_Client = TypeVar("_Client", int, str)
-_Model = dict[str, _rows.Array]
+
+def _model(record: ArrayRecord) -> Model:
+    return {name: borrowed(it.data) for name, it in record.items()}
 
 
-@lru_cache(maxsize=4096)
-def _described(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    file, npy = io.BytesIO(header), np.lib.format
-    return (
-        npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    )(file)
+def _record(model: Model) -> ArrayRecord:
+    return ArrayRecord({name: Array(it) for name, it in model.items()})
 
 
-def _borrowed(data: bytes) -> _rows.Array:
-    """The array inside the bytes of an .npy file."""
-    start = 10 if data[6:7] == b"\x01" else 12
-    start += int.from_bytes(data[8:start], "little")
-    if start > 10_000:
-        raise InputError("a tensor is not in NumPy's format")
-    shape, is_column_major, dtype = _described(bytes(data[:start]))
-    return _rows.array(
-        np.frombuffer(data, dtype, offset=start).reshape(
-            shape, order="F" if is_column_major else "C"
-        )
-    )
-
-
-def _signature(model: _Model) -> frozenset[tuple[str, tuple[int, ...], str]]:
-    return frozenset((name, it.shape, it.dtype.str) for name, it in model.items())
+def _without_arrays(content: RecordDict) -> RecordDict:
+    return RecordDict({name: it for name, it in content.items() if not isinstance(it, ArrayRecord)})
 
 
 def _with_shared_metrics(contents: list[RecordDict]) -> list[RecordDict]:
@@ -71,86 +50,6 @@ def _with_shared_metrics(contents: list[RecordDict]) -> list[RecordDict]:
     return trimmed
 
 
-def _has_examples(client: object, weight: object) -> bool:
-    """Whether a client's evaluation counts. Without examples, its metrics mean nothing."""
-    try:
-        checked_weight(weight)
-    except InputError as reason:
-        log(logging.WARNING, "aggplan leaves out the evaluation of client %s: %s", client, reason)
-        return False
-    return True
-
-
-def _checked_names(names: Sequence[str] | None) -> list[str] | None:
-    if names is None:
-        return None
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else []
-    if not listed or not all(isinstance(it, str) for it in listed):
-        raise InputError("`names` must be a list with a name for each tensor")
-    [(name, count)] = Counter(listed).most_common(1)
-    if count > 1:
-        raise InputError(f"`names` has {name!r} more than once")
-    return listed
-
-
-class _Round(Generic[_Client]):
-    """The updates of one round, and the clients that were left out of it."""
-
-    def __init__(self, server: Server, base: _Model | None) -> None:
-        self._server = server
-        self._base = base
-        self.updates: dict[_Client, tuple[_Model, float]] = {}
-        self.left_out: set[_Client] = set()
-
-    def _leave_out(self, client: _Client, reason: object) -> None:
-        log(logging.WARNING, "aggplan leaves out client %s: %s", client, reason)
-        self.updates.pop(client, None)
-        self.left_out.add(client)
-
-    def add(self, client: _Client, decode: Callable[[], tuple[_Model, object]]) -> None:
-        try:
-            model, weight = decode()
-            self.updates[client] = model, checked_weight(weight)
-        except Exception as reason:  # NumPy raises several kinds for a damaged header.
-            self._leave_out(client, reason)
-
-    def _most_usual_model(self) -> _Model:
-        models = [model for model, _ in self.updates.values()]
-        [(usual, _)] = Counter(map(_signature, models)).most_common(1)
-        return next(model for model in models if _signature(model) == usual)
-
-    def _screen(self) -> None:
-        like = self._base or self._most_usual_model()
-        screen = self._server.screen(like, is_base=self._base is not None)
-        for client, (model, weight) in list(self.updates.items()):
-            try:
-                update = conformed(model, like)
-                screen.check(update)
-            except InputError as reason:
-                self._leave_out(client, reason)
-            else:
-                self.updates[client] = update, weight
-
-    def aggregate(self, absent: int) -> _Model | None:
-        """The next model, or None if too few clients are left. So many did not reply."""
-        server = self._server
-        if self.updates:
-            self._screen()
-        if shortage := server.shortage(len(self.updates), len(self.left_out), absent):
-            log(logging.ERROR, "aggplan keeps the last model: %s", shortage)
-            return None
-        # The order of arrival must not change a bit.
-        models, weights = zip(*(self.updates[it] for it in sorted(self.updates)), strict=True)
-        inputs = {"weights": weights} if server.takes_weights else {}
-        arguments = server.arguments(self._base, len(self.left_out), **inputs)
-        with warnings.catch_warnings(action="ignore", category=JobWarning):
-            outputs = run(server.program, models, **arguments)
-        for warning in outputs.report["warnings"]:
-            log(logging.WARNING, "aggplan: %s", warning)
-        next_model: _Model = server.advance(outputs)
-        return next_model
-
-
 class Strategy(FedAvg):
     """A strategy for the Message API.
 
@@ -159,8 +58,11 @@ class Strategy(FedAvg):
     listed in the metric `left-out`.
 
     `weighted` says whether the weights that the clients claim count. By default they do, unless
-    the program is a rule for hostile clients. `options` are the keywords of `aggplan.run`, and the
-    other keywords are those of `FedAvg`.
+    the program is a rule for hostile clients. A `per_row` input gets each client's metric of that
+    name, and the program's small outputs are metrics of the round.
+
+    `resume_dir` is a folder to which each round is committed, and from which `start` goes on.
+    `options` are the keywords of `aggplan.run`, and the other keywords are those of `FedAvg`.
     """
 
     def __init__(
@@ -171,6 +73,7 @@ class Strategy(FedAvg):
         params: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
         weighted: bool | None = None,
+        resume_dir: str | os.PathLike[str] | None = None,
         **fedavg: Any,
     ) -> None:
         super().__init__(**fedavg)
@@ -178,168 +81,194 @@ class Strategy(FedAvg):
             program, inputs=inputs, params=params, options=options, weighted=weighted
         )
         self._arrays: ArrayRecord | None = None
-        self._base: _Model | None = None
+        self._base: Model | None = None
         self._asked = 0
+        self._resume_dir = None if resume_dir is None else ResumeDir(resume_dir, self._server)
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Flower's loop, but it takes the updates one at a time, and goes on from `resume_dir`."""
+        self.summary()
+        result = Result()
+        configs = [ConfigRecord() if it is None else it for it in (train_config, evaluate_config)]
+        folder = self._resume_dir
+        with folder.opened(_model(initial_arrays)) if folder else nullcontext() as progress:
+            done = progress.rounds if progress else 0
+            result.arrays = _record(progress.model) if progress else initial_arrays
+            del progress
+            if evaluate_fn and (metrics := evaluate_fn(done, result.arrays)) is not None:
+                result.evaluate_metrics_serverapp[done] = metrics
+            for number in range(done + 1, num_rounds + 1):
+                log(logging.INFO, "[ROUND %s/%s]", number, num_rounds)
+                self._train(number, grid, configs[0], timeout, result)
+                self._evaluate(number, grid, configs[1], timeout, result)
+                if evaluate_fn and (metrics := evaluate_fn(number, result.arrays)) is not None:
+                    log(logging.INFO, "Global evaluation: %s", metrics)
+                    result.evaluate_metrics_serverapp[number] = metrics
+        return result
+
+    def _train(
+        self, number: int, grid: Grid, config: ConfigRecord, timeout: float, result: Result
+    ) -> None:
+        messages = self.configure_train(number, result.arrays, config, grid)
+        replies: Iterable[Message]
+        if hasattr(grid, "push_messages"):
+            replies = Replies(grid, messages, timeout)
+        else:
+            replies = grid.send_and_receive(messages=messages, timeout=timeout)
+        del messages
+        arrays, metrics = self.aggregate_train(number, replies)
+        if arrays is not None:
+            result.arrays = arrays
+        if self._resume_dir:
+            self._resume_dir.commit(number, _model(result.arrays))
+        if metrics is not None:
+            log(logging.INFO, "Training: %s", metrics)
+            result.train_metrics_clientapp[number] = metrics
+
+    def _evaluate(
+        self, number: int, grid: Grid, config: ConfigRecord, timeout: float, result: Result
+    ) -> None:
+        messages = self.configure_evaluate(number, result.arrays, config, grid)
+        replies = grid.send_and_receive(messages=messages, timeout=timeout)
+        if (metrics := self.aggregate_evaluate(number, replies)) is not None:
+            log(logging.INFO, "Evaluation: %s", metrics)
+            result.evaluate_metrics_clientapp[number] = metrics
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        base = {name: _borrowed(it.data) for name, it in arrays.items()}
+        if self._resume_dir and not self._resume_dir.is_open():
+            raise InputError("`resume_dir` works only in this strategy's own `start`")
+        # No client should train for a round that is refused.
+        self._server.check_round()
+        base = _model(arrays)
         if self._base is None:
             self._server.check_names(base, "make the ArrayRecord from a dict of named arrays")
         self._arrays = arrays
         self._base = base or None
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self._asked = len(messages)
+        return self._at_own_ranks(messages, arrays)
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        messages = list(super().configure_evaluate(server_round, arrays, config, grid))
+        return self._at_own_ranks(messages, arrays)
+
+    def _at_own_ranks(self, messages: list[Message], arrays: ArrayRecord) -> list[Message]:
+        ranks = self._server.ranks
+        if ranks is None:
+            return messages
+        model = _model(arrays)
+        for message in messages:
+            if own := ranks.for_client(message.metadata.dst_node_id, model):
+                # The messages share one content.
+                content = RecordDict(dict(message.content))
+                content[self.arrayrecord_key] = _record(own)
+                message.content = content
         return messages
 
-    def _answers(self, replies: list[Message], *, is_train: bool) -> list[Message]:
-        """The first reply of each node, unless it is an error."""
-        answers, _ = self._check_and_log_replies(replies, is_train=is_train, validate=False)
-        records = [record for it in answers for record in it.content.metric_records.values()]
-        if answers and not any(self.weighted_by_key in record for record in records):
+    def _check_weighted_by_key(self, contents: list[RecordDict]) -> None:
+        records = [record for it in contents for record in it.metric_records.values()]
+        if contents and not any(self.weighted_by_key in record for record in records):
             raise InputError(
                 f"no client reports the metric {self.weighted_by_key!r}, which `weighted_by_key` "
                 "names as its weight"
             )
-        firsts: dict[int, Message] = {}
-        for answer in answers:
-            firsts.setdefault(answer.metadata.src_node_id, answer)
-        return list(firsts.values())
 
-    def _weight(self, reply: Message) -> object:
-        records = list(reply.content.metric_records.values())
+    def _weight(self, content: RecordDict) -> object:
+        records = list(content.metric_records.values())
         return records[0].get(self.weighted_by_key) if len(records) == 1 else None
 
-    def _decoded(self, reply: Message) -> tuple[_Model, object]:
-        arrays = reply.content.array_records
-        if len(arrays) != 1 or len(reply.content.metric_records) != 1:
+    def _decoded(self, reply: Message) -> Sent:
+        # Flower's `array_records` makes a cycle, which would keep the update until it is collected.
+        records = list(reply.content.values())
+        arrays = [it for it in records if isinstance(it, ArrayRecord)]
+        metrics = [it for it in records if isinstance(it, MetricRecord)]
+        if len(arrays) != 1 or len(metrics) != 1:
             raise InputError("it must have one ArrayRecord and one MetricRecord")
-        [record] = arrays.values()
-        return {name: _borrowed(it.data) for name, it in record.items()}, self._weight(reply)
+        return Sent(_model(arrays[0]), metrics[0].get(self.weighted_by_key), metrics[0])
 
     def _metrics(
-        self, combine: Callable[[list[RecordDict], str], MetricRecord], answers: list[Message]
+        self, combine: Callable[[list[RecordDict], str], MetricRecord], contents: list[RecordDict]
     ) -> MetricRecord | None:
-        if not answers:
+        if not contents:
             return None
-        contents = _with_shared_metrics([it.content for it in answers])
         try:
-            return combine(contents, self.weighted_by_key)
+            return combine(_with_shared_metrics(contents), self.weighted_by_key)
         except (TypeError, ValueError, KeyError, OverflowError) as reason:
             # One client can cause this, with a list in place of a number.
             log(logging.WARNING, "aggplan cannot combine the clients' metrics: %s", reason)
             return None
 
+    def _open_round(self, replies: Iterable[Message]) -> tuple[Round, Iterable[Message]]:
+        server = self._server
+        if isinstance(replies, Replies) and self._base and server.can_run_on_arrival():
+            this = Round(
+                server,
+                self._base,
+                self._base,
+                gathers=False,
+                expected=self._asked or None,
+                # `memory` is not for the replies, so the job's copy of one comes on top.
+                extra_bytes=sum(it.nbytes for it in self._base.values()),
+            )
+            return this, replies.one_at_a_time()
+        # These are in memory already, and are read where they lie.
+        listed = list(replies)
+        like = self._base or most_usual(partial(self._decoded, it) for it in listed)
+        return Round(server, like, self._base, gathers=True), listed
+
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        replies = list(replies)
-        answers = self._answers(replies, is_train=True)
-        this: _Round[int] = _Round(self._server, self._base)
-        for reply in answers:
-            this.add(reply.metadata.src_node_id, partial(self._decoded, reply))
-        # A node that does not reply in time is not even among the errors.
-        model = this.aggregate(absent=max(self._asked, len(replies)) - len(answers))
-        taken = [it for it in answers if it.metadata.src_node_id in this.updates]
+        this, replies = self._open_round(replies)
+        clients: Clients[int] = Clients(self._server, this, knows_model=self._base is not None)
+        # The first answer of each node, without its arrays.
+        contents: dict[int, RecordDict] = {}
+        count = 0
+        with closing(this):
+            for reply in replies:
+                count += 1
+                node = reply.metadata.src_node_id
+                if reply.has_error():
+                    log(logging.INFO, "Node %s has failed: %s", node, reply.error.reason)
+                elif node not in contents:
+                    contents[node] = _without_arrays(reply.content)
+                    clients.offer(node, partial(self._decoded, reply))
+                # The next one takes its room.
+                del reply
+            self._check_weighted_by_key(list(contents.values()))
+            # A node that does not reply in time is not even among the errors.
+            outcome = clients.aggregate(absent=max(self._asked, count) - len(contents))
+        taken = [contents[node] for node in this.clients]
         metrics = self._metrics(self.train_metrics_aggr_fn, taken) or MetricRecord()
-        metrics["left-out"] = sorted(this.left_out)
-        if model is None:
+        metrics["left-out"] = sorted(clients.left_out)
+        if outcome is None:
             # With None, a run that has no other round would end with an empty model.
             return self._arrays, metrics
-        return ArrayRecord({name: Array(it) for name, it in model.items()}), metrics
+        metrics.update(outcome.metrics)
+        if outcome.clients:
+            metrics["clients"] = outcome.clients
+        return _record(outcome.model), metrics
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
-        answers = self._answers(list(replies), is_train=False)
-        taken = [it for it in answers if _has_examples(it.metadata.src_node_id, self._weight(it))]
+        answers, _ = self._check_and_log_replies(list(replies), is_train=False, validate=False)
+        contents: dict[int, RecordDict] = {}
+        for answer in answers:
+            contents.setdefault(answer.metadata.src_node_id, answer.content)
+        self._check_weighted_by_key(list(contents.values()))
+        taken = [it for node, it in contents.items() if has_examples(node, self._weight(it))]
         return self._metrics(self.evaluate_metrics_aggr_fn, taken)
-
-
-class LegacyStrategy(legacy.FedAvg):
-    """`Strategy` for the legacy API, whose metric `left-out` has the clients' ids between commas.
-
-    Tensors have no names there. `names` gives them some, in order. A program that finds tensors by
-    their names, as with `buffers`, needs `names` or else a value for that parameter.
-    """
-
-    def __init__(
-        self,
-        program: ProgramLike = "mean",
-        *,
-        inputs: Mapping[str, Any] | None = None,
-        params: Mapping[str, Any] | None = None,
-        options: Mapping[str, Any] | None = None,
-        weighted: bool | None = None,
-        names: Sequence[str] | None = None,
-        **fedavg: Any,
-    ) -> None:
-        super().__init__(**fedavg)
-        self._server = Server(
-            program, inputs=inputs, params=params, options=options, weighted=weighted
-        )
-        self._names = _checked_names(names)
-        if self._names is None and (unmet := self._server.unmet_patterns()):
-            raise InputError(
-                f"`{unmet[0]}` finds tensors by their names, and the legacy API has none; give "
-                f'`names`, such as list(model.state_dict()), or params={{"{unmet[0]}": ""}} if '
-                "the model has no such tensors"
-            )
-        self._base = self._model(self.initial_parameters) if self.initial_parameters else None
-
-    def __repr__(self) -> str:
-        return f"aggplan.flower.LegacyStrategy(accept_failures={self.accept_failures})"
-
-    def _model(self, parameters: Parameters) -> _Model:
-        names = self._names or _rows.layer_names(len(parameters.tensors))
-        if len(names) != len(parameters.tensors):
-            raise InputError(f"there are {len(parameters.tensors)} tensors for {len(names)} names")
-        return dict(zip(names, map(_borrowed, parameters.tensors), strict=True))
-
-    def _decoded(self, result: FitRes) -> tuple[_Model, object]:
-        return self._model(result.parameters), result.num_examples
-
-    def configure_fit(
-        self, server_round: int, parameters: Parameters, client_manager: ClientManager
-    ) -> list[tuple[ClientProxy, FitIns]]:
-        self._base = self._model(parameters) if parameters.tensors else None
-        return super().configure_fit(server_round, parameters, client_manager)
-
-    def aggregate_fit(
-        self,
-        server_round: int,
-        results: list[tuple[ClientProxy, FitRes]],
-        failures: list[tuple[ClientProxy, FitRes] | BaseException],
-    ) -> tuple[Parameters | None, dict[str, Scalar]]:
-        if failures and not self.accept_failures:
-            return None, {}
-        firsts: dict[str, FitRes] = {}
-        for client, result in results:
-            firsts.setdefault(client.cid, result)
-        this: _Round[str] = _Round(self._server, self._base)
-        for cid, result in firsts.items():
-            this.add(cid, partial(self._decoded, result))
-        model = this.aggregate(absent=len(failures))
-        metrics: dict[str, Scalar] = {}
-        if self.fit_metrics_aggregation_fn and this.updates:
-            taken = [firsts[cid] for cid in this.updates]
-            metrics = self.fit_metrics_aggregation_fn(
-                [(it.num_examples, it.metrics) for it in taken]
-            )
-        metrics["left-out"] = ",".join(sorted(this.left_out))
-        if model is None:
-            return None, metrics
-        self._base = model
-        return ndarrays_to_parameters(list(model.values())), metrics
-
-    def aggregate_evaluate(
-        self,
-        server_round: int,
-        results: list[tuple[ClientProxy, EvaluateRes]],
-        failures: list[tuple[ClientProxy, EvaluateRes] | BaseException],
-    ) -> tuple[float | None, dict[str, Scalar]]:
-        taken = [
-            (client, it) for client, it in results if _has_examples(client.cid, it.num_examples)
-        ]
-        return super().aggregate_evaluate(server_round, taken, failures)

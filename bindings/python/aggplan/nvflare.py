@@ -1,38 +1,47 @@
 """Any recipe or program as an aggregator of NVFlare."""
 
 import logging
+import os
 import re
 import threading
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from nvflare.apis.dxo import DXO, DataKind, from_shareable
+from nvflare.apis.filter import Filter
 from nvflare.apis.fl_component import FLComponent
 from nvflare.apis.fl_constant import FLMetaKey, ReservedKey, ReturnCode
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
 from nvflare.app_common.abstract.fl_model import FLModel, ParamsType
-from nvflare.app_common.abstract.model import ModelLearnableKey
+from nvflare.app_common.abstract.model import ModelLearnableKey, make_model_learnable
 from nvflare.app_common.aggregators.model_aggregator import ModelAggregator
 from nvflare.app_common.app_constant import AppConstants
 from nvflare.app_common.app_event_type import AppEventType
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
+from nvflare.app_common.workflows.fedavg import FedAvg
 
 from . import _rows
 from ._arrivals import Arrivals
-from ._errors import InputError, JobWarning
+from ._errors import InputError
+from ._resume import ResumeDir
+from ._round import MissingMetric, Outcome, Round
 from ._server import Server
-from ._updates import Screen, as_model, checked_weight, conformed, numbers
+from ._updates import added, as_model, numbers
 
-__all__ = ["Aggregator"]
+__all__ = ["Aggregator", "OwnRank", "ResumingFedAvg"]
 
 _log = logging.getLogger(__name__)
 
 _PARAMS_TYPES = {DataKind.WEIGHTS: ParamsType.FULL, DataKind.WEIGHT_DIFF: ParamsType.DIFF}
+# The input that gets the model where `base` is 0.
+_GLOBAL_MODEL = "global_model"
+# Where an aggregator leaves its clients' ranks for the filter.
+_RANKS = "aggplan.ranks"
 
 
 class _NoUpdate(InputError):
@@ -99,9 +108,8 @@ class _Job:
     """What the first update that is taken settles for its round."""
 
     params_type: ParamsType
-    like: dict[str, _rows.Array]
-    screen: Screen
-    arrivals: Arrivals
+    round: Round
+    knows_model: bool
 
 
 @dataclass
@@ -114,6 +122,8 @@ class _Round:
     # Why each client has no update in the round, and those of them that sent a bad one.
     left_out: dict[str, str] = field(default_factory=dict)
     faulty: set[str] = field(default_factory=set)
+    # Those of them that lack a metric which the program takes.
+    without_metric: set[str] = field(default_factory=set)
     # The first client that offered each kind.
     kinds: dict[ParamsType, str] = field(default_factory=dict)
     metrics: _Metrics = field(default_factory=_Metrics)
@@ -130,7 +140,8 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
     keywords of `aggplan.Arrivals`.
 
     `weighted` says whether each client's number of steps is its weight. By default it is, unless
-    the program is a rule for hostile clients.
+    the program is a rule for hostile clients. A `per_row` input gets each client's metric of that
+    name, and the program's small outputs are metrics of the result.
 
     `expected_data_kind` is "WEIGHTS" or "WEIGHT_DIFF", and leaves out updates of the other kind.
     Without it, a round that has both kinds is an error. Tensors in whose names the regular
@@ -174,25 +185,25 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             program, inputs=inputs, params=params, options=of_job, weighted=weighted
         )
         # This raises what only a job on arrival refuses. Nothing starts before a first row.
-        self._arrivals(base={}).close()
+        if not self._server.ranks:
+            arguments = self._server.arguments({})
+            Arrivals(self._server.program, expected=self._expected, **arguments).close()
         self._lock = threading.RLock()
         self._round = _Round()
         self._last: Mapping[str, Any] | None = None
         self._has_checked_names = False
 
-    def _arrivals(self, base: Any) -> Arrivals:
-        arguments = self._server.arguments(base)
-        return Arrivals(self._server.program, expected=self._expected, **arguments)
-
     def reset_stats(self) -> None:
         with self._lock:
             if self._round.job is not None:
-                self._round.job.arrivals.close()
+                self._round.job.round.close()
             self._round = _Round()
 
     def handle_event(self, event_type: str, fl_ctx: FLContext) -> None:
         super().handle_event(event_type, fl_ctx)
         if event_type == AppEventType.ROUND_STARTED:
+            if self._server.ranks:
+                fl_ctx.set_prop(_RANKS, self._server.ranks, private=True, sticky=True)
             with self._lock:
                 self._round.sent = None
         elif event_type == AppEventType.BEFORE_TRAIN_TASK:
@@ -262,36 +273,59 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
     def _take(self, model: FLModel, client: str) -> bool:
         """Says whether an update is taken. What it raises is no fault of the client."""
         this = self._round
-        job = this.job
-        start = self._global_model() if job is None else None
+        server = self._server
+        kind = model.params_type
+        start = self._global_model() if this.job is None else None
         start_arrays = as_model(start or {})
+        # The difference of two factors is no factor, so it is added to what the client got.
+        sent = self._sent_to(client) if server.ranks and kind == ParamsType.DIFF else None
         try:
             tensors = self._tensors(model, client)
-            steps = (model.meta or {}).get(FLMetaKey.NUM_STEPS_CURRENT_ROUND)
-            weight = checked_weight(1 if steps is None else steps)
-            if job is None:
-                like = start_arrays or as_model(tensors)
-                is_base = start is not None and model.params_type == ParamsType.FULL
-                screen = self._server.screen(like, is_base=is_base)
-            else:
-                like = job.like
-                screen = job.screen
-            update = conformed(tensors, like)
-            screen.check(update)
+            if sent is not None:
+                tensors = added(sent, tensors, is_partial=server.mismatch != "error")
+                kind = ParamsType.FULL
+            like = this.job.round.like if this.job else start_arrays or as_model(tensors)
         except InputError as reason:
             self._leave_out(client, reason)
             return False
-        if job is None:
-            self._check_names(like)
-            base = 0 if model.params_type == ParamsType.DIFF else start
-            job = this.job = _Job(model.params_type, like, screen, self._arrivals(base))
-        values = {"weights": weight} if self._server.takes_weights else {}
-        job.arrivals.add(update, client, **values)
+        job = this.job or self._job(kind, like, start)
+        steps = (model.meta or {}).get(FLMetaKey.NUM_STEPS_CURRENT_ROUND)
+        metrics = {"local_steps": steps, **(model.metrics or {})}
+        metrics = {name: _loaded(it) for name, it in metrics.items() if it is not None}
+        try:
+            update = job.round.checked(tensors, 1 if steps is None else steps, metrics)
+        except InputError as reason:
+            self._leave_out(client, reason)
+            return False
+        self._check_names(like)
+        this.job = job
+        job.round.add(client, update)
         this.taken.add(client)
         this.left_out.pop(client, None)
         this.faulty.discard(client)
-        this.metrics.add(model.metrics or {}, weight)
+        this.metrics.add(model.metrics or {}, update.weight)
         return True
+
+    def _job(
+        self, kind: ParamsType, like: dict[str, _rows.Array], start: dict[str, Any] | None
+    ) -> _Job:
+        server = self._server
+        if start is None and server.mismatch != "error":
+            raise InputError("updates that lack tensors need the global model, and none is known")
+        base = 0 if kind == ParamsType.DIFF else start
+        inputs = {}
+        if kind == ParamsType.DIFF and start and _GLOBAL_MODEL in server.program.inputs:
+            inputs[_GLOBAL_MODEL] = start
+        gathers = server.ranks is not None
+        this = Round(server, like, base, gathers=gathers, expected=self._expected, inputs=inputs)
+        return _Job(kind, this, knows_model=start is not None)
+
+    def _sent_to(self, client: str) -> dict[str, Any]:
+        model = self._global_model()
+        if model is None:
+            raise InputError("differences of factors need the global model, and none is known")
+        ranks = self._server.ranks
+        return (ranks and ranks.for_client(client, model)) or model
 
     def _check_names(self, model: Mapping[str, _rows.Array]) -> None:
         """Only as training starts, since no later value says more about a tensor's role."""
@@ -321,9 +355,11 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         self._round.left_out[client] = str(reason)
         if not isinstance(reason, _NoUpdate):
             self._round.faulty.add(client)
+        if isinstance(reason, MissingMetric):
+            self._round.without_metric.add(client)
 
-    def _finished(self) -> Any:
-        """The round's tensors, or None if too few clients are left."""
+    def _finished(self) -> Outcome | None:
+        """The round's result, or None if too few clients are left."""
         this = self._round
         if this.failure is not None:
             raise this.failure
@@ -333,18 +369,15 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
                 f"{this.kinds[ParamsType.DIFF]} a difference; say which is right with "
                 "`expected_data_kind`"
             )
+        if not this.taken and this.faulty and this.faulty == this.without_metric:
+            raise InputError(f"no client can be used: {this.left_out[min(this.faulty)]}")
         absent = len(this.left_out) - len(this.faulty)
         if shortage := self._server.shortage(len(this.taken), len(this.faulty), absent):
             _log.error("aggplan keeps the last model: %s", shortage)
             return None
         assert this.job is not None, "an update was taken"
-        for client in this.faulty:
-            this.job.arrivals.leave_out(client)
-        with warnings.catch_warnings(action="ignore", category=JobWarning):
-            outputs = this.job.arrivals.finish()
-        for warning in outputs.report["warnings"]:
-            _log.warning("aggplan: %s", warning)
-        return self._server.advance(outputs)
+        warn = partial(_log.warning, "aggplan: %s")
+        return this.job.round.finish(list(this.faulty), knows_model=this.job.knows_model, warn=warn)
 
     def aggregate_model(self) -> FLModel:
         """The round's model. If too few clients are left, an empty difference.
@@ -354,17 +387,90 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         with self._lock:
             this = self._round
             try:
-                params = self._finished()
+                outcome = self._finished()
             finally:
                 self.reset_stats()
-            params_type = ParamsType.DIFF
-            if params is not None and this.job is not None:
-                params_type = this.job.params_type
-            if params_type == ParamsType.FULL:
-                self._last = params
-            return FLModel(
-                params={} if params is None else params,
-                params_type=params_type,
-                metrics=this.metrics.means() or None,
-                meta={"left_out": this.left_out},
-            )
+            metrics = this.metrics.means()
+            meta: dict[str, Any] = {"left_out": this.left_out}
+            if outcome is None or this.job is None:
+                return FLModel(ParamsType.DIFF, {}, metrics=metrics or None, meta=meta)
+            if this.job.params_type == ParamsType.FULL:
+                self._last = outcome.model
+            if outcome.clients:
+                meta["clients"] = outcome.clients
+            metrics.update(outcome.metrics)
+            return FLModel(this.job.params_type, outcome.model, metrics=metrics or None, meta=meta)
+
+
+class ResumingFedAvg(FedAvg):  # type: ignore[misc]
+    """NVFlare's `FedAvg` with an `Aggregator`, which commits each round to the folder `resume_dir`.
+
+    It goes on from there, up to `num_rounds` in all. The other arguments are those of `FedAvg`.
+    """
+
+    model: Any
+    start_round: int
+    num_rounds: int
+
+    def __init__(self, *args: Any, resume_dir: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not isinstance(self.aggregator, Aggregator):
+            raise InputError("`aggregator` must be an aggplan.nvflare.Aggregator")
+        self.resume_dir = os.fspath(resume_dir)
+        self._folder = ResumeDir(resume_dir, self.aggregator._server)
+        self._first_round = self.start_round
+
+    def run(self) -> None:
+        if self.model is None:
+            self.model = self.load_model()
+        if not isinstance(self.model, FLModel):
+            self.model = FLModel(params=self.model)
+        with self._folder.opened(self.model.params or {}) as progress:
+            if progress:
+                self.model.params = progress.model
+                self.start_round += progress.rounds
+                self.num_rounds = max(0, self.num_rounds - progress.rounds)
+                # The kill may have come between the commit and the persistor.
+                self._publish(self.model)
+            del progress
+            super().run()
+
+    def _publish(self, model: FLModel) -> None:
+        learnable = make_model_learnable(model.params, model.meta)
+        self.fl_ctx.set_prop(AppConstants.GLOBAL_MODEL, learnable, private=True, sticky=True)
+        # With a stop condition, only the best model is saved.
+        if not self.stop_condition:
+            self.save_model(model)
+
+    def sample_clients(self, *args: Any, **kwargs: Any) -> Any:
+        # No client should train for a round that is refused.
+        self.aggregator._server.check_round()
+        return super().sample_clients(*args, **kwargs)
+
+    def update_model(self, model: FLModel, aggr_result: FLModel) -> FLModel:
+        model = super().update_model(model, aggr_result)
+        self._folder.commit(self.current_round - self._first_round + 1, model.params)
+        return model
+
+
+class OwnRank(Filter):  # type: ignore[misc]
+    """A filter of the server's task data, which cuts the adapter to each client's own rank.
+
+    NVFlare sends all clients one task, so only a filter can. It goes with an `Aggregator` that has
+    the option adapters="product", and changes nothing for a client that has not replied yet.
+    """
+
+    def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:
+        ranks = fl_ctx.get_prop(_RANKS)
+        peer = fl_ctx.get_peer_context()
+        if ranks is None or peer is None or "DXO" not in shareable:
+            return shareable
+        dxo = from_shareable(shareable)
+        if dxo.data_kind != DataKind.WEIGHTS:
+            return shareable
+        own = ranks.for_client(peer.get_identity_name(), dxo.data)
+        if own is None:
+            return shareable
+        # The clients share the task's data.
+        copy = Shareable(shareable)
+        return DXO(dxo.data_kind, own, dict(dxo.meta)).update_shareable(copy)

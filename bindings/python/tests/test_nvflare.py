@@ -232,7 +232,7 @@ def test_no_update_is_held_by_reference_and_a_median_spills():
         for model.params["w"][:] in range(41):
             model.meta["client_name"] += "a"
             yield model
-        assert "on disk" in aggregator._round.job.arrivals.explain()
+        assert "on disk" in aggregator._round.job.round._job.explain()
 
     aggregator = Aggregator("median", options={"memory": "8MiB"})
     assert (round_of(aggregator, reusing_one_array()).params["w"] == 20).all()
