@@ -17,6 +17,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 RUNS = 5
+LAYERS = 24
 FOLDER = measure.ROOT / "target/bench-models"
 
 
@@ -32,7 +33,7 @@ class Case:
 CASES = {
     "mean": Case("mean", [], 3, False, 1.25),
     "task_arithmetic": Case("task_arithmetic", [], 3, True, 1.3),
-    "slerp": Case(str(measure.ROOT / "examples/slerp.agg"), [], 1, True, 1.5),
+    "slerp": Case("slerp", ["-p", "t=0.5"], 1, True, 1.5),
     "dare": Case("dare", ["-p", "density=0.5"], 3, True, 2),
     "ties": Case("ties", ["-p", "density=0.2"], 3, True, 2.5),
 }
@@ -55,7 +56,7 @@ def llama_shapes(layers: int, width: int = 1024, words: int = 32000) -> dict[str
     return shapes
 
 
-def written(folder: Path = FOLDER, layers: int = 24, words: int = 32000) -> list[Path]:
+def written(folder: Path = FOLDER, layers: int = LAYERS, words: int = 32000) -> list[Path]:
     """The base and three fine-tunes. As in trained models, each row has its own scale."""
     paths = [folder / f"model{at}.safetensors" for at in range(4)]
     if paths[-1].exists():

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import data
-import measure
 import ml_dtypes
 import numpy as np
 import polars as pl
@@ -123,7 +122,6 @@ DIRECTION = "output result = mean(X / row_norm(X))"
 OUTLIERS = "output result = row_max(abs(X - mean(X)) / sqrt(variance(X)))"
 MOMENTS = "output result = (max(X) - min(X)) * mean(X) / variance(X)"
 SOFTMAX = "output result = mean(exp(X - row_max(X)))"
-SLERP = measure.ROOT / "examples/slerp.agg"
 MEDIAN_OF_TENSORS = """z = mean(X)
 repeat 4 {
     pull = 1 / (tensor_norm(X - z) + 1e-9)
@@ -194,7 +192,7 @@ WORKLOADS = [
     Workload("DARE", "dare", "3 MiniLMs, bf16", ROOMY, {"density": 0.53}, BASE),
     Workload("task arithmetic", "task_arithmetic", "3 MiniLMs, bf16", "16MiB", inputs=BASE),
     Workload("compare", "compare", "3 MiniLMs, bf16", inputs=BASE, output="distance"),
-    Workload("SLERP", SLERP, "1 MiniLM, f32", inputs=BASE),
+    Workload("SLERP", "slerp", "1 MiniLM, f32", params={"t": 0.5}, inputs=BASE),
     Workload("TIES", "ties", "5 ResNets, f32", "32MiB", {"density": 0.5}, BASE),
     Workload("median of each tensor", MEDIAN_OF_TENSORS, "5 ResNets, f32"),
     Workload("mean", "mean", "5 ResNets, f32"),
