@@ -110,6 +110,8 @@ class _Job:
     params_type: ParamsType
     round: Round
     knows_model: bool
+    # Whether the clients sent differences, which were added to the model.
+    is_of_differences: bool = False
 
 
 @dataclass
@@ -226,10 +228,14 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             if not (self._excluded and self._excluded.search(str(name)))
         }
 
-    def _global_model(self) -> dict[str, Any] | None:
+    def _whole_model(self) -> Mapping[str, Any]:
         learnable = self.fl_ctx.get_prop(AppConstants.GLOBAL_MODEL) if self.fl_ctx else None
         found = self._round.sent or (learnable or {}).get(ModelLearnableKey.WEIGHTS) or self._last
-        tensors = self._included(found or {})
+        return found or {}
+
+    def _global_model(self) -> dict[str, Any] | None:
+        found = self._whole_model()
+        tensors = self._included(found)
         if found and not tensors:
             raise InputError("`exclude_vars` leaves no tensor of the model")
         return {name: _typed(it) for name, it in tensors.items()} or None
@@ -298,6 +304,7 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             self._leave_out(client, reason)
             return False
         self._check_names(like)
+        job.is_of_differences = sent is not None
         this.job = job
         job.round.add(client, update)
         this.taken.add(client)
@@ -386,6 +393,7 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         """
         with self._lock:
             this = self._round
+            before = self._whole_model()
             try:
                 outcome = self._finished()
             finally:
@@ -394,12 +402,16 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             meta: dict[str, Any] = {"left_out": this.left_out}
             if outcome is None or this.job is None:
                 return FLModel(ParamsType.DIFF, {}, metrics=metrics or None, meta=meta)
+            model = outcome.model
+            if this.job.is_of_differences:
+                # A difference would have left the excluded tensors in the model.
+                model = {**before, **model}
             if this.job.params_type == ParamsType.FULL:
-                self._last = outcome.model
+                self._last = model
             if outcome.clients:
                 meta["clients"] = outcome.clients
             metrics.update(outcome.metrics)
-            return FLModel(this.job.params_type, outcome.model, metrics=metrics or None, meta=meta)
+            return FLModel(this.job.params_type, model, metrics=metrics or None, meta=meta)
 
 
 class ResumingFedAvg(FedAvg):  # type: ignore[misc]

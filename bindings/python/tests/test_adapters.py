@@ -161,6 +161,18 @@ def test_nvflare_combines_the_products(kind):
     assert_best(model.params, rows, 3, atol=1e-4)
 
 
+def test_differences_of_factors_leave_excluded_tensors_in_the_model():
+    row, frozen = adapter(0, 3), np.arange(4, dtype=np.float32)
+
+    def train(params):
+        return FLModel(params={it: row[it] - params[it] for it in row}, params_type=ParamsType.DIFF)
+
+    aggregator = Aggregator(options=PRODUCT, exclude_vars="frozen")
+    model = by_fedavg(aggregator, {**adapter(9, 3), "frozen": frozen}, {"a": train}, rounds=2)
+    assert_allclose(model.params.pop("frozen"), frozen)
+    assert_best(model.params, [row], 3, atol=1e-4)
+
+
 def test_nvflares_filter_cuts_the_task_to_a_clients_rank():
     rows = {"a": adapter(0, 2), "b": adapter(1, 3)}
     aggregator = Aggregator(options=PRODUCT)
