@@ -77,7 +77,7 @@ pub use tile::Tile;
 pub mod internal {
     pub use crate::{
         each_group::EachGroup,
-        kernels::{MOST_PRODUCT_TERMS, Product, add_product, prefer_large_pages},
+        kernels::{MOST_PRODUCT_TERMS, Product, add_product, prefer_large_pages, prefetch},
         level::{levels, proof},
         lookahead::Share,
         partners::Partners,

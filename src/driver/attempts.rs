@@ -120,6 +120,7 @@ impl Attempts<'_> {
                 // A key that only dropped rows have is no group.
                 if setup.intake.keys.is_some_and(|keys| !setup.intake.feeds(keys)) {
                     route.keys = None;
+                    route.labels = None;
                 }
             }
             Reason::Unsound(constraint) => {
@@ -282,7 +283,8 @@ impl Attempts<'_> {
     /// Works out the carried tensors that a pass over a table has stored, by a plan of their own.
     fn carry(&mut self, setup: &Setup<'_>, run: &mut Run<'_>) -> Result<()> {
         let Some(stager) = lock(&run.sinks.carried).take() else { return Ok(()) };
-        let route = Route { location: Some(Location::Disk), ..stager.finish(self.session)? };
+        let route =
+            Route { location: Some(Location::Disk), ..stager.finish(self.session, 1, &0.into())? };
         let setup = Setup { constraints: Default::default(), ..setup.clone() };
         let chosen = Chosen::again(&setup, route, Some(Domain::Carried), None)?;
         run.free_values();

@@ -8,7 +8,7 @@ use crate::{
     Result,
     coordinator::Session,
     prepare::{Prepared, Routed, Setup},
-    stage::{Allowance, Demand, Numberer, Route, Stager},
+    stage::{Allowance, ArrayKeys, Demand, Numberer, Route, Stager},
     storage::OpenFiles,
     tensors::{Reader, Selection},
 };
@@ -29,8 +29,9 @@ pub(super) fn run(
     let Some(feed) = routed.uncounted_table() else {
         return number_keys(session, routed, allowance, bytes_read);
     };
-    let reading = feed.reading(session.runtime, routed.setup.job.value_rules(), &prepared.usage);
-    let route = Stager::run(session, feed, &reading, allowance)?;
+    let mut reading =
+        feed.reading(session.runtime, routed.setup.job.value_rules(), &prepared.usage);
+    let route = Stager::run(session, feed, &mut reading, allowance)?;
     *bytes_read += reading.bytes_read.into_inner();
     Ok(route)
 }
@@ -51,13 +52,22 @@ fn number_keys(
         selection: &Selection::all(view.rows()),
         level: runtime.0.registry.level(),
     };
-    let mut numberer = Numberer::new(allowance.rows, allowance.spare_bytes, &runtime.0.temp_dir)?;
+    let names = [job.program.inputs()[input].name.clone()].into();
+    let folder = &runtime.0.temp_dir;
+    let mut numberer = Numberer::new(names, allowance.rows, allowance.spare_bytes, folder);
+    let threads = allowance.staging.threads;
+    let batch_rows = allowance.staging.source.batch_rows;
     session.progress.expect(view.rows());
-    numberer.push_array(session, reader, &routed.rows.finite)?;
+    ArrayKeys { reader, kept: &routed.rows.finite, batch_rows }.run(
+        session,
+        &mut numberer,
+        threads,
+    )?;
     files.verify()?;
-    *bytes_read += files.bytes_read.load(Relaxed);
-    let keys = numberer.finish(session, [job.program.inputs()[input].name.clone()].into())?;
-    Ok(Route { keys: Some(keys.into()), ..routed.route.clone() })
+    let numbered = numberer.finish(session, threads)?;
+    *bytes_read += files.bytes_read.load(Relaxed) + numbered.bytes_read;
+    let keys = Some(numbered.keys.into());
+    Ok(Route { keys, labels: Some(numbered.labels), ..routed.route.clone() })
 }
 
 /// What stores the carried tensors of the rows that a pass takes straight from the table, if they have any.

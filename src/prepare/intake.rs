@@ -327,6 +327,6 @@ pub(crate) fn stage_early(
     let allowance = if is_small { in_memory } else { allow(Location::Disk) };
     let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
     let session = Session::new(runtime, Vec::new());
-    let reading = feed.reading(runtime, rules, usage);
-    session.job(|| Stager::run(&session, feed, &reading, &allowance))
+    let mut reading = feed.reading(runtime, rules, usage);
+    session.job(|| Stager::run(&session, feed, &mut reading, &allowance))
 }

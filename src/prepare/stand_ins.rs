@@ -121,8 +121,7 @@ pub(super) fn all(
     if let Some(input) = keys
         && (route.keys.is_some() || has_key_columns)
     {
-        let labels = route.keys.as_ref().map(|keys| &keys.labels);
-        all.insert(input, column("it", labels, DType::I32));
+        all.insert(input, column("it", route.labels.as_ref(), DType::I32));
     }
     all
 }

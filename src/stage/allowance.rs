@@ -1,6 +1,8 @@
 //! How a staging shares out the budget, from the estimates of a table's size.
 
-use aggplan_planner::{Constraints, Exec, Format, Location, Sequence, Staging};
+use aggplan_planner::{
+    Constraints, Exec, Format, Location, Sequence, Staging, geometry::TASKS_IN_FLIGHT,
+};
 
 use super::Numberer;
 use crate::{
@@ -15,6 +17,9 @@ const LEAST_SPARE_BYTES: u64 = 64 << 10;
 const SPARE_BYTES_OF_A_KEY: u64 = 128;
 /// To find the group of one key of an array.
 const KEY_OPERATIONS: f64 = 8.0;
+/// A key of an array with its label, if it is a float that is written as text.
+const BATCH_BYTES_OF_A_KEY: u64 = 96;
+const MOST_KEYS_OF_A_BATCH: u64 = 16_384;
 
 #[derive(Clone)]
 pub(crate) struct Allowance {
@@ -90,7 +95,7 @@ impl Allowance {
         constraints: &Constraints,
     ) -> Self {
         let Demand { feed, rows, has_keys } = demand;
-        let source = feed.map_or_else(|| of_array(rows), |feed| feed.sequence(budget));
+        let source = feed.map_or_else(|| of_array(rows, budget), |feed| feed.sequence(budget));
         let size = StagedSize::of(demand);
         // An eighth more than the estimate.
         let room = |count: u64| {
@@ -148,15 +153,17 @@ fn fastest_threads(runtime: &Runtime, staging: &Staging, budget: u64) -> usize {
     possible.min_by_key(seconds).unwrap_or(1)
 }
 
-/// The numbering of keys that are an array.
-fn of_array(rows: u64) -> Sequence {
+/// The reading of keys that are an array.
+fn of_array(rows: u64, budget: u64) -> Sequence {
+    let batch_rows = (budget / 64 / BATCH_BYTES_OF_A_KEY).clamp(256, MOST_KEYS_OF_A_BATCH);
+    let of_thread = (TASKS_IN_FLIGHT as u64 + 1) * BATCH_BYTES_OF_A_KEY * batch_rows;
     Sequence {
         format: Format::Records,
         bytes: rows.saturating_mul(8),
         operations: rows as f64 * KEY_OPERATIONS,
         is_once: false,
-        batch_rows: 1,
-        most_threads: 1,
-        working_bytes: [8 * Spool::BUFFER_BYTES, 0],
+        batch_rows,
+        most_threads: rows.div_ceil(batch_rows).max(1) as usize,
+        working_bytes: [2 * Spool::BUFFER_BYTES, of_thread + Spool::BUFFER_BYTES],
     }
 }

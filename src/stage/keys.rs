@@ -9,18 +9,20 @@ use crate::{
     Result, Tensor,
     outputs::GroupKeys,
     storage::{Spool, SpoolReader},
-    table::{FIELD_SEPARATOR, NULL_KEY},
+    table::{FIELD_SEPARATOR, KeyType, NULL_KEY, Strings, frame::Cell},
 };
 
 /// What the search for keys that look alike may hold.
 const COMPARED_BYTES: usize = 128 << 10;
 
-/// The group of each row, and the key of each group.
+/// The key of each group.
 pub(crate) struct Keys {
-    pub labels: Arc<Spool>,
+    /// The fields of each, joined.
     pub texts: Arc<Spool>,
     /// The names of a key's fields.
     pub names: Arc<[String]>,
+    /// What each of those stands for.
+    pub types: Vec<KeyType>,
     pub count: u64,
     /// Whether any field of any key is null.
     pub has_null: bool,
@@ -34,6 +36,9 @@ fn plain(text: &str) -> String {
 impl Keys {
     /// A warning, if two of the first keys look like one that was typed in two ways.
     pub fn look_alikes(&self) -> Result<Option<String>> {
+        if !self.types.contains(&KeyType::Text) {
+            return Ok(None);
+        }
         let mut reader = self.in_order();
         let mut seen = HashMap::new();
         let mut bytes = 0;
@@ -57,38 +62,65 @@ impl Keys {
     /// The keys of the first `count` groups.
     pub fn first(&self, count: usize) -> Result<GroupKeys> {
         let mut reader = self.in_order();
-        let mut fields = self.names.iter().map(|_| Vec::with_capacity(count)).collect_vec();
+        let mut fields = self.names.iter().map(|_| Strings::default()).collect_vec();
         let mut nulls = vec![Vec::new(); self.names.len()];
         for group in 0..count {
             for (column, text) in reader.next()?.enumerate() {
                 if text.is_none() {
                     nulls[column].push(group);
                 }
-                fields[column].push(text.unwrap_or_default().to_vec());
+                fields[column].push(text.unwrap_or_default());
             }
         }
         let mut texts = Vec::new();
         for (field, name) in fields.into_iter().zip(&*self.names) {
-            texts.push(Tensor::of_strings(&[count], &field)?.named(name));
+            let strings = (0..count).map(|group| field.get(group)).collect_vec();
+            texts.push(Tensor::of_strings(&[count], &strings)?.named(name));
         }
         Ok(GroupKeys { texts, nulls })
     }
 
     pub fn in_order(&self) -> KeyReader<'_> {
-        KeyReader { texts: self.texts.reader(), key: Vec::new() }
+        KeyReader {
+            texts: self.texts.reader(),
+            types: &self.types,
+            key: Vec::new(),
+            shown: Vec::new(),
+        }
     }
 }
 
 pub(crate) struct KeyReader<'k> {
     texts: SpoolReader<'k>,
+    types: &'k [KeyType],
     key: Vec<u8>,
+    shown: Vec<u8>,
 }
 
 impl KeyReader<'_> {
-    /// The fields of the next group's key, with nothing for a null.
-    pub fn next(&mut self) -> Result<impl Iterator<Item = Option<&[u8]>>> {
+    /// Visits the fields of the next group's key, with the place of each.
+    pub fn next_cells(&mut self, mut visit: impl FnMut(usize, Cell<'_>)) -> Result<()> {
         self.texts.string(&mut self.key)?;
         let fields = self.key.split(|&byte| byte == FIELD_SEPARATOR);
+        for (at, (field, key_type)) in fields.zip(self.types).enumerate() {
+            visit(at, key_type.cell(field, &mut [0; 16]));
+        }
+        Ok(())
+    }
+
+    /// The fields of the next group's key as text, with nothing for a null.
+    pub fn next(&mut self) -> Result<impl Iterator<Item = Option<&[u8]>>> {
+        let mut shown = std::mem::take(&mut self.shown);
+        shown.clear();
+        self.next_cells(|at, cell| {
+            if at > 0 {
+                shown.push(FIELD_SEPARATOR);
+            }
+            // What cannot be a key was refused as it was read.
+            let _ = cell.write_key(&mut shown);
+        })?;
+        self.shown = shown;
+        let fields = self.shown.split(|&byte| byte == FIELD_SEPARATOR);
         Ok(fields.map(|field| (field != NULL_KEY).then_some(field)))
     }
 }

@@ -4,15 +4,19 @@
 //! It is told what to read and how much memory it has, and knows no job.
 
 mod allowance;
+mod array_keys;
 mod compress;
+mod groups;
 mod keys;
 mod numberer;
+mod put_off;
 mod stager;
 
 use std::sync::Arc;
 
 use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
+pub(crate) use array_keys::ArrayKeys;
 pub(crate) use keys::Keys;
 pub(crate) use numberer::Numberer;
 pub(crate) use stager::Stager;
@@ -63,6 +67,8 @@ pub(crate) struct Route {
     pub location: Option<Location>,
     pub rows: Option<Arc<Staged>>,
     pub keys: Option<Arc<Keys>>,
+    /// The group of each row.
+    pub labels: Option<Arc<Spool>>,
     /// Whether what is staged is the cores of low-rank tensors.
     pub is_on_cores: bool,
     pub cores: Option<Arc<Cores>>,
@@ -87,9 +93,8 @@ impl Route {
             }
             spools.extend(&rows.numbers);
         }
-        if let Some(keys) = &self.keys {
-            spools.extend([&keys.labels, &keys.texts]);
-        }
+        spools.extend(&self.labels);
+        spools.extend(self.keys.as_ref().map(|keys| &keys.texts));
         spools.extend(self.cores.as_ref().map(|cores| &cores.spool));
         spools.into_iter()
     }
@@ -112,9 +117,8 @@ impl Route {
             }
             spools.extend(&mut rows.numbers);
         }
-        if let Some(keys) = self.keys.as_mut().and_then(Arc::get_mut) {
-            spools.extend([&mut keys.labels, &mut keys.texts]);
-        }
+        spools.extend(&mut self.labels);
+        spools.extend(self.keys.as_mut().and_then(Arc::get_mut).map(|keys| &mut keys.texts));
         spools.extend(self.cores.as_mut().and_then(Arc::get_mut).map(|cores| &mut cores.spool));
         self.location = Some(Location::Disk);
         for spool in spools.into_iter().filter_map(Arc::get_mut) {

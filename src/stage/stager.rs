@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeSet,
     path::Path,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use super::{
@@ -130,10 +133,12 @@ impl Stager {
     pub fn run(
         session: &Session<'_>,
         feed: &Feed,
-        reading: &Reading,
+        reading: &mut Reading,
         allowance: &Allowance,
     ) -> Result<Route> {
         let mut stager = Stager::new(session, feed, reading.rules.non_finite, allowance)?;
+        reading.dictionary = stager.keys.as_ref().map(Numberer::dictionary);
+        let reading = &*reading;
         let threads = allowance.staging.threads;
         let mut counted = 0;
         session.progress.expect(feed.schema().bytes);
@@ -156,7 +161,8 @@ impl Stager {
             }
         })?;
         stager.findings = reading.findings(feed.schema());
-        Ok(Route { location: Some(allowance.staging.location), ..stager.finish(session)? })
+        let route = stager.finish(session, threads, &reading.bytes_read)?;
+        Ok(Route { location: Some(allowance.staging.location), ..route })
     }
 
     pub fn new(
@@ -172,7 +178,8 @@ impl Stager {
         let keys = if feed.projection.keys.is_empty() {
             None
         } else {
-            Some(Numberer::new(allowance.rows, allowance.spare_bytes, folder)?)
+            let names = feed.names(&feed.projection.keys);
+            Some(Numberer::new(names, allowance.rows, allowance.spare_bytes, folder))
         };
         Ok(Self {
             feed: feed.clone(),
@@ -266,7 +273,13 @@ impl Stager {
         Ok(())
     }
 
-    pub fn finish(mut self, session: &Session<'_>) -> Result<Route> {
+    /// Adds what it reads of temporary files to `bytes_read`.
+    pub fn finish(
+        mut self,
+        session: &Session<'_>,
+        threads: usize,
+        bytes_read: &AtomicU64,
+    ) -> Result<Route> {
         let name = self.feed.name();
         let stack = match self.stack {
             GrowingStack::Dense(spool) => Stack::Dense(spool.sealed()?),
@@ -303,10 +316,13 @@ impl Stager {
             return Err(invalid!("{name}: {}", self.dropped.why_no_rows())
                 .with_input(&self.feed.input_name));
         }
-        let keys = match self.keys {
-            Some(keys) => Some(keys.finish(session, self.feed.names(&self.feed.projection.keys))?),
-            None => None,
-        };
+        let mut route = Route::default();
+        if let Some(numberer) = self.keys {
+            let numbered = numberer.finish(session, threads)?;
+            bytes_read.fetch_add(numbered.bytes_read, Relaxed);
+            route.keys = Some(numbered.keys.into());
+            route.labels = Some(numbered.labels);
+        }
         let staged = Staged {
             stack,
             numbers: self.numbers.into_iter().map(Spool::sealed).collect::<Result<_>>()?,
@@ -316,11 +332,6 @@ impl Stager {
             has_missing: self.has_missing,
             findings: self.findings,
         };
-        Ok(Route {
-            location: None,
-            rows: Some(staged.into()),
-            keys: keys.map(Arc::new),
-            ..Route::default()
-        })
+        Ok(Route { rows: Some(staged.into()), ..route })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows a format, a tensor or a job.
 
+mod chains;
 mod comparison;
 mod input_file;
 mod memory;
@@ -9,6 +10,7 @@ mod open_files;
 mod sparse;
 mod spool;
 
+pub(crate) use chains::{Chain, ChainReader, ChainWriter, Chunks};
 pub(crate) use comparison::{ReadAt, are_same_bytes, are_same_files, file_from};
 #[cfg(feature = "parquet")]
 pub(crate) use input_file::FileStream;

@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
+use super::RowKeys;
 use crate::Tensor;
 
-/// It stands between the fields of a key, and in no UTF-8.
-pub(crate) const FIELD_SEPARATOR: u8 = 0xff;
-/// The field of a key that is null, which is a group apart from the empty text. It is no UTF-8 either.
-pub(crate) const NULL_KEY: &[u8] = &[0xfe];
 pub(crate) const MOST_NAMED_ROWS: usize = 10_000;
 
 #[derive(Default)]
@@ -20,9 +17,10 @@ pub(crate) struct Batch {
     pub tensors: Vec<Tensor>,
     /// Each column that is a `per_row` input.
     pub numbers: Vec<Vec<f64>>,
-    /// The keys as text, or else as integers. The name of a checkpoint is apart from them.
-    pub keys: Strings,
-    pub integer_keys: Vec<i64>,
+    pub keys: RowKeys,
+    /// The group of each row, as far as the reading's dictionary knew it. It is empty until that is asked.
+    pub labels: Vec<i32>,
+    /// That of a checkpoint.
     pub name: String,
     /// The line of each row, if the table is a list that someone typed.
     pub lines: Vec<u64>,
@@ -64,17 +62,6 @@ impl Strings {
         self.close();
     }
 
-    /// Appends a key of several fields.
-    pub fn push_fields<'f>(&mut self, fields: impl IntoIterator<Item = &'f [u8]>) {
-        for (at, field) in fields.into_iter().enumerate() {
-            if at > 0 {
-                self.bytes.push(FIELD_SEPARATOR);
-            }
-            self.bytes.extend_from_slice(field);
-        }
-        self.close();
-    }
-
     /// Appends a number as people write it, so that 7 and 7.0 are one key.
     pub fn write_number(&mut self, number: f64) {
         match number as i64 {
@@ -91,6 +78,7 @@ impl Strings {
         self.ends.len()
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
     }
@@ -126,6 +114,12 @@ impl Dropped {
 }
 
 impl Batch {
+    /// Whether the group of every row is known.
+    pub fn has_all_labels(&self) -> bool {
+        // Without a short cut, the loop is vectorized.
+        self.labels.len() == self.rows && self.labels.iter().fold(0, |signs, it| signs | it) >= 0
+    }
+
     /// The stretches of rows that take part.
     pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
         let starts = [0].into_iter().chain(self.left_out.iter().map(|row| row + 1));

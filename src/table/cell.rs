@@ -5,8 +5,8 @@ use std::io::Write;
 use aggplan_aggregators::MISSING;
 use chrono::{DateTime, NaiveDate, NaiveTime};
 
-use super::{Batch, NULL_KEY, Strings};
-
+/// The field of a key that is null, which is a group apart from the empty text. It is no UTF-8.
+pub(crate) const NULL_KEY: &[u8] = &[0xfe];
 const NANOSECONDS: i128 = 1_000_000_000;
 /// The days from the year 0 to the year 9999, counted from 1970.
 const DATES: std::ops::Range<i64> = -719_528..2_932_897;
@@ -243,66 +243,5 @@ fn write_timestamp(nanoseconds: i128, is_utc: bool, text: &mut Vec<u8>) -> std::
     match day.zip(time(nanoseconds.rem_euclid(DAY))) {
         Some((day, time)) => write!(text, "{day}T{time}{zone}"),
         None => write!(text, "{nanoseconds}"),
-    }
-}
-
-/// The keys of some rows in one column: integers for as long as all are, since those are numbered faster.
-pub(super) struct KeyColumn {
-    integers: Option<Vec<i64>>,
-    texts: Strings,
-    problem: Option<&'static str>,
-}
-
-impl KeyColumn {
-    /// `fields` is the number of columns that a key has.
-    pub fn new(fields: usize) -> Self {
-        Self { integers: (fields == 1).then(Vec::new), texts: Strings::default(), problem: None }
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, cell: Cell<'_>) {
-        if let Some(integers) = &mut self.integers {
-            if let Cell::Integer(integer) = cell
-                && let Ok(short) = i64::try_from(integer)
-            {
-                return integers.push(short);
-            }
-            self.change_to_text();
-        }
-        if let Err(problem) = cell.write_key(&mut self.texts.bytes) {
-            self.problem = Some(problem);
-        }
-        self.texts.close();
-    }
-
-    #[cold]
-    fn change_to_text(&mut self) {
-        for integer in self.integers.take().into_iter().flatten() {
-            self.texts.write_integer(integer);
-            self.texts.close();
-        }
-    }
-
-    /// Why one of its values cannot be a key, if so.
-    pub fn problem(&self) -> Option<String> {
-        self.problem.map(|problem| format!("a key {problem}"))
-    }
-}
-
-impl Batch {
-    /// Takes the fields of its rows' keys.
-    pub(super) fn set_keys(&mut self, fields: Vec<KeyColumn>) {
-        match <[KeyColumn; 1]>::try_from(fields) {
-            Ok([only]) => {
-                self.integer_keys = only.integers.unwrap_or_default();
-                self.keys = only.texts;
-            }
-            Err(fields) if fields.is_empty() => {}
-            Err(fields) => {
-                for row in 0..self.rows {
-                    self.keys.push_fields(fields.iter().map(|field| field.texts.get(row)));
-                }
-            }
-        }
     }
 }

@@ -19,7 +19,7 @@ impl Reading {
     ) -> Result<(), E> {
         let mut master =
             Taker { reading: self, pieces: table.pieces(self), has_failed: false, take: &mut take };
-        let workers = vec![Decoder { input: &self.input }; threads];
+        let workers = vec![Decoder { reading: self }; threads];
         session.round(is_pooled, &mut master, workers, None)?;
         Ok(())
     }
@@ -65,13 +65,16 @@ impl<'t, E: From<Error> + Send> Master for Taker<'t, E> {
 /// The worker.
 #[derive(Clone)]
 struct Decoder<'t> {
-    /// The input that its errors are about.
-    input: &'t str,
+    reading: &'t Reading,
 }
 
 impl<'t, E: From<Error> + Send> Worker<Taker<'t, E>> for Decoder<'_> {
     fn compute(&mut self, piece: Result<Piece<'t>>, _: Option<&()>) -> Result<Batch, E> {
         let batch = piece.and_then(|decode| decode());
-        Ok(batch.map_err(|error| error.with_input(self.input))?)
+        let mut batch = batch.map_err(|error| error.with_input(&self.reading.input))?;
+        if let Some(dictionary) = &self.reading.dictionary {
+            dictionary.look_up(&mut batch);
+        }
+        Ok(batch)
     }
 }

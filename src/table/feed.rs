@@ -105,6 +105,7 @@ impl Feed {
             leaves_out_weightless: false,
             is_exact: usage.is_exact,
             rules,
+            dictionary: None,
             level: runtime.0.registry.level(),
             piece_bytes: piece as usize,
             most_row_bytes: (4 * piece).max(budget / 16).clamp(1 << 20, 256 << 20) as usize,

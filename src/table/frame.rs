@@ -8,9 +8,8 @@ use itertools::Itertools;
 
 pub use super::cell::Cell;
 use super::{
-    Batch, Column, Piece, Pieces, Projection, Reading, Schema, Shape, Table,
-    batch::transposed,
-    cell::{EXACT_INTEGERS, KeyColumn},
+    Batch, Column, KeyColumn, Piece, Pieces, Projection, Reading, RowKeys, Schema, Shape, Table,
+    batch::transposed, cell::EXACT_INTEGERS,
 };
 use crate::{
     DType, Diagnostic, Result, TensorRef,
@@ -240,7 +239,7 @@ impl Frame {
                 numbers.push(self.numbers(column, &**cells, rows.clone(), reading)?);
                 continue;
             }
-            let mut field = KeyColumn::new(reading.projection.keys.len());
+            let mut field = KeyColumn::with_capacity(rows.len());
             cells.each(rows.clone(), &mut |cell| field.push(cell));
             if let Some(problem) = field.problem() {
                 let column = &self.schema.columns[column].name;
@@ -251,7 +250,7 @@ impl Frame {
         let mut batch = Batch { rows: rows.len(), ..Batch::default() };
         batch.numbers = numbers.split_off(reading.projection.stack.len());
         batch.values = transposed(&numbers, rows.len());
-        batch.set_keys(fields);
+        batch.keys = RowKeys::of_columns(fields);
         reading.count(8 * rows.len() * self.kinds.len());
         reading.screened(&self.schema, batch, &|row| self.row(rows.start + row))
     }

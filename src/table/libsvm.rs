@@ -130,7 +130,7 @@ fn take_label(
         labels.push(value);
     }
     if !reading.projection.keys.is_empty() {
-        write_key(&mut batch.keys, label, value);
+        write_key(batch.keys.form.joined(), label, value);
     }
     Ok(())
 }
@@ -214,7 +214,7 @@ impl Libsvm {
                 }
             }
             if !reading.projection.keys.is_empty() {
-                batch.keys.close();
+                batch.keys.form.joined().close();
             }
             let entries = &mut batch.triples[start..];
             if let Some(triple) = entries.iter().find(|triple| !triple.value.is_finite())

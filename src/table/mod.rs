@@ -15,6 +15,7 @@ mod errand;
 mod examples;
 mod feed;
 pub mod frame;
+mod keys;
 pub(crate) mod libsvm;
 mod lines;
 pub(crate) mod matrix_market;
@@ -32,15 +33,18 @@ pub(crate) mod sparse_npz;
 pub(crate) mod tfrecord;
 mod varint;
 
-pub(crate) use batch::{
-    Batch, Dropped, FIELD_SEPARATOR, MOST_NAMED_ROWS, NULL_KEY, Strings, Triple,
-};
+pub(crate) use batch::{Batch, Dropped, MOST_NAMED_ROWS, Strings, Triple};
+pub(crate) use cell::NULL_KEY;
 pub(crate) use errand::{Errand, Held, HeldSender};
 pub use examples::{ExampleIterator, Examples};
 pub(crate) use feed::{Feed, Usage};
 pub(crate) use frame::Frame;
 pub use frame::FrameColumn;
 use itertools::Itertools;
+pub(crate) use keys::{
+    Dictionary, FIELD_SEPARATOR, Key, KeyColumn, KeyList, KeyType, RowKeys, SharedDictionary,
+    UNKNOWN,
+};
 pub(crate) use options::ValueRules;
 pub use options::{Missing, NonFinite, TableOptions};
 pub(crate) use origin::Origin;

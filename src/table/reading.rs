@@ -5,13 +5,16 @@ mod findings;
 use itertools::izip;
 use std::{
     path::PathBuf,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use aggplan_aggregators::{Level, Tile, is_missing};
 pub(crate) use findings::{Findings, Log};
 
-use super::{Batch, Missing, NonFinite, Projection, Schema, ValueRules};
+use super::{Batch, Missing, NonFinite, Projection, Schema, SharedDictionary, ValueRules};
 use crate::{
     Diagnostic, Error, Result,
     error::{JobOption, diagnostic, invalid},
@@ -46,6 +49,8 @@ pub(crate) struct Reading {
     /// Whether the program has an exact aggregate, so that no integer may be rounded.
     pub is_exact: bool,
     pub rules: ValueRules,
+    /// Where the threads that decode look keys up.
+    pub dictionary: Option<Arc<SharedDictionary>>,
     pub level: Level,
     /// About the encoded bytes of a piece, and the most of one row.
     pub piece_bytes: usize,

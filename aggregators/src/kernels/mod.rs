@@ -27,7 +27,7 @@ pub(crate) use network::{Network, Sorted};
 pub use pages::prefer_large_pages;
 pub(crate) use pairs::{add_pairs, add_panels};
 pub(crate) use panel::{PANEL, pack_panel};
-pub(crate) use prefetch::prefetch;
+pub use prefetch::prefetch;
 pub use product::{MOST_PRODUCT_TERMS, Product, add_product};
 pub(crate) use rows::{RowKernel, reduce_rows};
 pub(crate) use scan::row_ends;

@@ -15,7 +15,7 @@ pub(super) fn prefetch_lanes<T>(values: &[T], start: usize, ahead: usize) {
 
 /// Asks for the cache line of a value that will be needed soon. It may lie past the end.
 #[inline(always)]
-pub(crate) fn prefetch<T>(values: &[T], index: usize) {
+pub fn prefetch<T>(values: &[T], index: usize) {
     #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
     #[expect(unsafe_code, reason = "there is no portable prefetch")]
     // SAFETY: SSE is enabled, and a prefetch neither reads nor faults, whatever its address.

@@ -21,8 +21,8 @@ use crate::{
     error::invalid,
     storage::Spool,
     table::{
-        Batch, EmptyRows, FIELD_SEPARATOR, Feed, Origin, Projection, Table, TableOptions, Usage,
-        ValueRules,
+        Batch, EmptyRows, FIELD_SEPARATOR, Feed, Key, Origin, Projection, Table, TableOptions,
+        Usage, ValueRules,
         csv::{self, Csv, SampledColumn},
         quoted,
     },
@@ -83,7 +83,8 @@ impl UnusedRows {
 
 /// The cells of a row in the columns that were read as text.
 fn cells(batch: &Batch, row: usize) -> Vec<&str> {
-    let fields = batch.keys.get(row).split(|&byte| byte == FIELD_SEPARATOR);
+    let Key::Joined(key) = batch.keys.form.get(row) else { unreachable!("a CSV has text") };
+    let fields = key.split(|&byte| byte == FIELD_SEPARATOR);
     fields.map(|field| str::from_utf8(field).unwrap_or_default().trim()).collect()
 }
 

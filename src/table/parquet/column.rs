@@ -14,7 +14,10 @@ use super::{guard, pandas::RangeIndex};
 use crate::{
     f16,
     storage::FileStream,
-    table::cell::{Cell, KeyColumn, LongInteger},
+    table::{
+        KeyColumn,
+        cell::{Cell, LongInteger},
+    },
 };
 
 /// Those of a decimal of 256 bits.
@@ -323,14 +326,14 @@ impl Column {
         Ok(Numbers { values, rounded })
     }
 
-    /// One of so many `fields` of the keys. If its type `is_mixed` over the files, a decimal loses
+    /// One field of the keys. If its type `is_mixed` over the files, they are text, and a decimal loses
     /// its last zeros, so that 1.5 and 1.50 are one key.
-    pub fn keys(&mut self, rows: usize, fields: usize, is_mixed: bool) -> Result<KeyColumn> {
-        let mut keys = KeyColumn::new(fields);
+    pub fn keys(&mut self, rows: usize, is_mixed: bool) -> Result<KeyColumn> {
+        let mut keys = KeyColumn::with_capacity(rows);
         self.each(
             rows,
             #[inline(always)]
-            |cell| keys.push(if is_mixed { cell.trimmed() } else { cell }),
+            |cell| if is_mixed { keys.push_as_text(cell.trimmed()) } else { keys.push(cell) },
         )?;
         match keys.problem() {
             Some(problem) => Err(ParquetError::General(problem)),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Diagnostic, Error, Result,
     storage::{FileStream, Spool},
-    table::{Batch, Piece, Pieces, Reading, batch::transposed, cell::KeyColumn, chained},
+    table::{Batch, KeyColumn, Piece, Pieces, Reading, RowKeys, batch::transposed, chained},
 };
 
 const SPILLED_ROWS: usize = 8192;
@@ -158,10 +158,9 @@ impl<'t> Scan<'t> {
         first: u64,
         count: usize,
     ) -> Result<KeyColumn> {
-        let fields = self.reading.projection.keys.len();
         let is_mixed = self.table.catalog.columns[column].is_mixed;
         let place = || self.rest_of_column(first, column);
-        guarded(place, || values.keys(count, fields, is_mixed))
+        guarded(place, || values.keys(count, is_mixed))
     }
 
     fn decode(&self, rows: Range<u64>, mut ticket: Ticket<Supply>) -> Result<Batch> {
@@ -192,7 +191,7 @@ impl<'t> Scan<'t> {
         let mut batch = Batch { rows: count, ..Batch::default() };
         batch.numbers = columns.split_off(projection.stack.len());
         batch.values = transposed(&columns, count);
-        batch.set_keys(fields);
+        batch.keys = RowKeys::of_columns(fields);
         self.reading.screened(&self.table.schema, batch, &|row| self.row(first + row as u64))
     }
 }
