@@ -15,7 +15,7 @@ pub struct PlannedBuffer {
     pub bytes: u64,
 }
 
-/// What some memory is for. Each worker has its own, except of [`Partials`](Self::Partials).
+/// What some memory is for. Each worker has its own, except of the last two.
 ///
 /// A worker allocates the first eight. The others are held by parts that state their own sizes, such as
 /// an aggregator in its description.
@@ -58,6 +58,8 @@ pub enum Purpose {
     KernelScratch,
     /// Small objects.
     Bookkeeping,
+    /// The chunks of partitions that are being written, and then the room in which threads finish them.
+    Partitions,
     /// The partial results of all workers that wait to be combined.
     Partials,
 }

@@ -25,6 +25,9 @@ pub enum Constraint {
     NoSharing,
     /// `rewrite=off`: no algebraic rewrite.
     NoRewrite,
+    /// `partition=BYTES`: groups are partitioned, and each thread has at least this room for a partition.
+    /// `partition=on` is any room, and `partition=off`, which is 0, forbids partitions.
+    Partition(u64),
 }
 
 /// Why a text is not a [`Constraint`].
@@ -34,7 +37,8 @@ pub enum ConstraintError {
     /// It is misspelled.
     #[error(
         "`{0}` is not a constraint; use sweep=rows|columns|panels|tensors, exec=serial|threads|cluster, \
-         format=dense|sparse|low_rank, block=ELEMENTS, cache=none, share=off or rewrite=off"
+         format=dense|sparse|low_rank, block=ELEMENTS, partition=on|off|BYTES, cache=none, share=off \
+         or rewrite=off"
     )]
     Unknown(String),
 }
@@ -61,6 +65,9 @@ impl FromStr for Constraint {
             ("block", size) => {
                 size.parse().ok().filter(|&n| n > 0).map(Self::Block).ok_or_else(unknown)
             }
+            ("partition", "off") => Ok(Self::Partition(0)),
+            ("partition", "on") => Ok(Self::Partition(1)),
+            ("partition", bytes) => bytes.parse().map(Self::Partition).map_err(|_| unknown()),
             ("cache", "none") => Ok(Self::NoCache),
             ("share", "off") => Ok(Self::NoSharing),
             ("rewrite", "off") => Ok(Self::NoRewrite),
@@ -76,6 +83,9 @@ impl fmt::Display for Constraint {
             Self::Format(format) => write!(f, "format={format}"),
             Self::Exec(exec) => write!(f, "exec={exec}"),
             Self::Block(size) => write!(f, "block={size}"),
+            Self::Partition(0) => write!(f, "partition=off"),
+            Self::Partition(1) => write!(f, "partition=on"),
+            Self::Partition(bytes) => write!(f, "partition={bytes}"),
             Self::NoCache => write!(f, "cache=none"),
             Self::NoSharing => write!(f, "share=off"),
             Self::NoRewrite => write!(f, "rewrite=off"),
@@ -130,6 +140,11 @@ impl Constraints {
     /// Whether no constraint forbids it.
     pub fn allow_exec(&self, exec: Exec) -> bool {
         self.iter().all(|constraint| !matches!(constraint, Constraint::Exec(only) if only != exec))
+    }
+
+    pub(crate) fn partition(&self) -> Option<u64> {
+        self.iter()
+            .find_map(|c| if let Constraint::Partition(room) = c { Some(room) } else { None })
     }
 
     pub(crate) fn block(&self) -> Option<u64> {

@@ -25,8 +25,6 @@ pub const SPARSE_VALUE_BYTES: usize = 12;
 pub const SPARSE_ROW_BYTES: usize = 8;
 /// About how many values are read at once to fill a cache.
 const FILL_VALUES: u64 = 1 << 14;
-/// Groups with more cells than this are never copied and merged, so all their rows are one leaf.
-const MOST_MERGED_CELLS: u64 = 1 << 16;
 /// More rows than any stack has.
 pub const ONE_LEAF: u64 = 1 << 62;
 /// The most rows of a sum or a mean that needs no state.
@@ -52,10 +50,9 @@ pub fn fit_in_one_tile(rows: u64) -> bool {
 /// checkpoints is then one leaf, with one accumulator.
 pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
     let cells = columns.saturating_mul(groups.unwrap_or(1));
-    if groups.is_some() && cells > MOST_MERGED_CELLS {
-        return ONE_LEAF;
-    }
-    (cells / 4).next_power_of_two().max(if groups.is_some() { 16_384 } else { 4096 })
+    // A row is folded into one group, and a merge goes through all of them.
+    let least = groups.map_or(4096, |groups| groups.saturating_mul(4).max(16_384));
+    (cells / 4).max(least).min(ONE_LEAF).next_power_of_two()
 }
 
 /// The rows and columns that are read at once to fill a cache, or to be made sparse.

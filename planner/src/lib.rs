@@ -48,6 +48,7 @@ mod normalize;
 mod op;
 mod operators;
 mod packs;
+pub mod partitions;
 mod pins;
 mod plan;
 mod problem;

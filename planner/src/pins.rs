@@ -58,6 +58,8 @@ pub(crate) struct PinnedPass {
     pub task_length: Option<u64>,
     pub group_slices: u64,
     #[serde(default)]
+    pub partition_bytes: u64,
+    #[serde(default)]
     pub selects_at_once: bool,
 }
 

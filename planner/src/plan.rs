@@ -289,6 +289,8 @@ pub struct Configuration {
     pub job_tasks: u64,
     /// It runs once for each of so many slices of the groups, if they do not fit at once.
     pub group_slices: u64,
+    /// If its groups are partitioned, the room of each thread that finishes partitions. Otherwise 0.
+    pub partition_bytes: u64,
     /// Whether a selection within long rows has the room to take them only once.
     pub selects_at_once: bool,
 }

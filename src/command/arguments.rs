@@ -181,7 +181,7 @@ pub struct JobArguments {
     pub save_every: Option<u64>,
 
     /// Narrows the search: sweep=rows|columns|panels|tensors, format=dense|sparse|low_rank, exec=serial|threads|cluster,
-    /// block=ELEMENTS, cache=none, share=off or rewrite=off
+    /// block=ELEMENTS, partition=on|off|BYTES, cache=none, share=off or rewrite=off
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',')]
     pub constrain: Vec<Constraint>,
     /// Forbids whatever could let resources change a bit of the result

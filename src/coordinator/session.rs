@@ -114,6 +114,16 @@ impl<'s> Session<'s> {
         count: usize,
         work: impl Fn(usize) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
+        self.try_each(threads, count, work)
+    }
+
+    /// The same for work with errors of its own.
+    pub fn try_each<T: Send, E: From<Error> + Send>(
+        &self,
+        threads: usize,
+        count: usize,
+        work: impl Fn(usize) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
         let threads = threads.min(count);
         let pool = (threads > 1).then(|| self.runtime.pool()).transpose()?;
         let next = AtomicUsize::new(0);
@@ -129,7 +139,8 @@ impl<'s> Session<'s> {
                 lock(&results).insert(at, result);
             }
         };
-        board::each(pool.as_deref(), vec![(); threads], take_turns, || ())?;
+        // The caller's thread may be the only one that sees a signal. The others stop at their next heartbeat.
+        board::each(pool.as_deref(), vec![(); threads], take_turns, || drop(self.go_on()))?;
         std::mem::take(&mut *lock(&results)).into_values().collect()
     }
 

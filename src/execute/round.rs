@@ -60,6 +60,11 @@ impl<'r> Round<'r> {
         self.node.configuration.format == Format::Sparse
     }
 
+    /// Whether its aggregates by groups write their rows to partitions.
+    pub fn is_partitioned(&self) -> bool {
+        self.node.configuration.partition_bytes > 0
+    }
+
     /// Whether it reads a table itself.
     pub fn is_streamed(&self) -> bool {
         self.node.configuration.format.is_sequential()

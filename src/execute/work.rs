@@ -379,8 +379,9 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
 /// A round on the threads of this process.
 fn sweep(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
     let configuration = &round.node.configuration;
-    let sweepers =
-        (0..configuration.threads).map(|_| Sweeper::new(round)).collect::<Result<_>>()?;
-    let is_pooled = configuration.exec == Exec::Threads;
+    // One sweeper keeps the rows of each partition in order. The threads then finish the partitions.
+    let count = if round.is_partitioned() { 1 } else { configuration.threads };
+    let sweepers = (0..count).map(|_| Sweeper::new(round)).collect::<Result<_>>()?;
+    let is_pooled = configuration.exec == Exec::Threads && !round.is_partitioned();
     Ok(round.env.session.round(is_pooled, &mut Combiner::new(round), sweepers, None)?.into_result())
 }

@@ -15,7 +15,7 @@ const MASKING_OPERATIONS: f64 = 100.0;
 
 /// What holds one group of an aggregate across rows, in one band.
 #[derive(Clone)]
-pub(super) struct OfAggregate {
+pub(crate) struct OfAggregate {
     pub usual: Description,
     /// That of the aggregator with less state and more rounds, if there is one.
     pub in_rounds: Option<Description>,
@@ -43,7 +43,7 @@ impl OfAggregate {
         Self { usual: Description::new(Size::new(0, 0), 0.0), in_rounds: None }
     }
 
-    pub fn new(
+    pub(super) fn new(
         registry: &Registry,
         mut intrinsic: Intrinsic,
         intake: RowIntake,

@@ -153,6 +153,30 @@ impl Types {
         Some(&bands[band.min(bands.len() - 1)].usual)
     }
 
+    /// What holds a group of so many rows, of a node that is an aggregate across rows.
+    pub fn of_one_group(
+        &self,
+        graph: &Graph,
+        registry: &Registry,
+        id: NodeId,
+        band: usize,
+        rows: u64,
+    ) -> Result<OfAggregate> {
+        let of = |rows| {
+            let intake = RowIntake { rows, groups: None, is_masked: self.masked.contains(&id) };
+            OfAggregate::new(registry, self.intrinsic(graph, id, band, 1), intake)
+        };
+        // Too few rows, such as fewer than are trimmed, have no description, and take no more room.
+        let mut rows = rows.max(1);
+        loop {
+            match of(rows) {
+                Ok(described) => return Ok(described),
+                Err(_) if rows < 1 << 48 => rows *= 2,
+                Err(cause) => return Err(invalid!("{}: {cause}", graph.placed_label(id))),
+            }
+        }
+    }
+
     /// Whether a node is a reduction whose result is suspect whenever a value was NaN or infinite.
     pub fn notices_non_finite(&self, id: NodeId, band: usize) -> bool {
         match self.description(id, band) {

@@ -7,6 +7,7 @@
 
 use std::{hash::BuildHasher, path::Path};
 
+use aggplan_planner::partitions::Fanout;
 use foldhash::quality::RandomState;
 
 use super::groups::Groups;
@@ -17,11 +18,6 @@ use crate::{
     table::{Dictionary, Key, UNKNOWN},
 };
 
-const LEAST_PARTITIONS: u64 = 8;
-const MOST_PARTITIONS: u64 = 256;
-/// Smaller chunks take longer to write than to fill, and larger ones gain nothing.
-const USUAL_CHUNK_BYTES: u64 = 8 << 10;
-const MOST_CHUNK_BYTES: u64 = 64 << 10;
 /// A thread that resolves partitions has at least this much room.
 const LEAST_ROOM_OF_A_THREAD: u64 = 1 << 20;
 /// The keys between two heartbeats.
@@ -109,11 +105,10 @@ impl Partitions {
 impl PutOff {
     /// Its buffers take `room` bytes.
     pub fn new(room: u64, folder: &Path) -> Self {
-        let count = (room / USUAL_CHUNK_BYTES).clamp(LEAST_PARTITIONS, MOST_PARTITIONS);
-        let chunk_bytes = (room / count).clamp(256, MOST_CHUNK_BYTES);
+        let Fanout { partitions, chunk_bytes } = Fanout::within(room);
         Self {
-            chunks: Chunks::new(chunk_bytes as usize, 0, folder),
-            partitions: Partitions::new(count as usize),
+            chunks: Chunks::new(chunk_bytes as usize, folder),
+            partitions: Partitions::new(partitions as usize),
             count: 0,
         }
     }

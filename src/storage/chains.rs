@@ -49,10 +49,10 @@ pub(crate) struct ChainReader<'c> {
 }
 
 impl Chunks {
-    /// They move to a file in `folder` once they take more than `room` bytes.
-    pub fn new(chunk_bytes: usize, room: u64, folder: &Path) -> Self {
+    /// They go to a file in `folder`.
+    pub fn new(chunk_bytes: usize, folder: &Path) -> Self {
         Self {
-            spool: Spool::new(room, folder).into(),
+            spool: Spool::new(0, folder).into(),
             chunk_bytes,
             end: AtomicU64::new(0),
             bytes_read: AtomicU64::new(0),
@@ -196,26 +196,24 @@ mod tests {
 
     #[test]
     fn chains_that_are_written_in_turns_come_back_apart() {
-        for room in [0, 2000, 1 << 20] {
-            let chunks = Chunks::new(40, room, &std::env::temp_dir());
-            let mut writers: [ChainWriter; 3] = Default::default();
-            for number in 0..3000u64 {
-                let writer = &mut writers[number as usize % 2];
-                writer.write_number(&chunks, number.pow(5)).unwrap();
-                writer.write(&chunks, &vec![number as u8; number as usize % 100]).unwrap();
+        let chunks = Chunks::new(40, &std::env::temp_dir());
+        let mut writers: [ChainWriter; 3] = Default::default();
+        for number in 0..3000u64 {
+            let writer = &mut writers[number as usize % 2];
+            writer.write_number(&chunks, number.pow(5)).unwrap();
+            writer.write(&chunks, &vec![number as u8; number as usize % 100]).unwrap();
+        }
+        let [even, odd, empty] = writers.map(|writer| writer.finish(&chunks).unwrap());
+        assert!(chunks.reader(empty).has_ended());
+        for (first, chain) in [even, odd].into_iter().enumerate() {
+            let mut reader = chunks.reader(chain);
+            for number in (first as u64..3000).step_by(2) {
+                assert_eq!(reader.read_number().unwrap(), number.pow(5));
+                let mut bytes = vec![0; number as usize % 100];
+                reader.read(&mut bytes).unwrap();
+                assert!(bytes.iter().all(|&byte| byte == number as u8));
             }
-            let [even, odd, empty] = writers.map(|writer| writer.finish(&chunks).unwrap());
-            assert!(chunks.reader(empty).has_ended());
-            for (first, chain) in [even, odd].into_iter().enumerate() {
-                let mut reader = chunks.reader(chain);
-                for number in (first as u64..3000).step_by(2) {
-                    assert_eq!(reader.read_number().unwrap(), number.pow(5));
-                    let mut bytes = vec![0; number as usize % 100];
-                    reader.read(&mut bytes).unwrap();
-                    assert!(bytes.iter().all(|&byte| byte == number as u8));
-                }
-                assert!(reader.has_ended());
-            }
+            assert!(reader.has_ended());
         }
     }
 }

@@ -213,6 +213,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "exec": configuration.exec,
         "threads": configuration.threads,
         "group_slices": configuration.group_slices,
+        "partition_bytes": configuration.partition_bytes,
         "carried": node.domain == Domain::Carried,
         "reads": node.reads.iter().map(stored).collect_vec(),
         "computes": node.definitions(graph),

@@ -419,6 +419,9 @@ impl fmt::Display for Configuration {
         if self.group_slices > 1 {
             write!(f, "once for each of {} slices of the groups, ", Count(self.group_slices))?;
         }
+        if self.partition_bytes > 0 {
+            write!(f, "with the groups in partitions of up to {}, ", Bytes(self.partition_bytes))?;
+        }
         if self.selects_at_once {
             write!(f, "with room to select at once, ")?;
         }

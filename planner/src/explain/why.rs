@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
-use crate::{Constraint, Count, Exec, Format, Forms, Plan, Rejection, Sweep};
+use crate::{Constraint, Count, Exec, Format, Forms, Op, Plan, PlanNode, Rejection, Sweep};
 
 pub(super) struct RunnerUp {
     /// Given to a job, it reproduces this plan.
@@ -59,6 +59,13 @@ fn constraints_to_try(plan: &Plan) -> Vec<Constraint> {
         constraints.extend([Format::Dense, Format::LowRank].map(Constraint::Format));
     }
     constraints.extend([Constraint::NoSharing, Constraint::NoCache, Constraint::NoRewrite]);
+    let has_groups = |pass: &PlanNode| {
+        let mut nodes = pass.computes.iter().map(|&id| &plan.graph[id]);
+        nodes.any(|node| matches!(node.op, Op::AcrossRows { is_grouped: true, .. }))
+    };
+    if plan.nodes.iter().any(has_groups) {
+        constraints.extend([0, 1].map(Constraint::Partition));
+    }
     let slowest = plan.passes().max_by_key(|pass| OrderedFloat(pass.cost.seconds * pass.runs));
     if let Some(slowest) = slowest {
         let block = slowest.configuration.block_values;

@@ -409,6 +409,7 @@ fn pinned_pass(pass: &LogicalPass, configuration: &Configuration) -> PinnedPass 
         threads: if configuration.exec == Exec::Cluster { 0 } else { configuration.threads },
         task_length: (configuration.exec == Exec::Cluster).then_some(configuration.task_length),
         group_slices: configuration.group_slices,
+        partition_bytes: configuration.partition_bytes,
         selects_at_once: configuration.selects_at_once,
     }
 }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// About how many results of several groups are handed on at once.
-const VALUES_AT_ONCE: usize = 1024;
+pub(super) const VALUES_AT_ONCE: usize = 1024;
 
 pub(super) struct AcrossRows {
     aggregate: Aggregate,
@@ -37,15 +37,15 @@ pub(super) struct AcrossRows {
 
 /// What its instruction says.
 #[derive(Clone)]
-struct Aggregate {
-    id: NodeId,
+pub(super) struct Aggregate {
+    pub id: NodeId,
     operands: usize,
     is_along: bool,
     is_in_rounds: bool,
     is_scaled: bool,
     is_weighted: bool,
     /// The groups that this round is for.
-    groups: Option<Range<u64>>,
+    pub groups: Option<Range<u64>>,
     strip_columns: u64,
 }
 
@@ -56,7 +56,30 @@ struct Labelled<'t> {
 }
 
 impl Aggregate {
-    fn blueprint(&self, round: &Round<'_>, strip: &ColumnRange) -> Blueprint {
+    pub fn new(round: &Round<'_>, instruction: &Instruction) -> Self {
+        let id = instruction.node;
+        let (
+            &Action::Aggregate { is_along, is_in_rounds, is_scaled, .. },
+            &Op::AcrossRows { is_weighted, is_grouped, .. },
+        ) = (&instruction.action, &round[id].op)
+        else {
+            unreachable!("it is an aggregate across rows")
+        };
+        // A sparse row cannot be cut.
+        let is_one_strip = round.is_sparse() && round[id].kind.has_columns();
+        Self {
+            id,
+            operands: instruction.operands.len(),
+            is_along,
+            is_in_rounds,
+            is_scaled,
+            is_weighted,
+            groups: is_grouped.then(|| round.slice_of(id)),
+            strip_columns: if is_one_strip { u64::MAX } else { TILE_COLUMNS as u64 },
+        }
+    }
+
+    pub fn blueprint(&self, round: &Round<'_>, strip: &ColumnRange) -> Blueprint {
         let env = round.env;
         let node = &round[self.id];
         let types = &env.structure.types;
@@ -84,7 +107,7 @@ impl Aggregate {
         }
     }
 
-    fn group_count(&self) -> usize {
+    pub fn group_count(&self) -> usize {
         self.groups.as_ref().map_or(1, len)
     }
 
@@ -141,7 +164,7 @@ impl Aggregate {
     }
 
     /// Replaces `result` with that of some groups of a strip, counted from the first that it holds.
-    fn finish(
+    pub fn finish(
         &self,
         round: &Round<'_>,
         strip: &mut Strip,
@@ -175,26 +198,7 @@ struct FoldingScratch<'s> {
 
 impl AcrossRows {
     pub fn new(round: &Round<'_>, instruction: &Instruction) -> Self {
-        let id = instruction.node;
-        let (
-            &Action::Aggregate { is_along, is_in_rounds, is_scaled, .. },
-            &Op::AcrossRows { is_weighted, is_grouped, .. },
-        ) = (&instruction.action, &round[id].op)
-        else {
-            unreachable!("it is an aggregate across rows")
-        };
-        // A sparse row cannot be cut.
-        let is_one_strip = round.is_sparse() && round[id].kind.has_columns();
-        let aggregate = Aggregate {
-            id,
-            operands: instruction.operands.len(),
-            is_along,
-            is_in_rounds,
-            is_scaled,
-            is_weighted,
-            groups: is_grouped.then(|| round.slice_of(id)),
-            strip_columns: if is_one_strip { u64::MAX } else { TILE_COLUMNS as u64 },
-        };
+        let aggregate = Aggregate::new(round, instruction);
         Self { aggregate, ranges: Vec::new(), strips: Vec::new(), first_strips: Vec::new() }
     }
 

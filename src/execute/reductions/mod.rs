@@ -8,6 +8,7 @@ mod at_once;
 mod contract;
 mod gather;
 mod in_place;
+mod partitioned;
 mod strip;
 mod within_rows;
 
@@ -26,6 +27,9 @@ pub(super) fn create(round: &Round<'_>, instruction: &Instruction) -> Result<Box
             Box::new(within_rows::WithinRows::new(round, instruction, reduction)?)
         }
         Op::Gather => Box::new(gather::Gather::new(round, instruction)),
+        _ if round.is_partitioned() && instruction.can_be_partitioned(round.env.graph) => {
+            Box::new(partitioned::Partitioned::new(round, instruction))
+        }
         _ if is_in_place => Box::new(in_place::InPlace::new(instruction)),
         _ if has_all_rows && instruction.folds_at_once() => {
             Box::new(at_once::AtOnce::new(round, instruction))

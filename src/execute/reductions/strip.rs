@@ -83,6 +83,14 @@ impl Strip {
         Ok(leaf_rows - self.rows)
     }
 
+    /// Closes a leaf of which it got only some rows, or none.
+    pub fn end_leaf(&mut self, registry: &Registry) -> Result<()> {
+        // With other groups beside its own, the leaf would have had an accumulator.
+        self.accumulator(registry)?;
+        self.rows = 0;
+        self.closed.push(self.open.take(), merged)
+    }
+
     pub fn fold(
         &mut self,
         registry: &Registry,

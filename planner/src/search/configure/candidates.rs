@@ -27,6 +27,8 @@ const LEAST_BLOCK_ROWS: u64 = 4;
 const PANEL_COLUMNS: [u64; 3] = [TILE_COLUMNS as u64, 4096, 32_768];
 /// The fewest groups of a slice.
 const LEAST_SLICE: u64 = 64;
+/// The rooms for a partition that are tried. With more, few are cut again.
+const PARTITION_BYTES: [u64; 5] = [64 << 10, 512 << 10, 4 << 20, 32 << 20, 256 << 20];
 /// Tasks grow to this many values, as long as each thread still gets [`TASKS_PER_THREAD`].
 const TASK_VALUES: u64 = 1 << 18;
 const TASKS_PER_THREAD: u64 = 8;
@@ -50,12 +52,49 @@ struct Tasking {
     job_tasks: u64,
 }
 
-/// Each way to slice the groups of a pass, with and without the room for its selections.
-pub(super) fn variants(space: &Space<'_>, pass: &LogicalPass) -> impl Iterator<Item = Variant> {
-    let has_long_selection = pass.computes.iter().any(|&id| space.topology.can_select_at_once(id));
-    let rooms: &[bool] = if has_long_selection { &[true, false] } else { &[false] };
-    let both = group_slices(space, pass).cartesian_product(rooms);
-    both.map(|(group_slices, &selects_at_once)| Variant { group_slices, selects_at_once })
+/// Each way to slice or to partition the groups of a pass, with and without the room for its selections.
+pub(super) fn variants(space: &Space<'_>, pass: &LogicalPass) -> Vec<Variant> {
+    let mut ways = Vec::new();
+    if !must_partition(space, pass) {
+        let sliced = |group_slices| Variant { group_slices, ..Variant::PLAIN };
+        ways.extend(group_slices(space, pass).map(sliced));
+    }
+    let partitioned = |partition_bytes| Variant { partition_bytes, ..Variant::PLAIN };
+    ways.extend(partition_rooms(space, pass).into_iter().map(partitioned));
+    if !pass.computes.iter().any(|&id| space.topology.can_select_at_once(id)) {
+        return ways;
+    }
+    ways.into_iter().flat_map(|way| [Variant { selects_at_once: true, ..way }, way]).collect()
+}
+
+/// Whether it has an aggregate by groups, and a constraint asks for partitions.
+pub(super) fn must_partition(space: &Space<'_>, pass: &LogicalPass) -> bool {
+    let is_grouped =
+        |&id: &NodeId| matches!(space.graph[id].op, Op::AcrossRows { is_grouped: true, .. });
+    space.placement.constraints.partition().is_some_and(|room| room > 0)
+        && pass.computes.iter().any(is_grouped)
+}
+
+/// The rooms for a partition with which a pass may partition its groups. Without a constraint it has
+/// some only if its states could be large.
+fn partition_rooms(space: &Space<'_>, pass: &LogicalPass) -> Vec<u64> {
+    let Space { graph, topology, placement, .. } = *space;
+    let least = placement.constraints.partition();
+    let is_wanted = |instruction: &Instruction| {
+        let id = instruction.node;
+        instruction.can_be_partitioned(graph)
+            && (least.is_some()
+                || graph[id].breadth() >= 2 * LEAST_SLICE
+                || topology.needs_one_task(id))
+    };
+    // What is folded of a stream can be saved, and partitions cannot.
+    let is_stream = topology.sequence.is_some_and(|sequence| sequence.is_once);
+    if least == Some(0) || is_stream || !pass.schedule.instructions().any(is_wanted) {
+        return Vec::new();
+    }
+    let least = least.unwrap_or(0).max(PARTITION_BYTES[0]);
+    let larger = PARTITION_BYTES.into_iter().filter(|&room| room > least);
+    [least].into_iter().chain(larger).collect()
 }
 
 /// The numbers of slices into which a pass may cut its groups. Each is a sweep of its own, so no
@@ -125,6 +164,7 @@ pub(super) fn configurations(space: &Space<'_>, profile: &PassProfile) -> Vec<Co
                 task_length: tasking.task_length,
                 job_tasks: tasking.job_tasks,
                 group_slices: profile.region.group_slices,
+                partition_bytes: profile.partitioned.as_ref().map_or(0, |it| it.room),
                 selects_at_once: profile.region.selects_at_once,
             });
         }
@@ -215,9 +255,10 @@ fn add_taskings(
 ) {
     let constraints = space.placement.constraints;
     let tasking = |exec, threads: u64| {
-        let (task_length, most_threads) = match &profile.streamed {
-            Some(streamed) => (ONE_LEAF, streamed.sequence.most_threads as u64),
-            None => {
+        let (task_length, most_threads) = match (&profile.streamed, &profile.partitioned) {
+            (Some(streamed), _) => (ONE_LEAF, streamed.sequence.most_threads as u64),
+            (None, Some(partitioned)) => (ONE_LEAF, partitioned.count),
+            (None, None) => {
                 let length = task_length(profile, block_length, threads);
                 (length, profile.region.pieces(length))
             }

@@ -122,6 +122,7 @@ impl<'e> Examiner<'e> {
         }
         if let Some(cluster) = space.placement.cluster()
             && is_pass
+            && !candidates::must_partition(space, pass)
             && (self.floor.is_none() || cluster.job_seconds <= self.least)
         {
             let uncached = PassProfile::on_cluster(space, pass, cluster);

@@ -38,9 +38,11 @@ pub(in crate::search) fn list(
 }
 
 /// The workers that have buffers at once. The threads of a streamed pass decode, and take turns with one
-/// worker. Each task on a cluster is by itself.
+/// worker. Those of a partitioned pass finish its partitions. Each task on a cluster is by itself.
 pub(super) fn workers(profile: &PassProfile, configuration: &Configuration) -> usize {
-    if profile.streamed.is_some() || profile.cluster.is_some() { 1 } else { configuration.threads }
+    let PassProfile { streamed, partitioned, cluster, .. } = profile;
+    let is_alone = streamed.is_some() || partitioned.is_some() || cluster.is_some();
+    if is_alone { 1 } else { configuration.threads }
 }
 
 /// Visits each entry of the list without allocating, as the search does for every candidate.
@@ -54,6 +56,9 @@ pub(super) fn each(
     lister.blocks();
     lister.registers();
     lister.scratch();
+    if let Some(partitioned) = &profile.partitioned {
+        lister.add(Purpose::Partitions, partitioned.bytes(configuration.threads));
+    }
     if profile.region.by_rows {
         lister.states_by_rows();
     } else {
@@ -192,6 +197,8 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         self.add(Purpose::Results, results);
         if kernels.operations.grouping > 0.0 {
             self.add(Purpose::Grouping, GROUPING_BYTES);
+        } else if profile.partitioned.is_some() {
+            self.add(Purpose::Grouping, 8.0 * TILE_VALUES as f64);
         }
         self.add(Purpose::KernelScratch, scratch.call_bytes);
         let calls = (kernels.tile_calls + kernels.vector_calls) as f64;
@@ -215,8 +222,7 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
             let columns = band.width.min(configuration.block_columns);
             let mergeable = band.mergeable.bytes(columns);
             open = open.max(mergeable + band.whole.bytes(columns) + band.in_place.bytes(1));
-            closed =
-                closed.max(mergeable * (depth(region.rows.div_ceil(band.shortest_leaf)) - 1.0));
+            closed = closed.max(band.closed_bytes(region.rows, columns));
         }
         self.add(Purpose::Accumulators, open);
         self.add(Purpose::Partials, closed * workers(profile, configuration) as f64);
@@ -241,11 +247,8 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
             None => region.rows,
         };
         let task_rows = configuration.task_length.min(most_rows);
-        let mut closed = 0.0;
-        for band in states.all_bands() {
-            closed += band.mergeable.bytes(band.width)
-                * (depth(task_rows.div_ceil(band.shortest_leaf)) - 1.0);
-        }
+        let closed: f64 =
+            states.all_bands().map(|band| band.closed_bytes(task_rows, band.width)).sum();
         let workers = workers(profile, configuration) as f64;
         let waiting = (self.task_states() - workers).max(0.0);
         self.add(Purpose::Partials, closed * workers + open * waiting);

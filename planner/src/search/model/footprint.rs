@@ -50,7 +50,7 @@ impl Footprint {
                 of_worker.reading += bytes
             }
             Purpose::Accumulators | Purpose::Reducers => of_worker.accumulators += bytes,
-            Purpose::Partials => partials += bytes,
+            Purpose::Partials | Purpose::Partitions => partials += bytes,
             _ => of_worker.scratch += bytes,
         });
         let in_process = Self {

@@ -1,8 +1,8 @@
 //! The cost model: the seconds and the bytes of one logical pass in one configuration.
 //!
 //! A [`PassProfile`] sums up the pass once, in the parts `region`, `kernels`, `states`, `scratch` and
-//! `writes`, and in `sparse`, `streamed` and `cluster` where those apply. From it, `buffers` lists the
-//! memory of a configuration, `footprint` adds that up, and `seconds` prices it.
+//! `writes`, and in `sparse`, `streamed`, `partitioned` and `cluster` where those apply. From it, `buffers`
+//! lists the memory of a configuration, `footprint` adds that up, and `seconds` prices it.
 
 pub(super) mod buffers;
 mod calls;
@@ -11,6 +11,7 @@ pub(super) mod floor;
 pub(super) mod footprint;
 mod kernels;
 mod operations;
+mod partitioned;
 mod profile;
 mod region;
 mod scratch;

@@ -4,6 +4,7 @@ use super::{
     calls,
     cluster::OnCluster,
     kernels::Kernels,
+    partitioned::Partitioned,
     region::{Region, Variant},
     scratch::Scratch,
     sparse::Sparse,
@@ -34,6 +35,8 @@ pub(in crate::search) struct PassProfile {
     pub sparse: Option<Sparse>,
     /// If it reads a source in order.
     pub streamed: Option<Streamed>,
+    /// If its aggregates by groups are partitioned. Its kernels, states and scratch are then without those.
+    pub partitioned: Option<Partitioned>,
     /// If it is the profile of the executors of a cluster.
     pub cluster: Option<OnCluster>,
 }
@@ -90,16 +93,24 @@ impl PassProfile {
         reads: Vec<Fetched>,
     ) -> Self {
         let region = Region::of(space, pass, variant);
-        let calls = calls::of(space, &pass.schedule, &region);
+        let mut calls = calls::of(space, &pass.schedule, &region);
+        let writes = Writes::of(space, pass, &region, &calls);
+        let mut partitioned = None;
+        if variant.partition_bytes > 0 {
+            calls.retain(|call| !call.instruction.can_be_partitioned(space.graph));
+            partitioned =
+                Some(Partitioned::of(space, &pass.schedule, &region, variant.partition_bytes));
+        }
         Self {
             reads,
             kernels: Kernels::of(space, &pass.schedule, &region, &calls),
             states: States::of(space, &region, &calls),
             scratch: Scratch::of(space, &pass.schedule, &calls),
-            writes: Writes::of(space, pass, &region, &calls),
+            writes,
             resident_bytes: space.resident_bytes(pass.beside.iter().copied()),
-            sparse: Sparse::of(space, pass, prefix),
-            streamed: Streamed::of(space, pass),
+            sparse: if partitioned.is_some() { None } else { Sparse::of(space, pass, prefix) },
+            streamed: Streamed::of(space, pass, partitioned.is_some()),
+            partitioned,
             cluster: None,
             region,
         }

@@ -12,15 +12,17 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(in crate::search) struct Variant {
     pub group_slices: u64,
+    pub partition_bytes: u64,
     pub selects_at_once: bool,
 }
 
 impl Variant {
-    pub const PLAIN: Self = Self { group_slices: 1, selects_at_once: false };
+    pub const PLAIN: Self = Self { group_slices: 1, partition_bytes: 0, selects_at_once: false };
 
     pub fn of(configuration: &Configuration) -> Self {
         Self {
             group_slices: configuration.group_slices,
+            partition_bytes: configuration.partition_bytes,
             selects_at_once: configuration.selects_at_once,
         }
     }

@@ -34,11 +34,16 @@ pub(in crate::search) fn price(
     footprint: &Footprint,
 ) -> Cost {
     let pricing = Pricing { machine, profile, configuration: *configuration, footprint };
-    match (&profile.cluster, &profile.streamed) {
+    let mut cost = match (&profile.cluster, &profile.streamed) {
         (Some(cluster), _) => pricing.on_cluster(cluster),
         (None, Some(streamed)) => pricing.streamed(&streamed.sequence),
         (None, None) => pricing.in_process(),
+    };
+    if let Some(partitioned) = &profile.partitioned {
+        cost.seconds += partitioned.seconds(machine, configuration.threads);
+        cost.bytes_read += partitioned.spilled_bytes as u64;
     }
+    cost
 }
 
 pub(super) fn waking(machine: &Machine, configuration: &Configuration) -> f64 {
@@ -70,7 +75,9 @@ impl Pricing<'_> {
     fn in_process(&self) -> Cost {
         let Self { machine, profile, ref configuration, footprint } = *self;
         let mut demand = self.sweeping();
-        let allocated = self.touched_bytes() * footprint.workers + footprint.partials;
+        // The room for partitions is a limit, of which little may be touched.
+        let partials = if profile.partitioned.is_some() { 0.0 } else { footprint.partials };
+        let allocated = self.touched_bytes() * footprint.workers + partials;
         let tasks = profile.region.pieces(configuration.task_length).max(1);
         demand.thread_seconds +=
             allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;

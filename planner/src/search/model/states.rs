@@ -3,7 +3,7 @@
 use super::{calls::Call, region::Region};
 use crate::{
     AggregateInfo, Op, ReducerInfo,
-    geometry::{LEAF_COLUMNS, ONE_LEAF, TILE_COLUMNS, leaf_rows},
+    geometry::{LEAF_COLUMNS, TILE_COLUMNS, leaf_rows},
     search::{moves::Space, reading::OBJECT_BYTES},
 };
 
@@ -24,6 +24,9 @@ pub(in crate::search) struct BandStates {
     pub shortest_leaf: u64,
     pub longest_leaf: u64,
     pub mergeable: Aggregators,
+    /// Those of them that have groups, and the rows of the shortest leaf that one of those has.
+    grouped: Aggregators,
+    grouped_leaf: u64,
     /// Those that take all the rows.
     pub whole: Aggregators,
     pub in_place: Aggregators,
@@ -134,6 +137,8 @@ impl BandStates {
             shortest_leaf: leaf_rows(columns, None),
             longest_leaf: 0,
             mergeable: Aggregators::default(),
+            grouped: Aggregators::default(),
+            grouped_leaf: u64::MAX,
             whole: Aggregators::default(),
             in_place: Aggregators::default(),
             at_once: Aggregators::default(),
@@ -146,29 +151,51 @@ impl BandStates {
         if info.mergeable {
             self.longest_leaf = self.longest_leaf.max(leaf);
         }
-        let sum = match call.is_in_place {
-            true => &mut self.in_place,
-            false if info.mergeable && leaf < ONE_LEAF => &mut self.mergeable,
-            false => &mut self.whole,
-        };
         // Without groups, an extra axis is more columns.
         let groups = if is_grouped { call.breadth } else { 1.0 };
         let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 };
         let strips = (columns / TILE_COLUMNS as f64).ceil();
         let column_bytes = if call.is_in_place { 0.0 } else { info.column_bytes as f64 * columns };
-        sum.count += strips * groups;
-        sum.objects += if info.holds_groups { strips } else { strips * groups };
-        sum.fixed_bytes += info.fixed_bytes as f64 * strips * groups;
-        sum.column_bytes += column_bytes * groups;
-        sum.folded_bytes += column_bytes;
+        let own = Aggregators {
+            count: strips * groups,
+            objects: if info.holds_groups { strips } else { strips * groups },
+            fixed_bytes: info.fixed_bytes as f64 * strips * groups,
+            column_bytes: column_bytes * groups,
+            folded_bytes: column_bytes,
+        };
+        match call.is_in_place {
+            true => self.in_place.add(own),
+            false if info.mergeable => self.mergeable.add(own),
+            false => self.whole.add(own),
+        }
+        if is_grouped && info.mergeable {
+            self.grouped.add(own);
+            self.grouped_leaf = self.grouped_leaf.min(leaf);
+        }
         if call.instruction.folds_at_once() {
             self.at_once.count += 1.0;
             self.at_once.folded_bytes += column_bytes;
         }
     }
+
+    /// The leaves that wait in their trees while so many rows of so many columns are folded.
+    pub fn closed_bytes(&self, rows: u64, columns: u64) -> f64 {
+        let waiting = |leaf: u64| depth(rows.div_ceil(leaf)) - 1.0;
+        let grouped = self.grouped.bytes(columns);
+        let others = self.mergeable.bytes(columns) - grouped;
+        grouped * waiting(self.grouped_leaf) + others * waiting(self.shortest_leaf)
+    }
 }
 
 impl Aggregators {
+    fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.objects += more.objects;
+        self.fixed_bytes += more.fixed_bytes;
+        self.column_bytes += more.column_bytes;
+        self.folded_bytes += more.folded_bytes;
+    }
+
     /// What they hold for so many columns.
     pub fn bytes(&self, columns: u64) -> f64 {
         let strips = columns.div_ceil(TILE_COLUMNS as u64) as f64;

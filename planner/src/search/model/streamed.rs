@@ -22,10 +22,10 @@ pub(in crate::search) enum Obstacle {
 }
 
 impl Streamed {
-    pub(super) fn of(space: &Space<'_>, pass: &LogicalPass) -> Option<Self> {
+    pub(super) fn of(space: &Space<'_>, pass: &LogicalPass, is_partitioned: bool) -> Option<Self> {
         let sequence = space.topology.sequence?;
         let obstacle = match pass.axis {
-            Axis::Rows => needing_count(space, pass).map(Obstacle::NeedsCount),
+            Axis::Rows => needing_count(space, pass, is_partitioned).map(Obstacle::NeedsCount),
             Axis::Columns if pass.schedule.scans_stack() => Some(Obstacle::ByColumns),
             // A step by columns reads no rows.
             Axis::Columns => return None,
@@ -43,10 +43,11 @@ fn is_sequential(space: &Space<'_>, id: NodeId) -> bool {
 }
 
 /// A node for which a pass must know the number of rows.
-fn needing_count(space: &Space<'_>, pass: &LogicalPass) -> Option<NodeId> {
+fn needing_count(space: &Space<'_>, pass: &LogicalPass, is_partitioned: bool) -> Option<NodeId> {
     let graph = space.graph;
     let reads = &pass.schedule.reads;
     let holds_rows = |id: NodeId| match graph[id].op {
+        Op::AcrossRows { is_grouped: true, .. } if is_partitioned => false,
         Op::AcrossRows { .. } => space.topology.needs_one_task(id),
         _ => graph[id].op == Op::Gather,
     };

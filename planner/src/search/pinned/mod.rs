@@ -14,7 +14,7 @@ use crate::{
     stored::{StoredFormat, checksum},
 };
 
-const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 3 };
+const FORMAT: StoredFormat = StoredFormat { kind: "aggplan plan", version: 4 };
 
 /// The choices of a plan, apart from any budget, machine or file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

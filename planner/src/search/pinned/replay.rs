@@ -321,6 +321,7 @@ fn nearest(all: Vec<Configuration>, pin: Option<&PinnedPass>) -> Vec<Configurati
         threads,
         task_length,
         group_slices,
+        partition_bytes,
         selects_at_once,
         ..
     }) = pin
@@ -333,6 +334,7 @@ fn nearest(all: Vec<Configuration>, pin: Option<&PinnedPass>) -> Vec<Configurati
             && it.format == format
             && it.exec == exec
             && it.group_slices == group_slices
+            && it.partition_bytes == partition_bytes
             && it.selects_at_once == selects_at_once
     };
     // The size of a job on the cluster follows from the budget.
