@@ -188,6 +188,7 @@ impl<'a> Job<'a> {
             } else {
                 paths.others.extend(source.paths());
             }
+            paths.table_folders.extend(source.table_folders().iter().map(|it| &**it));
         }
         paths.others.extend(self.keep_from.as_deref());
         paths

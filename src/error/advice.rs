@@ -117,10 +117,8 @@ impl From<JobOption> for Advice {
 
 /// The variant of an enum that a value such as `drop` or `tfrecord.gz` stands for.
 fn variant(value: &str) -> String {
-    match value {
-        "tfrecord.gz" => "TfrecordGzip".into(),
-        _ => value[..1].to_uppercase() + &value[1..],
-    }
+    let name = value.replace(".gz", "Gzip").replace(".zst", "Zstd");
+    name[..1].to_uppercase() + &name[1..]
 }
 
 impl fmt::Display for Advice {

@@ -124,6 +124,11 @@ impl<'j> Intake<'j> {
             warnings.extend(feed.schema().warnings.iter().map(|it| it.worded(job.wording)));
             notices.extend(feed.projection.notice.clone());
         }
+        for source in job.inputs.values() {
+            if let Content::Table(table) = &source.content {
+                notices.extend_from_slice(table.notices());
+            }
+        }
         let mut intake = Self { models, feed, rounds, warnings, notices, ..Self::default() };
         let of_patterns = patterns::check(job, &intake.tensor_names())?;
         intake.warnings.extend(of_patterns);

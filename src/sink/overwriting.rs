@@ -23,6 +23,8 @@ pub(crate) struct InputPaths<'p> {
     /// Those of the first stack.
     pub rows: Vec<&'p Path>,
     pub others: Vec<&'p Path>,
+    /// The folders whose files are a table, without links in their paths.
+    pub table_folders: Vec<&'p Path>,
 }
 
 /// The same for all the paths that lead to one file or folder.
@@ -49,8 +51,22 @@ fn differ_only_in_digits(one: &Path, other: &Path) -> bool {
         && without_digits(&spelled_out(one)) == without_digits(&spelled_out(other))
 }
 
+/// Refuses an output inside the folder of a table, where the next run would take it for a part of that.
+fn check_outside_tables(output: &Path, inputs: &InputPaths<'_>) -> Result<()> {
+    let real = resolved(output);
+    let Some(folder) = inputs.table_folders.iter().find(|it| real.starts_with(it)) else {
+        return Ok(());
+    };
+    Err(Error::invalid(diagnostic!(
+        format!("{}: the output is inside {}, ", output.display(), folder.display()),
+        "all of whose files are an input; write it elsewhere, or give ",
+        JobOption::Force
+    )))
+}
+
 /// Refuses an output that is a row or holds one, or that is named like the rows and is no input.
 pub(crate) fn check_spares_rows(output: &Path, inputs: &InputPaths<'_>) -> Result<()> {
+    check_outside_tables(output, inputs)?;
     let Some(own) = identity(output) else { return Ok(()) };
     if fs::read_dir(output).is_ok_and(|mut entries| entries.next().is_none()) {
         return Ok(());

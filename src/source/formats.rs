@@ -8,7 +8,7 @@ use crate::{
     Error, Result, TableOptions,
     error::invalid,
     storage::InputFile,
-    table::{self, Origin, Table},
+    table::{self, Compression, Origin, Table},
     tensors::{Header, HeaderReader, fcv1, npy},
 };
 
@@ -31,24 +31,50 @@ pub(crate) enum Holds {
 }
 
 macro_rules! formats {
-    ($($(#[$doc:meta])* $variant:ident $names:expr => $holds:expr,)*) => {
+    (
+        $($(#[$doc:meta])* $variant:ident $names:expr => $holds:expr,)*
+        ;
+        $($(#[$compressed_doc:meta])* $compressed:ident = $plain:ident + $compression:ident,)*
+    ) => {
         /// The format of an input's files.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum InputFormat {
             $($(#[$doc])* $variant,)*
+            $($(#[$compressed_doc])* $compressed,)*
         }
 
         impl InputFormat {
-            const ALL: &[Self] = &[$(Self::$variant,)*];
+            const ALL: &[Self] = &[$(Self::$variant,)* $(Self::$compressed,)*];
 
-            /// Its own name first. Each is an extension too.
+            /// Its own name first. Each is an extension too, before that of its compression.
             fn spellings(self) -> &'static [&'static str] {
-                match self { $(Self::$variant => &$names,)* }
+                match self {
+                    $(Self::$variant => &$names,)*
+                    $(Self::$compressed)|* => self.inflated().spellings(),
+                }
             }
 
             pub(crate) fn holds(self) -> Holds {
-                match self { $(Self::$variant => $holds,)* }
+                match self {
+                    $(Self::$variant => $holds,)*
+                    $(Self::$compressed)|* => self.inflated().holds(),
+                }
+            }
+
+            /// The same without its compression.
+            pub(super) fn inflated(self) -> Self {
+                match self {
+                    $(Self::$compressed => Self::$plain,)*
+                    _ => self,
+                }
+            }
+
+            pub(super) fn compression(self) -> Option<Compression> {
+                match self {
+                    $(Self::$compressed => Some(Compression::$compression),)*
+                    _ => None,
+                }
             }
         }
     };
@@ -75,23 +101,43 @@ formats! {
     MatrixMarket ["mtx", "matrix-market"] => Holds::Table(table::matrix_market::open),
     /// Records of `tf.train.Example`.
     Tfrecord ["tfrecord", "tfrecords"] => Holds::Table(table::tfrecord::open),
-    /// The same, compressed as a whole.
-    TfrecordGzip ["tfrecord.gz", "tfrecords.gz"] => Holds::Table(table::tfrecord::open_gzip),
+    ;
+    /// TFRecord under gzip.
+    TfrecordGzip = Tfrecord + Gzip,
+    /// TFRecord under Zstandard.
+    TfrecordZstd = Tfrecord + Zstd,
+    /// CSV under gzip.
+    CsvGzip = Csv + Gzip,
+    /// CSV under Zstandard.
+    CsvZstd = Csv + Zstd,
+    /// LIBSVM under gzip.
+    LibsvmGzip = Libsvm + Gzip,
+    /// LIBSVM under Zstandard.
+    LibsvmZstd = Libsvm + Zstd,
+    /// Matrix Market under gzip.
+    MatrixMarketGzip = MatrixMarket + Gzip,
+    /// Matrix Market under Zstandard.
+    MatrixMarketZstd = MatrixMarket + Zstd,
 }
 
 impl InputFormat {
     /// The format that a file's extension tells, in any letter case.
     pub fn of_path(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_lowercase();
-        Self::spelled(|it| name.strip_suffix(it).is_some_and(|stem| stem.ends_with('.')))
+        let (name, compression) = Compression::split(&name);
+        Self::spelled(name.rsplit_once('.')?.1, compression)
     }
 
-    fn spelled(fits: impl Fn(&str) -> bool) -> Option<Self> {
-        Self::ALL.iter().copied().find(|format| format.spellings().iter().any(|it| fits(it)))
+    fn spelled(name: &str, compression: Option<Compression>) -> Option<Self> {
+        let fits = |it: &Self| it.compression() == compression && it.spellings().contains(&name);
+        Self::ALL.iter().copied().find(fits)
     }
 
     pub(crate) fn names() -> String {
-        Self::ALL.iter().join(", ")
+        let (plain, compressed): (Vec<Self>, Vec<Self>) =
+            Self::ALL.iter().partition(|it| it.compression().is_none());
+        let compressible = compressed.iter().map(|it| it.inflated()).dedup().join(", ");
+        format!("{} (.gz or .zst may follow {compressible})", plain.iter().join(", "))
     }
 }
 
@@ -99,13 +145,18 @@ impl FromStr for InputFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::spelled(|known| known.eq_ignore_ascii_case(&name.replace('_', "-")))
+        let (plain, compression) = Compression::split(name);
+        Self::spelled(&plain.to_lowercase().replace('_', "-"), compression)
             .ok_or_else(|| invalid!("`{name}` is not a format; use {}", Self::names()))
     }
 }
 
 impl fmt::Display for InputFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.spellings()[0])
+        let name = self.spellings()[0];
+        match self.compression() {
+            Some(compression) => f.pad(&format!("{name}.{}", compression.extensions()[0])),
+            None => f.pad(name),
+        }
     }
 }

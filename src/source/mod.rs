@@ -3,6 +3,7 @@
 //! A source knows its tensors or its table. Only a job knows what a row of it is.
 
 mod borrowed;
+mod folder;
 mod formats;
 mod opening;
 mod table;

@@ -1,22 +1,26 @@
 //! Sources that are files or streams.
 
 use std::{
+    fs::File,
     io::Read,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use itertools::Itertools;
 
-use super::{Arrangement, Content, Source, TableSource, Tensors, formats::Holds, table::TableData};
+use super::{
+    Arrangement, Content, Source, TableSource, Tensors,
+    folder::{Folders, FoundFile},
+    formats::Holds,
+    table::{Listing, TableData},
+};
 use crate::{
     Error, Examples, InputFormat, Result, TableOptions,
     error::{JobOption, diagnostic, invalid, require},
     storage::InputFile,
-    table::{
-        Origin,
-        tfrecord::{Compression, Unframer},
-    },
+    table::{Compression, Origin, TableFile, infer_kinds},
     tensors::{
         EntryTables, HeaderReader, Metadata, Part, Quantization, folder, npz, pytorch, zip_members,
     },
@@ -46,7 +50,7 @@ fn format_of(path: &Path) -> Result<InputFormat> {
 enum Opened {
     Checkpoint(Part<'static>, Metadata),
     Array(Part<'static>),
-    Table(Origin, InputFormat),
+    Table(TableFile, InputFormat),
 }
 
 impl Opened {
@@ -58,6 +62,44 @@ impl Opened {
             Self::Table(_, format) => *format,
         }
     }
+}
+
+/// A format that was given overrides the extension, unless the file's first bytes bear that out.
+fn compression_of(path: &Path, handle: &File, format: InputFormat) -> Option<Compression> {
+    format.compression().or_else(|| {
+        let (_, named) = Compression::split(path.file_name()?.to_str()?);
+        let mut start = [0; 4];
+        handle.read_exact_at(&mut start, 0).ok()?;
+        named.filter(|_| named == Compression::of_start(&start))
+    })
+}
+
+fn table(file: InputFile, handle: &File, format: InputFormat) -> Opened {
+    let compression = compression_of(&file.path, handle, format);
+    let file = TableFile { file, compression, is_in_folder: false, partitions: Vec::new() };
+    Opened::Table(file, format.inflated())
+}
+
+/// Each file or model of a path, which has several if it is the folder of a table.
+fn open_all(
+    path: &Path,
+    opening: &Opening,
+    headers: &mut HeaderReader,
+    folders: &mut Folders,
+) -> Result<Vec<(PathBuf, Opened)>> {
+    if !path.is_dir() || folder::is_model(path) {
+        return Ok(vec![(path.into(), open(path, opening, headers)?)]);
+    }
+    let mut all = Vec::new();
+    for FoundFile { path, partitions } in folders.files(path, opening.format)? {
+        let mut opened = open(&path, opening, headers)?;
+        if let Opened::Table(file, _) = &mut opened {
+            file.is_in_folder = true;
+            file.partitions = partitions;
+        }
+        all.push((path, opened));
+    }
+    Ok(all)
 }
 
 fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Opened> {
@@ -83,11 +125,11 @@ fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Op
             let header = read(headers, &file, &handle)?;
             Opened::Array(Part::of_file(file, &header))
         }
-        Holds::Table(_) => Opened::Table(Origin::File(file), format),
+        Holds::Table(_) => table(file, &handle, format),
         Holds::Archive(_) => {
             let members = zip_members(&file)?;
             if npz::is_sparse(&members) {
-                Opened::Table(Origin::File(file), format)
+                table(file, &handle, format)
             } else {
                 Opened::Checkpoint(npz::checkpoint(file, members)?, Metadata::default())
             }
@@ -111,6 +153,8 @@ fn files_of(origins: &[Origin]) -> impl Iterator<Item = &InputFile> {
 impl Source<'_> {
     /// Files in the [`InputFormat`] that their extensions tell. A checkpoint or a model folder is one row,
     /// and a table has many. Several `.npy` files also need [`arranged`](Self::arranged).
+    ///
+    /// Any other folder is one table of all the files below it, with its Hive partitions as columns.
     ///
     /// `ORG/NAME` or `ORG/NAME@REVISION`, if there is no such path, is a model in the Hugging Face cache.
     pub fn files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
@@ -136,29 +180,20 @@ impl Source<'_> {
         Self::of_files(&mut paths.into_iter().map(|path| path.as_ref().into()), &opening)
     }
 
-    /// One file.
+    /// One file or folder.
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         Self::files([path])
     }
 
     /// The bytes of a table, which can be read once, such as standard input. Messages call it `name`.
     pub fn reader(name: &str, reader: impl Read + Send + 'static, format: InputFormat) -> Self {
-        let bytes = Box::new(reader);
-        let records = |bytes, compression| {
-            Origin::of_examples(name, Examples::new(Unframer::new(name, compression, bytes)))
-        };
-        let origin = match format {
-            InputFormat::Tfrecord => records(bytes, Compression::None),
-            InputFormat::TfrecordGzip => records(bytes, Compression::Gzip),
-            _ => Origin::of_bytes(name, bytes),
-        };
-        Self::of_origins([origin].into(), format)
+        Self::of_stream(Origin::of_bytes(name, Box::new(reader), format.compression()), format)
     }
 
     /// The records of a table, which can be read once. Each is a serialized `tf.train.Example` if the
     /// format is [`InputFormat::Tfrecord`], and a line if it is one of text.
     pub fn examples(name: &str, examples: Examples, format: InputFormat) -> Self {
-        Self::of_origins([Origin::of_examples(name, examples)].into(), format)
+        Self::of_stream(Origin::of_examples(name, examples), format)
     }
 
     /// A column of the first stack's table, which is then not part of the stack.
@@ -171,16 +206,10 @@ impl Source<'_> {
         Self::of(Content::Columns(names.into_iter().map_into().collect()))
     }
 
-    /// The same paths opened again, if any of its files has changed.
+    /// The same paths opened again, if any of its files has changed, or a folder has others.
     pub(crate) fn reopened(&self) -> Result<Option<Self>> {
         match &self.content {
-            Content::Table(TableSource {
-                data: TableData::Encoded { origins, format },
-                options,
-            }) if !files_of(origins).all(InputFile::is_unchanged) => {
-                let paths = files_of(origins).map(|file| &file.path);
-                Self::files_as(paths, *format)?.table_options(options.clone()).map(Some)
-            }
+            Content::Table(old) => Self::reopened_table(old),
             Content::Tensors(old) if !old.parts.iter().all(Part::is_unchanged) => {
                 require!(
                     old.parts.iter().all(|part| part.origins.is_none()),
@@ -218,6 +247,11 @@ impl Source<'_> {
         paths
     }
 
+    /// The folders whose files are its table, without links in their paths.
+    pub(crate) fn table_folders(&self) -> &[PathBuf] {
+        if let Content::Table(table) = &self.content { &table.listing.folders.roots } else { &[] }
+    }
+
     /// Whether it is a table, which takes [`table_options`](Self::table_options).
     #[cfg(feature = "command")]
     pub(crate) fn is_table(&self) -> bool {
@@ -242,8 +276,40 @@ impl Source<'_> {
         Ok(self)
     }
 
-    fn of_origins(origins: Arc<[Origin]>, format: InputFormat) -> Self {
-        Self::of(Content::Table(TableSource::new(TableData::Encoded { origins, format })))
+    fn of_stream(origin: Origin, format: InputFormat) -> Self {
+        let data = TableData::Encoded { origins: [origin].into(), format: format.inflated() };
+        Self::of(Content::Table(TableSource::new(data)))
+    }
+
+    fn of_table_files(
+        mut files: Vec<TableFile>,
+        format: InputFormat,
+        listing: Listing,
+    ) -> Result<Self> {
+        for named in files.iter().filter(|it| !it.is_in_folder) {
+            listing.folders.check_lack(&named.file.path)?;
+        }
+        infer_kinds(&mut files.iter_mut().flat_map(|it| &mut it.partitions).collect_vec());
+        let origins = files.into_iter().map(Origin::File).collect();
+        let listing = Listing { folders: listing.folders.finished(), ..listing }.into();
+        let table = TableSource::new(TableData::Encoded { origins, format });
+        Ok(Self::of(Content::Table(TableSource { listing, ..table })))
+    }
+
+    /// A table's paths opened again, if a file has changed, come or gone.
+    fn reopened_table(old: &TableSource) -> Result<Option<Self>> {
+        let Listing { paths, format, folders } = &*old.listing;
+        let are_unchanged = files_of(old.origins()).all(InputFile::is_unchanged);
+        if are_unchanged && folders.roots.is_empty() {
+            return Ok(None);
+        }
+        let opening = Opening { format: *format, key: None };
+        let new = Self::of_files(&mut paths.iter().cloned(), &opening)?;
+        let old_paths = files_of(old.origins()).map(|file| &file.path);
+        if are_unchanged && old_paths.eq(new.paths()) {
+            return Ok(None);
+        }
+        new.table_options(old.options.clone()).map(Some)
     }
 
     pub(crate) fn of_files(
@@ -253,34 +319,40 @@ impl Source<'_> {
         let mut headers = HeaderReader::default();
         let mut tables = EntryTables::default();
         let mut parts = Vec::new();
-        let mut origins = Vec::new();
+        let mut files = Vec::new();
+        let mut listing = Listing { format: opening.format, ..Listing::default() };
         let mut first = None;
         let mut metadata = None;
-        for path in paths {
-            let opened = open(&path, opening, &mut headers)?;
-            let (first_path, family) = first.get_or_insert_with(|| (path.clone(), opened.family()));
-            require!(
-                opened.family() == *family,
-                "{}: it cannot be mixed with {}, which is another kind of file",
-                path.display(),
-                first_path.display()
-            );
-            let part = match opened {
-                Opened::Table(origin, _) => {
-                    origins.push(origin);
-                    continue;
-                }
-                Opened::Array(part) => part,
-                Opened::Checkpoint(part, own) => {
-                    metadata.get_or_insert(own);
-                    part
-                }
-            };
-            parts.push(Part { entries: tables.shared(part.entries.clone()), ..part });
+        for given in paths {
+            for (path, opened) in open_all(&given, opening, &mut headers, &mut listing.folders)? {
+                let (first_path, family) =
+                    first.get_or_insert_with(|| (path.clone(), opened.family()));
+                require!(
+                    opened.family() == *family,
+                    "{}: it cannot be mixed with {}, which is another kind of file",
+                    path.display(),
+                    first_path.display()
+                );
+                let part = match opened {
+                    Opened::Table(file, _) => {
+                        files.push(file);
+                        continue;
+                    }
+                    Opened::Array(part) => part,
+                    Opened::Checkpoint(part, own) => {
+                        metadata.get_or_insert(own);
+                        part
+                    }
+                };
+                parts.push(Part { entries: tables.shared(part.entries.clone()), ..part });
+            }
+            if !files.is_empty() {
+                listing.paths.push(given);
+            }
         }
         let (_, format) = first.ok_or_else(|| invalid!("no files were given"))?;
-        if !origins.is_empty() {
-            return Ok(Self::of_origins(origins.into(), format));
+        if !files.is_empty() {
+            return Self::of_table_files(files, format, listing);
         }
         let mut metadata = metadata.unwrap_or_default();
         // It describes the folder that a file is in, and so no result.

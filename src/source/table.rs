@@ -1,8 +1,15 @@
 //! A table before anything of it is read.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use super::formats::{Holds, InputFormat};
+use super::{
+    folder::Folders,
+    formats::{Holds, InputFormat},
+};
 use crate::{
     Error, Result,
     error::{JobOption, diagnostic, invalid},
@@ -13,11 +20,21 @@ use crate::{
 pub(crate) struct TableSource {
     pub data: TableData,
     pub options: TableOptions,
+    pub(super) listing: Arc<Listing>,
+}
+
+/// How the files of a table were found. A stream or a frame has an empty one.
+#[derive(Default)]
+pub(super) struct Listing {
+    /// The files and folders that were given, and the format that was given with them.
+    pub paths: Vec<PathBuf>,
+    pub format: Option<InputFormat>,
+    pub folders: Folders,
 }
 
 #[derive(Clone)]
 pub(crate) enum TableData {
-    /// Files or a stream.
+    /// Files or a stream. Each origin has its own compression, and the format has none.
     Encoded { origins: Arc<[Origin]>, format: InputFormat },
     /// A table that needs no opening, such as a data frame.
     Open(Arc<dyn Table>),
@@ -36,7 +53,12 @@ impl fmt::Debug for TableSource {
 
 impl TableSource {
     pub(super) fn new(data: TableData) -> Self {
-        Self { data, options: TableOptions::default() }
+        Self { data, options: TableOptions::default(), listing: Arc::default() }
+    }
+
+    /// What the user should know of the entries of its folders that are left out.
+    pub fn notices(&self) -> &[String] {
+        &self.listing.folders.notices
     }
 
     pub fn origins(&self) -> &[Origin] {
@@ -49,9 +71,7 @@ impl TableSource {
     /// Its origins, if it is a single file of CSV.
     pub fn single_csv(&self) -> Option<&Arc<[Origin]>> {
         match &self.data {
-            TableData::Encoded { origins, format: InputFormat::Csv }
-                if matches!(origins[..], [Origin::File(_)]) =>
-            {
+            TableData::Encoded { origins, format: InputFormat::Csv } if matches!(&origins[..], [Origin::File(only)] if only.partitions.is_empty()) => {
                 Some(origins)
             }
             _ => None,

@@ -74,6 +74,11 @@ impl Strings {
         self.bytes.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+        self.ends.shrink_to_fit();
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }

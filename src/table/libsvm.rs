@@ -8,11 +8,11 @@ use aggplan_planner::Format;
 use itertools::Itertools;
 
 use super::{
-    Batch, Column, Origin, Piece, Pieces, Reading, Schema, Shape, Strings, Table, TableOptions,
-    Triple, chained,
+    Batch, Column, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Strings, Table,
+    TableOptions, Triple, chained,
     lines::{Chunk, Lines, plain_number, whole_number, words},
     numbers::is_rounded_integer,
-    origin::Size,
+    origin::{Size, held_bytes},
     quoted,
 };
 use crate::{
@@ -26,6 +26,7 @@ pub(super) struct Libsvm {
     /// The index of the first column, if a comment states it.
     first_index: Option<u32>,
     schema: Schema,
+    held_bytes: u64,
 }
 
 /// The index of the first column, if a comment at the top of a file states it as scikit-learn does.
@@ -162,7 +163,7 @@ impl Libsvm {
         let sample = Size { bytes: chunk.text.len() as u64, rows: sampled };
         let mut size = Size::default();
         for origin in &*origins {
-            size += origin.estimate(sample, lines.has_ended && origins.len() == 1);
+            size += origin.estimate(sample, lines.has_ended && origins.len() == 1)?;
         }
         let (least, most) =
             triples.iter().map(|triple| triple.column).minmax().into_option().unwrap_or((1, 1));
@@ -182,7 +183,8 @@ impl Libsvm {
             is_once: origins[0].file().is_none(),
             warnings,
         };
-        Ok(Self { origins, encoding: options.encoding.clone(), first_index, schema })
+        let held_bytes = held_bytes(&origins)?;
+        Ok(Self { origins, encoding: options.encoding.clone(), first_index, schema, held_bytes })
     }
 
     fn parse(&self, name: &str, chunk: &Chunk, reading: &Reading) -> Result<Batch> {
@@ -253,6 +255,10 @@ impl Libsvm {
 impl Table for Libsvm {
     fn schema(&self) -> &Schema {
         &self.schema
+    }
+
+    fn state_bytes(&self, _: &Projection, _: u64) -> u64 {
+        self.held_bytes
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {

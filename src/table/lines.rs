@@ -5,7 +5,7 @@ use std::io::Read;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::{
-    Origin, Reading,
+    Compression, Origin, Reading,
     origin::{Access, Bytes, unreadable},
 };
 use crate::{
@@ -128,9 +128,19 @@ impl<'r> Lines<'r> {
         Ok(Some(Chunk { text, line }).filter(|chunk| !chunk.text.is_empty()))
     }
 
-    /// Refuses UTF-16, and takes off the byte order mark of UTF-8.
+    /// Refuses UTF-16 and compressed data, and takes off the byte order mark of UTF-8.
     fn check_start(&self, text: &mut Vec<u8>) -> Result<()> {
         const MARK: &[u8] = "\u{feff}".as_bytes();
+        if let Some(compression) = Compression::of_start(text) {
+            let [extension, _] = compression.extensions();
+            return Err(Error::invalid(diagnostic!(
+                format!(
+                    "{}: it is compressed; name its format with .{extension}, as in ",
+                    self.name
+                ),
+                JobOption::InputFormat.set_to(format!("csv.{extension}"))
+            )));
+        }
         let is_wide = text.starts_with(b"\xff\xfe")
             || text.starts_with(b"\xfe\xff")
             || text.iter().take(64).any(|&byte| byte == 0);

@@ -6,9 +6,11 @@ use aggplan_planner::Format;
 use itertools::Itertools;
 
 use super::{
-    Batch, Origin, Piece, Pieces, Reading, Schema, Shape, Table, TableOptions, Triple, chained,
+    Batch, Origin, Piece, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, Triple,
+    chained,
     lines::{Chunk, Lines, plain_number, whole_number, words},
     numbers::is_rounded_integer,
+    origin::held_bytes,
     quoted,
 };
 use crate::{
@@ -21,6 +23,7 @@ pub(super) struct MatrixMarket {
     encoding: Option<String>,
     headers: Vec<Header>,
     schema: Schema,
+    held_bytes: u64,
 }
 
 struct Header {
@@ -96,7 +99,7 @@ impl Header {
             _ => entries,
         };
         require!(
-            origin.file().is_none_or(|file| entries <= file.len / 2),
+            origin.compression().is_some() || origin.file().is_none_or(|it| entries <= it.len / 2),
             "{name} line {sizes_line}: it claims {entries} entries, more than the file can hold"
         );
         Ok(Self {
@@ -224,6 +227,10 @@ impl MatrixMarket {
             .iter()
             .map(|it| if it.mirror.is_some() { it.entries.saturating_mul(2) } else { it.entries })
             .fold(0, u64::saturating_add);
+        let mut bytes = 0;
+        for origin in &*origins {
+            bytes += origin.len()?.unwrap_or(entries.min(1 << 40) * 20);
+        }
         let schema = Schema {
             name: origins[0].name(),
             parts: origins.len(),
@@ -236,21 +243,23 @@ impl MatrixMarket {
             },
             format: Format::Text,
             rows,
-            bytes: origins
-                .iter()
-                .map(|origin| origin.file().map_or(entries.min(1 << 40) * 20, |file| file.len))
-                .sum(),
+            bytes,
             operations: 28.0,
             is_once: origins[0].file().is_none(),
             warnings: Vec::new(),
         };
-        Ok(Self { origins, encoding: options.encoding.clone(), headers, schema })
+        let held_bytes = held_bytes(&origins)?;
+        Ok(Self { origins, encoding: options.encoding.clone(), headers, schema, held_bytes })
     }
 }
 
 impl Table for MatrixMarket {
     fn schema(&self) -> &Schema {
         &self.schema
+    }
+
+    fn state_bytes(&self, _: &Projection, _: u64) -> u64 {
+        self.held_bytes
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {

@@ -5,6 +5,7 @@
 //!
 //! Nothing here knows a job, a plan, or which format a path has.
 
+mod absence;
 mod array_reader;
 mod batch;
 mod cell;
@@ -24,6 +25,7 @@ mod options;
 mod origin;
 #[cfg_attr(not(feature = "parquet"), path = "parquet/absent.rs")]
 pub(crate) mod parquet;
+mod partition;
 mod projection;
 mod quoting;
 mod reading;
@@ -47,7 +49,8 @@ pub(crate) use keys::{
 };
 pub(crate) use options::ValueRules;
 pub use options::{Missing, NonFinite, TableOptions};
-pub(crate) use origin::Origin;
+pub(crate) use origin::{Compression, Origin, TableFile};
+pub(crate) use partition::{Partition, infer_kinds};
 pub(crate) use projection::{ColumnInput, EmptyRows, Projection};
 pub(crate) use quoting::quoted;
 pub(crate) use reading::{Findings, Reading, Use};

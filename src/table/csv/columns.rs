@@ -1,6 +1,6 @@
 //! The columns of several files of CSV as those of one table, with what their cells show.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use itertools::Itertools;
 
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Result,
     table::{
-        Column, Origin, TableOptions,
+        Column, Origin, Partition, TableOptions,
         lines::{Chunk, Lines, Position},
     },
 };
@@ -27,12 +27,25 @@ pub(super) struct File {
     /// How many columns on the left name the rows.
     pub index_columns: usize,
     pub delimiter: Delimiter,
-    /// For each of its cells, the column of the schema.
-    pub columns: Vec<usize>,
+    pub places: Arc<Places>,
     /// Its first row if that may be a total, and where the others start.
     pub leading_total: Option<Chunk>,
     pub start: Position,
     pub is_sampled_whole: bool,
+}
+
+/// Which columns of the schema a file holds. Files with the same header share it.
+#[derive(Default)]
+pub(super) struct Places {
+    /// For each of its cells.
+    pub columns: Vec<usize>,
+    sorted: Vec<usize>,
+}
+
+impl Places {
+    pub fn holds(&self, column: usize) -> bool {
+        self.sorted.binary_search(&column).is_ok()
+    }
 }
 
 /// The columns of all files, matched by their names.
@@ -40,13 +53,14 @@ pub(super) struct File {
 pub(super) struct Columns {
     /// By a name, and how many columns before it in its file have the same.
     places: HashMap<(String, usize), usize>,
+    of_last_file: Arc<Places>,
     pub columns: Vec<Column>,
     pub evidence: Vec<Evidence>,
 }
 
 impl Columns {
     /// Returns the place of each of the file's columns.
-    pub fn add(&mut self, name: &str, layout: &Layout) -> Result<Vec<usize>> {
+    pub fn add(&mut self, name: &str, layout: &Layout) -> Result<Arc<Places>> {
         let mut seen = HashMap::<String, usize>::new();
         let mut places = Vec::new();
         for (at, title) in layout.names(name)?.into_iter().enumerate() {
@@ -62,7 +76,21 @@ impl Columns {
             self.evidence[place].merge(&layout.columns[at]);
             places.push(place);
         }
-        Ok(places)
+        if self.of_last_file.columns != places {
+            let sorted = places.iter().copied().sorted().collect();
+            self.of_last_file = Arc::new(Places { columns: places, sorted });
+        }
+        Ok(self.of_last_file.clone())
+    }
+
+    /// Adds the column of a partition, unless a file holds it.
+    pub fn add_partition(&mut self, partition: &Partition) {
+        let name = partition.column.clone();
+        let place = *self.places.entry((name.clone(), 0)).or_insert(self.columns.len());
+        if place == self.columns.len() {
+            self.columns.push(Column { name, is_numeric: partition.kind.is_numeric() });
+            self.evidence.push(Evidence::default());
+        }
     }
 
     /// The cells of a file whose column the samples leave open: it is empty, and would be used if it
@@ -78,7 +106,7 @@ impl Columns {
             let lacks_type = evidence.is_empty() && options.columns.is_empty();
             *is_numeric && !options.exclude_columns.contains(name) && (lacks_mark || lacks_type)
         };
-        file.columns.iter().positions(is_open).collect()
+        file.places.columns.iter().positions(is_open).collect()
     }
 
     /// Reads on until no column is open. A faulty row ends the search, and is left to the parser.
@@ -106,7 +134,7 @@ impl Columns {
                     let Some(cell) = cell else { return Ok(()) };
                     if wanted.next_if_eq(&&at).is_some() {
                         let kind = Kind::of(&cell, options);
-                        self.evidence[file.columns[at]].add(&cell, kind, file.delimiter);
+                        self.evidence[file.places.columns[at]].add(&cell, kind, file.delimiter);
                     }
                 }
             }

@@ -10,6 +10,7 @@
 mod cells;
 mod choice;
 mod columns;
+mod constants;
 mod evidence;
 mod header;
 mod joiner;
@@ -21,29 +22,30 @@ mod spelling;
 mod tail;
 mod totals;
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use aggplan_planner::Format;
 use cells::Delimiter;
 use columns::{Columns, File};
+use constants::Constants;
 use evidence::{Evidence, shared_spelling};
 use header::Form;
 use itertools::Itertools;
 use joiner::Joiner;
-use parser::{Parser, Role, Strictness};
+use parser::{LineRules, Parser, Role, Strictness};
 use pieces::FileReader;
 use sample::Sample;
 use spelling::Kind;
 
 use super::{
-    Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained, origin::Size,
+    EmptyRows, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions,
+    absence::Absences,
+    chained,
+    origin::{Size, held_bytes},
 };
 use crate::{
     Error, Result,
-    error::{diagnostic, invalid},
+    error::{JobOption, diagnostic, require},
 };
 
 /// To find and parse one byte of a number.
@@ -61,6 +63,9 @@ pub(crate) struct Csv {
     /// For each column of the schema.
     evidence: Vec<Evidence>,
     schema: Arc<Schema>,
+    /// How many columns the files hold. Those that are only partitions follow.
+    held_columns: usize,
+    held_bytes: u64,
 }
 
 /// What the sample shows of one column.
@@ -82,44 +87,86 @@ pub(crate) fn open_list(origins: Arc<[Origin]>, options: &TableOptions) -> Resul
     open_with(origins, options, Strictness::List)
 }
 
+/// Such a file has no totals and no footnotes, and an empty line in it is a row of nulls.
+fn is_written_by_a_program(origin: &Origin) -> bool {
+    !origin.partitions().is_empty()
+}
+
+/// Columns without names cannot be matched with named ones.
+fn header_in_only_one(with: &Origin, without: &Origin) -> Error {
+    Error::invalid(diagnostic!(
+        format!("{} seems to have a header, and {} none; ", with.name(), without.name()),
+        "give ",
+        JobOption::Header.set_to("true"),
+        " if all files have one, or ",
+        JobOption::Header.set_to("false"),
+        " if none has"
+    ))
+}
+
 fn open_with(
     origins: Arc<[Origin]>,
     options: &TableOptions,
     strictness: Strictness,
 ) -> Result<Csv> {
     let mut columns = Columns::default();
-    let mut files = Vec::new();
+    let mut files = Vec::<File>::new();
     let mut warnings = Vec::new();
     let mut size = Size::default();
+    let mut filled = Vec::new();
     for origin in &*origins {
         let name = origin.name();
         let sample_bytes = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
         let sample = Sample::read(origin, options, sample_bytes)?;
-        let layout = choice::choose(&name, &sample, options)?;
+        // An empty part has some bytes if it is compressed.
+        let is_empty = sample.is_whole && sample.chunk.text.trim_ascii().is_empty();
+        if is_empty && origin.is_in_folder() {
+            continue;
+        }
+        let mut layout = choice::choose(&name, &sample, options)?;
         let has_header = layout.header.form != Form::Absent;
         if let Some(doubt) = &layout.header.doubt
             && (has_header || strictness == Strictness::Table)
         {
             return Err(Error::invalid(diagnostic!(format!("{name} "), doubt.clone())));
         }
+        if let Some(first) = files.first()
+            && first.has_header != has_header
+        {
+            return Err(if has_header {
+                header_in_only_one(origin, &filled[0])
+            } else {
+                header_in_only_one(&filled[0], origin)
+            });
+        }
         if let Some(warning) = &layout.header.warning {
             warnings.push(diagnostic!(format!("{name} "), warning.clone()));
         }
         let sampled = sample.chunk.lines(0).filter(|(line, _)| *line >= layout.start.line).count();
         let sampled = Size { bytes: sample.chunk.text.len() as u64, rows: sampled as u64 };
-        size += origin.estimate(sampled, sample.is_whole);
+        size += origin.estimate(sampled, sample.is_whole)?;
+        if is_written_by_a_program(origin) {
+            layout.leading_total = None;
+        }
+        filled.push(origin.clone());
         files.push(File {
             has_header,
             index_columns: layout.header.index_columns,
             delimiter: layout.delimiter,
-            columns: columns.add(&name, &layout)?,
+            places: columns.add(&name, &layout)?,
             is_sampled_whole: layout.has_seen_all,
             start: layout.leading_total.as_ref().map_or(layout.start, |total| total.end),
             leading_total: layout.leading_total.map(|total| total.row),
         });
     }
+    require!(!filled.is_empty(), "{}: there are no rows", origins[0].name());
+    let origins: Arc<[Origin]> = filled.into();
     for (origin, file) in origins.iter().zip(&files).filter(|(_, file)| !file.is_sampled_whole) {
         columns.look_further(origin, file, options)?;
+    }
+    let held_columns = columns.columns.len();
+    for partition in origins.iter().flat_map(Origin::partitions) {
+        columns.add_partition(partition);
     }
     let Columns { mut columns, evidence, .. } = columns;
     for (column, evidence) in columns.iter_mut().zip(&evidence) {
@@ -140,6 +187,8 @@ fn open_with(
     };
     Ok(Csv {
         strictness,
+        held_columns,
+        held_bytes: held_bytes(&origins)?,
         origins,
         options: options.clone().into(),
         files,
@@ -198,6 +247,36 @@ impl Csv {
         }
         roles
     }
+
+    fn has(&self, file: usize, column: usize) -> bool {
+        let name = &self.schema.columns[column].name;
+        self.files[file].places.holds(column) || self.origins[file].partition(name).is_some()
+    }
+
+    fn absences(&self) -> Absences<'_, impl Fn(usize, usize) -> bool> {
+        let has = |file, column| self.has(file, column);
+        Absences { origins: &self.origins, schema: &self.schema, has }
+    }
+
+    fn parser(&self, origin: &Origin, file: &File, reading: &Reading) -> Result<Parser> {
+        let roles = self.roles(&reading.projection, file.delimiter);
+        let absent = roles.iter().filter(|role| !file.places.holds(role.column));
+        let is_held = |column| column < self.held_columns;
+        let rules = if is_written_by_a_program(origin) {
+            LineRules { strictness: Strictness::Partition, empty_rows: EmptyRows::EvenBlank }
+        } else {
+            LineRules { strictness: self.strictness, empty_rows: reading.projection.empty_rows }
+        };
+        Ok(Parser::new(
+            origin.name(),
+            file.delimiter,
+            file.places.columns.iter().map(|&column| roles[column].clone()).collect(),
+            Constants::new(origin, absent, is_held, &self.schema, reading)?,
+            self.schema.clone(),
+            self.options.clone(),
+            rules,
+        ))
+    }
 }
 
 impl Table for Csv {
@@ -206,33 +285,18 @@ impl Table for Csv {
     }
 
     fn check(&self, projection: &Projection) -> Result<()> {
-        for (origin, file) in self.origins.iter().zip(&self.files) {
-            if file.columns.len() == self.schema.columns.len() {
-                continue;
-            }
-            let present: HashSet<_> = file.columns.iter().collect();
-            if let Some(absent) = projection.columns().find(|column| !present.contains(column)) {
-                let column = &self.schema.columns[absent].name;
-                let problem = invalid!("the column {column:?} is missing, and another file has it");
-                return Err(problem.within(origin.name()).with_column(column));
-            }
-        }
-        Ok(())
+        self.absences().check(projection)
+    }
+
+    fn state_bytes(&self, _: &Projection, _: u64) -> u64 {
+        self.held_bytes
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
+        self.absences().tell(reading);
         let joiner = Arc::new(Mutex::new(Joiner::new(self.schema.columns.len(), reading)));
         chained(self.origins.iter().zip(&self.files), move |(origin, file)| {
-            let roles = self.roles(&reading.projection, file.delimiter);
-            let parser = Parser::new(
-                origin.name(),
-                file.delimiter,
-                file.columns.iter().map(|&column| roles[column].clone()).collect(),
-                self.schema.clone(),
-                self.options.clone(),
-                reading.projection.empty_rows,
-                self.strictness,
-            );
+            let parser = self.parser(origin, file, reading)?;
             let reader = FileReader { parser: parser.into(), joiner: joiner.clone() };
             reader.pieces(origin, file.start, file.leading_total.as_ref(), reading)
         })

@@ -6,6 +6,7 @@ use aggplan_aggregators::MISSING;
 
 use super::{
     cells::{Cells, Content, Delimiter},
+    constants::Constants,
     sample::is_comment,
     spelling::{Kind, Spelling, not_utf8, readings},
     totals::{self, Sums, Total, TotalCell},
@@ -23,10 +24,18 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Strictness {
     Table,
+    /// For a file of a partition, in which every line below the header is a row.
+    Partition,
     /// For a list that someone typed. A first row that may be a header or data is data, a comment may
     /// stand on any line, and a row may end early. A cell that is read both as text and as a number is
     /// missing if it holds no number, and a batch has the line of each row.
     List,
+}
+
+/// Which lines of a file are rows.
+pub(super) struct LineRules {
+    pub strictness: Strictness,
+    pub empty_rows: EmptyRows,
 }
 
 /// Where one cell of each row goes.
@@ -61,8 +70,9 @@ pub(super) struct Parser {
     pub roles: Vec<Role>,
     pub schema: Arc<Schema>,
     pub options: Arc<TableOptions>,
+    constants: Constants,
     empty_rows: EmptyRows,
-    strictness: Strictness,
+    pub strictness: Strictness,
     notes_points: bool,
 }
 
@@ -84,16 +94,27 @@ impl Parser {
         name: String,
         delimiter: Delimiter,
         mut roles: Vec<Role>,
+        constants: Constants,
         schema: Arc<Schema>,
         options: Arc<TableOptions>,
-        empty_rows: EmptyRows,
-        strictness: Strictness,
+        rules: LineRules,
     ) -> Self {
+        let LineRules { strictness, empty_rows } = rules;
         if options.na.is_empty() && delimiter != Delimiter::Spaces {
             find_runs(&mut roles);
         }
         let notes_points = roles.iter().any(Role::lacks_mark);
-        Self { name, delimiter, roles, schema, options, empty_rows, strictness, notes_points }
+        Self {
+            name,
+            delimiter,
+            roles,
+            schema,
+            options,
+            constants,
+            empty_rows,
+            strictness,
+            notes_points,
+        }
     }
 
     /// Whether such a line, between others, is a row.
@@ -127,7 +148,7 @@ impl Parser {
         let most_rows = line_ends.min(chunk.text.len() / self.roles.len().max(1)) + 1;
         let mut batch = reading.batch(most_rows);
         let mut lines = Vec::with_capacity(most_rows);
-        let mut key = vec![Cow::default(); reading.projection.keys.len()];
+        let mut key: Vec<_> = self.constants.key.iter().map(|it| Cow::from(&it[..])).collect();
         let is_list = self.strictness == Strictness::List;
         while cells.at < end
             && let Some(content) = cells.next_row()
@@ -199,6 +220,7 @@ impl Parser {
             lines.push(line);
         }
         batch.rows = lines.len();
+        self.constants.fill(&mut batch, width);
         Ok((Parsed { batch, lines }, cells))
     }
 

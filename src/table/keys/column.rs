@@ -12,6 +12,12 @@ pub(crate) struct KeyColumn {
     problem: Option<&'static str>,
 }
 
+/// The keys that the rows of a column choose from, such as a dictionary of Parquet.
+pub(crate) struct KeyChoices {
+    list: Arc<KeyList>,
+    key_type: Option<KeyType>,
+}
+
 impl KeyColumn {
     pub fn with_capacity(rows: usize) -> Self {
         Self { form: KeyForm::Integers(Vec::with_capacity(rows)), key_type: None, problem: None }
@@ -66,6 +72,34 @@ impl KeyColumn {
             self.problem = Some(problem);
         }
         keys.close();
+    }
+
+    /// Its keys as those that codes stand for.
+    pub fn into_choices(mut self) -> KeyChoices {
+        let mut keys = std::mem::take(self.form.joined());
+        keys.shrink_to_fit();
+        KeyChoices { list: KeyList::new(keys), key_type: self.key_type }
+    }
+
+    /// Appends the choices at these places.
+    pub fn extend_coded(&mut self, more: Vec<u32>, choices: &KeyChoices) {
+        if let Some(key_type) = choices.key_type {
+            self.note_type(key_type);
+        }
+        match &mut self.form {
+            KeyForm::Coded { codes, list } if Arc::ptr_eq(list, &choices.list) => {
+                codes.extend(more)
+            }
+            form if form.len() == 0 => {
+                *form = KeyForm::Coded { codes: more, list: choices.list.clone() };
+            }
+            form => {
+                let keys = form.joined();
+                for code in more {
+                    keys.push(choices.list.keys.get(code as usize));
+                }
+            }
+        }
     }
 
     /// Why one of its values cannot be a key, if so.

@@ -11,7 +11,12 @@ use super::{
     guard::guarded,
     pandas::{Pandas, RangeIndex},
 };
-use crate::{Result, error::require, storage::InputFile, table::Column};
+use crate::{
+    Result,
+    error::require,
+    storage::InputFile,
+    table::{Column, Partition, partition::PartitionKind},
+};
 
 /// What the library's schema and one row group take for each column, beside its name.
 const LEAF_BYTES: u64 = 640;
@@ -58,9 +63,13 @@ impl Evidence {
     fn add(&mut self, place: ColumnInFile) {
         self.has_numeric_type |= place.meaning.is_numeric();
         if !place.is_empty {
-            self.has_numbers |= place.meaning.is_numeric();
-            self.is_mixed |= *self.meaning.get_or_insert(place.meaning) != place.meaning;
+            self.add_values(place.meaning, place.meaning.is_numeric());
         }
+    }
+
+    fn add_values(&mut self, meaning: Meaning, are_numbers: bool) {
+        self.has_numbers |= are_numbers;
+        self.is_mixed |= !self.meaning.get_or_insert(meaning).is_like(meaning);
     }
 
     pub fn column(&self) -> Column {
@@ -110,6 +119,20 @@ impl Catalog {
         self.by_name.insert(name.into(), self.columns.len());
         self.columns.push(Evidence { name: name.into(), ..Evidence::default() });
         self.columns.len() - 1
+    }
+
+    /// Adds a partition of a file, once all files have been added. A column that the file holds comes first.
+    pub fn add_partition(&mut self, file: usize, partition: &Partition) {
+        let column = self.column(&partition.column);
+        if partition.is_null() || self.files[file].place(column).is_some() {
+            return;
+        }
+        let meaning = match partition.kind {
+            PartitionKind::Integer => Meaning::Number,
+            PartitionKind::Date => Meaning::Date,
+            PartitionKind::Number | PartitionKind::Text => Meaning::Text,
+        };
+        self.columns[column].add_values(meaning, partition.kind.is_numeric());
     }
 
     pub fn add(&mut self, file: &InputFile) -> Result<()> {

@@ -111,6 +111,18 @@ impl Meaning {
         matches!(self, Self::Number | Self::Unsigned | Self::Decimal(_) | Self::Half)
     }
 
+    /// Whether keys of both meanings have one type, as those of a column that was widened do.
+    pub fn is_like(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Timestamp { is_utc, .. }, Self::Timestamp { is_utc: other, .. }) => {
+                is_utc == other
+            }
+            (Self::Time(_), Self::Time(_)) => true,
+            (Self::Number | Self::Unsigned, Self::Number | Self::Unsigned) => true,
+            _ => self == other,
+        }
+    }
+
     pub fn has_numbers(self) -> bool {
         self.is_numeric() || self == Self::Boolean
     }

@@ -23,10 +23,16 @@ use itertools::Itertools;
 use pages::{Footprint, side_by_side};
 use scan::Scan;
 
-use super::{Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, chained};
+use super::{
+    Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, absence::Absences,
+    chained, origin::held_bytes,
+};
 use crate::{Result, runtime::lock};
 
 pub(super) struct Parquet {
+    /// One for each file of the catalog.
+    origins: Arc<[Origin]>,
+    held_bytes: u64,
     catalog: Catalog,
     schema: Schema,
     /// For the columns that a job has asked for. The pages of the others are never looked at.
@@ -46,6 +52,11 @@ pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn T
     for origin in &*origins {
         catalog.add(origin.seekable()?)?;
     }
+    for (file, origin) in origins.iter().enumerate() {
+        for partition in origin.partitions() {
+            catalog.add_partition(file, partition);
+        }
+    }
     let schema = Schema {
         name: origins[0].name(),
         parts: origins.len(),
@@ -58,14 +69,24 @@ pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn T
         is_once: false,
         warnings: Vec::new(),
     };
-    Ok(Arc::new(Parquet { catalog, schema, footprints: Mutex::default() }))
+    let held_bytes = held_bytes(&origins)?;
+    Ok(Arc::new(Parquet { origins, held_bytes, catalog, schema, footprints: Mutex::default() }))
 }
 
 impl Parquet {
+    fn absences(&self) -> Absences<'_, impl Fn(usize, usize) -> bool> {
+        let has = |file: usize, column: usize| {
+            let name = &self.schema.columns[column].name;
+            self.catalog.files[file].place(column).is_some()
+                || self.origins[file].partition(name).is_some()
+        };
+        Absences { origins: &self.origins, schema: &self.schema, has }
+    }
+
     fn check_type(&self, file: &File, column: usize, is_number: bool) -> Result<()> {
         let evidence = &self.catalog.columns[column];
         let problem = match file.place(column) {
-            None => "is missing, and another file has it",
+            None => return Ok(()),
             Some(place) if place.meaning == Meaning::Other => {
                 "holds lists or the like, which are neither numbers nor keys"
             }
@@ -124,7 +145,8 @@ impl Parquet {
         let keys = self.footprints(projection.keys.iter().copied());
         // The keys of a page are also copied into batches.
         let of_keys: u64 = keys.iter().map(|it| 2 * it.held + it.turnover).sum();
-        let common = of_keys + self.catalog.footer_bytes + footer::BUFFER_BYTES as u64;
+        let of_footer = self.catalog.footer_bytes + footer::BUFFER_BYTES as u64;
+        let common = of_keys + of_footer + self.held_bytes;
         let largest = numbers.iter().map(|it| it.held + it.turnover).max().unwrap_or(0);
         StateBytes {
             side_by_side: common + side_by_side(&numbers),
@@ -147,6 +169,7 @@ impl Table for Parquet {
                 self.check_type(file, column, false)?;
             }
         }
+        self.absences().check(projection)?;
         self.measure(projection.columns())
     }
 
@@ -164,6 +187,7 @@ impl Table for Parquet {
             rows_at_once: (reading.piece_bytes / row_bytes).max(1),
             spills: self.demand(projection).side_by_side > reading.state_room,
         };
-        chained(&self.catalog.files, move |file| Scan::pieces(self, file, reading, pace))
+        self.absences().tell(reading);
+        chained(0..self.origins.len(), move |file| Scan::pieces(self, file, reading, pace))
     }
 }

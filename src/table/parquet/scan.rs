@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use aggplan_aggregators::MISSING;
 use parquet::schema::types::SchemaDescPtr;
 
 use super::{
@@ -15,7 +16,10 @@ use super::{
 use crate::{
     Diagnostic, Error, Result,
     storage::{FileStream, Spool},
-    table::{Batch, KeyColumn, Piece, Pieces, Reading, RowKeys, batch::transposed, chained},
+    table::{
+        Batch, KeyColumn, Origin, Partition, Piece, Pieces, Reading, RowKeys, batch::transposed,
+        cell::Cell, chained,
+    },
 };
 
 const SPILLED_ROWS: usize = 8192;
@@ -32,12 +36,18 @@ pub(super) struct Pace {
 /// A column of a row group, or where it was decoded to.
 enum Supply {
     Column(Box<Column>),
-    Spilled { spool: Arc<Spool>, offset: u64 },
+    Spilled {
+        spool: Arc<Spool>,
+        offset: u64,
+    },
+    /// The file does not hold it. It is a partition, or else missing in all rows.
+    Constant,
 }
 
 pub(super) struct Scan<'t> {
     table: &'t Parquet,
     file: &'t File,
+    origin: &'t Origin,
     reading: &'t Reading,
     stream: FileStream,
     schema: SchemaDescPtr,
@@ -46,16 +56,18 @@ pub(super) struct Scan<'t> {
 impl<'t> Scan<'t> {
     pub fn pieces(
         table: &'t Parquet,
-        file: &'t File,
+        part: usize,
         reading: &'t Reading,
         pace: Pace,
     ) -> Result<Pieces<'t>> {
+        let file = &table.catalog.files[part];
+        let origin = &table.origins[part];
         let stream = file.file.stream(0..file.file.len)?;
         let path = || file.file.path.display().to_string();
         let schema = guarded(path, || file.footer.schema(&stream))?;
         let mut groups = guarded(path, || file.footer.row_groups(&stream))?;
         let groups = std::iter::from_fn(move || guarded(path, || groups.next()).transpose());
-        let scan = Arc::new(Self { table, file, reading, stream, schema });
+        let scan = Arc::new(Self { table, file, origin, reading, stream, schema });
         let mut next = 0u64;
         Ok(chained(groups, move |group| {
             scan.stream.verify()?;
@@ -86,24 +98,28 @@ impl<'t> Scan<'t> {
         Diagnostic::from(rows).in_column(&self.table.schema.columns[column].name)
     }
 
-    fn column(&self, group: &RowGroup, first: u64, column: usize) -> Result<Column> {
-        let place = self.file.place(column).expect("the columns were checked");
+    /// Nothing, if the file does not hold it.
+    fn column(&self, group: &RowGroup, first: u64, column: usize) -> Result<Option<Column>> {
+        let Some(place) = self.file.place(column) else { return Ok(None) };
         let Some(leaf) = place.leaf else {
             let index = self.file.range_index.expect("a column that is not stored is the index");
-            return Ok(Column::of_range(index, first));
+            return Ok(Some(Column::of_range(index, first)));
         };
         let open = || {
             let chunk = group.chunk(leaf)?;
             self.reading.count(chunk.stored_bytes() as usize);
             let metadata = chunk.metadata(self.schema.column(leaf))?;
-            Ok(Column::stored(&self.stream, metadata, place.meaning, group.rows))
+            Ok(Some(Column::stored(&self.stream, metadata, place.meaning, group.rows)))
         };
         guarded(|| self.rest_of_column(first, column), open)
     }
 
     fn supplies(&self, group: &RowGroup, rows: Range<u64>, pace: Pace) -> Result<Vec<Supply>> {
         let projection = &self.reading.projection;
-        let supply = |column| Ok(Supply::Column(self.column(group, rows.start, column)?.into()));
+        let supply = |column| {
+            let values = self.column(group, rows.start, column)?;
+            Ok(values.map_or(Supply::Constant, |values| Supply::Column(values.into())))
+        };
         let mut supplies = if pace.spills {
             self.spilled(group, rows.clone())?
         } else {
@@ -119,8 +135,11 @@ impl<'t> Scan<'t> {
         let mut spool = Spool::new(0, &self.reading.temp_dir);
         let mut offsets = Vec::new();
         for column in self.reading.projection.number_columns() {
-            offsets.push(spool.len());
-            let mut values = self.column(group, rows.start, column)?;
+            let Some(mut values) = self.column(group, rows.start, column)? else {
+                offsets.push(None);
+                continue;
+            };
+            offsets.push(Some(spool.len()));
             for first in rows.clone().step_by(SPILLED_ROWS) {
                 let count = SPILLED_ROWS.min((rows.end - first) as usize);
                 let numbers = self.numbers(&mut values, column, first, count)?;
@@ -128,10 +147,33 @@ impl<'t> Scan<'t> {
             }
         }
         let spool = spool.sealed()?;
-        Ok(offsets
-            .into_iter()
-            .map(|offset| Supply::Spilled { spool: spool.clone(), offset })
-            .collect())
+        let supply = |offset| match offset {
+            Some(offset) => Supply::Spilled { spool: spool.clone(), offset },
+            None => Supply::Constant,
+        };
+        Ok(offsets.into_iter().map(supply).collect())
+    }
+
+    fn partition(&self, column: usize) -> Option<&Partition> {
+        self.origin.partition(&self.table.schema.columns[column].name)
+    }
+
+    fn constant_number(&self, column: usize) -> Result<f64> {
+        let Some(partition) = self.partition(column) else { return Ok(MISSING) };
+        partition.number(self.origin, column, self.reading)
+    }
+
+    fn constant_keys(&self, column: usize, count: usize) -> KeyColumn {
+        let cell = self.partition(column).map_or(Cell::Null, Partition::cell);
+        let mut only = KeyColumn::with_capacity(1);
+        if self.table.catalog.columns[column].is_mixed {
+            only.push_as_text(cell);
+        } else {
+            only.push(cell);
+        }
+        let mut keys = KeyColumn::with_capacity(0);
+        keys.extend_coded(vec![0; count], &only.into_choices());
+        keys
     }
 
     fn numbers(
@@ -177,6 +219,7 @@ impl<'t> Scan<'t> {
                     *offset += 8 * count as u64;
                     Ok(values)
                 }
+                Supply::Constant => Ok(vec![self.constant_number(column)?; count]),
             });
             columns.push(values.ok_or(Error::Cancelled)??);
         }
@@ -185,6 +228,7 @@ impl<'t> Scan<'t> {
             let field = ticket.with_next(|supply| match supply {
                 Supply::Column(values) => self.keys(values, column, first, count),
                 Supply::Spilled { .. } => unreachable!("only numbers are spilled"),
+                Supply::Constant => Ok(self.constant_keys(column, count)),
             });
             fields.push(field.ok_or(Error::Cancelled)??);
         }

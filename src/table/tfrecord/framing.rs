@@ -1,64 +1,44 @@
 //! TFRecord's container: each record between its length and two masked CRC-32Cs.
 
-use std::{
-    io::{BufRead, BufReader, ErrorKind, Read},
-    sync::Mutex,
-};
-
-use flate2::read::MultiGzDecoder;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use crate::{
-    Diagnostic, Error, ExampleIterator, Result,
+    Diagnostic, Error, Result,
     error::{JobOption, diagnostic, invalid, require},
-    runtime::lock,
     table::{
-        Examples, Origin,
+        Compression, Origin,
         origin::{Access, Bytes, Records, unreadable},
     },
 };
 
 const MOST_RECORD_BYTES: u64 = 16 << 20;
 
-/// How a file of records is compressed, as a whole.
-#[derive(Clone, Copy)]
-pub(crate) enum Compression {
-    None,
-    Gzip,
-}
-
 /// Takes the records out of their frames.
-pub(crate) struct Unframer {
+struct Unframer {
     name: String,
-    frames: Mutex<Frames>,
-}
-
-struct Frames {
     reader: BufReader<Bytes>,
     /// The records that have been begun.
     count: u64,
 }
 
-/// The records of a file. Those of a stream have been taken out of their frames already.
-pub(super) fn records(
-    origin: &Origin,
-    compression: Compression,
-    access: Access,
-) -> Result<Records> {
-    let file = match origin {
-        Origin::Stream(stream) => return stream.records(access),
-        Origin::File(file) => file,
-    };
-    let bytes = Box::new(file.stream(0..file.len)?);
-    let examples = Examples::new(Unframer::new(&origin.name(), compression, bytes));
-    Ok(Box::new(std::iter::from_fn(move || examples.next().transpose())))
+pub(super) fn records(origin: &Origin, access: Access) -> Result<Records> {
+    if let Origin::Stream(stream) = origin
+        && stream.has_rows
+    {
+        return stream.records(access);
+    }
+    let reader = BufReader::with_capacity(64 << 10, origin.bytes(access)?);
+    let mut unframer = Unframer { name: origin.name(), reader, count: 0 };
+    Ok(Box::new(std::iter::from_fn(move || unframer.record().transpose())))
 }
 
 /// What to try, if a file starts with these bytes and they are no length of a record.
 fn advice_on_compression(start: [u8; 8]) -> Diagnostic {
+    if let Some(compression) = Compression::of_start(&start) {
+        let format = format!("tfrecord.{}", compression.extensions()[0]);
+        return diagnostic!("; if it is compressed, add ", JobOption::InputFormat.set_to(format));
+    }
     match start {
-        [0x1f, 0x8b, ..] => {
-            diagnostic!("; if it is compressed, add ", JobOption::InputFormat.set_to("tfrecord.gz"))
-        }
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => {
             "; if it is compressed with ZLIB, write it with GZIP".into()
         }
@@ -71,18 +51,8 @@ fn masked(bytes: &[u8]) -> [u8; 4] {
 }
 
 impl Unframer {
-    pub fn new(name: &str, compression: Compression, bytes: Bytes) -> Self {
-        let bytes: Bytes = match compression {
-            Compression::Gzip => Box::new(MultiGzDecoder::new(bytes)),
-            Compression::None => bytes,
-        };
-        let reader = BufReader::with_capacity(64 << 10, bytes);
-        Self { name: name.into(), frames: Mutex::new(Frames { reader, count: 0 }) }
-    }
-
-    fn record(&self) -> Result<Option<Vec<u8>>> {
-        let Frames { reader, count } = &mut *lock(&self.frames);
-        let name = &self.name;
+    fn record(&mut self) -> Result<Option<Vec<u8>>> {
+        let Self { name, reader, count } = self;
         *count += 1;
         let failed = |cause: std::io::Error| match cause.kind() {
             ErrorKind::UnexpectedEof => invalid!("{name} record {count}: the file ends inside it"),
@@ -109,11 +79,5 @@ impl Unframer {
         reader.read_exact(&mut checksum).map_err(failed)?;
         require!(masked(&record) == checksum, "{name} record {count}: its checksum is wrong");
         Ok(Some(record))
-    }
-}
-
-impl ExampleIterator for Unframer {
-    fn next(&self) -> Result<Option<Vec<u8>>, Box<dyn std::error::Error + Send + Sync>> {
-        Ok(self.record()?)
     }
 }

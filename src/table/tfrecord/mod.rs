@@ -9,13 +9,14 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use aggplan_aggregators::MISSING;
 use aggplan_planner::Format;
 use example::Feature;
-pub(crate) use framing::{Compression, Unframer};
 use itertools::Itertools;
 use survey::{Found, Survey};
 
 use super::{
-    Batch, Column, MOST_COLUMNS, NULL_KEY, Origin, Piece, Pieces, Reading, Schema, Shape, Strings,
-    Table, TableOptions, chained, origin::Access, quoted,
+    Batch, Column, MOST_COLUMNS, NULL_KEY, Origin, Piece, Pieces, Projection, Reading, Schema,
+    Shape, Strings, Table, TableOptions, chained,
+    origin::{Access, held_bytes},
+    quoted,
 };
 use crate::{
     Diagnostic, Error, Result,
@@ -27,26 +28,18 @@ const FRAME_BYTES: usize = 40;
 
 pub(super) struct Records {
     origins: Arc<[Origin]>,
-    compression: Compression,
     features: BTreeMap<Vec<u8>, Range<usize>>,
     schema: Schema,
+    held_bytes: u64,
 }
 
 pub(crate) fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(Records::open(origins, Compression::None, options)?))
-}
-
-pub(crate) fn open_gzip(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(Records::open(origins, Compression::Gzip, options)?))
+    Ok(Arc::new(Records::open(origins, options)?))
 }
 
 impl Records {
-    pub fn open(
-        origins: Arc<[Origin]>,
-        compression: Compression,
-        options: &TableOptions,
-    ) -> Result<Self> {
-        let Survey { found, size } = Survey::take(&origins, compression, options)?;
+    pub fn open(origins: Arc<[Origin]>, options: &TableOptions) -> Result<Self> {
+        let Survey { found, size } = Survey::take(&origins, options)?;
         let mut columns = Vec::new();
         let mut features = BTreeMap::new();
         let mut warnings = Vec::new();
@@ -81,7 +74,8 @@ impl Records {
             is_once: origins[0].file().is_none(),
             warnings,
         };
-        Ok(Self { origins, compression, features, schema })
+        let held_bytes = held_bytes(&origins)?;
+        Ok(Self { origins, features, schema, held_bytes })
     }
 
     /// Puts a feature's values and texts in the places of its columns that are used as either.
@@ -210,12 +204,16 @@ impl Table for Records {
         &self.schema
     }
 
+    fn state_bytes(&self, _: &Projection, _: u64) -> u64 {
+        self.held_bytes
+    }
+
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
         // A record may lack every feature, and still has a cell for each.
         let least_bytes = FRAME_BYTES + 2 * reading.projection.stack.len();
         chained(self.origins.iter(), move |origin| {
             let mut next = 1;
-            let records = framing::records(origin, self.compression, Access::Final)?;
+            let records = framing::records(origin, Access::Final)?;
             Ok(records.fuse().batching(move |records| {
                 let mut taken = Strings::default();
                 while taken.bytes.len().max(taken.len() * least_bytes) < reading.piece_bytes

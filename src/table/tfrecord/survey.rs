@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    example::Feature,
-    framing::{Compression, records},
-};
+use super::{example::Feature, framing::records};
 use crate::{
     Result,
     error::{invalid, require},
@@ -35,16 +32,12 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn take(
-        origins: &[Origin],
-        compression: Compression,
-        options: &TableOptions,
-    ) -> Result<Self> {
+    pub fn take(origins: &[Origin], options: &TableOptions) -> Result<Self> {
         let mut survey = Self::default();
         for (index, origin) in origins.iter().enumerate() {
             let wanted = SAMPLED_BYTES >> index.min(4);
-            let sample = survey.read(origin, compression, &|_, bytes| bytes < wanted)?;
-            survey.size += origin.estimate(sample, sample.bytes < wanted as u64);
+            let sample = survey.read(origin, &|_, bytes| bytes < wanted)?;
+            survey.size += origin.estimate(sample, sample.bytes < wanted as u64)?;
         }
         // A feature without a value may be text, a number or a list. Only a later record can tell.
         let is_open = |(name, found): (&Vec<u8>, &Found)| {
@@ -55,21 +48,16 @@ impl Survey {
         let goes_on = |survey: &Self, _| survey.found.iter().any(is_open);
         for origin in origins {
             if goes_on(&survey, 0) {
-                survey.read(origin, compression, &goes_on)?;
+                survey.read(origin, &goes_on)?;
             }
         }
         Ok(survey)
     }
 
     /// Reads while it `goes_on` after so many bytes, and returns how many bytes and records it read.
-    fn read(
-        &mut self,
-        origin: &Origin,
-        compression: Compression,
-        goes_on: &dyn Fn(&Self, usize) -> bool,
-    ) -> Result<Size> {
+    fn read(&mut self, origin: &Origin, goes_on: &dyn Fn(&Self, usize) -> bool) -> Result<Size> {
         let name = origin.name();
-        let mut records = records(origin, compression, Access::Sample)?;
+        let mut records = records(origin, Access::Sample)?;
         let mut bytes = 0;
         let mut rows = 0;
         while goes_on(self, bytes)

@@ -145,9 +145,9 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
-pub(super) fn no_weights(root: &Path) -> Error {
+pub(crate) fn no_weights(root: &Path) -> Error {
     invalid!(
-        "{}: this folder has neither model.safetensors nor pytorch_model.bin, nor an index of their shards; for a folder of checkpoints or tables, name its files",
+        "{}: this folder has neither model.safetensors nor pytorch_model.bin, nor an index of their shards, nor only the files of a table; for a folder of checkpoints, name its files",
         root.display()
     )
 }
@@ -175,11 +175,23 @@ fn is_training_state(name: &str) -> bool {
     name == "latest" || !is_code && TRAINING_STATE.iter().any(|start| name.starts_with(start))
 }
 
+fn own_weights(names: &[String]) -> Option<WeightFiles> {
+    WeightFiles::usual(names)
+        .or_else(|| WeightFiles::of_pytorch(names))
+        .or_else(|| WeightFiles::of_adapter(names))
+}
+
+/// Whether a folder has weights, or a file that describes a model.
+pub(super) fn has_files_of_model(root: &Path) -> bool {
+    let names = names_in(root).unwrap_or_default();
+    own_weights(&names).is_some()
+        || has_any(&names, &MANIFESTS)
+        || has_any(&names, &[CONFIG, ADAPTER_CONFIG])
+}
+
 fn walk(root: &Path, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {
     let names = names_in(root)?;
-    let weights = WeightFiles::usual(&names)
-        .or_else(|| WeightFiles::of_pytorch(&names))
-        .or_else(|| WeightFiles::of_adapter(&names));
+    let weights = own_weights(&names);
     if weights.is_none() {
         require!(
             !has_any(&names, &[ADAPTER_CONFIG]),

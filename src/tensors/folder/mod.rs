@@ -15,7 +15,7 @@ mod weights;
 use std::path::{Path, PathBuf};
 
 pub(crate) use config::{CONFIG, Config, Tying};
-pub(crate) use contents::{Contents, names_in};
+pub(crate) use contents::{Contents, names_in, no_weights};
 pub(crate) use opening::open;
 pub(crate) use splice::Splice;
 pub(crate) use tokenizer::{
@@ -70,9 +70,12 @@ impl ModelFolder {
     }
 }
 
-/// Whether a path is a folder, or stands for a model on the Hub.
+/// Whether a path is meant as the folder of a model, or stands for one on the Hub.
 pub(crate) fn is_model(given: &Path) -> bool {
-    given.is_dir() || HubName::of(given).is_some()
+    if given.is_dir() {
+        return contents::has_files_of_model(given) || hub::main_snapshot(given).is_some();
+    }
+    HubName::of(given).is_some()
 }
 
 /// Where the files of a model are. That is a snapshot for a name on the Hub and for a model's folder
