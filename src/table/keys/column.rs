@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{KeyForm, KeyList, KeyType, field::write_integer};
-use crate::table::cell::Cell;
+use crate::table::cell::{Cell, NULL_KEY};
 
 /// It has integers for as long as all its keys are, since those are numbered fastest.
 pub(crate) struct KeyColumn {
@@ -74,6 +74,16 @@ impl KeyColumn {
         keys.close();
     }
 
+    pub fn extend_integers(&mut self, more: impl Iterator<Item = i64>) {
+        self.note_type(KeyType::Integer);
+        if let KeyForm::Integers(integers) = &mut self.form {
+            return integers.extend(more);
+        }
+        for integer in more {
+            self.push(Cell::Integer(integer.into()));
+        }
+    }
+
     /// Its keys as those that codes stand for.
     pub fn into_choices(mut self) -> KeyChoices {
         let mut keys = std::mem::take(self.form.joined());
@@ -83,7 +93,10 @@ impl KeyColumn {
 
     /// Appends the choices at these places.
     pub fn extend_coded(&mut self, more: Vec<u32>, choices: &KeyChoices) {
-        if let Some(key_type) = choices.key_type {
+        let has_values = more.iter().any(|&code| choices.list.keys.get(code as usize) != NULL_KEY);
+        if let Some(key_type) = choices.key_type
+            && has_values
+        {
             self.note_type(key_type);
         }
         match &mut self.form {

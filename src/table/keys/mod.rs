@@ -10,7 +10,7 @@ mod hash_table;
 
 use std::sync::{Arc, atomic::AtomicI32};
 
-pub(crate) use column::KeyColumn;
+pub(crate) use column::{KeyChoices, KeyColumn};
 pub(crate) use dictionary::{Dictionary, SharedDictionary, UNKNOWN};
 pub(crate) use field::{FIELD_SEPARATOR, Key, KeyType};
 

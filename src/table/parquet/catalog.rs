@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    column::Meaning,
     footer::{Footer, RowGroup},
     guard::guarded,
+    meaning::Meaning,
     pandas::{Pandas, RangeIndex},
 };
 use crate::{

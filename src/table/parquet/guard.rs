@@ -8,7 +8,7 @@ use std::{
 
 use parquet::{
     basic::{Encoding, Type},
-    column::page::{Page, PageMetadata, PageReader},
+    column::page::{Page, PageReader},
     errors::ParquetError,
     file::{
         metadata::ColumnChunkMetaData,
@@ -74,21 +74,6 @@ struct Bytes {
     chunk_bytes: u64,
 }
 
-pub(super) fn pages(
-    file: &FileStream,
-    chunk: &ColumnChunkMetaData,
-    rows: usize,
-) -> Result<Box<dyn PageReader>> {
-    let stream = file.part(0..file.file.len);
-    let bytes = Arc::new(Bytes { stream, chunk_bytes: chunk.uncompressed_size() as u64 });
-    Ok(Box::new(Pages {
-        reader: SerializedPageReader::new(bytes, chunk, rows, None)?,
-        rows: rows as u64,
-        is_optional: chunk.column_descr().max_def_level() > 0,
-        physical: chunk.column_type(),
-    }))
-}
-
 impl Length for Bytes {
     fn len(&self) -> u64 {
         self.stream.file.len
@@ -117,7 +102,7 @@ impl ChunkReader for Bytes {
 }
 
 /// The pages of a column that is not repeated, without those that claim more values than they can have.
-struct Pages {
+pub(super) struct Pages {
     reader: SerializedPageReader<Bytes>,
     rows: u64,
     is_optional: bool,
@@ -145,6 +130,25 @@ fn take_deltas(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 impl Pages {
+    pub fn new(file: &FileStream, chunk: &ColumnChunkMetaData, rows: u64) -> Result<Self> {
+        let stream = file.part(0..file.file.len);
+        let bytes = Arc::new(Bytes { stream, chunk_bytes: chunk.uncompressed_size() as u64 });
+        Ok(Self {
+            reader: SerializedPageReader::new(bytes, chunk, rows as usize, None)?,
+            rows,
+            is_optional: chunk.column_descr().max_def_level() > 0,
+            physical: chunk.column_type(),
+        })
+    }
+
+    /// The next one, inflated.
+    pub fn next(&mut self) -> Result<Option<Page>> {
+        match self.reader.get_next_page()? {
+            Some(page) if self.is_plausible(&page) != Some(true) => Err(damaged()),
+            page => Ok(page),
+        }
+    }
+
     fn is_plausible(&self, page: &Page) -> Option<bool> {
         let mut bytes = &page.buffer()[..];
         let count = u64::from(page.num_values());
@@ -174,35 +178,5 @@ impl Pages {
             }
         }
         Some(count <= self.rows.min(MOST_BYTES / 8))
-    }
-}
-
-impl Iterator for Pages {
-    type Item = Result<Page>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
-    }
-}
-
-impl PageReader for Pages {
-    fn get_next_page(&mut self) -> Result<Option<Page>> {
-        match self.reader.get_next_page()? {
-            Some(page) if self.is_plausible(&page) != Some(true) => Err(damaged()),
-            page => Ok(page),
-        }
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.reader.peek_next_page()
-    }
-
-    fn skip_next_page(&mut self) -> Result<()> {
-        self.reader.skip_next_page()
-    }
-
-    /// Each value is a row, so there is no need to look at the next page.
-    fn at_record_boundary(&mut self) -> Result<bool> {
-        Ok(true)
     }
 }

@@ -2,10 +2,16 @@
 
 mod catalog;
 mod column;
+mod decoded;
+mod encoded;
 mod footer;
+mod footprint;
 mod guard;
-mod pages;
+mod meaning;
+mod page;
 mod pandas;
+mod plain;
+mod runs;
 mod scan;
 mod thrift;
 mod turns;
@@ -17,10 +23,10 @@ use std::{
 
 use aggplan_planner::Format;
 use catalog::{Catalog, Evidence, File};
-use column::Meaning;
+use footprint::{Footprint, side_by_side};
 use guard::{damaged, guarded};
 use itertools::Itertools;
-use pages::{Footprint, side_by_side};
+use meaning::Meaning;
 use scan::Scan;
 
 use super::{

@@ -9,6 +9,7 @@ use super::{
     Parquet,
     catalog::File,
     column::Column,
+    decoded::{Decoded, Keys, Numbers},
     footer::RowGroup,
     guard::guarded,
     turns::{Ticket, Turns},
@@ -35,7 +36,8 @@ pub(super) struct Pace {
 
 /// A column of a row group, or where it was decoded to.
 enum Supply {
-    Column(Box<Column>),
+    Numbers(Column<Numbers>),
+    Keys(Column<Keys>),
     Spilled {
         spool: Arc<Spool>,
         offset: u64,
@@ -99,7 +101,12 @@ impl<'t> Scan<'t> {
     }
 
     /// Nothing, if the file does not hold it.
-    fn column(&self, group: &RowGroup, first: u64, column: usize) -> Result<Option<Column>> {
+    fn column<D: Decoded>(
+        &self,
+        group: &RowGroup,
+        first: u64,
+        column: usize,
+    ) -> Result<Option<Column<D>>> {
         let Some(place) = self.file.place(column) else { return Ok(None) };
         let Some(leaf) = place.leaf else {
             let index = self.file.range_index.expect("a column that is not stored is the index");
@@ -118,7 +125,7 @@ impl<'t> Scan<'t> {
         let projection = &self.reading.projection;
         let supply = |column| {
             let values = self.column(group, rows.start, column)?;
-            Ok(values.map_or(Supply::Constant, |values| Supply::Column(values.into())))
+            Ok(values.map_or(Supply::Constant, Supply::Numbers))
         };
         let mut supplies = if pace.spills {
             self.spilled(group, rows.clone())?
@@ -126,7 +133,8 @@ impl<'t> Scan<'t> {
             projection.number_columns().map(supply).collect::<Result<_>>()?
         };
         for &column in &projection.keys {
-            supplies.push(supply(column)?);
+            let keys = self.column(group, rows.start, column)?;
+            supplies.push(keys.map_or(Supply::Constant, Supply::Keys));
         }
         Ok(supplies)
     }
@@ -163,28 +171,16 @@ impl<'t> Scan<'t> {
         partition.number(self.origin, column, self.reading)
     }
 
-    fn constant_keys(&self, column: usize, count: usize) -> KeyColumn {
-        let cell = self.partition(column).map_or(Cell::Null, Partition::cell);
-        let mut only = KeyColumn::with_capacity(1);
-        if self.table.catalog.columns[column].is_mixed {
-            only.push_as_text(cell);
-        } else {
-            only.push(cell);
-        }
-        let mut keys = KeyColumn::with_capacity(0);
-        keys.extend_coded(vec![0; count], &only.into_choices());
-        keys
-    }
-
     fn numbers(
         &self,
-        values: &mut Column,
+        values: &mut Column<Numbers>,
         column: usize,
         first: u64,
         count: usize,
     ) -> Result<Vec<f64>> {
         let place = || self.rest_of_column(first, column);
-        let numbers = guarded(place, || values.numbers(count))?;
+        let mut numbers = Numbers::with_capacity(count);
+        guarded(place, || values.read(count, &mut numbers))?;
         if let Some((row, integer)) = numbers.rounded {
             let name = &self.table.schema.columns[column].name;
             let place = || self.row(first + row as u64).in_column(name);
@@ -195,14 +191,22 @@ impl<'t> Scan<'t> {
 
     fn keys(
         &self,
-        values: &mut Column,
+        supply: &mut Supply,
         column: usize,
         first: u64,
         count: usize,
     ) -> Result<KeyColumn> {
         let is_mixed = self.table.catalog.columns[column].is_mixed;
         let place = || self.rest_of_column(first, column);
-        guarded(place, || values.keys(count, is_mixed))
+        guarded(place, || {
+            let Supply::Keys(values) = supply else {
+                let cell = self.partition(column).map_or(Cell::Null, Partition::cell);
+                return Keys::repeated(cell, count, is_mixed);
+            };
+            let mut keys = Keys::new(count, is_mixed);
+            values.read(count, &mut keys)?;
+            keys.finish()
+        })
     }
 
     fn decode(&self, rows: Range<u64>, mut ticket: Ticket<Supply>) -> Result<Batch> {
@@ -212,7 +216,7 @@ impl<'t> Scan<'t> {
         let mut columns = Vec::new();
         for column in projection.number_columns() {
             let values = ticket.with_next(|supply| match supply {
-                Supply::Column(values) => self.numbers(values, column, first, count),
+                Supply::Numbers(values) => self.numbers(values, column, first, count),
                 Supply::Spilled { spool, offset } => {
                     let mut values = vec![0.0; count];
                     spool.read_at(*offset, bytemuck::cast_slice_mut(&mut values))?;
@@ -220,16 +224,13 @@ impl<'t> Scan<'t> {
                     Ok(values)
                 }
                 Supply::Constant => Ok(vec![self.constant_number(column)?; count]),
+                Supply::Keys(_) => unreachable!("the keys follow the numbers"),
             });
             columns.push(values.ok_or(Error::Cancelled)??);
         }
         let mut fields = Vec::new();
         for &column in &projection.keys {
-            let field = ticket.with_next(|supply| match supply {
-                Supply::Column(values) => self.keys(values, column, first, count),
-                Supply::Spilled { .. } => unreachable!("only numbers are spilled"),
-                Supply::Constant => Ok(self.constant_keys(column, count)),
-            });
+            let field = ticket.with_next(|supply| self.keys(supply, column, first, count));
             fields.push(field.ok_or(Error::Cancelled)??);
         }
         let mut batch = Batch { rows: count, ..Batch::default() };

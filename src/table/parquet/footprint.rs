@@ -12,8 +12,9 @@ use crate::storage::FileStream;
 /// A reader's own buffers, and those of its Zstandard decoder.
 const READER_BYTES: u64 = 16 << 10;
 const ZSTD_BYTES: u64 = 96 << 10;
-/// The library keeps a handle for each string of a dictionary.
-const HANDLE_BYTES: u64 = size_of::<parquet::data_type::ByteArray>() as u64;
+/// What a dictionary's entry takes once it is decoded: a string beside its bytes, and a number.
+const STRING_BYTES: u64 = 12;
+const NUMBER_BYTES: u64 = 8;
 
 /// The most memory that a reader of one column takes, in any row group.
 #[derive(Clone, Copy, Default)]
@@ -101,8 +102,12 @@ impl Footprint {
                 return Err(damaged());
             }
             if header.is_dictionary {
-                let handles = if has_strings { header.values.min(bytes) } else { 0 };
-                dictionary = bytes + handles * HANDLE_BYTES;
+                let entries = header.values.min(bytes);
+                dictionary = if has_strings {
+                    bytes + entries * STRING_BYTES
+                } else {
+                    bytes.max(entries * NUMBER_BYTES)
+                };
             }
             footprint = footprint.max(Self {
                 held: dictionary + if header.is_dictionary { 0 } else { bytes },
