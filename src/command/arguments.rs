@@ -119,7 +119,7 @@ pub struct JobArguments {
     /// A parameter: a number, one for each row such as 0.5,0.2, true or false, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<Assignment>,
-    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .csv, .tsv or .fcv1; DIR/ is the folder of a model or an adapter
+    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .parquet, .csv, .tsv or .fcv1; DIR/ is the folder of a model or an adapter
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
     /// Replaces an output that looks like one of the FILEs, or takes over another program's --state

@@ -113,6 +113,7 @@ impl OutputNode<'_> {
             sinks,
             is_open_ended: routed.is_direct() && kind.has_rows(),
             is_keyed,
+            key_widths: intake.feed.as_ref().map(|feed| feed.key_widths()).unwrap_or_default(),
             keys: if is_keyed { routed.route.keys.clone() } else { None },
         };
         Ok(output.with_ties(intake.models.ties.copies()))

@@ -1,10 +1,10 @@
 //! An output as a CSV or a TSV: a header, and a line for each group, row or tensor, with its keys first.
 
-use std::{borrow::Cow, fmt::Write as _, io, path::Path};
+use std::{borrow::Cow, fmt::Write as _, path::Path};
 
 use aggplan_aggregators::{Buffer, Tile};
 
-use super::{OutputLayout, PendingFile};
+use super::{OutputLayout, PendingFile, pending_file::Appender};
 use crate::{DType, Error, Result, storage::Spool};
 
 const VALUES_AT_ONCE: u64 = 1024;
@@ -39,44 +39,11 @@ fn cell_of(text: &[u8], delimiter: u8) -> Cow<'_, [u8]> {
     cell.into()
 }
 
-/// Writes a file from its start.
-struct Appender<'a> {
-    file: &'a PendingFile,
-    len: u64,
-}
-
-impl io::Write for Appender<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(self.len, bytes).map_err(io::Error::other)?;
-        self.len += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 fn failure(path: &Path) -> impl Fn(csv::Error) -> Error {
     move |cause| match cause.into_kind() {
         csv::ErrorKind::Io(cause) => cause.downcast().unwrap_or_else(Error::io(path)),
         other => Error::System(format!("{}: {other:?}", path.display())),
     }
-}
-
-/// The names of the keys, and then those of the columns.
-fn titles(output: &OutputLayout) -> Box<dyn Iterator<Item = String> + '_> {
-    if let Some(titles) = &output.tensor_titles {
-        return Box::new(["tensor".into()].into_iter().chain(titles.iter().cloned()));
-    }
-    let width = output.table_width();
-    let columns = (0..width).map(move |at| match output.layout.columns.get(at as usize) {
-        Some(name) => name.clone(),
-        None if output.kind.has_columns() => at.to_string(),
-        None if width == 1 => output.name.clone(),
-        None => format!("{}[{at}]", output.name),
-    });
-    Box::new(output.keys.iter().flat_map(|keys| keys.names.iter().cloned()).chain(columns))
 }
 
 /// Writes the fields of a group's key. `has_null` if any key of the output has a null.
@@ -110,8 +77,8 @@ pub(super) fn write(
         .delimiter(delimiter)
         .quote_style(csv::QuoteStyle::Never)
         .buffer_capacity(Spool::BUFFER_BYTES as usize)
-        .from_writer(Appender { file, len: 0 });
-    let header = titles(output).map(|title| cell_of(title.as_bytes(), delimiter).into_owned());
+        .from_writer(file.appender());
+    let header = output.titles().map(|title| cell_of(title.as_bytes(), delimiter).into_owned());
     out.write_record(header).map_err(&failed)?;
 
     let dtype = output.dtype(0);

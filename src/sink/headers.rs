@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{
-    OutputLayout, pytorch,
+    OutputLayout, parquet, pytorch,
     target::{FileFormat, Target},
 };
 use crate::{
@@ -58,12 +58,12 @@ impl OutputLayout {
     }
 }
 
-/// Text and zips have none, since they are written in order.
+/// Tables and zips have none, since they are written in order.
 pub(super) fn header(path: &Path, output: &OutputLayout) -> Result<Option<Header>> {
     let header = match FileFormat::of_path(path) {
         Some(format) => of_format(format, output),
         None => Err(invalid!(
-            "an output file must end in .safetensors, .npy, .npz, .pt, .csv, .tsv or .fcv1, and a model folder in /"
+            "an output file must end in .safetensors, .npy, .npz, .pt, .parquet, .csv, .tsv or .fcv1, and a model folder in /"
         )),
     };
     header.map_err(|problem| problem.within(path.display().to_string()))
@@ -92,12 +92,20 @@ fn of_format(format: FileFormat, output: &OutputLayout) -> Result<Option<Header>
             }
             Ok(None)
         }
-        FileFormat::Text { .. } if output.tensor_titles.is_some() => Ok(None),
+        FileFormat::Parquet => {
+            check_is_table(output)?;
+            parquet::check(output)?;
+            Ok(None)
+        }
         FileFormat::Text { .. } => {
-            check_one_tensor(output)?;
+            check_is_table(output)?;
             Ok(None)
         }
     }
+}
+
+fn check_is_table(output: &OutputLayout) -> Result<()> {
+    if output.tensor_titles.is_some() { Ok(()) } else { check_one_tensor(output) }
 }
 
 fn check_one_tensor(output: &OutputLayout) -> Result<()> {

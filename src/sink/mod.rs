@@ -1,4 +1,4 @@
-//! Where outputs go. Every sink is written by position, so any sweep can stream into it. Text, and rows
+//! Where outputs go. Every sink is written by position, so any sweep can stream into it. Tables, and rows
 //! whose number is not known, go through a spool for that.
 //!
 //! Nothing here knows a job, a plan, or how a value is computed.
@@ -12,6 +12,8 @@ mod headers;
 mod npz;
 mod output_layout;
 mod overwriting;
+#[cfg_attr(not(feature = "parquet"), path = "parquet/absent.rs")]
+mod parquet;
 mod pending;
 mod pending_file;
 mod pytorch;

@@ -7,7 +7,7 @@ use aggplan_planner::{Kind, OutputStatistics};
 use itertools::Itertools;
 
 use super::{
-    Companions,
+    Companions, parquet,
     target::{Charge, FileFormat, Sink, Target},
 };
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     layout::{Layout, Segment},
     stage::Keys,
     storage::Spool,
+    table::KeyWidth,
     tensors::Entry,
 };
 
@@ -49,6 +50,8 @@ pub(crate) struct OutputLayout {
     /// Whether its groups have keys, and those once they have been read.
     pub is_keyed: bool,
     pub keys: Option<Arc<Keys>>,
+    /// For each of their fields, if they are columns of a table.
+    pub key_widths: Arc<[Option<KeyWidth>]>,
     /// For each band.
     pub dtypes: Vec<DType>,
     pub sinks: Vec<Sink>,
@@ -97,12 +100,16 @@ impl OutputLayout {
         Error::Overflow(diagnostic!(name, place, problem, JobOption::Dtype))
     }
 
+    /// Those of its files.
+    fn formats(&self) -> impl Iterator<Item = FileFormat> {
+        self.sinks.iter().filter_map(|sink| match &sink.target {
+            Target::File(path) => FileFormat::of_path(path),
+            _ => None,
+        })
+    }
+
     pub(super) fn needs_spool(&self) -> bool {
-        let is_sequential = |sink: &Sink| match &sink.target {
-            Target::File(path) => FileFormat::of_path(path).is_some_and(FileFormat::is_sequential),
-            _ => false,
-        };
-        self.is_open_ended || self.is_interim || self.sinks.iter().any(is_sequential)
+        self.is_open_ended || self.is_interim || self.formats().any(FileFormat::is_sequential)
     }
 
     pub(super) fn spool_room(&self) -> u64 {
@@ -123,6 +130,21 @@ impl OutputLayout {
             return titles.len() as u64;
         }
         if self.kind == Kind::Scalar { 1 } else { self.layout.segments[0].len }
+    }
+
+    /// The header of its table: the names of the keys, and then those of the columns.
+    pub(super) fn titles(&self) -> Box<dyn Iterator<Item = String> + '_> {
+        if let Some(titles) = &self.tensor_titles {
+            return Box::new(["tensor".into()].into_iter().chain(titles.iter().cloned()));
+        }
+        let width = self.table_width();
+        let columns = (0..width).map(move |at| match self.layout.columns.get(at as usize) {
+            Some(name) => name.clone(),
+            None if self.kind.has_columns() => at.to_string(),
+            None if width == 1 => self.name.clone(),
+            None => format!("{}[{at}]", self.name),
+        });
+        Box::new(self.keys.iter().flat_map(|keys| keys.names.iter().cloned()).chain(columns))
     }
 
     /// The groups that a sink in memory has values of.
@@ -209,6 +231,9 @@ impl OutputLayout {
         }
         if self.has_copies {
             bytes += COPYING_BYTES;
+        }
+        if self.formats().contains(&FileFormat::Parquet) {
+            bytes += parquet::working_bytes(self);
         }
         bytes += self.companions.heap_bytes();
         for sink in &self.sinks {

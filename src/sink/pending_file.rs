@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, Permissions},
+    io,
     ops::Range,
     os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -39,7 +40,7 @@ pub(super) fn resolved(path: &Path) -> PathBuf {
 }
 
 /// Writes some bytes, and has the disk start on those that came before them.
-pub(super) fn write_ahead(file: &File, offset: u64, bytes: &[u8]) -> std::io::Result<()> {
+pub(super) fn write_ahead(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, offset)?;
     // One piece behind, where the other threads are done too.
     let behind = |position: u64| (position / WRITEBACK_BYTES).saturating_sub(1) * WRITEBACK_BYTES;
@@ -93,8 +94,30 @@ impl PendingFile {
         write_ahead(&self.handle, offset, bytes).map_err(|cause| Error::io(&self.path)(cause))
     }
 
+    pub(super) fn appender(&self) -> Appender<'_> {
+        Appender { file: self, len: 0 }
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.handle.sync_all().map_err(Error::io(&self.path))
+    }
+}
+
+/// Writes a file from its start.
+pub(super) struct Appender<'a> {
+    file: &'a PendingFile,
+    len: u64,
+}
+
+impl io::Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(self.len, bytes).map_err(io::Error::other)?;
+        self.len += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

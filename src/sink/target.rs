@@ -34,6 +34,7 @@ pub(super) enum FileFormat {
     Npy,
     Npz,
     PyTorch,
+    Parquet,
     Text { delimiter: u8 },
 }
 
@@ -46,6 +47,7 @@ impl FileFormat {
             "npy" => Some(Self::Npy),
             "npz" => Some(Self::Npz),
             "pt" | "pth" | "bin" => Some(Self::PyTorch),
+            "parquet" | "pq" => Some(Self::Parquet),
             "csv" => Some(Self::Text { delimiter: b',' }),
             "tsv" => Some(Self::Text { delimiter: b'\t' }),
             _ => None,
@@ -54,12 +56,13 @@ impl FileFormat {
 
     /// Whether it must be written from start to end, once all values are there.
     pub fn is_sequential(self) -> bool {
-        matches!(self, Self::Npz | Self::PyTorch | Self::Text { .. })
+        matches!(self, Self::Npz | Self::PyTorch | Self::Parquet | Self::Text { .. })
     }
 }
 
 impl Sink {
-    /// A `.safetensors`, `.npy`, `.npz`, `.pt`, `.fcv1`, `.csv` or `.tsv` file. It replaces an existing one only when the run succeeds.
+    /// A `.safetensors`, `.npy`, `.npz`, `.pt`, `.fcv1`, `.parquet`, `.csv` or `.tsv` file.
+    /// It replaces an existing one only when the run succeeds.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self { target: Target::File(path.into()), charge: Charge::Budget }
     }

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::{
     OutputLayout, Pending, archive, csv,
     folder::TensorStart,
-    headers, npz, pytorch,
+    headers, npz, parquet, pytorch,
     target::{Charge, FileFormat, Target},
 };
 use crate::{
@@ -217,6 +217,10 @@ impl Writer {
             match FileFormat::of_path(&file.path) {
                 Some(FileFormat::Npz) => zip_of(npz::write)?,
                 Some(FileFormat::PyTorch) => zip_of(pytorch::write)?,
+                Some(FileFormat::Parquet) => {
+                    let folder = &session.runtime.0.temp_dir;
+                    parquet::write(&self.output, &values, file, folder, &go_on)?
+                }
                 Some(FileFormat::Text { delimiter }) => {
                     csv::write(&self.output, &values, file, delimiter, &go_on)?
                 }

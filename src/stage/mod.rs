@@ -17,7 +17,7 @@ use std::sync::Arc;
 use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
 pub(crate) use array_keys::ArrayKeys;
-pub(crate) use keys::Keys;
+pub(crate) use keys::{KeyReader, Keys};
 pub(crate) use numberer::Numberer;
 pub(crate) use stager::Stager;
 

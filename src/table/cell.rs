@@ -15,7 +15,7 @@ pub(super) const EXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// An integer that an f64 cannot hold, for a message.
 #[derive(Clone, Copy)]
-pub(super) enum LongInteger {
+pub(crate) enum LongInteger {
     Exactly(i128),
     About(f64),
 }
@@ -109,7 +109,7 @@ impl Cell<'_> {
 
     /// Its value, if it is an integer that [`number`](Self::number) rounds.
     #[inline(always)]
-    pub(super) fn rounded_integer(self) -> Option<LongInteger> {
+    pub(crate) fn rounded_integer(self) -> Option<LongInteger> {
         let integer = match self {
             Self::WideDecimal(near) if near.abs() >= EXACT_INTEGERS => {
                 return Some(LongInteger::About(near));

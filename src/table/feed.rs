@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use aggplan_planner::{Format, Sequence, geometry::TASKS_IN_FLIGHT};
 
-use super::{Projection, Reading, Schema, Shape, Table, Use, ValueRules, reading::Log};
+use super::{KeyWidth, Projection, Reading, Schema, Shape, Table, Use, ValueRules, reading::Log};
 use crate::Runtime;
 
 /// Smaller pieces cost time, and larger ones leave the caches.
@@ -40,6 +40,11 @@ impl Feed {
 
     pub fn names(&self, columns: &[usize]) -> Arc<[String]> {
         columns.iter().map(|&column| self.schema().columns[column].name.clone()).collect()
+    }
+
+    /// One for each field of the keys.
+    pub fn key_widths(&self) -> Arc<[Option<KeyWidth>]> {
+        self.projection.keys.iter().map(|&column| self.table.key_width(column)).collect()
     }
 
     /// Its first file, and how many follow.

@@ -44,8 +44,8 @@ pub(crate) use frame::Frame;
 pub use frame::FrameColumn;
 use itertools::Itertools;
 pub(crate) use keys::{
-    Dictionary, FIELD_SEPARATOR, Key, KeyColumn, KeyList, KeyType, RowKeys, SharedDictionary,
-    UNKNOWN,
+    Dictionary, FIELD_SEPARATOR, Key, KeyColumn, KeyList, KeyType, KeyWidth, RowKeys,
+    SharedDictionary, UNKNOWN,
 };
 pub(crate) use options::ValueRules;
 pub use options::{Missing, NonFinite, TableOptions};
@@ -70,6 +70,11 @@ pub(crate) trait Table: Send + Sync {
     /// Refuses, before any work, columns that cannot be read in this way.
     fn check(&self, _projection: &Projection) -> Result<()> {
         Ok(())
+    }
+
+    /// How a column is declared, if the format says so.
+    fn key_width(&self, _column: usize) -> Option<KeyWidth> {
+        None
     }
 
     /// What a reading holds beside its pieces, if it may have `room`.

@@ -7,12 +7,14 @@ mod column;
 mod dictionary;
 mod field;
 mod hash_table;
+mod width;
 
 use std::sync::{Arc, atomic::AtomicI32};
 
 pub(crate) use column::{KeyChoices, KeyColumn};
 pub(crate) use dictionary::{Dictionary, SharedDictionary, UNKNOWN};
 pub(crate) use field::{FIELD_SEPARATOR, Key, KeyType};
+pub(crate) use width::KeyWidth;
 
 use super::Strings;
 

@@ -15,7 +15,7 @@ use crate::{
     Result,
     error::require,
     storage::InputFile,
-    table::{Column, Partition, partition::PartitionKind},
+    table::{Column, KeyWidth, Partition, partition::PartitionKind},
 };
 
 /// What the library's schema and one row group take for each column, beside its name.
@@ -35,6 +35,7 @@ pub(super) struct ColumnInFile {
     /// Its number in the file's schema, or nothing if it is the `RangeIndex`.
     pub leaf: Option<usize>,
     pub meaning: Meaning,
+    pub width: Option<KeyWidth>,
     /// Whether it has only nulls here. Its type is then what the writer guessed, and counts for nothing.
     pub is_empty: bool,
 }
@@ -151,11 +152,12 @@ impl Catalog {
             let is_list = descriptor.max_rep_level() > 0;
             let name = if is_list { parts[0].clone() } else { parts.join(".") };
             let meaning = Meaning::of(descriptor);
+            let width = meaning.width(descriptor);
             let may_have_values = totals.may_have_values.get(leaf) == Some(&true);
             let is_empty = meaning == Meaning::Nothing || !may_have_values;
             let column = self.column(&name);
             let earlier =
-                places.insert(column, ColumnInFile { leaf: Some(leaf), meaning, is_empty });
+                places.insert(column, ColumnInFile { leaf: Some(leaf), meaning, width, is_empty });
             require!(
                 earlier.is_none() || is_list,
                 "{}: the column {name:?} is there twice",
@@ -172,7 +174,7 @@ impl Catalog {
             // A stored column of the same name comes first.
             places.entry(column).or_insert_with(|| {
                 self.columns[column].is_no_data = true;
-                ColumnInFile { leaf: None, meaning: Meaning::Number, is_empty: false }
+                ColumnInFile { leaf: None, meaning: Meaning::Number, width: None, is_empty: false }
             });
         }
         for (&column, &place) in &places {

@@ -5,7 +5,10 @@ use parquet::{
     schema::types::ColumnDescriptor,
 };
 
-use crate::{f16, table::cell::Cell};
+use crate::{
+    f16,
+    table::{KeyWidth, cell::Cell},
+};
 
 /// Those of a decimal of 256 bits.
 const MOST_DIGITS: i32 = 76;
@@ -90,6 +93,27 @@ impl Meaning {
             }
             (Type::FLOAT | Type::DOUBLE, _) => Self::Number,
             _ => Self::Other,
+        }
+    }
+
+    /// The width of the column that it is the meaning of.
+    pub fn width(self, column: &ColumnDescriptor) -> Option<KeyWidth> {
+        use ConvertedType as C;
+        let bits = match (column.physical_type(), column.converted_type()) {
+            (_, C::INT_8 | C::UINT_8) => Some(8),
+            (_, C::INT_16 | C::UINT_16) => Some(16),
+            (Type::INT32, _) => Some(32),
+            (Type::INT64, _) => Some(64),
+            _ => None,
+        };
+        match self {
+            Self::Number => Some(KeyWidth::Bits { bits: bits?, is_signed: true }),
+            Self::Unsigned => Some(KeyWidth::Bits { bits: bits?, is_signed: false }),
+            Self::Decimal(_) => Some(KeyWidth::Digits(column.type_precision())),
+            // Spark stores microseconds in this way, and could not read them back as nanoseconds.
+            Self::Timestamp { .. } if column.physical_type() == Type::INT96 => None,
+            Self::Time(unit) | Self::Timestamp { unit, .. } => Some(KeyWidth::Unit(unit)),
+            _ => None,
         }
     }
 

@@ -30,8 +30,8 @@ use meaning::Meaning;
 use scan::Scan;
 
 use super::{
-    Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions, absence::Absences,
-    chained, origin::held_bytes,
+    KeyWidth, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions,
+    absence::Absences, chained, origin::held_bytes,
 };
 use crate::{Result, runtime::lock};
 
@@ -177,6 +177,12 @@ impl Table for Parquet {
         }
         self.absences().check(projection)?;
         self.measure(projection.columns())
+    }
+
+    fn key_width(&self, column: usize) -> Option<KeyWidth> {
+        let places = self.catalog.files.iter().filter_map(|file| file.place(column));
+        let widths = places.filter(|place| !place.is_empty).map(|place| place.width);
+        widths.reduce(|one, other| one?.with(other?))?
     }
 
     fn state_bytes(&self, projection: &Projection, room: u64) -> u64 {
