@@ -35,6 +35,7 @@ mod numbers;
 mod overwriting;
 mod page;
 mod parquet;
+mod parquet_output;
 mod partial;
 mod patterns;
 mod privacy;
@@ -55,6 +56,7 @@ mod strategies;
 mod streams;
 #[path = "../support/files.rs"]
 mod support;
+mod table_folders;
 mod table_formats;
 mod tables;
 mod tensors;

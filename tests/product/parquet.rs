@@ -1,14 +1,15 @@
 //! Parquet files: their types taken together, and their footers and pages within the budget.
 
-use std::{path::PathBuf, process::Command, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, process::Command, sync::Arc};
 
 use aggplan::{Error, Runtime, Source, TableOptions};
+use itertools::Itertools;
 use parquet::{
-    data_type::{ByteArray, ByteArrayType, DoubleType, Int64Type},
+    data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int32Type, Int64Type},
     file::{
         metadata::KeyValue,
-        properties::{WriterProperties, WriterPropertiesBuilder},
-        writer::SerializedFileWriter,
+        properties::{WriterProperties, WriterPropertiesBuilder, WriterVersion},
+        writer::{SerializedColumnWriter, SerializedFileWriter},
     },
     schema::parser::parse_message_type,
 };
@@ -21,26 +22,30 @@ use crate::{
 
 /// The values of a column that is optional, and is in no optional group.
 #[derive(Clone)]
-enum Values {
+pub enum Values {
     Doubles(Vec<Option<f64>>),
     Integers(Vec<Option<i64>>),
+    Shorts(Vec<Option<i32>>),
+    Booleans(Vec<Option<bool>>),
     Texts(Vec<Option<String>>),
 }
 
-fn doubles(values: &[f64]) -> Values {
+pub fn doubles(values: &[f64]) -> Values {
     Values::Doubles(values.iter().copied().map(Some).collect())
 }
 
-fn integers(values: &[i64]) -> Values {
+pub fn integers(values: &[i64]) -> Values {
     Values::Integers(values.iter().copied().map(Some).collect())
 }
 
-fn texts(values: &[Option<&str>]) -> Values {
+pub fn texts(values: &[Option<&str>]) -> Values {
     Values::Texts(values.iter().map(|text| text.map(String::from)).collect())
 }
 
-fn levels<T>(values: &[Option<T>]) -> Vec<i16> {
-    values.iter().map(|value| value.is_some().into()).collect()
+fn write<T: DataType>(column: &mut SerializedColumnWriter<'_>, values: &[Option<T::T>]) {
+    let levels: Vec<_> = values.iter().map(|value| value.is_some().into()).collect();
+    let present: Vec<_> = values.iter().flatten().cloned().collect();
+    column.typed::<T>().write_batch(&present, Some(&levels), None).unwrap();
 }
 
 fn written_with(
@@ -56,22 +61,15 @@ fn written_with(
         for values in columns {
             let mut column = row_group.next_column().unwrap().unwrap();
             match values {
-                Values::Doubles(values) => {
-                    let present: Vec<_> = values.iter().flatten().copied().collect();
-                    column.typed::<DoubleType>().write_batch(&present, Some(&levels(values)), None)
-                }
-                Values::Integers(values) => {
-                    let present: Vec<_> = values.iter().flatten().copied().collect();
-                    column.typed::<Int64Type>().write_batch(&present, Some(&levels(values)), None)
-                }
+                Values::Doubles(values) => write::<DoubleType>(&mut column, values),
+                Values::Integers(values) => write::<Int64Type>(&mut column, values),
+                Values::Shorts(values) => write::<Int32Type>(&mut column, values),
+                Values::Booleans(values) => write::<BoolType>(&mut column, values),
                 Values::Texts(values) => {
-                    let present: Vec<ByteArray> =
-                        values.iter().flatten().map(|text| text.as_str().into()).collect();
-                    let writer = column.typed::<ByteArrayType>();
-                    writer.write_batch(&present, Some(&levels(values)), None)
+                    let values = values.iter().map(|text| text.as_deref().map(ByteArray::from));
+                    write::<ByteArrayType>(&mut column, &values.collect_vec())
                 }
             }
-            .unwrap();
             column.close().unwrap();
         }
         row_group.close().unwrap();
@@ -79,7 +77,7 @@ fn written_with(
     file("t.parquet", writer.into_inner().unwrap())
 }
 
-fn written(fields: &str, columns: &[Values]) -> PathBuf {
+pub fn written(fields: &str, columns: &[Values]) -> PathBuf {
     written_with(WriterProperties::builder(), fields, &[columns.into()])
 }
 
@@ -230,4 +228,47 @@ fn a_footer_may_be_larger_than_the_budget() {
     let peak_bytes = explained["measured"]["peak_bytes"].as_u64().unwrap();
     assert!(peak_bytes <= BUDGET, "{peak_bytes}");
     assert_eq!(sum(of(&[&path])), [300.0; COLUMNS]);
+}
+
+#[test]
+fn every_encoding_gives_the_same_groups_with_and_without_nulls() {
+    const ROWS: usize = 20_000;
+    let mut random = fastrand::Rng::with_seed(1);
+    // Stretches without nulls, with some and with nothing else take turns.
+    let mut draw =
+        |row: usize| (random.usize(..2) >= row / 1500 % 3).then(|| random.i32(-300..300));
+    let keys = (0..ROWS).map(&mut draw).collect_vec();
+    let values = (0..ROWS).map(|row| draw(row + 700)).collect_vec();
+    let mut expected =
+        keys.iter().unique().map(|key| (key.map(|it| it.to_string()), 0.0)).collect_vec();
+    let places: HashMap<_, _> = keys.iter().unique().zip(0..).collect();
+    for (key, value) in keys.iter().zip(&values) {
+        expected[places[key]].1 += f64::from(value.unwrap_or(0));
+    }
+    let columns = vec![
+        Values::Texts(keys.iter().map(|key| key.map(|it| it.to_string())).collect()),
+        Values::Integers(keys.iter().map(|key| key.map(i64::from)).collect()),
+        Values::Shorts(keys.clone()),
+        Values::Doubles(values.iter().map(|value| value.map(f64::from)).collect()),
+        Values::Integers(values.iter().map(|value| value.map(i64::from)).collect()),
+        Values::Shorts(values),
+    ];
+    let fields = "optional binary a (UTF8); optional int64 b; optional int32 c;
+        optional double x; optional int64 y; optional int32 z;";
+    let versions = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
+    // No dictionary, one that is given up on the way, and one for all rows
+    for (version, dictionary_bytes) in versions.into_iter().cartesian_product([0, 1500, 1 << 20]) {
+        let properties = WriterProperties::builder()
+            .set_writer_version(version)
+            .set_dictionary_enabled(dictionary_bytes > 0)
+            .set_dictionary_page_size_limit(dictionary_bytes.max(1))
+            .set_write_batch_size(333)
+            .set_data_page_row_count_limit(333);
+        let path = written_with(properties, fields, std::slice::from_ref(&columns));
+        for (key, value) in [("a", "x"), ("b", "y"), ("c", "z")] {
+            let stack = of(&[&path]).table_options(TableOptions::default().columns([value]));
+            let found = groups(&sums_by(stack.unwrap(), &[key]));
+            assert!(found == expected, "{version:?}, {dictionary_bytes}, {key}");
+        }
+    }
 }
