@@ -76,8 +76,7 @@ fn compression_of(path: &Path, handle: &File, format: InputFormat) -> Option<Com
 
 fn table(file: InputFile, handle: &File, format: InputFormat) -> Opened {
     let compression = compression_of(&file.path, handle, format);
-    let file = TableFile { file, compression, is_in_folder: false, partitions: Vec::new() };
-    Opened::Table(file, format.inflated())
+    Opened::Table(TableFile::new(file, compression), format.inflated())
 }
 
 /// Each file or model of a path, which has several if it is the folder of a table.

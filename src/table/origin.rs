@@ -1,6 +1,7 @@
 //! Where the bytes of a table come from: a file, or a stream whose sample is kept to be read again.
 //! Either may be compressed.
 
+mod backslashes;
 mod compression;
 mod kept;
 
@@ -10,6 +11,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use backslashes::Unescaped;
+pub(super) use backslashes::needs_backslashes;
 pub(crate) use compression::Compression;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -73,6 +76,21 @@ pub(crate) struct TableFile {
     /// Whether it was found in a folder, and not given by name.
     pub is_in_folder: bool,
     pub partitions: Vec<Partition>,
+    /// Whether it is a CSV in which a backslash escapes a quote.
+    has_backslashes: bool,
+}
+
+impl TableFile {
+    /// One that was given by name.
+    pub fn new(file: InputFile, compression: Option<Compression>) -> Self {
+        Self {
+            file,
+            compression,
+            is_in_folder: false,
+            partitions: Vec::new(),
+            has_backslashes: false,
+        }
+    }
 }
 
 pub(crate) struct Stream {
@@ -262,8 +280,22 @@ impl Origin {
         Ok(Some((file.len as f64 * inflated as f64 / taken.max(1) as f64) as u64))
     }
 
-    /// Its bytes as UTF-8.
+    /// The same as a CSV in which a backslash escapes a quote, unless it is that already or is a stream.
+    pub(super) fn with_backslashes(&self) -> Option<Self> {
+        let Self::File(file @ TableFile { has_backslashes: false, .. }) = self else { return None };
+        Some(Self::File(TableFile { has_backslashes: true, ..file.clone() }))
+    }
+
+    /// Its bytes as UTF-8, with the quotes of RFC 4180.
     pub(super) fn text(&self, encoding: Option<&str>, access: Access) -> Result<Bytes> {
+        let text = self.utf8(encoding, access)?;
+        Ok(match self {
+            Self::File(it) if it.has_backslashes => Box::new(Unescaped::new(BufReader::new(text))),
+            _ => text,
+        })
+    }
+
+    fn utf8(&self, encoding: Option<&str>, access: Access) -> Result<Bytes> {
         let bytes = self.bytes(access)?;
         let Some(name) = encoding else { return Ok(bytes) };
         let encoding = Encoding::for_label(name.as_bytes())

@@ -18,6 +18,7 @@ use crate::{
     assert_refused, file,
     keys::{group, groups, sums_by},
     recipe, result, run, runtime,
+    table_folders::only,
 };
 
 /// The values of a column that is optional, and is in no optional group.
@@ -266,8 +267,7 @@ fn every_encoding_gives_the_same_groups_with_and_without_nulls() {
             .set_data_page_row_count_limit(333);
         let path = written_with(properties, fields, std::slice::from_ref(&columns));
         for (key, value) in [("a", "x"), ("b", "y"), ("c", "z")] {
-            let stack = of(&[&path]).table_options(TableOptions::default().columns([value]));
-            let found = groups(&sums_by(stack.unwrap(), &[key]));
+            let found = groups(&sums_by(only(of(&[&path]), &[value]), &[key]));
             assert!(found == expected, "{version:?}, {dictionary_bytes}, {key}");
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, path::Path, process::Command};
 
-use aggplan::{DType, Job, Runtime, Sink, Source, TableOptions, Tensor};
+use aggplan::{DType, Job, Runtime, Sink, Source};
 use itertools::Itertools;
 use parquet::{
     file::reader::{FileReader, SerializedFileReader},
@@ -16,7 +16,7 @@ use crate::{
     keys::sums_by,
     parquet::{Values, doubles, integers, texts, written},
     run, support, table,
-    table_folders::{folder, parquet},
+    table_folders::{folder, only, parquet},
 };
 
 struct Table {
@@ -106,7 +106,7 @@ fn a_result_without_keys_is_a_table_of_its_own_dtype() {
 fn rows_keep_their_places_in_many_row_groups_and_in_one_that_is_turned_on_disk() {
     for [rows, columns] in [[100_000, 3], [150, 1100]] {
         let values = (0..rows * columns).map(|at| at as f64).collect_vec();
-        let stack = Tensor::new(&[rows, columns], &values).unwrap();
+        let stack = Source::array(&values, &[rows, columns]).unwrap();
         let found = output(expression("X + 0").input("X", stack));
         assert!(found.rows.concat() == values.into_iter().map(Field::Double).collect_vec());
     }
@@ -145,8 +145,7 @@ fn what_is_no_table_is_refused_and_the_old_file_stays() {
     let job = expression("sum(X)").input("X", model);
     assert_refused(run(&job.output("result", Sink::file(&path))), &["2 tensors"]);
 
-    let options = TableOptions::default().columns(["v"]);
-    let twice = sums_by(table("t.csv", "v\n1\n").table_options(options).unwrap(), &["v"]);
+    let twice = sums_by(only(table("t.csv", "v\n1\n"), &["v"]), &["v"]);
     assert_refused(run(&twice.output("result", Sink::file(&path))), &["two columns named \"v\""]);
 
     let small = Runtime::builder().memory(256 << 10).build().unwrap();

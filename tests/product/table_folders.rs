@@ -46,8 +46,10 @@ fn of(folder: &TempDir) -> Source<'static> {
     Source::file(folder.path()).unwrap()
 }
 
-fn only(source: Source<'static>, columns: &[&str]) -> Source<'static> {
-    source.table_options(TableOptions::default().columns(columns.iter().copied())).unwrap()
+pub fn only(source: Source<'static>, columns: &[&str]) -> Source<'static> {
+    let mut options = TableOptions::default();
+    options.columns = columns.iter().map(|name| name.to_string()).collect();
+    source.table_options(options).unwrap()
 }
 
 fn sum(stack: Source<'_>) -> Job<'_> {
@@ -154,6 +156,18 @@ fn a_column_that_may_have_been_renamed_gives_a_warning() {
     let folder = folder(&[("0.csv", "k,cost\na,1\n"), ("1.csv", "k,price\na,2\n")]);
     let outputs = run(&sum(of(&folder))).unwrap();
     assert!(outputs.report().warnings.concat().contains("taken as two columns"));
+}
+
+#[test]
+fn one_file_shows_for_all_that_a_backslash_escapes_a_quote() {
+    let first = concat!("k,v\n", r#""a,\\b",1"#, "\n", r"c\d,2");
+    let second = concat!("k,v\n", r#""say \"hi\"",4"#, "\n", r#""a,\\b",8"#);
+    let escaped = folder(&[("0.csv", first), ("1.csv", second)]);
+    let found = groups(&sums_by(of(&escaped), &["k"]));
+    assert_eq!(found, [group(r"a,\b", 9.0), group(r"c\d", 2.0), group("say \"hi\"", 4.0)]);
+
+    let usual = table("t.csv", concat!("k,v\n", r#""C:\",1"#, "\n", r#""D:\",2"#));
+    assert_eq!(groups(&sums_by(usual, &["k"])), [group(r"C:\", 1.0), group(r"D:\", 2.0)]);
 }
 
 #[test]

@@ -41,7 +41,7 @@ use super::{
     EmptyRows, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions,
     absence::Absences,
     chained,
-    origin::{Size, held_bytes},
+    origin::{Size, held_bytes, needs_backslashes},
 };
 use crate::{
     Error, Result,
@@ -118,6 +118,12 @@ fn open_with(
         let name = origin.name();
         let sample_bytes = if files.is_empty() { FIRST_SAMPLE_BYTES } else { LATER_SAMPLE_BYTES };
         let sample = Sample::read(origin, options, sample_bytes)?;
+        // One writer made all files, though only some may show how it escapes a quote.
+        if needs_backslashes(&sample.chunk.text, sample.is_whole)
+            && let Some(escaped) = origins.iter().map(Origin::with_backslashes).collect()
+        {
+            return open_with(escaped, options, strictness);
+        }
         // An empty part has some bytes if it is compressed.
         let is_empty = sample.is_whole && sample.chunk.text.trim_ascii().is_empty();
         if is_empty && origin.is_in_folder() {
