@@ -119,6 +119,12 @@ impl Dropped {
 }
 
 impl Batch {
+    /// That of a piece which only prepares later ones. It is not handed on.
+    #[cfg(feature = "parquet")]
+    pub fn nothing() -> Self {
+        Self { sequel: Some(Box::new(|_, _| Box::new(std::iter::empty()))), ..Self::default() }
+    }
+
     /// Whether the group of every row is known.
     pub fn has_all_labels(&self) -> bool {
         // Without a short cut, the loop is vectorized.

@@ -1,19 +1,21 @@
 //! One column of a row group, page after page.
 
+use std::{collections::VecDeque, sync::Arc};
+
 use parquet::{
-    basic::Encoding, column::page::Page, errors::ParquetError, file::metadata::ColumnChunkMetaData,
-    schema::types::ColumnDescPtr,
+    basic::Encoding, column::page::Page, errors::ParquetError, schema::types::ColumnDescPtr,
 };
 
 use super::{
     decoded::Decoded,
-    guard::{Pages, Result, damaged},
+    guard::{Result, damaged},
     meaning::Meaning,
     page::{Dictionary, OpenPage},
     pandas::RangeIndex,
     plain::Plain,
+    stretch::Stretch,
 };
-use crate::{storage::FileStream, table::cell::Cell};
+use crate::table::cell::Cell;
 
 pub(super) enum Column<D: Decoded> {
     Stored(Box<Stored<D>>),
@@ -21,16 +23,8 @@ pub(super) enum Column<D: Decoded> {
 }
 
 pub(super) struct Stored<D: Decoded> {
-    file: FileStream,
-    chunk: ColumnChunkMetaData,
-    meaning: Meaning,
+    stretches: VecDeque<Arc<Stretch>>,
     rows_left: u64,
-    /// It exists only from the first row to the last, since several small row groups are under way at once.
-    reader: Option<Reader<D>>,
-}
-
-struct Reader<D: Decoded> {
-    pages: Pages,
     column: ColumnDescPtr,
     meaning: Meaning,
     dictionary: Option<Dictionary<D>>,
@@ -38,12 +32,16 @@ struct Reader<D: Decoded> {
     page: Option<OpenPage>,
 }
 
-impl<D: Decoded> Reader<D> {
+impl<D: Decoded> Stored<D> {
     /// Opens the next page that has rows. `decoded` converts a dictionary on the way.
     fn next_page(&mut self, decoded: &D) -> Result<OpenPage> {
         let too_short = || ParquetError::General("it has fewer rows than its footer claims".into());
         loop {
-            match self.pages.next()?.ok_or_else(too_short)? {
+            let Some(page) = self.stretches.front().ok_or_else(too_short)?.next_page()? else {
+                self.stretches.pop_front();
+                continue;
+            };
+            match page {
                 Page::DictionaryPage { buf, num_values: len, encoding, .. } => {
                     let is_plain = matches!(encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY);
                     if !is_plain || self.dictionary.is_some() {
@@ -60,6 +58,7 @@ impl<D: Decoded> Reader<D> {
     }
 
     fn read(&mut self, mut rows: usize, into: &mut D) -> Result<()> {
+        self.rows_left -= rows as u64;
         while rows > 0 {
             let mut page = match self.page.take() {
                 Some(page) => page,
@@ -70,40 +69,34 @@ impl<D: Decoded> Reader<D> {
             rows -= of_page;
             self.page = Some(page).filter(|page| page.rows_left > 0);
         }
-        Ok(())
-    }
-}
-
-impl<D: Decoded> Stored<D> {
-    fn read(&mut self, rows: usize, into: &mut D) -> Result<()> {
-        let reader = match &mut self.reader {
-            Some(reader) => reader,
-            none => none.insert(Reader {
-                pages: Pages::new(&self.file, &self.chunk, self.rows_left)?,
-                column: self.chunk.column_descr_ptr(),
-                meaning: self.meaning,
-                dictionary: None,
-                page: None,
-            }),
-        };
-        reader.read(rows, into)?;
-        self.rows_left -= rows as u64;
+        // Several small row groups are under way at once, so each frees its memory at its last row.
         if self.rows_left == 0 {
-            self.reader = None;
+            self.stretches.clear();
+            self.dictionary = None;
         }
         Ok(())
     }
 }
 
 impl<D: Decoded> Column<D> {
+    /// The `stretches` have so many rows.
     pub fn stored(
-        file: &FileStream,
-        chunk: ColumnChunkMetaData,
-        meaning: Meaning,
+        stretches: Vec<Arc<Stretch>>,
         rows: u64,
+        column: ColumnDescPtr,
+        meaning: Meaning,
     ) -> Self {
-        let file = file.part(0..file.file.len);
-        Self::Stored(Stored { file, chunk, meaning, rows_left: rows, reader: None }.into())
+        let stretches = stretches.into();
+        let stored =
+            Stored { stretches, rows_left: rows, column, meaning, dictionary: None, page: None };
+        Self::Stored(stored.into())
+    }
+
+    pub fn stretches(&self) -> Vec<Arc<Stretch>> {
+        match self {
+            Self::Stored(stored) => stored.stretches.clone().into(),
+            Self::Range { .. } => Vec::new(),
+        }
     }
 
     /// The index from row `first` on.

@@ -4,8 +4,8 @@ use parquet::basic::{CompressionCodec, Type};
 
 use super::{
     footer::Chunk,
-    guard::{PAGE_BYTES, Result, damaged, plausible_page},
-    thrift::{Tag, Thrift},
+    guard::{PAGE_BYTES, Result},
+    headers::PageHeader,
 };
 use crate::storage::FileStream;
 
@@ -25,46 +25,6 @@ pub(super) struct Footprint {
     pub turnover: u64,
     /// The bytes of a value, on average in the page whose values are longest.
     pub value_bytes: u64,
-}
-
-#[derive(Default)]
-struct Header {
-    is_dictionary: bool,
-    inflated_bytes: u64,
-    stored_bytes: u64,
-    values: u64,
-}
-
-impl Header {
-    fn read(thrift: &mut Thrift) -> Result<Self> {
-        let mut header = Self::default();
-        thrift.fields(|thrift, number, tag| {
-            match (number, tag) {
-                (2, Tag::I32) => header.inflated_bytes = thrift.size()?,
-                (3, Tag::I32) => header.stored_bytes = thrift.size()?,
-                // Those of a page of values, of a dictionary, and of a page of version 2.
-                (5 | 7 | 8, Tag::STRUCT) => {
-                    header.is_dictionary = number == 7;
-                    header.values = value_count(thrift)?;
-                }
-                _ => thrift.skip(tag)?,
-            }
-            Ok(())
-        })?;
-        Ok(header)
-    }
-}
-
-fn value_count(thrift: &mut Thrift) -> Result<u64> {
-    let mut values = 0;
-    thrift.fields(|thrift, number, tag| {
-        match (number, tag) {
-            (1, Tag::I32) => values = thrift.size()?,
-            _ => thrift.skip(tag)?,
-        }
-        Ok(())
-    })?;
-    Ok(values)
 }
 
 impl Footprint {
@@ -93,14 +53,9 @@ impl Footprint {
         let mut dictionary = 0;
         let mut next = chunk.bytes.start;
         while next < chunk.bytes.end {
-            let mut thrift = Thrift::new(file, next..chunk.bytes.end, 512);
-            let header = Header::read(&mut thrift)?;
+            let header = PageHeader::read(file, chunk, next)?;
             let bytes = header.inflated_bytes;
-            plausible_page(bytes, chunk.inflated_bytes)?;
-            next = thrift.position().saturating_add(header.stored_bytes);
-            if next > chunk.bytes.end.min(file.file.len) {
-                return Err(damaged());
-            }
+            next = header.end;
             if header.is_dictionary {
                 let entries = header.values.min(bytes);
                 dictionary = if has_strings {

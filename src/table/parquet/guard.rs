@@ -31,8 +31,11 @@ pub(super) fn guarded<T, P: Into<Diagnostic>>(
     place: impl FnOnce() -> P,
     work: impl FnOnce() -> Result<T>,
 ) -> crate::Result<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()));
-    outcome.map_err(|cause| invalid!("{cause}").within(place()))
+    without_panic(work).map_err(|cause| invalid!("{cause}").within(place()))
+}
+
+pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged()))
 }
 
 pub(super) fn damaged() -> ParquetError {

@@ -7,14 +7,17 @@ mod encoded;
 mod footer;
 mod footprint;
 mod guard;
+mod headers;
 mod meaning;
 mod page;
 mod pandas;
 mod plain;
 mod runs;
 mod scan;
+mod stretch;
 mod thrift;
 mod turns;
+mod waves;
 
 use std::{
     collections::HashMap,
@@ -34,6 +37,12 @@ use super::{
     absence::Absences, chained, origin::held_bytes,
 };
 use crate::{Result, runtime::lock};
+
+/// With fewer pages inflated ahead, a wave has no work for a second thread. With more, they leave the caches.
+const LEAST_WAVE_BYTES: u64 = 2 << 20;
+const MOST_WAVE_BYTES: u64 = 8 << 20;
+/// Small pages are inflated together, since each stretch has a decoder of its own.
+const MOST_STRETCH_BYTES: u64 = 512 << 10;
 
 pub(super) struct Parquet {
     /// One for each file of the catalog.
@@ -146,6 +155,13 @@ impl Parquet {
         columns.map(|column| *known.get(&column).expect("the columns were checked")).collect()
     }
 
+    /// What is left of the room for pages that are inflated ahead, if that is worth it.
+    fn wave_bytes(&self, demand: &StateBytes, room: u64) -> Option<u64> {
+        let spare = room.checked_sub(demand.side_by_side)?;
+        let bytes = spare.min(room / 4).min(self.schema.bytes / 2).min(MOST_WAVE_BYTES);
+        (bytes >= LEAST_WAVE_BYTES).then_some(bytes)
+    }
+
     fn demand(&self, projection: &Projection) -> StateBytes {
         let numbers = self.footprints(projection.number_columns());
         let keys = self.footprints(projection.keys.iter().copied());
@@ -187,7 +203,10 @@ impl Table for Parquet {
 
     fn state_bytes(&self, projection: &Projection, room: u64) -> u64 {
         let demand = self.demand(projection);
-        if demand.side_by_side <= room { demand.side_by_side } else { demand.spilled }
+        if demand.side_by_side > room {
+            return demand.spilled;
+        }
+        demand.side_by_side + self.wave_bytes(&demand, room).unwrap_or(0)
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
@@ -195,9 +214,14 @@ impl Table for Parquet {
         let keys = self.footprints(projection.keys.iter().copied());
         let key_bytes: u64 = keys.iter().map(|it| it.value_bytes.max(16)).sum();
         let row_bytes = 4 * projection.number_columns().count() + key_bytes as usize;
+        let demand = self.demand(projection);
+        let wave_bytes = self.wave_bytes(&demand, reading.state_room);
+        let columns = (projection.number_columns().count() + keys.len()) as u64;
         let pace = scan::Pace {
             rows_at_once: (reading.piece_bytes / row_bytes).max(1),
-            spills: self.demand(projection).side_by_side > reading.state_room,
+            spills: demand.side_by_side > reading.state_room,
+            wave_bytes,
+            stretch_bytes: wave_bytes.map_or(u64::MAX, |it| (it / columns).min(MOST_STRETCH_BYTES)),
         };
         self.absences().tell(reading);
         chained(0..self.origins.len(), move |file| Scan::pieces(self, file, reading, pace))

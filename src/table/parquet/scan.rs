@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use aggplan_aggregators::MISSING;
+use itertools::Itertools;
 use parquet::schema::types::SchemaDescPtr;
 
 use super::{
@@ -12,14 +13,16 @@ use super::{
     decoded::{Decoded, Keys, Numbers},
     footer::RowGroup,
     guard::guarded,
+    stretch::Stretch,
     turns::{Ticket, Turns},
+    waves::{self, Cut, in_waves},
 };
 use crate::{
     Diagnostic, Error, Result,
     storage::{FileStream, Spool},
     table::{
-        Batch, KeyColumn, Origin, Partition, Piece, Pieces, Reading, RowKeys, batch::transposed,
-        cell::Cell, chained,
+        Batch, KeyColumn, Origin, Partition, Pieces, Reading, RowKeys, batch::transposed,
+        cell::Cell,
     },
 };
 
@@ -32,6 +35,10 @@ pub(super) struct Pace {
     pub rows_at_once: usize,
     /// Whether the numbers go through the disk, since not all their readers fit at once.
     pub spills: bool,
+    /// The bytes of the pages that are inflated ahead, if any are.
+    pub wave_bytes: Option<u64>,
+    /// The bytes of one column's pages that a thread inflates at once.
+    pub stretch_bytes: u64,
 }
 
 /// A column of a row group, or where it was decoded to.
@@ -46,6 +53,16 @@ enum Supply {
     Constant,
 }
 
+impl Supply {
+    fn stretches(&self) -> Vec<Arc<Stretch>> {
+        match self {
+            Self::Numbers(column) => column.stretches(),
+            Self::Keys(column) => column.stretches(),
+            Self::Spilled { .. } | Self::Constant => Vec::new(),
+        }
+    }
+}
+
 pub(super) struct Scan<'t> {
     table: &'t Parquet,
     file: &'t File,
@@ -53,6 +70,7 @@ pub(super) struct Scan<'t> {
     reading: &'t Reading,
     stream: FileStream,
     schema: SchemaDescPtr,
+    pace: Pace,
 }
 
 impl<'t> Scan<'t> {
@@ -69,22 +87,35 @@ impl<'t> Scan<'t> {
         let schema = guarded(path, || file.footer.schema(&stream))?;
         let mut groups = guarded(path, || file.footer.row_groups(&stream))?;
         let groups = std::iter::from_fn(move || guarded(path, || groups.next()).transpose());
-        let scan = Arc::new(Self { table, file, origin, reading, stream, schema });
+        let scan = Arc::new(Self { table, file, origin, reading, stream, schema, pace });
         let mut next = 0u64;
-        Ok(chained(groups, move |group| {
+        let cuts = groups.map(move |group| {
             scan.stream.verify()?;
             let group = group?;
             let start = next;
-            let end = start.saturating_add(group.rows);
-            next = end;
-            let turns = Turns::new(scan.supplies(&group, start..end, pace)?);
-            let scan = scan.clone();
-            Ok((start..end).step_by(pace.rows_at_once).enumerate().map(move |(piece, first)| {
-                let scan = scan.clone();
-                let ticket = turns.ticket(piece);
-                let rows = first..end.min(first.saturating_add(pace.rows_at_once as u64));
-                Ok(Box::new(move || scan.decode(rows, ticket)) as Piece<'t>)
-            }))
+            next = start.saturating_add(group.rows);
+            scan.clone().cuts(&group, start..next)
+        });
+        Ok(in_waves(cuts.flatten_ok(), pace.wave_bytes.unwrap_or(0)))
+    }
+
+    /// The pieces of a row group, which has these rows of the file.
+    fn cuts(
+        self: Arc<Self>,
+        group: &RowGroup,
+        rows: Range<u64>,
+    ) -> Result<impl Iterator<Item = Cut<'t>> + use<'t>> {
+        let supplies = self.supplies(group, rows.clone())?;
+        let ahead = match self.pace.wave_bytes {
+            Some(_) => supplies.iter().flat_map(Supply::stretches).collect(),
+            None => Vec::new(),
+        };
+        let turns = Turns::new(supplies);
+        let cuts = waves::cuts(rows, ahead, self.pace.rows_at_once as u64);
+        Ok(cuts.enumerate().map(move |(piece, (rows, needs))| {
+            let scan = self.clone();
+            let ticket = turns.ticket(piece);
+            Cut { piece: Box::new(move || scan.decode(rows, ticket)), needs }
         }))
     }
 
@@ -115,19 +146,22 @@ impl<'t> Scan<'t> {
         let open = || {
             let chunk = group.chunk(leaf)?;
             self.reading.count(chunk.stored_bytes() as usize);
-            let metadata = chunk.metadata(self.schema.column(leaf))?;
-            Ok(Some(Column::stored(&self.stream, metadata, place.meaning, group.rows)))
+            let descriptor = self.schema.column(leaf);
+            let rows = first..first.saturating_add(group.rows);
+            let stretches =
+                Stretch::all_of(&self.stream, chunk, &descriptor, rows, self.pace.stretch_bytes)?;
+            Ok(Some(Column::stored(stretches, group.rows, descriptor, place.meaning)))
         };
         guarded(|| self.rest_of_column(first, column), open)
     }
 
-    fn supplies(&self, group: &RowGroup, rows: Range<u64>, pace: Pace) -> Result<Vec<Supply>> {
+    fn supplies(&self, group: &RowGroup, rows: Range<u64>) -> Result<Vec<Supply>> {
         let projection = &self.reading.projection;
         let supply = |column| {
             let values = self.column(group, rows.start, column)?;
             Ok(values.map_or(Supply::Constant, Supply::Numbers))
         };
-        let mut supplies = if pace.spills {
+        let mut supplies = if self.pace.spills {
             self.spilled(group, rows.clone())?
         } else {
             projection.number_columns().map(supply).collect::<Result<_>>()?
