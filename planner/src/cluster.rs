@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Axis, NodeId};
+use crate::{Axis, Machine, NodeId};
 
 /// The size and the costs of a cluster. Each executor is taken to be like the [`Machine`](crate::Machine),
 /// and has a budget of its own as large as the runtime's. Rates are in bytes a second.
@@ -63,9 +63,16 @@ impl ClusterProfile {
         Some(format!("the cluster's `{name}` must be a positive number, not {value}"))
     }
 
-    pub(crate) fn slots(&self) -> u64 {
+    /// The tasks that it runs at once.
+    #[doc(hidden)]
+    pub fn slots(&self) -> u64 {
         u64::from(self.executors) * u64::from(self.cores)
     }
+}
+
+/// The rate at which one executor reads shared files.
+pub(crate) fn storage_bandwidth(machine: &Machine, cluster: &ClusterProfile) -> f64 {
+    cluster.storage_bandwidth.min(machine.disk_bandwidth)
 }
 
 /// A copy of some inputs that the executors hold, cut into parts as a pass is into tasks.

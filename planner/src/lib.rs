@@ -93,5 +93,5 @@ pub use reduction::{RowReduction, TermKind};
 pub use rewrite::Subject;
 pub use schedule::{Action, Instruction, Link, Operand, Place, Schedule, Stage};
 pub use search::{Forms, Pinned, Refusal};
-pub use sequence::{Sequence, Staging};
+pub use sequence::{Sequence, Splits, Staging};
 pub use words::{Bytes, Count, suggestion};

@@ -79,6 +79,11 @@ impl Statistics {
         self.staging.as_ref().is_some_and(|staging| staging.source.format == Format::LowRank)
     }
 
+    /// Whether a survey comes first, and passes then read the table themselves.
+    pub fn is_surveyed(&self) -> bool {
+        self.staging.as_ref().is_some_and(|staging| staging.is_survey)
+    }
+
     /// The most bytes that the job holds before its first pass or after its last.
     pub fn peak_beside_passes(&self) -> Option<u64> {
         let of_staging = self.staging.as_ref().map(|it| it.peak_bytes);

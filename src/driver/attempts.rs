@@ -2,7 +2,7 @@
 
 use std::{mem, time::Instant};
 
-use aggplan_planner::{Constraint, Domain, Location, Part};
+use aggplan_planner::{Constraint, Domain, Exec, Location, Part};
 
 use super::{
     classes,
@@ -27,10 +27,15 @@ use crate::{
     tensors::Selection,
 };
 
+const NOT_ON_CLUSTER: &str = "the job ran in this process, since its table has more keys than executors \
+    can send within the budget, or CSV files whose totals or decimal marks depend on each other";
+
 /// Why a job must start again.
 enum Reason {
     /// A staging has counted the rows or the keys, which are now on this route.
     Staged(Route),
+    /// A survey could not be completed.
+    Unsurveyed,
     /// Rows with a NaN or an infinity were dropped, and these are left.
     DroppedRows(Selection),
     /// The plan could not take the values, and one under this constraint can.
@@ -97,7 +102,7 @@ impl Attempts<'_> {
         }
         loop {
             let outcome = if chosen.prepared().routed.awaits_staging() {
-                Outcome::Again(Reason::Staged(self.stage(&chosen)?))
+                Outcome::Again(self.stage(&chosen)?.map_or(Reason::Unsurveyed, Reason::Staged))
             } else {
                 self.attempt(&chosen)?
             };
@@ -114,6 +119,17 @@ impl Attempts<'_> {
         let mut route = routed.route.clone();
         match reason {
             Reason::Staged(staged) => route = staged,
+            Reason::Unsurveyed => {
+                self.pinned = None;
+                if setup.constraints.has(Constraint::Exec(Exec::Cluster)) {
+                    setup.constraints.set(Constraint::Exec(Exec::Threads));
+                    self.spent.warnings.push(NOT_ON_CLUSTER.into());
+                }
+                return Meter::set_aside(|| {
+                    drop(chosen);
+                    Chosen::unsurveyed(&setup, None, None)
+                });
+            }
             Reason::DroppedRows(finite) => {
                 self.has_finite_inputs = true;
                 setup.finite = Some(finite);
@@ -165,8 +181,8 @@ impl Attempts<'_> {
         Ok(())
     }
 
-    /// Runs the staging that a plan waits for.
-    fn stage(&mut self, chosen: &Chosen<'_>) -> Result<Route> {
+    /// Runs the staging or the survey that a plan waits for. Nothing comes of a survey that must give up.
+    fn stage(&mut self, chosen: &Chosen<'_>) -> Result<Option<Route>> {
         let session = self.session;
         let prepared = chosen.prepared();
         session.barrier(|| {
@@ -177,7 +193,11 @@ impl Attempts<'_> {
             .progress
             .allot(chosen.plan.staging_seconds / chosen.plan.cost.seconds, BEFORE_COMMIT);
         self.spent.stopwatch.begin(self.spent.bytes_read);
-        let route = staging::run(session, prepared, &mut self.spent.bytes_read)?;
+        let bytes_read = &mut self.spent.bytes_read;
+        let route = match prepared.routed.route.survey {
+            Some(_) => staging::survey(session, prepared, bytes_read)?,
+            None => Some(staging::run(session, prepared, bytes_read)?),
+        };
         self.spent.stopwatch.end(Part::Staging, self.spent.bytes_read);
         Ok(route)
     }

@@ -3,7 +3,7 @@
 use std::{fmt, slice, sync::Arc};
 
 use aggplan_planner::{
-    Constraint, Constraints, Count, Domain, ExplainFormat, Format, Forms, Plan, Refusal,
+    Constraint, Constraints, Count, Domain, Exec, ExplainFormat, Format, Forms, Plan, Refusal,
 };
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     outputs::ClassSummary,
     prepare::{Prepared, Setup, Unprepared, partial::Class, stage_early},
     sink::COPYING_BYTES,
-    stage::Route,
+    stage::{Keys, Route},
     table::Shape,
 };
 
@@ -77,6 +77,9 @@ impl<'j> Chosen<'j> {
         pinned: Option<&PinnedPlan>,
     ) -> Result<Self> {
         let setup = &Setup { budget: setup.runtime.0.budget.for_replanning(), ..setup.clone() };
+        if route.survey.is_some() {
+            return Self::surveyed(setup, route, pinned);
+        }
         let on = |route: &Route| {
             counted(fitting(setup, Options { routes: slice::from_ref(route), domain, pinned }))
         };
@@ -86,6 +89,31 @@ impl<'j> Chosen<'j> {
             chosen = on(&route);
         }
         chosen
+    }
+
+    /// Now that the groups are counted, a staging may turn out to be better after all.
+    fn surveyed(setup: &Setup<'j>, route: Route, pinned: Option<&PinnedPlan>) -> Result<Self> {
+        let keys = route.keys.clone();
+        let mut routes = vec![route];
+        routes.extend(without_survey(setup, keys.clone()));
+        let chosen = counted(preferred(setup, Options { routes: &routes, domain: None, pinned }))?;
+        if chosen.plan.statistics.is_surveyed() {
+            return Ok(chosen);
+        }
+        // Its forms would hold on to the dictionary.
+        drop((chosen, routes));
+        Self::unsurveyed(setup, keys, pinned)
+    }
+
+    /// Plans a job on its routes that have no survey. `keys` tell the number of its groups.
+    pub fn unsurveyed(
+        setup: &Setup<'j>,
+        keys: Option<Arc<Keys>>,
+        pinned: Option<&PinnedPlan>,
+    ) -> Result<Self> {
+        let setup = &Setup { budget: setup.runtime.0.budget.for_replanning(), ..setup.clone() };
+        let routes = without_survey(setup, keys);
+        counted(preferred(setup, Options { routes: &routes, domain: None, pinned }))
     }
 
     /// The form that was chosen.
@@ -115,6 +143,11 @@ impl<'j> Chosen<'j> {
     }
 }
 
+fn without_survey(setup: &Setup<'_>, keys: Option<Arc<Keys>>) -> Vec<Route> {
+    let routes = setup.intake.routes(setup.job).into_iter().filter(|route| route.survey.is_none());
+    routes.map(|route| Route { keys: keys.clone(), ..route }).collect()
+}
+
 fn problems<'p>(forms: &'p [Prepared<'_>]) -> Forms<'p> {
     Forms::new(&forms[0].problem, forms[1..].iter().map(|form| &form.problem))
 }
@@ -125,9 +158,12 @@ fn preferred<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, 
     // Nothing is staged under `cache=none`, or of a stream, whose length has no bound.
     let avoids_staging =
         schema.is_some_and(|it| it.is_once) || setup.constraints.has(Constraint::NoCache);
+    let direct_count = options.routes.iter().take_while(|route| route.location.is_none()).count();
+    let (direct, staged) = options.routes.split_at(direct_count);
     if avoids_staging
-        && let [direct @ Route { location: None, .. }, _, ..] = options.routes
-        && let Ok(chosen) = cheapest(setup, Options { routes: slice::from_ref(direct), ..options })
+        && !direct.is_empty()
+        && !staged.is_empty()
+        && let Ok(chosen) = cheapest(setup, Options { routes: direct, ..options })
     {
         return Ok(chosen);
     }
@@ -180,7 +216,12 @@ fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, U
     let mut fixed_bytes = 0;
     let mut least_of_cores = u64::MAX;
     let mut has_route = false;
-    for route in options.routes.iter().filter(|it| setup.constraints.allow_cores(it.is_on_cores)) {
+    let is_allowed = |route: &&Route| {
+        let needs_cluster = route.is_on_cluster() && route.census().is_none();
+        setup.constraints.allow_cores(route.is_on_cores)
+            && (!needs_cluster || setup.constraints.allow_exec(Exec::Cluster))
+    };
+    for route in options.routes.iter().filter(is_allowed) {
         let Some(written) = Prepared::new(setup, route.clone(), options.domain)? else { continue };
         has_route = true;
         fixed_bytes = written.problem.statistics.peak_beside_passes().unwrap_or(0);

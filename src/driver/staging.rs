@@ -1,4 +1,4 @@
-//! Runs the stagings of a job: that of its table, that of keys which are an array, and that of cores.
+//! Runs the stagings of a job: that of its table, that of keys which are an array, that of cores, and a survey.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,8 +7,9 @@ use aggplan_planner::{Domain, Location};
 use crate::{
     Result,
     coordinator::Session,
+    execute::remote,
     prepare::{Prepared, Routed, Setup},
-    stage::{Allowance, ArrayKeys, Demand, Numberer, Route, Stager},
+    stage::{Allowance, ArrayKeys, Demand, Numberer, Route, Scope, Stager, Survey, Surveyor},
     storage::OpenFiles,
     tensors::{Reader, Selection},
 };
@@ -34,6 +35,38 @@ pub(super) fn run(
     let route = Stager::run(session, feed, &mut reading, allowance)?;
     *bytes_read += reading.bytes_read.into_inner();
     Ok(route)
+}
+
+/// Runs a survey. Nothing comes of it if the keys do not fit, or executors cannot read the files apart.
+pub(super) fn survey(
+    session: &Session<'_>,
+    prepared: &Prepared<'_>,
+    bytes_read: &mut u64,
+) -> Result<Option<Route>> {
+    let routed = &prepared.routed;
+    let allowance = prepared.allowance.as_ref().expect("a survey has one");
+    let table = routed.uncounted_table().expect("a survey is of a table");
+    let rules = routed.setup.job.value_rules();
+    let is_on_cluster = routed.route.is_on_cluster();
+    let scope = Scope::new(table, rules, &prepared.usage, is_on_cluster);
+    let mut surveyor = Surveyor::new(session, &scope.feed, allowance.spare_bytes);
+    if !is_on_cluster {
+        let mut reading = scope.feed.reading(session.runtime, rules, &scope.usage);
+        reading.leaves_out_weightless = !routed.rows.reads_weightless();
+        surveyor.read(session, &scope.feed, &mut reading, allowance.staging.threads)?;
+        *bytes_read += reading.bytes_read.into_inner();
+    } else if !remote::survey(session, prepared, &scope, &mut surveyor, bytes_read)? {
+        return Ok(None);
+    }
+    if surveyor.is_full() {
+        return Ok(None);
+    }
+    let (census, keys) = surveyor.finish(table)?;
+    Ok(Some(Route {
+        survey: Some(Survey { is_on_cluster, census: Some(census.into()) }),
+        keys: keys.map(Into::into),
+        ..Route::default()
+    }))
 }
 
 fn number_keys(
@@ -80,7 +113,7 @@ pub(super) fn for_carried_tensors(
         return Ok(None);
     }
     let Setup { runtime, job, budget, constraints, .. } = &routed.setup;
-    let demand = Demand { feed: Some(feed), rows: 0, has_keys: false };
+    let demand = Demand { feed: Some(feed), rows: 0, has_keys: false, groups: 0 };
     let allowance = Allowance::new(runtime, demand, Location::Disk, *budget, constraints);
     let mut stager = Stager::new(session, feed, job.non_finite, &allowance)?;
     stager.skipped =

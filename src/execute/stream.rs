@@ -1,11 +1,12 @@
 //! A round that reads a table itself. The threads decode, and one sweeper takes their batches in order.
+//! A task on a cluster does the same for its own rows.
 
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 use aggplan_planner::{Exec, Kind};
 
 use super::{
-    combiner::{Combiner, Scalar, State},
+    combiner::{Combiner, Partials, Scalar, State},
     errands::{self, Tally},
     ranges::{cut, len},
     round::Round,
@@ -16,58 +17,132 @@ use crate::{
     DType,
     coordinator::Master,
     error::require,
+    prepare::DirectTable,
     runtime::lock,
     table::{Batch, Feed, Reading},
     tensors::View,
 };
 
 pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
-    let Round { run, env, node, .. } = *round;
-    let table = env.data.table.expect("only a table is read in order");
-    let feed = table.feed;
-    let reading = Reading {
-        leaves_out_weightless: !env.structure.rows.reads_weightless(),
-        ..feed.reading(env.session.runtime, table.rules, table.usage)
-    };
-    let mut sweeper = Sweeper::new(round)?;
-    sweeper.begin_task(&round.whole);
-    let mut block = round.whole.clone();
-    let mut tally = Tally::default();
-    let take = |batch: Batch| -> Result<(), Stop> {
-        if let Some(errand) = batch.errand {
-            return Ok(errands::run(errand, round, &mut sweeper, &mut tally)?);
-        }
-        if let Some(stager) = &mut *lock(&run.sinks.carried) {
-            stager.push(&batch)?;
-        }
-        tally.dropped.append(&batch.dropped);
-        tally.seen += batch.rows as u64;
-        for stretch in batch.stretches() {
-            for rows in cut(stretch.start as u64..stretch.end as u64, node.configuration.block_rows)
-            {
-                load(round, &mut sweeper, feed, &batch, rows.start as usize..rows.end as usize);
-                block.rows = tally.folded..tally.folded + len(&rows) as u64;
-                tally.folded = block.rows.end;
-                sweeper.block(&block)?;
-            }
-        }
-        Ok(())
-    };
+    let Round { run, node, .. } = *round;
+    let feed = table_of(round).feed;
     let is_pooled = node.configuration.exec == Exec::Threads;
-    reading.run(env.session, &*feed.table, is_pooled, node.configuration.threads, take)?;
+    let stream = Stream { round, rows: 0..u64::MAX, splits: None, first_row: 0 };
+    let (partials, tally) = stream.fold(is_pooled, node.configuration.threads)?;
     let Tally { seen, folded, dropped } = tally;
     let why_no_rows =
         if seen > dropped.count { "weights must not all be zero" } else { dropped.why_no_rows() };
     require!(folded > 0, "{}: {why_no_rows}", feed.name());
-    *lock(&run.observations.findings) = reading.findings(feed.schema());
     *lock(&run.observations.dropped) = dropped;
-    run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
 
-    let state = State { run: 0, partials: sweeper.end_task()? };
-    drop(sweeper);
     let mut combiner = Combiner::new(round);
-    combiner.combine(state)?;
+    combiner.combine(State { run: 0, partials })?;
     combiner.finish()
+}
+
+/// The partial results of some rows of a table that was surveyed split by split.
+pub(super) fn task(round: &Round<'_>, rows: Range<u64>) -> Result<Partials, Stop> {
+    let table = table_of(round);
+    let split_rows = &table.census.expect("tasks follow a survey").counts.split_rows;
+    let mut splits = 0..0;
+    let mut first_row = 0;
+    let mut end = 0;
+    for (&count, split) in split_rows.iter().zip(0..) {
+        if end < rows.end {
+            splits.end = split + 1;
+        }
+        end += count;
+        if end <= rows.start {
+            splits.start = split + 1;
+            first_row = end;
+        }
+    }
+    let stream = Stream { round, rows: rows.clone(), splits: Some(splits), first_row };
+    let (partials, tally) = stream.fold(false, 1)?;
+    require!(
+        tally.folded >= rows.end,
+        "{}: it has changed since it was surveyed",
+        table.feed.name()
+    );
+    Ok(partials)
+}
+
+fn table_of<'r>(round: &Round<'r>) -> DirectTable<'r> {
+    round.env.data.table.expect("only a table is read in order")
+}
+
+/// The rows that take part are counted from the start of the table.
+struct Stream<'s> {
+    round: &'s Round<'s>,
+    /// Those that are folded.
+    rows: Range<u64>,
+    /// The splits that are read, if not all, and the first row that they have.
+    splits: Option<Range<u64>>,
+    first_row: u64,
+}
+
+impl Stream<'_> {
+    fn fold(&self, is_pooled: bool, threads: usize) -> Result<(Partials, Tally), Stop> {
+        let round = self.round;
+        let Round { run, env, .. } = *round;
+        let DirectTable { feed, rules, usage, census, .. } = table_of(round);
+        let reading = Reading {
+            leaves_out_weightless: !env.structure.rows.reads_weightless(),
+            dictionary: census.and_then(|census| census.dictionary.clone()),
+            splits: self.splits.clone(),
+            ..feed.reading(env.session.runtime, rules, usage)
+        };
+        let mut sweeper = Sweeper::new(round)?;
+        sweeper.begin_task(&round.whole);
+        let mut tally = Tally { folded: self.first_row, ..Tally::default() };
+        let take = |mut batch: Batch| -> Result<(), Stop> {
+            if let Some(errand) = batch.errand {
+                return Ok(errands::run(errand, round, &mut sweeper, &mut tally)?);
+            }
+            if let Some(stager) = &mut *lock(&run.sinks.carried) {
+                stager.push(&batch)?;
+            }
+            // Rows that were held back come without labels.
+            if let Some(dictionary) = &reading.dictionary
+                && batch.labels.len() != batch.rows
+            {
+                dictionary.look_up(&mut batch);
+            }
+            self.take(&batch, &mut sweeper, &mut tally)?;
+            if tally.folded >= self.rows.end {
+                reading.stop();
+            }
+            Ok(())
+        };
+        reading.run(env.session, &*feed.table, is_pooled, threads, take)?;
+        *lock(&run.observations.findings) = reading.findings(feed.schema());
+        run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
+        Ok((sweeper.end_task()?, tally))
+    }
+
+    fn take(
+        &self,
+        batch: &Batch,
+        sweeper: &mut Sweeper<'_>,
+        tally: &mut Tally,
+    ) -> Result<(), Stop> {
+        let round = self.round;
+        tally.dropped.append(&batch.dropped);
+        tally.seen += batch.rows as u64;
+        let mut block = round.whole.clone();
+        for stretch in batch.stretches() {
+            let first = tally.folded;
+            tally.folded += stretch.len() as u64;
+            let wanted = first.max(self.rows.start)..tally.folded.min(self.rows.end);
+            for rows in cut(wanted, round.node.configuration.block_rows) {
+                let start = stretch.start + (rows.start - first) as usize;
+                load(round, sweeper, table_of(round).feed, batch, start..start + len(&rows));
+                block.rows = rows;
+                sweeper.block(&block)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Copies some rows of a batch into the blocks of the inputs that they are.
@@ -87,7 +162,12 @@ fn load(
         let (values, width) = match feed.projection.numbers.iter().position(|it| it.input == input)
         {
             Some(column) => (&batch.numbers[column], 1),
-            None => (&batch.values, feed.projection.stack.len()),
+            None if input == feed.input => (&batch.values, feed.projection.stack.len()),
+            None => {
+                let labels = bytemuck::cast_slice(&batch.labels[rows.clone()]);
+                sweeper.block_of(read, 0).buffer(DType::I32, rows.len(), 1).copy_from_slice(labels);
+                continue;
+            }
         };
         let values = bytemuck::cast_slice(&values[rows.start * width..rows.end * width]);
         sweeper.block_of(read, 0).buffer(DType::F64, rows.len(), width).copy_from_slice(values);

@@ -228,6 +228,8 @@ impl<'j> OnCores<'j> {
             bytes: self.spans.factor_bytes(),
             operations: effort.operations,
             is_once: false,
+            is_counted: true,
+            splits: None,
             batch_rows: routed.stack().rows(),
             most_threads: self.spans.spans.len(),
             working_bytes: [held_bytes, effort.bytes],
@@ -235,6 +237,8 @@ impl<'j> OnCores<'j> {
         let inputs = routed.wide_views().map(|(at, _)| setup.job.program.inputs()[at].name.clone());
         Staging {
             inputs: inputs.collect(),
+            is_survey: false,
+            numbering: 0.0,
             location,
             bytes: self.spans.core_bytes(),
             threads,

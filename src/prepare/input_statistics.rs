@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aggplan_planner::{Count, Graph, InputStatistics, NodeId};
+use aggplan_planner::{Count, Graph, InputStatistics, NodeId, Sequence};
 
 use super::routed::{Routed, stack_node};
 use crate::{Result, error::require, runtime::descriptor_quota, table::Feed, tensors::View};
@@ -58,7 +58,7 @@ pub(super) fn of_graph(
         // A pinned plan is not tied to a size that only a reading tells.
         if intake.keys == Some(position) {
             input.shape = if intake.feeds(position) { "rows of keys" } else { "keys" }.into();
-            input.is_shared = false;
+            input.is_shared &= intake.feeds(position);
         }
         if density.is_some() && stack == Some(id) {
             input.density = density;
@@ -77,7 +77,7 @@ fn from_table(
     view: &View<'_>,
     input: &mut InputStatistics,
 ) {
-    let about = if routed.is_estimate() { "about " } else { "" };
+    let about = if routed.is_estimate() && routed.route.census().is_none() { "about " } else { "" };
     let size = format!("{about}{} x {row}", Count(rows));
     if let Some(entries) = view.words_for_entries() {
         input.summary = format!("{size}, {entries}, from {}", feed.name());
@@ -86,9 +86,13 @@ fn from_table(
         input.summary = format!("{size}, from {}", feed.name());
         input.shape = format!("rows of {row}");
     }
-    input.is_shared = false;
+    input.is_shared = routed.route.is_on_cluster();
     if routed.is_direct() {
-        input.sequence = Some(feed.sequence(routed.setup.budget));
+        input.sequence = Some(Sequence {
+            is_counted: routed.route.survey.is_some(),
+            splits: routed.setup.intake.splits().filter(|_| input.is_shared),
+            ..feed.sequence(routed.setup.budget)
+        });
         input.breaks = 0;
     }
 }
@@ -101,7 +105,16 @@ fn bytes_of_views(routed: &Routed<'_>) -> u64 {
 
 /// About what it takes to tell an executor of the inputs.
 pub(super) fn header_bytes(routed: &Routed<'_>) -> u64 {
-    bytes_of_views(routed).saturating_add(routed.rows.heap_bytes(routed.setup.job))
+    let mut bytes = bytes_of_views(routed).saturating_add(routed.rows.heap_bytes(routed.setup.job));
+    if let Some(table) =
+        routed.setup.intake.shared.as_ref().filter(|_| routed.route.is_on_cluster())
+    {
+        // Each task makes a dictionary of the keys, which takes about as much as the copies of a message.
+        let keys = routed.route.keys.as_ref().map_or(0, |keys| keys.texts.len() + 16 * keys.count);
+        let splits = routed.setup.intake.splits().map_or(0, |splits| splits.count);
+        bytes = bytes.saturating_add(table.bytes() + keys + 8 * splits);
+    }
+    bytes
 }
 
 /// What a run holds from start to end, beside its staging and its outputs.

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use aggplan_planner::{Constraints, Kind, Location, language::Input};
+use aggplan_planner::{Constraints, Kind, Location, Splits, language::Input};
 
 use super::{
     inputs::has_many_rows,
@@ -16,7 +16,7 @@ use crate::{
     Adapters, Error, Job, Mismatch, Result, Runtime,
     coordinator::Session,
     error::{JobOption, diagnostic, require},
-    source::{Content, TableSource, Tensors, value_list::ValueList},
+    source::{Content, SharedTable, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
     table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
     tensors::{Entry, adapter::are_factors, pytorch},
@@ -29,6 +29,8 @@ const EARLY_BYTES: u64 = 1 << 20;
 pub(crate) struct Intake<'j> {
     pub models: Models<'j>,
     pub feed: Option<Feed>,
+    /// The files of that table, if executors can share them.
+    pub shared: Option<SharedTable>,
     /// The input that is keys, if they are data.
     pub keys: Option<usize>,
     /// What stands for the other tables, and what they hold.
@@ -130,6 +132,12 @@ impl<'j> Intake<'j> {
             }
         }
         let mut intake = Self { models, feed, rounds, warnings, notices, ..Self::default() };
+        if let Some(Content::Table(source)) = job.content(job.stack_name())
+            && runtime.0.cluster.is_some()
+            && intake.feed.as_ref().is_some_and(|feed| feed.table.split_count().is_some())
+        {
+            intake.shared = source.shared()?;
+        }
         let of_patterns = patterns::check(job, &intake.tensor_names())?;
         intake.warnings.extend(of_patterns);
         for (position, input) in job.program.inputs().iter().enumerate() {
@@ -234,7 +242,7 @@ impl<'j> Intake<'j> {
             self.warnings.extend_from_slice(&staged.findings.warnings);
             self.notices.extend_from_slice(&staged.findings.notices);
         }
-        let mut tensors = stand_ins::stack(&feed, route.rows.as_deref(), Location::Memory);
+        let mut tensors = stand_ins::stack(&feed, &route);
         if let [part] = Arc::make_mut(&mut tensors.parts)
             && let [entry] = &part.entries[..]
         {
@@ -284,6 +292,12 @@ impl<'j> Intake<'j> {
         self.feed.as_ref().is_some_and(|feed| matches!(feed.schema().shape, Shape::Tensors(_)))
     }
 
+    /// Those of the table, if executors can share it.
+    pub fn splits(&self) -> Option<Splits> {
+        let feed = self.feed.as_ref().filter(|_| self.shared.is_some())?;
+        Some(Splits { count: feed.table.split_count()?.max(1), files: feed.schema().parts as u64 })
+    }
+
     /// The routes among which the search chooses.
     pub fn routes(&self, job: &Job<'_>) -> Vec<Route> {
         let is_dense = self
@@ -291,8 +305,7 @@ impl<'j> Intake<'j> {
             .as_ref()
             .is_some_and(|feed| !matches!(feed.schema().shape, Shape::Sparse { .. }));
         let counts_faulty = job.program.robustness().is_some_and(|it| it.faulty.is_some());
-        let needs_count = self.keys.is_some()
-            || job.program.counts_rows()
+        let needs_count = job.program.counts_rows()
             || job.resume_dir.is_some()
             || job.mismatch == Mismatch::Skip
             || counts_faulty && self.is_on_arrival();
@@ -301,8 +314,20 @@ impl<'j> Intake<'j> {
         if self.models.adapted.is_some() && !has_rows_to_stage {
             routes.extend([Location::Memory, Location::Disk].map(Route::to_cores));
         }
-        if !has_rows_to_stage || is_dense && !needs_count {
+        if !has_rows_to_stage || is_dense && !needs_count && self.keys.is_none() {
             routes.push(Route::to(None));
+        }
+        if let Some(feed) = &self.feed
+            && !needs_count
+            && self.keys.is_none_or(|keys| self.feeds(keys))
+        {
+            // To read a whole table twice never pays on one machine.
+            if self.keys.is_some() && feed.keys_alone().is_some() {
+                routes.push(Route::surveyed(false));
+            }
+            if self.shared.is_some() {
+                routes.push(Route::surveyed(true));
+            }
         }
         if has_rows_to_stage {
             routes.push(Route::to(Some(Location::Memory)));
@@ -323,6 +348,7 @@ pub(crate) fn stage_early(
         feed: Some(feed),
         rows: feed.schema().rows,
         has_keys: !feed.projection.keys.is_empty(),
+        groups: 0,
     };
     let budget = &runtime.0.budget;
     let allow =

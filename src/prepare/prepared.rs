@@ -193,8 +193,15 @@ impl<'j> Prepared<'j> {
     /// What a run of one of its plans is given.
     pub fn data(&self) -> Data<'_> {
         let rules = self.routed.setup.job.value_rules();
-        let table =
-            self.routed.direct_table().map(|feed| DirectTable { feed, rules, usage: &self.usage });
+        let Routed { setup, route, .. } = &*self.routed;
+        let table = self.routed.direct_table().map(|feed| DirectTable {
+            feed,
+            rules,
+            usage: &self.usage,
+            census: route.census(),
+            shared: setup.intake.shared.as_ref(),
+            keys: route.keys.as_deref(),
+        });
         Data { views: &self.routed.views, table }
     }
 

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The groups that a plan assumes until they are counted.
-const ASSUMED_GROUPS: u64 = 1000;
+pub(super) const ASSUMED_GROUPS: u64 = 1000;
 
 /// What all forms of a job share, whichever rewrite makes them.
 pub(crate) struct Routed<'j> {
@@ -225,11 +225,13 @@ impl<'j> Routed<'j> {
         self.direct_table().is_some()
     }
 
-    /// Whether a staging has yet to run.
+    /// Whether a staging or a survey has yet to run.
     pub fn awaits_staging(&self) -> bool {
         let awaits_keys = self.setup.intake.keys.is_some() && self.route.keys.is_none();
         let awaits_cores = self.route.is_on_cores && self.route.cores.is_none();
-        self.route.location.is_some() && (self.is_estimate() || awaits_keys || awaits_cores)
+        let awaits_survey = self.route.survey.is_some() && self.route.census().is_none();
+        awaits_survey
+            || self.route.location.is_some() && (self.is_estimate() || awaits_keys || awaits_cores)
     }
 
     /// The view of the first stack.

@@ -44,12 +44,21 @@ fn matrix(feed: &Feed, backing: Backing<'static>, rows: u64, width: u64) -> Tens
     }
 }
 
-/// The stack of a table: what was staged, or else its description as if it were staged to `location`.
-pub(super) fn stack(feed: &Feed, staged: Option<&Staged>, location: Location) -> Tensors<'static> {
-    match staged {
+/// The stack of a table: what was staged, or else its description.
+pub(super) fn stack(feed: &Feed, route: &Route) -> Tensors<'static> {
+    match &route.rows {
         Some(staged) => staged_stack(feed, staged),
-        None => described_stack(feed, location),
+        None => described_stack(feed, expected_rows(feed, route), location(route)),
     }
+}
+
+/// A pass that reads the table itself finds each block in memory.
+fn location(route: &Route) -> Location {
+    route.location.unwrap_or(Location::Memory)
+}
+
+fn expected_rows(feed: &Feed, route: &Route) -> u64 {
+    route.census().map_or(feed.schema().rows.max(1), |census| census.counts.rows)
 }
 
 fn staged_stack(feed: &Feed, staged: &Staged) -> Tensors<'static> {
@@ -73,8 +82,7 @@ fn staged_stack(feed: &Feed, staged: &Staged) -> Tensors<'static> {
     }
 }
 
-fn described_stack(feed: &Feed, location: Location) -> Tensors<'static> {
-    let rows = feed.schema().rows.max(1);
+fn described_stack(feed: &Feed, rows: u64, location: Location) -> Tensors<'static> {
     match &feed.schema().shape {
         Shape::Columns => {
             matrix(feed, described(1, location, None), rows, feed.projection.stack.len() as u64)
@@ -96,8 +104,6 @@ pub(super) fn all(
     keys: Option<usize>,
     route: &Route,
 ) -> BTreeMap<usize, Tensors<'static>> {
-    // A pass that reads the table itself finds each block in memory.
-    let location = route.location.unwrap_or(Location::Memory);
     let staged = route.rows.as_deref();
     let column = |name: &str, spool: Option<&Arc<Spool>>, dtype: DType| match spool {
         Some(spool) => {
@@ -105,13 +111,13 @@ pub(super) fn all(
             array(name.into(), Backing::spooled(spool, 0), dtype, &[rows])
         }
         None => {
-            let rows = feed.map(|feed| feed.schema().rows.max(1));
-            array(name.into(), described(1, location, None), dtype, rows.as_slice())
+            let rows = feed.map(|feed| expected_rows(feed, route));
+            array(name.into(), described(1, location(route), None), dtype, rows.as_slice())
         }
     };
     let mut all = BTreeMap::new();
     if let Some(feed) = feed {
-        all.insert(feed.input, stack(feed, staged, location));
+        all.insert(feed.input, stack(feed, route));
         for (at, number) in feed.projection.numbers.iter().enumerate() {
             let spool = staged.map(|staged| &staged.numbers[at]);
             all.insert(number.input, column(&feed.name(), spool, DType::F64));

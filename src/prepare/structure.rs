@@ -13,6 +13,8 @@ use super::{
 use crate::{
     NonFinite, Result,
     layout::Layout,
+    source::SharedTable,
+    stage::{Census, Keys},
     table::{Feed, Usage, ValueRules},
     tensors::View,
 };
@@ -53,6 +55,11 @@ pub(crate) struct DirectTable<'d> {
     pub feed: &'d Feed,
     pub rules: ValueRules,
     pub usage: &'d Usage,
+    /// What a survey has found, if one came first.
+    pub census: Option<&'d Census>,
+    /// For executors, the table's files and its keys.
+    pub shared: Option<&'d SharedTable>,
+    pub keys: Option<&'d Keys>,
 }
 
 impl Structure {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub use formats::InputFormat;
 use itertools::Itertools;
 pub(crate) use opening::Opening;
-pub(crate) use table::TableSource;
+pub(crate) use table::{SharedTable, TableSource};
 
 use crate::{
     DType, Result,

@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     folder::Folders,
     formats::{Holds, InputFormat},
@@ -13,7 +15,7 @@ use super::{
 use crate::{
     Error, Result,
     error::{JobOption, diagnostic, invalid},
-    table::{Origin, Table, TableOptions},
+    table::{Origin, Table, TableFile, TableOptions},
 };
 
 #[derive(Clone)]
@@ -38,6 +40,27 @@ pub(crate) enum TableData {
     Encoded { origins: Arc<[Origin]>, format: InputFormat },
     /// A table that needs no opening, such as a data frame.
     Open(Arc<dyn Table>),
+}
+
+/// A table in files that another machine can open too.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SharedTable {
+    files: Vec<TableFile>,
+    format: String,
+    options: TableOptions,
+}
+
+impl SharedTable {
+    pub fn open(self, folder: &Path) -> Result<Arc<dyn Table>> {
+        let origins = self.files.into_iter().map(Origin::File).collect();
+        let data = TableData::Encoded { origins, format: self.format.parse()? };
+        TableSource { options: self.options, ..TableSource::new(data) }.open(folder)
+    }
+
+    /// About the bytes of its list of files.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|it| 64 + 2 * it.file.path.as_os_str().len() as u64).sum()
+    }
 }
 
 impl fmt::Debug for TableSource {
@@ -66,6 +89,17 @@ impl TableSource {
             TableData::Encoded { origins, .. } => origins,
             TableData::Open(_) => &[],
         }
+    }
+
+    /// Nothing, unless it is in files.
+    pub fn shared(&self) -> Result<Option<SharedTable>> {
+        let TableData::Encoded { origins, format } = &self.data else { return Ok(None) };
+        let mut files = Vec::new();
+        for origin in origins.iter() {
+            let Origin::File(own) = origin else { return Ok(None) };
+            files.push(TableFile { file: own.file.for_another_machine()?, ..own.clone() });
+        }
+        Ok(Some(SharedTable { files, format: format.to_string(), options: self.options.clone() }))
     }
 
     /// Its origins, if it is a single file of CSV.

@@ -1,7 +1,7 @@
 //! How a staging shares out the budget, from the estimates of a table's size.
 
 use aggplan_planner::{
-    Constraints, Exec, Format, Location, Sequence, Staging, geometry::TASKS_IN_FLIGHT,
+    Constraints, Exec, Format, Location, Sequence, Splits, Staging, geometry::TASKS_IN_FLIGHT,
 };
 
 use super::Numberer;
@@ -16,7 +16,16 @@ const LEAST_SPARE_BYTES: u64 = 64 << 10;
 /// A dictionary in which each row has a short key of its own needs no more.
 const SPARE_BYTES_OF_A_KEY: u64 = 128;
 /// To find the group of one key of an array.
-const KEY_OPERATIONS: f64 = 8.0;
+const KEY_OPERATIONS: f64 = 20.0;
+/// What any key takes more once the dictionary has left the caches.
+const FAR_KEY_OPERATIONS: f64 = 30.0;
+/// To add a key to the dictionary, and to put one off that does not fit.
+const NEW_KEY_OPERATIONS: f64 = 500.0;
+const PUT_OFF_OPERATIONS: f64 = 600.0;
+/// About what a short key takes of a dictionary's room.
+const BYTES_OF_A_KEY: u64 = 48;
+/// The tasks of a survey, for each that a cluster runs at once.
+const TASKS_OF_A_SLOT: u64 = 2;
 /// A key of an array with its label, if it is a float that is written as text.
 const BATCH_BYTES_OF_A_KEY: u64 = 96;
 const MOST_KEYS_OF_A_BATCH: u64 = 16_384;
@@ -40,6 +49,8 @@ pub(crate) struct Demand<'d> {
     /// An estimate.
     pub rows: u64,
     pub has_keys: bool,
+    /// An estimate, for the time that the keys take.
+    pub groups: u64,
 }
 
 /// The sizes that follow from a [`Demand`].
@@ -94,7 +105,7 @@ impl Allowance {
         budget: u64,
         constraints: &Constraints,
     ) -> Self {
-        let Demand { feed, rows, has_keys } = demand;
+        let Demand { feed, rows, has_keys, .. } = demand;
         let source = feed.map_or_else(|| of_array(rows, budget), |feed| feed.sequence(budget));
         let size = StagedSize::of(demand);
         // An eighth more than the estimate.
@@ -105,6 +116,8 @@ impl Allowance {
         let serial = Staging {
             source,
             inputs: Vec::new(),
+            is_survey: false,
+            numbering: 0.0,
             location,
             bytes: size.bytes(rows, size.entries),
             threads: 1,
@@ -131,14 +144,73 @@ impl Allowance {
             wanted.min(budget.saturating_sub(held + 1024)).max(least).max(LEAST_SPARE_BYTES)
         };
         let peak_bytes = held.saturating_add(spare_bytes).div_ceil(1024).saturating_mul(1024);
-        Self {
-            staging: Staging { threads, peak_bytes, ..serial },
-            rows: room(rows),
-            entries: room(size.entries),
-            spare_bytes,
-            room_bytes,
+        let mut staging = Staging { threads, peak_bytes, ..serial };
+        if has_keys {
+            add_numbering(runtime, demand, spare_bytes, &mut staging);
         }
+        Self { staging, rows: room(rows), entries: room(size.entries), spare_bytes, room_bytes }
     }
+
+    /// That of a survey of `demand`'s table. On a cluster, it has so many `splits`.
+    pub fn of_survey(
+        runtime: &Runtime,
+        demand: Demand<'_>,
+        splits: Option<Splits>,
+        budget: u64,
+        constraints: &Constraints,
+    ) -> Self {
+        let feed = demand.feed.expect("a survey is of a table");
+        let source = Sequence { splits, ..feed.sequence(budget) };
+        // The dictionary stays, so most of the budget is left to the passes.
+        let wanted = demand.rows.saturating_mul(SPARE_BYTES_OF_A_KEY).saturating_add(source.bytes);
+        let spare_bytes =
+            if demand.has_keys { wanted.min(budget / 4).max(LEAST_SPARE_BYTES) } else { 0 };
+        let mut staging = Staging {
+            source,
+            inputs: Vec::new(),
+            is_survey: true,
+            numbering: 0.0,
+            location: Location::Memory,
+            bytes: (demand.groups * BYTES_OF_A_KEY).min(spare_bytes),
+            threads: 1,
+            peak_bytes: 0,
+            is_done: false,
+        };
+        let working_bytes = match splits.zip(runtime.0.cluster.as_ref()) {
+            Some((splits, cluster)) => {
+                staging.location = Location::Cluster;
+                staging.threads =
+                    splits.count.clamp(1, TASKS_OF_A_SLOT * cluster.profile.slots()) as usize;
+                // The answers of the tasks, which are held twice, or on an executor its readings.
+                let readings = u64::from(cluster.profile.cores) * source.working_bytes(1);
+                (2 * spare_bytes).max(readings)
+            }
+            None => {
+                if constraints.allow_exec(Exec::Threads) {
+                    staging.threads = fastest_threads(runtime, &staging, budget);
+                }
+                source.working_bytes(staging.threads)
+            }
+        };
+        staging.peak_bytes =
+            (working_bytes + spare_bytes + Numberer::BUFFER_BYTES).next_multiple_of(1024);
+        if demand.has_keys {
+            add_numbering(runtime, demand, u64::MAX, &mut staging);
+        }
+        Self { room_bytes: staging.bytes, staging, rows: 0, entries: 0, spare_bytes }
+    }
+}
+
+/// Adds what keys take if they have many groups, with this room for a dictionary.
+fn add_numbering(runtime: &Runtime, demand: Demand<'_>, room: u64, staging: &mut Staging) {
+    let rows = demand.rows as f64;
+    let groups = demand.groups.max(1) as f64;
+    let held = groups.min((room / BYTES_OF_A_KEY) as f64);
+    if held * BYTES_OF_A_KEY as f64 > runtime.0.machine.cache_bytes {
+        staging.source.operations += rows * FAR_KEY_OPERATIONS;
+    }
+    let put_off = rows * (1.0 - held / groups);
+    staging.numbering = groups * NEW_KEY_OPERATIONS + put_off * PUT_OFF_OPERATIONS;
 }
 
 /// The number of threads with which a staging is fastest, among those that work in half of the budget.
@@ -162,6 +234,8 @@ fn of_array(rows: u64, budget: u64) -> Sequence {
         bytes: rows.saturating_mul(8),
         operations: rows as f64 * KEY_OPERATIONS,
         is_once: false,
+        is_counted: true,
+        splits: None,
         batch_rows,
         most_threads: rows.div_ceil(batch_rows).max(1) as usize,
         working_bytes: [2 * Spool::BUFFER_BYTES, of_thread + Spool::BUFFER_BYTES],

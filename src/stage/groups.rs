@@ -14,7 +14,7 @@ const MOST_GROUPS: i32 = 1 << 30;
 
 pub(super) struct Groups {
     names: Arc<[String]>,
-    types: Vec<Option<KeyType>>,
+    pub types: Vec<Option<KeyType>>,
     /// The key of each, as it was first written.
     texts: Spool,
     count: i32,

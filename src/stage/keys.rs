@@ -80,6 +80,18 @@ impl Keys {
         Ok(GroupKeys { texts, nulls })
     }
 
+    /// All of them as they are stored.
+    pub fn joined(&self) -> Result<Strings> {
+        let mut reader = self.texts.reader();
+        let mut all = Strings::default();
+        let mut key = Vec::new();
+        for _ in 0..self.count {
+            reader.string(&mut key)?;
+            all.push(&key);
+        }
+        Ok(all)
+    }
+
     pub fn in_order(&self) -> KeyReader<'_> {
         KeyReader {
             texts: self.texts.reader(),

@@ -11,6 +11,7 @@ mod keys;
 mod numberer;
 mod put_off;
 mod stager;
+mod survey;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ pub(crate) use array_keys::ArrayKeys;
 pub(crate) use keys::{KeyReader, Keys};
 pub(crate) use numberer::Numberer;
 pub(crate) use stager::Stager;
+pub(crate) use survey::{Census, Scope, Survey, Surveyor, Tally};
 
 use crate::{
     Result,
@@ -65,6 +67,8 @@ pub(crate) struct RowLabel {
 pub(crate) struct Route {
     /// Where they are to be staged. Without a place, each pass reads the table itself.
     pub location: Option<Location>,
+    /// The survey that comes before such passes, if they need one.
+    pub survey: Option<Survey>,
     pub rows: Option<Arc<Staged>>,
     pub keys: Option<Arc<Keys>>,
     /// The group of each row.
@@ -77,6 +81,20 @@ pub(crate) struct Route {
 impl Route {
     pub fn to(location: Option<Location>) -> Self {
         Self { location, ..Self::default() }
+    }
+
+    pub fn surveyed(is_on_cluster: bool) -> Self {
+        Self { survey: Some(Survey { is_on_cluster, census: None }), ..Self::default() }
+    }
+
+    /// What its survey has found.
+    pub fn census(&self) -> Option<&Census> {
+        self.survey.as_ref()?.census.as_deref()
+    }
+
+    /// Whether it has a survey that executors make.
+    pub fn is_on_cluster(&self) -> bool {
+        self.survey.as_ref().is_some_and(|survey| survey.is_on_cluster)
     }
 
     pub fn to_cores(location: Location) -> Self {
@@ -100,7 +118,9 @@ impl Route {
     }
 
     pub fn memory_bytes(&self) -> u64 {
-        self.spools().map(|spool| spool.memory_bytes()).sum()
+        let dictionary = self.census().and_then(|census| census.dictionary.as_ref());
+        let of_spools: u64 = self.spools().map(|spool| spool.memory_bytes()).sum();
+        of_spools + dictionary.map_or(0, |dictionary| dictionary.bytes())
     }
 
     /// Moves to disk all that nothing else holds.

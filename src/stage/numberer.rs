@@ -13,7 +13,7 @@ use crate::{
     Result,
     coordinator::Session,
     storage::Spool,
-    table::{Batch, SharedDictionary, UNKNOWN},
+    table::{Batch, KeyType, SharedDictionary, UNKNOWN},
 };
 
 const LABELS_AT_ONCE: usize = 4096;
@@ -24,7 +24,7 @@ pub(crate) struct Numberer {
     dictionary: Arc<SharedDictionary>,
     groups: Groups,
     /// For each row. That of a key which is put off is -1 minus the number of its partition.
-    labels: Spool,
+    labels: Option<Spool>,
     put_off: Option<PutOff>,
     room: u64,
     folder: PathBuf,
@@ -44,16 +44,41 @@ impl Numberer {
 
     /// It keeps the labels of so many rows in memory, and has `room` bytes for keys with fields of these names.
     pub fn new(names: Arc<[String]>, rows: u64, room: u64, folder: &Path) -> Self {
+        let labels = Some(Spool::new(4 * rows, folder));
+        Self { labels, ..Self::without_labels(names, room, folder) }
+    }
+
+    /// One that only finds the groups, and puts off no key.
+    pub fn without_labels(names: Arc<[String]>, room: u64, folder: &Path) -> Self {
         // An eighth is for the keys of the groups, and another for the buffers of partitions.
         let eighth = room / 8;
         Self {
             dictionary: SharedDictionary::new(6 * eighth),
             groups: Groups::new(names, eighth.min(1 << 30), folder),
-            labels: Spool::new(4 * rows, folder),
+            labels: None,
             put_off: None,
             room,
             folder: folder.into(),
         }
+    }
+
+    /// Whether a key did not fit in its dictionary.
+    pub fn is_full(&self) -> bool {
+        self.put_off.is_some()
+    }
+
+    /// Those of the fields of its keys.
+    pub fn types(&self) -> &[Option<KeyType>] {
+        &self.groups.types
+    }
+
+    /// Ends one that is not full.
+    pub fn into_dictionary(self) -> Result<(Keys, Arc<SharedDictionary>)> {
+        Ok((self.groups.finish()?, self.dictionary))
+    }
+
+    fn store(&mut self, labels: &[i32]) -> Result<()> {
+        self.labels.as_mut().map_or(Ok(()), |spool| spool.append(bytemuck::cast_slice(labels)))
     }
 
     /// For the threads that decode.
@@ -65,7 +90,7 @@ impl Numberer {
     pub fn push(&mut self, batch: &Batch) -> Result<()> {
         self.groups.note_types(&batch.keys.types)?;
         if batch.has_all_labels() {
-            return self.labels.append(bytemuck::cast_slice(&batch.labels));
+            return self.store(&batch.labels);
         }
         let mut labels = batch.labels.clone();
         labels.resize(batch.rows, UNKNOWN);
@@ -89,15 +114,20 @@ impl Numberer {
                 continue;
             }
             let start = || PutOff::new(self.room / 8, &self.folder);
-            labels[row] = -1 - self.put_off.get_or_insert_with(start).push(key)? as i32;
+            let put_off = self.put_off.get_or_insert_with(start);
+            if self.labels.is_none() {
+                break;
+            }
+            labels[row] = -1 - put_off.push(key)? as i32;
         }
         drop(dictionary);
-        self.labels.append(bytemuck::cast_slice(&labels))
+        self.store(&labels)
     }
 
     /// Numbers the keys that were put off, on so many threads.
     pub fn finish(self, session: &Session<'_>, threads: usize) -> Result<Numbered> {
-        let Self { dictionary, mut groups, mut labels, put_off, room, .. } = self;
+        let Self { dictionary, mut groups, labels, put_off, room, .. } = self;
+        let mut labels = labels.expect("one without labels becomes a dictionary");
         dictionary.clear();
         let mut bytes_read = 0;
         if let Some(put_off) = put_off {

@@ -141,7 +141,7 @@ impl Stager {
         let reading = &*reading;
         let threads = allowance.staging.threads;
         let mut counted = 0;
-        session.progress.expect(feed.schema().bytes);
+        session.progress.expect(feed.bytes());
         reading.run(session, &*feed.table, threads > 1, threads, |batch| {
             let read = reading.bytes_read.load(Relaxed);
             session.advance(read - counted)?;

@@ -31,6 +31,8 @@ pub(crate) struct Batch {
     pub has_missing: bool,
     /// What is left to decode once the batches before it are known.
     pub sequel: Option<super::reading::Sequel>,
+    /// Whether it has no rows, and stands before those of a split.
+    pub starts_split: bool,
     /// What it asks in place of having rows.
     pub errand: Option<super::Errand>,
 }
@@ -45,7 +47,7 @@ pub(crate) struct Triple {
 }
 
 /// Strings side by side.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Strings {
     pub bytes: Vec<u8>,
     ends: Vec<usize>,

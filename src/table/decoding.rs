@@ -1,5 +1,7 @@
 //! The round of the coordinator in which threads decode a table.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{Batch, Piece, Pieces, Reading, Table};
 use crate::{
     Error, Result,
@@ -41,7 +43,7 @@ impl<'t, E: From<Error> + Send> Master for Taker<'t, E> {
     type Error = E;
 
     fn next_task(&mut self) -> Option<Self::Task> {
-        if self.has_failed {
+        if self.has_failed || self.reading.is_stopped.load(Relaxed) {
             return None;
         }
         let piece = self.pieces.next()?;
@@ -50,6 +52,9 @@ impl<'t, E: From<Error> + Send> Master for Taker<'t, E> {
     }
 
     fn combine(&mut self, mut batch: Batch) -> Result<(), E> {
+        if self.reading.is_stopped.load(Relaxed) {
+            return Ok(());
+        }
         let Some(sequel) = batch.sequel.take() else { return (self.take)(batch) };
         for batch in sequel(batch, self.reading) {
             (self.take)(batch.map_err(|error| error.with_input(&self.reading.input))?)?;

@@ -13,6 +13,8 @@ const MOST_PIECE_BYTES: u64 = 128 << 10;
 /// A piece with its batch takes up to this many times its encoded bytes: "1," becomes an f64, and
 /// its row has a line number.
 const GROWTH: u64 = 12;
+/// To decode one field of a key and to look it up, beside what its bytes take.
+const KEY_OPERATIONS: f64 = 15.0;
 
 #[derive(Clone)]
 pub(crate) struct Feed {
@@ -24,7 +26,7 @@ pub(crate) struct Feed {
 }
 
 /// What a program does with a table's columns.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Usage {
     /// For each of the projection's numbers.
     pub uses: Vec<Use>,
@@ -53,6 +55,17 @@ impl Feed {
         if *parts > 1 { format!("{name} and {} more", parts - 1) } else { name.clone() }
     }
 
+    /// About the bytes that a reading takes in.
+    pub fn bytes(&self) -> u64 {
+        self.table.bytes_of(&self.projection).unwrap_or(self.schema().bytes)
+    }
+
+    /// It with its keys alone, if those can be read without the other columns.
+    pub fn keys_alone(&self) -> Option<Self> {
+        let projection = Projection { keys: self.projection.keys.clone(), ..Projection::default() };
+        self.table.bytes_of(&projection).map(|_| Self { projection, ..self.clone() })
+    }
+
     fn row_bytes(&self) -> u64 {
         self.schema().bytes / self.schema().rows.max(1)
     }
@@ -76,11 +89,15 @@ impl Feed {
         let schema = self.schema();
         let piece = self.piece_bytes(budget);
         let state = self.table.state_bytes(&self.projection, Self::state_room(budget));
+        let bytes = self.bytes();
+        let keys = schema.rows as f64 * self.projection.keys.len() as f64;
         let on_one_thread = |working_bytes| Sequence {
             format: schema.format,
-            bytes: schema.bytes,
-            operations: schema.bytes as f64 * schema.operations,
+            bytes,
+            operations: bytes as f64 * schema.operations + keys * KEY_OPERATIONS,
             is_once: schema.is_once,
+            is_counted: false,
+            splits: None,
             batch_rows: 1,
             most_threads: 1,
             working_bytes: [working_bytes, 0],
@@ -111,6 +128,8 @@ impl Feed {
             is_exact: usage.is_exact,
             rules,
             dictionary: None,
+            splits: None,
+            is_stopped: false.into(),
             level: runtime.0.registry.level(),
             piece_bytes: piece as usize,
             most_row_bytes: (4 * piece).max(budget / 16).clamp(1 << 20, 256 << 20) as usize,

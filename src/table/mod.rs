@@ -44,7 +44,7 @@ pub(crate) use frame::Frame;
 pub use frame::FrameColumn;
 use itertools::Itertools;
 pub(crate) use keys::{
-    Dictionary, FIELD_SEPARATOR, Key, KeyColumn, KeyList, KeyType, KeyWidth, RowKeys,
+    Dictionary, FIELD_SEPARATOR, Key, KeyColumn, KeyForm, KeyList, KeyType, KeyWidth, RowKeys,
     SharedDictionary, UNKNOWN,
 };
 pub(crate) use options::ValueRules;
@@ -74,6 +74,16 @@ pub(crate) trait Table: Send + Sync {
 
     /// How a column is declared, if the format says so.
     fn key_width(&self, _column: usize) -> Option<KeyWidth> {
+        None
+    }
+
+    /// The bytes of these columns, if the format stores columns apart. They have been checked.
+    fn bytes_of(&self, _projection: &Projection) -> Option<u64> {
+        None
+    }
+
+    /// The number of its parts that can be read by themselves, if it has any. See [`Reading::splits`].
+    fn split_count(&self) -> Option<u64> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! What users say about their tables, and about values that cannot be computed with.
 
 /// How to read a table. By default all its numeric columns are used, and the rest is found out.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct TableOptions {
     /// The columns of the stack, in this order.
@@ -31,7 +31,7 @@ impl TableOptions {
 }
 
 /// What to do about a missing value where a whole row is needed, as for a norm or a weight.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Missing {
     /// Fail, naming the line and the column.
@@ -55,7 +55,7 @@ pub enum NonFinite {
 }
 
 /// What a reading does about values that cannot be computed with.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct ValueRules {
     /// Nothing, if the job's rule does not reach this table. A missing value is then always refused.
     pub missing: Option<Missing>,
@@ -63,6 +63,11 @@ pub(crate) struct ValueRules {
 }
 
 impl ValueRules {
+    /// Whether a value can take its row out.
+    pub fn may_drop_rows(self) -> bool {
+        self.missing == Some(Missing::Drop) || self.non_finite == NonFinite::Drop
+    }
+
     /// For a table beside the stack. A row that was dropped from it would no longer line up with the stack's.
     pub const KEEPING_ALL_ROWS: Self = Self { missing: None, non_finite: NonFinite::Keep };
 }

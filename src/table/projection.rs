@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Which empty lines between the rows of a text are rows of missing values.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum EmptyRows {
     /// None, since nothing depends on the place of a row.
     #[default]
@@ -30,14 +30,14 @@ pub(crate) struct ColumnInput<'c> {
 }
 
 /// An input that is one column of numbers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub(crate) struct NumberColumn {
     pub input: usize,
     pub column: usize,
 }
 
 /// Columns by their places in the schema, and inputs by theirs in the program.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Projection {
     pub stack: Vec<usize>,
     pub numbers: Vec<NumberColumn>,

@@ -4,17 +4,18 @@ mod findings;
 
 use itertools::izip;
 use std::{
+    ops::Range,
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
 use aggplan_aggregators::{Level, Tile, is_missing};
 pub(crate) use findings::{Findings, Log};
 
-use super::{Batch, Missing, NonFinite, Projection, Schema, SharedDictionary, ValueRules};
+use super::{Batch, Missing, NonFinite, Piece, Projection, Schema, SharedDictionary, ValueRules};
 use crate::{
     Diagnostic, Error, Result,
     error::{JobOption, diagnostic, invalid},
@@ -27,7 +28,7 @@ pub(crate) type Batches<'r> = Box<dyn Iterator<Item = Result<Batch>> + 'r>;
 pub(crate) type Sequel = Box<dyn for<'r> FnOnce(Batch, &'r Reading) -> Batches<'r> + Send>;
 
 /// What a program does with a column of numbers.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Use {
     Nothing,
     Values,
@@ -51,6 +52,10 @@ pub(crate) struct Reading {
     pub rules: ValueRules,
     /// Where the threads that decode look keys up.
     pub dictionary: Option<Arc<SharedDictionary>>,
+    /// The splits that are read, if not the whole table. A batch then marks the start of each.
+    pub splits: Option<Range<u64>>,
+    /// Whether the rest of the table is not wanted.
+    pub is_stopped: AtomicBool,
     pub level: Level,
     /// About the encoded bytes of a piece, and the most of one row.
     pub piece_bytes: usize,
@@ -67,6 +72,22 @@ pub(crate) struct Reading {
 impl Reading {
     pub fn count(&self, bytes: usize) {
         self.bytes_read.fetch_add(bytes as u64, Relaxed);
+    }
+
+    /// Ends it early. No further batch is handed on.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Relaxed);
+    }
+
+    /// Whether it takes any of these splits.
+    pub fn takes(&self, splits: Range<u64>) -> bool {
+        self.splits.as_ref().is_none_or(|own| own.start < splits.end && splits.start < own.end)
+    }
+
+    /// The piece that comes before those of a split, if splits are marked.
+    pub fn split_mark<'t>(&self) -> Option<Piece<'t>> {
+        let mark = || Ok(Batch { starts_split: true, ..Batch::default() });
+        self.splits.is_some().then(|| Box::new(mark) as Piece<'t>)
     }
 
     /// An empty batch with room for so many rows.

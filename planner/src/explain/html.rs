@@ -120,7 +120,8 @@ impl Page<'_> {
         let plan = self.explanation.plan;
         let mut parts = vec![self.costs_of("All".into(), Part::Whole, 1.0, plan.cost)];
         if plan.statistics.staging.is_some() {
-            parts.push(self.costs_of("Staging".into(), Part::Staging, 1.0, plan.staging_cost()));
+            let name = if plan.statistics.is_surveyed() { "Survey" } else { "Staging" };
+            parts.push(self.costs_of(name.into(), Part::Staging, 1.0, plan.staging_cost()));
         }
         if plan.statistics.finishing.is_some() {
             let cost = plan.finishing_cost();

@@ -110,6 +110,7 @@ fn staging(plan: &Plan, staging: &Staging) -> Value {
     json!({
         "inputs": staging.inputs,
         "format": staging.source.format,
+        "survey": staging.is_survey,
         "location": staging.location,
         "bytes": staging.bytes,
         "threads": staging.threads,

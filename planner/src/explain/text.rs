@@ -171,6 +171,11 @@ impl Explanation<'_> {
         let is_of_cores = self.plan.statistics.is_of_cores();
         if is_of_cores {
             writeln!(f, "\nCores: of the low-rank tensors, by QR, on {threads}{ROUNDING}")?;
+        } else if *location == Location::Cluster {
+            let tasks = Count(staging.threads as u64).of("task");
+            writeln!(f, "\nSurvey: once, in {tasks} on the cluster")?;
+        } else if staging.is_survey {
+            writeln!(f, "\nSurvey: once, on {threads}")?;
         } else {
             writeln!(f, "\nStaging: once, on {threads}")?;
         }
@@ -182,7 +187,11 @@ impl Explanation<'_> {
             Bytes(source.bytes),
             source.format
         )?;
-        writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), in_words(*location))?;
+        if !staging.is_survey {
+            writeln!(f, "  {:9} {} {}", "keeps", Bytes(*bytes), in_words(*location))?;
+        } else if *bytes > 0 {
+            writeln!(f, "  {:9} {} of keys in memory", "keeps", Bytes(*bytes))?;
+        }
         self.takes(f, self.plan.staging_cost(), Part::Staging)?;
         if !is_done && !is_of_cores {
             writeln!(

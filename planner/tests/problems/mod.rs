@@ -154,6 +154,8 @@ fn staged(problem: &Problem, source: Sequence, location: Location) -> Problem {
     staged.statistics.staging = Some(Staging {
         source,
         inputs: Vec::new(),
+        is_survey: false,
+        numbering: 0.0,
         location,
         bytes,
         threads: 1,
@@ -298,11 +300,15 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
     }
     if random.u8(..4) == 0 {
         let (bytes, is_once) = (10 * rows * columns, random.bool());
+        let splits =
+            (!is_once && rows % 2 == 0).then_some(aggplan_planner::Splits { count: 40, files: 4 });
         let source = Sequence {
             format: Format::Text,
             bytes,
             operations: bytes as f64 * [0.1, 25.0][random.usize(..2)],
             is_once,
+            is_counted: splits.is_some(),
+            splits,
             batch_rows: 1000,
             most_threads: 8,
             working_bytes: [20_000, 50_000],
@@ -311,7 +317,7 @@ pub fn random_problem(random: &mut Rng) -> (String, Problem) {
             problem.statistics.inputs.iter_mut().filter(|it| problem.graph[*it.0].kind.has_rows())
         {
             (input.sequence, input.density, input.location, input.is_shared) =
-                (Some(source), None, Location::Memory, false);
+                (Some(source), None, Location::Memory, splits.is_some());
         }
     } else if let Some(input) = problem
         .statistics
@@ -400,6 +406,8 @@ pub fn random_adapter_problem(random: &mut Rng) -> (String, Problem, Option<Prob
         bytes: 8 * rows * rank * side,
         operations: (side * (rows * rank).pow(2)) as f64,
         is_once: false,
+        is_counted: true,
+        splits: None,
         batch_rows: rows,
         most_threads: 1,
         working_bytes: [0; 2],
@@ -407,6 +415,8 @@ pub fn random_adapter_problem(random: &mut Rng) -> (String, Problem, Option<Prob
     cores.statistics.staging = Some(Staging {
         source,
         inputs: Vec::new(),
+        is_survey: false,
+        numbering: 0.0,
         location: Location::Disk,
         bytes: 16 * (rows * rank).pow(2),
         threads: 1,

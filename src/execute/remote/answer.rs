@@ -6,11 +6,14 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Diagnostic, Error, Result,
     execute::{run::ValueFindings, stop::Stop},
+    table::Findings,
 };
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Answer {
     pub bytes_read: u64,
+    /// Those of its reading of a table.
+    pub findings: Findings,
     pub outcome: Result<ValueFindings, SentStop>,
 }
 
@@ -31,7 +34,7 @@ pub(super) enum SentError {
 
 impl SentError {
     /// What may go better on another try, such as a failed read, stays an error of the task.
-    fn of(error: Error) -> Result<Self> {
+    pub fn of(error: Error) -> Result<Self> {
         match error {
             Error::Invalid(message) => Ok(Self::Invalid(message)),
             Error::NonFinite(message) => Ok(Self::NonFinite(message)),
@@ -40,7 +43,7 @@ impl SentError {
         }
     }
 
-    fn into_error(self) -> Error {
+    pub fn into_error(self) -> Error {
         match self {
             Self::Invalid(message) => Error::Invalid(message),
             Self::NonFinite(message) => Error::NonFinite(message),

@@ -8,15 +8,19 @@ use std::{
 use aggplan_planner::{Graph, NodeId, PlanNode, Statistics};
 use serde::{Deserialize, Serialize};
 
-use super::wire::damaged;
+use super::{
+    table::{SentTable, executor_runtime},
+    wire::damaged,
+};
 use crate::{
     DType, Result, Runtime,
-    aggregators::Registry,
     coordinator::Session,
     execute::run::{Environment, Observations, Run, Sinks},
     layout::Layout,
-    prepare::{Data, Structure},
+    prepare::{Data, DirectTable, Structure},
+    stage::{Census, Keys},
     storage::InputFile,
+    table::Strings,
     tensors::{Backing, Entry, Part, Store, View},
 };
 
@@ -41,6 +45,26 @@ pub(super) struct Context {
     /// Each different table of entries.
     tables: Vec<Arc<[Entry]>>,
     inputs: Vec<Option<SharedView>>,
+    surveyed: Option<Surveyed>,
+}
+
+/// A table that tasks read themselves, with what its survey found.
+#[derive(Serialize, Deserialize)]
+struct Surveyed {
+    table: SentTable,
+    split_rows: Vec<u64>,
+    keys: Option<Strings>,
+}
+
+impl Surveyed {
+    fn of(runtime: &Runtime, table: DirectTable<'_>) -> Result<Option<Self>> {
+        let Some((shared, census)) = table.shared.zip(table.census) else { return Ok(None) };
+        Ok(Some(Self {
+            table: SentTable::new(runtime, shared, table.feed, table.rules, table.usage),
+            split_rows: census.counts.split_rows.clone(),
+            keys: table.keys.map(Keys::joined).transpose()?,
+        }))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,12 +159,14 @@ impl Context {
                     .transpose()?,
             );
         }
+        let surveyed = env.data.table.map(|table| Surveyed::of(env.session.runtime, table));
         Ok(Self {
             graph: env.graph.clone(),
             statistics: env.statistics.clone(),
             structure: env.structure.clone(),
             tables: tables.all,
             inputs,
+            surveyed: surveyed.transpose()?.flatten(),
         })
     }
 
@@ -150,14 +176,24 @@ impl Context {
         computes: &[NodeId],
         work: impl FnOnce(Run<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Self { graph, statistics, mut structure, tables, inputs } = self;
+        let Self { graph, statistics, mut structure, tables, inputs, surveyed } = self;
         let mut views = Vec::new();
         for input in inputs {
             views.push(input.map(|it| it.into_view(&structure.layout, &tables)).transpose()?);
         }
-        // The plan keeps a task within the budget, so nothing is reserved here.
-        let runtime =
-            Runtime::builder().memory(u64::MAX).threads(1).registry(Registry::default()).build()?;
+        let runtime = executor_runtime(surveyed.as_ref().map_or(u64::MAX, |it| it.table.budget))?;
+        let mut opened = None;
+        if let Some(Surveyed { table, split_rows, keys }) = surveyed {
+            opened = Some((table.open(&runtime)?, Census::of_splits(split_rows, keys)?, table));
+        }
+        let table = opened.as_ref().map(|(feed, census, sent)| DirectTable {
+            feed,
+            rules: sent.rules,
+            usage: &sent.usage,
+            census: Some(census),
+            shared: None,
+            keys: None,
+        });
         structure.describe_again(&graph, &runtime.0.registry, computes)?;
         let session = Session::new(&runtime, Vec::new());
         let env = Environment {
@@ -166,7 +202,7 @@ impl Context {
             graph: &graph,
             statistics: &statistics,
             structure: &structure,
-            data: Data { views: &views, table: None },
+            data: Data { views: &views, table },
         };
         session.job(|| work(Run::new(env, Sinks::default(), Observations::default())))
     }

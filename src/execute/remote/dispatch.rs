@@ -10,12 +10,13 @@ use itertools::Itertools;
 
 use super::{
     answer::Answer,
+    carrier,
     context::{Context, SharedPass},
     parts::{self, Written},
-    wire::{Incoming, Outgoing, damaged},
+    wire::{Incoming, Job, Outgoing, damaged},
 };
 use crate::{
-    Error, Result,
+    Result,
     coordinator::{Master, Verdict, Worker},
     execute::{
         combiner::{Combiner, Scalar, State, empty_partials},
@@ -28,8 +29,10 @@ use crate::{
         },
         stop::Stop,
     },
-    runtime::cluster::Attached,
-    runtime::cluster::{Cluster, ClusterJob, SharedCopy},
+    runtime::{
+        cluster::{Cluster, SharedCopy},
+        lock,
+    },
 };
 
 static NEXT_COPY: AtomicU64 = AtomicU64::new(0);
@@ -48,7 +51,7 @@ impl HeldCopy {
         origin.put(&Context::of(env)?)?;
         origin.put(copy)?;
         Ok(Self {
-            cluster: cluster(env).clone(),
+            cluster: carrier::attached(env.session).cluster.clone(),
             id: NEXT_COPY.fetch_add(1, Relaxed),
             origin: origin.finish(),
             copy: copy.clone(),
@@ -62,12 +65,6 @@ impl Drop for HeldCopy {
     }
 }
 
-fn cluster<'e>(env: &Environment<'e>) -> &'e Arc<dyn Cluster> {
-    let Attached { cluster, .. } =
-        env.session.runtime.0.cluster.as_ref().expect("the plan was made for a cluster");
-    cluster
-}
-
 /// Runs a round on the cluster.
 pub(in crate::execute) fn dispatch(
     round: &Round<'_>,
@@ -77,6 +74,9 @@ pub(in crate::execute) fn dispatch(
     let copy = if dispatch.copied.is_empty() { None } else { held };
     let courier = Courier { round, dispatch, shared: shared(round, copy)?, copy, tasks_sent: 0 };
     let mut master = Dispatcher { round, combiner: Combiner::new(round) };
+    if let Some(census) = round.env.data.table.and_then(|table| table.census) {
+        *lock(&round.run.observations.dropped) = census.counts.dropped.clone();
+    }
     Ok(round.env.session.round(false, &mut master, vec![courier], None)?.into_result())
 }
 
@@ -97,7 +97,7 @@ fn shared(round: &Round<'_>, copy: Option<&HeldCopy>) -> Result<Vec<u8>> {
             .collect(),
         scalars: operands.filter(is_worked_out).map(|operand| operand.node).unique().collect(),
     };
-    let mut message = Outgoing::versioned()?;
+    let mut message = Outgoing::of_job(Job::Pass)?;
     message.put(&pass)?;
     for &id in &pass.scalars {
         let scalar = run.values.scalars.get(id).expect("a round's scalars are known before it");
@@ -129,6 +129,7 @@ impl Dispatcher<'_> {
         let message = &mut Incoming(message);
         let answer: Answer = message.take()?;
         run.values.other_bytes_read.fetch_add(answer.bytes_read, Relaxed);
+        lock(&run.observations.findings).merge(answer.findings);
         run.observations.merge(answer.outcome.map_err(|stop| stop.into_stop())?);
         let section = round.section_of(task);
         let mut partials = empty_partials(round, &section)?;
@@ -208,25 +209,14 @@ impl<'r> Worker<Dispatcher<'r>> for Courier<'r> {
     ) -> Result<Vec<Answered>, Stop> {
         let Round { run, env, .. } = *self.round;
         let messages: Vec<_> = tasks.iter().map(|task| self.message(task)).try_collect()?;
-        let job = ClusterJob {
-            shared: &self.shared,
-            tasks: &messages,
-            copy: self.copy.map(|held| SharedCopy {
-                id: held.id,
-                origin: &held.origin,
-                parts: held.copy.parts,
-                first_part: self.tasks_sent,
-            }),
-            is_cancelled: &|| env.session.go_on().is_err(),
-            bytes_read: &run.values.other_bytes_read,
-        };
-        let answers = cluster(env).run(&job);
-        env.session.go_on()?;
-        let answers = answers.map_err(Error::Cluster)?;
-        if answers.len() != tasks.len() {
-            let problem = format!("it returned {} states for {} tasks", answers.len(), tasks.len());
-            return Err(Error::Cluster(problem.into()).into());
-        }
+        let copy = self.copy.map(|held| SharedCopy {
+            id: held.id,
+            origin: &held.origin,
+            parts: held.copy.parts,
+            first_part: self.tasks_sent,
+        });
+        let bytes_read = &run.values.other_bytes_read;
+        let answers = carrier::run(env.session, &self.shared, &messages, copy, bytes_read)?;
         self.tasks_sent += tasks.len() as u64;
         Ok(tasks
             .into_iter()

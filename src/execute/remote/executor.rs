@@ -9,7 +9,8 @@ use super::{
     answer::{Answer, SentStop},
     context::{Context, SharedPass},
     parts::{self, Written},
-    wire::{Incoming, Outgoing, damaged},
+    survey,
+    wire::{Incoming, Job, Outgoing, damaged},
 };
 use crate::{
     Result,
@@ -23,6 +24,7 @@ use crate::{
             store::{Filling, section_of},
         },
         stop::Stop,
+        stream,
         worker::Sweeper,
     },
     runtime::lock,
@@ -57,7 +59,17 @@ pub fn load(origin: &[u8], part: u64) -> Result<Vec<u8>> {
 pub fn execute(shared: &[u8], task: &[u8], part: Option<&[u8]>) -> Result<Vec<u8>> {
     let shared = &mut Incoming::versioned(shared)?;
     let own = &mut Incoming(task);
-    let part = &mut Incoming(part.unwrap_or_default());
+    match shared.take()? {
+        Job::Pass => of_pass(shared, own, &mut Incoming(part.unwrap_or_default())),
+        Job::Survey => survey::execute(shared, own),
+    }
+}
+
+fn of_pass(
+    shared: &mut Incoming<'_>,
+    own: &mut Incoming<'_>,
+    part: &mut Incoming<'_>,
+) -> Result<Vec<u8>> {
     let SharedPass { context, node, unverified, copied, output_dtypes, scalars } = shared.take()?;
     let task: Task = own.take()?;
     context.enter(&node.computes, |mut run| {
@@ -105,6 +117,11 @@ fn take_in(
 }
 
 fn compute(round: &Round<'_>, task: Task) -> Result<Partials, Stop> {
+    if let Task::Rows(rows) = &task
+        && round.is_streamed()
+    {
+        return stream::task(round, rows.clone());
+    }
     let state = Sweeper::new(round)?.compute(task, None)?;
     round.run.verify_files()?;
     Ok(state.partials)
@@ -114,12 +131,16 @@ fn answer(round: &Round<'_>, task: Task) -> Result<Vec<u8>> {
     let run = round.run;
     let computed = compute(round, task);
     let bytes_read = run.bytes_read();
+    let findings = lock(&run.observations.findings).clone();
     let mut message = Outgoing::default();
     match computed {
-        Err(stop) => message.put(&Answer { bytes_read, outcome: Err(SentStop::of(stop)?) })?,
+        Err(stop) => {
+            message.put(&Answer { bytes_read, findings, outcome: Err(SentStop::of(stop)?) })?
+        }
         Ok(partials) => {
             message.put(&Answer {
                 bytes_read,
+                findings,
                 outcome: Ok(lock(&run.observations.of_values).clone()),
             })?;
             for mut partial in partials {

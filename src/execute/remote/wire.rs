@@ -1,6 +1,6 @@
 //! Messages between the driver and executors. None outlives a run, so both sides must be of one version.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, Result,
@@ -8,6 +8,13 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What the tasks of a job do.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Job {
+    Pass,
+    Survey,
+}
 
 #[derive(Default)]
 pub(super) struct Outgoing(pub Vec<u8>);
@@ -18,6 +25,13 @@ impl Outgoing {
     pub fn versioned() -> Result<Self> {
         let mut message = Self::default();
         message.put(&VERSION)?;
+        Ok(message)
+    }
+
+    /// The start of what the tasks of a job share.
+    pub fn of_job(job: Job) -> Result<Self> {
+        let mut message = Self::versioned()?;
+        message.put(&job)?;
         Ok(message)
     }
 

@@ -1,7 +1,10 @@
 //! What can only be decided with the chunks of a CSV in their order: whether the rows at the ends of a
 //! file are data, and whether a column keeps to one decimal mark.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use super::{
     parser::{Marks, Parser},
@@ -81,7 +84,7 @@ impl Joiner {
             self.release(parser, self.held.len(), reading)?;
         }
         self.sums.add(&seam.sums);
-        self.check_marks(parser, &seam.marks)?;
+        self.check_marks(parser, &seam.marks, reading)?;
         let before = std::mem::take(&mut self.released);
         for next in seam.tail {
             if let Held::Row { look: Look::Total | Look::Data, .. } = next {
@@ -135,6 +138,7 @@ impl Joiner {
             self.tell(parser, total, verdict.first, reading);
         }
         if let Some(total) = &last {
+            reading.log.needs_earlier_files.store(true, Relaxed);
             self.tell(parser, total, verdict.last, reading);
         }
         if verdict.last {
@@ -240,17 +244,20 @@ impl Joiner {
         let mut marks = parser.no_marks();
         let (parsed, _) = parser.parse(row, row.text.len(), &mut marks, reading)?;
         self.sums.add(&parsed.sums(reading));
-        self.check_marks(parser, &marks)?;
+        self.check_marks(parser, &marks, reading)?;
         self.released.push(Released::Rows(parser.screened(parsed, reading)?.into()));
         Ok(())
     }
 
-    fn check_marks(&mut self, parser: &Parser, marks: &Marks) -> Result<()> {
+    fn check_marks(&mut self, parser: &Parser, marks: &Marks, reading: &Reading) -> Result<()> {
         for (at, role) in parser.roles.iter().enumerate().filter(|(_, role)| role.lacks_mark()) {
             let SeenMarks { has_point, comma } = &mut self.marks[role.column];
             *has_point |= marks.points[at];
             if comma.is_none() {
                 *comma = marks.commas[at].map(|line| parser.place(line, at));
+            }
+            if comma.is_some() {
+                reading.log.needs_earlier_files.store(true, Relaxed);
             }
             if *has_point && let Some(place) = comma {
                 return Err(Error::invalid(diagnostic!(place.clone(), ": it ", stray_comma())));

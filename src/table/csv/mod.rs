@@ -294,6 +294,11 @@ impl Table for Csv {
         self.absences().check(projection)
     }
 
+    /// Only a reading from its start tells where the rows of a file begin.
+    fn split_count(&self) -> Option<u64> {
+        (!self.schema.is_once).then_some(self.files.len() as u64)
+    }
+
     fn state_bytes(&self, _: &Projection, _: u64) -> u64 {
         self.held_bytes
     }
@@ -301,10 +306,13 @@ impl Table for Csv {
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
         self.absences().tell(reading);
         let joiner = Arc::new(Mutex::new(Joiner::new(self.schema.columns.len(), reading)));
-        chained(self.origins.iter().zip(&self.files), move |(origin, file)| {
+        let all = self.origins.iter().zip(&self.files).zip(0..);
+        let taken = all.filter(|&(_, split)| reading.takes(split..split + 1));
+        chained(taken, move |((origin, file), _)| {
             let parser = self.parser(origin, file, reading)?;
             let reader = FileReader { parser: parser.into(), joiner: joiner.clone() };
-            reader.pieces(origin, file.start, file.leading_total.as_ref(), reading)
+            let pieces = reader.pieces(origin, file.start, file.leading_total.as_ref(), reading)?;
+            Ok(reading.split_mark().map(Ok).into_iter().chain(pieces))
         })
     }
 }

@@ -195,6 +195,10 @@ impl SharedDictionary {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).bytes()
+    }
+
     /// Frees all its keys.
     pub fn clear(&self) {
         *self.write() = Dictionary::new(0);

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -25,6 +26,8 @@ pub(super) struct File {
     pub file: InputFile,
     pub footer: Footer,
     pub range_index: Option<RangeIndex>,
+    /// The places of its row groups among those of all files.
+    pub row_groups: Range<u64>,
     /// By the table's columns. Files that are alike share it.
     places: Arc<[Option<ColumnInFile>]>,
 }
@@ -93,6 +96,7 @@ pub(super) struct Catalog {
 /// What the row groups of a file add up to.
 #[derive(Default)]
 struct Totals {
+    row_groups: u64,
     rows: u64,
     /// For each leaf of the schema, unless there are no rows.
     may_have_values: Vec<bool>,
@@ -100,6 +104,7 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, group: RowGroup) {
+        self.row_groups += 1;
         if group.rows == 0 {
             return;
         }
@@ -112,6 +117,10 @@ impl Totals {
 }
 
 impl Catalog {
+    pub fn row_groups(&self) -> u64 {
+        self.files.last().map_or(0, |last| last.row_groups.end)
+    }
+
     /// The column of this name, which is new unless an earlier file has it.
     fn column(&mut self, name: &str) -> usize {
         if let Some(&known) = self.by_name.get(name) {
@@ -190,7 +199,8 @@ impl Catalog {
         self.footer_bytes = self.footer_bytes.max(footer_bytes);
         self.rows = self.rows.saturating_add(totals.rows);
         let range_index = range_index.map(|(_, range)| range);
-        self.files.push(File { file: file.clone(), footer, range_index, places });
+        let row_groups = self.row_groups()..self.row_groups() + totals.row_groups;
+        self.files.push(File { file: file.clone(), footer, range_index, row_groups, places });
         Ok(())
     }
 }

@@ -52,6 +52,8 @@ pub(super) struct Parquet {
     schema: Schema,
     /// For the columns that a job has asked for. The pages of the others are never looked at.
     footprints: Mutex<HashMap<usize, Footprint>>,
+    /// The bytes of those columns in all files.
+    stored_bytes: Mutex<HashMap<usize, u64>>,
 }
 
 /// What a reading takes beside its pieces.
@@ -85,7 +87,14 @@ pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn T
         warnings: Vec::new(),
     };
     let held_bytes = held_bytes(&origins)?;
-    Ok(Arc::new(Parquet { origins, held_bytes, catalog, schema, footprints: Mutex::default() }))
+    Ok(Arc::new(Parquet {
+        origins,
+        held_bytes,
+        catalog,
+        schema,
+        footprints: Mutex::default(),
+        stored_bytes: Mutex::default(),
+    }))
 }
 
 impl Parquet {
@@ -125,6 +134,7 @@ impl Parquet {
             return Ok(());
         }
         let mut footprints = vec![Footprint::default(); columns.len()];
+        let mut stored_bytes = HashMap::new();
         for file in &self.catalog.files {
             let stream = file.file.stream(0..file.file.len)?;
             let measure = || {
@@ -138,6 +148,8 @@ impl Parquet {
                         let Some(leaf) = file.place(column).and_then(|it| it.leaf) else {
                             continue;
                         };
+                        *stored_bytes.entry(column).or_default() +=
+                            group.chunk(leaf)?.stored_bytes();
                         let physical = schema.columns()[leaf].physical_type();
                         *most = most.max(Footprint::of(&stream, group.chunk(leaf)?, physical)?);
                     }
@@ -146,6 +158,7 @@ impl Parquet {
             };
             guarded(|| file.file.path.display().to_string(), measure)?;
         }
+        lock(&self.stored_bytes).extend(stored_bytes);
         known.extend(columns.into_iter().zip(footprints));
         Ok(())
     }
@@ -201,6 +214,15 @@ impl Table for Parquet {
         widths.reduce(|one, other| one?.with(other?))?
     }
 
+    fn bytes_of(&self, projection: &Projection) -> Option<u64> {
+        let stored_bytes = lock(&self.stored_bytes);
+        Some(projection.columns().filter_map(|column| stored_bytes.get(&column)).sum())
+    }
+
+    fn split_count(&self) -> Option<u64> {
+        Some(self.catalog.row_groups())
+    }
+
     fn state_bytes(&self, projection: &Projection, room: u64) -> u64 {
         let demand = self.demand(projection);
         if demand.side_by_side > room {
@@ -218,12 +240,16 @@ impl Table for Parquet {
         let wave_bytes = self.wave_bytes(&demand, reading.state_room);
         let columns = (projection.number_columns().count() + keys.len()) as u64;
         let pace = scan::Pace {
-            rows_at_once: (reading.piece_bytes / row_bytes).max(1),
+            rows_at_once: (reading.piece_bytes / row_bytes.max(1)).max(1),
             spills: demand.side_by_side > reading.state_room,
             wave_bytes,
-            stretch_bytes: wave_bytes.map_or(u64::MAX, |it| (it / columns).min(MOST_STRETCH_BYTES)),
+            stretch_bytes: wave_bytes
+                .map_or(u64::MAX, |it| (it / columns.max(1)).min(MOST_STRETCH_BYTES)),
         };
         self.absences().tell(reading);
-        chained(0..self.origins.len(), move |file| Scan::pieces(self, file, reading, pace))
+        let is_taken = |&file: &usize| reading.takes(self.catalog.files[file].row_groups.clone());
+        chained((0..self.origins.len()).filter(is_taken), move |file| {
+            Scan::pieces(self, file, reading, pace)
+        })
     }
 }

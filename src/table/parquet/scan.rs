@@ -89,14 +89,17 @@ impl<'t> Scan<'t> {
         let groups = std::iter::from_fn(move || guarded(path, || groups.next()).transpose());
         let scan = Arc::new(Self { table, file, origin, reading, stream, schema, pace });
         let mut next = 0u64;
-        let cuts = groups.map(move |group| {
+        let cuts = groups.zip(file.row_groups.start..).map(move |(group, split)| {
             scan.stream.verify()?;
             let group = group?;
             let start = next;
             next = start.saturating_add(group.rows);
-            scan.clone().cuts(&group, start..next)
+            reading
+                .takes(split..split + 1)
+                .then(|| scan.clone().cuts(&group, start..next))
+                .transpose()
         });
-        Ok(in_waves(cuts.flatten_ok(), pace.wave_bytes.unwrap_or(0)))
+        Ok(in_waves(cuts.flatten_ok().flatten_ok(), pace.wave_bytes.unwrap_or(0)))
     }
 
     /// The pieces of a row group, which has these rows of the file.
@@ -112,11 +115,12 @@ impl<'t> Scan<'t> {
         };
         let turns = Turns::new(supplies);
         let cuts = waves::cuts(rows, ahead, self.pace.rows_at_once as u64);
-        Ok(cuts.enumerate().map(move |(piece, (rows, needs))| {
+        let mark = self.reading.split_mark().map(|piece| Cut { piece, needs: Default::default() });
+        Ok(mark.into_iter().chain(cuts.enumerate().map(move |(piece, (rows, needs))| {
             let scan = self.clone();
             let ticket = turns.ticket(piece);
             Cut { piece: Box::new(move || scan.decode(rows, ticket)), needs }
-        }))
+        })))
     }
 
     /// A row of the file, for a message. Its place in the input is known if the table has no other file.

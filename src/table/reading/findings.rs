@@ -16,10 +16,21 @@ const MOST_FINDINGS: usize = 10;
 const MOST_EXACT: u128 = 1 << 53;
 
 /// What the user should be told after a reading.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Findings {
     pub notices: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+impl Findings {
+    /// Takes in those of a reading of other splits.
+    pub fn merge(&mut self, later: Self) {
+        for (own, more) in
+            [(&mut self.notices, later.notices), (&mut self.warnings, later.warnings)]
+        {
+            *own = own.drain(..).chain(more).unique().take(MOST_FINDINGS).collect();
+        }
+    }
 }
 
 /// The findings so far. Threads add to it while they decode.
@@ -29,6 +40,8 @@ pub(crate) struct Log {
     rounded_columns: Vec<AtomicBool>,
     /// The same for a sparse stack, whose columns are not in the schema.
     rounded_entries: AtomicBool,
+    /// Whether what a file means may depend on the files before it.
+    pub needs_earlier_files: AtomicBool,
 }
 
 impl Log {
@@ -37,6 +50,7 @@ impl Log {
             findings: Mutex::default(),
             rounded_columns: schema.columns.iter().map(|_| AtomicBool::new(false)).collect(),
             rounded_entries: AtomicBool::new(false),
+            needs_earlier_files: AtomicBool::new(false),
         }
     }
 

@@ -10,20 +10,25 @@ pub(super) const CHECK: Check = Check {
     name: "format",
     is_about_budget: false,
     rules: &[
-        Rule { rejects: is_not_array_on_cluster, reason: why_array },
+        Rule { rejects: cannot_be_shared, reason: why_not_shared },
         Rule { rejects: cannot_take_format, reason: why_not_format },
     ],
 };
 
-fn is_not_array_on_cluster(Candidate { configuration, .. }: &Candidate<'_>) -> bool {
-    configuration.exec == Exec::Cluster && configuration.format != Format::Dense
+fn cannot_be_shared(Candidate { configuration, profile, .. }: &Candidate<'_>) -> bool {
+    let has_splits = profile.streamed.is_some_and(|it| it.sequence.splits.is_some());
+    configuration.exec == Exec::Cluster && configuration.format != Format::Dense && !has_splits
 }
 
-fn why_array(Candidate { configuration, .. }: &Candidate<'_>) -> String {
-    format!(
-        "executors read ranges of dense arrays, and cannot take {} blocks",
-        configuration.format
-    )
+fn why_not_shared(Candidate { configuration, .. }: &Candidate<'_>) -> String {
+    match configuration.format {
+        Format::Sparse => {
+            "executors read ranges of dense arrays, and cannot take sparse blocks".into()
+        }
+        format => format!(
+            "executors read {format} only from CSV or Parquet files that they have surveyed"
+        ),
+    }
 }
 
 fn cannot_take_format(candidate: &Candidate<'_>) -> bool {

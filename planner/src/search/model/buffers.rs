@@ -109,13 +109,9 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         if profile.reads().any(needs_conversion) {
             self.add(Purpose::Conversion, CONVERSION_BYTES as f64);
         }
-        if let Some(streamed) = &profile.streamed
-            && profile.cluster.is_none()
-        {
-            self.add(
-                Purpose::Decoding,
-                streamed.sequence.working_bytes(configuration.threads) as f64,
-            );
+        if let Some(streamed) = &profile.streamed {
+            let threads = if profile.cluster.is_some() { 1 } else { configuration.threads };
+            self.add(Purpose::Decoding, streamed.sequence.working_bytes(threads) as f64);
         }
     }
 
@@ -243,8 +239,8 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         let open = states.of_task(region);
         self.add(Purpose::Accumulators, open);
         let most_rows = match profile.streamed {
-            Some(_) => region.rows.saturating_mul(UNDERESTIMATE),
-            None => region.rows,
+            Some(it) if !it.sequence.is_counted => region.rows.saturating_mul(UNDERESTIMATE),
+            _ => region.rows,
         };
         let task_rows = configuration.task_length.min(most_rows);
         let closed: f64 =

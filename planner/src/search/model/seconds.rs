@@ -11,14 +11,12 @@ use super::{
 };
 use crate::{
     Configuration, Cost, Exec, Format, Kind, Location, Machine, Sequence,
+    cluster::storage_bandwidth,
     geometry::{LANES, LEAST_STRIP_VALUES, SPARSE_VALUE_BYTES, TILE_COLUMNS, tile_rows},
-    search::{
-        placement::cluster_copy::storage_bandwidth,
-        reading::{
-            BlockShape, Read,
-            cost::{AWAITED, Demand},
-            sparse_bytes,
-        },
+    search::reading::{
+        BlockShape, Read,
+        cost::{AWAITED, Demand},
+        sparse_bytes,
     },
 };
 
@@ -117,6 +115,16 @@ impl Pricing<'_> {
         let to_start = cluster.task_seconds + allocated / machine.allocation_bandwidth;
         demand.thread_seconds +=
             tasks as f64 * to_start + on_cluster.copied.total / cluster.copy_bandwidth;
+
+        if let Some(streamed) = &profile.streamed
+            && let Some(splits) = streamed.sequence.splits
+        {
+            // A task decodes from the start of the split that has its first row.
+            let share = 1.0 + (tasks - 1) as f64 / 2.0 / splits.count as f64;
+            demand.disk_bytes += share * streamed.sequence.bytes as f64;
+            demand.thread_seconds += share * streamed.sequence.thread_seconds(machine)
+                + tasks as f64 * splits.opening_seconds();
+        }
 
         // The busy executors, as one machine.
         let executors = parallelism.min(cluster.executors.into());

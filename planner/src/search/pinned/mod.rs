@@ -26,6 +26,8 @@ pub struct Pinned {
     inputs: Vec<Input>,
     rewrite: Option<Rewrite>,
     staging: Option<Location>,
+    #[serde(default)]
+    is_surveyed: bool,
     sparse: Option<SparseStack>,
     work: Vec<Pin>,
 }
@@ -84,6 +86,7 @@ impl Plan {
             inputs: inputs(&self.graph, &self.statistics),
             rewrite: self.graph.rewrite,
             staging: self.statistics.staging.as_ref().map(|it| it.location),
+            is_surveyed: self.statistics.is_surveyed(),
             sparse: self.sparse,
             work: self.pins.clone(),
         };

@@ -76,7 +76,9 @@ impl Pinned {
     fn form_among<'p>(&self, forms: &[&'p Problem]) -> Result<&'p Problem, &'static str> {
         let staging = |form: &Problem| form.statistics.staging.as_ref().map(|it| it.location);
         let is_alike = |form: &&Problem| {
-            form.graph.rewrite == self.rewrite && staging(form).is_some() == self.staging.is_some()
+            form.graph.rewrite == self.rewrite
+                && staging(form).is_some() == self.staging.is_some()
+                && form.statistics.is_surveyed() == self.is_surveyed
         };
         // A staging that outgrows its memory ends on disk.
         let form =

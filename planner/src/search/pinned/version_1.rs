@@ -56,7 +56,7 @@ impl OldPlan {
         let mut caches = strategy.caches.iter();
         let sparse =
             caches.find_map(|it| Some(SparseStack { node: it.node, density: it.density? }));
-        Pinned { program, identity, inputs, rewrite, staging, sparse, work }
+        Pinned { program, identity, inputs, rewrite, staging, is_surveyed: false, sparse, work }
     }
 }
 

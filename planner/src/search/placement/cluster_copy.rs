@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use crate::{
-    Axis, ClusterCopy, ClusterProfile, Domain, Kind, Machine, NodeId,
+    Axis, ClusterCopy, Domain, Kind, NodeId,
+    cluster::storage_bandwidth,
     geometry::{LEAF_COLUMNS, leaf_rows},
     search::topology::{SMALL_BYTES, Topology},
 };
@@ -54,7 +55,9 @@ pub(super) fn plan(topology: &Topology<'_>, axis: Axis) -> Option<ClusterCopy> {
     let cluster = problem.cluster?;
     let is_copied = |id: NodeId| {
         let is_large = graph[id].kind == axis.along() && topology.bytes(id) >= SMALL_BYTES;
-        problem.statistics.inputs[&id].is_shared
+        let input = &problem.statistics.inputs[&id];
+        input.is_shared
+            && input.sequence.is_none()
             && graph[id].domain == Domain::Computed
             && (graph[id].kind == Kind::Stack || is_large)
     };
@@ -80,9 +83,4 @@ pub(super) fn plan(topology: &Topology<'_>, axis: Axis) -> Option<ClusterCopy> {
     let copying = rate(cluster.copy_bandwidth, cluster.slots());
     let seconds = amount.total / reading + amount.total / copying;
     Some(ClusterCopy { nodes, axis, length, parts, bytes: amount.total as u64, seconds })
-}
-
-/// The rate at which one executor reads shared files.
-pub(in crate::search) fn storage_bandwidth(machine: &Machine, cluster: &ClusterProfile) -> f64 {
-    cluster.storage_bandwidth.min(machine.disk_bandwidth)
 }

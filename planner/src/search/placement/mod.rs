@@ -77,7 +77,13 @@ impl<'p> Placement<'p> {
 
     pub fn staging_seconds(&self) -> f64 {
         let problem = self.topology.problem;
-        problem.statistics.staging.as_ref().map_or(0.0, |staging| staging.seconds(&problem.machine))
+        match (&problem.statistics.staging, &problem.cluster) {
+            (Some(staging), Some(cluster)) if staging.location == Location::Cluster => {
+                staging.seconds_on(&problem.machine, cluster)
+            }
+            (Some(staging), _) => staging.seconds(&problem.machine),
+            (None, _) => 0.0,
+        }
     }
 
     pub fn finishing_seconds(&self) -> f64 {
