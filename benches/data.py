@@ -43,8 +43,14 @@ def classes(x: Array | scipy.sparse.csr_array) -> Array:
     return (noisy_scores(x) > 0).astype(np.float64)
 
 
-def keys(rows: int, groups: int) -> Array:
-    return np.random.default_rng(0).integers(0, groups, rows)
+def keys(rows: int, groups: int, *, is_skewed: bool = False) -> Array:
+    """Random ids of 62 bits. Skewed ones follow Zipf's law, and the first has half of the rows."""
+    random = np.random.default_rng(0)
+    ids = random.integers(0, 1 << 62, groups)
+    if not is_skewed:
+        return ids[random.integers(0, groups, rows)]
+    ranks = (groups ** random.random(rows)).astype(np.int64) - 1
+    return ids[np.where(random.random(rows) < 0.5, 0, ranks)]
 
 
 def sparse(shape: tuple[int, int], density: float) -> scipy.sparse.csr_array:

@@ -211,14 +211,15 @@ def sparse_descent(_: Path) -> Case:
     return Case("Sparse descent, 30M values", 1.5, ours, {"SciPy": partial(descend, x, y)}, 1e-12)
 
 
-def grouped_sum(groups: int, _: Path) -> Case:
-    values, keys = normal((20_000_000,), np.float64), data.keys(20_000_000, groups)
+def grouped_sum(groups: int, _: Path, *, is_skewed: bool = False) -> Case:
+    values = normal((20_000_000,), np.float64)
+    keys = data.keys(20_000_000, groups, is_skewed=is_skewed)
     connection = duckdb.connect()
     connection.register("frame", pl.DataFrame({"k": keys, "v": values}))
     connection.execute("SET enable_progress_bar = false; CREATE TABLE t AS FROM frame")
     query = "SELECT k, sum(v) AS s FROM t GROUP BY k"
     return Case(
-        f"Sum of 20M rows by {groups:,} keys",
+        f"Sum of 20M rows by {groups:,} {'skewed' if is_skewed else 'scattered'} ids",
         1.2,
         job(data.GROUPED_SUM, values, inputs={"by": keys}),
         {"DuckDB": lambda: connection.execute(query).fetchnumpy()["s"]},
@@ -255,7 +256,9 @@ CASES: dict[str, Callable[[Path], Case]] = {
         )
     },
     "few_keys": partial(grouped_sum, 1000),
+    "some_keys": partial(grouped_sum, 100_000),
     "many_keys": partial(grouped_sum, 1_000_000),
+    "skewed_keys": partial(grouped_sum, 1_000_000, is_skewed=True),
     "logistic_regression": logistic_regression,
     "linear_regression": linear_regression,
 }

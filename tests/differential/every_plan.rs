@@ -27,7 +27,7 @@ use crate::{
 const SECONDS_FOR_ALL: f64 = 0.3;
 const MOST_PLANS: usize = 500;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 25] = [
+const FEATURES: [&str; 27] = [
     "on the cluster in",
     "of the cluster",
     "row_kth",
@@ -53,6 +53,8 @@ const FEATURES: [&str; 25] = [
     "from the stream",
     "sparse with",
     "slices of the groups",
+    "in partitions",
+    "Survey",
 ];
 
 #[derive(Debug, Default)]
@@ -151,6 +153,12 @@ fn check_job(
         plans.extend(some_of(by_tensors.alternatives(50), &mut shuffler, &mut Counts::default()));
         plans.push(by_tensors);
     }
+    let partitioned = job.clone().constrain(Constraint::Partition(1));
+    if let Ok(partitioned) = runtime.optimize(&partitioned)
+        && partitioned.explain().contains("in partitions")
+    {
+        plans.extend(some_of(partitioned.alternatives(20), &mut shuffler, &mut Counts::default()));
+    }
     let remote = job.clone().constrain(Constraint::Exec(Exec::Cluster));
     let mut remote_plans = Vec::new();
     for best in [&job, &remote].into_iter().flat_map(|job| with_cluster.optimize(job)) {
@@ -163,7 +171,7 @@ fn check_job(
     let local = plans.iter().chain([&best]).map(|plan| (runtime, plan));
     for (runtime, plan) in local.chain(remote_plans.iter().map(|plan| (with_cluster, plan))) {
         // Pinned, its choices outlast the staging, and it gets a stream that has not been read.
-        let is_staged = plan.explain().contains("Staging");
+        let is_staged = ["Staging", "Survey"].iter().any(|word| plan.explain().contains(word));
         let pinned = (is_staged || random.table.is_some()).then(|| fresh().pinned(plan.pin()));
         let replayed = pinned
             .as_ref()

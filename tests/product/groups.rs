@@ -4,7 +4,7 @@ use aggplan::{NonFinite, Outputs, Runtime, Sink, Source};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use crate::{assert_refused, program, recipe, run, table};
+use crate::{assert_refused, program, recipe, report, run, table};
 
 fn keys(outputs: &Outputs, name: &str) -> Vec<String> {
     let fields = outputs.get(name).unwrap().keys();
@@ -72,6 +72,7 @@ fn more_groups_than_fit_give_the_same_file() {
         let job = recipe("stats")
             .input("X", stack.clone())
             .input("by", Source::column("k"))
+            .constrain("partition=off".parse().unwrap())
             .output("variance", Sink::file(&path));
         let outputs = Runtime::builder()
             .memory(bytes)
@@ -82,7 +83,7 @@ fn more_groups_than_fit_give_the_same_file() {
             .unwrap()
             .run()
             .unwrap();
-        let report: serde_json::Value = serde_json::from_str(&outputs.report().to_json()).unwrap();
+        let report = report(&outputs);
         (
             std::fs::read_to_string(path).unwrap(),
             report["plan"]["passes"][0]["group_slices"].as_u64().unwrap(),

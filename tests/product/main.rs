@@ -4,6 +4,7 @@ mod adapters;
 mod analysis;
 mod arrivals;
 mod cluster;
+mod cluster_tables;
 mod command;
 mod compatibility;
 mod configurations;
@@ -37,6 +38,7 @@ mod page;
 mod parquet;
 mod parquet_output;
 mod partial;
+mod partitions;
 mod patterns;
 mod privacy;
 mod profile;
@@ -56,6 +58,7 @@ mod strategies;
 mod streams;
 #[path = "../support/files.rs"]
 mod support;
+mod surveys;
 mod table_folders;
 mod table_formats;
 mod tables;
@@ -117,6 +120,20 @@ fn normal(seed: u64, count: usize) -> Vec<f64> {
 /// The values of every tensor of `result`.
 fn result(job: &Job<'_>) -> Vec<f64> {
     run(job).unwrap().get("result").unwrap().tensors().iter().flat_map(support::floats).collect()
+}
+
+/// The report of a run, as `--report` writes it.
+fn report(outputs: &Outputs) -> serde_json::Value {
+    serde_json::from_str(&outputs.report().to_json()).unwrap()
+}
+
+/// The same keys, and the same bits.
+#[track_caller]
+fn assert_same(found: &Outputs, expected: &Outputs) {
+    for (found, expected) in itertools::zip_eq(found.iter(), expected.iter()) {
+        assert!(found.keys() == expected.keys(), "the keys of `{}` differ", found.name());
+        assert!(found.tensors() == expected.tensors(), "the values of `{}` differ", found.name());
+    }
 }
 
 #[track_caller]

@@ -49,7 +49,7 @@ fn write<T: DataType>(column: &mut SerializedColumnWriter<'_>, values: &[Option<
     column.typed::<T>().write_batch(&present, Some(&levels), None).unwrap();
 }
 
-fn written_with(
+pub fn written_with(
     properties: WriterPropertiesBuilder,
     fields: &str,
     row_groups: &[Vec<Values>],

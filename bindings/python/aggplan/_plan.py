@@ -2,7 +2,7 @@ import itertools
 import operator
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _frames, _keys, _native
 from ._arrivals import Arrivals
@@ -10,6 +10,9 @@ from ._errors import InputError
 from ._job import Call, Output, is_number, is_path
 from ._outputs import Outputs, Shaper
 from ._program import ProgramLike, loaded
+
+if TYPE_CHECKING:
+    from .spark import _WrittenFrame
 
 _END = object()
 Format = Literal["text", "json", "dot", "html"]
@@ -67,6 +70,22 @@ class Plan:
 
     def __str__(self) -> str:
         return self.explain()
+
+
+class _SparkPlan(Plan):
+    """A job on the files of a Spark frame, which last as long as it does."""
+
+    def __init__(self, call: Call, written: "_WrittenFrame", runs_at_once: bool) -> None:
+        self._written = written
+        try:
+            super().__init__(call, written.folder, runs_at_once=runs_at_once)
+        except BaseException:
+            written.remove()
+            raise
+
+    def _close(self) -> None:
+        super()._close()
+        self._written.remove()
 
 
 class _IteratorPlan(Plan):
@@ -150,6 +169,13 @@ def _plan(
                 **options,
             )
             return _IteratorPlan(arrivals, first, rest, lists)
+    if _frames.is_of_spark(stack):
+        # Only a caller who has such a frame has PySpark.
+        from . import spark
+
+        written = spark._WrittenFrame(stack, options.get("temp_dir"))
+        options = {"cluster": spark.Cluster(stack.sparkSession), **options}
+        return _SparkPlan(Call(program, inputs, params, output, options), written, runs_at_once)
     call = Call(program, inputs, params, output, options)
     return Plan(call, _frames.replayable(stack), runs_at_once=runs_at_once)
 
@@ -181,7 +207,8 @@ def run(
     """Plans a job and runs it.
 
     `program` is a recipe's name, a path or a `Program`. `stack` is an array, a sparse matrix, a
-    data frame, paths, or a list or an iterator of rows: arrays, or dicts or lists of arrays.
+    data frame (also of Spark), paths, or a list or an iterator of rows: arrays, or dicts or lists
+    of arrays.
     `output` is a file for the first output, or a dict of names and files, where None is memory.
     Without it all outputs are returned. `options` are those of the command, such as
     `memory="1GiB"`, and `cluster`.

@@ -1,6 +1,10 @@
 """Apache Spark as a cluster. Each executor needs this package, and the files at the same paths."""
 
 import json
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +13,11 @@ from typing import Any
 
 from py4j.protocol import Py4JError
 from pyspark import RDD, Accumulator, Broadcast, SparkContext, StorageLevel
-from pyspark.sql import SparkSession
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
 
 from . import _native
-from ._errors import InputError
+from ._errors import ClusterError, InputError
 
 __all__ = ["Cluster"]
 
@@ -119,3 +124,40 @@ class Cluster:
             held = self._copies.pop(number)
             held.parts.unpersist()
             held.origin.destroy()
+
+
+class _WrittenFrame:
+    """A Spark frame as a temporary folder of Parquet, which its executors write and then read.
+
+    Its query runs once, so every reading sees the same rows in the same order.
+    """
+
+    def __init__(self, frame: object, parent: str | os.PathLike[str] | None) -> None:
+        if not isinstance(frame, DataFrame) or frame.isStreaming:
+            raise InputError(
+                f"this {type(frame).__name__} of Spark is no stack; give a batch `pyspark.sql.DataFrame`"
+            )
+        context = Cluster(frame.sparkSession)._context
+        root = os.path.abspath(tempfile.mkdtemp(prefix="aggplan-", dir=parent))
+        self.remove = weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
+        self.folder = os.path.join(root, "frame")
+        try:
+            self._check_shared(context, root)
+            frame.write.parquet("file:" + self.folder)
+        except (PySparkException, Py4JError) as error:
+            self.remove()
+            raise ClusterError(f"Spark could not write the frame as Parquet: {error}") from error
+        except BaseException:
+            self.remove()
+            raise
+
+    @staticmethod
+    def _check_shared(context: SparkContext, root: str) -> None:
+        """Spark would let each executor write to a disk of its own, and the driver miss those rows."""
+        tasks = 2 * context.defaultParallelism
+        sees_it = context.parallelize([root] * tasks, tasks).map(os.path.isdir).collect()
+        if not all(sees_it):
+            raise InputError(
+                f"executors do not see {os.path.dirname(root)}; for a Spark frame, give a"
+                " `temp_dir` that all machines share"
+            )

@@ -236,9 +236,6 @@ def test_a_frame_that_is_elsewhere_is_refused():
         total(pl.LazyFrame({"v": [1]}))
     with pytest.raises(aggplan.InputError, match="cannot be read.*broken"):
         total(duckdb.sql("SELECT error('broken') :: INT AS v FROM range(3)"))
-    spark = pytest.importorskip("pyspark.sql.classic.dataframe")
-    with pytest.raises(aggplan.InputError, match="Spark.*Parquet"):
-        total(object.__new__(spark.DataFrame))
 
 
 def test_a_plan_sees_its_inputs_as_they_are_now():

@@ -130,16 +130,16 @@ def test_a_task_that_fails_once_changes_nothing(spark, descent, monkeypatch):
     assert os.path.exists(mark)
 
 
-def test_a_lost_executor_changes_nothing(spark, descent):
+def kill_an_executor(spark):
     def executor(_):
         # A worker is forked from a daemon, which its executor started.
         return int(Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[1])
 
-    def kill_one(job):
-        if job == 2:
-            os.kill(spark.sparkContext.parallelize([0], 1).map(executor).first(), signal.SIGKILL)
+    os.kill(spark.sparkContext.parallelize([0], 1).map(executor).first(), signal.SIGKILL)
 
-    cluster = Watched(spark, kill_one)
+
+def test_a_lost_executor_changes_nothing(spark, descent):
+    cluster = Watched(spark, lambda job: job == 2 and kill_an_executor(spark))
     assert descent(cluster=cluster, **REMOTE)["weights"].tobytes() == descent()["weights"].tobytes()
     assert cluster.loaded[1] == 0 and cluster.loaded[2] > 0
 
@@ -168,3 +168,44 @@ def test_ctrl_c_ends_a_loop(spark, descent):
     with pytest.raises(KeyboardInterrupt):
         descent(cluster=Watched(spark, interrupt), params={"steps": 1000}, **REMOTE)
     assert not spark.sparkContext._jsc.getPersistentRDDs()
+
+
+@pytest.fixture
+def sales(spark):
+    rows = spark.range(0, 300_000, numPartitions=3)
+    return rows.selectExpr(
+        "id % 2 + 2023 AS year", "concat('shop ', hash(id) % 200) AS shop", "sin(id) AS v"
+    )
+
+
+def assert_same(found, expected):
+    assert found.groups == expected.groups and found.columns == expected.columns
+    assert all(found[name].tobytes() == expected[name].tobytes() for name in expected)
+
+
+def test_a_folder_is_grouped_on_the_executors_though_one_is_lost(spark, sales):
+    sales.write.partitionBy("year").parquet(os.path.abspath("sales"))
+    job = {"inputs": {"by": "@shop,@year"}, "reproducible": True}
+    cluster = Watched(spark, lambda job: job == 1 and kill_an_executor(spark))
+    remote = aggplan.run("stats", "sales", cluster=cluster, constrain={"exec": "cluster"}, **job)
+    plan = remote.report["plan"]
+    assert plan["staging"]["location"] == "cluster" and plan["passes"][0]["cluster"]["tasks"] > 1
+    assert_same(remote, aggplan.run("stats", "sales", **job))
+
+
+def test_a_frame_is_a_stack_and_leaves_no_files(spark, sales):
+    os.mkdir("shared #1")
+    job = {"inputs": {"by": "@shop"}, "columns": ["v"], "temp_dir": "shared #1"}
+    local = aggplan.run("mean", sales, **job)
+    assert local.report["plan"]["passes"][0]["exec"] != "cluster"
+    assert_same(aggplan.run("mean", sales, **job, **REMOTE), local)
+    expected = dict(sales.groupBy("shop").mean("v").collect())
+    means = [expected[shop] for shop in local.groups["shop"]]
+    np.testing.assert_allclose(local["result"][:, 0], means, atol=1e-14)
+    with pytest.raises(aggplan.InputError, match="no column"):
+        aggplan.run("mean", sales, **{**job, "columns": ["w"]})
+    with pytest.raises(aggplan.ClusterError, match="broken"):
+        aggplan.run(
+            "mean", sales.selectExpr("int(raise_error('broken')) AS v"), temp_dir="shared #1"
+        )
+    assert os.listdir("shared #1") == []

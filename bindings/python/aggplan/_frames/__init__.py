@@ -9,7 +9,7 @@ from .arrow import ArrowFrame, DuckDBFrame, Held, PolarsFrame, StreamFrame
 from .base import Frame, Groups, refusing
 from .pandas import PandasFrame
 
-__all__ = ["Frame", "Groups", "is_frame", "key_text", "opened", "replayable"]
+__all__ = ["Frame", "Groups", "is_frame", "is_of_spark", "key_text", "opened", "replayable"]
 
 
 def _is(value: object, module: str, *names: str) -> bool:
@@ -23,6 +23,10 @@ def is_frame(value: object) -> bool:
     kind = type(value)
     is_stream = hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "__array__")
     return is_stream or kind is Held or hasattr(kind, "columns")
+
+
+def is_of_spark(value: object) -> bool:
+    return any(it.__module__.startswith("pyspark.") for it in type(value).__mro__)
 
 
 def replayable(value: Any) -> Any:
@@ -40,10 +44,9 @@ def opened(value: Any) -> Frame:
         return StreamFrame(value)
     if _is(value, "polars", "LazyFrame"):
         raise InputError("a LazyFrame is a query that has not run; give `frame.collect()`")
-    if any(it.__module__.startswith("pyspark.") for it in kind.__mro__):
+    if is_of_spark(value):
         raise InputError(
-            "a Spark frame is not in this process; write it as Parquet and give the files,"
-            " or collect it, as with `toArrow()`"
+            "a Spark frame can only be the first stack; collect this one, as with `toArrow()`"
         )
     with refusing():
         if _is(value, "pandas", "DataFrame"):
