@@ -135,7 +135,7 @@ class _WrittenFrame:
     def __init__(self, frame: object, parent: str | os.PathLike[str] | None) -> None:
         if not isinstance(frame, DataFrame) or frame.isStreaming:
             raise InputError(
-                f"this {type(frame).__name__} of Spark is no stack; give a batch `pyspark.sql.DataFrame`"
+                f"this {type(frame).__name__} of Spark is no stack; give a batch `DataFrame`"
             )
         context = Cluster(frame.sparkSession)._context
         root = os.path.abspath(tempfile.mkdtemp(prefix="aggplan-", dir=parent))
@@ -153,7 +153,7 @@ class _WrittenFrame:
 
     @staticmethod
     def _check_shared(context: SparkContext, root: str) -> None:
-        """Spark would let each executor write to a disk of its own, and the driver miss those rows."""
+        """The rows that an executor wrote to a disk of its own would be lost in silence."""
         tasks = 2 * context.defaultParallelism
         sees_it = context.parallelize([root] * tasks, tasks).map(os.path.isdir).collect()
         if not all(sees_it):
