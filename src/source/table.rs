@@ -97,7 +97,9 @@ impl TableSource {
         let mut files = Vec::new();
         for origin in origins.iter() {
             let Origin::File(own) = origin else { return Ok(None) };
-            files.push(TableFile { file: own.file.for_another_machine()?, ..own.clone() });
+            let mut file = own.clone();
+            file.file = own.file.for_another_machine()?;
+            files.push(file);
         }
         Ok(Some(SharedTable { files, format: format.to_string(), options: self.options.clone() }))
     }

@@ -147,7 +147,13 @@ impl Cell<'_> {
                 std::str::from_utf8(bytes).map(drop).map_err(|_| "is not UTF-8")
             }
             Self::Integer(integer) => {
-                text.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
+                let mut buffer = itoa::Buffer::new();
+                // Digits of 128 bits take several times as long.
+                let digits = match i64::try_from(integer) {
+                    Ok(short) => buffer.format(short),
+                    Err(_) => buffer.format(integer),
+                };
+                text.extend_from_slice(digits.as_bytes());
                 Ok(())
             }
             _ => self.write_rare_key(text),

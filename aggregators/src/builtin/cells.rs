@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{marker::PhantomData, ops::Range};
 
-use fearless_simd::{f64x8, prelude::*};
+use fearless_simd::{f64x8, prelude::*, u64x8};
 use fearless_simd_macros::simd;
 
 use super::{
@@ -11,8 +11,8 @@ use super::{
     weights::{check_total, column, validate_weights},
 };
 use crate::{
-    AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, Result, SparseTile,
-    Tile, Unrounded, dispatch,
+    AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Level, MISSING, Result,
+    SparseTile, Tile, Unrounded, dispatch,
     error::require,
     is_missing,
     kernels::{LANES, Lanes, Step, fold_columns, prefer_large_pages, prefetch},
@@ -20,7 +20,9 @@ use crate::{
 
 /// The state of a row's group is asked for this many rows ahead, if all of it is larger than this.
 const AHEAD_ROWS: usize = 24;
-const CACHED_VALUES: usize = 1 << 15;
+const CACHED_VALUES: usize = 1 << 13;
+/// So many values of it are asked for. The processor sees the rest coming.
+const PREFETCHED_VALUES: usize = 64;
 
 pub(super) struct Cells<R, const K: usize> {
     level: Level,
@@ -178,7 +180,9 @@ fn fold_dense<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize, F: Fn(usize) 
     }
     for row in 0..values.rows() {
         if let Some(&later) = ahead.get(row) {
-            prefetch(state, later as usize * stride);
+            for at in (0..stride.min(PREFETCHED_VALUES)).step_by(8) {
+                prefetch(state, later as usize * stride + at);
+            }
         }
         let start = groups.map_or(0, |groups| groups[row] as usize * stride);
         let weight = weight_of(row);
@@ -187,9 +191,13 @@ fn fold_dense<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize, F: Fn(usize) 
         {
             let values = &values.row(row)[..width];
             match presence {
-                Some(presence) => {
-                    fold_present::<R, K>(state, values, &presence.row(row)[..width], weight)
-                }
+                Some(presence) => fold_present::<S, R, K>(
+                    simd,
+                    state,
+                    values,
+                    &presence.row(row)[..width],
+                    weight,
+                ),
                 None => fold_row::<S, R, K>(simd, state, values, weight),
             }
         }
@@ -286,15 +294,29 @@ fn store<S: Simd, const K: usize>(rows: &mut [&mut [f64]; K], at: usize, cells: 
 }
 
 #[inline(always)]
-fn fold_present<R: ColumnRule<K>, const K: usize>(
+fn fold_present<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize>(
+    simd: S,
     state: &mut [f64],
     values: &[f64],
     presence: &[f64],
     weight: f64,
 ) {
-    let (rows, totals) = split::<K>(state, values.len());
+    let (mut rows, totals) = split::<K>(state, values.len());
     let totals = &mut totals[..values.len()];
-    for at in 0..values.len() {
+    if let Some(last) = values.len().checked_sub(8) {
+        // The last vector overlaps the one before it, so it is worked out before that one is stored.
+        let end =
+            stepped_if_present::<S, R, K>(simd, &rows, totals, values, presence, last, weight);
+        for at in (0..last).step_by(8) {
+            let (next, total) =
+                stepped_if_present::<S, R, K>(simd, &rows, totals, values, presence, at, weight);
+            store(&mut rows, at, next);
+            total.store_slice(&mut totals[at..at + 8]);
+        }
+        store(&mut rows, last, end.0);
+        return end.1.store_slice(&mut totals[last..]);
+    }
+    for at in 0..values.len().min(7) {
         let old: [f64; K] = core::array::from_fn(|k| rows[k][at]);
         let is_absent = is_missing(presence[at]);
         let next = R::step_one(old, values[at], R::factor(weight, totals[at] + weight));
@@ -303,6 +325,40 @@ fn fold_present<R: ColumnRule<K>, const K: usize>(
         }
         totals[at] += if is_absent { 0.0 } else { weight };
     }
+}
+
+/// The running values and the totals of eight columns after a row, of which those that it lacks stay.
+#[inline(always)]
+fn stepped_if_present<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize>(
+    simd: S,
+    rows: &[&mut [f64]; K],
+    totals: &[f64],
+    values: &[f64],
+    presence: &[f64],
+    at: usize,
+    weight: f64,
+) -> ([f64x8<S>; K], f64x8<S>) {
+    let bits: u64x8<S> = f64x8::from_slice(simd, &presence[at..at + 8]).bitcast();
+    let is_absent = bits.simd_eq(MISSING.to_bits());
+    let total = f64x8::from_slice(simd, &totals[at..at + 8]);
+    let mut factors = [0.0; 8];
+    for (factor, total) in factors.iter_mut().zip(&totals[at..at + 8]) {
+        *factor = R::factor(weight, total + weight);
+    }
+    let mut old = [total; K];
+    for k in 0..K {
+        old[k] = f64x8::from_slice(simd, &rows[k][at..at + 8]);
+    }
+    let mut next = old;
+    R::step(
+        &mut next,
+        f64x8::from_slice(simd, &values[at..at + 8]),
+        f64x8::from_slice(simd, &factors),
+    );
+    for k in 0..K {
+        next[k] = is_absent.select(old[k], next[k]);
+    }
+    (next, is_absent.select(total, total + weight))
 }
 
 /// The running values and the total of one column of a group's state.

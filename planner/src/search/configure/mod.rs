@@ -17,7 +17,7 @@ use super::{
     physical::Priced,
     placement::Prefix,
 };
-use crate::{Cache, Configuration, Cost, Format, Kind, Order};
+use crate::{Cache, Configuration, Cost, Format, Kind, Order, Problem};
 
 /// Narrows the candidates of a pass.
 pub(super) type Selection<'s> = &'s dyn Fn(Vec<Configuration>) -> Vec<Configuration>;
@@ -116,6 +116,9 @@ impl<'e> Examiner<'e> {
         let has_prefix = is_pass && space.placement.prefix_share() > 0.0;
         for variant in candidates::variants(space, pass) {
             let uncached = PassProfile::of(space, pass, Prefix::AsNothing, variant);
+            if self.is_hopeless(&uncached) {
+                continue;
+            }
             let cached =
                 has_prefix.then(|| PassProfile::of(space, pass, Prefix::AsEverything, variant));
             self.examine_all(&Profiles { uncached, cached }, select);
@@ -133,6 +136,13 @@ impl<'e> Examiner<'e> {
         self.tally.is_pinched |=
             self.least_too_large < self.least || wants_block && self.least_too_large.is_finite();
         self.valid
+    }
+
+    /// Whether its partitions alone take longer than a whole configuration that is valid.
+    fn is_hopeless(&self, profile: &PassProfile) -> bool {
+        let Problem { machine, threads, .. } = self.space.problem;
+        let partitioned = profile.partitioned.as_ref().filter(|_| self.floor.is_some());
+        partitioned.is_some_and(|it| it.seconds(machine, *threads) > self.least)
     }
 
     fn examine_all(&mut self, profiles: &Profiles, select: Selection<'_>) {

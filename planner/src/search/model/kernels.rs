@@ -3,9 +3,11 @@
 use super::{calls::Call, operations, region::Region};
 use crate::{Action, Op, Schedule, search::moves::Space};
 
-/// To find the state of one row's group: in one vector in the nearest caches, and anywhere else.
-const NEAR_GROUPING_OPERATIONS: f64 = 60.0;
-const FAR_GROUPING_OPERATIONS: f64 = 300.0;
+/// To find the state of one row's group in one vector: in the nearest caches, and farther away.
+const NEAR_GROUPING_OPERATIONS: f64 = 15.0;
+const FAR_GROUPING_OPERATIONS: f64 = 40.0;
+/// To hand a row to the aggregator of its own group.
+const SORTING_OPERATIONS: f64 = 300.0;
 /// To see that no value of a row is missing, as in most tables.
 const PRESENCE_OPERATIONS: f64 = 4.0;
 /// To store one value of a partner column by column.
@@ -122,7 +124,7 @@ impl Operations {
         let is_far = is_grouped && call.breadth * 32.0 > machine.cache_bytes;
         let grouping = match (is_sorted, holds_groups) {
             (false, false) => 0.0,
-            (true, false) => FAR_GROUPING_OPERATIONS,
+            (true, false) => SORTING_OPERATIONS,
             (true, true) if !is_grouped => PRESENCE_OPERATIONS,
             (true, true) if is_far => FAR_GROUPING_OPERATIONS,
             (_, true) => NEAR_GROUPING_OPERATIONS,
