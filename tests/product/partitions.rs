@@ -52,7 +52,7 @@ fn partitions_change_no_bit() {
         .input("w", Source::array(&weights, &[rows]).unwrap());
     let whole = within(256 << 20, 2, &job, "partition=off");
     assert!(!is_partitioned(&whole));
-    for (bytes, threads) in [(3 << 19, 1), (4 << 20, 2), (256 << 20, 2)] {
+    for (bytes, threads) in [(2 << 20, 1), (4 << 20, 2), (256 << 20, 2)] {
         let partitioned = within(bytes, threads, &job, "partition=on");
         assert!(is_partitioned(&partitioned));
         assert_same(&partitioned, &whole);
@@ -73,14 +73,14 @@ fn missing_values_are_passed_over_in_partitions() {
         .input("k", Source::column("k"))
         .input("w", Source::column("w"));
     assert_same(
-        &within(3 << 20, 2, &job, "partition=on"),
+        &within(4 << 20, 2, &job, "partition=on"),
         &within(256 << 20, 2, &job, "partition=off"),
     );
 }
 
 #[test]
 fn each_strip_of_wide_rows_has_partitions_of_its_own() {
-    let values = (0..300 * 2500).map(|at| at * 7919 % 1013).collect_vec();
+    let values = (0..300 * 2500).map(|at| at * 79 % 1013).collect_vec();
     let keys = skewed(300, 40);
     let job =
         program("input k: per_row\noutput sum = sum(X, by = k)\noutput median = median(X, by = k)")

@@ -141,7 +141,7 @@ fn a_damaged_or_later_pinned_plan_is_refused() {
     for (damaged, word) in [
         (text.replacen("serial", "threads", 1), "checksum"),
         (text[..text.len() / 2].into(), "damaged"),
-        (text.replacen("\"version\": 3", "\"version\": 4", 1), "version 4"),
+        (text.replacen("\"version\": 4", "\"version\": 5", 1), "version 5"),
         ("[]".into(), "no aggplan plan"),
     ] {
         assert!(PinnedPlan::from_json(&damaged).unwrap_err().to_string().contains(word), "{word}");

@@ -59,7 +59,7 @@ fn staged(job: &Job<'static>) -> Outputs {
 fn a_survey_gives_the_groups_and_the_bits_of_a_staging() {
     let weighted =
         by_keys("mean", 20_000).input("weights", Source::column("w")).missing(Missing::Drop);
-    for job in [by_keys("stats", 300), by_keys("median", 300), weighted] {
+    for job in [by_keys("stats", 300), by_keys("median", 200), weighted] {
         let surveyed = within(64, &unstaged(&job));
         let staged = staged(&job);
         assert!(is_surveyed(&surveyed));

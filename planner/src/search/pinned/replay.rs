@@ -296,8 +296,16 @@ fn configured(
     pass: &LogicalPass,
     pin: Option<&PinnedPass>,
 ) -> Result<Priced, String> {
+    // Partitions that the search would not try are there to be had by a constraint.
+    let mut constraints = space.placement.constraints.clone();
+    if let Some(pin) = pin.filter(|pin| pin.partition_bytes > 0)
+        && constraints.partition().is_none()
+    {
+        constraints.set(Constraint::Partition(pin.partition_bytes));
+    }
+    let placement = Placement { constraints: &constraints, ..space.placement };
     let mut tally = Tally::default();
-    let valid = configure::valid_among(space, pass, &mut tally, &|all| nearest(all, pin));
+    let valid = configure::valid_among(&Space { placement, ..*space }, pass, &mut tally, &|all| nearest(all, pin));
     if let Some(best) = valid.into_iter().min_by_key(Priced::rank) {
         return Ok(best);
     }
