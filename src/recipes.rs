@@ -1,3 +1,5 @@
+use aggplan_planner::language::Predecessor;
+
 use crate::{Program, Result, error::position};
 
 /// A program that comes with aggplan. Nothing treats it differently from a user's own.
@@ -31,6 +33,14 @@ const CORRECTED: [(&str, u32); 15] = [
     ("kmeans", 1_438_687_749),
     ("logistic_regression", 39_719_927),
     ("linear_regression", 1_896_118_715),
+];
+
+/// Each recipe that has gained optional inputs, with the program that a release had under its name.
+/// What was stored for that program serves a job that gives none of the new inputs.
+const EXTENDED: [(&str, Predecessor); 3] = [
+    ("sum", Predecessor { identity: 1_198_463_780, inputs: 1 }),
+    ("mean", Predecessor { identity: 189_624_627, inputs: 2 }),
+    ("median", Predecessor { identity: 498_548_349, inputs: 1 }),
 ];
 
 impl Recipe {
@@ -107,6 +117,9 @@ impl Recipe {
     pub fn program(&self) -> Result<Program> {
         let corrected = CORRECTED.iter().filter(|(name, _)| *name == self.name);
         let identities: Vec<u32> = corrected.map(|&(_, identity)| identity).collect();
-        Ok(Program::parse_named(self.name, self.source)?.correcting(&identities))
+        let extended = EXTENDED.iter().filter(|(name, _)| *name == self.name);
+        let predecessors: Vec<_> = extended.map(|&(_, predecessor)| predecessor).collect();
+        let program = Program::parse_named(self.name, self.source)?;
+        Ok(program.correcting(&identities).extending(&predecessors))
     }
 }

@@ -35,9 +35,8 @@ pub(super) fn describe(
         };
         inputs.insert(input.name.clone(), described);
     }
-    Ok(
-        json!({ "program": job.program.identity(), "parameters": parameters(job), "inputs": inputs }),
-    )
+    let program = job.program.saved_identity(|input| !inputs[&input.name].is_null());
+    Ok(json!({ "program": program, "parameters": parameters(job), "inputs": inputs }))
 }
 
 fn parameters(job: &Job<'_>) -> Map<String, Json> {

@@ -5,7 +5,7 @@
 use std::{fs, path::PathBuf};
 
 use aggplan::{
-    Error, Job, Machine, PinnedPlan, Program, Recipe, Result, SavedRound, Source, StateFolder,
+    Arrivals, DType, Error, Job, Machine, PinnedPlan, Program, Recipe, Result, SavedRound, Source, StateFolder, TensorSpec,
     aggregators::{CheckpointAggregator, Registry},
     coordinator::{Interceptor, Iteration},
 };
@@ -106,7 +106,7 @@ fn a_saved_loop() {
     crate::assert_close(resumed.values("result").unwrap(), &result(&looping_job()), 1e-12);
 }
 
-/// The recipe as the first release had it, if it has been corrected since.
+/// The recipe as the first release had it, if it has been corrected or extended since.
 fn before_correction(name: &str) -> Option<Program> {
     let text = fs::read_to_string(format!("tests/product/recipes-v1/{name}.agg")).ok()?;
     Some(Program::parse(&text).unwrap())
@@ -120,6 +120,11 @@ fn the_programs_of_recipes() {
         let identity = identity.parse().unwrap();
         let now = Recipe::named(name).unwrap().program().unwrap();
         match before_correction(name) {
+            Some(then) if now.saved_identity(|_| false) != now.identity() => {
+                assert_eq!(then.identity(), identity, "{name}");
+                assert_eq!(now.saved_identity(|it| then.inputs().contains(it)), identity, "{name}");
+                assert_ne!(now.saved_identity(|_| true), identity, "{name}");
+            }
             Some(then) => {
                 assert_eq!(then.identity(), identity, "{name}");
                 // A default of patterns is no part of an identity.
@@ -128,6 +133,52 @@ fn the_programs_of_recipes() {
             }
             None => assert_eq!(now.identity(), identity, "{name}"),
         }
+    }
+}
+
+#[test]
+fn a_recipe_that_gained_an_input_keeps_its_pinned_plans_and_its_bits() {
+    let weights = || Source::numbers(&[1.5; ROWS.len()]);
+    let variants: [(&str, &dyn Fn(Job<'static>) -> Job<'static>); 7] = [
+        ("sum", &|job| job),
+        ("sum", &|job| job.param("exact", true)),
+        ("mean", &|job| job),
+        ("mean", &|job| job.input("weights", Source::number(2.0))),
+        ("mean", &|job| job.input("weights", weights())),
+        ("mean", &|job| job.input("weights", weights()).param("exact", true)),
+        ("median", &|job| job),
+    ];
+    for (name, varied) in variants {
+        let then = varied(median_of_rows(before_correction(name).unwrap()));
+        let now = varied(recipe(name).input("X", Source::rows(&ROWS)));
+        let outputs = run(&now.pinned(runtime().optimize(&then).unwrap().pin())).unwrap();
+        assert!(outputs.report().warnings.is_empty(), "{name}");
+        assert_eq!(outputs.values::<f64>("result").unwrap(), result(&then), "{name}");
+    }
+}
+
+#[test]
+fn a_recipe_that_gained_an_input_merges_its_saved_rounds() {
+    let specs = [TensorSpec::new("w", DType::F64, &[6]), TensorSpec::new("n", DType::I64, &[])];
+    for name in ["sum", "mean", "median"] {
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().join("round");
+        let released = Job::new(before_correction(name).unwrap());
+        let then = Arrivals::start(&runtime(), released, &specs, 4).unwrap();
+        for row in 0..3 {
+            then.add(contribution(row)).unwrap();
+        }
+        then.save(&path).unwrap();
+        let expected = then.finish().unwrap();
+
+        let now = open_round(&runtime(), name).unwrap();
+        now.merge(SavedRound::open(&path).unwrap()).unwrap();
+        assert_eq!(now.finish().unwrap().get("result").unwrap(), expected.get("result").unwrap());
+
+        let by_keys = recipe(name).input("by", Source::column("site"));
+        let by_keys = Arrivals::start(&runtime(), by_keys, &specs, 4).unwrap();
+        let refusal = by_keys.merge(SavedRound::open(&path).unwrap()).unwrap_err().to_string();
+        assert!(refusal.contains("saved for"), "{refusal}");
     }
 }
 

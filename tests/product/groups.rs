@@ -1,6 +1,6 @@
 //! Groups by keys.
 
-use aggplan::{NonFinite, Outputs, Runtime, Sink, Source};
+use aggplan::{Job, NonFinite, Outputs, Runtime, Sink, Source};
 use itertools::Itertools;
 use tempfile::TempDir;
 
@@ -41,6 +41,29 @@ fn keys_may_be_an_array_and_a_dropped_row_makes_no_group() {
     assert_eq!(keys(&outputs, "min"), [i64::MIN.to_string(), "9".into()]);
     assert_eq!(outputs.values::<f64>("mean").unwrap(), [3.0, 3.0]);
     assert_refused(run(&job.input("by", Source::numbers(&[1.0, 2.0]))), &["`by`", "4 rows"]);
+}
+
+#[test]
+fn sums_means_and_medians_take_keys() {
+    let text = "k,w,v\nq,1,1\np,2,10\nq,3,5\nz,0,7\nq,0,9\n";
+    let job = |name| {
+        let stack = table("in.csv", text);
+        recipe(name).input("X", stack).input("by", Source::column("k"))
+    };
+    let of_v = |job: Job<'_>| {
+        let outputs = run(&job).unwrap();
+        assert_eq!(keys(&outputs, "result"), ["q", "p", "z"]);
+        let width = outputs.get("result").unwrap().columns().len();
+        let rows = outputs.values::<f64>("result").unwrap().chunks(width);
+        format!("{:?}", rows.map(|row| row[width - 1]).collect_vec())
+    };
+    assert_eq!(of_v(job("median")), "[5.0, 10.0, 7.0]");
+    for exact in [false, true] {
+        assert_eq!(of_v(job("sum").param("exact", exact)), "[15.0, 10.0, 7.0]");
+        let mean = job("mean").param("exact", exact);
+        assert_eq!(of_v(mean.clone()), "[5.0, 10.0, 7.0]");
+        assert_eq!(of_v(mean.input("weights", Source::column("w"))), "[4.0, 10.0, NaN]");
+    }
 }
 
 #[test]

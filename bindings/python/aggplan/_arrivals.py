@@ -87,16 +87,19 @@ class Arrivals:
             for name, kind in program.inputs.items()
             if kind == "per_row" and name not in inputs
         ]
+        # Optional keys change what a job holds, so they are not assumed without need.
+        declared = program._inputs
+        usual = [it for it in possible if not declared[it].is_key or declared[it].default is None]
         try:
-            attempt(to_come=possible)
+            attempt(to_come=usual)
         except InputError as refusal:
-            # A `require` may ask for only some of them.
-            for fewer in [[], *([name] for name in possible)]:
+            # A `require` may ask for keys, or for only some of the others.
+            for others in [possible, [], *([name] for name in possible)]:
                 with suppress(InputError):
-                    attempt(to_come=fewer)
-                    return fewer
+                    attempt(to_come=others)
+                    return others
             raise refusal from None
-        return possible
+        return usual
 
     def _start(self, first: Any, values: Collection[str]) -> _native.Arrivals:
         row = first if self._like is None else self._like

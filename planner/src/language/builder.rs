@@ -31,6 +31,7 @@ impl Default for ProgramBuilder {
             name: "program".into(),
             robustness: None,
             corrects: Vec::new(),
+            extends: Vec::new(),
             inputs: Vec::new(),
             parameters: Vec::new(),
             outputs: Vec::new(),

@@ -43,7 +43,7 @@ pub use flow::Variable;
 pub(crate) use grain::Grain;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
 pub(crate) use program::{ExtraAxis, PatternSource, Question, Term, What};
-pub use program::{Input, Integers, Output, Parameter, Patterns, Program, Robustness};
+pub use program::{Input, Integers, Output, Parameter, Patterns, Predecessor, Program, Robustness};
 
 pub use crate::Kind;
 

@@ -12,12 +12,25 @@ pub struct Program {
     pub(crate) robustness: Option<Robustness>,
     /// The identities of the earlier programs that it corrects.
     pub(crate) corrects: Vec<u32>,
+    /// The earlier programs to which it adds optional inputs, the earliest first.
+    pub(crate) extends: Vec<Predecessor>,
     pub(crate) inputs: Vec<Input>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) outputs: Vec<Output>,
     /// Operands come before what they feed.
     pub(crate) terms: Vec<Term>,
     pub(crate) loops: usize,
+}
+
+/// An earlier program that had only the first of a program's inputs. A job that gives no other
+/// input has the same graph with both.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct Predecessor {
+    /// Its [identity](Program::identity).
+    pub identity: u32,
+    /// The number of its inputs.
+    pub inputs: usize,
 }
 
 /// Data that a program takes.
@@ -220,6 +233,20 @@ impl Program {
     #[doc(hidden)]
     pub fn correcting(self, identities: &[u32]) -> Self {
         Self { corrects: identities.into(), ..self }
+    }
+
+    /// Marks it as earlier programs with more optional inputs. The earliest comes first.
+    #[doc(hidden)]
+    pub fn extending(self, predecessors: &[Predecessor]) -> Self {
+        Self { extends: predecessors.into(), ..self }
+    }
+
+    /// The identity that saved loops and rounds store: that of the earliest program which has all
+    /// the inputs that a job gives.
+    #[doc(hidden)]
+    pub fn saved_identity(&self, is_given: impl Fn(&Input) -> bool) -> u32 {
+        let suffices = |earlier: &&Predecessor| !self.inputs[earlier.inputs..].iter().any(&is_given);
+        self.extends.iter().find(suffices).map_or_else(|| self.identity(), |it| it.identity)
     }
 
     /// Whether something that was stored for the program of this identity is outdated by this one.
