@@ -17,12 +17,13 @@ macro_rules! recipes {
 
 /// Each recipe that has been corrected, with the identity of a program that a release had under its
 /// name. A plan or a loop that was stored for that program is outdated, and no mistake of the user's.
-const CORRECTED: [(&str, u32); 15] = [
+const CORRECTED: [(&str, u32); 16] = [
     ("trimmed_mean", 3_408_912_040),
     ("clipped_mean", 3_127_304_003),
     ("centered_clip", 244_635_459),
     ("geometric_median", 1_930_897_707),
     ("krum", 1_538_740_263),
+    ("bulyan", 786_510_493),
     ("fedavgm", 75_774_476),
     ("fedadam", 922_555_475),
     ("fedyogi", 1_472_997_542),

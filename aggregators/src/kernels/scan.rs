@@ -40,6 +40,9 @@ impl<'a> Tile<'a> {
 }
 
 fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
+    if tile.dtype() == DType::I64 {
+        return dispatch!(level, simd => widen_computed_integers(simd, tile, out));
+    }
     let rows = out.chunks_exact_mut(tile.columns().max(1)).enumerate();
     by_dtype!(tile.dtype(), T,
     float => dispatch!(level, simd => widen_floats::<_, T>(simd, tile, out)),
@@ -48,6 +51,16 @@ fn widen(level: Level, tile: &Tile<'_>, out: &mut [f64]) {
             *out = value as f64;
         }
     })
+}
+
+/// Every computed integer is an i64, and only AVX-512 and Neon convert a vector of those.
+#[simd]
+fn widen_computed_integers<S: Simd>(_: S, tile: &Tile<'_>, out: &mut [f64]) {
+    for (row, out) in out.chunks_exact_mut(tile.columns().max(1)).enumerate() {
+        for (out, &value) in out.iter_mut().zip(tile.row::<i64>(row)) {
+            *out = value as f64;
+        }
+    }
 }
 
 fn widen_row(level: Level, tile: &Tile<'_>, row: usize, column: usize, out: &mut [f64]) {

@@ -12,7 +12,7 @@ use aggplan_planner::{
 use fearless_simd::Simd;
 use fearless_simd_macros::simd;
 
-use super::loops;
+use super::{integers, loops};
 use crate::{DType, execute::ranges::TileShape};
 
 /// Computes values of `dtype`, which is f64 or i64, into `out`. `scratch` has a buffer for each operand.
@@ -28,6 +28,11 @@ pub(in crate::execute) fn compute(
     let TileShape { rows, columns } = shape;
     let out = out.reuse(shape.values() * size_of::<f64>());
     if !dtype.is_float() {
+        if let (&Op::Binary(op), [x, y], DType::I64) = (op, operands, dtype)
+            && integers::binary(level, op, [x, y], columns, bytemuck::cast_slice_mut(out))
+        {
+            return Ok(());
+        }
         let at = |row, column| exactly(op, |operand| integer(&operands[operand], row, column));
         let results = (0..rows).flat_map(|row| (0..columns).map(move |column| at(row, column)));
         return round_integers(results, dtype, out);
@@ -131,9 +136,14 @@ fn compute_floats<'t>(
                     &*values
                 }
             };
-            let condition = each(condition);
             let yes = each(yes);
             let no = each(no);
+            if condition.dtype() == DType::I64
+                && let Some(flat) = condition.reshaped(1, out.len())
+            {
+                return dispatch!(level, simd => select::<_, i64>(simd, flat.row(0), yes, no, out));
+            }
+            let condition = each(condition);
             dispatch!(level, simd => select(simd, condition, yes, no, out));
         }
         _ => spread(level, &operands[0], rows, out),
@@ -193,6 +203,12 @@ fn shift_scale<S: Simd, T: bytemuck::Pod + Into<f64>>(
 }
 
 #[simd]
-fn select<S: Simd>(_: S, conditions: &[f64], yes: &[f64], no: &[f64], out: &mut [f64]) {
+fn select<S: Simd, C: loops::Condition>(
+    _: S,
+    conditions: &[C],
+    yes: &[f64],
+    no: &[f64],
+    out: &mut [f64],
+) {
     loops::select(conditions, yes, no, out);
 }

@@ -1,7 +1,5 @@
 //! Work along an axis of groups or peers, which a block always has whole.
 
-use std::cmp::Ordering;
-
 use aggplan_aggregators::{Level, Tile, Unrepresentable, dispatch, internal::round_integers};
 use aggplan_planner::{Binary, Fold};
 use fearless_simd::{f64x8, prelude::*, u64x8};
@@ -48,9 +46,13 @@ pub(super) fn fold(
         return round_integers(results, dtype, bytemuck::cast_slice_mut(out));
     }
     let mut done = 0;
-    if op == Fold::ArgMin && values.dtype() == DType::F64 && !runs_down {
+    if matches!(op, Fold::ArgMin | Fold::Sum) && values.dtype() == DType::F64 && !runs_down {
         done = out.len() / ROWS_AT_ONCE * ROWS_AT_ONCE;
-        dispatch!(level, simd => first_least(simd, values, out.as_chunks_mut().0));
+        let (out, _) = out.as_chunks_mut();
+        match op {
+            Fold::Sum => sums(values, out),
+            _ => dispatch!(level, simd => first_least(simd, values, out)),
+        }
     }
     for (line, out) in out.iter_mut().enumerate().skip(done) {
         *out = match values.dtype() {
@@ -59,6 +61,22 @@ pub(super) fn fold(
         };
     }
     Ok(())
+}
+
+/// Adds several rows at once, each from left to right, since within one every addition waits for the last.
+fn sums(values: &Tile<'_>, out: &mut [[u64; ROWS_AT_ONCE]]) {
+    let width = values.columns();
+    for (index, out) in out.iter_mut().enumerate() {
+        let rows: [&[f64]; ROWS_AT_ONCE] =
+            std::array::from_fn(|lane| &values.row(index * ROWS_AT_ONCE + lane)[..width]);
+        let mut sums = [-0.0; ROWS_AT_ONCE];
+        for column in 0..width {
+            for (sum, row) in sums.iter_mut().zip(&rows) {
+                *sum += row[column];
+            }
+        }
+        *out = sums.map(f64::to_bits);
+    }
 }
 
 /// Of a row in each lane, since within one every comparison waits for the last.
@@ -110,30 +128,4 @@ fn of_floats(op: Fold, values: impl Iterator<Item = f64> + Clone) -> u64 {
         }
     };
     result.to_bits()
-}
-
-/// NaNs come last.
-pub(super) fn rank(values: &Tile<'_>, then: Option<&Tile<'_>>, out: &mut [u64]) {
-    let mut order = Vec::with_capacity(values.columns());
-    for (row, out) in out.chunks_mut(values.columns()).enumerate() {
-        let compare = |tile: &Tile<'_>, one: usize, other: usize| match tile.integer(row, one) {
-            integer @ Some(_) => integer.cmp(&tile.integer(row, other)),
-            None => {
-                let one = tile.float(row, one);
-                let other = tile.float(row, other);
-                one.partial_cmp(&other).unwrap_or(one.is_nan().cmp(&other.is_nan()))
-            }
-        };
-        order.clear();
-        order.extend(0..values.columns());
-        order.sort_unstable_by(|&one, &other| {
-            let tie = || {
-                then.map_or(Ordering::Equal, |then| compare(then, one, other)).then(one.cmp(&other))
-            };
-            compare(values, one, other).then_with(tie)
-        });
-        for (&index, rank) in order.iter().zip(0..) {
-            out[index] = rank;
-        }
-    }
 }

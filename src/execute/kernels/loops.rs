@@ -72,16 +72,31 @@ fn binary_row(op: Binary, xs: &[f64], ys: &[f64], out: &mut [f64]) {
     }
 }
 
-#[inline(always)]
-pub(super) fn select(conditions: &[f64], yes: &[f64], no: &[f64], out: &mut [f64]) {
+/// A number that holds unless it is 0.
+pub(super) trait Condition: Copy + Default + PartialEq {
     #[inline(always)]
-    fn pick(conditions: &[f64], choices: impl Iterator<Item = (f64, f64)>, out: &mut [f64]) {
+    fn holds(self) -> bool {
+        self != Self::default()
+    }
+}
+
+impl Condition for f64 {}
+impl Condition for i64 {}
+
+#[inline(always)]
+pub(super) fn select<C: Condition>(conditions: &[C], yes: &[f64], no: &[f64], out: &mut [f64]) {
+    #[inline(always)]
+    fn pick<C: Condition>(
+        conditions: &[C],
+        choices: impl Iterator<Item = (f64, f64)>,
+        out: &mut [f64],
+    ) {
         for ((out, &condition), (yes, no)) in out.iter_mut().zip(conditions).zip(choices) {
-            *out = if condition != 0.0 { yes } else { no };
+            *out = if condition.holds() { yes } else { no };
         }
     }
     match (conditions, yes, no) {
-        (&[condition], ..) => match if condition != 0.0 { yes } else { no } {
+        (&[condition], ..) => match if condition.holds() { yes } else { no } {
             &[one] => out.fill(one),
             all => out.copy_from_slice(all),
         },

@@ -3,11 +3,13 @@
 pub(super) mod chain;
 pub(super) mod elementwise;
 mod extra_axis;
+mod integers;
 pub(super) mod labels;
 pub(super) mod lines;
 mod loops;
 pub(super) mod noise;
 mod positions;
+mod rank;
 
 use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded};
 use aggplan_planner::{Node, Op, geometry::WIDENED_OPERANDS};
@@ -105,7 +107,7 @@ pub(super) fn compute(
                 out.reuse_as(values),
             );
         }
-        Op::Rank => extra_axis::rank(&operands[0], operands.get(1), out.reuse_as(values)),
+        Op::Rank => rank::rank(level, &operands[0], operands.get(1), out.reuse_as(values)),
         Op::Scatter => extra_axis::scatter(&operands[0], origin.row, shape, out.reuse_as(values)),
         op => {
             return elementwise::compute(

@@ -102,7 +102,9 @@ impl<'r> Run<'r> {
         let node = &env.graph[id];
         let dtype = env.dtype(id, origin.band);
         if dtype.is_float() {
-            self.observations.note_widening(id, operands);
+            // A condition is only compared with 0.
+            let numbers = if node.op == Op::Where { &operands[1..] } else { operands };
+            self.observations.note_widening(id, numbers);
         }
         let wanted = Wanted {
             node,
