@@ -47,6 +47,17 @@ pub struct Output {
     pub(crate) shapes: Vec<Vec<usize>>,
     pub(crate) columns: Arc<[String]>,
     pub(crate) keys: GroupKeys,
+    pub(crate) list: Option<Arc<List>>,
+}
+
+/// A parameter that is a list, for each number of which an output has a row.
+#[derive(Debug, PartialEq)]
+pub(crate) struct List {
+    /// Its title in a table.
+    pub name: String,
+    pub numbers: Vec<f64>,
+    /// If the output has groups, each of them has all those rows.
+    pub groups: Option<u64>,
 }
 
 /// The keys of an output's groups, by their columns.
@@ -95,6 +106,12 @@ impl Output {
         let nulls = &self.keys.nulls[column];
         let texts = self.keys.texts[column].elements().enumerate();
         texts.map(|(group, text)| nulls.binary_search(&group).is_err().then_some(text))
+    }
+
+    /// If it has a row for each number of a parameter that is a list, that parameter's name and numbers.
+    /// With groups too, its axes are the groups, the list and the columns.
+    pub fn list(&self) -> Option<(&str, &[f64])> {
+        self.list.as_ref().map(|list| (&*list.name, &*list.numbers))
     }
 
     /// The whole shape of each tensor, even of one that [`Sink::head`](crate::Sink::head) cut.

@@ -4,14 +4,15 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-/// The value of a parameter: a number, a `bool` as 0 or 1, a list with a number for each row, or a text of patterns.
+/// The value of a parameter: a number, a `bool` as 0 or 1, a list, or a text of patterns.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Param(pub(crate) Value);
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Value {
     Number(f64),
-    PerRow(Vec<f64>),
+    /// It has a number for each row, unless the parameter is declared as a list.
+    List(Vec<f64>),
     /// By the name of each tensor, one number or one for each row.
     PerTensor(Arc<BTreeMap<String, Vec<f64>>>),
     Patterns(String),
@@ -22,10 +23,14 @@ impl Param {
     pub(crate) fn numbers(&self) -> Box<dyn Iterator<Item = f64> + '_> {
         match &self.0 {
             &Value::Number(number) => Box::new([number].into_iter()),
-            Value::PerRow(numbers) => Box::new(numbers.iter().copied()),
+            Value::List(numbers) => Box::new(numbers.iter().copied()),
             Value::PerTensor(by_name) => Box::new(by_name.values().flatten().copied()),
             Value::Patterns(_) => Box::new([].into_iter()),
         }
+    }
+
+    pub(crate) fn list(&self) -> Option<&[f64]> {
+        if let Value::List(numbers) = &self.0 { Some(numbers) } else { None }
     }
 
     pub(crate) fn patterns(&self) -> Option<&str> {
@@ -63,7 +68,7 @@ impl From<bool> for Param {
 
 impl From<Vec<f64>> for Param {
     fn from(numbers: Vec<f64>) -> Self {
-        Self(Value::PerRow(numbers))
+        Self(Value::List(numbers))
     }
 }
 

@@ -51,6 +51,7 @@ impl Recipe {
             "sum",
             "mean",
             "median",
+            "quantile",
             "trimmed_mean",
             "ema",
             "stats",

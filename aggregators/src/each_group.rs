@@ -16,6 +16,8 @@ pub struct EachGroup {
     /// Without one, all rows are one group, and having no result is an error.
     grouping: Option<Grouping>,
     width: usize,
+    /// The results of one cell. A parameter that is a list makes several for each column.
+    cell_results: usize,
     /// Each is made for its first row.
     cells: Vec<Option<Cell>>,
 }
@@ -35,16 +37,22 @@ impl EachGroup {
     ) -> Result<Box<dyn GroupedAccumulator>> {
         let width = intrinsic.inputs.first().and_then(|values| values.element_count());
         let width = width.ok_or_else(|| invalid!("`{}` needs a known shape", intrinsic.uri))?;
+        let results = intrinsic.outputs.first().and_then(|output| output.element_count());
+        let mut cell_results = results.unwrap_or(width);
         let mut count = grouping.map_or(1, |grouping| grouping.groups);
         if grouping.is_some_and(|grouping| grouping.has_missing) {
             count *= width;
+            cell_results /= width.max(1);
             let Intrinsic { inputs, outputs, .. } = Arc::make_mut(&mut intrinsic);
+            let axes = inputs[0].shape.len();
             for spec in inputs.iter_mut().take(1).chain(outputs) {
-                spec.shape = [Some(1)].into();
+                let of_list = spec.shape.iter().skip(axes).copied();
+                spec.shape = [Some(1)].into_iter().chain(of_list).collect();
             }
         }
         let cells = (0..count).map(|_| None).collect();
-        Ok(Box::new(Self { registry: registry.clone(), intrinsic, grouping, width, cells }))
+        let registry = registry.clone();
+        Ok(Box::new(Self { registry, intrinsic, grouping, width, cell_results, cells }))
     }
 
     fn groups(&self) -> usize {
@@ -125,7 +133,7 @@ impl EachGroup {
         let has_none = matches!(&outcome, Err(it) if it.kind() == ErrorKind::FailedPrecondition);
         if has_none && self.grouping.is_some() {
             result.clear();
-            result.floats.resize(self.width / self.cells_of_group(), f64::NAN);
+            result.floats.resize(self.cell_results, f64::NAN);
             return Ok(());
         }
         outcome

@@ -62,6 +62,13 @@ impl Intrinsic {
         (tile.columns() == 1 && tile.dtype() != DType::String).then(|| tile.float(0, 0))
     }
 
+    /// The parameter of this name, if it is a list of f64. An aggregator that takes a list has a
+    /// result for each number, along a last axis that its output has beside those of its input.
+    pub fn list(&self, name: &str) -> Option<&[f64]> {
+        let tensor = self.parameters.iter().find(|tensor| tensor.name() == name)?;
+        if tensor.shape().len() == 1 { tensor.values().ok() } else { None }
+    }
+
     /// Its own specs and then those of each nested intrinsic, depth first.
     pub(crate) fn flatten(&self, specs: fn(&Self) -> &[TensorSpec]) -> Vec<&TensorSpec> {
         let nested = self.nested.iter().flat_map(|nested| nested.flatten(specs));

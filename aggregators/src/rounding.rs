@@ -51,6 +51,14 @@ impl Unrounded {
         self.suspect |= later.suspect;
     }
 
+    /// Takes the values from `first` on as so many rows, and turns those into columns.
+    #[doc(hidden)]
+    pub fn transpose(&mut self, first: usize, rows: usize) {
+        transpose(&mut self.floats, first, rows);
+        transpose(&mut self.integers, first, rows);
+        transpose(&mut self.odd_floats, first, rows);
+    }
+
     /// Appends the nearest f64 to a number, which is about `rest` more.
     pub(crate) fn push_nearest(&mut self, nearest: f64, rest: f64) {
         let is_kept = rest == 0.0 || !nearest.is_finite() || nearest.to_bits() & 1 == 1;
@@ -88,6 +96,20 @@ impl Unrounded {
             round_floats(&self.floats, dtype, out)
         } else {
             round_integers(self.integers.iter().copied(), dtype, out)
+        }
+    }
+}
+
+fn transpose<T: Copy>(values: &mut [T], first: usize, rows: usize) {
+    let Some(values) = values.get_mut(first..) else { return };
+    if rows <= 1 || values.len() <= rows {
+        return;
+    }
+    let columns = values.len() / rows;
+    let old = values.to_vec();
+    for (column, line) in values.chunks_exact_mut(rows).enumerate() {
+        for (row, value) in line.iter_mut().enumerate() {
+            *value = old[row * columns + column];
         }
     }
 }

@@ -47,6 +47,56 @@ fn assert_rounds_change_no_bit(tile: &Tile<'_>) {
     }
 }
 
+/// The results of a list, with each number's results alone, both column by column.
+fn of_list_and_alone(uri: &str, name: &str, list: &[f64], tile: &Tile<'_>) -> [Vec<u64>; 2] {
+    let registry = Registry::with_builtins(levels()[0]);
+    let results = |parameter: Tensor| {
+        let shape = [&[tile.columns()], parameter.shape()].concat();
+        let intrinsic = Intrinsic::new(uri)
+            .input(TensorSpec::new("x", tile.dtype(), &[tile.columns()]))
+            .output(TensorSpec::new("x", tile.dtype(), &shape))
+            .parameter(name, parameter);
+        let mut aggregator = registry.create(intrinsic.clone()).unwrap();
+        loop {
+            aggregator.accumulate_tiles(&[*tile]).unwrap();
+            aggregator = registry.deserialize(intrinsic.clone(), &aggregator.serialize()).unwrap();
+            if !aggregator.next_round() {
+                break;
+            }
+        }
+        let mut result = [Unrounded::default()];
+        aggregator.unrounded(&mut result).unwrap();
+        bits(&result[0]).0
+    };
+    let alone: Vec<_> = list.iter().map(|&number| results(Tensor::scalar(number))).collect();
+    let by_columns = (0..tile.columns()).flat_map(|at| alone.iter().map(move |it| it[at]));
+    [results(Tensor::new(&[list.len()], list).unwrap()), by_columns.collect()]
+}
+
+#[test]
+fn a_list_has_the_bits_of_each_of_its_numbers() {
+    let mut random = Rng::with_seed(4);
+    let many: Vec<f64> = (0..40).map(|_| random.f64()).collect();
+    let cases = [
+        ("federated_quantile", "q", &[0.7, 0.0, 0.7, 1.0][..]),
+        ("federated_quantile", "q", &many),
+        ("federated_quantile_in_rounds", "q", &many),
+        ("federated_trimmed_mean", "trim_count", &[9.0, 0.0, 3.0]),
+        ("federated_trimmed_mean_in_rounds", "trim_count", &[9.0, 0.0, 3.0]),
+        ("federated_mean_near_median", "count", &[5.0, 1.0]),
+    ];
+    for dtype in [DType::F64, DType::BF16, DType::I8, DType::U64] {
+        for (rows, columns) in [(20, 70), (4200, 2)] {
+            let values = random_values(&mut random, dtype, rows * columns);
+            let tile = Tile::strided(dtype, &values, rows, columns, columns).unwrap();
+            for (uri, name, list) in cases {
+                let [found, expected] = of_list_and_alone(uri, name, list, &tile);
+                assert_eq!(found, expected, "{uri} {dtype} {rows}");
+            }
+        }
+    }
+}
+
 #[test]
 fn selection_in_rounds_has_the_bits_of_selection_in_memory() {
     let mut random = Rng::with_seed(1);

@@ -103,6 +103,15 @@ pub enum Extra {
     Peers(u64),
     /// One place for each pair of so many rows, while a pairwise value is transposed.
     Pairs(u64),
+    /// One place for each number of a parameter that is a list. With groups, each group has all of them.
+    List {
+        /// The parameter's position in the program.
+        parameter: usize,
+        /// Its numbers.
+        length: u64,
+        /// The groups of an aggregate that takes the list.
+        groups: Option<u64>,
+    },
 }
 
 impl Extra {
@@ -111,6 +120,17 @@ impl Extra {
         match self {
             Self::Groups(length) | Self::Peers(length) => length,
             Self::Pairs(rows) => rows.saturating_mul(rows),
+            Self::List { length, groups, .. } => length.saturating_mul(groups.unwrap_or(1)),
+        }
+    }
+
+    /// The axes that it is in an output.
+    pub fn shape(self) -> Vec<usize> {
+        match self {
+            Self::List { length, groups: Some(groups), .. } => {
+                vec![groups as usize, length as usize]
+            }
+            _ => vec![self.length() as usize],
         }
     }
 }

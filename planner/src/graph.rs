@@ -14,7 +14,7 @@ use petgraph::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Axis, Binary, ColumnLevel, Domain, Extra, Kind, Known, Op, Scope};
+use crate::{Axis, Binary, ColumnLevel, Domain, Extra, Kind, Known, Number, Op, Scope};
 
 /// A node's position in its graph. Operands come before what they feed.
 pub type NodeId = usize;
@@ -125,6 +125,24 @@ impl Graph {
     /// The value of a node that is a constant.
     pub fn constant(&self, id: NodeId) -> Option<f64> {
         if let Op::Constant(number) = self[id].op { Some(number.get()) } else { None }
+    }
+
+    /// The numbers of a node that is a list.
+    pub fn list(&self, id: NodeId) -> Option<&[Number]> {
+        if let Op::List { numbers, .. } = &self[id].op { Some(numbers) } else { None }
+    }
+
+    /// The length of the list that an aggregate across rows has as a parameter. It has that many
+    /// results for each group.
+    pub fn list_length(&self, id: NodeId) -> Option<u64> {
+        let Op::AcrossRows { .. } = self[id].op else { return None };
+        self.operands(id).find_map(|operand| Some(self.list(operand)?.len() as u64))
+    }
+
+    /// The number of groups, if a node is an aggregate by groups.
+    pub fn groups(&self, id: NodeId) -> Option<u64> {
+        let Op::AcrossRows { is_grouped: true, .. } = self[id].op else { return None };
+        Some(self[id].breadth() / self.list_length(id).unwrap_or(1))
     }
 
     /// The value in one tensor of a node that is known before any data is read, and the same for all rows.

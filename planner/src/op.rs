@@ -27,6 +27,13 @@ pub enum Op {
     PerTensor(Vec<Number>),
     /// One such number for each row, and perhaps for each of its tensors.
     PerRow(Known),
+    /// One such number for each place of a list.
+    List {
+        /// The position in the program of the parameter that is the list.
+        parameter: usize,
+        /// Its numbers, or what was computed of them.
+        numbers: Vec<Number>,
+    },
     /// Its operand, repeated along the axes that it lacks.
     Spread,
     /// An element-wise operator.
@@ -38,7 +45,7 @@ pub enum Op {
     /// `(x - shift) * scale` in one kernel, for a stack, a `per_column` and a `per_row` or scalar.
     ShiftScale,
     /// A registered aggregator. The operands are the values, the weights, the group of each row,
-    /// then the parameters.
+    /// then the parameters. A parameter that is a list gives a result for each number.
     AcrossRows {
         /// Its name in the registry.
         uri: String,
@@ -124,6 +131,20 @@ impl Op {
         matches!(self, Self::AcrossRows { .. } | Self::WithinRows(_) | Self::Gather)
     }
 
+    /// Whether it is an element-wise operator, which [`apply`](Self::apply) computes.
+    pub(crate) fn is_operator(&self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Where)
+    }
+
+    /// The result of such an operator, given the number of each operand by its position.
+    pub(crate) fn apply(&self, operand: impl Fn(usize) -> f64) -> f64 {
+        match self {
+            Self::Unary(op) => op.apply(operand(0)),
+            Self::Binary(op) => op.apply(operand(0), operand(1)),
+            _ => operand(if operand(0) == 0.0 { 2 } else { 1 }),
+        }
+    }
+
     /// What it reduces within rows, if it does.
     pub fn reduction(&self) -> Option<&RowReduction> {
         if let Self::WithinRows(reduction) = self { Some(reduction) } else { None }
@@ -179,6 +200,8 @@ impl Op {
             Self::Check { is_required, .. } => {
                 json!({ "check": { "is_required": is_required, "message": [] } })
             }
+            // So may the numbers of a list, like those of any parameter.
+            Self::List { parameter, .. } => json!({ "list": parameter }),
             Self::WithinRows(reduction) => {
                 let name = match &*reduction.name {
                     "argmin" => "arg_min",

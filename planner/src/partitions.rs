@@ -71,7 +71,7 @@ impl Schedule {
         // A scalar is delivered to a register, which only its own aggregate is given.
         let can_share = |one: &Instruction, other: &Instruction| {
             graph[one.node].kind != Kind::Scalar
-                && graph[one.node].breadth() == graph[other.node].breadth()
+                && graph.groups(one.node) == graph.groups(other.node)
                 && one.operand_nodes().eq(other.operand_nodes())
         };
         let mut sets: Vec<Vec<&Instruction>> = Vec::new();

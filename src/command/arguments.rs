@@ -116,7 +116,7 @@ pub struct JobArguments {
     /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
     pub inputs: Vec<Assignment>,
-    /// A parameter: a number, one for each row such as 0.5,0.2, true or false, or patterns such as '*.bias,*norm*'
+    /// A parameter: a number, a list such as 0.5,0.2, true or false, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<Assignment>,
     /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .parquet, .csv, .tsv or .fcv1; DIR/ is the folder of a model or an adapter

@@ -196,15 +196,20 @@ fn with_inputs<'a>(
     Ok(job)
 }
 
+/// A last comma makes a list of one number.
+fn list_of_numbers(text: &str) -> Option<Vec<f64>> {
+    let text = text.trim_end();
+    let numbers = text.strip_suffix(',').unwrap_or(text).split(',');
+    numbers.map(|number| number.trim().parse().ok()).collect()
+}
+
 fn with_parameters<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job<'a>> {
     for Assignment { name, value } in &arguments.params {
         if job.program().parameters().iter().any(|it| it.name == *name && it.patterns.is_some()) {
             job = job.param(name, &**value);
         } else if let Ok(number) = value.trim().parse::<f64>() {
             job = job.param(name, number);
-        } else if let Ok(list) =
-            value.split(',').map(|it| it.trim().parse()).collect::<Result<Vec<f64>, _>>()
-        {
+        } else if let Some(list) = list_of_numbers(value) {
             job = job.param(name, list);
         } else if let Ok(truth) = value.trim().to_lowercase().parse::<bool>() {
             job = job.param(name, truth);

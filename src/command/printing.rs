@@ -58,16 +58,23 @@ pub fn text(outputs: &Outputs, out: &mut impl Write) -> Result<()> {
 fn table(output: &Output, out: &mut impl Write) -> Result<()> {
     let values = output.tensors()[0].as_tile();
     let shape = output.shapes().next().unwrap_or_default();
-    let width = shape.iter().skip(1).product::<usize>().max(1);
-    let shown = values.columns().div_ceil(width).min(shape[0]).min(MOST_LINES);
-    let is_one_row = shape.len() == 1 && output.keys().is_empty();
+    let (list_name, list) = output.list().unzip();
+    // With groups and a list, there is a line for each group and number.
+    let has_both = list.is_some() && (shape.len() > 2 || !output.keys().is_empty());
+    let (line_axes, column_axes) = shape.split_at(if has_both { 2 } else { 1 });
+    let all_lines: usize = line_axes.iter().product();
+    let lines_of_group = list.map_or(1, <[f64]>::len);
+    let width = column_axes.iter().product::<usize>().max(1);
+    let shown = values.columns().div_ceil(width).min(all_lines).min(MOST_LINES);
+    let is_one_row = shape.len() == 1 && output.keys().is_empty() && list.is_none();
     let mut lines = Vec::new();
     if !is_one_row {
         let mut titles =
             output.keys().iter().map(|key| visible(key.name().as_bytes())).collect_vec();
+        titles.extend(list_name.map(String::from));
         for at in 0..width.min(values.columns()) {
             titles.push(match output.columns().get(at) {
-                _ if shape.len() == 1 => output.name().into(),
+                _ if column_axes.is_empty() => output.name().into(),
                 Some(name) => visible(name.as_bytes()),
                 None => at.to_string(),
             });
@@ -75,9 +82,11 @@ fn table(output: &Output, out: &mut impl Write) -> Result<()> {
         lines.push(titles);
     }
     for line in 0..shown {
+        let group = line / lines_of_group;
         let keys =
-            (0..output.keys().len()).filter_map(|column| output.key_values(column).nth(line));
+            (0..output.keys().len()).filter_map(|column| output.key_values(column).nth(group));
         let mut cells = keys.map(|key| visible(key.unwrap_or(b"null"))).collect_vec();
+        cells.extend(list.map(|list| format!("{:?}", list[line % list.len()])));
         if is_one_row && let Some(name) = output.columns().get(line) {
             cells.push(visible(name.as_bytes()));
         }
@@ -90,7 +99,7 @@ fn table(output: &Output, out: &mut impl Write) -> Result<()> {
     }
     writeln!(out, "{}: {} {shape:?}", output.name(), values.dtype())?;
     aligned(&lines, out)?;
-    if shown < shape[0] || values.columns() < shown * width {
+    if shown < all_lines || values.columns() < shown * width {
         writeln!(out, "  ...; -o {}=FILE.csv writes all of it", output.name())?;
     }
     Ok(())

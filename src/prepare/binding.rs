@@ -163,9 +163,10 @@ fn check_parameter(program: &Program, name: &str, value: &Param) -> Result<()> {
     );
     require!(!value.numbers().any(f64::is_nan), "the parameter `{name}` is NaN");
     require!(
-        declared.kind.has_rows() || !matches!(value.0, Value::PerRow(_)),
+        declared.kind.has_rows() || declared.is_list || value.list().is_none(),
         "the parameter `{name}` takes one number, and no list"
     );
+    require!(value.list() != Some(&[]), "the parameter `{name}` is an empty list");
     Ok(())
 }
 
@@ -181,7 +182,7 @@ pub(super) fn varying(
     for (position, declared) in job.program.parameters().iter().enumerate() {
         let name = &declared.name;
         let lists: Vec<&Vec<f64>> = match job.parameters.get(name).map(|it| &it.0) {
-            Some(Value::PerRow(list)) => {
+            Some(Value::List(list)) if !declared.is_list => {
                 let rows = rows.ok_or_else(|| invalid!("`{name}` cannot be a list for a table"))?;
                 let count = Count(list.len() as u64).of("number");
                 require!(

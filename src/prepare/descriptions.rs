@@ -5,6 +5,7 @@ use aggplan_aggregators::{
     internal::{MOST_NETWORK_ROWS, Reducer, ReducerDescription, ReducerSpec},
 };
 use aggplan_planner::{Axis, Domain, Extent, Graph, NodeId, Op, TermKind};
+use itertools::Itertools;
 
 use super::dtypes::DTypes;
 use crate::{Result, Tensor};
@@ -35,6 +36,8 @@ pub(super) struct RowIntake {
     pub groups: Option<u64>,
     /// Whether it passes over missing values.
     pub is_masked: bool,
+    /// Whether a parameter is a list.
+    pub has_list: bool,
 }
 
 impl OfAggregate {
@@ -70,10 +73,10 @@ impl OfAggregate {
 /// The description of what holds one group. It keeps its `grouped_bytes` only if one accumulator is to
 /// hold them all.
 fn as_held(mut description: Description, intake: RowIntake) -> Description {
-    let RowIntake { groups, is_masked, .. } = intake;
+    let RowIntake { groups, is_masked, has_list, .. } = intake;
     let is_plain = groups.is_none() && !is_masked;
     let Size { fixed, per_column, .. } = description.state;
-    if is_plain || !description.mergeable {
+    if is_plain || has_list || !description.mergeable {
         description.grouped_bytes = None;
     }
     description.state = match (description.grouped_bytes, groups) {
@@ -91,7 +94,8 @@ fn as_held(mut description: Description, intake: RowIntake) -> Description {
     }
     description.reads_tiles_in_place &= is_plain;
     description.takes_factors &= !is_masked;
-    description.takes_sparse &= !is_masked;
+    description.takes_sparse &= !is_masked && !has_list;
+    description.folds_at_once &= !has_list;
     description
 }
 
@@ -110,9 +114,11 @@ pub(super) fn intrinsic(
     let dtype = dtypes.of(operands.next().expect("an aggregate has values"), band);
     // The rule for carried tensors is one for integers.
     let is_carried_float = graph[id].domain == Domain::Carried && dtype.is_float();
+    let of_list = graph.list_length(id).map(|length| length as usize);
+    let result_shape = [width].into_iter().chain(of_list).collect_vec();
     let mut intrinsic = Intrinsic::new(if is_carried_float { "federated_median" } else { uri })
         .input(TensorSpec::new("values", dtype, &[width]))
-        .output(TensorSpec::new("result", dtype, &[width]));
+        .output(TensorSpec::new("result", dtype, &result_shape));
     if *is_weighted {
         let weights = operands.next().expect("a weighted aggregate has weights");
         intrinsic.inputs.push(TensorSpec::new("weight", dtypes.of(weights, band), &[]));
@@ -121,10 +127,17 @@ pub(super) fn intrinsic(
         operands.next();
     }
     for (name, operand) in parameters.iter().zip(operands) {
-        let number = graph.constant(operand).expect("parameters are constants");
-        intrinsic.parameters.push(Tensor::scalar(number).named(name));
+        intrinsic.parameters.push(parameter(graph, operand).named(name));
     }
     intrinsic
+}
+
+fn parameter(graph: &Graph, id: NodeId) -> Tensor {
+    let Some(list) = graph.list(id) else {
+        return Tensor::scalar(graph.constant(id).expect("parameters are constants"));
+    };
+    let numbers = list.iter().map(|number| number.get()).collect_vec();
+    Tensor::new(&[numbers.len()], &numbers).expect("the shape is that of the numbers")
 }
 
 impl OfReducer {

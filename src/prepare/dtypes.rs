@@ -35,6 +35,7 @@ impl DTypes {
             Op::Expand => self.of(operands[0], 0),
             Op::AlongExtra(Fold::ArgMin) | Op::Index | Op::Rank => DType::I64,
             Op::AlongExtra(Fold::Norm)
+            | Op::List { .. }
             | Op::Random
             | Op::Gaussian(_)
             | Op::AlongLines(_)

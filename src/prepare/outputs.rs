@@ -7,8 +7,8 @@ use aggplan_planner::{Domain, Extra, Graph, Kind, NodeId, Op, OutputStatistics, 
 
 use super::{routed::Routed, setup::Setup, sinks, types::Types, usage};
 use crate::{
-    DType, Result, Sink, error::require, layout::Layout, sink::OutputLayout, state::is_fed_back,
-    tensors::MAX_VALUES,
+    DType, Result, Sink, error::require, layout::Layout, outputs::List, sink::OutputLayout,
+    state::is_fed_back, tensors::MAX_VALUES,
 };
 
 /// For each of the program's outputs that is wanted, by its position.
@@ -72,7 +72,7 @@ impl OutputNode<'_> {
         } else if is_for_each_tensor {
             Arc::new(routed.layout.of_one_number_each())
         } else {
-            Arc::new(Layout::single(extra.map(|length| length as usize).as_slice()))
+            Arc::new(Layout::single(&graph[id].extra.map(Extra::shape).unwrap_or_default()))
         };
         let mut dtypes = (0..layout.bands.len())
             .map(|band| self.dtype(&layout, band))
@@ -114,9 +114,29 @@ impl OutputNode<'_> {
             is_open_ended: routed.is_direct() && kind.has_rows(),
             is_keyed,
             key_widths: intake.feed.as_ref().map(|feed| feed.key_widths()).unwrap_or_default(),
+            list: self.list(),
             keys: if is_keyed { routed.route.keys.clone() } else { None },
         };
         Ok(output.with_ties(intake.models.ties.copies()))
+    }
+
+    /// The list that it has a line for each number of.
+    fn list(&self) -> Option<Arc<List>> {
+        let node = &self.graph[self.id];
+        let Some(Extra::List { parameter, groups, .. }) = node.extra else { return None };
+        if node.kind.has_rows() {
+            return None;
+        }
+        let job = self.routed.setup.job;
+        let mut name = job.program.parameters()[parameter].name.clone();
+        let numbers = job.parameters[&name].numbers().collect();
+        // A table must not have two columns of one name.
+        let keys = self.routed.route.keys.iter().flat_map(|keys| keys.names.iter());
+        let titles = keys.chain(self.routed.layout.columns.iter());
+        while titles.clone().any(|title| *title == name) {
+            name.push('_');
+        }
+        Some(List { name, numbers, groups }.into())
     }
 
     /// What a table with a line for each tensor calls the values of a line.

@@ -74,9 +74,13 @@ impl Types {
         let node = &graph[id];
         let rows = context.rows.of(node.domain).len();
         match node.op {
-            Op::AcrossRows { is_grouped, .. } => {
-                let groups = is_grouped.then(|| node.breadth());
-                let intake = RowIntake { rows, groups, is_masked: self.masked.contains(&id) };
+            Op::AcrossRows { .. } => {
+                let intake = RowIntake {
+                    rows,
+                    groups: graph.groups(id),
+                    is_masked: self.masked.contains(&id),
+                    has_list: graph.list_length(id).is_some(),
+                };
                 let of_band = |band: usize| {
                     if node.kind.has_columns() && layout.bands[band].domain != node.domain {
                         return Ok(OfAggregate::unused());
@@ -163,7 +167,9 @@ impl Types {
         rows: u64,
     ) -> Result<OfAggregate> {
         let of = |rows| {
-            let intake = RowIntake { rows, groups: None, is_masked: self.masked.contains(&id) };
+            let is_masked = self.masked.contains(&id);
+            let has_list = graph.list_length(id).is_some();
+            let intake = RowIntake { rows, groups: None, is_masked, has_list };
             OfAggregate::new(registry, self.intrinsic(graph, id, band, 1), intake)
         };
         // Too few rows, such as fewer than are trimmed, have no description, and take no more room.

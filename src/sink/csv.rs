@@ -85,7 +85,7 @@ pub(super) fn write(
     let width = output.table_width();
     let all = output.table_lines() * width;
     let has_null = output.keys.as_ref().is_some_and(|keys| keys.has_null);
-    let mut keys = output.keys.as_ref().map(|keys| keys.in_order());
+    let mut keys = output.keys.as_ref().map(|keys| keys.each_repeated(output.lines_of_group()));
     let mut buffer = Buffer::default();
     let mut cell = String::new();
     for first in (0..all).step_by(VALUES_AT_ONCE as usize) {
@@ -99,6 +99,13 @@ pub(super) fn write(
                 && let Some(keys) = &mut keys
             {
                 write_key(&mut out, keys.next()?, has_null, delimiter).map_err(&failed)?;
+            }
+            if column == 0
+                && let Some(list) = &output.list
+            {
+                let number =
+                    list.numbers[((first + at as u64) / width) as usize % list.numbers.len()];
+                out.write_field(format!("{number:?}")).map_err(&failed)?;
             }
             if column == 0 && output.tensor_titles.is_some() {
                 let tensor = &output.layout.segments[((first + at as u64) / width) as usize];

@@ -14,6 +14,7 @@ use crate::{
     DType, Diagnostic, Error,
     error::{JobOption, diagnostic},
     layout::{Layout, Segment},
+    outputs::List,
     stage::Keys,
     storage::Spool,
     table::KeyWidth,
@@ -52,6 +53,8 @@ pub(crate) struct OutputLayout {
     pub keys: Option<Arc<Keys>>,
     /// For each of their fields, if they are columns of a table.
     pub key_widths: Arc<[Option<KeyWidth>]>,
+    /// The list, if it or each of its groups has a line for each number of one.
+    pub list: Option<Arc<List>>,
     /// For each band.
     pub dtypes: Vec<DType>,
     pub sinks: Vec<Sink>,
@@ -132,7 +135,7 @@ impl OutputLayout {
         if self.kind == Kind::Scalar { 1 } else { self.layout.segments[0].len }
     }
 
-    /// The header of its table: the names of the keys, and then those of the columns.
+    /// The header of its table: the names of the keys and of any list, and then those of the columns.
     pub(super) fn titles(&self) -> Box<dyn Iterator<Item = String> + '_> {
         if let Some(titles) = &self.tensor_titles {
             return Box::new(["tensor".into()].into_iter().chain(titles.iter().cloned()));
@@ -144,15 +147,22 @@ impl OutputLayout {
             None if width == 1 => self.name.clone(),
             None => format!("{}[{at}]", self.name),
         });
-        Box::new(self.keys.iter().flat_map(|keys| keys.names.iter().cloned()).chain(columns))
+        let keys = self.keys.iter().flat_map(|keys| keys.names.iter().cloned());
+        Box::new(keys.chain(self.list.iter().map(|list| list.name.clone())).chain(columns))
     }
 
     /// The groups that a sink in memory has values of.
     pub(super) fn kept_groups(&self, head: Option<u64>) -> u64 {
-        match head {
+        let lines = match head {
             Some(values) => self.table_lines().min(values.div_ceil(self.table_width().max(1))),
             None => self.table_lines(),
-        }
+        };
+        lines.div_ceil(self.lines_of_group())
+    }
+
+    /// The lines of a table that have the same key.
+    pub(super) fn lines_of_group(&self) -> u64 {
+        self.list.as_ref().map_or(1, |list| list.numbers.len() as u64)
     }
 
     pub(super) fn segments(&self) -> std::ops::Range<usize> {
@@ -177,8 +187,13 @@ impl OutputLayout {
     }
 
     pub(super) fn shape(&self, segment: usize) -> Vec<usize> {
-        let rows = self.rows.map(|rows| rows as usize);
-        rows.into_iter().chain(self.layout.segments[segment].shape.iter().copied()).collect()
+        let groups = self.list.as_ref().and_then(|list| list.groups);
+        let first_axes = match (self.rows, groups) {
+            (Some(rows), Some(groups)) => [Some(groups), Some(rows / groups)],
+            (rows, _) => [rows, None],
+        };
+        let first_axes = first_axes.into_iter().flatten().map(|length| length as usize);
+        first_axes.chain(self.layout.segments[segment].shape.iter().copied()).collect()
     }
 
     pub(super) fn len(&self, segment: usize) -> u64 {

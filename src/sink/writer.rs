@@ -288,6 +288,7 @@ impl MemorySink {
             shapes,
             columns: output.layout.columns.clone(),
             keys,
+            list: output.list.clone(),
         })
     }
 }

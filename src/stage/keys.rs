@@ -93,7 +93,14 @@ impl Keys {
     }
 
     pub fn in_order(&self) -> KeyReader<'_> {
+        self.each_repeated(1)
+    }
+
+    /// In order, with each key so many times in a row.
+    pub fn each_repeated(&self, times: u64) -> KeyReader<'_> {
         KeyReader {
+            times,
+            given: 0,
             texts: self.texts.reader(),
             types: &self.types,
             key: Vec::new(),
@@ -105,6 +112,9 @@ impl Keys {
 pub(crate) struct KeyReader<'k> {
     texts: SpoolReader<'k>,
     types: &'k [KeyType],
+    /// How often it gives each key, and how many it has given.
+    times: u64,
+    given: u64,
     key: Vec<u8>,
     shown: Vec<u8>,
 }
@@ -112,7 +122,10 @@ pub(crate) struct KeyReader<'k> {
 impl KeyReader<'_> {
     /// Visits the fields of the next group's key, with the place of each.
     pub fn next_cells(&mut self, mut visit: impl FnMut(usize, Cell<'_>)) -> Result<()> {
-        self.texts.string(&mut self.key)?;
+        if self.given.is_multiple_of(self.times) {
+            self.texts.string(&mut self.key)?;
+        }
+        self.given += 1;
         let fields = self.key.split(|&byte| byte == FIELD_SEPARATOR);
         for (at, (field, key_type)) in fields.zip(self.types).enumerate() {
             visit(at, key_type.cell(field, &mut [0; 16]));

@@ -5,7 +5,8 @@
 use std::{fs, path::PathBuf};
 
 use aggplan::{
-    Arrivals, DType, Error, Job, Machine, PinnedPlan, Program, Recipe, Result, SavedRound, Source, StateFolder, TensorSpec,
+    Arrivals, DType, Error, Job, Machine, PinnedPlan, Program, Recipe, Result, SavedRound, Source,
+    StateFolder, TensorSpec,
     aggregators::{CheckpointAggregator, Registry},
     coordinator::{Interceptor, Iteration},
 };
@@ -187,7 +188,9 @@ fn bulyan_selects_the_rows_that_its_released_text_did() {
     let mut random = fastrand::Rng::with_seed(5);
     // Few different values make equal rows, distances and scores. The largest make infinite distances.
     let choices: [&[f64]; 3] = [&[0.0, 1.0], &[0.1, 0.2, 0.3, 0.7], &[0.1, 0.2, 0.3, 0.4, 1e200]];
-    for (choices, (rows, faulty)) in itertools::iproduct!(choices, [(3, 0), (9, 0), (7, 1), (40, 9)]) {
+    for (choices, (rows, faulty)) in
+        itertools::iproduct!(choices, [(3, 0), (9, 0), (7, 1), (40, 9)])
+    {
         let values: Vec<f64> = (0..3 * rows).map(|_| *random.choice(choices).unwrap()).collect();
         let stack = Source::array(&values, &[rows, 3]).unwrap();
         let of = |job: Job<'static>| result(&job.input("X", stack.clone()).param("faulty", faulty));

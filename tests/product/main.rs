@@ -44,6 +44,7 @@ mod privacy;
 mod profile;
 mod public_api;
 mod pytorch;
+mod quantiles;
 mod readers;
 mod refusals;
 mod reruns;

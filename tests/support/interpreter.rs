@@ -10,7 +10,7 @@ const ROWS: usize = 0;
 const EXTRA: usize = 1;
 const COLUMNS: usize = 2;
 
-/// Rows by groups or peers by columns. An axis that a value lacks has the length 1.
+/// Rows by groups, peers or a list by columns. An axis that a value lacks has the length 1.
 #[derive(Clone)]
 pub struct Array {
     pub shape: [usize; 3],
@@ -186,21 +186,24 @@ impl Interpreter {
             "sum" | "mean" | "min" | "max" | "count" | "variance" | "median" | "quantile"
             | "trimmed_mean" | "exact_sum" | "last" => {
                 let labels = matches!(variant, "by" | "keys").then(|| arguments.pop().unwrap());
+                // Each group has a result for each number of a list.
+                let list = if name == "quantile" { arguments[1].shape[EXTRA] } else { 1 };
                 let groups = match (variant, &labels) {
                     ("keys", Some(labels)) => {
                         labels.values.iter().fold(0, |most, &label| most.max(label as usize + 1))
                     }
                     ("by", _) => Expression::GROUPS,
-                    _ => shape[EXTRA],
+                    _ => arguments[0].shape[EXTRA],
                 };
-                Array::of([1, groups, shape[COLUMNS]], |[_, group, column]| {
+                Array::of([1, groups * list, shape[COLUMNS]], |[_, place, column]| {
+                    let group = place / list;
                     let rows = (0..shape[ROWS]).filter(|&row| {
                         labels.as_ref().is_none_or(|it| it.at([row, 0, 0]) == group as f64)
                     });
                     let cell = |row| {
                         (
                             arguments[0].at([row, group, column]),
-                            arguments.get(1).map_or(1.0, |it| it.at([row, 0, 0])),
+                            arguments.get(1).map_or(1.0, |it| it.at([row, place % list, 0])),
                         )
                     };
                     let (values, second): (Vec<_>, Vec<_>) = rows.map(cell).unzip();

@@ -11,6 +11,7 @@ use super::{
     files::{self, floats, tensor},
     interpreter::Array,
     random_program::{RandomProgram, Style},
+    syntax::Expression,
 };
 
 const STYLES: [Style; 4] = [Style::Any, Style::Any, Style::Linear, Style::KeepingZeros];
@@ -161,6 +162,7 @@ impl RandomJob {
             ("b".into(), array(&checkpoints[rows..])),
             ("g".into(), Array { shape: [rows, 1, 1], values: labels }),
             ("w".into(), Array { shape: [rows, 1, 1], values: weights.clone() }),
+            ("q".into(), Array { shape: [1, 3, 1], values: Expression::LIST.into() }),
         ];
         let (program, weights) = (
             RandomProgram::new(random, (rows, columns), style),
@@ -246,6 +248,7 @@ impl RandomJob {
             .input("X", x)
             .input("b", b)
             .input("w", w)
+            .param("q", Vec::from(Expression::LIST))
             .input("g", if has_keys { g } else { Source::number(0.0) })
     }
 

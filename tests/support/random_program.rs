@@ -1,4 +1,4 @@
-//! Seeded random programs of the stack `X`, the `per_column` `b`, the `per_row` `w` and the keys `g`.
+//! Seeded random programs of the stack `X`, the `per_column` `b`, the `per_row` `w`, the keys `g` and the list `q`.
 
 use fastrand::Rng;
 
@@ -62,6 +62,9 @@ impl RandomProgram {
             let (x, factor) = (generator.expression(STACK, 1), name(generator.pick(&["1", "b"])));
             outputs.push(call("*", [call(function, [x, name("g")]), factor]));
         }
+        if generator.random.u8(..10) == 0 && style == Style::Any {
+            outputs.push(generator.listed(columns < 1000));
+        }
         Self { statements, outputs }
     }
 
@@ -73,7 +76,8 @@ impl RandomProgram {
             .map(|(index, value)| format!("output o{index}: f64 = {value}\n"));
         let lines: String =
             self.statements.iter().map(Statement::to_string).chain(outputs).collect();
-        format!("input X: stack\ninput b: per_column\ninput w: per_row\ninput g: per_row\n{lines}")
+        let inputs = "input X: stack\ninput b: per_column\ninput w: per_row\ninput g: per_row";
+        format!("{inputs}\nparam q: list\n{lines}")
     }
 }
 
@@ -271,6 +275,22 @@ impl Generator {
                 [x, call("<", [self.leaf(PER_ROW), name("1.25")])],
             ),
             _ => call(self.pick(&["min:by", "mean:by", "median:by"]), [x, is_odd]),
+        }
+    }
+
+    /// Quantiles for each number of the list, and perhaps for each key too.
+    fn listed(&mut self, may_have_keys: bool) -> Expression {
+        let has_columns = self.random.u8(..4) > 0;
+        let x = self.expression((true, has_columns), 1);
+        let q = if self.random.bool() { name("q") } else { call("-", [name("1"), name("q")]) };
+        let quantiles = match may_have_keys && self.random.bool() {
+            true => call("quantile:keys", [x, q, name("g")]),
+            false => call("quantile", [x, q]),
+        };
+        match self.random.u8(..4) {
+            0 => call("max:extra", [quantiles]),
+            1 => call("*", [quantiles, self.leaf((false, has_columns))]),
+            _ => quantiles,
         }
     }
 

@@ -26,6 +26,8 @@ pub enum Statement {
 
 impl Expression {
     pub const GROUPS: usize = 2;
+    /// The numbers of the parameter `q`.
+    pub const LIST: [f64; 3] = [0.8, 0.0, 0.3];
 }
 
 pub fn call<const N: usize>(function: &str, arguments: [Expression; N]) -> Expression {

@@ -1,24 +1,27 @@
 //! Order statistics: the median, a quantile, the trimmed mean and the mean near the median. One NaN makes them NaN.
+//!
+//! A parameter that is a list gives each column a result for each number, all from one selection.
 
 use alloc::{boxed::Box, format, vec::Vec};
-use core::ops::Range;
 
 use super::{
     exact_sum::ExactSum,
     signature::{RowType, Signature},
-    statistic::Statistic,
+    statistic::{Statistic, Statistics},
 };
 use crate::{
     Accumulator, DType, Description, Factory, Intrinsic, Level, Registry, Result, Size,
     StateReader, StateWriter, Tile, Unrounded,
     dtype::by_dtype,
-    error::require,
+    error::{invalid, require},
     kernels::{Key, Keyed, Network, Sorted, prefetch},
 };
 
 /// Columns that are too long for a network are copied out this many bytes at a time, or one at a time.
 const GATHERED_BYTES: usize = 2 << 20;
 const AHEAD_ROWS: usize = 16;
+/// For more ranks than this, sorting a column is faster than splitting it at each.
+const MOST_SELECTED_RANKS: usize = 32;
 
 /// The columns that one walk down the rows copies out. A cache line has them all.
 fn gathered_columns(rows: usize, value_bytes: usize) -> usize {
@@ -33,11 +36,10 @@ pub(super) enum Order {
 }
 
 /// An intrinsic of an order statistic that was found well formed.
-#[derive(Clone, Copy)]
 pub(super) struct OrderSpec {
     pub dtype: DType,
     pub width: usize,
-    pub statistic: Statistic,
+    pub statistics: Statistics,
 }
 
 impl Order {
@@ -50,9 +52,19 @@ impl Order {
         };
         let RowType { dtype, width } =
             Signature { parameter, ..Signature::default() }.check(intrinsic)?;
-        let number = parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5);
+        let one = [parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5)];
+        let numbers = parameter.and_then(|name| intrinsic.list(name)).unwrap_or(&one);
+        let [first, others @ ..] = numbers else {
+            return Err(invalid!("`{}` takes no empty list", intrinsic.uri));
+        };
+        let first = self.statistic(*first)?;
+        let others = others.iter().map(|&number| self.statistic(number)).collect::<Result<_>>()?;
+        Ok(OrderSpec { dtype, width, statistics: Statistics { first, others } })
+    }
+
+    fn statistic(&self, number: f64) -> Result<Statistic> {
         let is_count = (0.0..1e18).contains(&number) && libm::floor(number) == number;
-        let statistic = match self {
+        Ok(match self {
             Self::Median | Self::Quantile => {
                 require!((0.0..=1.0).contains(&number), "q must be between 0 and 1, not {number}");
                 Statistic::Quantile(number)
@@ -65,17 +77,17 @@ impl Order {
                 require!(is_count && number > 0.0, "count must be a number of rows, not {number}");
                 Statistic::MeanNearMedian(number as usize)
             }
-        };
-        Ok(OrderSpec { dtype, width, statistic })
+        })
     }
 }
 
 impl Factory for Order {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
-        let OrderSpec { dtype, statistic, .. } = self.check(intrinsic)?;
+        let OrderSpec { dtype, statistics, .. } = self.check(intrinsic)?;
         let column = rows.saturating_mul(dtype.size() as u64);
-        let ranks = statistic.ranks(rows as usize)?;
-        let kept = ranks.len() as f64 / rows as f64;
+        let ranks = statistics.span(rows as usize)?;
+        let of_each = statistics.iter().flat_map(|it| it.ranks(rows as usize));
+        let kept = of_each.map(|ranks| ranks.len() as f64).sum::<f64>() / rows as f64;
         let fits_network = rows as usize <= Network::MAX_ROWS;
         let scratch_bytes;
         let ordering;
@@ -86,13 +98,15 @@ impl Factory for Order {
         } else {
             let at_once = gathered_columns(rows as usize, dtype.size());
             scratch_bytes = column.saturating_mul(at_once as u64);
-            ordering = 50.0 + 60.0 * kept + 100.0 / at_once as f64;
+            // Each doubling of the ranks splits the whole column once more.
+            let splits = 1 + statistics.count().min(MOST_SELECTED_RANKS).ilog2();
+            ordering = 50.0 * f64::from(splits) + 60.0 * kept.min(1.0) + 100.0 / at_once as f64;
         }
         let has_rounds = !fits_network && !matches!(self, Self::MeanNearMedian);
-        let state = Size::new(size_of::<KeptRows<u8>>() as u64, column);
+        let state = Size::new(size_of::<KeptRows<u8>>() as u64 + statistics.heap_bytes(), column);
         Ok(Description {
             mergeable: false,
-            scratch_bytes,
+            scratch_bytes: scratch_bytes.saturating_add(2 * statistics.heap_bytes()),
             reads_tiles_in_place: true,
             notices_non_finite: true,
             in_rounds: has_rounds.then(|| format!("{}_in_rounds", intrinsic.uri)),
@@ -121,46 +135,68 @@ fn push_exact_mean(column: &Tile<'_>, result: &mut Unrounded) {
     sum.push_mean(count as u64, &ends, result);
 }
 
+/// Puts the keys of some ranks, which ascend, in their places, and each other key between the right two.
+/// `keys` are those from the rank `first` on.
+fn place_ranks<K: Ord>(keys: &mut [K], first: usize, ranks: &[usize]) {
+    let (lower_ranks, [rank, higher_ranks @ ..]) = ranks.split_at(ranks.len() / 2) else { return };
+    let (lower, _, higher) = keys.select_nth_unstable(rank - first);
+    place_ranks(lower, first, lower_ranks);
+    place_ranks(higher, rank + 1, higher_ranks);
+}
+
 /// Keeps every row, since any of them may turn out to matter.
 struct KeptRows<T> {
     level: Level,
     dtype: DType,
     width: usize,
-    statistic: Statistic,
+    statistics: Statistics,
     count: usize,
     values: Vec<T>,
 }
 
 impl<T: Keyed> KeptRows<T> {
-    fn new(level: Level, OrderSpec { dtype, width, statistic }: OrderSpec) -> Self {
-        Self { level, dtype, width, statistic, count: 0, values: Vec::new() }
+    fn new(level: Level, OrderSpec { dtype, width, statistics }: OrderSpec) -> Self {
+        Self { level, dtype, width, statistics, count: 0, values: Vec::new() }
+    }
+
+    /// Appends the results of the next columns of `all`. `sorted` has their ranks from `first_rank` on.
+    fn push(&self, all: &Tile<'_>, sorted: Sorted<'_>, first_rank: usize, result: &mut Unrounded) {
+        let rows = all.rows();
+        let count = self.statistics.count();
+        let first = result.floats.len();
+        for statistic in self.statistics.iter() {
+            let ranks = statistic.ranks(rows).expect("the span of all ranks is known");
+            let ranks = ranks.start - first_rank..ranks.end - first_rank;
+            let ranks = sorted.ranks.part(ranks, 0..sorted.ranks.columns());
+            match statistic {
+                Statistic::TrimmedMean(_) if rows > Network::MAX_ROWS => {
+                    push_exact_mean(&ranks, result)
+                }
+                _ => statistic.push(self.level, rows, &ranks, result),
+            }
+        }
+        result.transpose(first, count);
+        if sorted.suspect {
+            result.suspect = true;
+            for (results, column) in result.floats[first..].chunks_mut(count).zip(first / count..) {
+                if (0..rows).any(|row| all.float(row, column).is_nan()) {
+                    results.fill(f64::NAN);
+                }
+            }
+        }
     }
 
     fn compute(&self, tile: &Tile<'_>, result: &mut Unrounded) -> Result<()> {
         let rows = tile.rows();
-        let ranks = self.statistic.ranks(tile.rows())?;
-        result.reserve(self.width, !self.dtype.is_float());
-        let mut take = |sorted: Sorted<'_>| {
-            let first = result.floats.len();
-            match self.statistic {
-                Statistic::TrimmedMean(_) if rows > Network::MAX_ROWS => {
-                    push_exact_mean(&sorted.ranks, result)
-                }
-                statistic => statistic.push(self.level, rows, &sorted.ranks, result),
-            }
-            if sorted.suspect {
-                result.suspect = true;
-                for column in first..result.floats.len() {
-                    if (0..rows).any(|row| tile.float(row, column).is_nan()) {
-                        result.floats[column] = f64::NAN;
-                    }
-                }
-            }
-        };
+        let ranks = self.statistics.span(rows)?;
+        let first_rank = ranks.start;
+        result.reserve(self.width * self.statistics.count(), !self.dtype.is_float());
+        let mut take = |sorted: Sorted<'_>| self.push(tile, sorted, first_rank, result);
         if rows <= Network::MAX_ROWS {
             Network::new(rows, ranks).sort(self.level, tile, T::ENCODING, &mut take);
             return Ok(());
         }
+        let ends = self.statistics.ends(rows)?;
         let at_once = gathered_columns(rows, size_of::<T>()).min(self.width).max(1);
         let mut keys = alloc::vec![<T::Key as Key>::ZERO; at_once * rows];
         for start in (0..self.width).step_by(at_once) {
@@ -173,25 +209,26 @@ impl<T: Keyed> KeptRows<T> {
                 }
             }
             for keys in keys.chunks_exact_mut(rows).take(width) {
-                take(self.select(keys, ranks.clone())?);
+                take(self.select(keys, &ends)?);
             }
         }
         Ok(())
     }
 
-    /// Only the first and the last of the ranks come out in their places, unless all are needed there.
-    fn select<'k>(&self, keys: &'k mut [T::Key], ranks: Range<usize>) -> Result<Sorted<'k>> {
-        let ends =
+    /// The ranks from the first of `ends` to the last. Only those come out in their places, unless all are needed there.
+    fn select<'k>(&self, keys: &'k mut [T::Key], ends: &[usize]) -> Result<Sorted<'k>> {
+        let extremes =
             keys.iter().fold([keys[0]; 2], |[low, high], &key| [low.min(key), high.max(key)]);
-        let suspect = ends.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
-        keys.select_nth_unstable(ranks.start);
-        let wanted = &mut keys[ranks.start..];
-        if let Statistic::MeanNearMedian(_) = self.statistic {
-            wanted.sort_unstable();
-        } else if ranks.len() > 1 {
-            wanted[1..].select_nth_unstable(ranks.len() - 2);
+        let suspect =
+            extremes.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
+        let needs_all = matches!(self.statistics.first, Statistic::MeanNearMedian(_));
+        if needs_all || ends.len() > MOST_SELECTED_RANKS {
+            keys.sort_unstable();
+        } else {
+            place_ranks(keys, 0, ends);
         }
-        let wanted = &mut wanted[..ranks.len()];
+        let ranks = ends[0]..ends[ends.len() - 1] + 1;
+        let wanted = &mut keys[ranks.clone()];
         for key in wanted.iter_mut() {
             *key = T::ENCODING.toggle(*key);
         }

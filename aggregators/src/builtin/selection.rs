@@ -2,13 +2,12 @@
 //!
 //! For more rows than a sorting network takes, the bits are those of `order`.
 
-use alloc::{boxed::Box, vec::Vec};
-use core::ops::Range;
+use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::{
     exact_sum::ExactSum,
     order::{Order, OrderSpec},
-    statistic::Statistic,
+    statistic::{Statistic, Statistics},
 };
 use crate::{
     Accumulator, DType, Description, Error, ErrorKind, Factory, Intrinsic, Level, Registry, Result,
@@ -16,40 +15,50 @@ use crate::{
     dtype::by_dtype,
     error::{invalid, require},
     kernels::Keyed,
-    seeker::{CELLS, Seeker},
+    seeker::Seekers,
 };
 
 pub(super) struct InRounds(pub Order);
 
 impl Factory for InRounds {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
-        let OrderSpec { dtype, statistic, .. } = self.0.check(intrinsic)?;
-        statistic.ranks(rows as usize)?;
-        let is_trimmed = matches!(statistic, Statistic::TrimmedMean(_));
-        let narrowing_rounds = dtype.size().ilog2() + 1;
-        let rounds = if is_trimmed { narrowing_rounds + 1 } else { narrowing_rounds };
-        let state = Size::new(256, (2 * 8 * CELLS + size_of::<Column>()) as u64);
+        let OrderSpec { dtype, statistics, .. } = self.0.check(intrinsic)?;
+        statistics.span(rows as usize)?;
+        let count = statistics.count();
+        let mut rounds = Seekers::rounds(2 * count, dtype.size());
+        // With a list, each key is searched for among the ranges.
+        let mut operations = 18.0 * f64::from(1 + count.ilog2());
+        if is_trimmed(&statistics) {
+            rounds += 1;
+            operations += 18.0 * count as f64;
+        }
+        let column = size_of::<Column>() + Seekers::bytes(2 * count) + count * size_of::<Between>();
+        let state = Size::new(256 + statistics.heap_bytes(), column as u64);
         Ok(Description {
             mergeable: false,
-            scratch_bytes: (8 * CELLS + size_of::<Column>()) as u64,
+            scratch_bytes: (Seekers::RESET_BYTES + size_of::<Between>()) as u64,
             notices_non_finite: true,
             rounds,
-            ..Description::new(state, if is_trimmed { 36.0 } else { 18.0 })
+            ..Description::new(state, operations)
         })
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
-        let OrderSpec { dtype, width, statistic } = self.0.check(intrinsic)?;
-        let columns = (0..width).map(|_| Column::new(dtype)).collect();
+        let OrderSpec { dtype, width, statistics } = self.0.check(intrinsic)?;
+        let columns = (0..width).map(|_| Column::new(dtype, statistics.count())).collect();
         Ok(Box::new(Selection {
             level: registry.level(),
             dtype,
-            statistic,
+            statistics,
             phase: Phase::First,
             rows: 0,
             columns,
         }))
     }
+}
+
+fn is_trimmed(statistics: &Statistics) -> bool {
+    matches!(statistics.first, Statistic::TrimmedMean(_))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,42 +72,66 @@ enum Phase {
 }
 
 struct Column {
-    /// For the first and the last rank that the result is made of.
-    seekers: [Seeker; 2],
+    /// For the first and the last rank that each result is made of.
+    seekers: Seekers,
     /// The least and the greatest of all keys, which tell of any NaN or infinity.
-    least: u64,
-    greatest: u64,
+    extremes: [u64; 2],
+    /// One for each result.
+    between: Vec<Between>,
+}
+
+/// What lies between the two ranks of a trimmed mean.
+#[derive(Clone)]
+struct Between {
     /// The number of keys up to that of the first rank.
     up_to_first: u64,
     /// The number of keys below that of the last rank.
     below_last: u64,
-    between: ExactSum,
+    sum: ExactSum,
+}
+
+impl Between {
+    const NOTHING: Self = Self { up_to_first: 0, below_last: 0, sum: ExactSum::ZERO };
 }
 
 impl Column {
-    fn new(dtype: DType) -> Self {
-        let seeker = Seeker::new(8 * dtype.size() as u32);
-        let seekers = [seeker.clone(), seeker];
+    fn new(dtype: DType, results: usize) -> Self {
         Self {
-            seekers,
-            least: 0,
-            greatest: 0,
-            up_to_first: 0,
-            below_last: 0,
-            between: ExactSum::ZERO,
+            seekers: Seekers::new(2 * results, 8 * dtype.size() as u32),
+            extremes: [0; 2],
+            between: vec![Between::NOTHING; results],
         }
     }
 
-    /// The keys of the first and the last rank, once both are known.
-    fn found(&self) -> Option<[u64; 2]> {
-        Some([self.seekers[0].found()?, self.seekers[1].found()?])
+    /// The keys of the first and the last rank of one result, once both are known.
+    fn found(&self, result: usize) -> Option<[u64; 2]> {
+        Some([self.seekers.found(2 * result)?, self.seekers.found(2 * result + 1)?])
+    }
+
+    /// Takes the values of one column of a tile, which have these keys, into the sum of one result.
+    fn add_between(
+        &mut self,
+        result: usize,
+        tile: &Tile<'_>,
+        column: usize,
+        keys: impl Iterator<Item = u64>,
+    ) {
+        let Some([first, last]) = self.found(result) else { return };
+        let between = &mut self.between[result];
+        for (row, key) in keys.enumerate() {
+            between.up_to_first += u64::from(key <= first);
+            between.below_last += u64::from(key < last);
+            if first < key && key < last {
+                between.sum.add(tile, row, column, 1);
+            }
+        }
     }
 }
 
 struct Selection {
     level: Level,
     dtype: DType,
-    statistic: Statistic,
+    statistics: Statistics,
     phase: Phase,
     rows: u64,
     columns: Vec<Column>,
@@ -128,46 +161,47 @@ impl Selection {
         let flat = tile.reshaped(1, tile.rows()).map(|flat| flat.row::<T::Key>(0));
         for (index, column) in self.columns.iter_mut().enumerate() {
             let keys = || (0..tile.rows()).map(|row| key_of::<T>(tile.row_onward(row)[index]));
-            if self.phase == Phase::Summing
-                && let Some([first, last]) = column.found()
-            {
-                for (row, key) in keys().enumerate() {
-                    column.up_to_first += u64::from(key <= first);
-                    column.below_last += u64::from(key < last);
-                    if first < key && key < last {
-                        column.between.add(tile, row, index, 1);
-                    }
+            if self.phase == Phase::Summing {
+                for result in 0..self.statistics.count() {
+                    column.add_between(result, tile, index, keys());
                 }
             }
-            let distinct = if column.seekers[0].is_like(&column.seekers[1]) { 1 } else { 2 };
-            for seeker in column.seekers[..distinct].iter_mut().filter(|it| it.found().is_none()) {
-                match flat {
-                    Some(flat) => seeker.take(flat.iter().map(|&bits| key_of::<T>(bits))),
-                    None => seeker.take(keys()),
-                }
+            match flat {
+                Some(flat) => column.seekers.take(flat.iter().map(|&bits| key_of::<T>(bits))),
+                None => column.seekers.take(keys()),
             }
         }
     }
 
-    fn push(&self, column: &Column, ranks: Range<usize>, result: &mut Unrounded) -> Result<()> {
-        let [first, last] = column.found().ok_or_else(unfinished)?;
-        let keys = [first, last, column.least, column.greatest];
+    /// Appends the result of a column for the statistic at this place of the list.
+    fn push(
+        &self,
+        column: &Column,
+        place: usize,
+        statistic: Statistic,
+        result: &mut Unrounded,
+    ) -> Result<()> {
+        let ranks = statistic.ranks(self.rows as usize)?;
+        let [first, last] = column.found(place).ok_or_else(unfinished)?;
+        let [least, greatest] = column.extremes;
+        let keys = [first, last, least, greatest];
         let mut bits = [0; 4];
         by_dtype!(self.dtype, T,
             float => write_values::<T>(keys, &mut bits),
             integer => write_values::<T>(keys, &mut bits));
         let values = Tile::strided(self.dtype, bytemuck::cast_slice(&bits), 4, 1, 1)?;
-        if let Statistic::TrimmedMean(_) = self.statistic {
-            let mut sum = column.between.clone();
+        if let Statistic::TrimmedMean(_) = statistic {
+            let between = &column.between[place];
+            let mut sum = between.sum.clone();
             let count = ranks.len() as u64;
-            let of_first = column.up_to_first.saturating_sub(ranks.start as u64).min(count);
-            let of_last = (ranks.end as u64).saturating_sub(column.below_last);
+            let of_first = between.up_to_first.saturating_sub(ranks.start as u64).min(count);
+            let of_last = (ranks.end as u64).saturating_sub(between.below_last);
             sum.add(&values, 0, 0, of_first);
             sum.add(&values, 1, 0, of_last.min(count - of_first));
             sum.push_mean(count, &values, result);
         } else {
             let wanted = values.part(0..ranks.len(), 0..1);
-            self.statistic.push(self.level, self.rows as usize, &wanted, result);
+            statistic.push(self.level, self.rows as usize, &wanted, result);
         }
         let ends = [values.float(2, 0), values.float(3, 0)];
         result.suspect |= ends.iter().any(|end| !end.is_finite());
@@ -196,22 +230,19 @@ impl Accumulator for Selection {
     }
 
     fn next_round(&mut self) -> bool {
-        let Ok(ranks) = self.statistic.ranks(self.rows as usize) else { return false };
-        for Column { seekers: [first, last], least, greatest, .. } in &mut self.columns {
-            if first.is_like(last) {
-                last.copy_round(first);
-            }
-            if self.phase == Phase::First {
-                *least = first.least;
-                *greatest = first.greatest;
-                first.rank = ranks.start as u64;
-                last.rank = ranks.end as u64 - 1;
-            }
-            first.narrow();
-            last.narrow();
+        let rows = self.rows as usize;
+        if self.statistics.span(rows).is_err() {
+            return false;
         }
-        let is_trimmed = matches!(self.statistic, Statistic::TrimmedMean(_));
-        self.phase = if self.columns.iter().any(|column| column.found().is_none()) {
+        for column in &mut self.columns {
+            if self.phase == Phase::First {
+                let ranks = self.statistics.iter().flat_map(|statistic| statistic.ranks(rows));
+                column.extremes = column.seekers.aim(ranks.flat_map(|it| [it.start, it.end - 1]));
+            }
+            column.seekers.narrow();
+        }
+        let is_trimmed = is_trimmed(&self.statistics);
+        self.phase = if self.columns.iter().any(|column| !column.seekers.are_done()) {
             Phase::Narrowing
         } else if is_trimmed && matches!(self.phase, Phase::First | Phase::Narrowing) {
             Phase::Summing
@@ -226,13 +257,15 @@ impl Accumulator for Selection {
     }
 
     fn finish(&self, outputs: &mut [Unrounded]) -> Result<()> {
-        let ranks = self.statistic.ranks(self.rows as usize)?;
+        self.statistics.span(self.rows as usize)?;
         if self.phase != Phase::Done {
             return Err(unfinished());
         }
-        outputs[0].reserve(self.columns.len(), !self.dtype.is_float());
+        outputs[0].reserve(self.columns.len() * self.statistics.count(), !self.dtype.is_float());
         for column in &self.columns {
-            self.push(column, ranks.clone(), &mut outputs[0])?;
+            for (place, statistic) in self.statistics.iter().enumerate() {
+                self.push(column, place, statistic, &mut outputs[0])?;
+            }
         }
         Ok(())
     }
@@ -241,13 +274,9 @@ impl Accumulator for Selection {
         self.phase = Phase::First;
         self.rows = 0;
         for column in &mut self.columns {
-            // One at a time, which is what its scratch space allows.
-            column.seekers.fill_with(|| Seeker::new(8 * self.dtype.size() as u32));
-            column.least = 0;
-            column.greatest = 0;
-            column.up_to_first = 0;
-            column.below_last = 0;
-            column.between = ExactSum::ZERO;
+            column.seekers.reset(8 * self.dtype.size() as u32);
+            column.extremes = [0; 2];
+            column.between.fill(Between::NOTHING);
         }
     }
 
@@ -255,14 +284,15 @@ impl Accumulator for Selection {
         state.count(self.phase as u64);
         state.count(self.rows);
         for column in &self.columns {
-            for seeker in &column.seekers {
-                seeker.save(state);
+            column.seekers.save(state);
+            for key in column.extremes {
+                state.count(key);
             }
-            state.count(column.least);
-            state.count(column.greatest);
-            state.count(column.up_to_first);
-            state.count(column.below_last);
-            column.between.save(state);
+            for between in &column.between {
+                state.count(between.up_to_first);
+                state.count(between.below_last);
+                between.sum.save(state);
+            }
         }
     }
 
@@ -274,14 +304,13 @@ impl Accumulator for Selection {
         self.phase = phases[phase as usize];
         self.rows = rows;
         for column in &mut self.columns {
-            for seeker in &mut column.seekers {
-                seeker.load(state)?;
+            column.seekers.load(state)?;
+            column.extremes = [state.count()?, state.count()?];
+            for between in &mut column.between {
+                between.up_to_first = state.count()?;
+                between.below_last = state.count()?;
+                between.sum.load(state)?;
             }
-            column.least = state.count()?;
-            column.greatest = state.count()?;
-            column.up_to_first = state.count()?;
-            column.below_last = state.count()?;
-            column.between.load(state)?;
         }
         Ok(())
     }

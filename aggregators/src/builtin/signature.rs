@@ -10,6 +10,7 @@ use crate::{
 pub(super) struct Signature {
     pub is_weighted: bool,
     pub has_any_output_dtype: bool,
+    /// It is one number, or a list for which the output has a last axis.
     pub parameter: Option<&'static str>,
 }
 
@@ -36,7 +37,14 @@ impl Signature {
             inputs.iter().chain(outputs).all(|spec| spec.dtype != DType::String),
             "`{uri}` takes numbers, not strings"
         );
-        require!(input.shape == output.shape, "the input and output of `{uri}` differ in shape");
+        let list = self.parameter.and_then(|name| intrinsic.list(name));
+        let has_list_axis = list.is_some_and(|list| {
+            output.shape.split_last() == Some((&Some(list.len()), &input.shape[..]))
+        });
+        require!(
+            input.shape == output.shape || has_list_axis,
+            "the input and output of `{uri}` differ in shape"
+        );
         require!(
             self.has_any_output_dtype || input.dtype == output.dtype,
             "the input and output of `{uri}` differ in dtype"
@@ -50,8 +58,11 @@ impl Signature {
                 require!(parameters.is_empty(), "`{uri}` takes no parameters");
             }
             Some(name) => {
-                let is_given = parameters.len() == 1 && intrinsic.number(name).is_some();
-                require!(is_given, "`{uri}` takes one number, `{name}`");
+                let is_given = has_list_axis || intrinsic.number(name).is_some();
+                require!(
+                    is_given && parameters.len() == 1,
+                    "`{uri}` takes one number, `{name}`, or a list for a last axis of its output"
+                );
             }
         }
         // The limit keeps the size of any state within what can be addressed.

@@ -1,6 +1,6 @@
 //! Which ranks an order statistic needs, and how its result is made of them.
 
-use alloc::{format, vec::Vec};
+use alloc::{boxed::Box, format, vec::Vec};
 use core::ops::Range;
 
 use fearless_simd::Simd;
@@ -20,6 +20,49 @@ pub(super) enum Statistic {
     TrimmedMean(usize),
     /// Of so many values. Of two that are equally near, the smaller is taken.
     MeanNearMedian(usize),
+}
+
+/// One statistic, or one for each number of a list. All are of the same kind.
+pub(super) struct Statistics {
+    pub first: Statistic,
+    /// They are apart so that a million groups of one median allocate nothing for them.
+    pub others: Box<[Statistic]>,
+}
+
+impl Statistics {
+    pub fn iter(&self) -> impl Iterator<Item = Statistic> {
+        core::iter::once(self.first).chain(self.others.iter().copied())
+    }
+
+    pub fn count(&self) -> usize {
+        1 + self.others.len()
+    }
+
+    pub fn heap_bytes(&self) -> u64 {
+        size_of_val(&*self.others) as u64
+    }
+
+    /// From the first rank that any of them needs to the last.
+    pub fn span(&self, rows: usize) -> Result<Range<usize>> {
+        let mut span = self.first.ranks(rows)?;
+        for statistic in &self.others {
+            let ranks = statistic.ranks(rows)?;
+            span = span.start.min(ranks.start)..span.end.max(ranks.end);
+        }
+        Ok(span)
+    }
+
+    /// The first and the last rank of each, in order and without repeats.
+    pub fn ends(&self, rows: usize) -> Result<Vec<usize>> {
+        let mut ends = Vec::with_capacity(2 * self.count());
+        for statistic in self.iter() {
+            let ranks = statistic.ranks(rows)?;
+            ends.extend([ranks.start, ranks.end - 1]);
+        }
+        ends.sort_unstable();
+        ends.dedup();
+        Ok(ends)
+    }
 }
 
 impl Statistic {

@@ -24,10 +24,14 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ()
 
 
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or isinstance(value, np.ndarray) and value.ndim == 1
+
+
 def _text(value: Any) -> str:
     if is_path(value):
         return os.fspath(value)  # type: ignore[no-any-return]
-    if isinstance(value, list | tuple) or isinstance(value, np.ndarray) and value.ndim == 1:
+    if _is_sequence(value):
         return ",".join(map(_text, value))
     return repr(float(value)) if is_number(value) else str(value)
 
@@ -73,9 +77,7 @@ class Call:
         self.words = [word for it in options.items() if it[0] != "cluster" for word in _words(*it)]
         if is_path(program) and _text(program).lower().endswith((".yml", ".yaml")):
             self.words.append(f"--configuration={_text(program)}")
-        self.words += [
-            f"--param={name}={_text(it)}" for name, it in (params or {}).items() if it is not None
-        ]
+        self.words += [self._param(*it) for it in (params or {}).items() if it[1] is not None]
         sinks: Mapping[str, Path | None] = dict.fromkeys(self.program._outputs)
         if output is not None:
             sinks = output if isinstance(output, Mapping) else {next(iter(sinks)): output}
@@ -86,6 +88,12 @@ class Call:
         ]
         self.in_memory = [name for name, it in sinks.items() if it is None]
         self.shaper = Shaper(self.program._outputs)
+
+    def _param(self, name: str, value: Any) -> str:
+        declared = self.program._parameters.get(name)
+        # A last comma tells a list of one from a number.
+        is_list = declared is not None and declared.is_list and _is_sequence(value)
+        return f"--param={name}={_text(value)}{',' if is_list else ''}"
 
     def job(self, stack: Any, more: Mapping[str, Any] | None = None) -> _native.Job:
         words, sources, files = list(self.words), [], []

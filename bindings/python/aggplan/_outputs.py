@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from . import _frames, _keys
 from ._errors import warn
-from ._rows import Structure
+from ._rows import Array, Structure
 
 if TYPE_CHECKING:
-    from ._native import Keys, Report, _Results
+    from ._native import Keys, Report, _List, _Results
 
 
 class Outputs(dict[str, Any]):
@@ -55,18 +55,30 @@ class Shaper:
     # Keys come back as text. For each input of them, what turns that into the caller's value.
     originals: dict[str, Callable[[str], Any]] = field(default_factory=dict)
 
-    def _groups(self, fields: list[tuple[str, "Keys"]]) -> Callable[[], _frames.Groups]:
+    def _groups(
+        self, fields: list[tuple[str, "Keys"]], repeats: int = 1
+    ) -> Callable[[], _frames.Groups]:
         """Many keys take longer than their sums, so they wait until they are asked for."""
         originals = self.originals
         if self.frame is not None and not originals:
             # Later, the frame may have changed.
-            return {name: self.frame.keys(name, keys) for name, keys in fields}.copy
+            return {name: self.frame.keys(name, keys, repeats) for name, keys in fields}.copy
 
         def of_texts(name: str, keys: "Keys") -> list[Any]:
             original = originals.get(name, str)
-            return [None if text is None else original(text) for text in keys.texts()]
+            each = (None if text is None else original(text) for text in keys.texts())
+            return [key for key in each for _ in range(repeats)]
 
         return cache(lambda: {name: of_texts(name, keys) for name, keys in fields})
+
+    def _with_list(
+        self, values: Array, listed: "_List", fields: list[tuple[str, "Keys"]]
+    ) -> tuple[Array, _frames.Groups]:
+        """A line for each group and each number of a list, which is one more column of keys."""
+        name, numbers = listed
+        lines = values.reshape(-1, values.shape[-1])
+        keys = self._groups(fields, len(numbers))()
+        return lines, {**keys, name: numbers * (len(lines) // len(numbers))}
 
     def outputs(self, results: "_Results") -> Outputs:
         outputs = Outputs()
@@ -75,12 +87,15 @@ class Shaper:
         # All outputs that have keys have the same ones.
         groups = self._groups(next((fields for *_, fields in results[0] if fields), []))
         outputs._groups = partial(_listed, groups)
-        for name, tensors, columns, fields in results[0]:
+        for name, tensors, columns, listed, fields in results[0]:
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
             # A frame is one tensor, so an output with a number for each tensor has no columns.
             is_of_whole_frame = self.frame is not None and not columns
             if self.kinds[name] in ("scalar", "per_row") or is_of_whole_frame:
                 outputs[name] = values[""][()]
+            elif self.frame is not None and listed is not None:
+                lines, keys = self._with_list(values[""], listed, fields)
+                outputs[name] = self.frame.result(lines, columns, keys)
             elif self.frame is not None:
                 outputs[name] = self.frame.result(values[""], columns, groups() if fields else {})
             else:

@@ -15,6 +15,7 @@ class Parameter(NamedTuple):
     default: float | None
     # The default of one that takes patterns.
     patterns: str | None
+    is_list: bool
 
 
 class OutputDtype(NamedTuple):

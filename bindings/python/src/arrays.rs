@@ -93,8 +93,10 @@ fn given(py: Python<'_>, tensor: Tensor) -> PyResult<Given<'_>> {
     Ok((name, dtype, shape, bytes))
 }
 
-/// An output's name and tensors, the names of its columns, and each field of its keys.
-type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Vec<(String, Keys)>);
+/// An output's name and tensors, the names of its columns, its list, and each field of its keys.
+type Output<'py> = (String, Vec<Given<'py>>, Vec<String>, Option<List>, Vec<(String, Keys)>);
+/// The name and the numbers of a parameter.
+type List = (String, Vec<f64>);
 
 /// One field of the keys of the groups. A million Python strings take longer than their sums.
 #[pyclass(frozen, module = "aggplan._native")]
@@ -145,12 +147,14 @@ pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
     let output = |output: aggplan::Output| {
         let name = output.name().into();
         let columns = output.columns().into();
+        let list = output.list().map(|(name, numbers)| (name.into(), numbers.into()));
         let fields = output.keys().iter().enumerate();
         let keys = fields.map(|(at, field)| (field.name().into(), Keys::of(&output, at))).collect();
         Ok((
             name,
             output.into_tensors().into_iter().map(|it| given(py, it)).collect::<PyResult<_>>()?,
             columns,
+            list,
             keys,
         ))
     };

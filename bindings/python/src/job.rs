@@ -46,10 +46,10 @@ impl Program {
         outputs.map(|it| (&*it.name, it.dtype.as_deref(), it.may_be_wider)).collect()
     }
 
-    /// Each one's name, and its default as a number or as patterns.
-    fn parameters(&self) -> Vec<(&str, Option<f64>, Option<&str>)> {
+    /// Each one's name, its default as a number or as patterns, and whether it may be a list.
+    fn parameters(&self) -> Vec<(&str, Option<f64>, Option<&str>, bool)> {
         let parameters = self.0.parameters().iter();
-        parameters.map(|it| (&*it.name, it.default, it.patterns.as_deref())).collect()
+        parameters.map(|it| (&*it.name, it.default, it.patterns.as_deref(), it.is_list)).collect()
     }
 
     /// Of a rule for hostile clients, the parameter that counts them, and the one that it needs.

@@ -120,6 +120,7 @@ impl Speller<'_> {
             (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
             (Op::Gaussian(_), _) => self.call("gaussian", &operands, &[]),
             (Op::PerTensor(_), _) => atom("per tensor"),
+            (Op::List { numbers, .. }, _) => atom(format!("list of {}", numbers.len())),
             (Op::PerRow(_), _) => atom("per row"),
             (Op::UpTo, &[place]) => atom(format!("(place <= {})", self.operand(place, 0))),
             (Op::AlongLines(along), &[x]) => {

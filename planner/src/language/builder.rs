@@ -97,6 +97,7 @@ impl ProgramBuilder {
             name: name.into(),
             default: None,
             kind,
+            is_list: false,
             patterns: None,
         });
         self.term(What::Question(Question::Parameter(position)), &[], kind).named(name)
@@ -254,17 +255,25 @@ impl ProgramBuilder {
     /// The axes of all the operands together.
     pub(super) fn joined(&self, operands: &[Expr<'_, Dynamic>]) -> (Kind, Option<ExtraAxis>) {
         let kind = operands.iter().fold(Kind::Scalar, |kind, operand| kind.join(operand.kind()));
-        match operands.iter().filter_map(|operand| operand.extra()).unique().at_most_one() {
-            Ok(Some(_)) if kind == Kind::Stack => {
+        let axes = operands.iter().filter_map(|operand| operand.extra()).unique();
+        match axes.sorted().collect_vec()[..] {
+            [] => {}
+            [ExtraAxis::Groups | ExtraAxis::Peers] if kind == Kind::Stack => {
                 let mistake = ProgramError::new(
                     "a value with rows and columns cannot have groups or peers too",
                 );
                 self.refuse(mistake.help("use `sqdist(X, centers)`, `dot(X, centers)` or `by =`"));
             }
-            Ok(extra) => return (kind, extra),
-            Err(_) => self.refuse(ProgramError::new(
-                "a value with groups and one with peers cannot be combined",
-            )),
+            [axis] if kind == Kind::Stack => self.refuse(ProgramError::new(format!(
+                "a value with rows and columns cannot have {} too",
+                axis.words()
+            ))),
+            [axis] => return (kind, Some(axis)),
+            [one, other, ..] => self.refuse(ProgramError::new(format!(
+                "a value with {} and one with {} cannot be combined",
+                one.words(),
+                other.words()
+            ))),
         }
         (kind, None)
     }
@@ -318,9 +327,10 @@ impl ProgramBuilder {
     }
 
     pub(super) fn need_no_extra(&self, what: &str, value: Expr<'_, Dynamic>) {
-        if value.extra().is_some() {
+        if let Some(axis) = value.extra() {
             let mistake = ProgramError::new(format!("{what} cannot be {}", value.described()));
-            self.refuse(mistake.help("reduce its groups or peers first, as with `min`"));
+            let axis = if axis == ExtraAxis::List { "list" } else { "groups or peers" };
+            self.refuse(mistake.help(format!("reduce its {axis} first, as with `min`")));
         }
     }
 

@@ -3,8 +3,8 @@
 use std::{marker::PhantomData, ops};
 
 use super::{
-    Axes, Dynamic, HasColumns, HasRows, Integers, Join, PerColumn, ProgramBuilder, ProgramError,
-    Question, Scalar, What, kinds::sealed::Sealed, uri,
+    Axes, Dynamic, ExtraAxis, HasColumns, HasRows, Integers, Join, PerColumn, ProgramBuilder,
+    ProgramError, Question, Scalar, What, kinds::sealed::Sealed, uri,
 };
 use crate::{Binary, Fold, Kind, Op, RowReduction, Unary, reduction::names};
 
@@ -231,7 +231,8 @@ impl<'b, K: HasRows> Expr<'b, K> {
         median "The middle value across rows, or the mean of the middle two.",
     }
 
-    /// The quantile `q`, from 0 to 1, interpolated linearly.
+    /// The quantile `q`, from 0 to 1, interpolated linearly. Those of a [list](ProgramBuilder::list_param)
+    /// come from one selection.
     pub fn quantile(self, q: impl Operand<'b>) -> Expr<'b, K::Reduced> {
         self.built_in("quantile", &[("q", self.operand(q))])
     }
@@ -279,8 +280,14 @@ impl<'b, K: HasRows> Expr<'b, K> {
             self.builder.need_weights(weights);
             operands.push(weights);
         }
+        let mut extra = self.extra();
         for &(name, value) in parameters {
-            self.builder.need_scalar(&format!("`{name}`"), value);
+            let is_list = value.kind() == Kind::Scalar && value.extra() == Some(ExtraAxis::List);
+            if is_list && self.extra().is_none() {
+                extra = value.extra();
+            } else {
+                self.builder.need_scalar(&format!("`{name}`"), value);
+            }
             operands.push(value);
         }
         let parameters = parameters.iter().map(|&(name, _)| name.into()).collect();
@@ -291,7 +298,7 @@ impl<'b, K: HasRows> Expr<'b, K> {
             parameters,
         };
         let kind = Kind::with_axes(false, self.kind.has_columns());
-        self.builder.operation(op, &operands, kind).with_extra(self.extra()).cast()
+        self.builder.operation(op, &operands, kind).with_extra(extra).cast()
     }
 
     /// The number of rows.

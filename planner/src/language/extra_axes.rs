@@ -1,4 +1,4 @@
-//! The functions of the language that make or use an axis of groups or peers, and positions.
+//! The functions of the language that make or use an axis of groups, peers or a list, and positions.
 //!
 //! Rust's types do not track such an axis, so a value that has one is [`Dynamic`](super::Dynamic).
 
@@ -19,6 +19,17 @@ impl ProgramBuilder {
             }
         });
         input
+    }
+
+    /// Declares a parameter that may be a list. An aggregate that takes it has a result for each number.
+    pub fn list_param(&self, name: &str) -> DynamicExpr<'_> {
+        let parameter = self.varying_param(name, Kind::Scalar);
+        self.edit(|program| {
+            if let Some(declared) = program.parameters.last_mut() {
+                declared.is_list = true;
+            }
+        });
+        parameter.with_extra(Some(ExtraAxis::List))
     }
 }
 
@@ -44,12 +55,10 @@ impl<'b, K: Axes> Expr<'b, K> {
 
     /// Its axes in words, such as "a per_row value with groups".
     pub(super) fn described(self) -> String {
-        let extra = match self.extra() {
-            None => "",
-            Some(ExtraAxis::Groups) => " with groups",
-            Some(ExtraAxis::Peers) => " with peers",
-        };
-        format!("a {} value{extra}", self.kind())
+        match self.extra() {
+            None => format!("a {} value", self.kind()),
+            Some(axis) => format!("a {} value with {}", self.kind(), axis.words()),
+        }
     }
 
     pub(super) fn along_extra(self, op: Fold) -> DynamicExpr<'b> {
@@ -72,8 +81,9 @@ impl<'b, K: Axes> Expr<'b, K> {
         else {
             return self.refused("`by` goes with an aggregate across rows").dynamic();
         };
-        if term.extra.is_some() {
-            return self.refused("a value that has groups or peers cannot be grouped").dynamic();
+        if builder.expression(term.operands[0]).extra().is_some() {
+            let mistake = "a value that has groups or peers cannot be grouped, nor one with a list";
+            return self.refused(mistake).dynamic();
         }
         if labels.kind().has_columns() || labels.extra().is_some() {
             return labels.refused_by("by", "a group number for each row");
@@ -84,7 +94,11 @@ impl<'b, K: Axes> Expr<'b, K> {
         // It takes the place of the aggregate without groups.
         builder.aggregates.update(|count| count.saturating_sub(1));
         let op = Op::AcrossRows { uri, is_weighted, is_grouped: true, parameters };
-        builder.operation(op, &operands, term.kind).with_groups(groups)
+        let grouped = builder.operation(op, &operands, term.kind).with_groups(groups);
+        match term.extra {
+            Some(_) => grouped.with_extra(Some(ExtraAxis::GroupsAndList)),
+            None => grouped,
+        }
     }
 
     /// This aggregate across rows for each different value of `keys`, in order of first appearance.

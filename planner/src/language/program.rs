@@ -77,6 +77,8 @@ pub struct Parameter {
     pub default: Option<f64>,
     /// The axes along which it may vary. Along the columns, it has a number for each tensor.
     pub kind: Kind,
+    /// Whether it may be a list of any length, for each number of which an aggregate has a result.
+    pub is_list: bool,
     /// If it is patterns, those that it has when it is not given.
     pub patterns: Option<String>,
 }
@@ -136,10 +138,23 @@ pub(crate) struct Term {
 }
 
 /// An [`Extra`](crate::Extra) before a job gives it a length.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum ExtraAxis {
     Groups,
     Peers,
+    List,
+    GroupsAndList,
+}
+
+impl ExtraAxis {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Groups => "groups",
+            Self::Peers => "peers",
+            Self::List => "a list",
+            Self::GroupsAndList => "groups and a list",
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -245,7 +260,8 @@ impl Program {
     /// the inputs that a job gives.
     #[doc(hidden)]
     pub fn saved_identity(&self, is_given: impl Fn(&Input) -> bool) -> u32 {
-        let suffices = |earlier: &&Predecessor| !self.inputs[earlier.inputs..].iter().any(&is_given);
+        let suffices =
+            |earlier: &&Predecessor| !self.inputs[earlier.inputs..].iter().any(&is_given);
         self.extends.iter().find(suffices).map_or_else(|| self.identity(), |it| it.identity)
     }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Binary, Domain, Graph, Kind, NodeId, Op,
-    language::{Input, Integers, Program, Question, Term, What, uri},
+    language::{ExtraAxis, Input, Integers, Program, Question, Term, What, uri},
 };
 
 /// The input of [`Integers::Base`].
@@ -44,6 +44,11 @@ impl Binder<'_> {
             {
                 Ok(plain(self.to.add(self.bindings.varying[at].clone().into(), vec![])))
             }
+            (&What::Question(Question::Parameter(parameter)), _)
+                if self.bindings.lists.contains_key(&parameter) =>
+            {
+                Ok(self.list(parameter))
+            }
             (&What::Question(question), _) => {
                 self.answer(question).map(|it| plain(self.to.constant(it)))
             }
@@ -66,7 +71,8 @@ impl Binder<'_> {
         let has_no_keys =
             self.bindings.groups == 0 && self.program.inputs.iter().any(|input| input.is_key);
         if let Ok(bound) = &value
-            && term.extra.is_some()
+            // A list may be given as one number.
+            && term.extra.is_some_and(|axis| axis != ExtraAxis::List)
             && bound.extra.is_none()
             && !has_no_keys
         {
@@ -119,6 +125,12 @@ impl Binder<'_> {
             }
             _ => self.computed(term, op, operands),
         })
+    }
+
+    fn list(&mut self, parameter: usize) -> BoundTerm {
+        let numbers = self.bindings.lists[&parameter].iter().map(|&it| it.into()).collect();
+        let node = self.to.add(Op::List { parameter, numbers }, vec![]);
+        BoundTerm { node, extra: self.to.graph[node].extra }
     }
 
     fn answer(&self, question: Question) -> Lazy<f64> {

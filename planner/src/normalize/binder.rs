@@ -83,10 +83,7 @@ impl<'b> Binder<'b> {
     ) -> Lazy<Option<Extra>> {
         let refused = |what: String| BindError::Requirement(placed(term, &what));
         let Some(groups) = term.groups else {
-            return extras.flatten().unique().at_most_one().map_err(|lengths| {
-                let lengths = lengths.map(Extra::length).join(" and ");
-                refused(format!("values with {lengths} groups cannot be combined"))
-            });
+            return self.agreed(term, extras);
         };
         match self.to.graph.constant(self.values[groups].clone()?.node) {
             Some(0.0)
@@ -103,5 +100,27 @@ impl<'b> Binder<'b> {
             ))),
             None => Err(BindError::NotConstant(placed(term, "the number of groups"))),
         }
+    }
+
+    /// The one extra axis of some operands of a term.
+    pub fn agreed(
+        &self,
+        term: &Term,
+        extras: impl Iterator<Item = Option<Extra>>,
+    ) -> Lazy<Option<Extra>> {
+        let extras = extras.flatten().unique().collect_vec();
+        let name = |parameter: usize| &self.program.parameters[parameter].name;
+        let values = match extras[..] {
+            [] | [_] => return Ok(extras.first().copied()),
+            [Extra::List { parameter: one, .. }, Extra::List { parameter: other, .. }, ..]
+                if one != other =>
+            {
+                format!("the lists `{}` and `{}`", name(one), name(other))
+            }
+            _ => {
+                format!("values with {} groups", extras.iter().map(|it| it.length()).join(" and "))
+            }
+        };
+        Err(BindError::Requirement(placed(term, &format!("{values} cannot be combined"))))
     }
 }

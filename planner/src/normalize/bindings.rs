@@ -36,6 +36,8 @@ pub struct Bindings {
     pub patterns: BTreeMap<usize, String>,
     /// The numbers of each parameter that is given with one for each row or tensor.
     pub varying: BTreeMap<usize, Known>,
+    /// The numbers of each parameter that is declared and given as a list.
+    pub lists: BTreeMap<usize, Vec<f64>>,
     /// What messages call each row, if a parameter has one number for each.
     pub row_names: Vec<String>,
     /// The computed tensors.

@@ -12,6 +12,7 @@ mod constants;
 mod dead_code;
 mod fusion;
 mod identities;
+mod lists;
 mod loops;
 mod normalizer;
 mod reductions;

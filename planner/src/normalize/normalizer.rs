@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use super::{
-    constants, dead_code, fusion, identities,
+    constants, dead_code, fusion, identities, lists,
     rule::{Rule, Simpler},
     tensor_level::expanded_operand,
     uniform_weights,
 };
 use crate::{ColumnLevel, Domain, Extra, Graph, Kind, Node, NodeId, Op, Scope};
 
-const RULES: [Rule; 4] = [constants::fold, identities::remove, uniform_weights::drop, fusion::fuse];
+const RULES: [Rule; 5] =
+    [constants::fold, lists::fold, identities::remove, uniform_weights::drop, fusion::fuse];
 
 /// All the axes of a value.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,6 +83,10 @@ impl Normalizer {
             Op::WithinRows(_) => Shape { kind: Kind::with_axes(all.has_rows(), false), extra },
             Op::AlongExtra(_) => Shape::plain(all),
             Op::PerTensor(_) => Shape::PER_COLUMN,
+            Op::List { parameter, ref numbers } => {
+                let list = Extra::List { parameter, length: numbers.len() as u64, groups: None };
+                Shape { kind: Kind::Scalar, extra: Some(list) }
+            }
             _ => Shape { kind: all, extra },
         };
         self.shaped(op, operands, shape, 0)

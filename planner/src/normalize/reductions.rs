@@ -7,8 +7,8 @@ use super::{
     binder::{Binder, BoundTerm, Lazy, placed},
 };
 use crate::{
-    Binary, Extra, Kind, NodeId, Op,
-    language::{Grain, Term, uri},
+    Binary, Extra, Fold, Kind, NodeId, Op,
+    language::{ExtraAxis, Grain, Term, uri},
 };
 
 impl Binder<'_> {
@@ -24,9 +24,13 @@ impl Binder<'_> {
             kind: self.program.terms[term.operands[operand]].kind,
             extra: values[operand].extra,
         };
+        if let Some(extreme) = self.extreme_of_list(term, op, nodes[0]) {
+            return Ok(self.to.constant(extreme));
+        }
         let shape = Shape { kind: term.kind, extra };
         let is_for_each_tensor = self.grains[term.operands[0]] == Grain::Tensor
             && matches!(op, Op::AcrossRows { is_grouped: false, .. })
+            && extra.is_none()
             && self.to.is_even_in_tensors(nodes[0]);
         if is_for_each_tensor {
             let each = self.to.unexpanded(nodes[0]);
@@ -61,6 +65,22 @@ impl Binder<'_> {
         })
     }
 
+    /// The least or the greatest number of a list is known, so that a `require` of it needs no data.
+    fn extreme_of_list(&self, term: &Term, op: &Op, operand: NodeId) -> Option<f64> {
+        let better = match op {
+            Op::AlongExtra(Fold::Min) => Binary::Minimum,
+            Op::AlongExtra(Fold::Max) => Binary::Maximum,
+            _ => return None,
+        };
+        if self.program.terms[term.operands[0]].extra != Some(ExtraAxis::List) {
+            return None;
+        }
+        let Some(numbers) = self.to.graph.list(operand) else {
+            return self.to.graph.constant(operand);
+        };
+        numbers.iter().map(|number| number.get()).reduce(|best, next| better.apply(best, next))
+    }
+
     /// `nodes` are the values, any weights, any group numbers, and then the parameters.
     fn across_rows(
         &mut self,
@@ -80,15 +100,23 @@ impl Binder<'_> {
             *node = self.to.spread(*node, Shape::PER_ROW);
         }
         for (name, &node) in parameters.iter().zip(&nodes[first_parameter..]) {
-            if self.to.graph.constant(node).is_none() {
+            if self.to.graph.constant(node).is_none() && self.to.graph.list(node).is_none() {
                 return Err(BindError::NotConstant(placed(term, &format!("`{name}`"))));
             }
         }
+        let lists = nodes[first_parameter..].iter().map(|&node| self.to.graph[node].extra);
+        let list = self.agreed(term, lists)?;
         if !is_grouped {
             return Ok(self.to.add(op.clone(), nodes));
         }
-        if shape.extra.is_some() {
-            return Ok(self.to.shaped(op.clone(), nodes, shape, 0));
+        if let Some(groups) = shape.extra {
+            let extra = match list {
+                Some(Extra::List { parameter, length, .. }) => {
+                    Extra::List { parameter, length, groups: Some(groups.length()) }
+                }
+                _ => groups,
+            };
+            return Ok(self.to.shaped(op.clone(), nodes, Shape { extra: Some(extra), ..shape }, 0));
         }
         // The job gives no keys, so all rows are one group.
         nodes.remove(first_parameter - 1);

@@ -20,12 +20,14 @@ pub fn model_problem(body: &str, rows: u64, sizes: &[u64], location: Location) -
         .enumerate()
         .map(|(at, &size)| TensorShape { name: format!("t{at}"), shape: vec![size as usize] })
         .collect();
-    let program =
-        Program::parse(&format!("input X: stack\ninput w: per_row\ninput b: per_column\n{body}"))
-            .unwrap();
+    let program = Program::parse(&format!(
+        "input X: stack\ninput w: per_row\ninput b: per_column\nparam q: list\n{body}"
+    ))
+    .unwrap();
     let (inputs, outputs) = (vec![Binding::Data; 3], vec![true; program.outputs().len()]);
+    let lists = [(0, vec![0.1, 0.5, 0.9])].into();
     let graph = program
-        .bind(&Bindings { inputs, outputs, rows, columns, tensors, ..Bindings::default() })
+        .bind(&Bindings { inputs, outputs, rows, columns, tensors, lists, ..Bindings::default() })
         .unwrap()
         .0;
     let input = InputStatistics {
@@ -71,7 +73,7 @@ fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) ->
             Op::AcrossRows { uri, is_grouped, .. } => {
                 let info = AggregateInfo {
                     holds_groups: *is_grouped && uri.ends_with("sum"),
-                    ..info(uri.ends_with("median"), rows)
+                    ..info(uri.ends_with("median") || uri.ends_with("quantile"), rows)
                 };
                 catalog.aggregates.insert(id, vec![info]);
             }
@@ -204,6 +206,7 @@ fn aggregates(random: &mut Rng, count: usize, values: &mut Vec<(String, Kind)>) 
         let (expression, kind) = match (random.u8(..7), kind) {
             (0, Kind::PerRow) => (format!("sum({operand})"), Kind::Scalar),
             (0, Kind::PerColumn) => (format!("row_max({operand})"), Kind::Scalar),
+            (1, Kind::PerRow) => (format!("max(quantile(X + {operand}, q))"), Kind::PerColumn),
             (1, _) => (format!("median(X + {operand})"), Kind::PerColumn),
             (2, _) => (format!("row_norm(X - {operand})"), Kind::PerRow),
             (3 | 4, Kind::PerColumn) => (format!("dot(X, {operand})"), Kind::PerRow),

@@ -78,6 +78,11 @@ pub(super) fn compute(
             let number = |_, tensor: usize| numbers[tensor].get().to_bits();
             positions::by_tensor(layout, origin, shape, number, out.reuse_as(values));
         }
+        Op::List { numbers, .. } => {
+            for (out, number) in out.reuse_as::<f64>(values).iter_mut().zip(numbers) {
+                *out = number.get();
+            }
+        }
         Op::PerRow(known) => {
             for (out, row) in
                 out.reuse_as::<f64>(values).chunks_mut(shape.columns).zip(origin.row..)

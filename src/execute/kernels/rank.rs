@@ -108,7 +108,12 @@ fn by_counting(range: KeyRange, scratch: &mut [u64], keys: &mut [u64]) -> bool {
 
 /// Replaces keys with their places. Plain words sort fastest, so each has the leading bits of a key
 /// above its index, and only those with the same leading bits are compared in full.
-fn by_sorting(range: KeyRange, tie_key: impl Fn(usize) -> u64, words: &mut [u64], keys: &mut [u64]) {
+fn by_sorting(
+    range: KeyRange,
+    tie_key: impl Fn(usize) -> u64,
+    words: &mut [u64],
+    keys: &mut [u64],
+) {
     let index_bits = keys.len().next_power_of_two().ilog2();
     let dropped_bits = index_bits.saturating_sub(range.span.leading_zeros());
     let index_of = |word: u64| (word & ((1 << index_bits) - 1)) as usize;

@@ -46,6 +46,8 @@ pub(super) struct Aggregate {
     is_weighted: bool,
     /// The groups that this round is for.
     pub groups: Option<Range<u64>>,
+    /// For each group and column: one, or one for each number of a list.
+    results: u64,
     strip_columns: u64,
 }
 
@@ -67,6 +69,8 @@ impl Aggregate {
         };
         // A sparse row cannot be cut.
         let is_one_strip = round.is_sparse() && round[id].kind.has_columns();
+        let results = round.env.graph.list_length(id).unwrap_or(1);
+        let places = round.slice_of(id);
         Self {
             id,
             operands: instruction.operands.len(),
@@ -74,7 +78,8 @@ impl Aggregate {
             is_in_rounds,
             is_scaled,
             is_weighted,
-            groups: is_grouped.then(|| round.slice_of(id)),
+            groups: is_grouped.then(|| places.start / results..places.end / results),
+            results,
             strip_columns: if is_one_strip { u64::MAX } else { TILE_COLUMNS as u64 },
         }
     }
@@ -100,9 +105,7 @@ impl Aggregate {
             grouping: (is_grouped || has_missing)
                 .then(|| Grouping::new(self.group_count(), has_missing)),
             holds_groups: description.grouped_bytes.is_some(),
-            leaf_rows: description
-                .mergeable
-                .then(|| leaf_rows(columns, is_grouped.then(|| node.breadth()))),
+            leaf_rows: description.mergeable.then(|| leaf_rows(columns, env.graph.groups(self.id))),
             expected_rows: (!description.mergeable && !is_grouped).then(|| len(&round.whole.rows)),
         }
     }
@@ -151,8 +154,8 @@ impl Aggregate {
             let mut rows = all.rows.part(some.clone());
             if let Some(labels) = all.labels {
                 let labels = labels.part(some.clone(), 0..1);
-                let groups =
-                    scratch.labels.read(&labels, self.first_group(), round[self.id].breadth());
+                let count = round[self.id].breadth() / self.results;
+                let groups = scratch.labels.read(&labels, self.first_group(), count);
                 rows.groups = Some(groups.map_err(|cause| failure(&cause))?);
             }
             strip
@@ -177,17 +180,18 @@ impl Aggregate {
         let accumulator =
             strip.accumulator(env.registry()).map_err(|cause| env.failure(self.id, cause))?;
         accumulator.finish(groups.clone(), result).map_err(|cause| env.failure(self.id, cause))?;
+        let width = range.width() * self.results as usize;
         if !env.dtype(self.id, range.band).is_float()
             && let Some(empty) = result.floats.iter().position(|value| value.is_nan())
         {
-            let group = self.first_group() + (groups.start + empty / range.width()) as u64;
+            let group = self.first_group() + (groups.start + empty / width) as u64;
             let advice = "divide the values by 1 to get NaN for such a group";
             return Err(env.failure(
                 self.id,
                 format!("in group {group}, there are no contributions; {advice}"),
             ));
         }
-        check_size(round, self.id, result, groups.len() * range.width())
+        check_size(round, self.id, result, groups.len() * width)
     }
 }
 
@@ -254,10 +258,14 @@ impl AcrossRows {
                     result.append(&of_strip);
                 }
             }
-            let row = aggregate.first_group() + groups.start;
+            if aggregate.results > 1 {
+                // With a list, groups come one at a time, and each result of a column starts a row.
+                result.transpose(0, range.width());
+            }
+            let row = (aggregate.first_group() + groups.start) * aggregate.results;
             delivery.deliver(
                 TileOrigin { band: range.band, row, column: range.columns.start },
-                len(&groups),
+                len(&groups) * aggregate.results as usize,
             )?;
             if !aggregate.is_along {
                 round.env.session.go_on()?;
@@ -273,7 +281,7 @@ impl Reduction for AcrossRows {
         let of_row = [ColumnRange::of_breadth(if self.aggregate.groups.is_some() {
             1
         } else {
-            round.env.breadth(self.aggregate.id)
+            round.env.breadth(self.aggregate.id) / self.aggregate.results
         })];
         let ranges = if node.kind.has_columns() { &section.columns[..] } else { &of_row };
         let is_alike = |old: &ColumnRange, new: &ColumnRange| {

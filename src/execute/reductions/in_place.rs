@@ -17,12 +17,16 @@ use crate::{
 
 pub(super) struct InPlace {
     id: NodeId,
+    /// For each column: one, or one for each number of a list.
+    results: usize,
     origin: TileOrigin,
 }
 
 impl InPlace {
-    pub fn new(instruction: &Instruction) -> Self {
-        Self { id: instruction.node, origin: TileOrigin::default() }
+    pub fn new(round: &Round<'_>, instruction: &Instruction) -> Self {
+        let id = instruction.node;
+        let results = round.env.graph.list_length(id).unwrap_or(1) as usize;
+        Self { id, results, origin: TileOrigin::default() }
     }
 }
 
@@ -50,10 +54,12 @@ impl Reduction for InPlace {
         let results = std::slice::from_mut(&mut scratch.result);
         let finished = env.registry().create(intrinsic)?.unrounded_of(operands, results);
         finished.map_err(|cause| env.failure(self.id, cause))?;
-        check_size(round, self.id, &scratch.result, columns)
+        check_size(round, self.id, &scratch.result, columns * self.results)?;
+        scratch.result.transpose(0, columns);
+        Ok(())
     }
 
     fn finish(&mut self, delivery: &mut Delivery<'_>) -> Result<(), Stop> {
-        delivery.deliver(self.origin, 1)
+        delivery.deliver(self.origin, self.results)
     }
 }

@@ -30,7 +30,7 @@ pub(super) fn create(round: &Round<'_>, instruction: &Instruction) -> Result<Box
         _ if round.is_partitioned() && instruction.can_be_partitioned(round.env.graph) => {
             Box::new(partitioned::Partitioned::new(round, instruction))
         }
-        _ if is_in_place => Box::new(in_place::InPlace::new(instruction)),
+        _ if is_in_place => Box::new(in_place::InPlace::new(round, instruction)),
         _ if has_all_rows && instruction.folds_at_once() => {
             Box::new(at_once::AtOnce::new(round, instruction))
         }

@@ -32,6 +32,18 @@ impl Cells for KeyField<'_> {
     }
 }
 
+/// The numbers of a list, once for each group.
+pub(super) struct ListNumbers<'l>(pub std::iter::Cycle<std::slice::Iter<'l, f64>>);
+
+impl Cells for ListNumbers<'_> {
+    fn next(&mut self, count: usize, visit: &mut dyn FnMut(Cell<'_>)) -> Result<()> {
+        for &number in self.0.by_ref().take(count) {
+            visit(Cell::Float(number));
+        }
+        Ok(())
+    }
+}
+
 pub(super) struct TensorNames<'l>(pub std::slice::Iter<'l, Segment>);
 
 impl Cells for TensorNames<'_> {

@@ -6,7 +6,7 @@ mod types;
 
 use std::{ops::Range, path::Path, sync::Arc};
 
-use cells::{Cells, KeyField, TensorNames, Transposed};
+use cells::{Cells, KeyField, ListNumbers, TensorNames, Transposed};
 use itertools::Itertools;
 use parquet::{
     basic::Compression,
@@ -20,7 +20,7 @@ use parquet::{
 use types::ColumnType;
 
 use super::{OutputLayout, PendingFile};
-use crate::{Error, Result, error::invalid, storage::Spool};
+use crate::{DType, Error, Result, error::invalid, storage::Spool};
 
 const PAGE_BYTES: usize = 64 << 10;
 /// The library holds a page as values, encoded and compressed, in vectors that grow by doubling.
@@ -55,7 +55,7 @@ fn key_fields(output: &OutputLayout) -> u64 {
 
 /// With one for keys, even if it has none.
 fn columns(output: &OutputLayout) -> u64 {
-    output.table_width() + key_fields(output)
+    output.table_width() + key_fields(output) + u64::from(output.list.is_some())
 }
 
 fn row_bytes(output: &OutputLayout) -> u64 {
@@ -113,13 +113,19 @@ fn labels(output: &OutputLayout) -> Result<Vec<Label<'_>>> {
         let cells = Box::new(TensorNames(output.layout.segments.iter()));
         return Ok(vec![Label { column_type: ColumnType::text(0), cells }]);
     }
-    let Some(keys) = &output.keys else { return Ok(Vec::new()) };
-    let types = ColumnType::of_keys(keys, &output.key_widths)?;
-    let label = |(field, column_type)| {
-        let cells = Box::new(KeyField { reader: keys.in_order(), field });
-        Label { column_type, cells }
-    };
-    Ok(types.into_iter().enumerate().map(label).collect())
+    let mut labels = Vec::new();
+    if let Some(keys) = &output.keys {
+        let types = ColumnType::of_keys(keys, &output.key_widths)?;
+        for (field, column_type) in types.into_iter().enumerate() {
+            let reader = keys.each_repeated(output.lines_of_group());
+            labels.push(Label { column_type, cells: Box::new(KeyField { reader, field }) });
+        }
+    }
+    if let Some(list) = &output.list {
+        let cells = Box::new(ListNumbers(list.numbers.iter().cycle()));
+        labels.push(Label { column_type: ColumnType::of_values(DType::F64), cells });
+    }
+    Ok(labels)
 }
 
 fn properties(labels: impl Iterator<Item = String>) -> WriterProperties {

@@ -52,10 +52,10 @@ class Frame(ABC):
                 self._loaded = dict(zip(used, self._convert(used), strict=True))
         return [self._loaded[it] for it in used]
 
-    def keys(self, name: str, keys: _native.Keys) -> Any:
-        """The key of each group, taken from a row of the frame so that it has the frame's type."""
+    def keys(self, name: str, keys: _native.Keys, repeats: int = 1) -> Any:
+        """The key of each group so many times, taken from the frame so that it has its type."""
         used = next(it for it in self._loaded if it.is_key and self._columns[it.place][0] == name)
-        return self._take(used.place, self._loaded[used].first_rows(keys))
+        return self._take(used.place, self._loaded[used].first_rows(keys).repeat(repeats))
 
     @abstractmethod
     def _convert(self, used: list[Used]) -> list[_native.Column]:

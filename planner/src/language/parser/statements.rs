@@ -63,10 +63,11 @@ impl<'s, 'b> Parser<'s, 'b> {
 
     fn parameter(&mut self) -> Parsed<()> {
         let name = self.expect(Token::Name, "the parameter's name")?;
-        let is_patterns = self.peek() == Token::Assign && self.peek_second() == Token::Text;
-        if !is_patterns {
-            let kind = self.axes_of_parameter()?;
-            return self.declare(name, self.builder.varying_param(name, kind));
+        if self.eat(Token::Colon) {
+            return self.parameter_with_axes(name);
+        }
+        if self.peek() != Token::Assign || self.peek_second() != Token::Text {
+            return self.declare(name, self.builder.param(name).dynamic());
         }
         self.advance();
         let default = self.expect(Token::Text, "patterns")?.trim_matches('"');
@@ -74,20 +75,27 @@ impl<'s, 'b> Parser<'s, 'b> {
         Ok(())
     }
 
-    /// `: per_row`, `: per_tensor`, both with a comma between them, or nothing.
-    fn axes_of_parameter(&mut self) -> Parsed<Kind> {
+    /// `list`, or `per_row`, `per_tensor` or both with a comma between them.
+    fn parameter_with_axes(&mut self, name: &'s str) -> Parsed<()> {
+        if self.text() == "list" {
+            self.advance();
+            return self.declare(name, self.builder.list_param(name));
+        }
         let mut kind = Kind::Scalar;
-        let mut goes_on = self.eat(Token::Colon);
-        while goes_on {
+        loop {
             kind = kind.join(match self.text() {
                 "per_row" => Kind::PerRow,
                 "per_tensor" => Kind::PerColumn,
+                _ if kind == Kind::Scalar => {
+                    return Err(self.unexpected("per_row or per_tensor, or list"));
+                }
                 _ => return Err(self.unexpected("per_row or per_tensor")),
             });
             self.advance();
-            goes_on = self.eat(Token::Comma);
+            if !self.eat(Token::Comma) {
+                return self.declare(name, self.builder.varying_param(name, kind));
+            }
         }
-        Ok(kind)
     }
 
     fn input(&mut self) -> Parsed<()> {

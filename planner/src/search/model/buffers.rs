@@ -190,7 +190,11 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
             self.add(Purpose::SparseOperands, sparse.held_bytes + expanded + finished);
         }
         let results = (length * scratch.result_bytes).max(values * scratch.result_bytes.min(32.0));
-        self.add(Purpose::Results, results);
+        let finished = match profile.region.by_rows {
+            true => profile.region.columns.clamp(1, TILE_COLUMNS as u64),
+            false => configuration.block_columns,
+        };
+        self.add(Purpose::Results, results + finished as f64 * scratch.listed_bytes);
         if kernels.operations.grouping > 0.0 {
             self.add(Purpose::Grouping, GROUPING_BYTES);
         } else if profile.partitioned.is_some() {

@@ -21,6 +21,8 @@ pub(super) struct Call<'c> {
     pub breadth: f64,
     /// The greatest breadth that it works on.
     pub widest: f64,
+    /// If it feeds an aggregator across rows, the results that it has for each group and column.
+    pub results: f64,
 }
 
 impl Call<'_> {
@@ -71,5 +73,6 @@ fn call<'c>(
         },
         breadth,
         widest,
+        results: space.graph.list_length(id).unwrap_or(1) as f64,
     }
 }

@@ -109,7 +109,7 @@ impl Operations {
         let machine = &space.problem.machine;
         let is_grouped = matches!(call.node.op, Op::AcrossRows { is_grouped: true, .. });
         // Without groups, an extra axis is more columns.
-        let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 };
+        let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 / call.results };
         let infos = space.placement.infos(call.id);
         for (band, info) in infos.clone().enumerate() {
             if call.is_on_tiles {

@@ -114,6 +114,7 @@ impl<'r> Records<'r> {
     fn of_set(space: &Space<'r>, set: &[&Instruction], region: &Region) -> Vec<Self> {
         let Space { graph, topology, problem, .. } = *space;
         let node = &graph[set[0].node];
+        let groups = graph.groups(set[0].node).expect("only groups are partitioned");
         let values = set[0].operands[0].node;
         let has_columns = node.kind != Kind::Scalar;
         let widths = if has_columns { &region.bands[..] } else { &[1] };
@@ -132,9 +133,9 @@ impl<'r> Records<'r> {
             let of_values = width as f64 / width.div_ceil(TILE_COLUMNS as u64) as f64 * value_bytes;
             Self {
                 infos,
-                groups: node.breadth(),
+                groups,
                 width,
-                leaves: region.rows.div_ceil(leaf_rows(columns, Some(node.breadth()))),
+                leaves: region.rows.div_ceil(leaf_rows(columns, Some(groups))),
                 bytes: LABEL_BYTES + weight_bytes + of_values,
             }
         };

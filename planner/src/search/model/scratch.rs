@@ -7,6 +7,9 @@ use crate::{Action, Kind, Op, Schedule, geometry::TILE_COLUMNS, search::moves::S
 const WRITTEN_BYTES: f64 = 16.0;
 /// A result after rounding.
 const ROUNDED_BYTES: f64 = 8.0;
+/// The results of a list are held as a strip has them, in a vector that doubles for all strips, and
+/// while they are transposed.
+const LISTED_COPIES: f64 = 4.0;
 
 pub(in crate::search) struct Scratch {
     pub tile_registers: usize,
@@ -22,6 +25,8 @@ pub(in crate::search) struct Scratch {
     pub breadth: f64,
     /// The most bytes of a result for each row or column along the sweep.
     pub result_bytes: f64,
+    /// The most further bytes for each column that an aggregator with a list finishes at once.
+    pub listed_bytes: f64,
     /// The most that one call allocates.
     pub call_bytes: f64,
 }
@@ -37,6 +42,7 @@ impl Scratch {
             widens_operands: false,
             breadth: 1.0,
             result_bytes: 0.0,
+            listed_bytes: 0.0,
             call_bytes: 0.0,
         };
         for call in calls {
@@ -69,6 +75,10 @@ impl Scratch {
                 let of_strip = info.result_bytes * TILE_COLUMNS.min(columns) as u64;
                 self.call_bytes = self.call_bytes.max((info.scratch_bytes + of_strip) as f64);
                 self.hold_result(info.result_bytes as f64 + ROUNDED_BYTES);
+                if call.results > 1.0 {
+                    let of_result = LISTED_COPIES * info.result_bytes as f64 + WRITTEN_BYTES;
+                    self.listed_bytes = self.listed_bytes.max(call.results * of_result);
+                }
             }
             return;
         }

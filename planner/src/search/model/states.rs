@@ -147,13 +147,16 @@ impl BandStates {
 
     fn add(&mut self, call: &Call<'_>, info: &AggregateInfo, columns_of_all_bands: u64) {
         let is_grouped = matches!(call.node.op, Op::AcrossRows { is_grouped: true, .. });
-        let leaf = leaf_rows(columns_of_all_bands, is_grouped.then_some(call.node.breadth()));
+        let leaf = leaf_rows(
+            columns_of_all_bands,
+            is_grouped.then_some(call.node.breadth() / call.results as u64),
+        );
         if info.mergeable {
             self.longest_leaf = self.longest_leaf.max(leaf);
         }
         // Without groups, an extra axis is more columns.
-        let groups = if is_grouped { call.breadth } else { 1.0 };
-        let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 };
+        let groups = if is_grouped { call.breadth / call.results } else { 1.0 };
+        let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 / call.results };
         let strips = (columns / TILE_COLUMNS as f64).ceil();
         let column_bytes = if call.is_in_place { 0.0 } else { info.column_bytes as f64 * columns };
         let own = Aggregators {

@@ -76,7 +76,8 @@ impl Scheduler<'_> {
             _ => operands.len(),
         };
         let mut read = operands[..terms].to_vec();
-        read.extend(operands[terms..].iter().filter(|&&it| graph.known(it, 0).is_none()));
+        let is_known = |id| graph.known(id, 0).is_some() || graph.list(id).is_some();
+        read.extend(operands[terms..].iter().filter(|&&it| !is_known(it)));
         let scaled = topology.scaled_operands(id);
         let is_along = node.kind == self.axis.along();
         let is_in_place = is_along

@@ -28,6 +28,8 @@ use crate::{
 
 /// What an aggregator of one group takes beside its state.
 const AGGREGATOR_BYTES: u64 = 1024;
+/// For each result of a list: an f64 and an i128 in three places on their way out, and the rounded value.
+const LISTED_BYTES: u64 = 80;
 
 pub(super) struct Finisher<'f, 'r> {
     pub round: &'f Round<'f>,
@@ -120,12 +122,15 @@ impl Finisher<'_, '_> {
     }
 
     /// What an aggregate holds for so many groups and columns.
-    fn bytes(&self, Way { description, .. }: &Way<'_>, groups: u64, width: usize) -> u64 {
+    fn bytes(&self, way: &Way<'_>, groups: u64, width: usize) -> u64 {
+        let Way { instruction, description, .. } = way;
+        let listed = self.round.env.graph.list_length(instruction.node).unwrap_or(0);
         let own = if description.grouped_bytes.is_some() { 0 } else { AGGREGATOR_BYTES };
         let of_group = own + description.state.fixed + description.state.per_column * width as u64;
         let in_tree = if description.mergeable { self.leaves.max(1).ilog2() + 1 } else { 1 };
         let states = groups.saturating_mul(of_group).saturating_mul(in_tree.into());
-        states.saturating_add(description.scratch_bytes + AGGREGATOR_BYTES)
+        let results = listed * width as u64 * LISTED_BYTES;
+        states.saturating_add(description.scratch_bytes + AGGREGATOR_BYTES + results)
     }
 
     fn bytes_to_fold(&self, ways: &[Way<'_>], partition: &Partition) -> u64 {

@@ -43,6 +43,7 @@ struct Spill {
     fanout: Fanout,
     chunks: Chunks,
     strips: Vec<StripRecords>,
+    groups: u64,
     leaf_rows: u64,
     rows: u64,
     /// Whether it has all its rows, while another aggregate needs them again.
@@ -92,9 +93,10 @@ impl Partitioned {
         let room = round.node.configuration.partition_bytes;
         let fanout = Fanout::within(room / all_strips.max(1) as u64);
         let node = &round[id];
+        let groups = env.graph.groups(id).expect("only groups are partitioned");
         let strip = |range: ColumnRange| StripRecords {
             layout: layout_of(round, instruction, &range),
-            scatter: Scatter::new(0..node.breadth(), fanout),
+            scatter: Scatter::new(0..groups, fanout),
             range,
         };
         let columns =
@@ -105,7 +107,8 @@ impl Partitioned {
             fanout,
             chunks: Chunks::new(fanout.chunk_bytes as usize, &env.session.runtime.0.temp_dir),
             strips: strips_of(round, id).into_iter().map(strip).collect(),
-            leaf_rows: leaf_rows(columns, Some(node.breadth())),
+            groups,
+            leaf_rows: leaf_rows(columns, Some(groups)),
             rows: 0,
             is_complete: false,
         })))
@@ -130,7 +133,7 @@ impl Spill {
         for rows in cut(0..labels.rows() as u64, TILE_VALUES as u64) {
             let rows = rows.start as usize..rows.end as usize;
             let some = labels.part(rows.clone(), 0..1);
-            let groups = scratch.labels.read(&some, 0, round[self.id].breadth());
+            let groups = scratch.labels.read(&some, 0, self.groups);
             let groups = groups.map_err(|cause| round.env.failure(self.id, cause))?;
             for (row, &group) in rows.zip(groups) {
                 let leaf = (origin.row + row as u64) >> self.leaf_rows.ilog2();
