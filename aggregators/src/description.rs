@@ -28,6 +28,8 @@ pub struct Description {
     pub notices_non_finite: bool,
     /// Whether [`Accumulator::fold_sparse`](crate::Accumulator::fold_sparse) takes rows.
     pub takes_sparse: bool,
+    /// The further bytes that it holds for each column, and each group, once it has taken sparse rows.
+    pub sparse_bytes: u64,
     /// Whether it can multiply each row by a factor as it takes it in, so that no product is stored.
     pub takes_factors: bool,
     /// Whether [`Accumulator::fold_at_once`](crate::Accumulator::fold_at_once) gives results.
@@ -55,6 +57,7 @@ impl Description {
             result: ResultKind::Fraction,
             notices_non_finite: false,
             takes_sparse: false,
+            sparse_bytes: 0,
             takes_factors: false,
             folds_at_once: false,
             grouped_bytes: None,

@@ -139,7 +139,7 @@ fn sparse_rows_fold_like_dense_ones() {
     let identical = mostly_zero(&mut random, 37).repeat(30);
     for values in [mostly_zero(&mut random, 30 * 37), identical] {
         let tile = Tile::new(&values, 30, 37).unwrap();
-        for name in ["sum", "mean", "weighted_mean", "count"] {
+        for name in ["sum", "mean", "weighted_mean", "count", "min", "max"] {
             let intrinsic = intrinsic(&format!("federated_{name}"), DType::F64, 37);
             assert!(registry.describe(&intrinsic, 30).unwrap().takes_sparse);
             let inputs = &[tile, weights][..intrinsic.inputs.len()];
@@ -149,8 +149,42 @@ fn sparse_rows_fold_like_dense_ones() {
             other.accumulate_sparse(&sparse(&tile).tile(), inputs.get(1)).unwrap();
             assert_eq!(other.report().unwrap(), dense.report().unwrap(), "{name}");
         }
-        let mut max = registry.create(intrinsic("federated_max", DType::F64, 37)).unwrap();
-        assert!(max.accumulate_sparse(&sparse(&tile).tile(), None).is_err());
+        let mut median = registry.create(intrinsic("federated_median", DType::F64, 37)).unwrap();
+        assert!(median.accumulate_sparse(&sparse(&tile).tile(), None).is_err());
+    }
+}
+
+#[test]
+fn the_variance_of_sparse_rows_keeps_its_digits_however_they_come() {
+    let mut random = Rng::with_seed(5);
+    let registry = Registry::with_builtins(levels()[0]);
+    // Columns without a value, without a 0 and far from it, with one value, and with a few.
+    let row = |row| [0.0, 1e12 + random.f64(), 0.1, if row % 7 == 3 { 1e9 } else { 0.0 }];
+    let values: Vec<f64> = (0..40).flat_map(row).collect();
+    let tile = Tile::new(&values, 40, 4).unwrap();
+    let intrinsic = intrinsic("federated_variance", DType::F64, 4);
+    let of_sparse = |rows| {
+        let mut aggregator = registry.create(intrinsic.clone()).unwrap();
+        aggregator.accumulate_sparse(&sparse(&tile.part(rows, 0..4)).tile(), None).unwrap();
+        aggregator
+    };
+    let mut dense = registry.create(intrinsic.clone()).unwrap();
+    dense.accumulate_tiles(&[tile]).unwrap();
+    let expected = dense.report().unwrap();
+
+    let mut mixed = of_sparse(0..5);
+    mixed.accumulate_tiles(&[tile.part(5..12, 0..4)]).unwrap();
+    mixed.accumulate_sparse(&sparse(&tile.part(12..20, 0..4)).tile(), None).unwrap();
+    mixed.merge(of_sparse(20..30)).unwrap();
+    let saved = of_sparse(30..40).serialize();
+    mixed.merge(registry.deserialize(intrinsic.clone(), &saved).unwrap()).unwrap();
+    for aggregator in [of_sparse(0..40), mixed] {
+        let found = aggregator.report().unwrap();
+        let pairs =
+            found[0].values::<f64>().unwrap().iter().zip(expected[0].values::<f64>().unwrap());
+        for (found, expected) in pairs {
+            assert!((found - expected).abs() <= 1e-14 * expected, "{found}, not {expected}");
+        }
     }
 }
 

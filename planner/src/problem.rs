@@ -248,6 +248,8 @@ pub struct AggregateInfo {
     pub is_masked: bool,
     /// Whether it takes sparse tiles.
     pub takes_sparse: bool,
+    /// Its further bytes for each column if it does, to count the values that are not 0.
+    pub sparse_bytes: u64,
     /// Whether it can multiply rows of floats by their factors itself.
     pub takes_factors: bool,
     /// Whether it needs no state for the few rows that one tile of a sweep by columns can have.

@@ -48,6 +48,7 @@ fn aggregate_info(
         operations: description.operations,
         holds_groups: description.grouped_bytes.is_some(),
         takes_sparse: description.takes_sparse,
+        sparse_bytes: description.sparse_bytes,
         takes_factors: false,
         folds_at_once: description.folds_at_once && !types.masked.contains(&id),
         is_masked: false,

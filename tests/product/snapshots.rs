@@ -59,6 +59,23 @@ fn explain(name: &str, job: &Job<'_>, mib: u64, machine: Machine) -> Vec<String>
 }
 
 #[test]
+fn many_quantiles_share_one_selection() {
+    let percentiles = (1..100).map(|percent| f64::from(percent) / 100.0);
+    let job = tall(recipe("quantile")).param("q", Vec::from_iter(percentiles));
+    assert_eq!(explain("quantile_list", &job, 256, machine()).len(), 1);
+    assert_eq!(explain("quantile_list_in_rounds", &job, 4, machine()).len(), 1);
+}
+
+#[test]
+fn the_statistics_of_sparse_rows_stay_sparse() {
+    let stack = Source::described_array(DType::F32, &[10_000, 20_000]).unwrap();
+    let job = recipe("stats").input("X", stack.described_density(0.002));
+    let job = job.constrain("format=sparse".parse().unwrap());
+    let passes = explain("stats_sparse", &job, 64, machine());
+    assert!(passes.iter().all(|pass| pass.contains("sparse")), "{passes:?}");
+}
+
+#[test]
 fn every_recipe() {
     explain("sum_wide", &wide(recipe("sum")), 64, machine());
     explain(

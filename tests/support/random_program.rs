@@ -268,6 +268,9 @@ impl Generator {
                 call("index", [name("X")]),
             ],
         );
+        if self.style == Style::KeepingZeros && self.rows >= 4 && self.random.u8(..3) == 0 {
+            return call(self.pick(&["variance:by", "min:by", "max:by"]), [x, is_odd]);
+        }
         match self.random.u8(..if self.style == Style::Any { 4 } else { 2 }) {
             0 => call("mean:by", [x, positive(self.leaf(PER_ROW)), is_odd]),
             1 => call(
@@ -360,6 +363,9 @@ impl Generator {
             };
         }
         let x = self.expression((true, axes.1), depth);
+        if self.style == Style::KeepingZeros && self.random.u8(..4) == 0 {
+            return call(self.pick(&["variance", "min", "max"]), [x]);
+        }
         match self.random.u8(..if self.style == Style::Any { 12 } else { 4 }) {
             0 => call("sum", [x, self.expression(PER_ROW, depth - 1)]),
             1 => call(

@@ -31,6 +31,9 @@ pub(super) struct Cells<R, const K: usize> {
     /// For each group, `K` rows of running values, and then the total of the weights: one for each
     /// column if values can be missing.
     state: Vec<f64>,
+    /// While the zeros of sparse rows are put off, the rows that each column of each group has taken in.
+    /// Otherwise empty.
+    folded: Vec<f64>,
     rule: PhantomData<R>,
 }
 
@@ -44,7 +47,8 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
         let mut state = vec![0.0; groups * stride];
         // Groups are visited at random, and small pages would not stay in the TLB.
         prefer_large_pages(&mut state);
-        let mut cells = Self { level, width, has_missing, state, rule: PhantomData };
+        let mut cells =
+            Self { level, width, has_missing, state, folded: Vec::new(), rule: PhantomData };
         cells.reset();
         Box::new(cells)
     }
@@ -64,9 +68,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
         let fits = |tile: &Tile<'_>, width| tile.rows() == values.rows() && tile.columns() == width;
         let takes_values = match values {
             AnyTile::Dense(tile) => tile.columns() == self.width,
-            AnyTile::Sparse(tile) => {
-                tile.width() == self.width && R::TAKES_SPARSE && !self.has_missing
-            }
+            AnyTile::Sparse(tile) => tile.width() == self.width && !self.has_missing,
         };
         let takes_presence = match presence {
             Some(presence) => {
@@ -116,6 +118,69 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
             }
         }
         totals[..self.width].fill(total);
+    }
+
+    /// The running values and the total of one column of a group, with any zeros that were put off.
+    #[inline(always)]
+    fn with_zeros(&self, group: usize, at: usize) -> ([f64; K], f64) {
+        let stride = self.stride();
+        let (cells, total) = cell(&self.state[group * stride..][..stride], self.width, at);
+        match self.folded.get(group * self.width + at) {
+            Some(&folded) => (R::with_zeros(cells, folded, total), total),
+            None => (cells, total),
+        }
+    }
+
+    fn fold_zeros(&mut self) {
+        let stride = self.stride();
+        let width = self.width;
+        let folded = core::mem::take(&mut self.folded);
+        for (state, folded) in self.state.chunks_mut(stride).zip(folded.chunks(width.max(1))) {
+            for (at, &folded) in folded.iter().enumerate() {
+                let (cells, total) = cell(state, width, at);
+                set_cell(state, width, at, R::with_zeros(cells, folded, total));
+            }
+        }
+    }
+
+    /// Folds the values that sparse rows store, and puts off their zeros.
+    fn fold_without_zeros(&mut self, tile: &SparseTile<'_>, groups: Option<&[u32]>) {
+        let stride = self.stride();
+        let width = self.width;
+        if self.folded.is_empty() {
+            self.folded.reserve_exact(self.state.len() / stride * width);
+            for state in self.state.chunks(stride) {
+                self.folded.extend(core::iter::repeat_n(state[K * width], width));
+            }
+        }
+        for row in 0..tile.rows() {
+            let group = groups.map_or(0, |groups| groups[row] as usize);
+            let Some(state) = self.state.get_mut(group * stride..(group + 1) * stride) else {
+                continue;
+            };
+            state[K * width] += 1.0;
+            let folded = &mut self.folded[group * width..][..width];
+            let (columns, values) = tile.row(row);
+            for (&at, &value) in columns.iter().zip(values) {
+                let at = at as usize;
+                folded[at] += 1.0;
+                let (cells, _) = cell(state, width, at);
+                set_cell(state, width, at, R::step_one(cells, value, R::factor(1.0, folded[at])));
+            }
+        }
+    }
+
+    /// Merges a later state in which zeros are put off.
+    fn merge_with_zeros(&mut self, later: &Self) {
+        let stride = self.stride();
+        let width = self.width;
+        for (group, state) in self.state.chunks_mut(stride).enumerate() {
+            for at in 0..width {
+                let both = merged::<R, K>(cell(state, width, at), later.with_zeros(group, at));
+                set_cell(state, width, at, both);
+            }
+            state[K * width] += later.state[group * stride + K * width];
+        }
     }
 
     /// The range of a column cannot be kept without visiting every 0, so it is opened wide.
@@ -369,6 +434,28 @@ fn cell<const K: usize>(state: &[f64], width: usize, at: usize) -> ([f64; K], f6
 }
 
 #[inline(always)]
+fn set_cell<const K: usize>(state: &mut [f64], width: usize, at: usize, cells: [f64; K]) {
+    for k in 0..K {
+        state[k * width + at] = cells[k];
+    }
+}
+
+/// The running values of two cells together, each of which comes with its total.
+#[inline(always)]
+fn merged<R: ColumnRule<K>, const K: usize>(
+    (cells, total): ([f64; K], f64),
+    (more, more_total): ([f64; K], f64),
+) -> [f64; K] {
+    if more_total == 0.0 {
+        cells
+    } else if total == 0.0 {
+        more
+    } else {
+        R::merge(cells, total, more, more_total)
+    }
+}
+
+#[inline(always)]
 fn merge_groups<R: ColumnRule<K>, const K: usize>(
     all: &mut [f64],
     later: &[f64],
@@ -377,18 +464,8 @@ fn merge_groups<R: ColumnRule<K>, const K: usize>(
 ) {
     for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
         for at in 0..width {
-            let (cells, total) = cell(state, width, at);
-            let (more, more_total) = cell(other, width, at);
-            let merged = if more_total == 0.0 {
-                cells
-            } else if total == 0.0 {
-                more
-            } else {
-                R::merge(cells, total, more, more_total)
-            };
-            for k in 0..K {
-                state[k * width + at] = merged[k];
-            }
+            let both = merged::<R, K>(cell(state, width, at), cell(other, width, at));
+            set_cell(state, width, at, both);
         }
         for (total, more) in state[K * width..].iter_mut().zip(&other[K * width..]) {
             *total += more;
@@ -408,11 +485,16 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
         let tile = match values {
             AnyTile::Dense(tile) if R::READS_VALUES => tile.widened(self.level, scratch),
             AnyTile::Dense(tile) => stand_in(&tile, scratch)?,
-            AnyTile::Sparse(tile) => {
+            AnyTile::Sparse(tile) if R::IS_SUM => {
                 self.fold_sparse(&tile, groups, weight_of);
                 return Ok(());
             }
+            AnyTile::Sparse(tile) => {
+                self.fold_without_zeros(&tile, groups);
+                return Ok(());
+            }
         };
+        self.fold_zeros();
         let presence = presence.as_ref();
         let is_whole = groups.is_none()
             && presence
@@ -435,8 +517,10 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
             later.stride() == stride && later.state.len() == self.state.len(),
             "the aggregators differ in size"
         );
+        self.fold_zeros();
         // Constants for the commonest shape let the compiler drop the loops over the columns.
         match width {
+            _ if !later.folded.is_empty() => self.merge_with_zeros(later),
             1 => merge_groups::<R, K>(&mut self.state, &later.state, 1, K + 1),
             _ => merge_groups::<R, K>(&mut self.state, &later.state, width, stride),
         }
@@ -445,8 +529,8 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
 
     fn finish(&self, groups: Range<usize>, output: &mut Unrounded) -> Result<()> {
         output.reserve(output.floats.len() + groups.len() * self.width, false);
-        for state in self.state.chunks(self.stride()).skip(groups.start).take(groups.len()) {
-            for (cells, total) in (0..self.width).map(|at| cell(state, self.width, at)) {
+        for group in groups.start..groups.end.min(self.state.len() / self.stride()) {
+            for (cells, total) in (0..self.width).map(|at| self.with_zeros(group, at)) {
                 if total == 0.0 {
                     output.floats.push(R::OF_NOTHING.unwrap_or(f64::NAN));
                     continue;
@@ -463,6 +547,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
     fn reset(&mut self) {
         let stride = self.stride();
         let width = self.width;
+        self.folded.clear();
         let Some(first) = self.state.get_mut(..stride) else { return };
         let (rows, totals) = split::<K>(first, width);
         for (row, start) in rows.into_iter().zip(R::START) {
@@ -479,6 +564,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
     }
 
     fn floats(&mut self) -> Option<&mut [f64]> {
+        self.fold_zeros();
         Some(&mut self.state)
     }
 }

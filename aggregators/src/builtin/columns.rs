@@ -63,6 +63,8 @@ pub(super) struct Columns<R, const K: usize> {
     total: f64,
     ranges: Ranges,
     cells: Vec<[Lanes; K]>,
+    /// While the zeros of sparse rows are put off, the rows that each column has taken in. Otherwise empty.
+    folded: Vec<f64>,
     rule: PhantomData<R>,
 }
 
@@ -79,7 +81,8 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
 
     pub fn new(level: Level, width: usize) -> Self {
         let cells = vec![Self::EMPTY; width.div_ceil(LANES)];
-        Self { level, width, total: 0.0, ranges: Ranges::Untracked, cells, rule: PhantomData }
+        let ranges = Ranges::Untracked;
+        Self { level, width, total: 0.0, ranges, cells, folded: Vec::new(), rule: PhantomData }
     }
 
     pub fn describe(operations: f64) -> Description {
@@ -87,8 +90,9 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
         let plain = Description::new(state, operations);
         Description {
             notices_non_finite: true,
-            takes_sparse: R::TAKES_SPARSE,
-            takes_factors: R::TAKES_SPARSE,
+            takes_sparse: true,
+            sparse_bytes: if R::IS_SUM { 0 } else { 8 },
+            takes_factors: R::IS_SUM,
             folds_at_once: R::AT_ONCE.is_some(),
             grouped_bytes: Some(8 * K as u64),
             ..plain
@@ -109,6 +113,36 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
         for (k, cell) in cells.into_iter().enumerate() {
             self.cells[column / LANES][k].0[column % LANES] = cell;
         }
+    }
+
+    /// The cells of a column, with any zeros that were put off.
+    #[inline(always)]
+    fn with_zeros(&self, column: usize) -> [f64; K] {
+        match self.folded.get(column) {
+            Some(&folded) => R::with_zeros(self.get(column), folded, self.total),
+            None => self.get(column),
+        }
+    }
+
+    fn fold_zeros(&mut self) {
+        for column in 0..self.folded.len() {
+            self.set(column, self.with_zeros(column));
+        }
+        self.folded = Vec::new();
+    }
+
+    /// Folds the values that sparse rows store, and puts off their zeros.
+    fn fold_without_zeros(&mut self, tile: &SparseTile<'_>) {
+        if self.folded.is_empty() {
+            self.folded = vec![self.total; self.width];
+        }
+        for (&column, &value) in tile.columns().iter().zip(tile.values()) {
+            let column = column as usize;
+            self.folded[column] += 1.0;
+            let factor = R::factor(1.0, self.folded[column]);
+            self.set(column, R::step_one(self.get(column), value, factor));
+        }
+        self.total += tile.rows() as f64;
     }
 
     /// Keeps the range of each column exact as long as the rows are identical, and opens it wide
@@ -184,12 +218,16 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
         if later.is_empty() {
             return;
         }
+        self.fold_zeros();
         let total = self.total;
         let last = self.width.saturating_sub(1);
         for (index, (own, more)) in self.cells.iter_mut().zip(&later.cells).enumerate() {
             for lane in 0..LANES {
                 let of = |cells: &[Lanes; K]| core::array::from_fn(|k| cells[k].0[lane]);
-                let more = adjust(last.min(index * LANES + lane), of(more));
+                let column = last.min(index * LANES + lane);
+                let is_put_off = !R::IS_SUM && !later.folded.is_empty();
+                let more =
+                    adjust(column, if is_put_off { later.with_zeros(column) } else { of(more) });
                 let merged =
                     if total == 0.0 { more } else { R::merge(of(own), total, more, later.total) };
                 for k in 0..K {
@@ -211,6 +249,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 
     fn fold(&mut self, inputs: &[Tile<'_>]) {
+        self.fold_zeros();
         self.ranges = Ranges::OfOtherRows;
         let weights = inputs.get(1);
         let total = &mut self.total;
@@ -223,7 +262,10 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 
     fn fold_sparse(&mut self, tile: &SparseTile<'_>, weights: Option<&Tile<'_>>) -> Result<()> {
-        require!(R::TAKES_SPARSE, "the aggregator takes no sparse values");
+        if !R::IS_SUM {
+            self.fold_without_zeros(tile);
+            return Ok(());
+        }
         if let Some(weights) = weights {
             validate_weights(weights)?;
         }
@@ -235,7 +277,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
     }
 
     fn fold_scaled(&mut self, values: AnyTile<'_>, factors: &[f64]) -> Result<()> {
-        require!(R::TAKES_SPARSE, "the aggregator takes no factors");
+        require!(R::IS_SUM, "the aggregator takes no factors");
         match values {
             AnyTile::Sparse(tile) => {
                 self.fold_stored(&tile, |row| RowScale { weight: 1.0, factor: factors[row] })
@@ -283,19 +325,28 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Accumulator for Columns<R, K> {
             return Ok(());
         }
         check_total(self.total)?;
-        dispatch!(self.level, simd => finish_all::<_, R, K>(simd, self, output));
+        if self.folded.is_empty() {
+            dispatch!(self.level, simd => finish_all::<_, R, K>(simd, self, output));
+            return Ok(());
+        }
+        for cells in (0..self.width).map(|column| self.with_zeros(column)) {
+            let result = R::finish(cells, self.total);
+            output.suspect |= R::is_suspect(cells, result);
+            output.floats.push(result);
+        }
         Ok(())
     }
 
     fn reset(&mut self) {
         self.total = 0.0;
         self.cells.fill(Self::EMPTY);
+        self.folded.clear();
     }
 
     fn save(&self, state: &mut StateWriter) {
         state.float(self.total);
         for column in 0..self.width {
-            for cell in self.get(column) {
+            for cell in self.with_zeros(column) {
                 state.float(cell);
             }
         }

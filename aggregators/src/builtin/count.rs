@@ -49,7 +49,7 @@ impl Step<0> for Count {
 impl ColumnRule<0> for Count {
     const START: [f64; 0] = [];
     const OF_NOTHING: Option<f64> = Some(0.0);
-    const TAKES_SPARSE: bool = true;
+    const IS_SUM: bool = true;
     const READS_VALUES: bool = false;
 
     fn step_one(_: [f64; 0], _: f64, _: f64) -> [f64; 0] {

@@ -115,7 +115,7 @@ impl Step<3> for Clamped {
 
 impl ColumnRule<3> for Clamped {
     const START: [f64; 3] = [-0.0, f64::INFINITY, f64::NEG_INFINITY];
-    const TAKES_SPARSE: bool = true;
+    const IS_SUM: bool = true;
     const AT_ONCE: Option<AtOnce> = Some(AtOnce::ClampedMean { narrow: NARROW });
 
     #[inline(always)]

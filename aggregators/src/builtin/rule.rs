@@ -20,7 +20,8 @@ pub(super) trait ColumnRule<const K: usize>: Send + 'static {
 
     /// Whether the first cell is a weighted sum, to which a 0 adds nothing. Any others are the
     /// least and the greatest value, which sparse rows keep only while all of them are the same.
-    const TAKES_SPARSE: bool = false;
+    /// Any other rule takes no weights, and gets the zeros of sparse rows [together](Self::with_zeros).
+    const IS_SUM: bool = false;
 
     /// How its result follows from a weighted sum, if it does.
     const AT_ONCE: Option<AtOnce> = None;
@@ -37,6 +38,19 @@ pub(super) trait ColumnRule<const K: usize>: Send + 'static {
 
     /// Combines two states, neither of them empty.
     fn merge(cells: [f64; K], total: f64, later: [f64; K], later_total: f64) -> [f64; K];
+
+    /// The cells of a column that has taken in `folded` of `total` rows, after the others, which hold 0.
+    #[inline(always)]
+    fn with_zeros(cells: [f64; K], folded: f64, total: f64) -> [f64; K] {
+        let zeros = Self::step_one(Self::START, 0.0, Self::factor(1.0, 1.0));
+        if folded == total {
+            cells
+        } else if folded == 0.0 {
+            zeros
+        } else {
+            Self::merge(cells, folded, zeros, total - folded)
+        }
+    }
 
     fn finish(cells: [f64; K], total: f64) -> f64;
 

@@ -63,7 +63,7 @@ impl<const AVERAGES: bool> Step<1> for Add<AVERAGES> {
 impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
     /// Adding to -0 changes nothing, whereas 0 + -0 is 0.
     const START: [f64; 1] = [-0.0];
-    const TAKES_SPARSE: bool = true;
+    const IS_SUM: bool = true;
     const AT_ONCE: Option<AtOnce> = Some(if AVERAGES { AtOnce::Mean } else { AtOnce::Sum });
     const OF_NOTHING: Option<f64> = if AVERAGES { None } else { Some(0.0) };
 

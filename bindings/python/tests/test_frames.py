@@ -82,6 +82,20 @@ def test_keys_come_back_in_their_type(make, pair):
     assert out.groups == {"k": [pair[0], None, pair[1]]}
 
 
+@each_library
+def test_a_list_is_one_more_column_of_keys(make):
+    table = pa.table(keyed([7, None, 8, None, 7]))
+    out = aggplan.run("quantile", make(table), inputs={"by": "@k"}, params={"q": [0, 1]})
+    assert as_arrow(out["result"]).to_pydict() == {
+        "k": [7, 7, None, None, 8, 8],
+        "q": [0, 1] * 3,
+        "v": [1, 10_000, 10, 1000, 100, 100],
+    }
+    assert out.groups == {"k": [7, None, 8]}
+    of_all = aggplan.run("quantile", make(table.select(["v"])), params={"q": [0.5]})["result"]
+    assert as_arrow(of_all).to_pydict() == {"q": [0.5], "v": [100]}
+
+
 @each_pair
 @pytest.mark.parametrize("dtype", [object, "category", "nullable"])
 def test_keys_in_the_dtypes_of_pandas(pair, dtype):

@@ -73,6 +73,7 @@ fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) ->
             Op::AcrossRows { uri, is_grouped, .. } => {
                 let info = AggregateInfo {
                     holds_groups: *is_grouped && uri.ends_with("sum"),
+                    sparse_bytes: if uri.ends_with("variance") { 8 } else { 0 },
                     ..info(uri.ends_with("median") || uri.ends_with("quantile"), rows)
                 };
                 catalog.aggregates.insert(id, vec![info]);
@@ -128,6 +129,7 @@ fn info(sorts: bool, rows: u64) -> AggregateInfo {
         reads_tiles_in_place: sorts,
         operations: if sorts { 8.0 } else { 1.0 },
         takes_sparse: !sorts,
+        sparse_bytes: 0,
         holds_groups: false,
         is_masked: false,
         takes_factors: !sorts,
@@ -210,6 +212,7 @@ fn aggregates(random: &mut Rng, count: usize, values: &mut Vec<(String, Kind)>) 
             (1, _) => (format!("median(X + {operand})"), Kind::PerColumn),
             (2, _) => (format!("row_norm(X - {operand})"), Kind::PerRow),
             (3 | 4, Kind::PerColumn) => (format!("dot(X, {operand})"), Kind::PerRow),
+            (5, Kind::PerColumn) => (format!("variance(X * {operand})"), Kind::PerColumn),
             _ => (format!("mean(X * {operand})"), Kind::PerColumn),
         };
         values.push((format!("v{}", values.len()), kind));

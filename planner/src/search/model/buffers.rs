@@ -2,7 +2,10 @@
 //!
 //! A worker of the runtime allocates its buffers from this list, and a debug build panics if one must grow.
 
-use super::{profile::PassProfile, states::depth};
+use super::{
+    profile::PassProfile,
+    states::{BandStates, depth},
+};
 use crate::{
     BlockOf, Configuration, Format, Kind, Order, PlannedBuffer, Purpose,
     geometry::{
@@ -222,7 +225,7 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
             let columns = band.width.min(configuration.block_columns);
             let mergeable = band.mergeable.bytes(columns);
             open = open.max(mergeable + band.whole.bytes(columns) + band.in_place.bytes(1));
-            closed = closed.max(band.closed_bytes(region.rows, columns));
+            closed = closed.max(band.closed_bytes(region.rows, columns, false));
         }
         self.add(Purpose::Accumulators, open);
         self.add(Purpose::Partials, closed * workers(profile, configuration) as f64);
@@ -240,15 +243,19 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
     fn states_by_rows(&mut self) {
         let Self { profile, configuration, .. } = *self;
         let PassProfile { region, states, .. } = profile;
-        let open = states.of_task(region);
+        let is_sparse = profile.sparse_in(configuration).is_some();
+        let mut open = states.of_task(region);
+        if is_sparse {
+            open += states.bands.iter().map(BandStates::sparse_bytes).sum::<f64>();
+        }
         self.add(Purpose::Accumulators, open);
         let most_rows = match profile.streamed {
             Some(it) if !it.sequence.is_counted => region.rows.saturating_mul(UNDERESTIMATE),
             _ => region.rows,
         };
         let task_rows = configuration.task_length.min(most_rows);
-        let closed: f64 =
-            states.all_bands().map(|band| band.closed_bytes(task_rows, band.width)).sum();
+        let closed = |band: &BandStates| band.closed_bytes(task_rows, band.width, is_sparse);
+        let closed: f64 = states.all_bands().map(closed).sum();
         let workers = workers(profile, configuration) as f64;
         let waiting = (self.task_states() - workers).max(0.0);
         self.add(Purpose::Partials, closed * workers + open * waiting);

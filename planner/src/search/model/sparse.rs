@@ -1,4 +1,4 @@
-//! What a pass can do on sparse rows: only work in which a 0 stays 0 or adds nothing.
+//! What a pass can do on sparse rows: only work in which a 0 stays 0, or that need not visit it.
 
 use super::operations;
 use crate::{
@@ -47,8 +47,12 @@ impl Sparse {
         let Space { problem, graph, .. } = *space;
         let sparse_cost = problem.machine.sparse_cost;
         let on_tiles = || on_tiles(pass).map(|instruction| instruction.node);
-        let of_value =
-            |id| VALUE_OPERATIONS * sparse_cost + operations::of_value(problem, id, Axis::Rows);
+        let of_value = |id| {
+            // One that counts its values cannot take its own steps in vectors either.
+            let counting = space.placement.infos(id).filter(|info| info.sparse_bytes > 0);
+            let steps = 1.0 + counting.map(|info| info.operations).fold(0.0, f64::max);
+            steps * VALUE_OPERATIONS * sparse_cost + operations::of_value(problem, id, Axis::Rows)
+        };
         let columns = problem.statistics.computed.columns() as f64;
         let holds = pass.schedule.holds.iter();
         Some(Self {

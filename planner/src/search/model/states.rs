@@ -44,6 +44,8 @@ pub(in crate::search) struct Aggregators {
     column_bytes: f64,
     /// Of those, the bytes that one row is folded into.
     pub folded_bytes: f64,
+    /// More for each column, if the rows are sparse.
+    sparse_bytes: f64,
 }
 
 /// The reducers within rows, added up.
@@ -165,6 +167,7 @@ impl BandStates {
             fixed_bytes: info.fixed_bytes as f64 * strips * groups,
             column_bytes: column_bytes * groups,
             folded_bytes: column_bytes,
+            sparse_bytes: info.sparse_bytes as f64 * groups,
         };
         match call.is_in_place {
             true => self.in_place.add(own),
@@ -181,11 +184,18 @@ impl BandStates {
         }
     }
 
+    /// What the open leaves hold beside their states, if the rows are sparse.
+    pub fn sparse_bytes(&self) -> f64 {
+        self.width as f64 * (self.mergeable.sparse_bytes + self.whole.sparse_bytes)
+    }
+
     /// The leaves that wait in their trees while so many rows of so many columns are folded.
-    pub fn closed_bytes(&self, rows: u64, columns: u64) -> f64 {
+    pub fn closed_bytes(&self, rows: u64, columns: u64, is_sparse: bool) -> f64 {
+        let sparse_columns = if is_sparse { columns as f64 } else { 0.0 };
+        let bytes = |of: &Aggregators| of.bytes(columns) + sparse_columns * of.sparse_bytes;
         let waiting = |leaf: u64| depth(rows.div_ceil(leaf)) - 1.0;
-        let grouped = self.grouped.bytes(columns);
-        let others = self.mergeable.bytes(columns) - grouped;
+        let grouped = bytes(&self.grouped);
+        let others = bytes(&self.mergeable) - grouped;
         grouped * waiting(self.grouped_leaf) + others * waiting(self.shortest_leaf)
     }
 }
@@ -197,6 +207,7 @@ impl Aggregators {
         self.fixed_bytes += more.fixed_bytes;
         self.column_bytes += more.column_bytes;
         self.folded_bytes += more.folded_bytes;
+        self.sparse_bytes += more.sparse_bytes;
     }
 
     /// What they hold for so many columns.
