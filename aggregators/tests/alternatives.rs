@@ -3,8 +3,9 @@
 mod support;
 
 use aggplan_aggregators::{
-    Buffer, DType, Intrinsic, Registry, Tensor, TensorSpec, Tile, Unrounded,
-    internal::{Partners, ReducerSpec, SparsePartner, SparseRows},
+    AnyTile, Buffer, DType, GroupedAccumulator, GroupedRows, Grouping, Intrinsic, MISSING,
+    Registry, Tensor, TensorSpec, Tile, Unrounded,
+    internal::{EachGroup, Partners, ReducerSpec, SparsePartner, SparseRows},
 };
 use fastrand::Rng;
 use support::{levels, random_values};
@@ -117,6 +118,58 @@ fn selection_in_rounds_has_the_bits_of_selection_in_memory() {
     for value in columns {
         let values: Vec<f64> = (0..20_000).map(|_| value(&mut random)).collect();
         assert_rounds_change_no_bit(&Tile::new(&values, values.len(), 1).unwrap());
+    }
+}
+
+#[test]
+fn narrow_tiles_have_the_bits_of_wide_ones() {
+    let registry = Registry::with_builtins(levels()[0]);
+    let values = random_values(&mut Rng::with_seed(6), DType::F64, 2001 * 8);
+    let tile = Tile::strided(DType::F64, &values, 2001, 8, 8).unwrap();
+    for uri in ["federated_median", "federated_quantile", "federated_trimmed_mean"] {
+        let [narrow, wide] = [2, 8].map(|width| {
+            let mut result = [Unrounded::default()];
+            let mut aggregator = registry.create(intrinsic(uri, DType::F64, width)).unwrap();
+            aggregator.unrounded_of(&[tile.part(0..2001, 0..width)], &mut result).unwrap();
+            bits(&result[0]).0
+        });
+        assert_eq!(narrow, wide[..2], "{uri}");
+    }
+}
+
+#[test]
+fn groups_of_integers_have_the_bits_of_an_aggregator_for_each() {
+    let mut random = Rng::with_seed(7);
+    let registry = Registry::with_builtins(levels()[0]);
+    let values: Vec<i64> = (0..180).map(|at| random.i64(..) >> (at % 3 * 28)).collect();
+    let presence: Vec<f64> = (0..180).map(|_| [0.0, 0.0, MISSING][random.usize(..3)]).collect();
+    // The last group gets no row, and some rows are of none.
+    let labels: Vec<u32> = (0..60).map(|_| [0, 1, 1, 2, 9][random.usize(..5)]).collect();
+    for name in ["sum", "mean", "min", "max", "variance", "exact_sum", "exact_mean"] {
+        for has_missing in [false, true] {
+            let intrinsic = intrinsic(&format!("federated_{name}"), DType::I64, 3);
+            let grouping = Grouping::new(4, has_missing);
+            let mut rows = GroupedRows::new(AnyTile::Dense(Tile::new(&values, 60, 3).unwrap()));
+            rows.groups = Some(&labels);
+            rows.presence = has_missing.then(|| Tile::new(&presence, 60, 3).unwrap());
+            let results = |create: &dyn Fn() -> Box<dyn GroupedAccumulator>| {
+                let [mut first, mut later, mut loaded] = [0; 3].map(|_| create());
+                first.fold(&rows.part(0..7), &mut Buffer::default()).unwrap();
+                later.fold(&rows.part(7..60), &mut Buffer::default()).unwrap();
+                let mut bytes = Vec::new();
+                later.save(&mut bytes).unwrap();
+                loaded.load(&mut &bytes[..]).unwrap();
+                first.merge(&*loaded).unwrap();
+                [0..3, 3..4].map(|groups| {
+                    let mut result = Unrounded::default();
+                    first.finish(groups, &mut result).unwrap();
+                    format!("{result:?}")
+                })
+            };
+            let apart = || EachGroup::boxed(&registry, intrinsic.clone().into(), Some(grouping));
+            let found = results(&|| registry.create_grouped(&intrinsic, grouping).unwrap());
+            assert_eq!(found, results(&|| apart().unwrap()), "{name}");
+        }
     }
 }
 

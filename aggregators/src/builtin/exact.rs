@@ -11,8 +11,8 @@ use super::{
     weights::{check_total, validate_weights},
 };
 use crate::{
-    Accumulator, DType, Description, Factory, Intrinsic, Level, Registry, Result, ResultKind, Size,
-    StateReader, StateWriter, Tile, Unrounded,
+    Accumulator, DType, Description, Factory, GroupedAccumulator, Grouping, Intrinsic, Level,
+    Registry, Result, ResultKind, Size, StateReader, StateWriter, Tile, Unrounded, error::invalid,
 };
 
 pub(super) struct Exact {
@@ -54,6 +54,17 @@ impl Factory for Exact {
             if self.is_mean { 50.0 } else { 20.0 },
         );
         Ok(Description { notices_non_finite: true, result: ResultKind::Rounded, ..plain })
+    }
+
+    fn create_grouped(
+        &self,
+        intrinsic: &Intrinsic,
+        grouping: Grouping,
+        registry: &Registry,
+    ) -> Result<Box<dyn GroupedAccumulator>> {
+        let plain = self.plain(intrinsic, self.check(intrinsic)?.dtype);
+        let plain = plain.ok_or_else(|| invalid!("`{}` has no grouped form", intrinsic.uri))?;
+        plain.create_grouped(intrinsic, grouping, registry)
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {

@@ -1,9 +1,22 @@
 //! A sum that does not round, and so does not depend on the order of its terms.
 
-use crate::{Result, StateReader, StateWriter, Tile, Unrounded, error::require};
+use crate::{Level, Result, StateReader, StateWriter, Tile, Unrounded, error::require};
 
 /// Digits of 32 bits, for the 2,098 bits of all f64 and the 62 of a count.
 const DIGITS: usize = 69;
+
+/// The sum of so many floats at one digit has three digits.
+const VALUES_AT_ONCE: usize = 1024;
+
+/// The first digit that a float reaches, and its magnitude from that digit on.
+#[inline(always)]
+fn placed(value: f64) -> (usize, u128) {
+    let bits = value.to_bits();
+    let exponent = (bits >> 52 & 0x7ff) as usize;
+    let fraction = bits & ((1 << 52) - 1);
+    let position = exponent.saturating_sub(1);
+    (position / 32, u128::from(fraction | u64::from(exponent > 0) << 52) << (position % 32))
+}
 
 /// Of fewer than 2^62 finite floats, or as many integers.
 #[derive(Clone)]
@@ -25,15 +38,43 @@ impl ExactSum {
         self.add_float(tile.float(row, column), times);
     }
 
+    /// Adds all the values of a tile of one row.
+    pub fn add_row(&mut self, level: Level, row: &Tile<'_>) {
+        if !row.dtype().is_float() {
+            self.digits[0] += (0..row.columns()).filter_map(|at| row.integer(0, at)).sum::<i128>();
+            return;
+        }
+        let mut values = [0.0; VALUES_AT_ONCE];
+        for start in (0..row.columns()).step_by(VALUES_AT_ONCE) {
+            let values = &mut values[..VALUES_AT_ONCE.min(row.columns() - start)];
+            row.part(0..1, start..start + values.len()).widen(level, values);
+            // So few values of 84 bits cannot overflow, so each takes one addition.
+            let mut sums = [0i128; DIGITS];
+            for &value in &*values {
+                let (digit, wide) = placed(value);
+                sums[digit] +=
+                    if value.is_sign_negative() { -(wide as i128) } else { wide as i128 };
+            }
+            for (digit, &sum) in sums.iter().enumerate().filter(|&(_, &sum)| sum != 0) {
+                self.add_at(digit, sum.unsigned_abs(), sum.signum() as i64);
+            }
+        }
+    }
+
     #[inline]
     pub fn add_float(&mut self, value: f64, times: u64) {
-        let bits = value.to_bits();
-        let exponent = (bits >> 52 & 0x7ff) as usize;
-        let fraction = bits & ((1 << 52) - 1);
-        let position = exponent.saturating_sub(1);
-        let wide = u128::from(fraction | u64::from(exponent > 0) << 52) << (position % 32);
-        let times = if bits >> 63 == 1 { -(times as i64) } else { times as i64 };
-        for (part, digit) in self.digits[position / 32..][..3].iter_mut().enumerate() {
+        let (digit, wide) = placed(value);
+        self.add_at(
+            digit,
+            wide,
+            if value.is_sign_negative() { -(times as i64) } else { times as i64 },
+        );
+    }
+
+    /// Adds a number of three digits so many times, from one digit on.
+    #[inline]
+    fn add_at(&mut self, first: usize, wide: u128, times: i64) {
+        for (part, digit) in self.digits[first..][..3].iter_mut().enumerate() {
             *digit += i128::from((wide >> (32 * part)) as u32) * i128::from(times);
         }
     }

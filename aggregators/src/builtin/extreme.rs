@@ -8,6 +8,7 @@ use super::{
     cells::Cells,
     columns::Columns,
     errors::no_contributions,
+    integer_cells::{IntegerCells, IntegerRule},
     rule::ColumnRule,
     signature::{RowType, Signature},
 };
@@ -29,7 +30,11 @@ impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
             Description { notices_non_finite: false, ..Columns::<Self, 1>::describe(1.5) }
         } else {
             let state = Size::new(size_of::<IntegerExtremes<u8>>() as u64, dtype.size() as u64);
-            Description { result: ResultKind::Integer, ..Description::new(state, 1.0) }
+            Description {
+                result: ResultKind::Integer,
+                grouped_bytes: IntegerCells::<Self>::BYTES,
+                ..Description::new(state, 1.0)
+            }
         })
     }
 
@@ -39,8 +44,12 @@ impl<const IS_MAXIMUM: bool> Factory for Extreme<IS_MAXIMUM> {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        let width = Signature::default().check(intrinsic)?.width;
-        Ok(Cells::<Self, 1>::boxed(registry.level(), width, grouping))
+        let RowType { dtype, width } = Signature::default().check(intrinsic)?;
+        Ok(if dtype.is_float() {
+            Cells::<Self, 1>::boxed(registry.level(), width, grouping)
+        } else {
+            IntegerCells::<Self>::boxed(dtype, width, grouping)
+        })
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -84,6 +93,23 @@ impl<const IS_MAXIMUM: bool> ColumnRule<1> for Extreme<IS_MAXIMUM> {
 
     fn finish([extreme]: [f64; 1], _: f64) -> f64 {
         extreme
+    }
+}
+
+impl<const IS_MAXIMUM: bool> IntegerRule for Extreme<IS_MAXIMUM> {
+    type Cell = i128;
+
+    fn step(extreme: &mut i128, value: i128, count: u64) {
+        let is_better = if IS_MAXIMUM { value > *extreme } else { value < *extreme };
+        *extreme = if is_better || count == 1 { value } else { *extreme };
+    }
+
+    fn merge(extreme: &mut i128, count: u64, &later: &i128, later_count: u64) {
+        <Self as IntegerRule>::step(extreme, later, count + later_count);
+    }
+
+    fn finish(&extreme: &i128, _: u64, output: &mut Unrounded) {
+        output.push_integer(extreme);
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     cells::Cells,
     columns::Columns,
     double_double::DoubleDouble,
+    integer_cells::IntegerCells,
     rule::{AtOnce, ColumnRule},
     signature::{RowType, Signature},
     sum::{Add, IntegerSums},
@@ -66,6 +67,7 @@ impl Factory for Mean {
         let RowType { dtype, width } = self.check(intrinsic)?;
         Ok(match self.method(dtype) {
             Method::Plain => Cells::<Add<true>, 1>::boxed(registry.level(), width, grouping),
+            Method::Integers => IntegerCells::<Add<true>>::boxed(dtype, width, grouping),
             _ => Cells::<Clamped, 3>::boxed(registry.level(), width, grouping),
         })
     }

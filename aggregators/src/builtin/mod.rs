@@ -12,6 +12,7 @@ mod exact_sum;
 mod extreme;
 mod group_by;
 mod group_sum;
+mod integer_cells;
 mod last;
 mod mean;
 mod order;

@@ -20,6 +20,8 @@ use crate::{
 /// Columns that are too long for a network are copied out this many bytes at a time, or one at a time.
 const GATHERED_BYTES: usize = 2 << 20;
 const AHEAD_ROWS: usize = 16;
+/// With fewer columns, as the groups of a table often have, most lanes of a network would be idle.
+const LEAST_NETWORK_COLUMNS: usize = 5;
 /// For more ranks than this, sorting a column is faster than splitting it at each.
 const MOST_SELECTED_RANKS: usize = 32;
 
@@ -124,12 +126,10 @@ impl Factory for Order {
 }
 
 /// Appends the mean of a column whose first value is its least and whose last is its greatest.
-fn push_exact_mean(column: &Tile<'_>, result: &mut Unrounded) {
+fn push_exact_mean(level: Level, column: &Tile<'_>, result: &mut Unrounded) {
     let mut sum = ExactSum::ZERO;
     let count = column.rows();
-    for row in 0..count {
-        sum.add(column, row, 0, 1);
-    }
+    sum.add_row(level, &column.reshaped(1, count).expect("selected values lie side by side"));
     let ends = [column.row_bytes(0), column.row_bytes(count - 1)];
     let ends = Tile::listed(column.dtype(), &ends, 1).expect("two rows of a tile");
     sum.push_mean(count as u64, &ends, result);
@@ -170,7 +170,7 @@ impl<T: Keyed> KeptRows<T> {
             let ranks = sorted.ranks.part(ranks, 0..sorted.ranks.columns());
             match statistic {
                 Statistic::TrimmedMean(_) if rows > Network::MAX_ROWS => {
-                    push_exact_mean(&ranks, result)
+                    push_exact_mean(self.level, &ranks, result)
                 }
                 _ => statistic.push(self.level, rows, &ranks, result),
             }
@@ -192,7 +192,7 @@ impl<T: Keyed> KeptRows<T> {
         let first_rank = ranks.start;
         result.reserve(self.width * self.statistics.count(), !self.dtype.is_float());
         let mut take = |sorted: Sorted<'_>| self.push(tile, sorted, first_rank, result);
-        if rows <= Network::MAX_ROWS {
+        if rows <= Network::MAX_ROWS && self.width >= LEAST_NETWORK_COLUMNS {
             Network::new(rows, ranks).sort(self.level, tile, T::ENCODING, &mut take);
             return Ok(());
         }
@@ -221,7 +221,12 @@ impl<T: Keyed> KeptRows<T> {
             keys.iter().fold([keys[0]; 2], |[low, high], &key| [low.min(key), high.max(key)]);
         let suspect =
             extremes.iter().any(|&key| T::ENCODING.is_non_finite(T::ENCODING.toggle(key)));
-        let needs_all = matches!(self.statistics.first, Statistic::MeanNearMedian(_));
+        let needs_all = match self.statistics.first {
+            Statistic::Quantile(_) => false,
+            // So few values are added in their order, as after a network.
+            Statistic::TrimmedMean(_) => keys.len() <= Network::MAX_ROWS,
+            Statistic::MeanNearMedian(_) => true,
+        };
         if needs_all || ends.len() > MOST_SELECTED_RANKS {
             keys.sort_unstable();
         } else {

@@ -8,6 +8,7 @@ use super::{
     cells::Cells,
     columns::Columns,
     errors::no_contributions,
+    integer_cells::{IntegerCells, IntegerRule},
     rule::{AtOnce, ColumnRule},
     signature::{RowType, Signature},
 };
@@ -36,8 +37,12 @@ impl Factory for Sum {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        let width = Signature::default().check(intrinsic)?.width;
-        Ok(Cells::<Add<false>, 1>::boxed(registry.level(), width, grouping))
+        let RowType { dtype, width } = Signature::default().check(intrinsic)?;
+        Ok(if dtype.is_float() {
+            Cells::<Add<false>, 1>::boxed(registry.level(), width, grouping)
+        } else {
+            IntegerCells::<Add<false>>::boxed(dtype, width, grouping)
+        })
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -50,7 +55,7 @@ impl Factory for Sum {
     }
 }
 
-/// A sum of floats, divided by their number if `AVERAGES`.
+/// A sum of values, divided by their number if `AVERAGES`.
 pub(super) struct Add<const AVERAGES: bool>;
 
 impl<const AVERAGES: bool> Step<1> for Add<AVERAGES> {
@@ -82,6 +87,24 @@ impl<const AVERAGES: bool> ColumnRule<1> for Add<AVERAGES> {
     }
 }
 
+impl<const AVERAGES: bool> IntegerRule for Add<AVERAGES> {
+    type Cell = i128;
+
+    const OF_NOTHING: Option<i128> = if AVERAGES { None } else { Some(0) };
+
+    fn step(sum: &mut i128, value: i128, _: u64) {
+        *sum += value;
+    }
+
+    fn merge(sum: &mut i128, _: u64, later: &i128, _: u64) {
+        *sum += later;
+    }
+
+    fn finish(&sum: &i128, count: u64, output: &mut Unrounded) {
+        if AVERAGES { output.push_ratio(sum, count.into()) } else { output.push_integer(sum) }
+    }
+}
+
 /// Fewer than 2^62 values of 64 bits cannot overflow these sums.
 pub(super) struct IntegerSums {
     level: Level,
@@ -96,7 +119,8 @@ impl IntegerSums {
     }
 
     pub fn describe() -> Description {
-        Description::new(Size::new(size_of::<Self>() as u64, 16), 6.0)
+        let plain = Description::new(Size::new(size_of::<Self>() as u64, 16), 6.0);
+        Description { grouped_bytes: IntegerCells::<Add<false>>::BYTES, ..plain }
     }
 }
 

@@ -4,11 +4,13 @@
 
 use alloc::{boxed::Box, vec, vec::Vec};
 
+use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f64x8, prelude::*};
 
 use super::{
     cells::Cells,
     columns::Columns,
+    integer_cells::{IntegerCells, IntegerRule},
     rule::ColumnRule,
     signature::{RowType, Signature},
 };
@@ -29,7 +31,8 @@ impl Factory for Variance {
             return Ok(floats);
         }
         let fixed = floats.state.fixed + size_of::<IntegerVariance>() as u64;
-        Ok(Description::new(Size::new(fixed, floats.state.per_column + 16 + 8), 60.0))
+        let plain = Description::new(Size::new(fixed, floats.state.per_column + 16 + 8), 60.0);
+        Ok(Description { grouped_bytes: IntegerCells::<Self>::BYTES, ..plain })
     }
 
     fn create_grouped(
@@ -38,7 +41,12 @@ impl Factory for Variance {
         grouping: Grouping,
         registry: &Registry,
     ) -> Result<Box<dyn GroupedAccumulator>> {
-        Ok(Cells::<Self, 3>::boxed(registry.level(), SIGNATURE.check(intrinsic)?.width, grouping))
+        let RowType { dtype, width } = SIGNATURE.check(intrinsic)?;
+        Ok(if dtype.is_float() {
+            Cells::<Self, 3>::boxed(registry.level(), width, grouping)
+        } else {
+            IntegerCells::<Self>::boxed(dtype, width, grouping)
+        })
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
@@ -114,6 +122,51 @@ impl ColumnRule<3> for Variance {
     }
 }
 
+/// The moments of integers, measured from the first of them.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Moments {
+    origin: i128,
+    mean: f64,
+    squares: f64,
+}
+
+impl IntegerRule for Variance {
+    type Cell = Moments;
+
+    fn step(cell: &mut Moments, value: i128, count: u64) {
+        if count == 1 {
+            cell.origin = value;
+        }
+        let offset = as_float(value - cell.origin);
+        let share = Self::factor(1.0, count as f64);
+        [_, cell.mean, cell.squares] =
+            Self::step_one([0.0, cell.mean, cell.squares], offset, share);
+    }
+
+    fn merge(cell: &mut Moments, count: u64, later: &Moments, later_count: u64) {
+        let own = [0.0, cell.mean, cell.squares];
+        let more = [as_float(later.origin - cell.origin), later.mean, later.squares];
+        [_, cell.mean, cell.squares] =
+            <Self as ColumnRule<3>>::merge(own, count as f64, more, later_count as f64);
+    }
+
+    fn finish(cell: &Moments, count: u64, output: &mut Unrounded) {
+        let moments = [0.0, cell.mean, cell.squares];
+        output.floats.push(<Self as ColumnRule<3>>::finish(moments, count as f64));
+    }
+}
+
+/// Converting 128 bits is several times slower, and rarely needed.
+#[inline(always)]
+fn as_float(difference: i128) -> f64 {
+    #[cold]
+    fn of_wide(difference: i128) -> f64 {
+        difference as f64
+    }
+    i64::try_from(difference).map_or_else(|_| of_wide(difference), |narrow| narrow as f64)
+}
+
 /// Takes exact differences from the first row, since large integers do not survive as f64.
 struct IntegerVariance {
     origins: Vec<i128>,
@@ -130,7 +183,7 @@ impl Accumulator for IntegerVariance {
                 if self.moments.is_empty() {
                     *origin = value;
                 }
-                *offset = (value - *origin) as f64;
+                *offset = as_float(value - *origin);
             }
             self.moments.fold(&[Tile::of_row(&self.row)]);
         }
