@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use aggplan_aggregators::MISSING;
-use chrono::NaiveDate;
+use chrono::{NaiveDate, NaiveDateTime};
 use percent_encoding::percent_decode;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,7 @@ pub(crate) enum PartitionKind {
     /// Numbers that are not all integers. As keys they are text, so `1.10` is not `1.1`.
     Number,
     Date,
+    Timestamp,
     Text,
 }
 
@@ -39,6 +40,13 @@ fn days_since_1970(text: &str) -> Option<i64> {
     // The parser also takes a short year and spaces, which would make one key of two.
     let date = text.parse::<NaiveDate>().ok().filter(|date| date.to_string() == text)?;
     Some(date.to_epoch_days().into())
+}
+
+/// Such as `2024-03-01 12:00:00.5`. It has no zone.
+fn nanoseconds_since_1970(text: &str) -> Option<i128> {
+    days_since_1970(text.split_once(' ')?.0)?;
+    let time = NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").ok()?.and_utc();
+    Some(i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()))
 }
 
 /// Earlier versions of DuckDB write a null in this way.
@@ -59,6 +67,8 @@ impl PartitionKind {
             Self::Number
         } else if days_since_1970(text).is_some() {
             Self::Date
+        } else if nanoseconds_since_1970(text).is_some() {
+            Self::Timestamp
         } else {
             Self::Text
         }
@@ -119,6 +129,8 @@ impl Partition {
         let typed = match self.kind {
             PartitionKind::Integer => text.parse().ok().map(Cell::Integer),
             PartitionKind::Date => days_since_1970(text).map(Cell::Date),
+            PartitionKind::Timestamp => nanoseconds_since_1970(text)
+                .map(|nanoseconds| Cell::Timestamp { nanoseconds, is_utc: false }),
             PartitionKind::Number | PartitionKind::Text => None,
         };
         typed.unwrap_or(Cell::Text(text.as_bytes()))

@@ -272,3 +272,28 @@ fn every_encoding_gives_the_same_groups_with_and_without_nulls() {
         }
     }
 }
+
+#[test]
+fn pages_that_are_inflated_ahead_keep_their_rows_and_their_faults() {
+    const ROWS: usize = 300_000;
+    let keys = (0..ROWS).map(|row| Some(format!("key {}", row % 3))).collect_vec();
+    let values = (0..ROWS).map(|row| row as f64).collect_vec();
+    // With every third value null, the pages of the two columns end at different rows.
+    let sparse = values.iter().map(|&value| Some(value).filter(|it| it % 3.0 > 0.0)).collect();
+    let columns = vec![Values::Texts(keys), doubles(&values), Values::Doubles(sparse)];
+    let properties = WriterProperties::builder()
+        .set_data_page_row_count_limit(usize::MAX)
+        .set_data_page_size_limit(200_000)
+        .set_dictionary_page_size_limit(10_000);
+    let fields = "optional binary k (UTF8); optional double v; optional double w;";
+    let path = written_with(properties, fields, &[columns.clone(), columns]);
+    let of_key = |key: usize| 2.0 * values.iter().skip(key).step_by(3).sum::<f64>();
+    let expected = [of_key(0), 0.0, of_key(1), of_key(1), of_key(2), of_key(2)];
+    assert_eq!(result(&sums_by(of(&[&path]), &["k"])), expected);
+
+    let mut bytes = std::fs::read(&path).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle..middle + 500_000].fill(0xff);
+    let damaged = file("damaged.parquet", bytes);
+    assert_refused(run(&sums_by(of(&[&damaged]), &["k"])), &["damaged.parquet"]);
+}

@@ -105,6 +105,26 @@ fn a_code_stays_text_and_null_is_a_word_only_among_words() {
 }
 
 #[test]
+fn two_spellings_of_a_timestamp_are_one_partition() {
+    let parts = [("k=2024-03-01 12%3A00%3A00", 1.0), ("k=2024-03-01%2012:00:00.000000", 2.0)];
+    for folder in partitioned(&parts) {
+        assert_eq!(groups(&sums_by(of(&folder), &["k"])), [group("2024-03-01T12:00:00", 3.0)]);
+    }
+}
+
+#[test]
+fn every_line_of_a_partition_is_a_row() {
+    let nulls = folder(&[("n=1/0.csv", "v\n\n5\n\n\n"), ("n=10/0.csv", "v\n\n")]);
+    assert_eq!(result(&sum(of(&nulls))), [5.0, 14.0]);
+    for text in ["k,v\na,1\nb,2\nTotal,3\n", "k,v\nTotal,3\na,1\nb,2\n"] {
+        let total = folder(&[("n=1/0.csv", text)]);
+        let outputs = run(&sum(of(&total))).unwrap();
+        assert_eq!(outputs.values::<f64>("result").unwrap(), [6.0, 3.0]);
+        assert!(outputs.report().warnings.concat().contains("is the sum of the others"));
+    }
+}
+
+#[test]
 fn a_file_that_holds_its_partition_agrees_with_one_that_does_not() {
     let both = parquet("optional int64 k; optional double v;", &[integers(&[7]), doubles(&[1.0])]);
     let alone = parquet("optional double v;", &[doubles(&[2.0])]);

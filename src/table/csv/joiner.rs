@@ -117,7 +117,7 @@ impl Joiner {
         let verdict = self.judge(Some(&total), last.as_ref());
         self.held.clear();
         self.released.clear();
-        if !verdict.first {
+        if !verdict.first || parser.keeps_all_rows() {
             self.release_row(parser, first, reading)?;
         }
         self.sums = Sums::new(reading.projection.stack.len() + reading.projection.numbers.len());
@@ -141,7 +141,9 @@ impl Joiner {
             reading.log.needs_earlier_files.store(true, Relaxed);
             self.tell(parser, total, verdict.last, reading);
         }
-        if verdict.last {
+        if parser.keeps_all_rows() {
+            self.release(parser, self.held.len(), reading)?;
+        } else if verdict.last {
             let at = self.held.iter().position(|it| matches!(it, Held::Row { .. }));
             self.held.drain(..at.map_or(0, |at| at + 1));
         } else {
@@ -195,7 +197,13 @@ impl Joiner {
 
     fn tell(&self, parser: &Parser, total: &Total, is_sum: bool, reading: &Reading) {
         let row = format!("{} line {}: the row {}", parser.name, total.line, total.label);
-        if is_sum {
+        if parser.keeps_all_rows() {
+            if is_sum {
+                reading
+                    .log
+                    .warn(format!("{row} is the sum of the others, but in a partition it is data"));
+            }
+        } else if is_sum {
             reading.log.note(format!("{row} is the sum of the others, and is left out"));
         } else if total.matches(&self.sums) > 0 {
             reading.log.warn(format!(

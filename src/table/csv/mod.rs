@@ -87,11 +87,6 @@ pub(crate) fn open_list(origins: Arc<[Origin]>, options: &TableOptions) -> Resul
     open_with(origins, options, Strictness::List)
 }
 
-/// Such a file has no totals and no footnotes, and an empty line in it is a row of nulls.
-fn is_written_by_a_program(origin: &Origin) -> bool {
-    !origin.partitions().is_empty()
-}
-
 /// Columns without names cannot be matched with named ones.
 fn header_in_only_one(with: &Origin, without: &Origin) -> Error {
     Error::invalid(diagnostic!(
@@ -129,7 +124,7 @@ fn open_with(
         if is_empty && origin.is_in_folder() {
             continue;
         }
-        let mut layout = choice::choose(&name, &sample, options)?;
+        let layout = choice::choose(&name, &sample, options)?;
         let has_header = layout.header.form != Form::Absent;
         if let Some(doubt) = &layout.header.doubt
             && (has_header || strictness == Strictness::Table)
@@ -151,9 +146,6 @@ fn open_with(
         let sampled = sample.chunk.lines(0).filter(|(line, _)| *line >= layout.start.line).count();
         let sampled = Size { bytes: sample.chunk.text.len() as u64, rows: sampled as u64 };
         size += origin.estimate(sampled, sample.is_whole)?;
-        if is_written_by_a_program(origin) {
-            layout.leading_total = None;
-        }
         filled.push(origin.clone());
         files.push(File {
             has_header,
@@ -268,7 +260,8 @@ impl Csv {
         let roles = self.roles(&reading.projection, file.delimiter);
         let absent = roles.iter().filter(|role| !file.places.holds(role.column));
         let is_held = |column| column < self.held_columns;
-        let rules = if is_written_by_a_program(origin) {
+        // Programs write partitions, so even an empty line there is a row, which has the values of its folders.
+        let rules = if !origin.partitions().is_empty() {
             LineRules { strictness: Strictness::Partition, empty_rows: EmptyRows::EvenBlank }
         } else {
             LineRules { strictness: self.strictness, empty_rows: reading.projection.empty_rows }

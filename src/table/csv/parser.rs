@@ -72,7 +72,7 @@ pub(super) struct Parser {
     pub options: Arc<TableOptions>,
     constants: Constants,
     empty_rows: EmptyRows,
-    pub strictness: Strictness,
+    strictness: Strictness,
     notes_points: bool,
 }
 
@@ -115,6 +115,11 @@ impl Parser {
             strictness,
             notes_points,
         }
+    }
+
+    /// Whether not even a total or a footnote is left out.
+    pub fn keeps_all_rows(&self) -> bool {
+        self.strictness == Strictness::Partition
     }
 
     /// Whether such a line, between others, is a row.

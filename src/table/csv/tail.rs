@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{
     cells::{Cells, Content},
-    parser::{Parser, Strictness},
+    parser::Parser,
     sample::is_comment,
     spelling::{Kind, boolean},
     totals::{self, LABELLED_CELLS},
@@ -93,9 +93,6 @@ impl Parser {
     pub fn start_of_tail(&self, chunk: &Chunk) -> usize {
         let text = &chunk.text;
         let mut start = text.len();
-        if self.strictness == Strictness::Partition {
-            return start;
-        }
         let mut rows = 0;
         while start > 0 && rows < MOST_HELD_ROWS {
             let mut from = start_of_line(text, start);

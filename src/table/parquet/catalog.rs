@@ -140,6 +140,7 @@ impl Catalog {
         let meaning = match partition.kind {
             PartitionKind::Integer => Meaning::Number,
             PartitionKind::Date => Meaning::Date,
+            PartitionKind::Timestamp => Meaning::Timestamp { unit: 1, is_utc: false },
             PartitionKind::Number | PartitionKind::Text => Meaning::Text,
         };
         self.columns[column].add_values(meaning, partition.kind.is_numeric());
