@@ -154,6 +154,20 @@ impl FileStream {
         Self { file: self.file.clone(), handle: self.handle.clone(), rest: bytes }
     }
 
+    /// Some bytes of its file, in memory that is not zeroed first.
+    #[cfg(feature = "parquet")]
+    pub fn bytes_at(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        use rustix::{buffer::spare_capacity, io};
+        let mut bytes = Vec::with_capacity(len.max(1));
+        let read =
+            io::retry_on_intr(|| io::pread(&self.handle, spare_capacity(&mut bytes), offset));
+        let read = read.map_err(|cause| Error::io(&self.file.path)(cause.into()))?.min(len);
+        // A read may end early.
+        bytes.resize(len, 0);
+        self.file.read(&self.handle, offset + read as u64, &mut bytes[read..])?;
+        Ok(bytes)
+    }
+
     pub fn verify(&self) -> Result<()> {
         self.file.verify(&self.handle)
     }

@@ -20,3 +20,15 @@ pub(crate) fn zeroed_words(bytes: u64) -> Result<Vec<u64>> {
 pub(crate) fn refused_memory(bytes: u64) -> Error {
     Error::System(format!("the system refused {} of memory; lower the memory budget", Bytes(bytes)))
 }
+
+/// Tells the allocator that about so many bytes will be freed and allocated again and again.
+///
+/// glibc gives free memory back to the system once that is twice the largest block that it has
+/// unmapped; see mallopt(3). Each reuse would then fault all its pages in again.
+#[cfg(feature = "parquet")]
+pub(crate) fn expect_reuse(bytes: u64) {
+    let mut untouched = Vec::<u8>::new();
+    // It is only a hint.
+    let _ = untouched.try_reserve_exact(bytes as usize);
+    std::hint::black_box(untouched);
+}

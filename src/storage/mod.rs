@@ -15,6 +15,8 @@ pub(crate) use comparison::{ReadAt, are_same_bytes, are_same_files, file_from};
 #[cfg(feature = "parquet")]
 pub(crate) use input_file::FileStream;
 pub(crate) use input_file::{InputFile, read_text};
+#[cfg(feature = "parquet")]
+pub(crate) use memory::expect_reuse;
 pub(crate) use memory::{allocate, refused_memory, zeroed_words};
 pub(crate) use open_files::{OpenFiles, Visit};
 pub(crate) use sparse::SparseSpool;

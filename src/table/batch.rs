@@ -144,7 +144,10 @@ impl Batch {
 }
 
 /// Row after row. Four columns are written at once, so that each line of the cache is visited less often.
-pub(super) fn transposed(columns: &[Vec<f64>], rows: usize) -> Vec<f64> {
+pub(super) fn transposed(mut columns: Vec<Vec<f64>>, rows: usize) -> Vec<f64> {
+    if columns.len() == 1 {
+        return columns.remove(0);
+    }
     let mut values = vec![0.0; rows * columns.len()];
     let (fours, rest) = columns.as_chunks::<4>();
     for (at, [a, b, c, d]) in fours.iter().enumerate() {

@@ -249,7 +249,7 @@ impl Frame {
         }
         let mut batch = Batch { rows: rows.len(), ..Batch::default() };
         batch.numbers = numbers.split_off(reading.projection.stack.len());
-        batch.values = transposed(&numbers, rows.len());
+        batch.values = transposed(numbers, rows.len());
         batch.keys = RowKeys::of_columns(fields);
         reading.count(8 * rows.len() * self.kinds.len());
         reading.screened(&self.schema, batch, &|row| self.row(rows.start + row))

@@ -15,7 +15,7 @@ use parquet::{
 };
 
 use crate::{
-    assert_refused, file,
+    assert_refused, expression, file,
     keys::{group, groups, sums_by},
     recipe, result, run, runtime,
     table_folders::only,
@@ -290,6 +290,10 @@ fn pages_that_are_inflated_ahead_keep_their_rows_and_their_faults() {
     let of_key = |key: usize| 2.0 * values.iter().skip(key).step_by(3).sum::<f64>();
     let expected = [of_key(0), 0.0, of_key(1), of_key(1), of_key(2), of_key(2)];
     assert_eq!(result(&sums_by(of(&[&path]), &["k"])), expected);
+
+    // A reading that fails leaves the rest of its wave.
+    let norms = expression("sum(row_norm(X))").input("X", of(&[&path]));
+    assert_refused(run(&norms), &["row 0", "missing"]);
 
     let mut bytes = std::fs::read(&path).unwrap();
     let middle = bytes.len() / 2;

@@ -98,8 +98,7 @@ impl ChunkReader for Bytes {
             return Err(ParquetError::EOF("it claims more than the file holds".into()));
         }
         within_limit(length as u64)?;
-        let mut bytes = vec![0; length];
-        std::io::Read::read_exact(&mut self.stream.part(start..self.len()), &mut bytes)?;
+        let bytes = self.stream.bytes_at(start, length).map_err(std::io::Error::other)?;
         Ok(bytes.into())
     }
 }

@@ -36,7 +36,7 @@ use super::{
     KeyWidth, Origin, Pieces, Projection, Reading, Schema, Shape, Table, TableOptions,
     absence::Absences, chained, origin::held_bytes,
 };
-use crate::{Result, runtime::lock};
+use crate::{Result, runtime::lock, storage::expect_reuse};
 
 /// With fewer pages inflated ahead, a wave has no work for a second thread. With more, they leave the caches.
 const LEAST_WAVE_BYTES: u64 = 2 << 20;
@@ -238,6 +238,9 @@ impl Table for Parquet {
         let row_bytes = 4 * projection.number_columns().count() + key_bytes as usize;
         let demand = self.demand(projection);
         let wave_bytes = self.wave_bytes(&demand, reading.state_room);
+        if let Some(bytes) = wave_bytes {
+            expect_reuse(bytes);
+        }
         let columns = (projection.number_columns().count() + keys.len()) as u64;
         let pace = scan::Pace {
             rows_at_once: (reading.piece_bytes / row_bytes.max(1)).max(1),

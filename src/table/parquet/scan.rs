@@ -15,13 +15,13 @@ use super::{
     guard::guarded,
     stretch::Stretch,
     turns::{Ticket, Turns},
-    waves::{self, Cut, in_waves},
+    waves::{self, Cut, Needs, in_waves},
 };
 use crate::{
     Diagnostic, Error, Result,
     storage::{FileStream, Spool},
     table::{
-        Batch, KeyColumn, Origin, Partition, Pieces, Reading, RowKeys, batch::transposed,
+        Batch, KeyColumn, Origin, Partition, Piece, Pieces, Reading, RowKeys, batch::transposed,
         cell::Cell,
     },
 };
@@ -115,12 +115,18 @@ impl<'t> Scan<'t> {
         };
         let turns = Turns::new(supplies);
         let cuts = waves::cuts(rows, ahead, self.pace.rows_at_once as u64);
-        let mark = self.reading.split_mark().map(|piece| Cut { piece, needs: Default::default() });
-        Ok(mark.into_iter().chain(cuts.enumerate().map(move |(piece, (rows, needs))| {
+        let mark = self.reading.split_mark();
+        let mark = mark.map(|piece| Cut { start: Box::new(|| piece), needs: Needs::default() });
+        let cuts = cuts.enumerate().map(move |(piece, (rows, needs))| {
             let scan = self.clone();
-            let ticket = turns.ticket(piece);
-            Cut { piece: Box::new(move || scan.decode(rows, ticket)), needs }
-        })))
+            let turns = turns.clone();
+            let start = move || {
+                let ticket = turns.ticket(piece);
+                Box::new(move || scan.decode(rows, ticket)) as Piece<'t>
+            };
+            Cut { start: Box::new(start), needs }
+        });
+        Ok(mark.into_iter().chain(cuts))
     }
 
     /// A row of the file, for a message. Its place in the input is known if the table has no other file.
@@ -273,7 +279,7 @@ impl<'t> Scan<'t> {
         }
         let mut batch = Batch { rows: count, ..Batch::default() };
         batch.numbers = columns.split_off(projection.stack.len());
-        batch.values = transposed(&columns, count);
+        batch.values = transposed(columns, count);
         batch.keys = RowKeys::of_columns(fields);
         self.reading.screened(&self.table.schema, batch, &|row| self.row(first + row as u64))
     }

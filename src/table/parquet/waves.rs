@@ -27,8 +27,11 @@ pub(super) struct Needs {
     carried_bytes: u64,
 }
 
+/// Makes a piece once it is handed out. A piece holds a turn, which would block if it were dropped out of order.
+type Start<'t> = Box<dyn FnOnce() -> Piece<'t> + Send + 't>;
+
 pub(super) struct Cut<'t> {
-    pub piece: Piece<'t>,
+    pub start: Start<'t>,
     pub needs: Needs,
 }
 
@@ -66,11 +69,12 @@ pub(super) fn cuts(
     })
 }
 
-fn inflating<'t>(stretch: Arc<Stretch>) -> Piece<'t> {
-    Box::new(move || {
+fn inflating<'t>(stretch: Arc<Stretch>) -> Start<'t> {
+    let inflate = move || {
         stretch.inflate();
         Ok(Batch::nothing())
-    })
+    };
+    Box::new(|| Box::new(inflate))
 }
 
 /// A wave has at most `most_bytes` of pages, or else only those that its first rows need.
@@ -85,7 +89,7 @@ pub(super) fn in_waves<'t>(
         };
         let mut bytes = first.needs.carried_bytes + first.needs.new_bytes();
         let mut stretches = first.needs.new;
-        let mut pieces = vec![first.piece];
+        let mut starts = vec![first.start];
         let mut fits = |cut: &Result<Cut<'t>>| {
             let Ok(cut) = cut else { return false };
             bytes += cut.needs.new_bytes() + WAITING_BYTES;
@@ -93,12 +97,12 @@ pub(super) fn in_waves<'t>(
         };
         while let Some(Ok(cut)) = cuts.next_if(&mut fits) {
             stretches.extend(cut.needs.new);
-            pieces.push(cut.piece);
+            starts.push(cut.start);
         }
         stretches.retain(|it| it.inflated_bytes >= LEAST_TASK_BYTES);
         // With the longest first, the threads end at about the same time.
         stretches.sort_by_key(|it| std::cmp::Reverse(it.inflated_bytes));
-        Some(stretches.into_iter().map(inflating).chain(pieces).map(Ok).collect())
+        Some(stretches.into_iter().map(inflating).chain(starts).map(Ok).collect())
     });
-    Box::new(waves.flatten())
+    Box::new(waves.flatten().map_ok(|start| start()))
 }
