@@ -26,3 +26,23 @@ def in_own_folder(tmp_path, monkeypatch):
 def normal():
     random = np.random.default_rng(0)
     return lambda *shape, dtype=np.float64: random.standard_normal(shape).astype(dtype)
+
+
+@pytest.fixture(scope="module")
+def spark():
+    """A real master and two executor processes, on loopback."""
+    import pyspark
+
+    os.environ["SPARK_HOME"] = os.path.dirname(pyspark.__file__)
+    settings = {
+        "spark.ui.enabled": False,
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+    }
+    session = (
+        pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]")
+        .config(map=settings)
+        .getOrCreate()
+    )
+    yield session
+    session.stop()

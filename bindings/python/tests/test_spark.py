@@ -17,23 +17,6 @@ DESCENT = Path(__file__).parents[3] / "examples/gradient_descent.agg"
 REMOTE = {"constrain": {"exec": "cluster"}, "reproducible": True}
 
 
-@pytest.fixture(scope="module")
-def spark():
-    os.environ["SPARK_HOME"] = os.path.dirname(pyspark.__file__)
-    settings = {
-        "spark.ui.enabled": False,
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-    }
-    session = (
-        pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]")
-        .config(map=settings)
-        .getOrCreate()
-    )
-    yield session
-    session.stop()
-
-
 @pytest.fixture
 def descent(normal):
     x = normal(200_000, 20)

@@ -1,4 +1,4 @@
-"""Folders as Spark, DuckDB, Polars and PyArrow write them, and results as each of them reads them."""
+"""Folders as Spark, DuckDB, Polars and PyArrow write them, and results as they read them."""
 
 import os
 from datetime import UTC, date, datetime, timedelta
@@ -11,7 +11,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-import pyspark
 import pytest
 
 pytestmark = pytest.mark.filterwarnings("error::aggplan.JobWarning")
@@ -31,20 +30,6 @@ KEYS = {
     "flag": pa.array([True, False, None]),
 }
 PARTITIONS = ["site", "year", "day"]
-
-
-@pytest.fixture(scope="module")
-def spark():
-    os.environ["SPARK_HOME"] = os.path.dirname(pyspark.__file__)
-    settings = {
-        "spark.ui.enabled": False,
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.sql.session.timeZone": "UTC",
-    }
-    session = pyspark.sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-    yield session
-    session.stop()
 
 
 @pytest.fixture
@@ -115,9 +100,11 @@ def test_a_folder_gives_the_answer_of_duckdb(spark, rows, writer):
 def test_all_four_read_a_result_with_keys_of_every_type(spark, rows):
     found = sums("rows.parquet", KEYS)
     assert found.schema == rows.schema
-    expected = as_groups(duckdb.sql(
-        "select * exclude v, coalesce(sum(v), 0) as v from rows group by all"
-    ).to_arrow_table())
+    expected = as_groups(
+        duckdb.sql(
+            "select * exclude v, coalesce(sum(v), 0) as v from rows group by all"
+        ).to_arrow_table()
+    )
     readings = [
         found,
         duckdb.sql("from 'out.parquet'").to_arrow_table(),
