@@ -1,7 +1,8 @@
 //! Columns that only some files of a table have. They are missing in the others, but never in silence.
 //!
 //! A schema that grew is worth a note. Two files that each have a column that the other lacks may
-//! well have one column under two names. That is an error, or in a folder a warning.
+//! well have one column under two names, which is worth a warning. Files that were named one by one
+//! may not even be of one table, so they can only gain columns.
 
 use super::{Origin, Projection, Reading, Schema};
 use crate::{Result, error::invalid};
@@ -57,20 +58,31 @@ impl<H: Fn(usize, usize) -> bool> Absences<'_, H> {
         )
     }
 
-    /// Refuses files that were named one by one, if a column in use seems to have another name in one.
+    /// Refuses files that were named one by one, if one has lost a column in use, or seems to have renamed it.
     pub fn check(&self, projection: &Projection) -> Result<()> {
         if self.origins.iter().all(Origin::is_in_folder) {
             return Ok(());
         }
         for Absence { column, renaming, .. } in projection.columns().filter_map(|it| self.of(it)) {
-            if let Some(renaming) = renaming {
-                let problem = self.worded(column, &renaming);
-                let advice =
-                    "give them one name, or if they are two columns, name the files' folder";
-                return Err(invalid!("{problem}; {advice}").with_column(self.name(column)));
-            }
+            let name = self.name(column);
+            let problem = match (renaming, self.lost_in(column)) {
+                (Some(renaming), _) => self.worded(column, &renaming),
+                (None, Some(file)) => {
+                    let file = self.origins[file].name();
+                    format!("{file}: the column {name:?} is missing, and another file has it")
+                }
+                (None, None) => continue,
+            };
+            let advice = "to read it as missing values there, give the files' folder";
+            return Err(invalid!("{problem}; {advice}").with_column(name));
         }
         Ok(())
+    }
+
+    /// The first file that lacks a column which an earlier one has.
+    fn lost_in(&self, column: usize) -> Option<usize> {
+        let has = |&file: &usize| (self.has)(file, column);
+        (0..self.origins.len()).skip_while(|file| !has(file)).find(|file| !has(file))
     }
 
     pub fn tell(&self, reading: &Reading) {

@@ -1,6 +1,6 @@
 //! Results that are written as Parquet, as the library's own reader sees them.
 
-use std::{fs::File, path::Path, process::Command};
+use std::{fs::File, path::Path};
 
 use aggplan::{DType, Job, Runtime, Sink, Source};
 use itertools::Itertools;
@@ -12,7 +12,9 @@ use parquet::{
 use tempfile::TempDir;
 
 use crate::{
-    assert_refused, expression,
+    assert_refused,
+    command::shell,
+    expression,
     keys::sums_by,
     parquet::{Values, doubles, integers, texts, written},
     run, support, table,
@@ -118,14 +120,14 @@ fn more_groups_than_fit_are_written_within_the_budget() {
     const BUDGET: u64 = 6 << 20;
     let lines = (0..GROUPS).map(|at| format!("the key {at},{at},1")).join("\n");
     let folder = folder(&[("in.csv", format!("k,a,b\n{lines}"))]);
-    let mut command = Command::new(env!("CARGO_BIN_EXE_aggplan"));
-    command.current_dir(folder.path());
-    command
-        .args("run mean in.csv -i by=@k -o out.parquet --memory 6MiB --report it.json".split(' '));
-    assert!(command.output().unwrap().status.success());
-    let report = std::fs::read(folder.path().join("it.json")).unwrap();
-    let report: serde_json::Value = serde_json::from_slice(&report).unwrap();
-    assert!(report["peak_bytes"].as_u64().unwrap() <= BUDGET, "{report}");
+    let job = "stats in.csv -i by=@k -o mean=out.parquet --memory 6MiB";
+    let script =
+        format!("aggplan run {job} && aggplan explain {job} --analyze --format json > it.json");
+    let done = shell(folder.path(), &script);
+    assert_eq!(done.status, 0, "{}", done.errors);
+    let explained = std::fs::read(folder.path().join("it.json")).unwrap();
+    let explained: serde_json::Value = serde_json::from_slice(&explained).unwrap();
+    assert!(explained["measured"]["peak_bytes"].as_u64().unwrap() <= BUDGET, "{explained}");
     let mut count = 0;
     for (at, row) in reader(&folder.path().join("out.parquet")).into_iter().enumerate() {
         let row = row.unwrap();

@@ -172,6 +172,15 @@ fn a_schema_may_gain_reorder_and_widen_its_columns() {
 }
 
 #[test]
+fn files_that_are_named_may_gain_a_column_and_only_a_folder_may_lose_one() {
+    let folder = folder(&[("0.csv", "v,w\n1,2\n"), ("1.csv", "v\n4\n")]);
+    let named = |names: [&str; 2]| Source::files(names.map(|it| folder.path().join(it))).unwrap();
+    assert_eq!(result(&sum(of(&folder))), [5.0, 2.0]);
+    assert_eq!(result(&sum(named(["1.csv", "0.csv"]))), [5.0, 2.0]);
+    assert_refused(run(&sum(named(["0.csv", "1.csv"]))), &["1.csv", "\"w\" is missing", "folder"]);
+}
+
+#[test]
 fn a_column_that_may_have_been_renamed_gives_a_warning() {
     let folder = folder(&[("0.csv", "k,cost\na,1\n"), ("1.csv", "k,price\na,2\n")]);
     let outputs = run(&sum(of(&folder))).unwrap();
@@ -196,7 +205,10 @@ fn a_folder_whose_rows_are_in_doubt_is_refused() {
     assert_unreadable(&folder(&[("_SUCCESS", "")]), &["files of a table"]);
     assert_unreadable(&folder(&[("0.csv", rows), ("1.dat", rows)]), &["1.dat", "extension"]);
     assert_unreadable(&folder(&[("0.csv", rows), ("1.parquet", rows)]), &["cannot be mixed"]);
-    assert_unreadable(&folder(&[("0.csv", rows), ("1.csv", "b,2\n")]), &["0.csv", "header"]);
+    assert_unreadable(
+        &folder(&[("0.csv", rows), ("1.csv", "1,2.5\n3,4.5\n")]),
+        &["0.csv", "header"],
+    );
     assert_unreadable(&folder(&[("0.csv", rows), ("0.csv.gz", rows)]), &["count twice"]);
     assert_unreadable(&folder(&[("0.csv", rows), ("_delta_log/0.json", "{}")]), &["Delta"]);
     assert_unreadable(&folder(&[("n=1/n=2/0.csv", rows)]), &["two of its folders"]);

@@ -169,9 +169,9 @@ impl Parquet {
     }
 
     /// What is left of the room for pages that are inflated ahead, if that is worth it.
-    fn wave_bytes(&self, demand: &StateBytes, room: u64) -> Option<u64> {
+    fn wave_bytes(&self, projection: &Projection, demand: &StateBytes, room: u64) -> Option<u64> {
         let spare = room.checked_sub(demand.side_by_side)?;
-        let bytes = spare.min(room / 4).min(self.schema.bytes / 2).min(MOST_WAVE_BYTES);
+        let bytes = spare.min(room / 4).min(self.bytes_of(projection)? / 2).min(MOST_WAVE_BYTES);
         (bytes >= LEAST_WAVE_BYTES).then_some(bytes)
     }
 
@@ -228,7 +228,7 @@ impl Table for Parquet {
         if demand.side_by_side > room {
             return demand.spilled;
         }
-        demand.side_by_side + self.wave_bytes(&demand, room).unwrap_or(0)
+        demand.side_by_side + self.wave_bytes(projection, &demand, room).unwrap_or(0)
     }
 
     fn pieces<'t>(&'t self, reading: &'t Reading) -> Pieces<'t> {
@@ -237,7 +237,7 @@ impl Table for Parquet {
         let key_bytes: u64 = keys.iter().map(|it| it.value_bytes.max(16)).sum();
         let row_bytes = 4 * projection.number_columns().count() + key_bytes as usize;
         let demand = self.demand(projection);
-        let wave_bytes = self.wave_bytes(&demand, reading.state_room);
+        let wave_bytes = self.wave_bytes(projection, &demand, reading.state_room);
         if let Some(bytes) = wave_bytes {
             expect_reuse(bytes);
         }
