@@ -31,6 +31,8 @@ pub(super) struct Cells<R, const K: usize> {
     /// For each group, `K` rows of running values, and then the total of the weights: one for each
     /// column if values can be missing.
     state: Vec<f64>,
+    /// Whether each column has a total of its own. Until a value is missing, the first stands for all.
+    has_own_totals: bool,
     /// While the zeros of sparse rows are put off, the rows that each column of each group has taken in.
     /// Otherwise empty.
     folded: Vec<f64>,
@@ -47,8 +49,15 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
         let mut state = vec![0.0; groups * stride];
         // Groups are visited at random, and small pages would not stay in the TLB.
         prefer_large_pages(&mut state);
-        let mut cells =
-            Self { level, width, has_missing, state, folded: Vec::new(), rule: PhantomData };
+        let mut cells = Self {
+            level,
+            width,
+            has_missing,
+            state,
+            has_own_totals: false,
+            folded: Vec::new(),
+            rule: PhantomData,
+        };
         cells.reset();
         Box::new(cells)
     }
@@ -60,6 +69,24 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
 
     fn stride(&self) -> usize {
         Self::stride_of(self.width, self.has_missing)
+    }
+
+    /// How much of a group's state is in use.
+    fn used(&self) -> usize {
+        Self::stride_of(self.width, self.has_own_totals)
+    }
+
+    /// Gives each column its own total, if values can be missing.
+    fn spread_totals(&mut self) {
+        if self.has_own_totals || !self.has_missing {
+            return;
+        }
+        let stride = self.stride();
+        for state in self.state.chunks_exact_mut(stride.max(1)) {
+            let totals = &mut state[K * self.width..];
+            totals.fill(totals[0]);
+        }
+        self.has_own_totals = true;
     }
 
     /// Whether these rows have the shapes that it was made for.
@@ -124,7 +151,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> Cells<R, K> {
     #[inline(always)]
     fn with_zeros(&self, group: usize, at: usize) -> ([f64; K], f64) {
         let stride = self.stride();
-        let (cells, total) = cell(&self.state[group * stride..][..stride], self.width, at);
+        let (cells, total) = cell(&self.state[group * stride..][..self.used()], self.width, at);
         match self.folded.get(group * self.width + at) {
             Some(&folded) => (R::with_zeros(cells, folded, total), total),
             None => (cells, total),
@@ -229,6 +256,7 @@ fn fold_dense<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize, F: Fn(usize) 
 ) {
     let stride = cells.stride();
     let width = cells.width;
+    let used = cells.used();
     let state = &mut cells.state[..];
     // The groups of the rows further on, whose states are prefetched.
     let ahead = match groups {
@@ -243,12 +271,34 @@ fn fold_dense<S: Simd, R: ColumnRule<K> + Step<K>, const K: usize, F: Fn(usize) 
         fold_one_column::<R, K>(state, flat.row(0), groups, ahead, weight_of);
         return;
     }
-    for row in 0..values.rows() {
-        if let Some(&later) = ahead.get(row) {
-            for at in (0..stride.min(PREFETCHED_VALUES)).step_by(8) {
-                prefetch(state, later as usize * stride + at);
+    let ask_ahead = |state: &[f64], row: usize| {
+        let Some(&later) = ahead.get(row) else { return };
+        let mut at = 0;
+        while at < used.min(PREFETCHED_VALUES) {
+            prefetch(state, later as usize * stride + at);
+            at += 8;
+        }
+    };
+    // Rows that lie side by side need not be found one by one.
+    if let Some(flat) = values.reshaped(1, values.rows() * width)
+        && presence.is_none()
+        && width > 0
+        && let Some(groups) = groups
+    {
+        for (row, (values, &group)) in flat.row(0).chunks_exact(width).zip(groups).enumerate() {
+            ask_ahead(state, row);
+            let start = group as usize * stride;
+            let weight = weight_of(row);
+            if let Some(state) = state.get_mut(start..start + K * width + 1)
+                && weight != 0.0
+            {
+                fold_row::<S, R, K>(simd, state, values, weight);
             }
         }
+        return;
+    }
+    for row in 0..values.rows() {
+        ask_ahead(state, row);
         let start = groups.map_or(0, |groups| groups[row] as usize * stride);
         let weight = weight_of(row);
         if let Some(state) = state.get_mut(start..start + stride)
@@ -461,14 +511,17 @@ fn merge_groups<R: ColumnRule<K>, const K: usize>(
     later: &[f64],
     width: usize,
     stride: usize,
+    [used, later_used]: [usize; 2],
 ) {
     for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
+        let state = &mut state[..used];
+        let other = &other[..later_used];
         for at in 0..width {
             let both = merged::<R, K>(cell(state, width, at), cell(other, width, at));
             set_cell(state, width, at, both);
         }
-        for (total, more) in state[K * width..].iter_mut().zip(&other[K * width..]) {
-            *total += more;
+        for at in K * width..used {
+            state[at] += other[at.min(later_used - 1)];
         }
     }
 }
@@ -495,7 +548,14 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
             }
         };
         self.fold_zeros();
-        let presence = presence.as_ref();
+        // Rows of groups in which nothing is missing yet are folded as if nothing could be.
+        let is_plain = |presence: &Tile<'_>| {
+            groups.is_some() && !self.has_own_totals && presence.is_finite(self.level)
+        };
+        let presence = presence.as_ref().filter(|presence| !is_plain(presence));
+        if presence.is_some() {
+            self.spread_totals();
+        }
         let is_whole = groups.is_none()
             && presence
                 .is_some_and(|presence| self.has_one_total() && presence.is_finite(self.level));
@@ -518,11 +578,15 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
             "the aggregators differ in size"
         );
         self.fold_zeros();
+        if later.has_own_totals {
+            self.spread_totals();
+        }
+        let used = [self.used(), later.used()];
         // Constants for the commonest shape let the compiler drop the loops over the columns.
         match width {
             _ if !later.folded.is_empty() => self.merge_with_zeros(later),
-            1 => merge_groups::<R, K>(&mut self.state, &later.state, 1, K + 1),
-            _ => merge_groups::<R, K>(&mut self.state, &later.state, width, stride),
+            1 => merge_groups::<R, K>(&mut self.state, &later.state, 1, K + 1, [K + 1; 2]),
+            _ => merge_groups::<R, K>(&mut self.state, &later.state, width, stride, used),
         }
         Ok(())
     }
@@ -548,6 +612,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
         let stride = self.stride();
         let width = self.width;
         self.folded.clear();
+        self.has_own_totals = false;
         let Some(first) = self.state.get_mut(..stride) else { return };
         let (rows, totals) = split::<K>(first, width);
         for (row, start) in rows.into_iter().zip(R::START) {
@@ -565,6 +630,7 @@ impl<R: ColumnRule<K> + Step<K>, const K: usize> GroupedAccumulator for Cells<R,
 
     fn floats(&mut self) -> Option<&mut [f64]> {
         self.fold_zeros();
+        self.spread_totals();
         Some(&mut self.state)
     }
 }

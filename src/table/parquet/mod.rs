@@ -82,7 +82,7 @@ pub(crate) fn open(origins: Arc<[Origin]>, _: &TableOptions) -> Result<Arc<dyn T
         format: Format::Records,
         rows: catalog.rows,
         bytes: catalog.files.iter().map(|it| it.file.len).sum(),
-        operations: 36.0,
+        operations: 14.0,
         is_once: false,
         warnings: Vec::new(),
     };

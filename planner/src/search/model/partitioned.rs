@@ -13,9 +13,9 @@ use crate::{
 };
 
 /// To add one record to its partition.
-const SCATTERING_OPERATIONS: f64 = 70.0;
+const SCATTERING_OPERATIONS: f64 = 120.0;
 /// To take one record out of it.
-const GATHERING_OPERATIONS: f64 = 50.0;
+const GATHERING_OPERATIONS: f64 = 90.0;
 /// To find the state of a record's group, among few.
 const GROUPING_OPERATIONS: f64 = 30.0;
 /// To start and to finish an aggregator that has one group.

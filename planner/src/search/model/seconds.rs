@@ -260,7 +260,12 @@ impl Pricing<'_> {
                     all.operations += rows * of_row;
                     all.calls += blocks * 4.0 * kernels.tile_calls as f64;
                 }
-                None => self.add_dense_band(&mut all, band, of_value, results),
+                None => {
+                    let made = (band.mergeable.objects - at_once) * leaves
+                        + band.whole.objects
+                        + band.in_place.objects;
+                    self.add_dense_band(&mut all, band, of_value, made)
+                }
             }
         }
         all
@@ -274,8 +279,8 @@ impl Pricing<'_> {
         }
     }
 
-    /// `results` is how many states each of the band's columns has in all.
-    fn add_dense_band(&self, all: &mut Computing, band: &BandStates, of_value: f64, results: f64) {
+    /// `made` is how many accumulators each of the band's strips has in all.
+    fn add_dense_band(&self, all: &mut Computing, band: &BandStates, of_value: f64, made: f64) {
         let PassProfile { region, kernels, states, writes, .. } = self.profile;
         let rows = region.rows as f64;
         let columns = band.width.min(self.configuration.block_columns).min(TILE_COLUMNS as u64);
@@ -286,7 +291,7 @@ impl Pricing<'_> {
         let is_chained = columns >= LEAST_STRIP_VALUES as u64;
         let unchained = if is_chained { 0.0 } else { kernels.operations.unchained };
         all.operations += padded_width as f64 * rows * (of_value + unchained);
-        all.calls += tiles * kernels.tile_calls as f64 + strips * results;
+        all.calls += tiles * kernels.tile_calls as f64 + strips * made;
         all.file_writes += writes.of_stacks * if strips == 1.0 { tiles } else { strips * rows };
 
         let folds = region.rows.div_ceil(rows_of_tile.min(ROWS_AT_ONCE)) as f64;

@@ -39,7 +39,7 @@ pub(in crate::search) struct BandStates {
 pub(in crate::search) struct Aggregators {
     /// One for each group, and of those the ones that are allocated apart.
     pub count: f64,
-    objects: f64,
+    pub objects: f64,
     fixed_bytes: f64,
     column_bytes: f64,
     /// Of those, the bytes that one row is folded into.

@@ -305,7 +305,9 @@ fn configured(
     }
     let placement = Placement { constraints: &constraints, ..space.placement };
     let mut tally = Tally::default();
-    let valid = configure::valid_among(&Space { placement, ..*space }, pass, &mut tally, &|all| nearest(all, pin));
+    let valid = configure::valid_among(&Space { placement, ..*space }, pass, &mut tally, &|all| {
+        nearest(all, pin)
+    });
     if let Some(best) = valid.into_iter().min_by_key(Priced::rank) {
         return Ok(best);
     }
