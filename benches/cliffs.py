@@ -1,6 +1,7 @@
 """Runs three hard jobs beside their peers, and every recipe at ten times its size.
 
 A recipe is timed at its usual size, and with ten times the rows, the columns or the groups.
+Its planning is left out, since that would hide how a small job grows.
 """
 
 import argparse
@@ -146,7 +147,7 @@ def job_of(recipe: str, usage: Usage, size: Size) -> Callable[[], object]:
     elif size.groups:
         inputs["by"] = data.keys(size.rows, size.groups)
     stack = [model(row) for row in x] if usage.is_model else x
-    return lambda: aggplan.run(recipe, stack, inputs=inputs, params=params)
+    return aggplan.optimize(recipe, stack, inputs=inputs, params=params).run
 
 
 def growth(recipe: str, repeats: int) -> None:
