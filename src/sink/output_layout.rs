@@ -52,6 +52,7 @@ pub(crate) struct OutputLayout {
     pub is_keyed: bool,
     pub keys: Option<Arc<Keys>>,
     /// For each of their fields, if they are columns of a table.
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs it"))]
     pub key_widths: Arc<[Option<KeyWidth>]>,
     /// The list, if it or each of its groups has a line for each number of one.
     pub list: Option<Arc<List>>,

@@ -18,7 +18,9 @@ use std::sync::Arc;
 use aggplan_planner::Location;
 pub(crate) use allowance::{Allowance, Demand};
 pub(crate) use array_keys::ArrayKeys;
-pub(crate) use keys::{KeyReader, Keys};
+#[cfg(feature = "parquet")]
+pub(crate) use keys::KeyReader;
+pub(crate) use keys::Keys;
 pub(crate) use numberer::Numberer;
 pub(crate) use stager::Stager;
 pub(crate) use survey::{Census, Scope, Survey, Surveyor, Tally};

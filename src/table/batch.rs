@@ -76,6 +76,7 @@ impl Strings {
         self.bytes.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
     }
 
+    #[cfg(feature = "parquet")]
     pub fn shrink_to_fit(&mut self) {
         self.bytes.shrink_to_fit();
         self.ends.shrink_to_fit();

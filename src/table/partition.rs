@@ -119,6 +119,7 @@ impl Partition {
         Ok(Some(Self { column, value, kind: PartitionKind::Text }))
     }
 
+    #[cfg(feature = "parquet")]
     pub(super) fn is_null(&self) -> bool {
         self.value.is_none()
     }

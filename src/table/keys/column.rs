@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{KeyForm, KeyList, KeyType, field::write_integer};
-use crate::table::cell::{Cell, NULL_KEY};
+#[cfg(feature = "parquet")]
+use crate::table::NULL_KEY;
+use crate::table::cell::Cell;
 
 /// It has integers for as long as all its keys are, since those are numbered fastest.
 pub(crate) struct KeyColumn {
@@ -13,6 +15,7 @@ pub(crate) struct KeyColumn {
 }
 
 /// The keys that the rows of a column choose from, such as a dictionary of Parquet.
+#[cfg(feature = "parquet")]
 pub(crate) struct KeyChoices {
     list: Arc<KeyList>,
     key_type: Option<KeyType>,
@@ -74,6 +77,7 @@ impl KeyColumn {
         keys.close();
     }
 
+    #[cfg(feature = "parquet")]
     pub fn extend_integers(&mut self, more: impl Iterator<Item = i64>) {
         self.note_type(KeyType::Integer);
         if let KeyForm::Integers(integers) = &mut self.form {
@@ -85,6 +89,7 @@ impl KeyColumn {
     }
 
     /// Its keys as those that codes stand for.
+    #[cfg(feature = "parquet")]
     pub fn into_choices(mut self) -> KeyChoices {
         let mut keys = std::mem::take(self.form.joined());
         keys.shrink_to_fit();
@@ -92,6 +97,7 @@ impl KeyColumn {
     }
 
     /// Appends the choices at these places.
+    #[cfg(feature = "parquet")]
     pub fn extend_coded(&mut self, more: Vec<u32>, choices: &KeyChoices) {
         let has_values = more.iter().any(|&code| choices.list.keys.get(code as usize) != NULL_KEY);
         if let Some(key_type) = choices.key_type

@@ -7,11 +7,14 @@ mod column;
 mod dictionary;
 mod field;
 mod hash_table;
+#[cfg_attr(not(feature = "parquet"), expect(dead_code, reason = "only Parquet needs it"))]
 mod width;
 
 use std::sync::{Arc, atomic::AtomicI32};
 
-pub(crate) use column::{KeyChoices, KeyColumn};
+#[cfg(feature = "parquet")]
+pub(crate) use column::KeyChoices;
+pub(crate) use column::KeyColumn;
 pub(crate) use dictionary::{Dictionary, SharedDictionary, UNKNOWN};
 pub(crate) use field::{FIELD_SEPARATOR, Key, KeyType};
 pub(crate) use width::KeyWidth;
