@@ -50,8 +50,12 @@ pub fn fit_in_one_tile(rows: u64) -> bool {
 /// checkpoints is then one leaf, with one accumulator.
 pub fn leaf_rows(columns: u64, groups: Option<u64>) -> u64 {
     let cells = columns.saturating_mul(groups.unwrap_or(1));
-    // A row is folded into one group, and a merge goes through all of them.
-    let least = groups.map_or(4096, |groups| groups.saturating_mul(4).max(16_384));
+    // A row is folded into one group, and a merge goes through all of them. Very many groups get only a
+    // few rows each, so that threads still have leaves to share.
+    let of_groups = |groups: u64| {
+        groups.saturating_mul(64).clamp(1 << 14, 1 << 18).max(groups.saturating_mul(4))
+    };
+    let least = groups.map_or(4096, of_groups);
     (cells / 4).max(least).min(ONE_LEAF).next_power_of_two()
 }
 

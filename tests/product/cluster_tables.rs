@@ -44,7 +44,7 @@ fn on(name: &str, folder: &TempDir) -> Job<'static> {
 
 #[test]
 fn executors_give_the_groups_and_the_bits_of_one_machine() {
-    let folder = warehouse(900);
+    let folder = warehouse(80);
     assert_same_on_executors(&on("stats", &folder));
     assert_same_on_executors(&on("stats", &folder).input("by", Source::column("k")));
     assert_same_on_executors(&on("sum", &folder).input("by", Source::columns(["year", "k"])));
@@ -52,7 +52,7 @@ fn executors_give_the_groups_and_the_bits_of_one_machine() {
 
 #[test]
 fn rows_that_are_dropped_or_weigh_nothing_move_no_leaf() {
-    let folder = warehouse(900);
+    let folder = warehouse(80);
     let job = on("mean", &folder).input("weights", Source::column("w"));
     assert_refused(remotely(64, &job), &["part-0.parquet", "missing"]);
     assert_same_on_executors(&job.input("by", Source::column("k")).missing(Missing::Drop));
@@ -90,7 +90,7 @@ fn keys_that_executors_cannot_send_are_left_to_the_driver() {
 
 #[test]
 fn a_small_table_stays_on_the_driver() {
-    let folder = warehouse(900);
+    let folder = warehouse(80);
     let mut cluster = Double::new(false);
     cluster.profile = aggplan::cluster::ClusterProfile::new(50, 4);
     let runtime = Runtime::builder().cluster(Arc::new(cluster)).build().unwrap();

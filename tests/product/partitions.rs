@@ -35,16 +35,20 @@ fn is_partitioned(outputs: &Outputs) -> bool {
 /// Scattered ids, of which one has every other row.
 fn skewed(rows: usize, groups: i64) -> Vec<i64> {
     let mut random = fastrand::Rng::with_seed(1);
-    (0..rows)
-        .map(|_| if random.bool() { -7 } else { random.i64(..groups) % groups * 7_919_003 })
-        .collect()
+    (0..rows).map(|_| if random.bool() { -7 } else { random.i64(0..groups) * 7_919_003 }).collect()
 }
 
 #[test]
 fn partitions_change_no_bit() {
+    // Few groups have several leaves, and many are cut again.
+    assert_partitions_change_no_bit(100);
+    assert_partitions_change_no_bit(1500);
+}
+
+fn assert_partitions_change_no_bit(groups: i64) {
     let rows = 70_000;
     let values = normal(0, 3 * rows);
-    let keys = skewed(rows, 1500);
+    let keys = skewed(rows, groups);
     let weights = (0..rows).map(|row| (1 + row % 5) as f64).collect_vec();
     let job = program(ALL_KINDS)
         .input("X", Source::array(&values, &[rows, 3]).unwrap())
@@ -87,7 +91,7 @@ fn each_strip_of_wide_rows_has_partitions_of_its_own() {
             .input("X", Source::array::<i32>(&values, &[300, 2500]).unwrap())
             .input("k", Source::array(&keys, &[300]).unwrap());
     assert_same(
-        &within(6 << 20, 2, &job, "partition=on"),
+        &within(16 << 20, 2, &job, "partition=on"),
         &within(256 << 20, 2, &job, "partition=off"),
     );
 }

@@ -516,6 +516,20 @@ fn merge_groups<R: ColumnRule<K>, const K: usize>(
     for (state, other) in all.chunks_exact_mut(stride).zip(later.chunks_exact(stride)) {
         let state = &mut state[..used];
         let other = &other[..later_used];
+        // With one total on each side, no branch is left in the loop over the columns.
+        if used == K * width + 1 && state[K * width] != 0.0 && other[K * width] != 0.0 {
+            let (rows, total) = split::<K>(state, width);
+            for at in 0..width {
+                let cells = core::array::from_fn(|k| rows[k][at]);
+                let more = core::array::from_fn(|k| other[k * width + at]);
+                let both = R::merge(cells, total[0], more, other[K * width]);
+                for k in 0..K {
+                    rows[k][at] = both[k];
+                }
+            }
+            total[0] += other[K * width];
+            continue;
+        }
         for at in 0..width {
             let both = merged::<R, K>(cell(state, width, at), cell(other, width, at));
             set_cell(state, width, at, both);

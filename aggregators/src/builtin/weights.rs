@@ -24,6 +24,7 @@ pub(super) fn validate_weights(weights: &Tile<'_>) -> Result<()> {
 }
 
 /// Refuses a sum of weights by which nothing can be divided, or whose products left the range of f64.
+#[inline]
 pub(super) fn check_total(total: f64) -> Result<()> {
     if total == 0.0 {
         let message = alloc::format!("{}, or their weights are all zero", no_contributions());
