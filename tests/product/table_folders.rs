@@ -207,7 +207,7 @@ fn a_folder_whose_rows_are_in_doubt_is_refused() {
     assert_unreadable(&folder(&[("0.csv", rows), ("1.parquet", rows)]), &["cannot be mixed"]);
     assert_unreadable(
         &folder(&[("0.csv", rows), ("1.csv", "1,2.5\n3,4.5\n")]),
-        &["0.csv", "header"],
+        &["1.csv", "header"],
     );
     assert_unreadable(&folder(&[("0.csv", rows), ("0.csv.gz", rows)]), &["count twice"]);
     assert_unreadable(&folder(&[("0.csv", rows), ("_delta_log/0.json", "{}")]), &["Delta"]);

@@ -45,7 +45,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    error::{JobOption, diagnostic, require},
+    error::{diagnostic, require},
 };
 
 /// To find and parse one byte of a number.
@@ -87,25 +87,13 @@ pub(crate) fn open_list(origins: Arc<[Origin]>, options: &TableOptions) -> Resul
     open_with(origins, options, Strictness::List)
 }
 
-/// Columns without names cannot be matched with named ones.
-fn header_in_only_one(with: &Origin, without: &Origin) -> Error {
-    Error::invalid(diagnostic!(
-        format!("{} seems to have a header, and {} none; ", with.name(), without.name()),
-        "give ",
-        JobOption::Header.set_to("true"),
-        " if all files have one, or ",
-        JobOption::Header.set_to("false"),
-        " if none has"
-    ))
-}
-
 fn open_with(
     origins: Arc<[Origin]>,
     options: &TableOptions,
     strictness: Strictness,
 ) -> Result<Csv> {
     let mut columns = Columns::default();
-    let mut files = Vec::<File>::new();
+    let mut files = Vec::new();
     let mut warnings = Vec::new();
     let mut size = Size::default();
     let mut filled = Vec::new();
@@ -130,15 +118,6 @@ fn open_with(
             && (has_header || strictness == Strictness::Table)
         {
             return Err(Error::invalid(diagnostic!(format!("{name} "), doubt.clone())));
-        }
-        if let Some(first) = files.first()
-            && first.has_header != has_header
-        {
-            return Err(if has_header {
-                header_in_only_one(origin, &filled[0])
-            } else {
-                header_in_only_one(&filled[0], origin)
-            });
         }
         if let Some(warning) = &layout.header.warning {
             warnings.push(diagnostic!(format!("{name} "), warning.clone()));
