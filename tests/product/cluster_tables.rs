@@ -31,7 +31,7 @@ fn assert_same_on_executors(job: &Job<'_>) {
 /// No row group or file ends where a leaf does.
 fn warehouse(groups: u32) -> TempDir {
     folder(&[
-        ("year=2023/part-0.parquet", rows(0, &[20_001, 7, 15_000], groups)),
+        ("year=2023/part-0.parquet", rows(0, &[20_001, 0, 7, 15_000], groups)),
         ("year=2023/part-1.parquet", rows(1, &[], groups)),
         ("year=2024/part-0.parquet", rows(2, &[50_000], groups)),
         ("year=2025/part-0.parquet", rows(3, &[9_000, 9_000], groups)),

@@ -26,7 +26,7 @@ pub(super) struct File {
     pub file: InputFile,
     pub footer: Footer,
     pub range_index: Option<RangeIndex>,
-    /// The places of its row groups among those of all files.
+    /// The places of its row groups that have rows, among those of all files.
     pub row_groups: Range<u64>,
     /// By the table's columns. Files that are alike share it.
     places: Arc<[Option<ColumnInFile>]>,
@@ -104,10 +104,10 @@ struct Totals {
 
 impl Totals {
     fn add(&mut self, group: RowGroup) {
-        self.row_groups += 1;
         if group.rows == 0 {
             return;
         }
+        self.row_groups += 1;
         self.rows = self.rows.saturating_add(group.rows);
         self.may_have_values.resize(self.may_have_values.len().max(group.chunks.len()), false);
         for (may_have_values, chunk) in self.may_have_values.iter_mut().zip(&group.chunks) {
