@@ -65,12 +65,14 @@ impl Keys {
         let mut fields = self.names.iter().map(|_| Strings::default()).collect_vec();
         let mut nulls = vec![Vec::new(); self.names.len()];
         for group in 0..count {
-            for (column, text) in reader.next()?.enumerate() {
-                if text.is_none() {
-                    nulls[column].push(group);
+            reader.next_cells(|column, cell| {
+                match cell {
+                    Cell::Null => nulls[column].push(group),
+                    // What cannot be a key was refused as it was read.
+                    _ => _ = cell.write_key(&mut fields[column].bytes),
                 }
-                fields[column].push(text.unwrap_or_default());
-            }
+                fields[column].close();
+            })?;
         }
         let mut texts = Vec::new();
         for (field, name) in fields.into_iter().zip(&*self.names) {

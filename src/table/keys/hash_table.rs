@@ -11,7 +11,7 @@ use foldhash::quality::RandomState;
 const LEAST_SLOTS: usize = 64;
 /// A table of fewer slots stays in the caches. It is kept sparse, so that few keys need a second step.
 const CACHED_SLOTS: usize = 1 << 14;
-const KEYS_AT_ONCE: usize = 256;
+const KEYS_AT_ONCE: usize = 512;
 /// The slot of a key is asked for this many keys ahead.
 const KEYS_AHEAD: usize = 24;
 /// Odd numbers with irregular bits: 2^64 times the fractions of the golden ratio and of the root of 3.
@@ -90,28 +90,42 @@ impl HashTable {
         if is_far {
             places[..KEYS_AHEAD].iter().for_each(|&place| prefetch(slots, place as usize));
         }
-        // The keys that have met another in their slot. Each is written down, and counts only if it has.
-        let mut open = [0u8; KEYS_AT_ONCE];
-        let mut count = 0;
-        for (row, (&key, value)) in (0..KEYS_AT_ONCE).zip(keys.iter().zip(&mut *values)) {
-            if is_far {
-                prefetch(slots, places[row + KEYS_AHEAD] as usize);
+        let words = keys.chunks(u64::BITS as usize).zip(values.chunks_mut(u64::BITS as usize));
+        for (first, (keys, values)) in (0..).step_by(u64::BITS as usize).zip(words) {
+            let places = &mut places[first..][..keys.len() + KEYS_AHEAD];
+            // A bit for each key that has met another in its slot. With a list of those, each load would
+            // wait for the place of the store before it, where stores are not bypassed.
+            let mut open = 0u64;
+            for (row, (&key, value)) in keys.iter().zip(&mut *values).enumerate() {
+                if is_far {
+                    // The next slots are often in the next line.
+                    prefetch(slots, places[row + KEYS_AHEAD] as usize);
+                    prefetch(slots, places[row + KEYS_AHEAD] as usize + 2);
+                }
+                let slot = slots[places[row] as usize];
+                *value = slot.value - 1;
+                open |= u64::from(slot.is_of_another(key)) << row;
             }
-            let slot = slots[places[row] as usize];
-            *value = slot.value - 1;
-            open[count % KEYS_AT_ONCE] = row as u8;
-            count += usize::from(slot.is_of_another(key));
-        }
-        while count > 0 {
-            for at in 0..std::mem::take(&mut count) {
-                let row = usize::from(open[at % KEYS_AT_ONCE]);
-                let place = self.after(places[row] as usize);
-                places[row] = place as u32;
-                values[row] = slots[place].value - 1;
-                open[count % KEYS_AT_ONCE] = row as u8;
-                count += usize::from(slots[place].is_of_another(keys[row]));
+            while open != 0 {
+                open = self.step(open, keys, places, values);
             }
         }
+    }
+
+    /// Takes the keys of these bits to their next slots, and returns those that must go on.
+    #[inline(always)]
+    fn step(&self, mut open: u64, keys: &[i64], places: &mut [u32], values: &mut [i32]) -> u64 {
+        let mut still_open = 0;
+        while open != 0 {
+            let row = open.trailing_zeros() as usize;
+            open &= open - 1;
+            let place = self.after(places[row] as usize);
+            let slot = self.slots[place];
+            places[row] = place as u32;
+            values[row] = slot.value - 1;
+            still_open |= u64::from(slot.is_of_another(keys[row])) << row;
+        }
+        still_open
     }
 
     /// Asks for the slot of a key that is needed soon.
