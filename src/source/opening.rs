@@ -86,7 +86,11 @@ fn open_all(
     headers: &mut HeaderReader,
     folders: &mut Folders,
 ) -> Result<Vec<(PathBuf, Opened)>> {
-    if !path.is_dir() || folder::is_model(path) {
+    if folder::is_model(path)? {
+        let (part, metadata) = folder::open(path, headers)?;
+        return Ok(vec![(path.into(), Opened::Checkpoint(part, metadata))]);
+    }
+    if !path.is_dir() {
         return Ok(vec![(path.into(), open(path, opening, headers)?)]);
     }
     let mut all = Vec::new();
@@ -102,10 +106,6 @@ fn open_all(
 }
 
 fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Opened> {
-    if folder::is_model(path) {
-        let (part, metadata) = folder::open(path, headers)?;
-        return Ok(Opened::Checkpoint(part, metadata));
-    }
     let (file, handle) = InputFile::open(path)?;
     let format = match opening.format {
         Some(format) => format,

@@ -182,11 +182,11 @@ fn own_weights(names: &[String]) -> Option<WeightFiles> {
 }
 
 /// Whether a folder has weights, or a file that describes a model.
-pub(super) fn has_files_of_model(root: &Path) -> bool {
-    let names = names_in(root).unwrap_or_default();
-    own_weights(&names).is_some()
+pub(super) fn has_files_of_model(root: &Path) -> Result<bool> {
+    let names = names_in(root)?;
+    Ok(own_weights(&names).is_some()
         || has_any(&names, &MANIFESTS)
-        || has_any(&names, &[CONFIG, ADAPTER_CONFIG])
+        || has_any(&names, &[CONFIG, ADAPTER_CONFIG]))
 }
 
 fn walk(root: &Path, visit: &mut dyn FnMut(Found) -> Result<()>) -> Result<()> {

@@ -71,11 +71,11 @@ impl ModelFolder {
 }
 
 /// Whether a path is meant as the folder of a model, or stands for one on the Hub.
-pub(crate) fn is_model(given: &Path) -> bool {
+pub(crate) fn is_model(given: &Path) -> Result<bool> {
     if given.is_dir() {
-        return contents::has_files_of_model(given) || hub::main_snapshot(given).is_some();
+        return Ok(contents::has_files_of_model(given)? || hub::main_snapshot(given).is_some());
     }
-    HubName::of(given).is_some()
+    Ok(HubName::of(given).is_some())
 }
 
 /// Where the files of a model are. That is a snapshot for a name on the Hub and for a model's folder
