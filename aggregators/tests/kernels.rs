@@ -125,9 +125,10 @@ fn check(random: &mut Rng, uri: &str, dtype: DType, rows: usize, columns: usize)
 fn every_aggregator_meets_its_definition() {
     let mut random = Rng::with_seed(1);
     let registry = Registry::with_builtins(Level::baseline());
-    for uri in
-        registry.uris().filter(|uri| uri.starts_with("federated_") && !uri.ends_with("_in_rounds"))
-    {
+    let plain =
+        registry.uris().filter(|uri| uri.starts_with("federated_") && !uri.ends_with("_in_rounds"));
+    // A histogram has several results for each column, and its definition is in `histogram.rs`.
+    for uri in plain.filter(|&uri| uri != "federated_histogram") {
         for &dtype in DType::ALL {
             for (rows, columns) in [(1, 1), (2, 17), (9, 64), (70, 131), (4100, 2)] {
                 check(&mut random, uri, dtype, rows, columns);

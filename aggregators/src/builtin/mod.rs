@@ -12,6 +12,7 @@ mod exact_sum;
 mod extreme;
 mod group_by;
 mod group_sum;
+mod histogram;
 mod integer_cells;
 mod last;
 mod mean;
@@ -47,6 +48,7 @@ impl Registry {
         all.add_builtin("federated_min", extreme::Extreme::<false>);
         all.add_builtin("federated_max", extreme::Extreme::<true>);
         all.add_builtin("federated_count", count::Count);
+        all.add_builtin("federated_histogram", histogram::Histogram);
         all.add_builtin("federated_variance", variance::Variance);
         all.add_builtin("federated_median", Order::Median);
         all.add_builtin("federated_quantile", Order::Quantile);

@@ -12,6 +12,8 @@ pub(super) struct Signature {
     pub has_any_output_dtype: bool,
     /// It is one number, or a list for which the output has a last axis.
     pub parameter: Option<&'static str>,
+    /// The names of further parameters beside that one, each of one number.
+    pub numbers: &'static [&'static str],
 }
 
 /// The values of one contribution.
@@ -53,6 +55,9 @@ impl Signature {
             inputs[1..].iter().all(|weight| weight.element_count() == Some(1)),
             "the weight of `{uri}` must be one number"
         );
+        for name in self.numbers {
+            require!(intrinsic.number(name).is_some(), "`{uri}` needs one number, `{name}`");
+        }
         match self.parameter {
             None => {
                 require!(parameters.is_empty(), "`{uri}` takes no parameters");
@@ -60,7 +65,7 @@ impl Signature {
             Some(name) => {
                 let is_given = has_list_axis || intrinsic.number(name).is_some();
                 require!(
-                    is_given && parameters.len() == 1,
+                    is_given && parameters.len() == 1 + self.numbers.len(),
                     "`{uri}` takes one number, `{name}`, or a list for a last axis of its output"
                 );
             }

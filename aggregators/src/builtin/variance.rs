@@ -20,7 +20,7 @@ use crate::{
 };
 
 const SIGNATURE: Signature =
-    Signature { is_weighted: false, has_any_output_dtype: true, parameter: None };
+    Signature { is_weighted: false, has_any_output_dtype: true, parameter: None, numbers: &[] };
 
 pub(super) struct Variance;
 

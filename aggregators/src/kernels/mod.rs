@@ -1,6 +1,7 @@
 //! SIMD kernels. No order of reduction follows the vector width, so every SIMD level gives the same
 //! bits. The exceptions are `pairs` and `product`, which fuse multiply and add where the processor can.
 
+mod bins;
 mod float;
 mod fold;
 mod integer;
@@ -19,6 +20,7 @@ mod skylake;
 mod sparse;
 mod sums;
 
+pub(crate) use bins::Bins;
 pub(crate) use float::{Float, LANES, Lanes};
 pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
