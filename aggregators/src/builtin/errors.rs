@@ -10,3 +10,8 @@ pub(super) fn takes_no_rows(uri: &str) -> Error {
 pub(super) fn no_contributions() -> Error {
     Error::new(ErrorKind::FailedPrecondition, "there are no contributions")
 }
+
+pub(super) fn unfinished() -> Error {
+    let message = "the selection needs its rows again, for as long as `next_round` says so";
+    Error::new(ErrorKind::FailedPrecondition, message)
+}

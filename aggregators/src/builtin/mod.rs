@@ -23,6 +23,7 @@ mod signature;
 mod statistic;
 mod sum;
 mod variance;
+mod weighted_order;
 mod weights;
 
 #[cfg(feature = "std")]

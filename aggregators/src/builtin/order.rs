@@ -8,6 +8,7 @@ use super::{
     exact_sum::ExactSum,
     signature::{RowType, Signature},
     statistic::{Statistic, Statistics},
+    weighted_order::WeightedOrder,
 };
 use crate::{
     Accumulator, DType, Description, Factory, Intrinsic, Level, Registry, Result, Size,
@@ -21,7 +22,7 @@ use crate::{
 const GATHERED_BYTES: usize = 2 << 20;
 const AHEAD_ROWS: usize = 16;
 /// With fewer columns, as the groups of a table often have, most lanes of a network would be idle.
-const LEAST_NETWORK_COLUMNS: usize = 5;
+pub(super) const LEAST_NETWORK_COLUMNS: usize = 5;
 /// For more ranks than this, sorting a column is faster than splitting it at each.
 const MOST_SELECTED_RANKS: usize = 32;
 
@@ -45,6 +46,11 @@ pub(super) struct OrderSpec {
 }
 
 impl Order {
+    /// Whether it takes weights, and is given some.
+    pub fn is_weighted(&self, intrinsic: &Intrinsic) -> bool {
+        matches!(self, Self::Median | Self::Quantile) && intrinsic.inputs.len() > 1
+    }
+
     pub fn check(&self, intrinsic: &Intrinsic) -> Result<OrderSpec> {
         let parameter = match self {
             Self::Median => None,
@@ -52,8 +58,9 @@ impl Order {
             Self::TrimmedMean => Some("trim_count"),
             Self::MeanNearMedian => Some("count"),
         };
+        let is_weighted = self.is_weighted(intrinsic);
         let RowType { dtype, width } =
-            Signature { parameter, ..Signature::default() }.check(intrinsic)?;
+            Signature { is_weighted, parameter, ..Signature::default() }.check(intrinsic)?;
         let one = [parameter.and_then(|name| intrinsic.number(name)).unwrap_or(0.5)];
         let numbers = parameter.and_then(|name| intrinsic.list(name)).unwrap_or(&one);
         let [first, others @ ..] = numbers else {
@@ -85,6 +92,9 @@ impl Order {
 
 impl Factory for Order {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
+        if self.is_weighted(intrinsic) {
+            return WeightedOrder::new(self, intrinsic)?.describe(&intrinsic.uri, rows);
+        }
         let OrderSpec { dtype, statistics, .. } = self.check(intrinsic)?;
         let column = rows.saturating_mul(dtype.size() as u64);
         let ranks = statistics.span(rows as usize)?;
@@ -117,6 +127,9 @@ impl Factory for Order {
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
+        if self.is_weighted(intrinsic) {
+            return Ok(WeightedOrder::new(self, intrinsic)?.create(registry.level()));
+        }
         let spec = self.check(intrinsic)?;
         let level = registry.level();
         Ok(by_dtype!(spec.dtype, T,

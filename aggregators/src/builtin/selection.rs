@@ -5,16 +5,18 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::{
+    errors::unfinished,
     exact_sum::ExactSum,
     order::{Order, OrderSpec},
     statistic::{Statistic, Statistics},
+    weighted_order::WeightedOrder,
 };
 use crate::{
-    Accumulator, DType, Description, Error, ErrorKind, Factory, Intrinsic, Level, Registry, Result,
-    Size, StateReader, StateWriter, Tile, Unrounded,
+    Accumulator, DType, Description, Factory, Intrinsic, Level, Registry, Result, Size,
+    StateReader, StateWriter, Tile, Unrounded,
     dtype::by_dtype,
     error::{invalid, require},
-    kernels::Keyed,
+    kernels::{Keyed, bits_of, key_of},
     seeker::Seekers,
 };
 
@@ -22,6 +24,9 @@ pub(super) struct InRounds(pub Order);
 
 impl Factory for InRounds {
     fn describe(&self, intrinsic: &Intrinsic, rows: u64) -> Result<Description> {
+        if self.0.is_weighted(intrinsic) {
+            return WeightedOrder::new(&self.0, intrinsic)?.describe_in_rounds(rows);
+        }
         let OrderSpec { dtype, statistics, .. } = self.0.check(intrinsic)?;
         statistics.span(rows as usize)?;
         let count = statistics.count();
@@ -44,6 +49,9 @@ impl Factory for InRounds {
     }
 
     fn create(&self, intrinsic: &Intrinsic, registry: &Registry) -> Result<Box<dyn Accumulator>> {
+        if self.0.is_weighted(intrinsic) {
+            return Ok(WeightedOrder::new(&self.0, intrinsic)?.create_in_rounds(registry.level()));
+        }
         let OrderSpec { dtype, width, statistics } = self.0.check(intrinsic)?;
         let columns = (0..width).map(|_| Column::new(dtype, statistics.count())).collect();
         Ok(Box::new(Selection {
@@ -137,22 +145,10 @@ struct Selection {
     columns: Vec<Column>,
 }
 
-/// Half of the range of the keys of a type.
-const fn middle<T>() -> u64 {
-    1 << (8 * size_of::<T>() - 1)
-}
-
-/// An unsigned number that sorts as the value with these bits does.
-#[inline(always)]
-fn key_of<T: Keyed>(bits: T::Key) -> u64 {
-    (Into::<i64>::into(T::ENCODING.toggle(bits)) as u64).wrapping_add(middle::<T>())
-}
-
 /// Writes the values that have these keys, side by side.
 fn write_values<T: Keyed>(keys: [u64; 4], values: &mut [u64; 4]) {
     for (value, key) in bytemuck::cast_slice_mut(values).iter_mut().zip(keys) {
-        let signed = T::Key::try_from(key.wrapping_sub(middle::<T>()) as i64);
-        *value = T::ENCODING.toggle(signed.unwrap_or(bytemuck::Zeroable::zeroed()));
+        *value = bits_of::<T>(key);
     }
 }
 
@@ -212,11 +208,6 @@ impl Selection {
         }
         Ok(())
     }
-}
-
-fn unfinished() -> Error {
-    let message = "the selection needs its rows again, for as long as `next_round` says so";
-    Error::new(ErrorKind::FailedPrecondition, message)
 }
 
 impl Accumulator for Selection {

@@ -131,8 +131,7 @@ fn push_interpolated(ranks: &Tile<'_>, fraction: f64, result: &mut Unrounded) {
         if let Some(low) = ranks.integer(0, column)
             && let Some(high) = ranks.integer(1, column)
         {
-            let step = DoubleDouble::from_integer(high - low) * fraction;
-            (DoubleDouble::from_integer(low) + step).push_quotient(1.0.into(), result);
+            push_between_integers(low, high, fraction, result);
         } else {
             result.floats.push(interpolate(
                 ranks.float(0, column),
@@ -143,7 +142,12 @@ fn push_interpolated(ranks: &Tile<'_>, fraction: f64, result: &mut Unrounded) {
     }
 }
 
-fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
+pub(super) fn push_between_integers(low: i128, high: i128, fraction: f64, result: &mut Unrounded) {
+    let step = DoubleDouble::from_integer(high - low) * fraction;
+    (DoubleDouble::from_integer(low) + step).push_quotient(1.0.into(), result);
+}
+
+pub(super) fn interpolate(low: f64, high: f64, fraction: f64) -> f64 {
     let gap = high - low;
     if low == high {
         low

@@ -23,12 +23,16 @@ pub(super) fn validate_weights(weights: &Tile<'_>) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn no_weight() -> Error {
+    let message = alloc::format!("{}, or their weights are all zero", no_contributions());
+    Error::new(ErrorKind::FailedPrecondition, message)
+}
+
 /// Refuses a sum of weights by which nothing can be divided, or whose products left the range of f64.
 #[inline]
 pub(super) fn check_total(total: f64) -> Result<()> {
     if total == 0.0 {
-        let message = alloc::format!("{}, or their weights are all zero", no_contributions());
-        return Err(Error::new(ErrorKind::FailedPrecondition, message));
+        return Err(no_weight());
     }
     require!(
         (1e-250..1e250).contains(&total),

@@ -148,6 +148,24 @@ pub(crate) trait Keyed: Pod {
     const ENCODING: Encoding<Self::Key>;
 }
 
+/// Half of the range of the keys of a type.
+const fn middle<T>() -> u64 {
+    1 << (8 * size_of::<T>() - 1)
+}
+
+/// An unsigned number that sorts as the value with these bits does.
+#[inline(always)]
+pub(crate) fn key_of<T: Keyed>(bits: T::Key) -> u64 {
+    (Into::<i64>::into(T::ENCODING.toggle(bits)) as u64).wrapping_add(middle::<T>())
+}
+
+/// Undoes [`key_of`]. A number that is no key gives the bits of some value.
+#[inline(always)]
+pub(crate) fn bits_of<T: Keyed>(key: u64) -> T::Key {
+    let signed = T::Key::try_from(key.wrapping_sub(middle::<T>()) as i64);
+    T::ENCODING.toggle(signed.unwrap_or(Key::ZERO))
+}
+
 macro_rules! keyed {
     ($($type:ident as $key:ident: $if_negative:expr, $always:expr, $infinity:expr;)*) => {$(
         impl Keyed for $type {

@@ -24,7 +24,7 @@ pub(crate) use bins::Bins;
 pub(crate) use float::{Float, LANES, Lanes};
 pub(crate) use fold::{Step, fold_columns};
 pub(crate) use integer::{add_integers, keep_extremes};
-pub(crate) use key::{Encoding, Key, KeyVectors, Keyed};
+pub(crate) use key::{Encoding, Key, KeyVectors, Keyed, bits_of, key_of};
 pub(crate) use network::{Network, Sorted};
 pub use pages::prefer_large_pages;
 pub(crate) use pairs::{add_pairs, add_panels};
