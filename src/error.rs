@@ -3,6 +3,7 @@
 //! A message never spells an option itself. It holds an [`Advice`] in that place, which each front end words.
 
 mod advice;
+mod kind;
 mod message;
 
 use std::{io, path::PathBuf};
@@ -10,6 +11,7 @@ use std::{io, path::PathBuf};
 pub(crate) use advice::JobOption;
 pub use advice::{Advice, Wording};
 use aggplan_planner::{BindError, ConstraintError, MachineError, language::ProgramError};
+pub use kind::ErrorKind;
 pub use message::Diagnostic;
 
 /// The result of anything in this crate that can fail.
@@ -22,7 +24,7 @@ pub enum Error {
     /// The program has a mistake.
     #[error(transparent)]
     Program(#[from] ProgramError),
-    /// An input, a parameter or an option is not valid. The message names it.
+    /// An input, a parameter or an option is not valid, or a `require` fails. [`Error::kind`] tells which.
     #[error("{0}")]
     Invalid(Diagnostic),
     /// A file could not be read or written.
@@ -47,7 +49,10 @@ pub enum Error {
         /// The least budget that would do.
         least_bytes: u64,
     },
-    /// An [`ExampleIterator`](crate::ExampleIterator) failed, with this error.
+    /// The job's memory was not free in time, or is held by unfinished [`Arrivals`](crate::Arrivals).
+    #[error("{0}")]
+    Timeout(Diagnostic),
+    /// A part of the user's own failed, such as an iterator or a reader. [`Error::own`] finds its error.
     #[error("{0}")]
     Source(#[source] Box<dyn std::error::Error + Send + Sync>),
     /// A [`Cluster`](crate::cluster::Cluster) could not run a job, with this error.
@@ -61,6 +66,17 @@ pub enum Error {
     System(String),
 }
 
+/// What a part of the user's own may fail with.
+pub(crate) type OwnError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {cause}")]
+struct PlacedError {
+    place: String,
+    #[source]
+    cause: OwnError,
+}
+
 fn budget_refusal(least_bytes: u64) -> Diagnostic {
     diagnostic!(
         "the memory budget is too small for this job; the least that would do is ",
@@ -72,10 +88,39 @@ impl Error {
     /// Its message, with the input, the row, the tensor or column, and the options that it is about.
     pub fn diagnostic(&self) -> Diagnostic {
         match self {
-            Self::Invalid(it) | Self::NonFinite(it) | Self::Overflow(it) => it.clone(),
+            Self::Invalid(it) | Self::NonFinite(it) | Self::Overflow(it) | Self::Timeout(it) => {
+                it.clone()
+            }
             Self::Budget { least_bytes } => budget_refusal(*least_bytes),
             other => other.to_string().into(),
         }
+    }
+
+    /// What kind of error it is, to match on.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Program(_) => ErrorKind::Program,
+            Self::Invalid(it) | Self::NonFinite(it) => it.kind(),
+            Self::Io { .. } => ErrorKind::Io,
+            Self::Overflow(_) => ErrorKind::Overflow,
+            Self::Budget { .. } => ErrorKind::Budget,
+            Self::Timeout(_) => ErrorKind::Timeout,
+            Self::Source(_) => ErrorKind::Source,
+            Self::Cluster(_) => ErrorKind::Cluster,
+            Self::Cancelled => ErrorKind::Cancelled,
+            Self::System(_) => ErrorKind::System,
+        }
+    }
+
+    /// The error of this type that caused it, if a part of the user's own returned one.
+    pub fn own<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        let first = std::error::Error::source(self);
+        std::iter::successors(first, |cause| cause.source()).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// The error of a part of the user's own, after a `place` that says what it was doing.
+    pub(crate) fn of_own_part(place: String, cause: impl Into<OwnError>) -> Self {
+        Self::Source(Box::new(PlacedError { place, cause: cause.into() }))
     }
 
     /// The error for a panic that was caught.
@@ -117,6 +162,18 @@ impl Error {
         self.amended(|it| it.with_row(row))
     }
 
+    pub(crate) fn with_row_name(self, name: &str) -> Self {
+        self.amended(|it| it.with_row_name(name))
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.amended(|it| it.with_kind(kind))
+    }
+
+    pub(crate) fn with_parameter(self, name: &str) -> Self {
+        self.amended(|it| it.with_parameter(name))
+    }
+
     pub(crate) fn with_tensor(self, tensor: &str) -> Self {
         self.amended(|it| it.with_tensor(tensor))
     }
@@ -137,7 +194,9 @@ impl From<BindError> for Error {
             BindError::MissingParameter(name) => {
                 let advice = JobOption::Param.set_to(format!("{name}=VALUE"));
                 Self::invalid(diagnostic!(format!("{error}; give it with "), advice))
+                    .with_parameter(name)
             }
+            BindError::Failed(_) => invalid!("{error}").with_kind(ErrorKind::Requirement),
             _ => invalid!("{error}"),
         }
     }
@@ -158,6 +217,7 @@ invalid_from!(ConstraintError, MachineError);
 impl From<aggplan_aggregators::Error> for Error {
     fn from(error: aggplan_aggregators::Error) -> Self {
         match error.kind() {
+            _ if std::error::Error::source(&error).is_some() => Self::Source(error.into()),
             aggplan_aggregators::ErrorKind::Overflow => Self::Overflow(error.to_string().into()),
             _ => Self::invalid(error.to_string()),
         }

@@ -1,17 +1,19 @@
 mod adapters;
+mod precedents;
 mod tokenizer;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub use adapters::{Adapters, Rank};
 use aggplan_planner::{Binding, Bindings, Constraints};
+pub use precedents::Precedents;
 use tempfile::TempDir;
 pub use tokenizer::Tokenizer;
 pub(crate) use tokenizer::{TokenRule, TokenSource, TokenizerOptions};
 
 use crate::{
     Advice, Constraint, DType, Integers, Missing, NonFinite, Param, PinnedPlan, Program, Recipe,
-    Result, Sink, Source, StateFolder, Wording, sink::InputPaths, source::Content,
+    Result, Sink, Source, StateFolder, Wording, runtime::Terms, sink::InputPaths, source::Content,
     table::ValueRules,
 };
 
@@ -21,7 +23,7 @@ use crate::{
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Job<'a> {
-    pub(crate) program: Program,
+    pub(crate) program: Arc<Program>,
     pub(crate) inputs: BTreeMap<String, Source<'a>>,
     pub(crate) parameters: BTreeMap<String, Param>,
     pub(crate) outputs: Vec<(String, Sink)>,
@@ -56,6 +58,8 @@ pub struct Job<'a> {
     pub(crate) notices: Vec<String>,
     /// How its warnings spell an option, which is as the front end that made it does.
     pub(crate) wording: Wording,
+    pub(crate) terms: Terms,
+    pub(crate) precedents: Option<Precedents>,
 }
 
 /// What to do about checkpoints whose tensors differ.
@@ -76,7 +80,9 @@ impl<'a> Job<'a> {
     /// Starts a job of a program.
     pub fn new(program: Program) -> Self {
         Self {
-            program,
+            terms: Terms::of(program.name()),
+            precedents: None,
+            program: program.into(),
             inputs: BTreeMap::new(),
             parameters: BTreeMap::new(),
             outputs: Vec::new(),
@@ -209,6 +215,44 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
+    /// The same job of other inputs.
+    pub(crate) fn with_inputs<'b>(&self, inputs: BTreeMap<String, Source<'b>>) -> Job<'b> {
+        Job {
+            program: self.program.clone(),
+            inputs,
+            parameters: self.parameters.clone(),
+            outputs: self.outputs.clone(),
+            report: self.report.clone(),
+            dtype: self.dtype,
+            non_finite: self.non_finite,
+            missing: self.missing,
+            is_reproducible: self.is_reproducible,
+            constraints: self.constraints.clone(),
+            pinned: self.pinned.clone(),
+            resume_dir: self.resume_dir.clone(),
+            save_every: self.save_every,
+            include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            mismatch: self.mismatch,
+            integers: self.integers,
+            keep_from: self.keep_from.clone(),
+            adapters: self.adapters,
+            rank: self.rank,
+            tokenizer: self.tokenizer.clone(),
+            chat_template: self.chat_template.clone(),
+            folder_edits: self.folder_edits.clone(),
+            shard_bytes: self.shard_bytes,
+            state: self.state.clone(),
+            is_forced: self.is_forced,
+            is_order_deliberate: self.is_order_deliberate,
+            temporary_inputs: self.temporary_inputs.clone(),
+            notices: self.notices.clone(),
+            wording: self.wording,
+            terms: self.terms.clone(),
+            precedents: self.precedents.clone(),
+        }
+    }
+
     /// Gives an input.
     pub fn input(mut self, name: &str, source: Source<'a>) -> Self {
         self.inputs.insert(name.into(), source);
@@ -312,6 +356,31 @@ impl<'a> Job<'a> {
     /// is named like one, and a [`state`](Self::state) that a program of another name wrote.
     pub fn force(self) -> Self {
         Self { is_forced: true, ..self }
+    }
+
+    /// What the runtime's [`Status`](crate::Status) calls it. The default is its program's name.
+    pub fn named(mut self, name: &str) -> Self {
+        self.terms.job = name.into();
+        self
+    }
+
+    /// Plans it within so many bytes of the runtime's budget.
+    pub fn memory_cap(mut self, bytes: u64) -> Self {
+        self.terms.most_bytes = bytes;
+        self
+    }
+
+    /// Fails a run with [`Error::Timeout`](crate::Error::Timeout) if its memory is not free within this time.
+    /// With [`Duration::ZERO`] it only tries.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.terms.longest_wait = Some(wait);
+        self
+    }
+
+    /// Lets it keep the decisions of earlier jobs of its program, as the runs of a prepared plan do.
+    #[doc(hidden)]
+    pub fn following(self, precedents: Precedents) -> Self {
+        Self { precedents: Some(precedents), ..self }
     }
 
     /// Narrows the search.

@@ -53,22 +53,26 @@ pub use aggplan_planner::{
     Constraint, ConstraintError, Exec, ExplainFormat, Format as BlockFormat, Machine, MachineError,
     Sweep, language,
     language::{Integers, Program, ProgramBuilder},
+    tree,
 };
 pub use arrival::{Arrivals, Contribution, SavedRound};
 pub use configuration::Configuration;
 pub use coordinator::Monitor;
-pub use driver::{Explanation, Plan};
-pub use error::{Advice, Diagnostic, Error, Result, Wording};
+pub use driver::{Explanation, Plan, PreparedPlan};
+pub use error::{Advice, Diagnostic, Error, ErrorKind, Result, Wording};
+#[doc(hidden)]
+pub use job::Precedents;
 pub use job::{Adapters, Job, Mismatch, Rank, Tokenizer};
 pub use meter::Meter;
 pub use outputs::{Output, Outputs, Report};
 pub use param::Param;
 pub use pinned::PinnedPlan;
 pub use recipes::Recipe;
-pub use runtime::{Runtime, RuntimeBuilder};
+pub use runtime::{Claim, Runtime, RuntimeBuilder, Status};
 pub use sink::Sink;
 pub use source::{Arrangement, InputFormat, Source};
 pub use state::{Recovery, StateFolder};
+pub use storage::RangeReader;
 #[doc(hidden)]
 pub use table::frame;
 pub use table::{ExampleIterator, Examples, FrameColumn, Missing, NonFinite, TableOptions};

@@ -33,6 +33,11 @@ impl Outputs {
         self.outputs.iter()
     }
 
+    /// The outputs and the report, without a copy.
+    pub fn into_parts(self) -> (Vec<Output>, Report) {
+        (self.outputs, self.report)
+    }
+
     /// What happened.
     pub fn report(&self) -> &Report {
         &self.report

@@ -103,10 +103,10 @@ pub enum Extra {
     Peers(u64),
     /// One place for each pair of so many rows, while a pairwise value is transposed.
     Pairs(u64),
-    /// One place for each number of a parameter that is a list. With groups, each group has all of them.
+    /// One place for each number of a list. With groups, each group has all of them.
     List {
-        /// The parameter's position in the program.
-        parameter: usize,
+        /// The parameter's position in the program. A `range` has none.
+        parameter: Option<usize>,
         /// Its numbers.
         length: u64,
         /// The groups of an aggregate that takes the list.

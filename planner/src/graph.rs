@@ -81,12 +81,24 @@ impl fmt::Display for Rewrite {
     }
 }
 
+/// A variable that a rewrite carries in another form.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Substitution {
+    /// Its name in the program.
+    pub variable: String,
+    /// Its value, in terms of what is carried in its place.
+    pub formula: String,
+}
+
 /// Nodes, with an edge from each operand to its consumer that holds the operand's position.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Graph {
     nodes: DiGraph<Node, usize>,
     /// What made it out of the program as it was written.
     pub rewrite: Option<Rewrite>,
+    /// What that did to the program's variables.
+    pub substitutions: Vec<Substitution>,
 }
 
 impl Graph {
@@ -274,7 +286,8 @@ impl Graph {
     /// The graph with only these nodes.
     pub(crate) fn retaining(&self, is_kept: &[bool]) -> Self {
         let node = |index: NodeIndex, node: &Node| is_kept[index.index()].then(|| node.clone());
-        Self { nodes: self.nodes.filter_map(node, |_, &at| Some(at)), rewrite: self.rewrite }
+        let nodes = self.nodes.filter_map(node, |_, &at| Some(at));
+        Self { nodes, rewrite: self.rewrite, substitutions: self.substitutions.clone() }
     }
 
     pub(crate) fn edges(&self) -> impl Iterator<Item = (NodeId, NodeId)> {

@@ -13,7 +13,7 @@
 //!                                              | + Statistics + Machine + Constraints = Problem
 //!                                           search        enumerate, check, price
 //!                                              v
-//!                                            Plan --explain--> text, JSON, DOT, HTML
+//!                                            Plan --explain--> a tree, text, JSON, DOT, HTML
 //! ```
 //!
 //! Take `mean(X / row_norm(X))`. The search starts in the state where nothing is done.
@@ -68,10 +68,10 @@ pub use chains::{CHAIN_INPUTS, CHAIN_LENGTH};
 pub use cluster::{ClusterCopy, ClusterProfile, Dispatch};
 pub use constraints::{Constraint, ConstraintError, Constraints};
 pub use copies::{Cache, Caching, Change};
-pub use explain::Format as ExplainFormat;
+pub use explain::{Format as ExplainFormat, tree};
 pub use factors::{Factored, Finishing, PRODUCT_OPERATIONS};
 pub use globs::Globs;
-pub use graph::{Graph, Node, NodeId, Rewrite};
+pub use graph::{Graph, Node, NodeId, Rewrite, Substitution};
 pub use known::{Known, Number};
 pub use lines::{AlongLines, LineFunction, Lines};
 pub use machine::{Machine, MachineError};
@@ -85,13 +85,13 @@ pub use plan::{
     Search, Stored, TensorClass, TensorSweep, Work,
 };
 pub use problem::{
-    AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, Order, OutputStatistics,
-    Problem, ReducerInfo, Statistics,
+    Access, AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, Order,
+    OutputStatistics, Problem, ReducerInfo, Statistics,
 };
 pub use properties::{Axis, Exec, Format, Location, Sweep};
 pub use reduction::{RowReduction, TermKind};
 pub use rewrite::Subject;
 pub use schedule::{Action, Instruction, Link, Operand, Place, Schedule, Stage};
-pub use search::{Forms, Pinned, Refusal};
+pub use search::{Forms, Pinned, Precedent, Refusal};
 pub use sequence::{Sequence, Splits, Staging};
-pub use words::{Bytes, Count, suggestion};
+pub use words::{Bytes, Count, Seconds, suggestion};

@@ -29,8 +29,8 @@ pub enum Op {
     PerRow(Known),
     /// One such number for each place of a list.
     List {
-        /// The position in the program of the parameter that is the list.
-        parameter: usize,
+        /// The position in the program of the parameter that is the list. A `range` has none.
+        parameter: Option<usize>,
         /// Its numbers, or what was computed of them.
         numbers: Vec<Number>,
     },

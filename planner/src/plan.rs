@@ -229,6 +229,10 @@ pub struct PlanNode {
     pub cost: Cost,
     /// How often it is expected to run.
     pub runs: f64,
+    /// How often one run goes through its blocks: once for each slice of the groups and round of a selection.
+    pub sweeps: f64,
+    /// What it writes to partitions.
+    pub partitioned_bytes: u64,
 }
 
 /// The conversion of a low-rank input within a pass.
@@ -313,8 +317,12 @@ pub struct Cost {
 pub struct Search {
     /// Whether the plan was pinned, so that nothing was searched.
     pub is_pinned: bool,
-    /// Whether no plan in the space is cheaper.
+    /// Whether it keeps the decisions that were made for earlier inputs.
+    pub is_kept: bool,
+    /// Whether the fastest plan in the space was found.
     pub optimal: bool,
+    /// The estimates for that plan, if this one is nearly as fast in less memory.
+    pub fastest: Option<Cost>,
     /// No plan in the space takes fewer seconds than this.
     pub lower_bound: f64,
     /// The candidates that were looked at.

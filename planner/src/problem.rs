@@ -153,6 +153,17 @@ pub struct InputStatistics {
     pub is_converted: bool,
     /// The share of its files that cannot stay open.
     pub reopened: f64,
+    /// What reading it takes beside the work of this machine, if it is behind a reader of the user's.
+    pub access: Option<Access>,
+}
+
+/// What one read of a remote source takes.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    /// The seconds until its first byte.
+    pub latency: f64,
+    /// The bytes in a second from then on.
+    pub bandwidth: f64,
 }
 
 /// Which values of an input lie side by side.
@@ -180,6 +191,8 @@ pub struct OutputStatistics {
     pub bytes: u64,
     /// The number of files that it is written to.
     pub files: u64,
+    /// Whether its values go to a temporary file first.
+    pub is_spooled: bool,
 }
 
 /// The descriptions of a graph's reductions. The planner knows nothing else of how they work.

@@ -39,21 +39,25 @@ impl fmt::Display for Count {
     }
 }
 
-pub(crate) struct Seconds(pub f64);
+/// Shows a time in the units that suit it.
+#[derive(Debug, Clone, Copy)]
+pub struct Seconds(pub f64);
 
 impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (scale, unit) = match self.0 {
-            ..1e-3 => (1e6, "us"),
-            ..1.0 => (1e3, "ms"),
-            ..600.0 => (1.0, "s"),
-            _ => (1.0 / 60.0, "min"),
-        };
-        write!(f, "{} {unit}", significant(self.0 * scale))
+        let seconds = self.0.round() as u64;
+        let minutes = (self.0 / 60.0).round() as u64;
+        match self.0 {
+            ..1e-3 => write!(f, "{} us", significant(self.0 * 1e6)),
+            ..1.0 => write!(f, "{} ms", significant(self.0 * 1e3)),
+            _ if seconds < 60 => write!(f, "{} s", significant(self.0)),
+            _ if seconds < 3600 => write!(f, "{} min {} s", seconds / 60, seconds % 60),
+            _ => write!(f, "{} h {} min", Count(minutes / 60), minutes % 60),
+        }
     }
 }
 
-fn significant(value: f64) -> f64 {
+pub(crate) fn significant(value: f64) -> f64 {
     let scale = match value {
         ..10.0 => 100.0,
         ..100.0 => 10.0,
@@ -69,4 +73,16 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     let near = known.into_iter().filter(|name| name.len() <= 64);
     let (distance, name) = near.map(|name| (distance(name), name)).min()?;
     (distance <= typed.len().div_ceil(3) && distance < typed.len().max(name.len())).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Seconds;
+
+    #[test]
+    fn long_times_read_as_minutes_and_hours() {
+        let shown = [0.25, 59.4, 59.6, 754.0, 3599.7, 45_296.0].map(|it| Seconds(it).to_string());
+        let expected = ["250 ms", "59.4 s", "1 min 0 s", "12 min 34 s", "1 h 0 min", "12 h 35 min"];
+        assert_eq!(shown, expected);
+    }
 }

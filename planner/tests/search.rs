@@ -43,7 +43,7 @@ fn brute_force_agrees_with_the_search() {
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
     for seed in seeds("0..300") {
         let (body, problem) = random_problem(&mut Rng::with_seed(seed));
-        match with_forms(&problem, |forms| (forms.optimize(), forms.least_seconds_by_brute_force()))
+        match with_forms(&problem, |forms| (forms.fastest(), forms.least_seconds_by_brute_force()))
         {
             (Err(_), None) => refused += 1,
             (Ok(plan), Some(cheapest)) => {
@@ -220,7 +220,7 @@ fn brute_force_agrees_on_factors_and_their_cores() {
         let mut random = Rng::with_seed(seed);
         let (body, dense, cores) = random_adapter_problem(&mut random);
         let forms = Forms::new(&dense, &cores);
-        let (Ok(plan), Some(cheapest)) = (forms.optimize(), forms.least_seconds_by_brute_force())
+        let (Ok(plan), Some(cheapest)) = (forms.fastest(), forms.least_seconds_by_brute_force())
         else {
             assert!(forms.optimize().is_err() && forms.least_seconds_by_brute_force().is_none());
             continue;

@@ -164,13 +164,20 @@ impl Reception<'_> {
             let message = lock(&self.inbox.messages).recv().map_err(|_| Error::Cancelled)?;
             match message {
                 // A caller that no longer waits for the answer needs none.
-                Message::Row(contribution, answer) => match self.take(contribution) {
-                    Err(refusal) => drop(answer.send(Err(refusal.with_input(&self.reading.input)))),
-                    Ok(batch) => {
-                        drop(answer.send(Ok(())));
-                        return Ok(Some(batch));
+                Message::Row(contribution, answer) => {
+                    let name = contribution.name.clone();
+                    match self.take(contribution) {
+                        Err(refusal) => {
+                            let refusal =
+                                refusal.with_input(&self.reading.input).with_row_name(&name);
+                            drop(answer.send(Err(refusal)));
+                        }
+                        Ok(batch) => {
+                            drop(answer.send(Ok(())));
+                            return Ok(Some(batch));
+                        }
                     }
-                },
+                }
                 Message::LeftOut(client) => drop(self.ledger.left_out.insert(client)),
                 Message::Save(ledger, held) => {
                     drop(ledger.send(self.ledger.clone()));

@@ -118,10 +118,7 @@ fn options(job: &Job<'_>) -> serde_json::Value {
 /// Plans a job within a share of a budget, which then holds the plan's memory.
 fn reserved_plan<'j>(runtime: &Runtime, job: &'j Job<'_>) -> Result<Plan<'j>> {
     let share = &runtime.0.budget;
-    let plan = runtime.optimize(job).map_err(|error| match error {
-        Error::Budget { least_bytes } => share.crowded_out(least_bytes).unwrap_or(error),
-        other => other,
-    })?;
+    let plan = Plan::new(runtime, job).map_err(|error| share.blame_others(error))?;
     share.reserve(plan.peak_bytes(), || Ok(()))?;
     Ok(plan)
 }
@@ -155,7 +152,7 @@ impl Arrivals {
         let tensors = inbox.entries().iter().map_into().collect();
         let columns = inbox.schema.columns.iter().map(|column| column.name.clone()).collect();
         let job = job.input(&stack, Source::of_table(inbox));
-        let runtime = runtime.with_budget(runtime.0.budget.share());
+        let runtime = runtime.with_budget(runtime.0.budget.share(&job.terms));
         let monitor = Monitor::new();
         let work = {
             let runtime = runtime.clone();

@@ -103,6 +103,12 @@ pub struct BareArguments {
     /// The configuration that the program is the last stage of.
     #[arg(long)]
     pub configuration: Option<PathBuf>,
+    /// The seconds for which the job may wait for the memory of a runtime that it shares.
+    #[arg(long, value_parser = seconds)]
+    pub max_wait: Option<std::time::Duration>,
+    /// What the status of that runtime calls the job.
+    #[arg(long)]
+    pub job_name: Option<String>,
     #[command(flatten)]
     pub arguments: JobArguments,
 }
@@ -336,4 +342,9 @@ fn named(text: &str) -> Result<Assignment, &'static str> {
 fn float_type(text: &str) -> Result<DType, &'static str> {
     let name = text.to_lowercase().replace("float", "f");
     name.parse().ok().filter(|dtype: &DType| dtype.is_float()).ok_or("use f16, bf16, f32 or f64")
+}
+
+fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|it| std::time::Duration::try_from_secs_f64(it).ok());
+    duration.ok_or("give a number of seconds")
 }

@@ -49,7 +49,8 @@ pub fn job<'a>(
     let job = Job { wording, ..bare };
     let job = with_outputs(job, arguments);
     let job = with_models(job, &arguments.models, warnings)?;
-    let job = with_inputs(job, arguments, given, warnings)?;
+    let inputs = Inputs { files: &arguments.files, assigned: &arguments.inputs, sources: given };
+    let job = with_inputs(job, arguments, inputs, warnings)?;
     let job = with_parameters(job, arguments)?;
     with_options(job, arguments)
 }
@@ -122,22 +123,32 @@ fn with_models<'a>(
     Ok(job.mismatch(models.mismatch))
 }
 
-fn with_inputs<'a>(
+/// The inputs of one job.
+pub struct Inputs<'i, 'a> {
+    /// Those of the first stack.
+    pub files: &'i [PathBuf],
+    pub assigned: &'i [Assignment],
+    /// Those that a binding has in memory.
+    pub sources: Vec<(String, Source<'a>)>,
+}
+
+/// Of the `arguments`, it takes only those that say how inputs are read.
+pub fn with_inputs<'a>(
     mut job: Job<'a>,
     arguments: &JobArguments,
-    mut sources: Vec<(String, Source<'a>)>,
+    Inputs { files, assigned: assignments, mut sources }: Inputs<'_, 'a>,
     warnings: &mut Vec<String>,
 ) -> Result<Job<'a>> {
     let stack = job.stack_name().to_owned();
-    let has_files = !arguments.files.is_empty();
-    let assigned = arguments.inputs.iter().chain(&arguments.params).map(|it| &it.name);
+    let has_files = !files.is_empty();
+    let assigned = assignments.iter().chain(&arguments.params).map(|it| &it.name);
     let names =
         assigned.chain(has_files.then_some(&stack)).chain(sources.iter().map(|(name, _)| name));
     if let Some(name) = names.duplicates().next() {
         return Err(invalid!("`{name}` is given twice"));
     }
     if has_files {
-        let files = chosen_files(arguments, &mut job, warnings)?;
+        let files = chosen_files(files.into(), arguments, &mut job, warnings)?;
         let opening = Opening { format: arguments.input_format, key: arguments.key.clone() };
         let source = of_files(files, &opening).map_err(|error| error.with_input(&stack))?;
         sources.push((stack.clone(), source));
@@ -151,7 +162,7 @@ fn with_inputs<'a>(
             " need the stack to be files"
         )));
     }
-    for Assignment { name, value } in &arguments.inputs {
+    for Assignment { name, value } in assignments {
         let source = source(value, arguments.key.as_deref()).map_err(|cause| {
             Error::invalid(diagnostic!(JobOption::Input.set_to(name), ": ", cause.diagnostic()))
                 .with_input(name)
@@ -215,7 +226,8 @@ fn with_parameters<'a>(mut job: Job<'a>, arguments: &JobArguments) -> Result<Job
             job = job.param(name, truth);
         } else {
             let problem = format!(": {value:?} is not a number, a list of numbers, true or false");
-            return Err(Error::invalid(diagnostic!(JobOption::Param.set_to(name), problem)));
+            return Err(Error::invalid(diagnostic!(JobOption::Param.set_to(name), problem))
+                .with_parameter(name));
         }
     }
     Ok(job)
@@ -273,11 +285,11 @@ pub fn program(path: &Path) -> Result<Program> {
 
 /// The FILEs as `--sort` and `--last` leave them.
 fn chosen_files(
+    mut files: Vec<PathBuf>,
     arguments: &JobArguments,
     job: &mut Job<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<PathBuf>> {
-    let mut files = arguments.files.clone();
     if arguments.sort || arguments.last.is_some() {
         sort_by_numbers(&mut files)?;
     }

@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     ffi::OsString,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use clap::{
@@ -13,7 +14,7 @@ use clap::{
 use itertools::Itertools;
 
 use super::{
-    arguments::{BareArguments, JobArguments},
+    arguments::{Assignment, BareArguments, JobArguments},
     job,
 };
 use crate::{
@@ -42,6 +43,8 @@ pub fn explain_format(name: &str) -> Result<ExplainFormat> {
 pub struct Options {
     arguments: JobArguments,
     configuration: Option<PathBuf>,
+    max_wait: Option<Duration>,
+    job_name: Option<String>,
     wording: Wording,
 }
 
@@ -56,9 +59,9 @@ impl Options {
         let words = words.into_iter().map(Into::into).collect::<Vec<OsString>>();
         let matches = PARSER.with_borrow_mut(|parser| parser.try_get_matches_from_mut(words));
         let parsed = matches.and_then(|it| BareArguments::from_arg_matches(&it));
-        let BareArguments { arguments, configuration } =
+        let BareArguments { arguments, configuration, max_wait, job_name } =
             parsed.map_err(|error| Error::Invalid(refusal(&error)))?;
-        Ok(Self { arguments, configuration, wording })
+        Ok(Self { arguments, configuration, max_wait, job_name, wording })
     }
 
     /// The settings of the runtime that they ask for.
@@ -80,7 +83,50 @@ impl Options {
             }
             None => Job::new(program),
         };
-        job::job(&self.arguments, bare, inputs, self.wording, warnings)
+        let mut job = job::job(&self.arguments, bare, inputs, self.wording, warnings)?;
+        if let Some(memory) = self.arguments.memory {
+            job = job.memory_cap(memory.as_u64());
+        }
+        if let Some(wait) = self.max_wait {
+            job = job.max_wait(wait);
+        }
+        if let Some(name) = &self.job_name {
+            job = job.named(name);
+        }
+        Ok(job)
+    }
+
+    /// Refuses the settings that a job cannot have for itself on a runtime that it shares. Its memory is then a cap.
+    pub fn check_for_shared_runtime(&self) -> Result<()> {
+        let JobArguments { threads, temp_dir, machine, .. } = &self.arguments;
+        let option = if threads.is_some() {
+            JobOption::Threads
+        } else if temp_dir.is_some() {
+            JobOption::TempDir
+        } else if machine.is_some() {
+            JobOption::Machine
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(diagnostic!(
+            option,
+            " belongs to the shared runtime, and not to a job of it"
+        )))
+    }
+
+    /// Gives the job of a prepared plan other inputs, which are read as these options say: the files of its
+    /// first stack, names with values as `--input` takes them, and sources.
+    pub fn with_inputs<'a>(
+        &self,
+        job: Job<'a>,
+        files: &[PathBuf],
+        assigned: Vec<(String, String)>,
+        sources: Vec<(String, Source<'a>)>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Job<'a>> {
+        let assigned =
+            &assigned.into_iter().map(|(name, value)| Assignment { name, value }).collect_vec();
+        job::with_inputs(job, &self.arguments, job::Inputs { files, assigned, sources }, warnings)
     }
 
     /// Pins a plan, if they ask for that.

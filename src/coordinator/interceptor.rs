@@ -1,7 +1,4 @@
-use std::{
-    marker::PhantomData,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::Result;
 
@@ -55,13 +52,25 @@ pub struct Iteration<'i> {
     pub depth: usize,
     /// After it, whether its loop has ended.
     pub is_last: bool,
-    /// Leaves room for fields that borrow from the run.
-    lifetime: PhantomData<&'i ()>,
+    pub(crate) scalars: &'i [(&'i str, f64)],
+    pub(crate) is_stopped: &'i AtomicBool,
 }
 
-impl Iteration<'_> {
-    pub(crate) fn new(index: u64, depth: usize, is_last: bool) -> Self {
-        Self { index, depth, is_last, lifetime: PhantomData }
+impl<'i> Iteration<'i> {
+    /// After it, the named scalars of the loop's body, each with the last value that the body gave it.
+    /// A value that no output, check or condition needs is never computed, and is not among them.
+    pub fn scalars(&self) -> impl Iterator<Item = (&'i str, f64)> {
+        self.scalars.iter().copied()
+    }
+
+    /// One of its [`scalars`](Self::scalars).
+    pub fn scalar(&self, name: &str) -> Option<f64> {
+        self.scalars().find_map(|(own, value)| (own == name).then_some(value))
+    }
+
+    /// Ends the loop after this iteration, as its own condition would. The job goes on.
+    pub fn stop(&self) {
+        self.is_stopped.store(true, Relaxed);
     }
 }
 

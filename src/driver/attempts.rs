@@ -20,7 +20,7 @@ use crate::{
         BEFORE_COMMIT, Environment, Observations, Run, Saver, Sinks, Stop, Stopwatch, finite_rows,
         run_plan,
     },
-    prepare::{Prepared, Routed, Setup},
+    prepare::{Form, Routed, Setup},
     runtime::{Reservation, lock},
     sink::Writer,
     stage::Route,
@@ -50,7 +50,7 @@ enum Outcome {
 }
 
 pub(super) fn run(chosen: &Chosen<'_>, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
-    let Routed { setup, views, .. } = &*chosen.prepared().routed;
+    let Routed { setup, views, .. } = &*chosen.form().routed;
     for (input, view) in views.iter().enumerate() {
         // What stands for a table is described until the table is read.
         let has_no_data =
@@ -76,7 +76,18 @@ pub(super) fn run(chosen: &Chosen<'_>, interceptors: &[&dyn Interceptor]) -> Res
             warnings: Vec::new(),
         },
     };
-    session.job(|| attempts.run(chosen.clone()))
+    session.job(|| attempts.run(beside_open_shares(chosen)))
+}
+
+/// A plan for the memory that unfinished `Arrivals` leave, if this one needs more and there is any.
+fn beside_open_shares<'j>(chosen: &Chosen<'j>) -> Chosen<'j> {
+    let setup = &chosen.form().routed.setup;
+    let budget = setup.runtime.0.budget.obtainable();
+    if chosen.plan.cost.peak_bytes <= budget {
+        return chosen.clone();
+    }
+    let smaller = Meter::set_aside(|| Chosen::of_setup(&Setup { budget, ..setup.clone() }));
+    smaller.unwrap_or_else(|_| chosen.clone())
 }
 
 /// What lasts from one attempt at a job to the next.
@@ -95,26 +106,30 @@ struct Attempts<'a> {
 
 impl Attempts<'_> {
     fn run(mut self, mut chosen: Chosen<'_>) -> Result<Outputs> {
-        self.verify_checksums(&chosen.prepared().routed)?;
-        if !chosen.prepared().finishings.is_empty() {
+        self.verify_checksums(&chosen.form().routed)?;
+        if !chosen.form().finishings.is_empty() {
             self.reserve(&chosen)?;
-            commit::check_finished_outputs(self.session, chosen.prepared())?;
+            commit::check_finished_outputs(self.session, chosen.form())?;
         }
         loop {
-            let outcome = if chosen.prepared().routed.awaits_staging() {
+            let outcome = if chosen.form().routed.awaits_staging() {
                 Outcome::Again(self.stage(&chosen)?.map_or(Reason::Unsurveyed, Reason::Staged))
             } else {
                 self.attempt(&chosen)?
             };
             match outcome {
                 Outcome::Done(outputs) => return Ok(*outputs),
-                Outcome::Again(reason) => chosen = self.plan_again(chosen, reason)?,
+                Outcome::Again(reason) => {
+                    let budget = &self.session.runtime.0.budget;
+                    let again = self.plan_again(chosen, reason);
+                    chosen = again.map_err(|error| budget.blame_others(error))?;
+                }
             }
         }
     }
 
     fn plan_again<'j>(&mut self, chosen: Chosen<'j>, reason: Reason) -> Result<Chosen<'j>> {
-        let routed = &chosen.prepared().routed;
+        let routed = &chosen.form().routed;
         let mut setup = routed.setup.clone();
         let mut route = routed.route.clone();
         match reason {
@@ -184,9 +199,9 @@ impl Attempts<'_> {
     /// Runs the staging or the survey that a plan waits for. Nothing comes of a survey that must give up.
     fn stage(&mut self, chosen: &Chosen<'_>) -> Result<Option<Route>> {
         let session = self.session;
-        let prepared = chosen.prepared();
+        let form = chosen.form();
         session.barrier(|| {
-            commit::check_writable(prepared)?;
+            commit::check_writable(form)?;
             self.reserve(chosen)
         })?;
         session
@@ -194,9 +209,9 @@ impl Attempts<'_> {
             .allot(chosen.plan.staging_seconds / chosen.plan.cost.seconds, BEFORE_COMMIT);
         self.spent.stopwatch.begin(self.spent.bytes_read);
         let bytes_read = &mut self.spent.bytes_read;
-        let route = match prepared.routed.route.survey {
-            Some(_) => staging::survey(session, prepared, bytes_read)?,
-            None => Some(staging::run(session, prepared, bytes_read)?),
+        let route = match form.routed.route.survey {
+            Some(_) => staging::survey(session, form, bytes_read)?,
+            None => Some(staging::run(session, form, bytes_read)?),
         };
         self.spent.stopwatch.end(Part::Staging, self.spent.bytes_read);
         Ok(route)
@@ -204,12 +219,12 @@ impl Attempts<'_> {
 
     fn attempt(&mut self, chosen: &Chosen<'_>) -> Result<Outcome> {
         let session = self.session;
-        let prepared = chosen.prepared();
-        self.open_saver(&prepared.routed)?;
+        let form = chosen.form();
+        self.open_saver(&form.routed)?;
         let earlier_iterations = self.statistics.iterations();
         let (mut run, pending) = session.barrier(|| {
             self.reserve(chosen)?;
-            let run = self.open_run(session, prepared)?;
+            let run = self.open_run(session, form)?;
             let pending = PendingCommit::open(self.job, &run.sinks)?;
             Ok::<_, Error>((run, pending))
         })?;
@@ -222,9 +237,9 @@ impl Attempts<'_> {
         match outcome {
             Ok((completed, classes)) => {
                 let iterations = self.statistics.iterations() - earlier_iterations;
-                self.carry(&prepared.routed.setup, &mut run)?;
-                let findings = self.finish(prepared, &mut run)?;
-                commit::copy_and_verify(prepared, &run)?;
+                self.carry(&form.routed.setup, &mut run)?;
+                let findings = self.finish(form, &mut run)?;
+                commit::copy_and_verify(form, &run)?;
                 if let Some(saver) = self.saver.take() {
                     self.spent.warnings.extend(saver.warnings);
                 }
@@ -242,20 +257,20 @@ impl Attempts<'_> {
             Err(stop) => {
                 run.free_values();
                 run.sinks_mut().writers.clear();
-                let reason = investigate(prepared, &run, stop)?;
+                let reason = investigate(form, &run, stop)?;
                 self.spent.bytes_read += run.bytes_read();
                 Ok(Outcome::Again(reason))
             }
         }
     }
 
-    fn finish(&mut self, prepared: &Prepared<'_>, run: &mut Run<'_>) -> Result<Findings> {
-        if prepared.finishings.is_empty() {
+    fn finish(&mut self, form: &Form<'_>, run: &mut Run<'_>) -> Result<Findings> {
+        if form.finishings.is_empty() {
             return Ok(Findings::default());
         }
         run.free_values();
         self.spent.stopwatch.begin(self.spent.bytes_read);
-        let findings = finishing::run(self.session, prepared, run.sinks_mut().writers.iter_mut())?;
+        let findings = finishing::run(self.session, form, run.sinks_mut().writers.iter_mut())?;
         self.spent.bytes_read += findings.bytes_read;
         self.spent.stopwatch.end(Part::Finishing, self.spent.bytes_read);
         Ok(findings)
@@ -274,24 +289,20 @@ impl Attempts<'_> {
         Ok(())
     }
 
-    fn open_run<'r>(
-        &self,
-        session: &'r Session<'r>,
-        prepared: &'r Prepared<'r>,
-    ) -> Result<Run<'r>> {
-        let env = Environment::of(session, prepared);
-        let writers = Writer::open_all(&prepared.outputs, &session.runtime.0.temp_dir)?;
+    fn open_run<'r>(&self, session: &'r Session<'r>, form: &'r Form<'r>) -> Result<Run<'r>> {
+        let env = Environment::of(session, form);
+        let writers = Writer::open_all(&form.outputs, &session.runtime.0.temp_dir)?;
         let mut observations = Observations::default();
-        if let Some(staged) = &prepared.routed.route.rows {
+        if let Some(staged) = &form.routed.route.rows {
             observations.dropped = staged.dropped.clone().into();
             observations.findings = staged.findings.clone().into();
         }
-        let sinks = Sinks::new(writers, staging::for_carried_tensors(session, &prepared.routed)?);
+        let sinks = Sinks::new(writers, staging::for_carried_tensors(session, &form.routed)?);
         let mut run = Run::new(env, sinks, observations);
         if self.has_finite_inputs || self.job.non_finite == NonFinite::Keep {
             return Ok(run);
         }
-        if prepared.routed.is_direct() {
+        if form.routed.is_direct() {
             // A stream could not be read again after a false alarm, so the other inputs are scanned first.
             finite_rows(&run)?;
         } else {
@@ -310,11 +321,8 @@ impl Attempts<'_> {
         run.free_values();
         self.reserve(&chosen)?;
         let sinks = Sinks::new(mem::take(&mut run.sinks_mut().writers), None);
-        let mut carrying = Run::new(
-            Environment::of(self.session, chosen.prepared()),
-            sinks,
-            Observations::default(),
-        );
+        let mut carrying =
+            Run::new(Environment::of(self.session, chosen.form()), sinks, Observations::default());
         match run_plan(&mut carrying, &chosen.plan, None, BEFORE_COMMIT) {
             Ok(_) => {}
             Err(Stop::Failed(error)) => return Err(error),
@@ -329,8 +337,8 @@ impl Attempts<'_> {
 }
 
 /// Finds out why a run has stopped, unless that is plainly an error.
-fn investigate(prepared: &Prepared<'_>, run: &Run<'_>, stop: Stop) -> Result<Reason> {
-    let may_drop_rows = run.is_watching() && prepared.structure.non_finite == NonFinite::Drop;
+fn investigate(form: &Form<'_>, run: &Run<'_>, stop: Stop) -> Result<Reason> {
+    let may_drop_rows = run.is_watching() && form.structure.non_finite == NonFinite::Drop;
     let otherwise = match stop {
         Stop::Unsound(constraint) => return Ok(Reason::Unsound(constraint)),
         // A row that has yet to be dropped may be what overflowed, or what broke a requirement.
@@ -341,7 +349,7 @@ fn investigate(prepared: &Prepared<'_>, run: &Run<'_>, stop: Stop) -> Result<Rea
         Stop::Suspect(otherwise) => otherwise,
     };
     let finite = finite_rows(run)?;
-    if finite.len() < prepared.structure.rows.finite.len() {
+    if finite.len() < form.structure.rows.finite.len() {
         return Ok(Reason::DroppedRows(finite));
     }
     otherwise.map_or(Ok(Reason::FalseAlarm), Err)

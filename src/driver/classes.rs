@@ -21,7 +21,7 @@ pub(super) fn run(
     whole: &Run<'_>,
     bytes_read: &mut u64,
 ) -> Result<(Completed, Vec<ClassSummary>), Stop> {
-    let routed = &chosen.prepared().routed;
+    let routed = &chosen.form().routed;
     let copier = Copier {
         session,
         threads: 1,
@@ -42,10 +42,10 @@ pub(super) fn run(
             summaries.push(planned.summary());
             continue;
         };
-        let prepared = own.prepared();
-        let writers = Writer::open_all(&prepared.outputs, &session.runtime.0.temp_dir)?;
+        let form = own.form();
+        let writers = Writer::open_all(&form.outputs, &session.runtime.0.temp_dir)?;
         let sinks = Sinks::new(writers, None);
-        let mut run = Run::new(Environment::of(session, prepared), sinks, Observations::default());
+        let mut run = Run::new(Environment::of(session, form), sinks, Observations::default());
         if whole.is_watching() {
             run.watch_inputs();
         }
@@ -65,8 +65,8 @@ pub(super) fn run(
         run.verify_files()?;
         run.free_values();
         *bytes_read += run.bytes_read();
-        for warning in prepared.warnings.iter().cloned().chain(warnings_of_run(prepared, &run)) {
-            if !chosen.prepared().warnings.contains(&warning) {
+        for warning in form.warnings.iter().cloned().chain(warnings_of_run(form, &run)) {
+            if !chosen.form().warnings.contains(&warning) {
                 whole.observations.warn(warning);
             }
         }

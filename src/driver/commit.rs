@@ -8,25 +8,25 @@ use crate::{
     Job, Meter, Outputs, Report, Result,
     coordinator::Session,
     execute::{Run, Sinks, copy_left_out},
-    prepare::Prepared,
+    prepare::Form,
     sink::{Finished, Pending, PendingFile, Writer, commit},
     state::OpenRound,
 };
 
 /// Refuses an output that cannot be written, before any work is done for it.
-pub(super) fn check_writable(prepared: &Prepared<'_>) -> Result<()> {
-    for sink in prepared.outputs.values().flat_map(|output| &output.sinks) {
+pub(super) fn check_writable(form: &Form<'_>) -> Result<()> {
+    for sink in form.outputs.values().flat_map(|output| &output.sinks) {
         sink.pending()?;
     }
-    if let Some(path) = &prepared.routed.setup.job.report {
+    if let Some(path) = &form.routed.setup.job.report {
         PendingFile::create(path)?;
     }
     Ok(())
 }
 
 /// Refuses an output that is finished after the passes, if what is in its place may not be replaced.
-pub(super) fn check_finished_outputs(session: &Session<'_>, prepared: &Prepared<'_>) -> Result<()> {
-    let largest = prepared.finishings.values().map(|finishing| &finishing.largest);
+pub(super) fn check_finished_outputs(session: &Session<'_>, form: &Form<'_>) -> Result<()> {
+    let largest = form.finishings.values().map(|finishing| &finishing.largest);
     for output in largest.filter(|output| output.file_count() > 0) {
         Writer::open(output, &session.runtime.0.temp_dir)?;
     }
@@ -34,8 +34,8 @@ pub(super) fn check_finished_outputs(session: &Session<'_>, prepared: &Prepared<
 }
 
 /// Completes the outputs with the tensors that the job leaves out, and fails if an input has changed meanwhile.
-pub(super) fn copy_and_verify(prepared: &Prepared<'_>, run: &Run<'_>) -> Result<()> {
-    if let Some(view) = &prepared.routed.setup.intake.models.copied {
+pub(super) fn copy_and_verify(form: &Form<'_>, run: &Run<'_>) -> Result<()> {
+    if let Some(view) = &form.routed.setup.intake.models.copied {
         copy_left_out(run, view)?;
     }
     run.verify_files()

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use aggplan_planner::{Count, Measurements, Plan};
+use aggplan_planner::{Count, Measurements, Plan, tree::Tree};
 use itertools::Itertools;
 
 use super::planning::{Chosen, PlannedClass};
@@ -51,6 +51,29 @@ impl<'p> Explanation<'p> {
 }
 
 impl Explanation<'_> {
+    /// The plan as data, with the runners-up if it is to say [`why`](Self::why).
+    pub fn tree(&self) -> Tree {
+        let shown = self.run.map_or(&self.chosen.plan, |run| &run.plan);
+        let classes = self.classes();
+        if classes.is_empty() {
+            return shown.tree(self.says_why.then(|| self.chosen.problems()).as_ref());
+        }
+        let columns = |plan: &Plan| plan.statistics.computed.columns() as f64;
+        let of_class = |class: &ClassSummary| {
+            let plan = class.plan.as_deref();
+            let share = plan.map_or(0.0, columns) / columns(shown).max(1.0);
+            (title(class), share, plan.map(|plan| plan.tree(None)))
+        };
+        shown.tree(None).of_classes(classes.iter().map(of_class).collect())
+    }
+
+    fn classes(&self) -> Vec<ClassSummary> {
+        match self.run {
+            Some(run) => run.classes.clone(),
+            None => self.chosen.classes.iter().map(PlannedClass::summary).collect(),
+        }
+    }
+
     /// One plan, with the `chosen` one's runners-up if they are wanted.
     fn of_plan(
         &self,
@@ -89,21 +112,27 @@ impl Explanation<'_> {
     }
 }
 
-fn titled(class: &ClassSummary, plan: Option<String>) -> String {
+fn title(class: &ClassSummary) -> String {
     let more = match class.tensors.len() - 1 {
         0 => String::new(),
         count => format!(" and {}", Count(count as u64).of("more tensor")),
     };
+    format!("{:?}{more}, in {}", class.tensors[0], Count(class.rows).of("row"))
+}
+
+fn titled(class: &ClassSummary, plan: Option<String>) -> String {
     let plan = plan.unwrap_or_else(|| "Plan: a copy of the base, and of the state\n".into());
-    format!("{:?}{more}, in {}\n{plan}", class.tensors[0], Count(class.rows).of("row"))
+    format!("{}\n{plan}", title(class))
 }
 
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let classes = match self.run {
-            Some(run) => run.classes.clone(),
-            None => self.chosen.classes.iter().map(PlannedClass::summary).collect(),
-        };
+        match self.format {
+            ExplainFormat::Snapshot => return self.tree().fmt(f),
+            ExplainFormat::SnapshotJson => return f.write_str(&self.tree().to_json()),
+            _ => {}
+        }
+        let classes = self.classes();
         if !classes.is_empty() {
             return f.write_str(&self.of_classes(&classes));
         }

@@ -1,5 +1,7 @@
 //! The public face of a plan.
 
+use aggplan_planner::tree::Tree;
+
 use super::{Explanation, attempts, planning::Chosen, saved_job};
 use crate::{
     Job, Outputs, PinnedPlan, Result, Runtime, StateFolder,
@@ -7,22 +9,27 @@ use crate::{
 };
 
 impl Runtime {
-    /// Finds the fastest plan that fits the budget. Of the stack it reads only headers and a small
+    /// Finds the fastest plan that fits the budget, or one within 1% of it that takes less memory. Of the stack it reads only headers and a small
     /// sample, unless the program cannot be checked without the exact size of a table.
     pub fn optimize<'j>(&self, job: &'j Job<'_>) -> Result<Plan<'j>> {
-        Chosen::of_job(self, job).map(|chosen| Plan { chosen })
+        Plan::new(&self.with_budget(self.0.budget.on_terms(&job.terms)), job)
     }
 }
 
 /// The chosen way to run a job, which it borrows for `'j`.
 #[derive(Clone)]
 pub struct Plan<'j> {
-    chosen: Chosen<'j>,
+    pub(super) chosen: Chosen<'j>,
 }
 
 impl<'j> Plan<'j> {
+    /// `runtime` has the job's own budget.
+    pub(crate) fn new(runtime: &Runtime, job: &'j Job<'_>) -> Result<Self> {
+        Chosen::of_job(runtime, job).map(|chosen| Self { chosen })
+    }
+
     pub(crate) fn job(&self) -> &'j Job<'j> {
-        self.chosen.prepared().routed.setup.job
+        self.chosen.form().routed.setup.job
     }
 
     /// Each pass with what it reads, computes and keeps, its properties, time and memory.
@@ -33,6 +40,11 @@ impl<'j> Plan<'j> {
     /// The same, to be given another format or more to say.
     pub fn explanation(&self) -> Explanation<'_> {
         Explanation::new(&self.chosen)
+    }
+
+    /// It as data. Displayed, that is its snapshot.
+    pub fn tree(&self) -> Tree {
+        self.explanation().tree()
     }
 
     /// The time that the cost model expects.
@@ -59,7 +71,7 @@ impl<'j> Plan<'j> {
 
     /// Its program, its parameters and the inputs that no table gives, as what is saved of a job records them.
     pub(crate) fn description(&self) -> Result<serde_json::Value> {
-        let routed = &self.chosen.prepared().routed;
+        let routed = &self.chosen.form().routed;
         saved_job::describe(&Session::new(&routed.setup.runtime, Vec::new()), routed, &mut 0)
     }
 
@@ -81,12 +93,12 @@ impl<'j> Plan<'j> {
 
     /// What the user should know before any data is read.
     pub fn warnings(&self) -> &[String] {
-        &self.chosen.prepared().warnings
+        &self.chosen.form().warnings
     }
 
     /// What was chosen for the user, such as the columns of a table.
     pub fn notices(&self) -> &[String] {
-        &self.chosen.prepared().routed.setup.intake.notices
+        &self.chosen.form().routed.setup.intake.notices
     }
 
     /// Up to `limit` valid plans of the same job, to test or to time against this one. Unless the
@@ -106,7 +118,7 @@ impl<'j> Plan<'j> {
 
     /// Runs the plan inside interceptors, such as a [`Monitor`](crate::Monitor).
     pub fn run_with(&self, interceptors: &[&dyn Interceptor]) -> Result<Outputs> {
-        let routed = &self.chosen.prepared().routed;
+        let routed = &self.chosen.form().routed;
         let job = self.job();
         let _turn = job.state.as_ref().map(StateFolder::take_turn).transpose()?;
         let reopened = job.reopened()?;

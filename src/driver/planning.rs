@@ -7,10 +7,10 @@ use aggplan_planner::{
 };
 
 use crate::{
-    Error, Job, Mismatch, PinnedPlan, Result, Runtime,
+    Error, ErrorKind, Job, Mismatch, PinnedPlan, Result, Runtime,
     error::{invalid, require},
     outputs::ClassSummary,
-    prepare::{Prepared, Setup, Unprepared, partial::Class, stage_early},
+    prepare::{Form, Setup, Unprepared, partial::Class, stage_early},
     sink::COPYING_BYTES,
     stage::{Keys, Route},
     table::Shape,
@@ -23,7 +23,7 @@ const MOST_STEPS: usize = 32;
 #[derive(Clone)]
 pub(super) struct Chosen<'j> {
     /// The job on each route, as it was written and as each rewrite makes it.
-    forms: Arc<[Prepared<'j>]>,
+    forms: Arc<[Form<'j>]>,
     pub plan: Arc<Plan>,
     /// If rows lack tensors, these run in place of the plan, which has only their cost.
     pub classes: Arc<[PlannedClass<'j>]>,
@@ -56,17 +56,26 @@ struct Options<'o> {
 
 impl<'j> Chosen<'j> {
     pub fn of_job(runtime: &Runtime, job: &'j Job<'j>) -> Result<Self> {
-        let setup = Setup::new(runtime, job)?;
+        Self::of_setup(&Setup::new(runtime, job)?)
+    }
+
+    /// A plan that was made for this very form.
+    pub fn of_form(form: Form<'j>, plan: Arc<Plan>) -> Self {
+        Self { forms: [form].into(), plan, classes: Arc::default() }
+    }
+
+    pub fn of_setup(setup: &Setup<'j>) -> Result<Self> {
+        let Setup { runtime, job, .. } = setup;
         let routes = setup.intake.routes(job);
         let options = Options { routes: &routes, domain: None, pinned: job.pinned.as_ref() };
-        let usage = match preferred(&setup, options) {
+        let usage = match preferred(setup, options) {
             Ok(chosen) => return Ok(chosen),
             Err(Unprepared::Failed(error)) => return Err(error),
             Err(Unprepared::NeedsCount(usage)) => usage,
         };
         let feed = setup.intake.feed.as_ref().expect("only a table has an estimated size");
         let routes = [stage_early(runtime, job.value_rules(), feed, &usage)?];
-        counted(preferred(&setup, Options { routes: &routes, ..options }))
+        counted(preferred(setup, Options { routes: &routes, ..options }))
     }
 
     /// Plans again, for a table that has been counted, for other rows or under other constraints.
@@ -117,8 +126,8 @@ impl<'j> Chosen<'j> {
     }
 
     /// The form that was chosen.
-    pub fn prepared(&self) -> &Prepared<'j> {
-        let is_chosen = |form: &&Prepared<'j>| {
+    pub fn form(&self) -> &Form<'j> {
+        let is_chosen = |form: &&Form<'j>| {
             form.graph().rewrite == self.plan.graph.rewrite
                 && form.problem.statistics.staging == self.plan.statistics.staging
         };
@@ -148,7 +157,7 @@ fn without_survey(setup: &Setup<'_>, keys: Option<Arc<Keys>>) -> Vec<Route> {
     routes.map(|route| Route { keys: keys.clone(), ..route }).collect()
 }
 
-fn problems<'p>(forms: &'p [Prepared<'_>]) -> Forms<'p> {
+fn problems<'p>(forms: &'p [Form<'_>]) -> Forms<'p> {
     Forms::new(&forms[0].problem, forms[1..].iter().map(|form| &form.problem))
 }
 
@@ -222,7 +231,7 @@ fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, U
             && (!needs_cluster || setup.constraints.allow_exec(Exec::Cluster))
     };
     for route in options.routes.iter().filter(is_allowed) {
-        let Some(written) = Prepared::new(setup, route.clone(), options.domain)? else { continue };
+        let Some(written) = Form::new(setup, route.clone(), options.domain)? else { continue };
         has_route = true;
         fixed_bytes = written.problem.statistics.peak_beside_passes().unwrap_or(0);
         if route.is_on_cores && fixed_bytes > setup.budget {
@@ -243,7 +252,7 @@ fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, U
     } else if let Some(plan) = replayed(&mut forms, options.pinned)? {
         Ok(plan)
     } else {
-        problems(&forms).optimize()
+        searched(&forms, setup)
     };
     let can_be_staged = fixed_bytes <= setup.budget;
     let least_bytes = match plan {
@@ -258,7 +267,7 @@ fn cheapest<'j>(setup: &Setup<'j>, options: Options<'_>) -> Result<Chosen<'j>, U
 }
 
 /// Plans each class of a job whose rows lack tensors, in the memory that the job's outputs leave.
-fn with_classes(forms: Vec<Prepared<'_>>, mut plan: Plan) -> Result<Chosen<'_>> {
+fn with_classes(forms: Vec<Form<'_>>, mut plan: Plan) -> Result<Chosen<'_>> {
     let routed = &forms[0].routed;
     let is_whole = routed.setup.class.is_none();
     let classes = if is_whole { routed.classes(forms[0].graph())? } else { Vec::new() };
@@ -307,8 +316,17 @@ fn counted(outcome: Result<Chosen<'_>, Unprepared>) -> Result<Chosen<'_>> {
     })
 }
 
+/// The plan that the search finds, unless the job has the decisions of an earlier one that are still good.
+fn searched(forms: &[Form<'_>], setup: &Setup<'_>) -> Result<Plan, Refusal> {
+    let problems = problems(forms);
+    let Some(precedents) = &setup.job.precedents else { return problems.optimize() };
+    let plan = problems.follow(&precedents.latest()).map_or_else(|| problems.optimize(), Ok)?;
+    precedents.note(&plan);
+    Ok(plan)
+}
+
 /// The pinned plan, if there is one. One that a correction of its program has outdated leaves a warning.
-fn replayed(forms: &mut [Prepared<'_>], pinned: Option<&PinnedPlan>) -> Result<Option<Plan>> {
+fn replayed(forms: &mut [Form<'_>], pinned: Option<&PinnedPlan>) -> Result<Option<Plan>> {
     let Some(PinnedPlan(pinned)) = pinned else { return Ok(None) };
     let program = &forms[0].routed.setup.job.program;
     match problems(forms).replay(pinned) {
@@ -319,11 +337,13 @@ fn replayed(forms: &mut [Prepared<'_>], pinned: Option<&PinnedPlan>) -> Result<O
                 program.name()
             );
             for form in forms {
-                form.warnings.push(warning.clone());
+                form.warn(warning.clone());
             }
             Ok(None)
         }
-        Err(reason) => Err(invalid!("the pinned plan cannot be used: {reason}")),
+        Err(reason) => {
+            Err(invalid!("the pinned plan cannot be used: {reason}").with_kind(ErrorKind::StalePin))
+        }
     }
 }
 

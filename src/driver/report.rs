@@ -9,7 +9,7 @@ use super::planning::Chosen;
 use crate::{
     Job, Missing, NonFinite, Report,
     execute::{Completed, Run, Stopwatch},
-    prepare::{Prepared, Routed},
+    prepare::{Form, Routed},
     runtime::lock,
     table::{Dropped, MOST_NAMED_ROWS},
 };
@@ -37,20 +37,20 @@ impl Spent {
         completed: Completed,
         iterations: u64,
     ) -> Report {
-        let prepared = chosen.prepared();
-        let dropped = all_dropped(&prepared.routed, &lock(&run.observations.dropped));
+        let form = chosen.form();
+        let dropped = all_dropped(&form.routed, &lock(&run.observations.dropped));
         let findings = lock(&run.observations.findings).clone();
         let mut warnings = [
-            &prepared.warnings[..],
+            &form.warnings[..],
             &self.warnings,
             &findings.warnings,
             &lock(&run.observations.warnings),
         ]
         .concat();
         if dropped.count > 0 {
-            warnings.push(warning_of_dropped(prepared.routed.setup.job, &dropped));
+            warnings.push(warning_of_dropped(form.routed.setup.job, &dropped));
         }
-        warnings.extend(warnings_of_values(prepared, run));
+        warnings.extend(warnings_of_values(form, run));
         let mut measurements = self.stopwatch.measurements.clone();
         measurements.extend(completed.measurements);
         Report {
@@ -107,21 +107,21 @@ fn warning_of_dropped(job: &Job<'_>, dropped: &DroppedRows) -> String {
 }
 
 /// What the program and the values of one run have warned of.
-pub(super) fn warnings_of_run(prepared: &Prepared<'_>, run: &Run<'_>) -> Vec<String> {
+pub(super) fn warnings_of_run(form: &Form<'_>, run: &Run<'_>) -> Vec<String> {
     let of_program = lock(&run.observations.warnings).clone();
-    [of_program, warnings_of_values(prepared, run)].concat()
+    [of_program, warnings_of_values(form, run)].concat()
 }
 
-fn warnings_of_values(prepared: &Prepared<'_>, run: &Run<'_>) -> Vec<String> {
+fn warnings_of_values(form: &Form<'_>, run: &Run<'_>) -> Vec<String> {
     let seen = lock(&run.observations.of_values);
     let mut warnings = Vec::new();
     for (position, at) in &seen.odd_outputs {
-        let output = &prepared.outputs[position];
+        let output = &form.outputs[position];
         let place = output.layout.place(at.band, at.column);
         warnings.push(format!("the output `{}` holds a NaN or an infinity{place}", output.name));
     }
     if let Some(id) = seen.rounds_integers {
-        let label = prepared.graph().label(id);
+        let label = form.graph().label(id);
         warnings.push(format!(
             "`{label}` takes integers past 2^53 as f64, so results may not be exact"
         ));

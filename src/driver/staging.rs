@@ -8,30 +8,25 @@ use crate::{
     Result,
     coordinator::Session,
     execute::remote,
-    prepare::{Prepared, Routed, Setup},
+    prepare::{Form, Routed, Setup},
     stage::{Allowance, ArrayKeys, Demand, Numberer, Route, Scope, Stager, Survey, Surveyor},
     storage::OpenFiles,
     tensors::{Reader, Selection},
 };
 
 /// Runs the next staging, and adds what it reads to `bytes_read`.
-pub(super) fn run(
-    session: &Session<'_>,
-    prepared: &Prepared<'_>,
-    bytes_read: &mut u64,
-) -> Result<Route> {
-    let routed = &prepared.routed;
+pub(super) fn run(session: &Session<'_>, form: &Form<'_>, bytes_read: &mut u64) -> Result<Route> {
+    let routed = &form.routed;
     if let Some(on_cores) = &routed.on_cores {
-        let staging = prepared.problem.statistics.staging.as_ref().expect("cores are staged");
+        let staging = form.problem.statistics.staging.as_ref().expect("cores are staged");
         let cores = on_cores.spans.stage(session, staging.threads, staging.location, bytes_read)?;
         return Ok(Route { cores: Some(cores.into()), ..routed.route.clone() });
     }
-    let allowance = prepared.allowance.as_ref().expect("a staging has one");
+    let allowance = form.allowance.as_ref().expect("a staging has one");
     let Some(feed) = routed.uncounted_table() else {
         return number_keys(session, routed, allowance, bytes_read);
     };
-    let mut reading =
-        feed.reading(session.runtime, routed.setup.job.value_rules(), &prepared.usage);
+    let mut reading = feed.reading(session.runtime, routed.setup.job.value_rules(), &form.usage);
     let route = Stager::run(session, feed, &mut reading, allowance)?;
     *bytes_read += reading.bytes_read.into_inner();
     Ok(route)
@@ -40,22 +35,22 @@ pub(super) fn run(
 /// Runs a survey. Nothing comes of it if the keys do not fit, or executors cannot read the files apart.
 pub(super) fn survey(
     session: &Session<'_>,
-    prepared: &Prepared<'_>,
+    form: &Form<'_>,
     bytes_read: &mut u64,
 ) -> Result<Option<Route>> {
-    let routed = &prepared.routed;
-    let allowance = prepared.allowance.as_ref().expect("a survey has one");
+    let routed = &form.routed;
+    let allowance = form.allowance.as_ref().expect("a survey has one");
     let table = routed.uncounted_table().expect("a survey is of a table");
     let rules = routed.setup.job.value_rules();
     let is_on_cluster = routed.route.is_on_cluster();
-    let scope = Scope::new(table, rules, &prepared.usage, is_on_cluster);
+    let scope = Scope::new(table, rules, &form.usage, is_on_cluster);
     let mut surveyor = Surveyor::new(session, &scope.feed, allowance.spare_bytes);
     if !is_on_cluster {
         let mut reading = scope.feed.reading(session.runtime, rules, &scope.usage);
         reading.leaves_out_weightless = !routed.rows.reads_weightless();
         surveyor.read(session, &scope.feed, &mut reading, allowance.staging.threads)?;
         *bytes_read += reading.bytes_read.into_inner();
-    } else if !remote::survey(session, prepared, &scope, &mut surveyor, bytes_read)? {
+    } else if !remote::survey(session, form, &scope, &mut surveyor, bytes_read)? {
         return Ok(None);
     }
     if surveyor.is_full() {

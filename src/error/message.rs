@@ -4,7 +4,10 @@ use std::{fmt, ops::Deref, ops::Range};
 
 use serde::{Deserialize, Serialize};
 
-use super::advice::{Advice, JobOption, Wording};
+use super::{
+    advice::{Advice, JobOption, Wording},
+    kind::ErrorKind,
+};
 
 /// The message of an error, with what it is about and the options that it names.
 ///
@@ -32,8 +35,12 @@ pub struct Diagnostic {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Details {
+    /// Without one, it follows from the other fields.
+    kind: Option<ErrorKind>,
     input: Option<String>,
+    parameter: Option<String>,
     row: Option<u64>,
+    row_name: Option<String>,
     line: Option<u64>,
     tensor: Option<String>,
     column: Option<String>,
@@ -62,6 +69,26 @@ impl Diagnostic {
     /// The position of the row in its input, from 0. A table of text has a [`line`](Self::line) instead.
     pub fn row(&self) -> Option<u64> {
         self.details.row
+    }
+
+    /// The name of the row, if it has one: its file, its client, or what it was [given](crate::Source::with_row_names).
+    pub fn row_name(&self) -> Option<&str> {
+        self.details.row_name.as_deref()
+    }
+
+    /// The name of the parameter, as it was given.
+    pub fn parameter(&self) -> Option<&str> {
+        self.details.parameter.as_deref()
+    }
+
+    pub(super) fn kind(&self) -> ErrorKind {
+        let Details { kind, parameter, row, row_name, line, .. } = &*self.details;
+        match kind {
+            Some(kind) => *kind,
+            None if parameter.is_some() => ErrorKind::Parameter,
+            None if row.is_some() || row_name.is_some() || line.is_some() => ErrorKind::Row,
+            None => ErrorKind::Input,
+        }
     }
 
     /// The number of the line in a file of text, from 1.
@@ -108,10 +135,14 @@ impl Diagnostic {
     }
 
     fn append(&mut self, piece: Self) {
-        let Details { input, row, line, tensor, column, mentions } = *piece.details;
+        let Details { kind, input, parameter, row, row_name, line, tensor, column, mentions } =
+            *piece.details;
         let own = &mut *self.details;
         own.input = own.input.take().or(input);
+        own.kind = own.kind.or(kind);
+        own.parameter = own.parameter.take().or(parameter);
         own.row = own.row.or(row);
+        own.row_name = own.row_name.take().or(row_name);
         own.line = own.line.or(line);
         own.tensor = own.tensor.take().or(tensor);
         own.column = own.column.take().or(column);
@@ -140,6 +171,21 @@ impl Diagnostic {
 
     pub(crate) fn with_row(mut self, row: u64) -> Self {
         self.details.row.get_or_insert(row);
+        self
+    }
+
+    pub(crate) fn with_row_name(mut self, name: &str) -> Self {
+        self.details.row_name.get_or_insert_with(|| name.into());
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.details.kind.get_or_insert(kind);
+        self
+    }
+
+    pub(crate) fn with_parameter(mut self, name: &str) -> Self {
+        self.details.parameter.get_or_insert_with(|| name.into());
         self
     }
 

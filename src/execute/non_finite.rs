@@ -159,8 +159,9 @@ fn scan_band(
             let found = diagnostic!(format!("{file}: there is {value}"), place, "; ");
             let message = match has_rows {
                 true => {
-                    diagnostic!(found, JobOption::NonFinite.set_to("drop"), " leaves such rows out")
-                        .with_row(original)
+                    let drop = JobOption::NonFinite.set_to("drop");
+                    let stack = env.view(env.structure.stack_input);
+                    stack.about_row(original, diagnostic!(found, drop, " leaves such rows out"))
                 }
                 false => diagnostic!(found, format!("`{}` must be finite", env.graph.label(id))),
             };

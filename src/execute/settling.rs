@@ -11,7 +11,7 @@ use super::{
     run::{Environment, Run},
     stop::Stop,
 };
-use crate::{Diagnostic, Error, Tensor, error::diagnostic};
+use crate::{Diagnostic, Error, ErrorKind, Tensor, error::diagnostic};
 
 /// Computes each scalar of a scope that can be, writes those that are outputs, and runs the checks.
 pub(super) fn settle_scalars(run: &mut Run<'_>, scope: Scope) -> Result<(), Stop> {
@@ -40,7 +40,9 @@ fn settle(run: &mut Run<'_>, id: NodeId, scratch: &mut Scratch) -> Result<Option
         }
         Op::Guard => {}
         &Op::Check { is_required, .. } => match complaint(&run.env, id, &operands) {
-            Some(message) if is_required => return Err(Error::invalid(message).into()),
+            Some(message) if is_required => {
+                return Err(Error::invalid(message).with_kind(ErrorKind::Requirement).into());
+            }
             Some(warning) => run.observations.warn(warning.to_string()),
             None => {}
         },

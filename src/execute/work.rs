@@ -3,13 +3,16 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use aggplan_aggregators::Buffer;
 use aggplan_planner::{
-    BindError, Caching, Change, Exec, Format, Kind, Location, Loop, Measurements, NodeId, Op, Part,
-    Plan, PlanNode, Scope, TensorClass, TensorSweep, Work, iteration_limit,
+    BindError, Caching, Change, Exec, Format, Graph, Kind, Location, Loop, Measurements, NodeId,
+    Op, Part, Plan, PlanNode, Scope, TensorClass, TensorSweep, Work, iteration_limit,
 };
 use itertools::Itertools;
 
@@ -99,6 +102,18 @@ fn estimated_seconds(plan: &Plan, work: &Work) -> f64 {
         Work::Release(_) => 0.0,
         Work::Tensors(sweep) => sweep.classes.iter().map(|class| class.cost.seconds).sum(),
     }
+}
+
+/// For each name that a scope gives to one number, the last node that has it.
+fn named_scalars(graph: &Graph, scope: Scope) -> Vec<(&str, NodeId)> {
+    let is_one_number = |&id: &NodeId| {
+        let node = &graph[id];
+        node.scope == scope && node.kind == Kind::Scalar && !node.is_broad()
+    };
+    let nodes = graph.ids().filter(is_one_number);
+    let by_name: BTreeMap<_, _> =
+        nodes.filter_map(|id| Some((graph[id].name.as_deref()?, id))).collect();
+    by_name.into_iter().collect()
 }
 
 /// Every pass and step of some work.
@@ -301,9 +316,12 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
             saver.restore(self.run, repeat, &mut state)?;
             self.resumed_from += state.iterations;
         }
+        let named = named_scalars(graph, scope);
+        let is_stopped = &AtomicBool::new(false);
         while !state.is_finished {
             let index = state.iterations;
-            session.before_iteration(&Iteration::new(index, depth, false))?;
+            let before = Iteration { index, depth, is_last: false, scalars: &[], is_stopped };
+            session.before_iteration(&before)?;
             self.run.values.scalars.begin_iteration(graph, scope, index);
             for (&head, value) in heads.iter().zip(state.values.drain(..)) {
                 if let (Some(head), Some(value)) = (head, value) {
@@ -324,12 +342,17 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
             self.iterations += u64::from(depth == 0);
             state.is_finished =
                 state.iterations == limit || until.is_some_and(|until| self.holds(until));
-            if depth == 0
-                && let Some(saver) = &mut self.saver
-            {
-                saver.save_if_due(self.run, repeat, &state)?;
+            self.save_if_due(repeat, depth, &state)?;
+            let scalars = &self.numbers(&named);
+            session.after_iteration(&Iteration {
+                is_last: state.is_finished,
+                scalars,
+                ..before
+            })?;
+            if is_stopped.load(Relaxed) && !state.is_finished {
+                state.is_finished = true;
+                self.save_if_due(repeat, depth, &state)?;
             }
-            session.after_iteration(&Iteration::new(index, depth, state.is_finished))?;
         }
         for (exit, value) in of_slots(Op::Exit).into_iter().zip(state.values) {
             let Some(exit) = exit else { continue };
@@ -337,6 +360,19 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
         }
         self.run.values.kept.retain(|id, _| !repeat.releases.contains(id));
         Ok(())
+    }
+
+    fn save_if_due(&mut self, repeat: &Loop, depth: usize, state: &LoopState) -> Result<()> {
+        match &mut self.saver {
+            Some(saver) if depth == 0 => saver.save_if_due(self.run, repeat, state),
+            _ => Ok(()),
+        }
+    }
+
+    /// Each of these scalars that has a value.
+    fn numbers<'n>(&self, named: &[(&'n str, NodeId)]) -> Vec<(&'n str, f64)> {
+        let scalars = &self.run.values.scalars;
+        named.iter().filter_map(|&(name, id)| Some((name, scalars.get(id)?.float(0, 0)))).collect()
     }
 
     fn number(&self, id: NodeId) -> f64 {

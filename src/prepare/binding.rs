@@ -102,7 +102,7 @@ pub(super) fn check_options(job: &Job<'_>) -> Result<()> {
         check_input(&job.program, name).map_err(|error| error.with_input(name))?;
     }
     for (name, value) in &job.parameters {
-        check_parameter(&job.program, name, value)?;
+        check_parameter(&job.program, name, value).map_err(|error| error.with_parameter(name))?;
     }
     let problem = if job.save_every == Some(0) {
         diagnostic!(JobOption::SaveEvery, " must be 1 or more")
@@ -142,7 +142,7 @@ fn excluded_by_skip(job: &Job<'_>) -> Option<Diagnostic> {
 fn check_input(program: &Program, name: &str) -> Result<()> {
     if program.parameters().iter().any(|parameter| parameter.name == name) {
         let problem = format!("`{name}` is a parameter, not an input; give it with ");
-        return Err(Error::invalid(diagnostic!(problem, JobOption::Param)));
+        return Err(Error::invalid(diagnostic!(problem, JobOption::Param)).with_parameter(name));
     }
     position("input", name, program.inputs().iter().map(|input| &*input.name))?;
     Ok(())
@@ -183,13 +183,18 @@ pub(super) fn varying(
         let name = &declared.name;
         let lists: Vec<&Vec<f64>> = match job.parameters.get(name).map(|it| &it.0) {
             Some(Value::List(list)) if !declared.is_list => {
-                let rows = rows.ok_or_else(|| invalid!("`{name}` cannot be a list for a table"))?;
-                let count = Count(list.len() as u64).of("number");
-                require!(
-                    list.len() as u64 == rows,
-                    "the parameter `{name}` has {count}, for {}",
-                    Count(rows).of("row")
-                );
+                let problem = match rows {
+                    None => Some(invalid!("`{name}` cannot be a list for a table")),
+                    Some(rows) if rows == list.len() as u64 => None,
+                    Some(rows) => Some(invalid!(
+                        "the parameter `{name}` has {}, for {}",
+                        Count(list.len() as u64).of("number"),
+                        Count(rows).of("row")
+                    )),
+                };
+                if let Some(problem) = problem {
+                    return Err(problem.with_parameter(name));
+                }
                 vec![list]
             }
             Some(Value::PerTensor(by_name)) if !tensors.is_empty() => {

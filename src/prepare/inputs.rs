@@ -48,10 +48,10 @@ struct Wide<'s, 'j> {
 }
 
 #[derive(Clone)]
-struct RowTensor<'j> {
-    name: &'j str,
-    shape: &'j [usize],
-    dtype: DType,
+pub(super) struct RowTensor<'j> {
+    pub name: &'j str,
+    pub shape: &'j [usize],
+    pub dtype: DType,
 }
 
 /// While the number of rows `is_estimate`, no input is held to it.
@@ -220,7 +220,7 @@ pub(super) fn has_many_rows(input: &Input, source: &Tensors<'_>) -> Result<bool>
 }
 
 /// The tensors of one row of a part.
-fn row_of<'s>(part: &'s Part<'_>, has_many_rows: bool) -> Result<Vec<RowTensor<'s>>> {
+pub(super) fn row_of<'s>(part: &'s Part<'_>, has_many_rows: bool) -> Result<Vec<RowTensor<'s>>> {
     require!(!part.entries.is_empty(), "{}: it has no tensors", part.name);
     if let Some(twice) = part.entries.iter().map(|entry| &entry.name).duplicates().next() {
         return Err(invalid!("{}: it has two tensors {twice:?}", part.name).with_tensor(twice));
@@ -304,8 +304,10 @@ impl<'s, 'j> Wide<'s, 'j> {
         let mut row = row_of(&parts[0], has_many_rows)?;
         let distinct = parts.iter().enumerate().unique_by(|(_, part)| Arc::as_ptr(&part.entries));
         for (position, part) in distinct.skip(1) {
-            let of_part =
-                |error: Error| if has_many_rows { error } else { error.with_row(position as u64) };
+            let of_part = |error: Error| match has_many_rows {
+                true => error,
+                false => error.amended(|it| part.about_row(position as u64, it)),
+            };
             widen(&mut row, &parts[0].name, part, has_many_rows).map_err(of_part)?;
         }
         Ok(Self { index, source, has_many_rows, row })
@@ -350,7 +352,7 @@ impl<'s, 'j> Wide<'s, 'j> {
 
 impl RowTensor<'_> {
     /// An error that says `what` of this tensor in a file.
-    fn problem(&self, file: &str, what: String) -> Error {
+    pub fn problem(&self, file: &str, what: String) -> Error {
         let noun =
             if self.name.is_empty() { "a row".into() } else { format!("tensor {:?}", self.name) };
         invalid!("{file}: {noun} {what}").with_tensor(self.name)
@@ -359,7 +361,7 @@ impl RowTensor<'_> {
 
 /// The dtype in `row` of each tensor of `model`, if the two have the same names and shapes. They are
 /// those of the files `file` and `first`.
-fn dtypes_like(
+pub(super) fn dtypes_like(
     file: &str,
     row: &[RowTensor<'_>],
     first: &str,

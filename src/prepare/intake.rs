@@ -19,7 +19,7 @@ use crate::{
     source::{Content, SharedTable, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
     table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
-    tensors::{Entry, adapter::are_factors, pytorch},
+    tensors::{Backing, Entry, adapter::are_factors, pytorch},
 };
 
 /// What is staged before there is a plan stays in memory up to this size.
@@ -33,6 +33,8 @@ pub(crate) struct Intake<'j> {
     pub shared: Option<SharedTable>,
     /// The input that is keys, if they are data.
     pub keys: Option<usize>,
+    /// The number of groups, if the keys are described with it.
+    pub stated_groups: Option<u64>,
     /// What stands for the other tables, and what they hold.
     others: BTreeMap<usize, Content<'static>>,
     /// The inputs that are a CSV with a value for each row.
@@ -169,6 +171,10 @@ impl<'j> Intake<'j> {
         }
         if input.is_key {
             self.keys.get_or_insert(position);
+            let first = self.models.inputs.get(&input.name).and_then(|it| it.parts.first());
+            if let Some(Backing::Described { groups, .. }) = first.map(|part| &part.backing) {
+                self.stated_groups = *groups;
+            }
         }
         Ok(())
     }
@@ -287,6 +293,14 @@ impl<'j> Intake<'j> {
         })
     }
 
+    /// Whether the job's inputs are all numbers and tensors, which go into its results as they are.
+    pub fn is_plain(&self) -> bool {
+        self.feed.is_none()
+            && self.keys.is_none()
+            && self.others.is_empty()
+            && self.models.is_plain()
+    }
+
     /// Whether the stack is contributions that come one at a time.
     pub fn is_on_arrival(&self) -> bool {
         self.feed.as_ref().is_some_and(|feed| matches!(feed.schema().shape, Shape::Tensors(_)))
@@ -351,12 +365,12 @@ pub(crate) fn stage_early(
         groups: 0,
     };
     let budget = &runtime.0.budget;
-    let allow =
-        |location| Allowance::new(runtime, demand, location, budget.total, &Constraints::default());
+    let room = budget.obtainable();
+    let allow = |location| Allowance::new(runtime, demand, location, room, &Constraints::default());
     let in_memory = allow(Location::Memory);
-    let is_small = in_memory.room_bytes <= EARLY_BYTES.min(budget.total / 8);
+    let is_small = in_memory.room_bytes <= EARLY_BYTES.min(room / 8);
     let allowance = if is_small { in_memory } else { allow(Location::Disk) };
-    let _reservation = budget.reserve(allowance.staging.peak_bytes.min(budget.total), || Ok(()))?;
+    let _reservation = budget.reserve(allowance.staging.peak_bytes.min(room), || Ok(()))?;
     let session = Session::new(runtime, Vec::new());
     let mut reading = feed.reading(runtime, rules, usage);
     session.job(|| Stager::run(&session, feed, &mut reading, &allowance))

@@ -1,7 +1,8 @@
 //! Turns a job and its headers into the planner's problem, and keeps what a run needs beside the plan.
 //!
 //! ```text
-//! prepared          one form of the job: its problem, its structure and its outputs
+//! mold              a form without its data; `row_structure` is what other data must agree in
+//! form              one form of the job: its problem, its structure and its outputs
 //! input_statistics, staging, outputs, density, catalog   the parts of that problem
 //! finishing, cores  what is made of results after the last pass, and the job on cores
 //! partial           the classes of tensors that the same rows have
@@ -21,17 +22,19 @@ mod descriptions;
 mod disorder;
 mod dtypes;
 pub(crate) mod finishing;
+mod form;
 mod group_count;
 mod input_statistics;
 mod inputs;
 mod intake;
 mod models;
+mod mold;
 mod named_rows;
 mod outputs;
 pub(crate) mod partial;
 mod patterns;
-mod prepared;
 mod routed;
+mod row_structure;
 mod rows;
 mod setup;
 mod sinks;
@@ -42,10 +45,12 @@ mod types;
 mod usage;
 
 pub(crate) use descriptions::create_reducer;
+pub(crate) use form::Form;
 pub(crate) use input_statistics::RESUME_BYTES;
 pub(crate) use intake::stage_early;
 pub(crate) use models::adapters::model_with_adapter;
-pub(crate) use prepared::Prepared;
+pub(crate) use mold::Mold;
 pub(crate) use routed::{Routed, Unprepared};
+pub(crate) use row_structure::RowStructure;
 pub(crate) use setup::Setup;
 pub(crate) use structure::{Data, DirectTable, Structure};

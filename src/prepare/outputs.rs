@@ -123,13 +123,15 @@ impl OutputNode<'_> {
     /// The list that it has a line for each number of.
     fn list(&self) -> Option<Arc<List>> {
         let node = &self.graph[self.id];
-        let Some(Extra::List { parameter, groups, .. }) = node.extra else { return None };
+        let Some(Extra::List { parameter, length, groups }) = node.extra else { return None };
         if node.kind.has_rows() {
             return None;
         }
         let job = self.routed.setup.job;
-        let mut name = job.program.parameters()[parameter].name.clone();
-        let numbers = job.parameters[&name].numbers().collect();
+        let (mut name, numbers) = match parameter.map(|it| &job.program.parameters()[it].name) {
+            Some(name) => (name.clone(), job.parameters[name].numbers().collect()),
+            None => ("index".into(), (0..length).map(|place| place as f64).collect()),
+        };
         // A table must not have two columns of one name.
         let keys = self.routed.route.keys.iter().flat_map(|keys| keys.names.iter());
         let titles = keys.chain(self.routed.layout.columns.iter());

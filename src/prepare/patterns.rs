@@ -9,10 +9,11 @@ use crate::{Error, Job, Result, error::invalid};
 pub(super) fn check(job: &Job<'_>, names: &[&str]) -> Result<Vec<String>> {
     for parameter in job.program.parameters() {
         let given = job.parameters.get(&parameter.name).and_then(|value| value.patterns());
-        if let Some(given) = given
-            && let Some(problem) = idle(&globs(given)?, names)
-        {
-            return Err(invalid!("the parameter `{}`: {problem}", parameter.name));
+        let Some(given) = given else { continue };
+        let name = &parameter.name;
+        let globs = globs(given).map_err(|error| error.with_parameter(name))?;
+        if let Some(problem) = idle(&globs, names) {
+            return Err(invalid!("the parameter `{name}`: {problem}").with_parameter(name));
         }
     }
 

@@ -104,7 +104,7 @@ pub(super) fn bind<'j>(
     };
     let groups = match (&route.keys, intake.keys) {
         (Some(keys), _) => keys.count,
-        (None, Some(_)) => rows.min(ASSUMED_GROUPS),
+        (None, Some(_)) => rows.min(intake.stated_groups.unwrap_or(ASSUMED_GROUPS)),
         (None, None) => 0,
     };
 
@@ -145,7 +145,9 @@ pub(super) fn bind<'j>(
     // Contributions cannot be counted before they come, so their expected number is trusted.
     let can_be_counted = !matches!(estimated, Some(Shape::Tensors(_)));
     let (mut graph, of_program) = match (job.program.bind(&bindings), uncounted) {
-        (Err(BindError::Requirement(_)), Some(feed)) if is_doubtful && can_be_counted => {
+        (Err(BindError::Requirement(_) | BindError::Failed(_)), Some(feed))
+            if is_doubtful && can_be_counted =>
+        {
             return Err(Unprepared::NeedsCount(usage_before_counting(
                 &job.program,
                 bindings,

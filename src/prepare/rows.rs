@@ -179,7 +179,7 @@ fn weighed_rows(
                     "weights must be finite and not negative, but `{name}` ({source}) gives {weight} to {}",
                     stack.row_name(row)
                 );
-                return Err(problem.with_input(name).with_row(row));
+                return Err(problem.with_input(name).amended(|it| stack.about_row(row, it)));
             }
             largest = weight.max(largest);
             if weight == 0.0 {

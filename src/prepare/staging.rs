@@ -104,7 +104,8 @@ fn expected_groups(routed: &Routed<'_>) -> u64 {
     }
     let level = routed.setup.runtime.0.registry.level();
     let sampled = routed.views[input].as_ref().and_then(|view| group_count::sample(view, level));
-    sampled.unwrap_or(ASSUMED_GROUPS.min(routed.stack().rows()))
+    let expected = routed.setup.intake.stated_groups.or(sampled).unwrap_or(ASSUMED_GROUPS);
+    expected.min(routed.stack().rows())
 }
 
 /// That of the next staging, or once all is staged, of the whole.

@@ -19,6 +19,7 @@ fn described(copies: u64, location: Location, density: Option<f64>) -> Backing<'
         is_in_memory: location == Location::Memory,
         density: density.unwrap_or(1.0),
         is_sparse: density.is_some(),
+        groups: None,
     }
 }
 

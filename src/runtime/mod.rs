@@ -1,5 +1,7 @@
 mod budget;
 pub(crate) mod cluster;
+mod ledger;
+mod status;
 mod system;
 mod temp_dir;
 
@@ -9,9 +11,10 @@ use std::{
 };
 
 use aggplan_aggregators::Registry;
-pub(crate) use budget::{Budget, Reservation};
+pub(crate) use budget::{Budget, Reservation, Terms};
 use cluster::{Attached, Cluster};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+pub use status::{Claim, Status};
 pub(crate) use system::{descriptor_quota, usable_memory};
 
 use crate::{Error, Machine, Result, error::require};
@@ -139,6 +142,11 @@ impl Runtime {
     /// Starts from the default settings.
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
+    }
+
+    /// What is reserved of its budget, and which jobs wait.
+    pub fn status(&self) -> Status {
+        self.0.budget.status()
     }
 
     /// The same threads and settings, under another budget.

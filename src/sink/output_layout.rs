@@ -306,6 +306,7 @@ impl OutputLayout {
             summary,
             bytes: segments.map(|segment| self.bytes(segment)).sum(),
             files: if self.is_interim { 1 } else { self.file_count() },
+            is_spooled: self.needs_spool() && self.total_bytes() > self.spool_room(),
         }
     }
 }

@@ -1,19 +1,19 @@
 //! The formats of input files. Each is a file in `tensors` or `table`, and an entry here.
 
-use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
+use std::{fmt, path::Path, str::FromStr, sync::Arc};
 
 use itertools::Itertools;
 
 use crate::{
     Error, Result, TableOptions,
     error::invalid,
-    storage::InputFile,
+    storage::OpenFile,
     table::{self, Compression, Origin, Table},
     tensors::{Header, HeaderReader, fcv1, npy},
 };
 
 type OpenTable = fn(Arc<[Origin]>, &TableOptions) -> Result<Arc<dyn Table>>;
-type ReadHeader = fn(&mut HeaderReader, &InputFile, &File) -> Result<Header>;
+type ReadHeader = fn(&mut HeaderReader, &OpenFile<'_>) -> Result<Header>;
 
 /// What a file of a format holds, and how that is found.
 #[derive(Clone, Copy)]
@@ -86,9 +86,9 @@ formats! {
     /// A state dict or a training checkpoint of `torch.save` in each file. None of its code is run.
     Pytorch ["pytorch", "pt", "pth", "bin", "ckpt", "pkl", "tar"] => Holds::Pickled,
     /// A federated-compute report in each file.
-    Fcv1 ["fcv1"] => Holds::Checkpoint(|_, file, handle| fcv1::read_header(file, handle)),
+    Fcv1 ["fcv1"] => Holds::Checkpoint(|_, file| fcv1::read_header(file)),
     /// A NumPy array.
-    Npy ["npy"] => Holds::Array(|_, file, handle| npy::read_header(file, handle)),
+    Npy ["npy"] => Holds::Array(|_, file| npy::read_header(file)),
     /// A checkpoint in each file, or a sparse matrix from SciPy's `save_npz`.
     Npz ["npz"] => Holds::Archive(table::sparse_npz::open),
     /// Text with a header. Its delimiter, which may be a tab, is found from its first lines.

@@ -6,6 +6,7 @@ mod borrowed;
 mod folder;
 mod formats;
 mod opening;
+mod ranged;
 mod table;
 pub(crate) mod value_list;
 
@@ -18,6 +19,7 @@ pub(crate) use table::{SharedTable, TableSource};
 
 use crate::{
     DType, Result,
+    error::{invalid, require},
     tensors::{Backing, Entry, Metadata, Part},
 };
 
@@ -97,7 +99,8 @@ impl<'a> Source<'a> {
         Self::of_parts(vec![Part::of_numbers("the list", values)], false, None)
     }
 
-    /// Describes `count` checkpoint files with these tensors. Its plans explain, but cannot run.
+    /// Describes `count` checkpoint files with these tensors. Its plans explain, and run only once they are
+    /// [prepared](crate::PreparedPlan) and given data.
     pub fn described_checkpoints(
         count: usize,
         tensors: &[(&str, DType, &[usize])],
@@ -106,7 +109,7 @@ impl<'a> Source<'a> {
         Ok(Self::described(count, entries.try_collect()?, true, Some(Arrangement::Stack)))
     }
 
-    /// Describes one `.npy` file. Its plans explain, but cannot run.
+    /// Describes one `.npy` file in the same way.
     pub fn described_array(dtype: DType, shape: &[usize]) -> Result<Self> {
         Ok(Self::described(1, vec![Entry::new("", dtype, shape)?], false, None))
     }
@@ -132,14 +135,72 @@ impl<'a> Source<'a> {
         self
     }
 
+    /// Says how many different values a described source of keys has. The default is at most 1,000.
+    pub fn described_groups(mut self, count: u64) -> Self {
+        if let Content::Tensors(Tensors { parts, .. }) = &mut self.content
+            && let [Part { backing: Backing::Described { groups, .. }, .. }] = Arc::make_mut(parts)
+        {
+            *groups = Some(count.max(1));
+        }
+        self
+    }
+
+    /// Names the rows of [`rows`](Self::rows) or [`checkpoints`](Self::checkpoints), as after their
+    /// clients, for errors and reports.
+    pub fn with_row_names(
+        mut self,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Self> {
+        let parts = match &mut self.content {
+            Content::Tensors(tensors) if tensors.arrangement == Some(Arrangement::Stack) => {
+                Arc::make_mut(&mut tensors.parts)
+            }
+            _ => return Err(invalid!("only rows that are given one by one can be named")),
+        };
+        let names: Vec<String> = names.into_iter().map_into().collect();
+        require!(
+            names.len() == parts.len(),
+            "there are {} names for {} rows",
+            names.len(),
+            parts.len()
+        );
+        for (part, name) in parts.iter_mut().zip(names) {
+            part.name = name;
+            part.is_anonymous = false;
+        }
+        Ok(self)
+    }
+
+    /// The same source, if it has data and borrows none.
+    pub(crate) fn owned(&self) -> Option<Source<'static>> {
+        Some(Source::of(match &self.content {
+            Content::Number(number) => Content::Number(*number),
+            Content::Table(table) => Content::Table(table.clone()),
+            Content::Columns(names) => Content::Columns(names.clone()),
+            Content::Tensors(tensors) => Content::Tensors(Tensors {
+                parts: tensors.parts.iter().map(Part::owned).collect::<Option<_>>()?,
+                are_named: tensors.are_named,
+                arrangement: tensors.arrangement,
+                metadata: tensors.metadata.clone(),
+                columns: tensors.columns.clone(),
+                opening: tensors.opening.clone(),
+            }),
+        }))
+    }
+
     fn described(
         copies: usize,
         entries: Vec<Entry>,
         are_named: bool,
         arrangement: Option<Arrangement>,
     ) -> Self {
-        let backing =
-            Backing::Described { copies, is_in_memory: false, density: 1.0, is_sparse: false };
+        let backing = Backing::Described {
+            copies,
+            is_in_memory: false,
+            density: 1.0,
+            is_sparse: false,
+            groups: None,
+        };
         Self::of_parts(
             vec![Part::new("the described source".into(), backing, entries.into())],
             are_named,

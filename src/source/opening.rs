@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Error, Examples, InputFormat, Result, TableOptions,
     error::{JobOption, diagnostic, invalid, require},
-    storage::InputFile,
+    storage::{InputFile, OpenFile},
     table::{Compression, Origin, TableFile, infer_kinds},
     tensors::{
         EntryTables, HeaderReader, Metadata, Part, Quantization, folder, npz, pytorch, zip_members,
@@ -44,6 +44,14 @@ fn format_of(path: &Path) -> Result<InputFormat> {
         format!("name one of {} with ", InputFormat::names()),
         JobOption::InputFormat
     )))
+}
+
+/// Whether a path looks like a checkpoint or a model, even if it cannot be opened.
+fn is_one_row(path: &Path, opening: &Opening) -> bool {
+    match opening.format.or(InputFormat::of_path(path)).map(InputFormat::holds) {
+        Some(holds) => matches!(holds, Holds::Checkpoint(_) | Holds::Pickled | Holds::Archive(_)),
+        None => folder::is_model(path).unwrap_or(false),
+    }
 }
 
 /// What one path is.
@@ -113,7 +121,7 @@ fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Op
     };
     Ok(match format.holds() {
         Holds::Checkpoint(read) => {
-            let header = read(headers, &file, &handle)?;
+            let header = read(headers, &OpenFile::local(&file, &handle))?;
             Opened::Checkpoint(with_scales(Part::of_file(file, &header))?, header.metadata)
         }
         Holds::Pickled => {
@@ -121,7 +129,7 @@ fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Op
             Opened::Checkpoint(with_scales(part)?, metadata)
         }
         Holds::Array(read) => {
-            let header = read(headers, &file, &handle)?;
+            let header = read(headers, &OpenFile::local(&file, &handle))?;
             Opened::Array(Part::of_file(file, &header))
         }
         Holds::Table(_) => table(file, &handle, format),
@@ -137,7 +145,7 @@ fn open(path: &Path, opening: &Opening, headers: &mut HeaderReader) -> Result<Op
 }
 
 /// A file has no config, so its tensors alone tell how its f8 is scaled.
-fn with_scales(part: Part<'static>) -> Result<Part<'static>> {
+pub(super) fn with_scales(part: Part<'static>) -> Result<Part<'static>> {
     match Quantization::default().attach_scales(&part.entries) {
         Ok(Some(entries)) => Ok(Part { entries: entries.into(), ..part }),
         Ok(None) => Ok(part),
@@ -322,8 +330,15 @@ impl Source<'_> {
         let mut listing = Listing { format: opening.format, ..Listing::default() };
         let mut first = None;
         let mut metadata = None;
-        for given in paths {
-            for (path, opened) in open_all(&given, opening, &mut headers, &mut listing.folders)? {
+        let paths = paths.collect_vec();
+        let has_many = paths.len() > 1;
+        for (row, given) in (0..).zip(paths) {
+            let opened = open_all(&given, opening, &mut headers, &mut listing.folders);
+            let of_row = |error: Error| match has_many && is_one_row(&given, opening) {
+                true => error.with_row(row).with_row_name(&given.to_string_lossy()),
+                false => error,
+            };
+            for (path, opened) in opened.map_err(of_row)? {
                 let (first_path, family) =
                     first.get_or_insert_with(|| (path.clone(), opened.family()));
                 require!(

@@ -15,6 +15,9 @@ use crate::{
 const LEAST_SPARE_BYTES: u64 = 64 << 10;
 /// A dictionary in which each row has a short key of its own needs no more.
 const SPARE_BYTES_OF_A_KEY: u64 = 128;
+/// A dictionary is given no more unless the groups are known to be many, since other jobs wait for it.
+/// It holds about five million short keys.
+const AMPLE_SPARE_BYTES: u64 = 256 << 20;
 /// To find the group of one key of an array.
 const KEY_OPERATIONS: f64 = 20.0;
 /// What any key takes more once the dictionary has left the caches.
@@ -132,8 +135,7 @@ impl Allowance {
         let mut wanted = size.unordered_entries.saturating_mul(size_of::<Triple>() as u64);
         if has_keys {
             buffers += Numberer::BUFFER_BYTES;
-            wanted =
-                wanted.max(rows.saturating_mul(SPARE_BYTES_OF_A_KEY).saturating_add(source.bytes));
+            wanted = wanted.max(room_for_keys(demand, &source));
         }
         let held = room_bytes.saturating_add(buffers + source.working_bytes(threads));
         // Rows that stay in memory must not starve the dictionary, whose rounds cost far more.
@@ -162,7 +164,7 @@ impl Allowance {
         let feed = demand.feed.expect("a survey is of a table");
         let source = Sequence { splits, ..feed.sequence(budget) };
         // The dictionary stays, so most of the budget is left to the passes.
-        let wanted = demand.rows.saturating_mul(SPARE_BYTES_OF_A_KEY).saturating_add(source.bytes);
+        let wanted = room_for_keys(demand, &source);
         let spare_bytes =
             if demand.has_keys { wanted.min(budget / 4).max(LEAST_SPARE_BYTES) } else { 0 };
         let mut staging = Staging {
@@ -199,6 +201,13 @@ impl Allowance {
         }
         Self { room_bytes: staging.bytes, staging, rows: 0, entries: 0, spare_bytes }
     }
+}
+
+/// What a dictionary could use.
+fn room_for_keys(demand: Demand<'_>, source: &Sequence) -> u64 {
+    let most = demand.rows.saturating_mul(SPARE_BYTES_OF_A_KEY).saturating_add(source.bytes);
+    // A sample may miss half of the groups.
+    most.min(AMPLE_SPARE_BYTES.max(demand.groups.saturating_mul(2 * SPARE_BYTES_OF_A_KEY)))
 }
 
 /// Adds what keys take if they have many groups, with this room for a dictionary.

@@ -6,7 +6,9 @@ mod chains;
 mod comparison;
 mod input_file;
 mod memory;
+mod open_file;
 mod open_files;
+mod ranged;
 mod sparse;
 mod spool;
 
@@ -18,6 +20,9 @@ pub(crate) use input_file::{InputFile, read_text};
 #[cfg(feature = "parquet")]
 pub(crate) use memory::expect_reuse;
 pub(crate) use memory::{allocate, refused_memory, zeroed_words};
+pub(crate) use open_file::OpenFile;
 pub(crate) use open_files::{OpenFiles, Visit};
+pub use ranged::RangeReader;
+pub(crate) use ranged::RangedFile;
 pub(crate) use sparse::SparseSpool;
 pub(crate) use spool::{Spool, SpoolReader};

@@ -1,6 +1,6 @@
 //! Tensors in the caller's memory.
 
-use super::{Backing, Entry, EntryTables, Part, Store};
+use super::{Entry, EntryTables, Part, Store};
 use crate::{DType, Element, Result, Tensor, error::invalid};
 
 /// A tensor in memory: borrowed, or a [`Tensor`] that was given away.
@@ -51,7 +51,7 @@ impl<'a> TensorRef<'a> {
     /// As an array, which has no name.
     pub(crate) fn into_part(self) -> Part<'a> {
         let entry = Entry { name: String::new(), ..self.entry };
-        Part::new("the array".into(), Backing::Stored(vec![self.store]), [entry].into())
+        Part::anonymous("the array".into(), vec![self.store], [entry].into())
     }
 
     /// Some tensors as one checkpoint.
@@ -66,7 +66,7 @@ impl<'a> TensorRef<'a> {
             entries.push(Entry { store: stores.len(), ..tensor.entry });
             stores.push(tensor.store);
         }
-        Part::new(name, Backing::Stored(stores), tables.shared(entries.into()))
+        Part::anonymous(name, stores, tables.shared(entries.into()))
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

@@ -66,6 +66,10 @@ impl Part<'_> {
         }
         match self.stores().get(entry.store) {
             Some(Store::File(file, start)) => file_from(file, start + entry.offset).map(Some),
+            Some(Store::Ranged(file, start)) => {
+                let start = start + entry.offset;
+                Ok(Some(Box::new(move |offset, into| file.read(start + offset, into))))
+            }
             Some(Store::Spool(spool, start)) => {
                 let start = start + entry.offset;
                 Ok(Some(Box::new(move |offset, into| spool.read_at(start + offset, into))))

@@ -1,17 +1,15 @@
 //! The tensors of a federated-compute report.
 
-use std::fs::File;
-
 use aggplan_aggregators::fcv1;
 use itertools::Itertools;
 
 use super::{Entry, Header};
-use crate::{Error, Result, storage::InputFile};
+use crate::{Error, Result, storage::OpenFile};
 
-pub(crate) fn read_header(file: &InputFile, handle: &File) -> Result<Header> {
+pub(crate) fn read_header(file: &OpenFile<'_>) -> Result<Header> {
     let mut has_failed = false;
     let found = fcv1::entries(file.len, |offset, into| {
-        file.read(handle, offset, into).inspect_err(|_| has_failed = true)
+        file.read(offset, into).inspect_err(|_| has_failed = true)
     });
     let found =
         found.map_err(|cause: Error| if has_failed { cause } else { file.problem(cause) })?;

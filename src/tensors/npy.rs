@@ -1,12 +1,12 @@
 //! The header of a NumPy file.
 
-use std::{fs::File, io::Read};
+use std::io::Read;
 
 use itertools::Itertools;
 use npyz::{Endianness, NpyHeader, Order};
 
 use super::{Entry, Header};
-use crate::{DType, Result, storage::InputFile};
+use crate::{DType, Result, storage::OpenFile};
 
 /// NumPy's own limit. A header of 64 dimensions takes under 1,500.
 const MAX_HEADER_BYTES: u32 = 10_000;
@@ -89,8 +89,10 @@ pub(crate) fn read_entry(reader: &mut dyn Read) -> Result<(Entry, u64), Problem>
     Ok((entry, bytes.len() as u64))
 }
 
-pub(crate) fn read_header(file: &InputFile, mut handle: &File) -> Result<Header> {
-    let (entry, data_start) = read_entry(&mut handle).map_err(|what| file.problem(what))?;
+pub(crate) fn read_header(file: &OpenFile<'_>) -> Result<Header> {
+    let mut start = vec![0; file.len.min(12 + u64::from(MAX_HEADER_BYTES)) as usize];
+    file.read(0, &mut start)?;
+    let (entry, data_start) = read_entry(&mut &start[..]).map_err(|what| file.problem(what))?;
     let needed = data_start + entry.bytes();
     if needed > file.len {
         let lacking = needed - file.len;

@@ -1,19 +1,24 @@
 //! One file, or one borrowed checkpoint or array.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
-use aggplan_planner::Location;
+use aggplan_planner::{Access, Location};
 
 use super::{Entry, Header, ModelFolder, ZipMember, decoder::Fetch, pytorch::Choice};
 use crate::{
-    Result, Tensor,
+    Diagnostic, Result, Tensor,
     error::invalid,
-    storage::{InputFile, OpenFiles, SparseSpool, Spool, Visit},
+    storage::{InputFile, OpenFiles, RangedFile, SparseSpool, Spool, Visit},
 };
 
 #[derive(Debug, Clone)]
 pub(crate) struct Part<'a> {
     pub name: String,
+    /// Whether that name is only ours, such as `row 3`.
+    pub is_anonymous: bool,
     pub backing: Backing<'a>,
     pub entries: Arc<[Entry]>,
     /// The model folder that it is.
@@ -46,6 +51,8 @@ pub(crate) enum Backing<'a> {
         is_in_memory: bool,
         density: f64,
         is_sparse: bool,
+        /// How many different values it has, if it is keys and the user has said so.
+        groups: Option<u64>,
     },
 }
 
@@ -53,6 +60,8 @@ pub(crate) enum Backing<'a> {
 pub(crate) enum Store<'a> {
     /// A file, and where its data starts.
     File(Arc<InputFile>, u64),
+    /// The same behind a reader of the user's.
+    Ranged(Arc<RangedFile>, u64),
     /// A compressed member of a zip, and the length of its header. A job inflates it before anything reads it.
     Deflated(Arc<ZipMember>, u64),
     /// What a staging stored, and where its data starts.
@@ -68,16 +77,32 @@ impl Store<'_> {
     pub fn in_memory(&self) -> Option<&[u8]> {
         match self {
             Self::Awaited(Location::Memory) => Some(&[]),
-            Self::File(..) | Self::Deflated(..) | Self::Awaited(_) => None,
+            Self::File(..) | Self::Ranged(..) | Self::Deflated(..) | Self::Awaited(_) => None,
             Self::Spool(spool, start) => Some(&spool.in_memory()?[*start as usize..]),
             Self::Borrowed(bytes) => Some(bytes),
             Self::Owned(tensors, at) => Some(tensors[*at].bytes()),
         }
     }
 
+    /// The same store, unless it is borrowed.
+    fn owned(&self) -> Option<Store<'static>> {
+        Some(match self {
+            Self::File(file, start) => Store::File(file.clone(), *start),
+            Self::Ranged(file, start) => Store::Ranged(file.clone(), *start),
+            Self::Deflated(member, start) => Store::Deflated(member.clone(), *start),
+            Self::Spool(spool, start) => Store::Spool(spool.clone(), *start),
+            Self::Awaited(location) => Store::Awaited(*location),
+            Self::Owned(tensors, at) => Store::Owned(tensors.clone(), *at),
+            Self::Borrowed(_) => return None,
+        })
+    }
+
     pub(super) fn is_same(&self, other: &Store<'_>) -> bool {
         match (self, other) {
             (Self::File(one, start), Store::File(other, other_start)) => {
+                Arc::ptr_eq(one, other) && start == other_start
+            }
+            (Self::Ranged(one, start), Store::Ranged(other, other_start)) => {
                 Arc::ptr_eq(one, other) && start == other_start
             }
             (Self::Spool(one, start), Store::Spool(other, other_start)) => {
@@ -106,6 +131,7 @@ impl<'a> Part<'a> {
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
         Self {
             name,
+            is_anonymous: false,
             backing,
             entries,
             folder: None,
@@ -115,6 +141,48 @@ impl<'a> Part<'a> {
             unreadable: Arc::default(),
             choice: None,
         }
+    }
+
+    /// One in memory, whose name only says what or where it is.
+    pub fn anonymous(name: String, stores: Vec<Store<'a>>, entries: Arc<[Entry]>) -> Self {
+        Self { is_anonymous: true, ..Self::new(name, Backing::Stored(stores), entries) }
+    }
+
+    /// The same part, if it has data and borrows none.
+    pub fn owned(&self) -> Option<Part<'static>> {
+        let backing = match &self.backing {
+            Backing::Stored(all) => {
+                Backing::Stored(all.iter().map(Store::owned).collect::<Option<_>>()?)
+            }
+            Backing::Sparse(stored) => Backing::Sparse(stored.clone()),
+            Backing::Described { .. } => return None,
+        };
+        Some(Part {
+            name: self.name.clone(),
+            is_anonymous: self.is_anonymous,
+            backing,
+            entries: self.entries.clone(),
+            folder: self.folder.clone(),
+            origins: self.origins.clone(),
+            unverified: self.unverified.clone(),
+            key_texts: self.key_texts.clone(),
+            unreadable: self.unreadable.clone(),
+            choice: self.choice.clone(),
+        })
+    }
+
+    /// Notes in a message that it is about this part, which is the row at this position.
+    pub fn about_row(&self, row: u64, message: Diagnostic) -> Diagnostic {
+        let message = message.with_row(row);
+        if self.is_anonymous { message } else { message.with_row_name(&self.name) }
+    }
+
+    /// What a read of it takes, if it is behind a reader of the user's.
+    pub fn access(&self) -> Option<Access> {
+        self.stores().iter().find_map(|store| match store {
+            Store::Ranged(file, _) => Some(file.access),
+            _ => None,
+        })
     }
 
     pub fn of_file(file: InputFile, header: &Header) -> Self {
@@ -225,7 +293,7 @@ impl<'a> Part<'a> {
             });
             stores.push(Store::Owned(tensors.clone(), store));
         }
-        Self::new(name.into(), Backing::Stored(stores), entries.into())
+        Self::anonymous(name.into(), stores, entries.into())
     }
 
     /// Nothing, if it is stored dense.
@@ -277,6 +345,10 @@ impl<'a> Part<'a> {
         let result = work(&mut |store, offset, into| match self.stores().get(store) {
             Some(Store::File(file, start)) => {
                 visit.read(first_file + store, file, start + offset, into)
+            }
+            Some(Store::Ranged(file, start)) => {
+                files.bytes_read.fetch_add(into.len() as u64, Relaxed);
+                file.read(start + offset, into)
             }
             Some(Store::Spool(spool, start)) => {
                 spool.read_counted(start + offset, into, &files.bytes_read)

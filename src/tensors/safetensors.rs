@@ -1,6 +1,6 @@
 //! The header of a safetensors file: its length as a u64, then that much JSON.
 
-use std::{fmt::Display, fs::File, sync::Arc};
+use std::{fmt::Display, sync::Arc};
 
 use itertools::Itertools;
 use safetensors::{Dtype, tensor::TensorInfo};
@@ -11,7 +11,7 @@ use super::{
     float8::Float8,
     limits::{Bounded, MOST_HEADER_BYTES},
 };
-use crate::{DType, Result, error::invalid, storage::InputFile};
+use crate::{DType, Result, error::invalid, storage::OpenFile};
 
 /// What 64 dimensions take, many times over.
 const MOST_INFO_BYTES: usize = 64 << 10;
@@ -57,8 +57,8 @@ struct ParsedHeader {
 }
 
 impl HeaderReader {
-    pub fn read(&mut self, file: &InputFile, handle: &File) -> Result<Header> {
-        let json = read_json(file, handle)?;
+    pub fn read(&mut self, file: &OpenFile<'_>) -> Result<Header> {
+        let json = read_json(file)?;
         let header = match self.last.take() {
             Some(last) if last.json == json && last.file_len == file.len => last.header,
             _ => parse(file, &json)?,
@@ -68,9 +68,9 @@ impl HeaderReader {
     }
 }
 
-fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
+fn read_json(file: &OpenFile<'_>) -> Result<Vec<u8>> {
     let mut start = [0; 9];
-    file.read(handle, 0, &mut start)?;
+    file.read(0, &mut start)?;
     let [length @ .., first] = start;
     let length = u64::from_le_bytes(length);
     if length > MOST_HEADER_BYTES || !(first == b'{' || first.is_ascii_whitespace()) {
@@ -84,7 +84,7 @@ fn read_json(file: &InputFile, handle: &File) -> Result<Vec<u8>> {
         return Err(file.problem("the file is truncated within its header"));
     }
     let mut json = vec![0; length as usize];
-    file.read(handle, 8, &mut json)?;
+    file.read(8, &mut json)?;
     Ok(json)
 }
 
@@ -99,7 +99,7 @@ fn entry(name: &str, dtype: Dtype, shape: &[usize]) -> Result<Entry> {
 }
 
 /// One tensor at a time: the crate's own `Metadata` takes five times the memory to parse.
-fn parse(file: &InputFile, json: &[u8]) -> Result<Header> {
+fn parse(file: &OpenFile<'_>, json: &[u8]) -> Result<Header> {
     let damaged = |cause| {
         file.problem(format_args!("the safetensors header is damaged or too large: {cause}"))
     };

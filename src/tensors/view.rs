@@ -4,7 +4,8 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use aggplan_aggregators::internal::SparseRows;
 use aggplan_planner::{
-    Bytes, Count, Factored, InputStatistics, Location, Order, geometry::CONVERSION_BYTES,
+    Access, Bytes, Count, Factored, InputStatistics, Location, Order, Seconds,
+    geometry::CONVERSION_BYTES,
 };
 use itertools::Itertools;
 
@@ -12,7 +13,7 @@ use super::{
     Backing, Entry, Part, Selection, Store, strided::scattered_reads, transpose::has_short_columns,
 };
 use crate::{
-    DType,
+    DType, Diagnostic,
     layout::{Band, Layout},
     storage::SparseSpool,
 };
@@ -72,6 +73,19 @@ impl<'j> View<'j> {
         Self { starts, first_files, parts, has_many_rows, layout, positions, dtypes }
     }
 
+    /// The same view of other parts, which must have the same entries and no files.
+    pub fn of_parts<'p>(&self, parts: Arc<[Part<'p>]>) -> View<'p> {
+        View {
+            parts,
+            starts: self.starts.clone(),
+            has_many_rows: self.has_many_rows,
+            layout: self.layout.clone(),
+            positions: self.positions.clone(),
+            first_files: self.first_files.clone(),
+            dtypes: self.dtypes.clone(),
+        }
+    }
+
     pub fn rows(&self) -> u64 {
         self.starts[self.parts.len()]
     }
@@ -110,6 +124,14 @@ impl<'j> View<'j> {
         } else {
             name.clone()
         }
+    }
+
+    /// Notes in a message that it is about a row.
+    pub fn about_row(&self, row: u64, message: Diagnostic) -> Diagnostic {
+        if self.has_many_rows {
+            return message.with_row(row);
+        }
+        self.parts[self.part_of(row)].about_row(row, message)
     }
 
     pub fn is_described(&self) -> bool {
@@ -251,7 +273,21 @@ impl<'j> View<'j> {
             return "a temporary file".into();
         }
         let copies: u64 = self.parts.iter().map(Part::copies).sum();
-        Count(copies.max(self.file_count() as u64)).of("file")
+        let files = Count(copies.max(self.file_count() as u64)).of("file");
+        match self.access() {
+            Some(Access { latency, bandwidth }) => {
+                format!("{files}, {} away at {}/s", Seconds(latency), Bytes(bandwidth as u64))
+            }
+            None => files,
+        }
+    }
+
+    /// That of its slowest part.
+    fn access(&self) -> Option<Access> {
+        self.parts.iter().filter_map(Part::access).reduce(|one, other| Access {
+            latency: one.latency.max(other.latency),
+            bandwidth: one.bandwidth.min(other.bandwidth),
+        })
     }
 
     /// One row of these bands, such as `1,000 f32 in 3 tensors`. Pinned plans store this text.
@@ -310,6 +346,7 @@ impl<'j> View<'j> {
             breaks: self.distinct_parts().map(breaks).max().unwrap_or(0),
             is_converted: is_converted || sparse.is_some(),
             reopened: if self.file_count() > 0 { reopened } else { 0.0 },
+            access: self.access(),
         }
     }
 }

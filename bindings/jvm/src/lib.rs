@@ -1,7 +1,9 @@
-//! The native methods of `aggplan.Plan`. Whatever goes wrong in one becomes an `AggplanException`.
+//! The native methods of `aggplan.Plan` and `aggplan.SharedRuntime`. Whatever goes wrong in one becomes an `AggplanException`.
 
 #![expect(unsafe_code, reason = "the JVM finds each method by a name that must not be mangled")]
 
+mod exception;
+mod handles;
 mod iterator;
 mod plans;
 mod wording;
@@ -9,44 +11,16 @@ mod wording;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use wording::in_calls;
 
-use aggplan::{Examples, Outputs, Program, Tensor};
-use iterator::{JavaIterator, Thrown};
+use aggplan::{Examples, Outputs, Program, Tensor, command::Options};
+use exception::{Failure, throw};
+use iterator::JavaIterator;
 use jni::{
     Env, EnvUnowned, JValue,
     errors::ThrowRuntimeExAndDefault,
     jni_sig, jni_str,
-    objects::{JClass, JLongArray, JObject, JObjectArray, JString, JThrowable},
+    objects::{JClass, JLongArray, JObject, JObjectArray, JString},
     sys::jlong,
 };
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error("{}", .0.diagnostic().worded(in_calls))]
-    Job(#[from] aggplan::Error),
-    #[error(transparent)]
-    Jni(#[from] jni::errors::Error),
-}
-
-fn throw(env: &mut Env<'_>, failure: &Failure) -> jni::errors::Result<()> {
-    // One that is pending, such as an OutOfMemoryError, is the cause as well.
-    let pending = env.exception_occurred().unwrap_or(JThrowable::null());
-    env.exception_clear();
-    let cause: &JObject<'_> = if let Failure::Job(aggplan::Error::Source(cause)) = failure
-        && let Some(thrown) = cause.downcast_ref::<Thrown>()
-    {
-        thrown.exception.as_obj()
-    } else {
-        pending.as_ref()
-    };
-    let message = env.new_string(failure.to_string())?;
-    let exception = env.new_object(
-        jni_str!("aggplan/AggplanException"),
-        jni_sig!("(Ljava/lang/String;Ljava/lang/Throwable;)V"),
-        &[JValue::Object(&message), JValue::Object(cause)],
-    )?;
-    let exception = env.cast_local::<JThrowable<'_>>(exception)?;
-    env.throw(exception)
-}
 
 fn entered<'l, T: Default>(
     env: &mut EnvUnowned<'l>,
@@ -72,6 +46,7 @@ extern "system" fn Java_aggplan_Plan_open<'l>(
     words: JObjectArray<'l, JString<'l>>,
     iterator: JObject<'l>,
     format: JString<'l>,
+    runtime: jlong,
 ) -> jlong {
     entered(&mut env, |env| {
         // First, so that it is closed whatever fails.
@@ -86,10 +61,48 @@ extern "system" fn Java_aggplan_Plan_open<'l>(
         } else {
             Program::parse(&source.try_to_string(env)?).map_err(aggplan::Error::from)?
         };
-        let words = (0..words.len(env)?).map(|at| {
-            env.with_local_frame(2, |env| words.get_element(env, at)?.try_to_string(env))
-        });
-        Ok(plans::open(program, words.collect::<Result<_, jni::errors::Error>>()?, records)?)
+        Ok(plans::open(program, texts(env, &words)?, records, runtime)?)
+    })
+}
+
+fn texts<'l>(
+    env: &mut Env<'l>,
+    array: &JObjectArray<'l, JString<'l>>,
+) -> jni::errors::Result<Vec<String>> {
+    let text = |at| env.with_local_frame(2, |env| array.get_element(env, at)?.try_to_string(env));
+    (0..array.len(env)?).map(text).collect()
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_SharedRuntime_open<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    words: JObjectArray<'l, JString<'l>>,
+) -> jlong {
+    entered(&mut env, |env| {
+        let options = Options::parse(texts(env, &words)?, in_calls)?;
+        Ok(plans::RUNTIMES.add(options.runtime()?.build()?))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_SharedRuntime_reserved<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    number: jlong,
+) -> jlong {
+    entered(&mut env, |_| Ok(plans::runtime(number)?.status().reserved_bytes as jlong))
+}
+
+#[unsafe(no_mangle)]
+extern "system" fn Java_aggplan_SharedRuntime_free<'l>(
+    mut env: EnvUnowned<'l>,
+    _: JClass<'l>,
+    number: jlong,
+) {
+    entered(&mut env, |_| {
+        plans::RUNTIMES.remove(number);
+        Ok(())
     })
 }
 

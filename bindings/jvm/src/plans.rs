@@ -1,13 +1,11 @@
-//! The open plans. Java has only their numbers, so no call in any order can reach freed memory.
+//! The open plans and runtimes.
 
-use crate::wording::in_calls;
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::Arc;
 
-use aggplan::{Error, Examples, Job, Monitor, Program, Result, Source, command::Options};
+use aggplan::{Error, Examples, Job, Monitor, Program, Result, Runtime, Source, command::Options};
 use self_cell::self_cell;
+
+use crate::{handles::Handles, wording::in_calls};
 
 type Chosen<'j> = aggplan::Plan<'j>;
 
@@ -33,17 +31,11 @@ pub struct Records {
     pub format: String,
 }
 
-struct OpenPlans {
-    /// The last that was given out.
-    last_number: i64,
-    by_number: BTreeMap<i64, Arc<Open>>,
-}
+static PLANS: Handles<Open> = Handles::new();
+pub static RUNTIMES: Handles<Runtime> = Handles::new();
 
-static OPEN: Mutex<OpenPlans> =
-    Mutex::new(OpenPlans { last_number: 0, by_number: BTreeMap::new() });
-
-fn all() -> MutexGuard<'static, OpenPlans> {
-    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn runtime(number: i64) -> Result<Arc<Runtime>> {
+    RUNTIMES.get(number).ok_or_else(|| Error::Invalid("the runtime is closed".into()))
 }
 
 impl Open {
@@ -52,35 +44,38 @@ impl Open {
     }
 }
 
-/// Plans a job, and returns the number of its plan.
-pub fn open(program: Program, words: Vec<String>, records: Option<Records>) -> Result<i64> {
+/// Plans a job, and returns the number of its plan. `shared` is that of its runtime, or 0 for one of its own.
+pub fn open(
+    program: Program,
+    words: Vec<String>,
+    records: Option<Records>,
+    shared: i64,
+) -> Result<i64> {
     let options = Options::parse(words, in_calls)?;
     let mut inputs = Vec::new();
     if let Some(Records { examples, format }) = &records {
         let stack = program.inputs()[program.first_stack()].name.clone();
         inputs.push((stack, Source::examples("the iterator", examples.clone(), format.parse()?)));
     }
-    let runtime = options.runtime()?.build()?;
+    let runtime = match shared {
+        0 => options.runtime()?.build()?.into(),
+        number => options.check_for_shared_runtime().and_then(|()| runtime(number))?,
+    };
     let mut warnings = Vec::new();
     let job = options.job(program, inputs, &mut warnings)?;
     let planned = Planned::try_new(job, |job| runtime.optimize(job))?;
     options.save(planned.borrow_dependent())?;
     let examples = records.map(|records| records.examples);
-    let open = Open { planned, examples, monitor: Monitor::new(), warnings };
-    let plans = &mut *all();
-    plans.last_number += 1;
-    plans.by_number.insert(plans.last_number, open.into());
-    Ok(plans.last_number)
+    Ok(PLANS.add(Open { planned, examples, monitor: Monitor::new(), warnings }))
 }
 
 pub fn get(number: i64) -> Result<Arc<Open>> {
-    let open = all().by_number.get(&number).cloned();
-    open.ok_or_else(|| Error::Invalid("the plan has run, or is closed".into()))
+    PLANS.get(number).ok_or_else(|| Error::Invalid("the plan has run, or is closed".into()))
 }
 
 /// Cancels its run, if there is one, and closes its iterator.
 pub fn close(number: i64) {
-    let Some(open) = all().by_number.remove(&number) else { return };
+    let Some(open) = PLANS.remove(number) else { return };
     open.monitor.cancel();
     if let Some(examples) = &open.examples {
         examples.close();

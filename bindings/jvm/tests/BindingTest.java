@@ -3,6 +3,7 @@ import aggplan.ExampleIterator;
 import aggplan.Job;
 import aggplan.Outputs;
 import aggplan.Plan;
+import aggplan.SharedRuntime;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.lang.ref.WeakReference;
@@ -12,6 +13,7 @@ import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -28,6 +30,68 @@ public final class BindingTest {
         test.invoke(new BindingTest());
         System.out.println("ok " + test.getName());
       }
+    }
+  }
+
+  private static AggplanException refusalOf(Job job) {
+    try {
+      job.optimize().run();
+    } catch (AggplanException refusal) {
+      return refusal;
+    }
+    throw new AssertionError("the job ran");
+  }
+
+  private static Records lines(String... lines) {
+    return new Records(lines.length, index -> lines[index].getBytes(StandardCharsets.UTF_8));
+  }
+
+  private static void expectKind(AggplanException refusal, AggplanException.Kind kind) {
+    if (refusal.kind() != kind) {
+      throw new AssertionError(refusal.kind() + ", not " + kind, refusal);
+    }
+  }
+
+  public void errorsAreToldApartByTheirKind() {
+    AggplanException parameter = refusalOf(Job.of("trimmed_mean").records(lines("a", "1"), "csv").param("trim_cuont", 0));
+    expectKind(parameter, AggplanException.Kind.PARAMETER);
+    AggplanException row = refusalOf(Job.of("mean").records(lines("a", "1", "inf"), "csv"));
+    expectKind(row, AggplanException.Kind.ROW);
+    if (!parameter.parameter().orElseThrow().equals("trim_cuont") || row.line().orElseThrow() != 3) {
+      throw new AssertionError("the parameter or the line is wrong");
+    }
+    String source = "input X: stack\nrequire(max(row_norm(X)) > 5, \"small\")\noutput result = mean(X)";
+    expectKind(refusalOf(Job.ofSource(source).records(lines("a", "1"), "csv")), AggplanException.Kind.REQUIREMENT);
+  }
+
+  public void aJobThatCannotGetItsMemoryTimesOut() throws Exception {
+    CountDownLatch mayEnd = new CountDownLatch(1);
+    try (SharedRuntime runtime = new SharedRuntime("4MiB", 1)) {
+      List<CompletableFuture<Outputs>> running = new ArrayList<>();
+      Throwable refusal = null;
+      // Each of these holds its memory until it may end, so one of them finds none.
+      while (refusal == null) {
+        Records records = new Records(400_001, index -> {
+          if (index == 400_000) {
+            mayEnd.await();
+          }
+          return (index == 0 ? "a" : "1").getBytes(StandardCharsets.UTF_8);
+        });
+        Plan plan = Job.of("mean").records(records, "csv").runtime(runtime).option("max-wait", 0).optimize();
+        long reserved = runtime.reservedBytes();
+        CompletableFuture<Outputs> run = CompletableFuture.supplyAsync(plan::run, work -> new Thread(work).start());
+        while (!run.isDone() && runtime.reservedBytes() == reserved) {
+          Thread.sleep(1);
+        }
+        if (run.isDone()) {
+          refusal = run.handle((outputs, failure) -> failure.getCause()).get();
+        } else {
+          running.add(run);
+        }
+      }
+      mayEnd.countDown();
+      running.forEach(CompletableFuture::join);
+      expectKind((AggplanException) refusal, AggplanException.Kind.TIMEOUT);
     }
   }
 

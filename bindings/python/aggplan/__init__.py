@@ -14,17 +14,24 @@ from ._errors import (
     InputError,
     JobWarning,
     NonFiniteError,
+    ParameterError,
     ProgramError,
     RangeError,
+    RequireError,
+    RowError,
+    StalePinError,
+    WaitTimeoutError,
 )
 from ._native import VERSION as __version__
 from ._outputs import Outputs
 from ._plan import Plan, optimize, run
 from ._program import Program
+from ._runtime import Claim, Runtime, Status
 
 __all__ = [
     "Arrivals",
     "BudgetError",
+    "Claim",
     "ClusterError",
     "Error",
     "FileError",
@@ -32,10 +39,17 @@ __all__ = [
     "JobWarning",
     "NonFiniteError",
     "Outputs",
+    "ParameterError",
     "Plan",
     "Program",
     "ProgramError",
     "RangeError",
+    "RequireError",
+    "RowError",
+    "Runtime",
+    "StalePinError",
+    "Status",
+    "WaitTimeoutError",
     "__version__",
     "optimize",
     "run",

@@ -8,10 +8,11 @@ import numpy as np
 
 from . import _frames, _native, _rows
 from ._check import check
-from ._errors import InputError
-from ._job import Call, Output, Path
+from ._errors import InputError, RowError, refused_row
+from ._job import Call, Output
 from ._outputs import Outputs
 from ._program import ProgramLike
+from ._words import Path
 
 # Without `expected`, a plan is made for the first of these counts that the program accepts.
 GUESSES = (64, 4096, 1 << 18)
@@ -126,11 +127,19 @@ class Arrivals:
         """
         with self._lock:
             self._check_open()
-            is_client = name is not None
-            label = str(name) if is_client else f"row {self._offered}"
+            client = None if name is None else str(name)
+            position = self._offered
+            label = f"row {position}" if client is None else client
             self._offered += 1
             with self._started(row, values) as running:
-                self._send(running, label, is_client, row, values)
+                try:
+                    self._send(running, label, client is not None, row, values)
+                except RowError as refusal:
+                    refusal.row = position if client is None else client
+                    refusal.position = position
+                    raise
+                except InputError as refusal:
+                    raise refused_row(str(refusal), position, client) from None
                 self._has_rows = True
 
     def _check_open(self) -> None:

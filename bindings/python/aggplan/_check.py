@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._job import Call, Output, is_number, is_path
+from ._job import Call, Output
 from ._program import Program
+from ._words import is_number, is_path
 
 
 def check(

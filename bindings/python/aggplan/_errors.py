@@ -11,7 +11,11 @@ class Error(Exception):
 
     input: str | None = None
     """The name of the program's input."""
-    row: int | None = None
+    parameter: str | None = None
+    """The name of the parameter."""
+    row: str | int | None = None
+    """The name of the row, such as its file or its client, or else its position."""
+    position: int | None = None
     """The position of the row in its input, from 0."""
     line: int | None = None
     """The number of the line in a file of text, from 1."""
@@ -31,7 +35,23 @@ class InputError(Error, ValueError):
     """An input, a parameter or an option is not valid."""
 
 
-class NonFiniteError(InputError):
+class ParameterError(InputError):
+    """A parameter is unknown, missing or not of its type."""
+
+
+class RequireError(InputError):
+    """A `require` of the program fails."""
+
+
+class StalePinError(InputError):
+    """A pinned plan is not valid for the job."""
+
+
+class RowError(InputError):
+    """One row is refused, for its tensors, its weight or a value."""
+
+
+class NonFiniteError(RowError):
     """An input holds a NaN or an infinity."""
 
 
@@ -59,8 +79,19 @@ class BudgetError(Error):
         return int(self.args[1])
 
 
+class WaitTimeoutError(Error, TimeoutError):
+    """Other jobs of its `Runtime` hold the job's memory. A later try may succeed."""
+
+
 class JobWarning(UserWarning):
     """What the command would print after `warning:`."""
+
+
+def refused_row(message: str, position: int, name: str | None = None) -> RowError:
+    error = RowError(message)
+    error.row = position if name is None else name
+    error.position = position
+    return error
 
 
 def warn(message: str) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._outputs import Outputs
-from ._plan import run
 from ._server import Server
 
 
@@ -31,7 +30,7 @@ class Gathered:
         arguments = self._server.arguments(
             self._base, len(self._left_out), **self._inputs, **inputs
         )
-        return run(self._server.program, rows, **arguments)
+        return self._server.plans.run(rows, arguments)
 
     def close(self) -> None:
         self._updates.clear()

@@ -3,55 +3,44 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from . import _frames, _keys, _native, _rows
-from ._errors import InputError, warn
+from ._errors import InputError, refused_row, warn
 from ._outputs import Shaper
 from ._program import Input, ProgramLike, loaded
+from ._runtime import Runtime
+from ._words import Path, is_number, is_path, is_sequence, text, words
 
-Path: TypeAlias = str | os.PathLike[str]
 Output: TypeAlias = Path | Mapping[str, Path | None] | None
 
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, Real | np.bool_) or getattr(value, "shape", None) == ()
+# These options are objects, and no words.
+_OBJECTS = ("cluster", "runtime", "_precedents")
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or isinstance(value, np.ndarray) and value.ndim == 1
+class Given(NamedTuple):
+    """The inputs of one job."""
+
+    # Those of the first stack.
+    files: list[str]
+    # Names, with values as `--input` takes them.
+    assigned: list[tuple[str, str]]
+    sources: list[tuple[str, _native.Source]]
 
 
-def _text(value: Any) -> str:
-    if is_path(value):
-        return os.fspath(value)  # type: ignore[no-any-return]
-    if _is_sequence(value):
-        return ",".join(map(_text, value))
-    return repr(float(value)) if is_number(value) else str(value)
-
-
-def _words(name: str, value: Any) -> Iterator[str]:
-    flag = "--" + name.replace("_", "-")
-    if name == "header" and value is False:
-        yield "--no-header"
-    elif value is None or isinstance(value, bool):
-        yield from [flag] if value else []
-    elif isinstance(value, Mapping):
-        yield from (f"{flag}={key}={choice}" for key, choice in value.items())
-    elif isinstance(value, Collection) and not isinstance(value, str):
-        yield from (f"{flag}={it}" for it in value)
-    elif isinstance(value, float) and value.is_integer():
-        yield f"{flag}={value:.0f}"
-    elif name == "dtype":
-        yield f"{flag}={getattr(value, '__name__', str(value)).removeprefix('torch.')}"
-    else:
-        yield f"{flag}={os.fspath(value) if is_path(value) else value}"
+def checked_inputs(inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those that are not None, each in a form that can be read again."""
+    if inputs is None:
+        return {}
+    if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        raise InputError(f"`inputs` must be a dict, not a {type(inputs).__name__}")
+    return {
+        name: it if type(it) is np.ndarray else _frames.replayable(it)
+        for name, it in inputs.items()
+        if it is not None
+    }
 
 
 class Call:
@@ -66,17 +55,20 @@ class Call:
         options: Mapping[str, Any],
     ) -> None:
         self.program = loaded(program)
-        for name, given in {"inputs": inputs, "params": params}.items():
-            if not isinstance(given, Mapping | None):
-                raise InputError(f"`{name}` must be a dict, not a {type(given).__name__}")
-        self.inputs = {
-            name: _frames.replayable(it) for name, it in (inputs or {}).items() if it is not None
-        }
+        self.inputs = checked_inputs(inputs)
+        if not isinstance(params, Mapping | None):
+            raise InputError(f"`params` must be a dict, not a {type(params).__name__}")
         self.cluster = options.get("cluster")
+        self._runtime = options.get("runtime")
+        if not isinstance(self._runtime, Runtime | None):
+            raise InputError("`runtime` must be an aggplan.Runtime")
+        if self._runtime is not None and self.cluster is not None:
+            raise InputError("`runtime` cannot be used with `cluster`")
+        self._precedents = options.get("_precedents")
         self.key = options.get("key")
-        self.words = [word for it in options.items() if it[0] != "cluster" for word in _words(*it)]
-        if is_path(program) and _text(program).lower().endswith((".yml", ".yaml")):
-            self.words.append(f"--configuration={_text(program)}")
+        self.words = [word for it in options.items() if it[0] not in _OBJECTS for word in words(*it)]
+        if is_path(program) and text(program).lower().endswith((".yml", ".yaml")):
+            self.words.append(f"--configuration={text(program)}")
         self.words += [self._param(*it) for it in (params or {}).items() if it[1] is not None]
         sinks: Mapping[str, Path | None] = dict.fromkeys(self.program._outputs)
         if output is not None:
@@ -84,7 +76,7 @@ class Call:
         if not all(it is None or is_path(it) for it in sinks.values()):
             raise InputError("`output` must be a path, or a dict of names and paths")
         self.words += [
-            f"--output={name}={_text(it)}" for name, it in sinks.items() if it is not None
+            f"--output={name}={text(it)}" for name, it in sinks.items() if it is not None
         ]
         self.in_memory = [name for name, it in sinks.items() if it is None]
         self.shaper = Shaper(self.program._outputs)
@@ -92,34 +84,50 @@ class Call:
     def _param(self, name: str, value: Any) -> str:
         declared = self.program._parameters.get(name)
         # A last comma tells a list of one from a number.
-        is_list = declared is not None and declared.is_list and _is_sequence(value)
-        return f"--param={name}={_text(value)}{',' if is_list else ''}"
+        is_list = declared is not None and declared.is_list and is_sequence(value)
+        return f"--param={name}={text(value)}{',' if is_list else ''}"
 
     def job(self, stack: Any, more: Mapping[str, Any] | None = None) -> _native.Job:
-        words, sources, files = list(self.words), [], []
-        if _frames.is_frame(stack):
-            self.shaper.frame = _frames.opened(stack)
-            sources.append((self.program._stack, self.shaper.frame.source()))
-        elif stack is not None:
-            found, self.shaper.structure = self._stack(stack)
-            if isinstance(found, list):
-                # Standard input is the command's alone.
-                files = ["--", *("./-" if it == "-" else it for it in found)]
-            else:
-                sources.append((self.program._stack, found))
-        for name, value in {**self.inputs, **(more or {})}.items():
-            if isinstance(value, os.PathLike):
-                words.append(f"--input={name}={os.path.join('.', value)}")
-            elif isinstance(value, str) or is_number(value):
-                words.append(f"--input={name}={_text(value)}")
-            else:
-                sources.append((name, self._other(name, value)))
+        files, assigned, sources = self.given(stack, {**self.inputs, **(more or {})}, self.shaper)
+        inputs = [f"--input={name}={value}" for name, value in assigned]
         job = _native.Job(
-            self.program._native, words + files, sources, self.in_memory, self.cluster
+            self.program._native,
+            [*self.words, *inputs, "--", *files],
+            sources,
+            self.in_memory,
+            self.cluster,
+            self._runtime._native if self._runtime else None,
+            self._precedents,
         )
         for warning in job.warnings:
             warn(warning)
         return job
+
+    def given(self, stack: Any, inputs: Mapping[str, Any], shaper: Shaper) -> Given:
+        """Some inputs as the library takes them. The `shaper` learns what they are made of."""
+        given = Given([], [], [])
+        if type(stack) is np.ndarray:
+            given.sources.append((self.program._stack, _native.Source.array(_rows.array(stack))))
+        elif _frames.is_frame(stack):
+            shaper.frame = _frames.opened(stack)
+            given.sources.append((self.program._stack, shaper.frame.source()))
+        elif stack is not None:
+            found, shaper.structure = self._stack(stack)
+            if isinstance(found, list):
+                # Standard input is the command's alone.
+                given.files.extend("./-" if it == "-" else it for it in found)
+            else:
+                given.sources.append((self.program._stack, found))
+        for name, value in inputs.items():
+            if type(value) is np.ndarray and value.ndim > 0 and not self._is_key(name):
+                given.sources.append((name, _native.Source.array(_rows.array(value))))
+            elif isinstance(value, os.PathLike):
+                given.assigned.append((name, os.path.join(".", value)))
+            elif isinstance(value, str) or is_number(value):
+                given.assigned.append((name, text(value)))
+            else:
+                given.sources.append((name, self._other(name, value, shaper)))
+        return given
 
     def borrows_all(self, stack: Any) -> bool:
         """Whether a job copies nothing, so that it sees whatever is written to its inputs later."""
@@ -166,14 +174,14 @@ class Call:
             isinstance(first, list | tuple) and not _rows.is_layers(first)
         ):
             return _native.Source.array(_rows.array(rows)), plain
-        return _native.Source.rows([_rows.split(row) for row in rows]), _rows.Structure.of(first)
+        return _native.Source.rows(_split_rows(rows)), _rows.Structure.of(first)
 
-    def _other(self, name: str, value: Any) -> _native.Source:
+    def _other(self, name: str, value: Any, shaper: Shaper) -> _native.Source:
         declared = self.program._inputs.get(name, Input("per_column", None, False))
         if declared.kind == "stack" or _frames.is_frame(value):
             found = self._stack(value)[0]
             return _native.Source.files(found, self.key) if isinstance(found, list) else found
-        is_layered = self.shaper.structure.container in (list, tuple) and _rows.is_layers(value)
+        is_layered = shaper.structure.container in (list, tuple) and _rows.is_layers(value)
         if declared.kind == "per_column" and (isinstance(value, Mapping) or is_layered):
             return _native.Source.rows([_rows.split(value)])
         if isinstance(value, Mapping):
@@ -183,13 +191,22 @@ class Call:
         if declared.is_key and not _has_integers(value):
             codes, keys = _keys.factorized(_keys.listed(value))
             texts = _keys.distinct_texts(keys)
-            self.shaper.originals[name] = dict(zip(texts, keys, strict=True)).get
+            shaper.originals[name] = dict(zip(texts, keys, strict=True)).get
             return _native.Source.keys(codes, texts)
         if declared.is_key:
-            self.shaper.originals[name] = int
+            shaper.originals[name] = int
         return _native.Source.array(
             _rows.array(value if hasattr(value, "__array__") else _listed(name, value))
         )
+
+
+def _split_rows(rows: list[Any]) -> list[_rows.Row]:
+    split: list[_rows.Row] = []
+    try:
+        split.extend(map(_rows.split, rows))
+    except InputError as reason:
+        raise refused_row(f"row {len(split)}: {reason}", len(split)) from reason
+    return split
 
 
 def _has_integers(value: Any) -> bool:

@@ -9,6 +9,7 @@ _Tensor: TypeAlias = tuple[str, str, list[int], NDArray[Any]]
 _List: TypeAlias = tuple[str, list[float]]
 _Output: TypeAlias = tuple[str, list[_Tensor], list[str], _List | None, list[tuple[str, Keys]]]
 _Described: TypeAlias = tuple[str, Literal["data", "numbers", "keys", "other"]]
+_Claim: TypeAlias = tuple[str, int, float]
 _Results: TypeAlias = tuple[list[_Output], Report]
 
 VERSION: str
@@ -84,6 +85,8 @@ class Job:
         sources: Sequence[tuple[str, Source]],
         in_memory: Sequence[str],
         cluster: object,
+        shared: Runtime | None,
+        precedents: Precedents | None,
     ) -> Job: ...
     def check(self, rows: int | None) -> None: ...
 
@@ -93,7 +96,27 @@ class Plan:
     def explain(self, format: str, why: bool) -> str: ...
     def analyze(self, format: str, why: bool) -> str: ...
     def notices(self) -> list[str]: ...
+    def prepare(self) -> Prepared: ...
     def run(self) -> _Results: ...
+
+@final
+class Prepared:
+    def run(
+        self,
+        files: Sequence[str],
+        assigned: Sequence[tuple[str, str]],
+        sources: Sequence[tuple[str, Source]],
+    ) -> tuple[_Results, list[str]]: ...
+    def searches(self) -> int: ...
+
+@final
+class Runtime:
+    def __new__(cls, words: Sequence[str]) -> Runtime: ...
+    def status(self) -> tuple[int, int, list[_Claim], list[_Claim]]: ...
+
+@final
+class Precedents:
+    def searches(self) -> int: ...
 
 @final
 class SavedRound:

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from ._native import Keys, Report, _List, _Results
 
 
+_PLAIN = Structure()
+
+
 class Outputs(dict[str, Any]):
     """The outputs that went to memory, by name."""
 
@@ -50,7 +53,7 @@ class Shaper:
     """Gives results the structure that the inputs had."""
 
     kinds: dict[str, str]
-    structure: Structure = field(default_factory=Structure)
+    structure: Structure = _PLAIN
     frame: _frames.Frame | None = None
     # Keys come back as text. For each input of them, what turns that into the caller's value.
     originals: dict[str, Callable[[str], Any]] = field(default_factory=dict)
@@ -59,6 +62,8 @@ class Shaper:
         self, fields: list[tuple[str, "Keys"]], repeats: int = 1
     ) -> Callable[[], _frames.Groups]:
         """Many keys take longer than their sums, so they wait until they are asked for."""
+        if not fields:
+            return dict
         originals = self.originals
         if self.frame is not None and not originals:
             # Later, the frame may have changed.
@@ -84,10 +89,11 @@ class Shaper:
         outputs = Outputs()
         outputs._report = results[1]
         outputs.columns = []
-        # All outputs that have keys have the same ones.
-        groups = self._groups(next((fields for *_, fields in results[0] if fields), []))
-        outputs._groups = partial(_listed, groups)
+        groups: Callable[[], _frames.Groups] = dict
         for name, tensors, columns, listed, fields in results[0]:
+            # All outputs that have keys have the same ones.
+            if fields and groups is dict:
+                groups = self._groups(fields)
             values = {it[0]: self.structure.tensor(*it[1:]) for it in tensors}
             # A frame is one tensor, so an output with a number for each tensor has no columns.
             is_of_whole_frame = self.frame is not None and not columns
@@ -101,6 +107,7 @@ class Shaper:
             else:
                 outputs[name] = self.structure.join(values)
             outputs.columns = columns or outputs.columns
+        outputs._groups = partial(_listed, groups)
         for warning in results[1].warnings():
             warn(warning)
         return outputs

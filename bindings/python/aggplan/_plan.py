@@ -1,21 +1,42 @@
+import copy
 import itertools
 import operator
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from . import _frames, _keys, _native
 from ._arrivals import Arrivals
-from ._errors import InputError
-from ._job import Call, Output, is_number, is_path
+from ._errors import InputError, warn
+from ._job import Call, Output, checked_inputs
 from ._outputs import Outputs, Shaper
 from ._program import ProgramLike, loaded
+from ._words import is_number, is_path
 
 if TYPE_CHECKING:
     from .spark import _WrittenFrame
 
 _END = object()
-Format = Literal["text", "json", "dot", "html"]
+Format = Literal["text", "json", "dot", "html", "snapshot", "snapshot-json"]
+
+
+class Prepared:
+    """A plan without its inputs, so that it keeps none of them alive."""
+
+    def __init__(self, call: Call, plan: _native.Plan) -> None:
+        self._call = copy.copy(call)
+        self._call.inputs = {}
+        self._call.shaper = Shaper(call.shaper.kinds)
+        self.native = plan.prepare()
+
+    def run(self, stack: Any, inputs: Mapping[str, Any]) -> Outputs:
+        shaper = Shaper(self._call.shaper.kinds)
+        results, warnings = self.native.run(*self._call.given(stack, inputs, shaper))
+        for warning in warnings:
+            warn(warning)
+        return shaper.outputs(results)
 
 
 class Plan:
@@ -26,6 +47,7 @@ class Plan:
         self._stack = stack
         self._lock = threading.Lock()
         self._native: _native.Plan | None = None
+        self._prepared: Prepared | None = None
         self._planned()
         # A copy, as of a list or a frame's column, would grow old beside the borrowed arrays.
         self._has_copies = not runs_at_once and not call.borrows_all(stack)
@@ -35,6 +57,7 @@ class Plan:
             if afresh or self._native is None:
                 # The old job goes first, since it holds the lock on a state folder.
                 self._native = None
+                self._prepared = None
                 self._call.shaper = Shaper(self._call.shaper.kinds)
                 self._native = _native.Plan(self._call.job(self._stack))
             return self._native, self._call.shaper
@@ -53,11 +76,16 @@ class Plan:
         """What was chosen for the caller, such as the columns of a table."""
         return self._planned()[0].notices()
 
-    def run(self) -> Outputs:
-        """Runs the job on its inputs as they are now, without the GIL.
+    def run(self, rows: Any = None, *, inputs: Mapping[str, Any] | None = None) -> Outputs:
+        """Runs the job without the GIL. Its inputs must not be written to meanwhile.
 
-        They must not be written to meanwhile.
+        `rows` is another stack of the same structure, with any number of rows, and `inputs` are
+        others too. What is not given is read as it is now. Many threads may run one plan at once.
         """
+        if rows is not None or inputs is not None:
+            stack = self._stack if rows is None else _replayable_rows(rows)
+            all_inputs = {**self._call.inputs, **checked_inputs(inputs)}
+            return (self._prepared or self._prepare()).run(stack, all_inputs)
         native, shaper = self._planned(afresh=self._has_copies)
         try:
             return shaper.outputs(native.run())
@@ -65,8 +93,13 @@ class Plan:
             # A traceback would keep the job, and with it the lock on a state folder.
             del native
 
+    def _prepare(self) -> Prepared:
+        self._prepared = Prepared(self._call, self._planned()[0])
+        return self._prepared
+
     def _close(self) -> None:
         self._native = None
+        self._prepared = None
 
     def __str__(self) -> str:
         return self.explain()
@@ -107,7 +140,9 @@ class _IteratorPlan(Plan):
     def notices(self) -> list[str]:
         return []
 
-    def run(self) -> Outputs:
+    def run(self, rows: Any = None, *, inputs: Mapping[str, Any] | None = None) -> Outputs:
+        if rows is not None or inputs is not None:
+            raise InputError("the plan of an iterator takes no other inputs")
         if self._has_run:
             raise InputError("the iterator has been read, and can be read only once")
         self._has_run, count = True, 0
@@ -130,6 +165,14 @@ class _IteratorPlan(Plan):
 def _is_iterator(stack: object) -> bool:
     is_whole = _frames.is_frame(stack) or isinstance(stack, Collection) or hasattr(stack, "shape")
     return isinstance(stack, Iterable) and not is_whole
+
+
+def _replayable_rows(rows: Any) -> Any:
+    if type(rows) in (np.ndarray, list):
+        return rows
+    if _is_iterator(rows) or _frames.is_of_spark(rows):
+        raise InputError("a plan cannot run on another iterator or Spark frame; use `aggplan.run`")
+    return _frames.replayable(rows)
 
 
 def _plan(
@@ -211,7 +254,7 @@ def run(
     of arrays.
     `output` is a file for the first output, or a dict of names and files, where None is memory.
     Without it all outputs are returned. `options` are those of the command, such as
-    `memory="1GiB"`, and `cluster`.
+    `memory="1GiB"`, and `cluster` or `runtime`.
     """
     plan = _plan(program, stack, inputs, params, output, options, runs_at_once=True)
     try:

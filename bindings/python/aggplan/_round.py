@@ -136,6 +136,7 @@ class Round:
         arguments = server.arguments(self._base, **self._inputs)
         if "memory" in arguments:
             arguments["memory"] = _native.bytes_of(str(arguments["memory"])) + self._extra_bytes
+        arguments["_precedents"] = server.plans.precedents
         return Arrivals(server.program, like=like, expected=self._expected, **arguments)
 
     def finish(

@@ -4,7 +4,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ Row: TypeAlias = tuple[Sequence[str], list[Array]]
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 
+@cache
 def dtype_named(name: str) -> np.dtype[Any]:
     """The dtype of one of aggplan's names, such as `f32`."""
     if name == "bf16":
@@ -78,6 +79,9 @@ def layer_names(count: int) -> tuple[str, ...]:
 
 
 def split(row: Any, *, is_row_major: bool = False) -> Row:
+    if type(row) is np.ndarray:
+        return [""], [array(row, is_row_major=is_row_major)]
+
     def tensor(value: Any) -> Array:
         found = array(value, is_row_major=is_row_major)
         # Python's numbers have no dtype for a result to keep.

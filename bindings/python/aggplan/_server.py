@@ -14,6 +14,7 @@ from ._errors import InputError
 from ._outputs import Outputs
 from ._program import ProgramLike, loaded
 from ._ranks import OwnRanks
+from ._round_plans import RoundPlans
 from ._updates import Screen, is_bfloat16, is_float, rank_axis
 
 # The options of a job that would have no effect in a server, and why.
@@ -77,6 +78,7 @@ class Server:
         weighted: bool | None,
     ) -> None:
         self.program = loaded(program)
+        self.plans = RoundPlans(self.program)
         self._inputs = _dict("inputs", inputs)
         self._params = _dict("params", params)
         self._options = _effective(_dict("options", options))

@@ -143,7 +143,7 @@ impl Report {
 pub type Results<'py> = (Vec<Output<'py>>, Report);
 
 pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
-    let report = Report(outputs.report().clone());
+    let (outputs, report) = outputs.into_parts();
     let output = |output: aggplan::Output| {
         let name = output.name().into();
         let columns = output.columns().into();
@@ -158,5 +158,5 @@ pub fn results(py: Python<'_>, outputs: Outputs) -> PyResult<Results<'_>> {
             keys,
         ))
     };
-    Ok((outputs.into_iter().map(output).collect::<PyResult<_>>()?, report))
+    Ok((outputs.into_iter().map(output).collect::<PyResult<_>>()?, Report(report)))
 }

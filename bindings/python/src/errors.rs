@@ -1,6 +1,6 @@
 //! Each error of the library as its class in `aggplan._errors`.
 
-use aggplan::{Advice, Diagnostic};
+use aggplan::{Advice, Diagnostic, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::{exceptions::PyException, import_exception, prelude::*};
@@ -13,6 +13,11 @@ import_exception!(aggplan._errors, InputError);
 import_exception!(aggplan._errors, NonFiniteError);
 import_exception!(aggplan._errors, ProgramError);
 import_exception!(aggplan._errors, RangeError);
+import_exception!(aggplan._errors, ParameterError);
+import_exception!(aggplan._errors, RequireError);
+import_exception!(aggplan._errors, RowError);
+import_exception!(aggplan._errors, StalePinError);
+import_exception!(aggplan._errors, WaitTimeoutError);
 
 /// An option as it is given in a call, such as `missing="drop"`.
 pub fn in_keywords(advice: &Advice) -> String {
@@ -55,6 +60,8 @@ pub fn raised(error: impl Into<aggplan::Error>) -> PyErr {
 fn describe(exception: &Bound<'_, PyAny>, diagnostic: &Diagnostic) -> PyResult<()> {
     let names = [
         ("input", diagnostic.input()),
+        ("parameter", diagnostic.parameter()),
+        ("row", diagnostic.row_name()),
         ("tensor", diagnostic.tensor()),
         ("column", diagnostic.column()),
         ("option", diagnostic.option()),
@@ -64,7 +71,10 @@ fn describe(exception: &Bound<'_, PyAny>, diagnostic: &Diagnostic) -> PyResult<(
             exception.setattr(attribute, name)?;
         }
     }
-    for (attribute, number) in [("row", diagnostic.row()), ("line", diagnostic.line())] {
+    let unnamed_row = if diagnostic.row_name().is_some() { None } else { diagnostic.row() };
+    let numbers =
+        [("row", unnamed_row), ("position", diagnostic.row()), ("line", diagnostic.line())];
+    for (attribute, number) in numbers {
         if let Some(number) = number {
             exception.setattr(attribute, number)?;
         }
@@ -75,7 +85,14 @@ fn describe(exception: &Bound<'_, PyAny>, diagnostic: &Diagnostic) -> PyResult<(
 fn of_class(error: aggplan::Error, message: String) -> PyErr {
     match error {
         aggplan::Error::Program(_) => ProgramError::new_err(message),
-        aggplan::Error::Invalid(_) => InputError::new_err(message),
+        aggplan::Error::Invalid(_) => match error.kind() {
+            ErrorKind::Row => RowError::new_err(message),
+            ErrorKind::Requirement => RequireError::new_err(message),
+            ErrorKind::Parameter => ParameterError::new_err(message),
+            ErrorKind::StalePin => StalePinError::new_err(message),
+            _ => InputError::new_err(message),
+        },
+        aggplan::Error::Timeout(_) => WaitTimeoutError::new_err(message),
         aggplan::Error::Io { .. } => FileError::new_err(message),
         aggplan::Error::NonFinite(_) => NonFiniteError::new_err(message),
         aggplan::Error::Overflow(_) => RangeError::new_err(message),

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use crate::{
     cluster::PythonCluster,
     errors::{detached, in_keywords, raised},
+    runtime,
     sources::Source,
 };
 
@@ -58,12 +59,14 @@ impl Program {
     }
 }
 
-/// Each has a runtime of its own, so no call waits for another's budget, and a forked child inherits no lock.
+/// Unless it is given one, each has a runtime of its own, so no call waits for another's budget, and a forked child inherits no lock.
 #[pyclass(frozen, module = "aggplan._native")]
 pub struct Job {
     pub job: aggplan::Job<'static>,
     pub runtime: Runtime,
-    pub options: Options,
+    pub options: Arc<Options>,
+    /// The inputs that are in Python's memory.
+    pub lent: Vec<String>,
     #[pyo3(get)]
     warnings: Vec<String>,
     _sources: Vec<Py<Source>>,
@@ -72,6 +75,7 @@ pub struct Job {
 #[pymethods]
 impl Job {
     #[new]
+    #[expect(clippy::too_many_arguments, reason = "Python has no struct to pass")]
     fn new(
         py: Python<'_>,
         program: &Program,
@@ -79,12 +83,18 @@ impl Job {
         sources: Vec<(String, Py<Source>)>,
         in_memory: Vec<String>,
         cluster: Option<Bound<'_, PyAny>>,
+        shared: Option<&runtime::Runtime>,
+        precedents: Option<&runtime::Precedents>,
     ) -> PyResult<Self> {
         let cluster = cluster.map(PythonCluster::new).transpose()?;
         let inputs =
             sources.iter().map(|(name, it)| (name.clone(), it.get().source.clone())).collect();
         let options = detached(py, || Options::parse(words, in_keywords))?;
+        let shared = shared.map(runtime::Runtime::shared).transpose()?;
         let runtime = detached(py, || {
+            if let Some(shared) = shared {
+                return options.check_for_shared_runtime().map(|()| shared.clone());
+            }
             let mut builder = options.runtime()?.registry(Registry::default());
             if let Some(cluster) = cluster {
                 builder = builder.cluster(Arc::new(cluster));
@@ -96,8 +106,11 @@ impl Job {
         for name in &in_memory {
             job = job.output(name, Sink::memory_beside_budget());
         }
-        let _sources = sources.into_iter().map(|(_, source)| source).collect();
-        Ok(Self { job, runtime, options, warnings, _sources })
+        if let Some(precedents) = precedents {
+            job = job.following(precedents.0.clone());
+        }
+        let (lent, _sources) = sources.into_iter().unzip();
+        Ok(Self { job, runtime, options: options.into(), lent, warnings, _sources })
     }
 
     /// Raises what is wrong whatever the data, or with any data of so many rows.

@@ -8,6 +8,7 @@ mod errors;
 mod frames;
 mod job;
 mod plan;
+mod runtime;
 mod signals;
 mod sources;
 
@@ -48,8 +49,9 @@ mod _native {
         frames::{Column, stream_columns, stream_schema},
         job::{Job, Program},
         main,
-        plan::Plan,
+        plan::{Plan, Prepared},
         rank_axis,
+        runtime::{Precedents, Runtime},
         sources::Source,
     };
 

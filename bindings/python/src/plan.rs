@@ -1,3 +1,6 @@
+use std::{path::PathBuf, sync::Arc};
+
+use aggplan::{PreparedPlan, command::Options};
 use pyo3::prelude::*;
 use self_cell::self_cell;
 
@@ -6,6 +9,7 @@ use crate::{
     errors::{detached, raised},
     job::Job,
     signals::Signals,
+    sources::Source,
 };
 
 type Chosen<'j> = aggplan::Plan<'j>;
@@ -51,6 +55,13 @@ impl Plan {
         signals.raised.into_inner().map_or(text, Err)
     }
 
+    fn prepare(&self, py: Python<'_>) -> PyResult<Prepared> {
+        let Job { options, lent, .. } = self.0.borrow_owner().get();
+        // It outlives the job, so it must keep nothing that points into Python's memory.
+        let plan = detached(py, || self.0.borrow_dependent().prepare_without(lent))?;
+        Ok(Prepared { plan, options: options.clone() })
+    }
+
     fn notices(&self) -> Vec<String> {
         self.0.borrow_dependent().notices().into()
     }
@@ -59,5 +70,38 @@ impl Plan {
         let signals = Signals::of_this_thread();
         let outputs = detached(py, || self.0.borrow_dependent().run_with(&[&signals]));
         signals.raised.into_inner().map_or_else(|| results(py, outputs?), Err)
+    }
+}
+
+#[pyclass(frozen, module = "aggplan._native")]
+pub struct Prepared {
+    plan: PreparedPlan,
+    options: Arc<Options>,
+}
+
+#[pymethods]
+impl Prepared {
+    /// Returns the results, and the warnings about the files.
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        files: Vec<PathBuf>,
+        assigned: Vec<(String, String)>,
+        sources: Vec<(String, Py<Source>)>,
+    ) -> PyResult<(Results<'py>, Vec<String>)> {
+        let signals = Signals::of_this_thread();
+        let mut warnings = Vec::new();
+        let outputs = detached(py, || {
+            let given = sources.iter().map(|(name, it)| (name.clone(), it.get().source.clone()));
+            let job = self.plan.job();
+            let job =
+                self.options.with_inputs(job, &files, assigned, given.collect(), &mut warnings)?;
+            self.plan.run_job(&job, &[&signals])
+        });
+        signals.raised.into_inner().map_or_else(|| Ok((results(py, outputs?)?, warnings)), Err)
+    }
+
+    fn searches(&self) -> u64 {
+        self.plan.searches()
     }
 }

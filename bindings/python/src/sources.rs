@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use crate::{
     arrays::{Array, Lenders, Row},
-    errors::{InputError, detached, raised},
+    errors::{RowError, detached, raised},
     frames::{PythonLoader, kind_of_name},
 };
 
@@ -42,8 +42,9 @@ impl Source {
                 match tensors.collect::<PyResult<Vec<_>>>() {
                     Ok(tensors) => checkpoints.push(tensors),
                     Err(cause) => {
-                        let error = InputError::new_err(format!("row {at}: {}", cause.value(py)));
+                        let error = RowError::new_err(format!("row {at}: {}", cause.value(py)));
                         error.value(py).setattr("row", at)?;
+                        error.value(py).setattr("position", at)?;
                         return Err(error);
                     }
                 }

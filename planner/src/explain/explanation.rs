@@ -56,3 +56,11 @@ pub(super) fn title_of_class(class: &TensorClass) -> String {
     let tensors: usize = class.packs.iter().map(|pack| pack.tensors.len()).sum();
     format!("By tensors, {} of them", Count(tensors as u64))
 }
+
+pub(super) fn in_words(location: Location) -> &'static str {
+    match location {
+        Location::Memory => "in memory",
+        Location::Disk => "on disk",
+        Location::Cluster => "on the cluster",
+    }
+}

@@ -33,6 +33,7 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         json!({
             "name": graph.label(id),
             "kind": graph[id].kind,
+            "axes": plan.axes(id),
             "summary": input.summary,
             "density": input.density,
         })
@@ -44,6 +45,8 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         "peak_bytes": cost.peak_bytes,
         "budget_bytes": plan.budget,
         "estimated_bytes_read": cost.bytes_read,
+        "scans": plan.scans(),
+        "temp_disk_bytes": plan.temp_disk_bytes(),
         "profile": plan.profile,
         "constraints": plan.constraints.iter().map(|constraint| constraint.to_string()).collect_vec(),
         "search": {
@@ -56,6 +59,7 @@ pub(super) fn object(explanation: &Explanation<'_>) -> Value {
         "pinned": search.is_pinned,
         "may_change_rounding": plan.may_change_rounding(),
         "rewrites": graph.rewrite.as_slice(),
+        "substitutions": graph.substitutions,
         "staging": plan.statistics.staging.as_ref().map(|it| beside(Part::Staging, staging(plan, it))),
         "finishing": plan.statistics.finishing.as_ref().map(|it| beside(Part::Finishing, finishing(plan, it))),
         "rows": rows.collect_vec(),
@@ -192,6 +196,7 @@ fn repeat(plan: &Plan, repeat: &Loop) -> Value {
 fn stored(plan: &Plan, Stored { node, bytes, properties }: &Stored) -> Value {
     json!({
         "value": plan.graph.label(*node),
+        "axes": plan.axes(*node),
         "bytes": bytes,
         "block": properties.block,
         "format": properties.format,
@@ -218,6 +223,7 @@ fn node(plan: &Plan, node: &PlanNode) -> Value {
         "carried": node.domain == Domain::Carried,
         "reads": node.reads.iter().map(stored).collect_vec(),
         "computes": node.definitions(graph),
+        "computed_axes": node.shown(graph).map(|id| plan.axes(id)).collect_vec(),
         "keeps": node.keeps.iter().map(stored).collect_vec(),
         "writes": node.schedule.outputs().map(|id| graph.label(id)).collect_vec(),
         "runs": node.runs,

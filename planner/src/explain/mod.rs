@@ -7,8 +7,12 @@ mod explanation;
 mod expression;
 mod html;
 mod json;
+mod outline;
+mod snapshot;
 mod svg;
 mod text;
+mod totals;
+pub mod tree;
 mod why;
 
 use explanation::Explanation;
@@ -19,7 +23,7 @@ use crate::{Forms, Measurements, Plan};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
-    /// For people. It is the same for the same job and machine profile, so it can be a snapshot.
+    /// For people, with the estimates.
     Text,
     /// One object.
     Json,
@@ -27,13 +31,23 @@ pub enum Format {
     Dot,
     /// One page that needs no other file, with the graph, the estimates and the rejected plans.
     Html,
+    /// The decisions alone, as text, to keep in a test.
+    Snapshot,
+    /// The same as one object.
+    SnapshotJson,
 }
 
 impl Format {
     /// Each with its name.
     #[doc(hidden)]
-    pub const NAMED: &[(&str, Self)] =
-        &[("text", Self::Text), ("json", Self::Json), ("dot", Self::Dot), ("html", Self::Html)];
+    pub const NAMED: &[(&str, Self)] = &[
+        ("text", Self::Text),
+        ("json", Self::Json),
+        ("dot", Self::Dot),
+        ("html", Self::Html),
+        ("snapshot", Self::Snapshot),
+        ("snapshot-json", Self::SnapshotJson),
+    ];
 }
 
 impl Plan {
@@ -52,13 +66,19 @@ impl Plan {
         measurements: Option<&Measurements>,
     ) -> String {
         let runners_up = match choice {
-            Some((chosen, forms)) if format != Format::Dot => Some(why::runners_up(chosen, forms)),
+            Some((chosen, forms))
+                if matches!(format, Format::Text | Format::Json | Format::Html) =>
+            {
+                Some(why::runners_up(chosen, forms))
+            }
             _ => None,
         };
         let explanation = Explanation { plan: self, runners_up, measurements };
         match format {
             Format::Text => explanation.to_string(),
             Format::Json => format!("{:#}\n", json::object(&explanation)),
+            Format::Snapshot => self.tree(None).to_string(),
+            Format::SnapshotJson => self.tree(None).to_json(),
             Format::Dot => dot::Dot(&explanation).to_string(),
             Format::Html => html::Page { explanation: &explanation }.to_string(),
         }

@@ -5,13 +5,14 @@ use std::fmt::{self, Formatter};
 use itertools::Itertools;
 
 use super::{
-    explanation::{Explanation, title, title_of_class, title_of_conversion},
+    explanation::{Explanation, in_words, title, title_of_class, title_of_conversion},
     why::RunnerUp,
 };
 use crate::{
     Action, Bytes, Cache, Caching, Change, Configuration, Cost, Count, Domain, Exec, Kind,
     Location, Loop, Measured, Op, Order, Pack, Part, Plan, PlanNode, Regime, Search, Staging,
-    Stored, TensorClass, Work, words::Seconds,
+    Stored, TensorClass, Work,
+    words::{Seconds, significant},
 };
 
 /// The lines of one list, past which the rest are counted.
@@ -33,6 +34,9 @@ impl fmt::Display for Explanation<'_> {
         }
         if let Some(rewrite) = self.plan.graph.rewrite {
             writeln!(f, "\nRewrite{ROUNDING}\n  {rewrite}")?;
+            for it in &self.plan.graph.substitutions {
+                writeln!(f, "  {} = {}", it.variable, it.formula)?;
+            }
         }
         if let Some(staging) = &self.plan.statistics.staging {
             self.staging(f, staging)?;
@@ -56,6 +60,14 @@ impl Explanation<'_> {
             Bytes(cost.peak_bytes),
             Bytes(*budget)
         )?;
+        let scans = significant(self.plan.scans());
+        let noun = if scans == 1.0 { "scan" } else { "scans" };
+        match self.plan.temp_disk_bytes() {
+            0 => writeln!(f, "In all: {scans} {noun}, and no temporary file")?,
+            bytes => {
+                writeln!(f, "In all: {scans} {noun}, and {} of temporary files", Bytes(bytes))?
+            }
+        }
         if let Some(whole) = self.measured(Part::Whole) {
             writeln!(f, "Took: {whole} of an estimated {}", Bytes(cost.bytes_read))?;
         }
@@ -126,6 +138,8 @@ impl Explanation<'_> {
         write!(f, "\nProfile: {}\nSearch: ", self.plan.profile)?;
         if search.is_pinned {
             return writeln!(f, "none; the plan is pinned");
+        } else if search.is_kept {
+            return writeln!(f, "none; the plan for earlier inputs is still good");
         } else if *search == Search::default() {
             return writeln!(f, "none; this is one of the alternatives");
         } else if search.optimal {
@@ -144,6 +158,14 @@ impl Explanation<'_> {
             Count(search.invalid),
             Count(search.dominated)
         )?;
+        if let Some(fastest) = search.fastest {
+            let gain = 100.0 * (1.0 - fastest.seconds / cost.seconds);
+            writeln!(
+                f,
+                "  The fastest plan would save {gain:.2}% of the time, in {}.",
+                Bytes(fastest.peak_bytes)
+            )?;
+        }
         if let Some(runners_up) = &self.runners_up {
             self.why(f, runners_up)?;
         }
@@ -319,7 +341,8 @@ impl Explanation<'_> {
             format!("{} to dense, tile by tile, in {}", graph.label(it.node), Seconds(it.seconds))
         });
         list(f, "converts", densified)?;
-        list(f, "computes", node.definitions(graph).into_iter())?;
+        let with_axes = |id| format!("{}  [{}]", graph.definition(id), self.plan.axes(id));
+        list(f, "computes", node.shown(graph).map(with_axes))?;
         list(
             f,
             "selects",
@@ -397,14 +420,6 @@ impl fmt::Display for Regime {
             1 => write!(f, "one pack at a time"),
             count => write!(f, "{count} packs at a time"),
         }
-    }
-}
-
-fn in_words(location: Location) -> &'static str {
-    match location {
-        Location::Memory => "in memory",
-        Location::Disk => "on disk",
-        Location::Cluster => "on the cluster",
     }
 }
 

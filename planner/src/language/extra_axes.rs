@@ -31,6 +31,13 @@ impl ProgramBuilder {
         });
         parameter.with_extra(Some(ExtraAxis::List))
     }
+
+    /// The list 0, 1, ... of this length, which must be known before any data is read.
+    pub fn range<'b>(&'b self, length: impl Operand<'b>) -> DynamicExpr<'b> {
+        let length = length.into_expr(self).dynamic();
+        self.need_scalar("the length of a range", length);
+        self.term(What::Range, &[length], Kind::Scalar).with_extra(Some(ExtraAxis::List))
+    }
 }
 
 impl<'b, K: Axes> Expr<'b, K> {

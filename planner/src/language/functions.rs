@@ -110,6 +110,7 @@ const FUNCTIONS: &[Function] = functions! {
     "random"(like; seed, round) => like.random(or_zero(like, seed), or_zero(like, round)),
     "gaussian"(like) => like.gaussian(),
     "zeros"(x; groups) => groups.map_or_else(|| x.zeros().dynamic(), |groups| x.zeros_for_groups(groups)),
+    "range"(length) => length.builder.range(length),
     "rows"(x) => x.rows(),
     "size"(x) => x.size(),
     "given"(x) => x.given(),

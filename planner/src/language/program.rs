@@ -175,6 +175,8 @@ pub(crate) enum What {
     Matches(Patterns),
     /// Keeps the tensors whose names match out of the computation on this input.
     Carry(usize, Patterns),
+    /// The list of as many whole numbers from 0 as its operand says.
+    Range,
     /// The number of values in each tensor.
     TensorSize,
     /// The value of its first operand whose rank from 1 is the second.

@@ -8,7 +8,7 @@ use super::{
     normalizer::NodeKey,
 };
 use crate::{
-    Binary, Domain, Graph, Kind, NodeId, Op,
+    Binary, Domain, Graph, Kind, NodeId, Number, Op,
     language::{ExtraAxis, Input, Integers, Program, Question, Term, What, uri},
 };
 
@@ -16,6 +16,8 @@ use crate::{
 const BASE: &str = "base";
 /// From here on, one f64 stands for several whole numbers.
 const LEAST_INEXACT: f64 = (1u64 << 53) as f64;
+/// The graph holds each number of a list.
+const LONGEST_RANGE: f64 = (1 << 16) as f64;
 
 impl Program {
     /// The normalized graph for a job, and the warnings that need no data.
@@ -58,6 +60,7 @@ impl Binder<'_> {
             (What::Head(None), [entry]) => entry.clone(),
             (&What::Head(Some(slot)), [entry]) => self.head(term, slot, entry),
             (What::Matches(patterns), _) => Ok(self.matches(patterns)?),
+            (What::Range, [length]) => self.range(term, length),
             (What::TensorSize, _) => Ok(self.tensor_size()),
             (&What::Kth { is_per_tensor }, [values, k]) => self.kth(term, is_per_tensor, values, k),
             (What::Top, [values, k]) => self.top(term, values, k),
@@ -129,8 +132,23 @@ impl Binder<'_> {
 
     fn list(&mut self, parameter: usize) -> BoundTerm {
         let numbers = self.bindings.lists[&parameter].iter().map(|&it| it.into()).collect();
-        let node = self.to.add(Op::List { parameter, numbers }, vec![]);
+        let node = self.to.add(Op::List { parameter: Some(parameter), numbers }, vec![]);
         BoundTerm { node, extra: self.to.graph[node].extra }
+    }
+
+    fn range(&mut self, term: &Term, length: &Lazy) -> Lazy {
+        let Some(length) = self.to.graph.constant(length.clone()?.node) else {
+            return Err(BindError::NotConstant(placed(term, "the length of a range")));
+        };
+        if !(1.0..=LONGEST_RANGE).contains(&length) || length.fract() != 0.0 {
+            let length = Number::from(length);
+            let problem =
+                format!("the length of a range must be whole and from 1 to 2^16, not {length}");
+            return Err(BindError::Requirement(placed(term, &problem)));
+        }
+        let numbers = (0..length as u32).map(|place| f64::from(place).into()).collect();
+        let node = self.to.add(Op::List { parameter: None, numbers }, vec![]);
+        Ok(BoundTerm { node, extra: self.to.graph[node].extra })
     }
 
     fn answer(&self, question: Question) -> Lazy<f64> {

@@ -109,13 +109,17 @@ impl<'b> Binder<'b> {
         extras: impl Iterator<Item = Option<Extra>>,
     ) -> Lazy<Option<Extra>> {
         let extras = extras.flatten().unique().collect_vec();
-        let name = |parameter: usize| &self.program.parameters[parameter].name;
+        let name =
+            |list: Option<usize>| list.map_or("range", |it| &self.program.parameters[it].name);
         let values = match extras[..] {
             [] | [_] => return Ok(extras.first().copied()),
             [Extra::List { parameter: one, .. }, Extra::List { parameter: other, .. }, ..]
                 if one != other =>
             {
                 format!("the lists `{}` and `{}`", name(one), name(other))
+            }
+            [Extra::List { parameter: None, groups: None, .. }, ..] => {
+                format!("ranges of {}", extras.iter().map(|it| it.length()).join(" and "))
             }
             _ => {
                 format!("values with {} groups", extras.iter().map(|it| it.length()).join(" and "))

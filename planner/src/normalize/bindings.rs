@@ -81,7 +81,10 @@ pub enum BindError {
     /// A name is needed that only a branch or a loop which does not run gives a value.
     #[error("`{0}` has no value, because the branch or the loop that sets it does not run")]
     Unset(String),
-    /// A `require` fails, or a count is not one.
+    /// A count, a seed or an axis is not what a function takes.
     #[error("{0}")]
     Requirement(String),
+    /// A `require` fails.
+    #[error("{0}")]
+    Failed(String),
 }

@@ -24,7 +24,7 @@ impl Binder<'_> {
             (None, _) => self.leave_to_run(term, op, nodes)?,
             (Some(message), Op::Check { is_required: false, .. }) => self.warnings.push(message),
             (Some(_), _) if self.bindings.waives_requirements => {}
-            (Some(message), _) => return Err(BindError::Requirement(message)),
+            (Some(message), _) => return Err(BindError::Failed(message)),
         }
         Ok(condition)
     }

@@ -10,7 +10,7 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    Binary, Graph, Kind, NodeId, Op, Slot, Unary,
+    Binary, Graph, Kind, NodeId, Op, Slot, Substitution, Unary,
     normalize::{Normalizer, Shape},
     reduction::names,
 };
@@ -65,6 +65,8 @@ struct Rewriter<'g> {
     new_nodes: NewNodes,
     /// For each old node, how it is linear in the rows, if it is.
     linear: Vec<Option<Linear>>,
+    /// What explain calls each anchor.
+    anchor_names: Vec<String>,
 }
 
 /// The Gram form, if that takes any scan out of a loop. With more rows than columns, the products of the rows
@@ -167,8 +169,14 @@ impl<'g> Rewriter<'g> {
             }
         }
         let anchors = anchors.iter().map(|&id| new_nodes.of(id)).collect_vec();
+        let mut anchor_names = Vec::new();
+        for (&anchor, number) in anchors.iter().zip(1..) {
+            to.graph.name(anchor, &format!("anchor{number}"));
+            anchor_names.extend(to.graph[anchor].name.clone());
+        }
         let algebra = Algebra::new(to, new_nodes.of(stack.node), stack.rows, &anchors);
-        Self { graph, stack: stack.node, algebra, new_nodes, linear: vec![None; graph.ids().len()] }
+        let linear = vec![None; graph.ids().len()];
+        Self { graph, stack: stack.node, algebra, new_nodes, linear, anchor_names }
     }
 
     /// Adds a node to the new graph: from the Gram matrix if it is a product in a loop, and otherwise as it is.
@@ -194,7 +202,35 @@ impl<'g> Rewriter<'g> {
                 self.algebra.guard(weights);
             }
         }
-        self.algebra.to.finish()
+        let is_combination =
+            |&id: &NodeId| matches!(self.graph[id].op, Op::Carried(_)) && self.linear[id].is_some();
+        let variables = self.graph.ids().filter(is_combination);
+        let names = variables.filter_map(|id| self.graph[id].name.as_deref()).unique();
+        let substitutions = names.map(|name| self.substitution(name)).collect();
+        let mut graph = self.algebra.to.finish();
+        graph.substitutions = substitutions;
+        graph
+    }
+
+    /// What explain calls the weight at this position of a variable's combination.
+    fn name_of_weight(&self, variable: &str, position: usize) -> String {
+        match position {
+            ROWS => format!("{variable}.rows"),
+            MEDIAN => format!("{variable}.median"),
+            _ => format!("{variable}.{}", self.anchor_names[position - FIRST_ANCHOR]),
+        }
+    }
+
+    fn substitution(&self, variable: &str) -> Substitution {
+        let stack = self.graph[self.stack].name.as_deref().unwrap_or_default();
+        let weight = |position| self.name_of_weight(variable, position);
+        let median = format!("median({stack})");
+        let mut formula =
+            format!("sum(({stack} - {median}) * {}) + {median} * {}", weight(ROWS), weight(MEDIAN));
+        for (anchor, position) in self.anchor_names.iter().zip(FIRST_ANCHOR..) {
+            formula += &format!(" + ({anchor} - {median}) * {}", weight(position));
+        }
+        Substitution { variable: variable.into(), formula }
     }
 
     fn combination(&mut self, id: NodeId) -> Option<Combination> {
@@ -230,10 +266,11 @@ impl<'g> Rewriter<'g> {
                 None => self.new_nodes.of_operands(graph, id),
             };
             let shape = if at == ROWS { Shape::PER_ROW } else { Shape::SCALAR };
-            let to = &mut self.algebra.to;
-            *weight = to.shaped(op_of_slot(first_slot + at), operands, shape, node.scope);
-            if let Some(name) = &node.name {
-                to.graph.name(*weight, &name_of_weight(name, at));
+            let op = op_of_slot(first_slot + at);
+            *weight = self.algebra.to.shaped(op, operands, shape, node.scope);
+            if let Some(variable) = &node.name {
+                let name = self.name_of_weight(variable, at);
+                self.algebra.to.graph.name(*weight, &name);
             }
         }
         if stored.is_none() {
@@ -402,14 +439,5 @@ impl<'g> Rewriter<'g> {
                 products
             }
         }
-    }
-}
-
-/// What explain calls the weight at this position of a variable's combination.
-fn name_of_weight(variable: &str, position: usize) -> String {
-    match position {
-        ROWS => format!("{variable}.rows"),
-        MEDIAN => format!("{variable}.median"),
-        _ => format!("{variable}.anchor{}", position - FIRST_ANCHOR + 1),
     }
 }

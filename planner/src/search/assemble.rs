@@ -316,6 +316,8 @@ impl Assembler<'_> {
             dispatch: dispatch(&space, pass, &profile, &configuration),
             cost: priced.moved(0, around.outside_bytes).cost,
             runs: around.runs,
+            sweeps: profile.sweeps(),
+            partitioned_bytes: profile.partitioned.as_ref().map_or(0, |it| it.spilled_bytes as u64),
         });
         self.makers.extend(pass.keeps.iter().map(|&kept| (kept, id)));
         self.makers.retain(|kept, _| !pass.releases.contains(kept));

@@ -1,6 +1,7 @@
 //! The search for the cheapest plan. Each layer uses only those below it.
 //!
 //! ```text
+//! lean             trades a hundredth of the time for memory
 //! outer, refusal   go through the forms of a job; `exhaustive` is their oracle, `pinned` replays
 //! assemble         turns the chosen work into a Plan
 //! scope            finds the cheapest way through the states of one scope, pruned by `bound`
@@ -26,6 +27,7 @@ mod checks;
 mod classes;
 mod configure;
 mod exhaustive;
+mod lean;
 mod memo;
 mod model;
 mod moves;
@@ -46,18 +48,55 @@ mod transition;
 use std::time::Instant;
 
 use itertools::Itertools;
+use ordered_float::OrderedFloat;
 pub use pinned::Pinned;
 use placement::Limits;
 pub use refusal::Refusal;
 use split::Split;
 use topology::Topology;
 
-use crate::{Constraint, Constraints, Exec, Format, Plan, Problem, Sweep};
+use crate::{Constraint, Constraints, Cost, Exec, Format, Plan, Problem, Search, Sweep};
+
+/// An earlier plan is no longer good if it would take over so many times as long as another.
+const STILL_GOOD: f64 = 1.1;
 
 /// One job as it was written, and in each form that a rewrite or a staging gives it. All have the first
 /// one's budget and constraints.
 #[derive(Debug, Clone)]
 pub struct Forms<'p>(Vec<&'p Problem>);
+
+/// The decisions of a plan, for the same program on inputs of other sizes.
+#[derive(Debug, Clone)]
+pub struct Precedent {
+    decisions: Pinned,
+    cost: Cost,
+    budget: u64,
+    constraints: Constraints,
+}
+
+impl Precedent {
+    /// Whether a plan with its decisions is priced as it was, so that a search would choose it again.
+    pub fn is_of(&self, plan: &Plan) -> bool {
+        plan.cost == self.cost && plan.budget == self.budget && plan.constraints == self.constraints
+    }
+}
+
+fn kept(plan: Plan) -> Plan {
+    let lower_bound = plan.cost.seconds / STILL_GOOD;
+    Plan { search: Search { is_kept: true, lower_bound, ..Search::default() }, ..plan }
+}
+
+impl Plan {
+    /// Its decisions, for [`Forms::follow`].
+    pub fn precedent(&self) -> Precedent {
+        Precedent {
+            decisions: self.pinned(0).for_any_size(),
+            cost: self.cost,
+            budget: self.budget,
+            constraints: self.constraints.clone(),
+        }
+    }
+}
 
 impl<'p> Forms<'p> {
     /// Takes the problem as it was written, and the rewritten ones.
@@ -65,10 +104,34 @@ impl<'p> Forms<'p> {
         Self([written].into_iter().chain(rewritten).collect())
     }
 
-    /// The cheapest valid plan.
+    /// Of the valid plans that are nearly the fastest, the one with the least memory.
     pub fn optimize(&self) -> Result<Plan, Refusal> {
         let plan = self.optimize_under(self.constraints());
         plan.ok_or_else(|| refusal::find(&self.topologies(self.constraints()), self.limits()))
+    }
+
+    /// The fastest valid plan, whatever its memory.
+    pub fn fastest(&self) -> Result<Plan, Refusal> {
+        let topologies = self.topologies(self.constraints());
+        let plan = outer::best(&topologies, self.limits(), f64::INFINITY);
+        plan.ok_or_else(|| refusal::find(&topologies, self.limits()))
+    }
+
+    /// A plan with the decisions of an earlier one, if any of those still fits and is still good.
+    pub fn follow(&self, precedents: &[Precedent]) -> Option<Plan> {
+        let mut replayed = Vec::new();
+        for precedent in precedents {
+            let Ok(plan) = self.replay(&precedent.decisions) else { continue };
+            if precedent.is_of(&plan) {
+                return Some(kept(plan));
+            }
+            replayed.push(plan);
+        }
+        let plan = replayed.into_iter().min_by_key(|plan| OrderedFloat(plan.cost.seconds))?;
+        // The bounds rule out most plans at once, which makes this much less than a search.
+        let topologies = self.topologies(self.constraints());
+        let better = outer::best(&topologies, self.limits(), plan.cost.seconds / STILL_GOOD);
+        better.is_none().then(|| kept(plan))
     }
 
     /// The plan that was pinned, or why it is not valid here.
@@ -91,7 +154,9 @@ impl<'p> Forms<'p> {
     pub(crate) fn optimize_under(&self, constraints: &Constraints) -> Option<Plan> {
         let start = Instant::now();
         let limits = Limits { budget: self.limits().budget, constraints };
-        let mut plan = outer::best(&self.topologies(constraints), limits)?;
+        let topologies = self.topologies(constraints);
+        let fastest = outer::best(&topologies, limits, f64::INFINITY)?;
+        let mut plan = lean::leanest(&topologies, limits, fastest);
         plan.search.seconds = start.elapsed().as_secs_f64();
         Some(plan)
     }

@@ -29,7 +29,12 @@ struct Best<'f> {
     plan: ScopePlan,
 }
 
-pub(super) fn best(topologies: &[Topology<'_>], limits: Limits<'_>) -> Option<Plan> {
+/// The fastest plan, if it takes fewer seconds than `ceiling`.
+pub(super) fn best(topologies: &[Topology<'_>], limits: Limits<'_>, ceiling: f64) -> Option<Plan> {
+    let fits = |topology: &&Topology<'_>| {
+        topology.problem.statistics.peak_beside_passes().unwrap_or(0) <= limits.budget
+    };
+    let topologies = topologies.iter().filter(fits).collect_vec();
     let offers = topologies.iter().map(|it| Offers::of(it, limits.constraints)).collect_vec();
     let mut tally = Tally::default();
     let forms = topologies
@@ -42,7 +47,7 @@ pub(super) fn best(topologies: &[Topology<'_>], limits: Limits<'_>) -> Option<Pl
     let mut unexplored = f64::INFINITY;
     for mut form in forms {
         let fixed = form.placement.fixed_seconds();
-        let to_beat = best.as_ref().map_or(f64::INFINITY, |best| best.seconds) - fixed;
+        let to_beat = best.as_ref().map_or(ceiling, |best| best.seconds) - fixed;
         tally.unexplored = f64::INFINITY;
         if let Some(plan) = form.search(&mut tally, to_beat) {
             let seconds = plan.rank.seconds.0 + fixed;

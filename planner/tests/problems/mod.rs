@@ -43,6 +43,7 @@ pub fn model_problem(body: &str, rows: u64, sizes: &[u64], location: Location) -
         breaks: 0,
         is_converted: false,
         reopened: 0.0,
+        access: None,
     };
     described(graph, rows, sizes, &input)
 }
@@ -66,9 +67,10 @@ fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) ->
                     * if kind.has_rows() { rows } else { 1 }
                     * if kind.has_columns() { columns } else { 1 }
                     * graph[id].breadth();
-                statistics
-                    .outputs
-                    .insert(id, OutputStatistics { summary: String::new(), bytes, files: 1 });
+                statistics.outputs.insert(
+                    id,
+                    OutputStatistics { summary: String::new(), bytes, files: 1, is_spooled: false },
+                );
             }
             Op::AcrossRows { uri, is_grouped, .. } => {
                 let info = AggregateInfo {

@@ -15,7 +15,7 @@ use crate::{
     execute::BEFORE_COMMIT,
     factors::Bases,
     prepare::{
-        Prepared, Routed,
+        Form, Routed,
         finishing::{Finished, Finishing, VALUES_AT_ONCE},
     },
     sink::Writer,
@@ -43,17 +43,17 @@ impl Findings {
 /// Finishes each output that needs it. Its writer then has the output itself.
 pub(super) fn run<'w>(
     session: &Session<'_>,
-    prepared: &Prepared<'_>,
+    form: &Form<'_>,
     writers: impl Iterator<Item = (&'w usize, &'w mut Writer)>,
 ) -> Result<Findings> {
     let mut findings = Findings::default();
-    let threads = prepared.problem.statistics.finishing.as_ref().map_or(1, |it| it.threads);
-    let mut left = prepared.finishings.len();
+    let threads = form.problem.statistics.finishing.as_ref().map_or(1, |it| it.threads);
+    let mut left = form.finishings.len();
     for (position, writer) in writers {
-        let Some(finishing) = prepared.finishings.get(position) else { continue };
+        let Some(finishing) = form.finishings.get(position) else { continue };
         let goal = session.progress.allot(1.0 / left as f64, BEFORE_COMMIT);
         left -= 1;
-        let finisher = Finisher { session, routed: &prepared.routed, finishing, threads, goal };
+        let finisher = Finisher { session, routed: &form.routed, finishing, threads, goal };
         finisher.finish(writer, &mut findings)?;
     }
     Ok(findings)

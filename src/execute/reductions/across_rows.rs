@@ -145,22 +145,22 @@ impl Aggregate {
         all: &Labelled<'_>,
         scratch: &mut FoldingScratch<'_>,
     ) -> Result<()> {
-        let failure = |cause: &dyn std::fmt::Display| round.env.failure(self.id, cause);
+        let failure = |cause: crate::error::OwnError| round.env.failure(self.id, cause);
         let count = all.rows.values.rows();
         let mut done = 0;
         while done < count && !strip.is_complete() {
-            let room = strip.room().map_err(|cause| failure(&cause))?;
+            let room = strip.room().map_err(|cause| failure(cause.into()))?;
             let some = done..done + room.min(TILE_VALUES.min(count - done) as u64) as usize;
             let mut rows = all.rows.part(some.clone());
             if let Some(labels) = all.labels {
                 let labels = labels.part(some.clone(), 0..1);
                 let count = round[self.id].breadth() / self.results;
                 let groups = scratch.labels.read(&labels, self.first_group(), count);
-                rows.groups = Some(groups.map_err(|cause| failure(&cause))?);
+                rows.groups = Some(groups.map_err(|cause| failure(cause.into()))?);
             }
             strip
                 .fold(round.env.registry(), &rows, scratch.grouping)
-                .map_err(|cause| failure(&cause))?;
+                .map_err(|cause| failure(cause.into()))?;
             done = some.end;
         }
         Ok(())

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Result,
     coordinator::Session,
-    prepare::Prepared,
+    prepare::Form,
     stage::{Scope, Surveyor, Tally},
     table::Reading,
 };
@@ -40,13 +40,13 @@ struct Answer {
 /// Gives the surveyor all that the tasks find. Returns whether they all could.
 pub(crate) fn survey(
     session: &Session<'_>,
-    prepared: &Prepared<'_>,
+    form: &Form<'_>,
     scope: &Scope,
     surveyor: &mut Surveyor,
     bytes_read: &mut u64,
 ) -> Result<bool> {
-    let setup = &prepared.routed.setup;
-    let allowance = prepared.allowance.as_ref().expect("a survey has one");
+    let setup = &form.routed.setup;
+    let allowance = form.allowance.as_ref().expect("a survey has one");
     let table = setup.intake.shared.as_ref().expect("executors can share the table");
     let splits = setup.intake.splits().map_or(0, |splits| splits.count);
     let count = allowance.staging.threads as u64;
@@ -60,7 +60,7 @@ pub(crate) fn survey(
             setup.job.value_rules(),
             &scope.usage,
         ),
-        leaves_out_weightless: !prepared.routed.rows.reads_weightless(),
+        leaves_out_weightless: !form.routed.rows.reads_weightless(),
         room: allowance.spare_bytes.min(most_bytes) / count,
     })?;
     let mut tasks = Vec::new();

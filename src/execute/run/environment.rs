@@ -1,6 +1,6 @@
 //! What a run is given, and does not change.
 
-use std::{collections::BTreeSet, fmt::Display, ops::Range};
+use std::{collections::BTreeSet, ops::Range};
 
 use aggplan_aggregators::{Buffer, Level, Registry, Unrepresentable};
 use aggplan_planner::{ColumnLevel, Domain, Extra, Graph, Kind, NodeId, Op, Pack, Statistics};
@@ -8,10 +8,10 @@ use aggplan_planner::{ColumnLevel, Domain, Extra, Graph, Kind, NodeId, Op, Pack,
 use crate::{
     DType, Diagnostic, Error, Result, Tensor,
     coordinator::Session,
-    error::{JobOption, diagnostic},
+    error::{JobOption, OwnError, diagnostic},
     execute::ranges::{ColumnRange, TileOrigin},
     layout::Layout,
-    prepare::{Data, Prepared, Structure},
+    prepare::{Data, Form, Structure},
     tensors::View,
 };
 
@@ -30,13 +30,13 @@ pub(crate) struct Environment<'r> {
 
 impl<'r> Environment<'r> {
     /// That of a run of a whole job.
-    pub fn of(session: &'r Session<'r>, prepared: &'r Prepared<'r>) -> Self {
+    pub fn of(session: &'r Session<'r>, form: &'r Form<'r>) -> Self {
         Self {
             session,
-            graph: prepared.graph(),
-            statistics: &prepared.problem.statistics,
-            structure: &prepared.structure,
-            data: prepared.data(),
+            graph: form.graph(),
+            statistics: &form.problem.statistics,
+            structure: &form.structure,
+            data: form.data(),
             pack: None,
         }
     }
@@ -157,8 +157,9 @@ impl<'r> Environment<'r> {
         if kind.has_rows() {
             let rows = self.structure.rows.of(self.layout().bands[origin.band].domain);
             let row = rows.original(origin.row + (index / columns) as u64);
-            let name = self.view(self.structure.stack_input).row_name(row);
-            place = diagnostic!(place, format!(" for {name}")).with_row(row);
+            let stack = self.view(self.structure.stack_input);
+            place = diagnostic!(place, format!(" for {}", stack.row_name(row)));
+            place = stack.about_row(row, place);
         }
         place
     }
@@ -187,7 +188,12 @@ impl<'r> Environment<'r> {
     }
 
     /// The error of an aggregate, after its place in the program.
-    pub(in crate::execute) fn failure(&self, id: NodeId, cause: impl Display) -> Error {
-        Error::invalid(format!("{}: {cause}", self.graph.placed_label(id)))
+    pub(in crate::execute) fn failure(&self, id: NodeId, cause: impl Into<OwnError>) -> Error {
+        let place = self.graph.placed_label(id);
+        let cause = cause.into();
+        match cause.source() {
+            Some(_) => Error::of_own_part(place, cause),
+            None => Error::invalid(format!("{place}: {cause}")),
+        }
     }
 }

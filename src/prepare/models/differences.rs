@@ -316,7 +316,7 @@ pub(super) fn refuse(checkpoints: &Checkpoints<'_, '_>, job: &Job<'_>) -> Result
             if files == 1 {
                 problem = problem.with_input(input.name).with_tensor(&example.name);
                 if input.is_stack {
-                    problem = problem.with_row(row);
+                    problem = part.about_row(row, problem);
                 }
             }
             if files > MOST_FILES {

@@ -139,6 +139,16 @@ impl<'j> Models<'j> {
             && self.ties.still_hold()?)
     }
 
+    /// Whether a result has the tensors that are computed, and nothing else.
+    pub fn is_plain(&self) -> bool {
+        self.copied.is_none()
+            && self.adapted.is_none()
+            && self.named.is_empty()
+            && self.companions.folder.is_none()
+            && self.ties.untied.is_empty()
+            && self.ties.copies().next().is_none()
+    }
+
     /// The names of the tensors of its inputs, with those that are left out or tied to another.
     pub fn tensor_names(&self) -> impl Iterator<Item = &str> {
         let first_parts = self.inputs.values().filter_map(|tensors| tensors.parts.first());

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::{
     Result,
     error::{invalid, require},
-    storage::InputFile,
+    storage::{InputFile, OpenFile},
     tensors::{
         HeaderReader, Metadata, Part,
         adapter::ADAPTER_STEM,
@@ -174,7 +174,7 @@ impl WeightFiles {
             let (file, handle) = InputFile::open(&folder.join(name))?;
             let (part, metadata) = match self.format {
                 Format::Safetensors => {
-                    let header = headers.read(&file, &handle)?;
+                    let header = headers.read(&OpenFile::local(&file, &handle))?;
                     (Part::of_file(file, &header), header.metadata)
                 }
                 Format::PyTorch => pytorch::checkpoint(file, None)?,
@@ -197,6 +197,10 @@ impl WeightFiles {
     /// One value of the metadata of a safetensors file.
     pub fn metadata(path: &Path, key: &str) -> Result<Option<String>> {
         let (file, handle) = InputFile::open(path)?;
-        Ok(HeaderReader::default().read(&file, &handle)?.metadata.get(key).cloned())
+        Ok(HeaderReader::default()
+            .read(&OpenFile::local(&file, &handle))?
+            .metadata
+            .get(key)
+            .cloned())
     }
 }

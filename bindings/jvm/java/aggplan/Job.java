@@ -1,5 +1,6 @@
 package aggplan;
 
+import java.lang.ref.Reference;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -13,6 +14,7 @@ public final class Job {
   private final List<String> files = new ArrayList<>();
   private ExampleIterator records;
   private String format;
+  private SharedRuntime runtime;
 
   private Job(String name, String source) {
     this.name = name;
@@ -37,7 +39,7 @@ public final class Job {
   /** Takes the first stack from records of a format. Each of {@code "csv"} or {@code "libsvm"} is a line. */
   public Job records(ExampleIterator records, String format) {
     if (this.format != null) {
-      throw new AggplanException("the job has records already", null);
+      throw new AggplanException("the job has records already");
     }
     this.records = Objects.requireNonNull(records);
     this.format = Objects.requireNonNull(format);
@@ -79,16 +81,26 @@ public final class Job {
     return this;
   }
 
+  /** Shares a runtime. The option {@code memory} is then a cap, and {@code max-wait} the seconds to wait for it. */
+  public Job runtime(SharedRuntime runtime) {
+    this.runtime = Objects.requireNonNull(runtime);
+    return this;
+  }
+
   /** Finds the fastest plan that fits the budget. The plan takes over the records. */
   public synchronized Plan optimize() {
     if (format != null && records == null) {
-      throw new AggplanException("the records have been given to a plan, and can be read only once", null);
+      throw new AggplanException("the records have been given to a plan, and can be read only once");
     }
     List<String> all = new ArrayList<>(words);
     all.add("--");
     all.addAll(files);
     ExampleIterator given = records;
     records = null;
-    return new Plan(name, source, all.toArray(new String[0]), given, format);
+    try {
+      return new Plan(name, source, all.toArray(new String[0]), given, format, runtime == null ? 0 : runtime.number);
+    } finally {
+      Reference.reachabilityFence(runtime);
+    }
   }
 }

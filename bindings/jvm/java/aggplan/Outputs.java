@@ -25,7 +25,7 @@ public final class Outputs {
   public Tensor get(String name) {
     Map<String, Tensor> tensors = tensors(name);
     if (tensors.size() != 1) {
-      throw new AggplanException("the output `" + name + "` has " + tensors.size() + " tensors, not one", null);
+      throw new AggplanException("the output `" + name + "` has " + tensors.size() + " tensors, not one");
     }
     return tensors.values().iterator().next();
   }
@@ -33,7 +33,7 @@ public final class Outputs {
   /** The tensors of an output, by name. */
   public Map<String, Tensor> tensors(String name) {
     if (!outputs.containsKey(name)) {
-      throw new AggplanException("there is no output `" + name + "` in memory; there are " + names(), null);
+      throw new AggplanException("there is no output `" + name + "` in memory; there are " + names());
     }
     return Collections.unmodifiableMap(outputs.get(name));
   }

@@ -16,8 +16,8 @@ public final class Plan implements AutoCloseable {
   private final Cleaner.Cleanable closing;
   private final AtomicBoolean hasRun = new AtomicBoolean();
 
-  Plan(String name, String source, String[] words, ExampleIterator records, String format) {
-    long opened = open(name, source, words, records, format);
+  Plan(String name, String source, String[] words, ExampleIterator records, String format, long runtime) {
+    long opened = open(name, source, words, records, format, runtime);
     number = opened;
     closing = CLEANER.register(this, () -> free(opened));
   }
@@ -27,7 +27,7 @@ public final class Plan implements AutoCloseable {
     return explain("text", false);
   }
 
-  /** The explanation as {@code "text"}, {@code "json"} or {@code "dot"}. {@code why} adds the runners-up. */
+  /** The explanation as {@code "text"}, {@code "json"}, {@code "dot"} or {@code "snapshot"}. {@code why} adds the runners-up. */
   public String explain(String format, boolean why) {
     try {
       return explanation(number, format, why);
@@ -39,7 +39,7 @@ public final class Plan implements AutoCloseable {
   /** Runs the job, and then closes this plan. */
   public Outputs run() {
     if (hasRun.getAndSet(true)) {
-      throw new AggplanException("the plan has run, or is closed", null);
+      throw new AggplanException("the plan has run, or is closed");
     }
     try {
       Outputs outputs = new Outputs();
@@ -56,7 +56,7 @@ public final class Plan implements AutoCloseable {
     closing.clean();
   }
 
-  private static native long open(String name, String source, String[] words, ExampleIterator records, String format);
+  private static native long open(String name, String source, String[] words, ExampleIterator records, String format, long runtime);
 
   private static native String explanation(long number, String format, boolean why);
 

@@ -38,7 +38,7 @@ public final class Tensor {
           case "f64" -> ByteBuffer::getDouble;
           case "f32" -> ByteBuffer::getFloat;
           case "i64" -> ByteBuffer::getLong;
-          default -> throw new AggplanException("the tensor holds " + dtype + "; read its bytes()", null);
+          default -> throw new AggplanException("the tensor holds " + dtype + "; read its bytes()");
         };
     double[] values = new double[bytes.length / (dtype.equals("f32") ? 4 : 8)];
     ByteBuffer buffer = bytes();

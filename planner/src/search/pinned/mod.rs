@@ -116,6 +116,11 @@ impl Pinned {
         Self::deserialize(&file["plan"]).map_err(damaged)
     }
 
+    /// The same choices, tied to the program alone.
+    pub(super) fn for_any_size(self) -> Self {
+        Self { inputs: Vec::new(), ..self }
+    }
+
     /// Whether it takes a stack in the sparse format.
     pub fn is_sparse(&self) -> bool {
         self.sparse.is_some()

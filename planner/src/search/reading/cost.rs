@@ -93,7 +93,13 @@ impl Demand {
             Location::Disk => machine.read_seconds + storage.reopened * machine.reopen_seconds,
             Location::Memory | Location::Cluster => machine.jump_seconds,
         };
-        self.thread_seconds += (all.pieces * times + rows * storage.breaks as f64) * piece_seconds;
+        let pieces = all.pieces * times + rows * storage.breaks as f64;
+        self.thread_seconds += pieces * piece_seconds;
+        if let Some(access) = storage.access {
+            // A thread waits for each of its reads.
+            self.thread_seconds +=
+                pieces * access.latency + all.stored_bytes * times / access.bandwidth;
+        }
         if storage.is_sparse() {
             let operations = all.values + 2.0 * all.stored_bytes;
             self.thread_seconds += operations / machine.operations_per_second;

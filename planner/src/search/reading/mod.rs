@@ -4,7 +4,7 @@ pub(super) mod cost;
 
 use super::topology::{BandSize, Topology};
 use crate::{
-    Configuration, Factored, Format, InputStatistics, Kind, Location, NodeId, Order,
+    Access, Configuration, Factored, Format, InputStatistics, Kind, Location, NodeId, Order,
     geometry::{SPARSE_ROW_BYTES, SPARSE_VALUE_BYTES, fill_block, row_stride},
 };
 
@@ -21,6 +21,7 @@ pub(super) struct Storage {
     pub breaks: u64,
     pub is_converted: bool,
     pub reopened: f64,
+    pub access: Option<Access>,
     pub is_input: bool,
     /// Whether they come in batches from a source that is read in order.
     pub is_decoded: bool,
@@ -37,6 +38,7 @@ impl Storage {
             breaks: input.breaks,
             is_converted: input.is_converted,
             reopened: input.reopened,
+            access: input.access,
             is_input: true,
             is_decoded: input.sequence.is_some(),
             density: input.density.unwrap_or(1.0),
@@ -51,6 +53,7 @@ impl Storage {
             breaks: 0,
             is_converted: false,
             reopened: 0.0,
+            access: None,
             is_input: false,
             is_decoded: false,
             density: 1.0,

@@ -228,7 +228,8 @@ fn find(
     let mut found = Vec::new();
     for (input, tensors) in inputs.iter().sorted_by_key(|(name, _)| *name != job.stack_name()) {
         for (row, part) in tensors.parts.iter().enumerate().filter(|(_, it)| it.has_factors()) {
-            let of_row = |error: Error| error.with_input(input).with_row(row as u64);
+            let of_row =
+                |error: Error| error.with_input(input).amended(|it| part.about_row(row as u64, it));
             let adapter = Adapter::read(part, runtime.0.registry.level()).map_err(of_row)?;
             if !adapter.knows_its_scales() && job.adapters != Some(Adapters::Product) {
                 return Err(ambiguity(&part.name).with_input(input));

@@ -1,6 +1,6 @@
 //! One form of a job: as it was written, or as a rewrite makes it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
 use aggplan_planner::{
     Constraint, Domain, Graph, NamedRows, Node, Op, Problem, Statistics, Subject,
@@ -26,8 +26,15 @@ use crate::{
     tensors::View,
 };
 
-pub(crate) struct Prepared<'j> {
+pub(crate) struct Form<'j> {
     pub routed: Arc<Routed<'j>>,
+    /// For the outputs that the passes do not write themselves.
+    pub finishings: Finishings<'j>,
+    pub(super) blueprint: Arc<Blueprint>,
+}
+
+/// All of a form that borrows no data.
+pub(crate) struct Blueprint {
     pub problem: Problem,
     pub structure: Structure,
     /// How its graph uses the table.
@@ -36,9 +43,15 @@ pub(crate) struct Prepared<'j> {
     pub allowance: Option<Allowance>,
     /// For each of the program's outputs that is wanted, by its position.
     pub outputs: BTreeMap<usize, OutputLayout>,
-    /// For those of them that the passes do not write themselves.
-    pub finishings: Finishings<'j>,
     pub warnings: Vec<String>,
+}
+
+impl Deref for Form<'_> {
+    type Target = Blueprint;
+
+    fn deref(&self) -> &Blueprint {
+        &self.blueprint
+    }
 }
 
 /// What a rewritten form takes over from the written one.
@@ -50,7 +63,7 @@ struct Inherited<'j> {
     warnings: Vec<String>,
 }
 
-impl<'j> Prepared<'j> {
+impl<'j> Form<'j> {
     /// The job as it was written, on a route, or only its part in one `domain`. Nothing, if that route is
     /// to cores and the job needs more than those.
     pub fn new(
@@ -174,16 +187,14 @@ impl<'j> Prepared<'j> {
             cluster: runtime.cluster.as_ref().map(|cluster| cluster.profile),
             constraints: setup.constraints.clone(),
         };
-        Self {
-            routed,
-            problem,
-            structure,
-            usage,
-            allowance: staged.allowance,
-            outputs,
-            finishings,
-            warnings,
-        }
+        let allowance = staged.allowance;
+        let blueprint = Blueprint { problem, structure, usage, allowance, outputs, warnings };
+        Self { routed, finishings, blueprint: blueprint.into() }
+    }
+
+    /// Adds a warning to a form that has just been made.
+    pub fn warn(&mut self, warning: String) {
+        Arc::get_mut(&mut self.blueprint).expect("it is not yet shared").warnings.push(warning);
     }
 
     pub fn graph(&self) -> &Graph {
