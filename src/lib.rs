@@ -82,4 +82,5 @@ pub use tensors::TensorRef;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/extending.md")]
+#[doc = include_str!("../docs/service.md")]
 struct Manual;
