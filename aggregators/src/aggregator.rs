@@ -70,7 +70,7 @@ impl Aggregator {
         Ok(())
     }
 
-    /// Takes in many sparse contributions, with a column of weights if the intrinsic has any.
+    /// Takes in many sparse contributions, with their weights if the intrinsic has any.
     pub fn accumulate_sparse(
         &mut self,
         values: &SparseTile<'_>,
@@ -82,7 +82,9 @@ impl Aggregator {
         require!(
             self.expected.len() == input_tiles
                 && self.expected[0].width == Some(width)
-                && weights.is_none_or(|weights| weights.rows() == rows && weights.columns() == 1),
+                && weights.is_none_or(|weights| {
+                    weights.rows() == rows && self.expected[1].width == Some(weights.columns())
+                }),
             "`{}` cannot take {rows} sparse rows of {width} values",
             self.intrinsic.uri
         );

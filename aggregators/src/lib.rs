@@ -77,7 +77,10 @@ pub use tile::Tile;
 pub mod internal {
     pub use crate::{
         each_group::EachGroup,
-        kernels::{MOST_PRODUCT_TERMS, Product, add_product, prefer_large_pages, prefetch},
+        kernels::{
+            MOST_PRODUCT_TERMS, Product, TILE_PRODUCT_BYTES, add_product, add_tile_product,
+            prefer_large_pages, prefetch,
+        },
         level::{levels, proof},
         lookahead::Share,
         partners::Partners,

@@ -200,6 +200,8 @@ fn half_of_the_weight_is_what_a_user_would_call_half() {
 fn quantile_by_definition(values: &Tile<'_>, column: usize, weights: &[f64], q: f64) -> f64 {
     let mut rows: Vec<_> = (0..values.rows()).collect();
     rows.sort_by(|&a, &b| values.float(a, column).total_cmp(&values.float(b, column)));
+    let one = weights.iter().copied().fold(1.0, f64::min);
+    let weights: Vec<_> = weights.iter().map(|weight| weight / one).collect();
     let start = q * (weights.iter().sum::<f64>() - 1.0);
     let mut position = 0.0;
     let mut mean = 0.0;
@@ -242,9 +244,10 @@ fn a_quantile_takes_extreme_values_and_weights() {
     let least = Quantiles(&[0.0]);
     assert_eq!(one(least, &[1.0, 1.0, 1e30], &[0.7, 0.3, 2.0]), 1.0);
     assert_eq!(one(least, &[1.0, 3.0], &[1.0, 1e300]), 1.0);
-    assert_eq!(one(least, &[f64::MIN, f64::MAX], &[0.5, 0.5]), 0.0);
-    assert_eq!(one(least, &[1.0, f64::INFINITY], &[0.5, 0.5]), f64::INFINITY);
-    assert!((one(least, &[-1e10, 3.0], &[1e-10, 5.0]) - (2.0 - 3e-10)).abs() < 1e-15);
+    assert_eq!(one(Quantiles(&[0.5]), &[f64::MIN, f64::MAX], &[0.5, 0.5]), 0.0);
+    assert_eq!(one(least, &[1.0, f64::INFINITY], &[0.5, 0.5]), 1.0);
+    assert_eq!(one(least, &[-1e10, 3.0], &[1e-10, 5.0]), -1e10);
+    assert_eq!(one(Quantiles(&[0.25]), &[0.0, 4.0, 9.0], &[0.25, 0.5, 0.25]), 3.0);
     assert_eq!(one(Quantiles(&[0.5]), &[1.0, 3.0], &[f64::MAX, f64::MAX]), 2.0);
 }
 
@@ -272,7 +275,7 @@ fn a_row_without_weight_has_no_effect() {
 }
 
 #[test]
-fn too_little_weight_gives_no_result() {
+fn rows_without_any_weight_give_no_result() {
     let refusal = |goal, weights: &[f64]| {
         let values = vec![1.0; weights.len()];
         let error = weighted(goal, column(&values), column(weights)).unwrap_err();
@@ -283,8 +286,6 @@ fn too_little_weight_gives_no_result() {
         assert!(refusal(Median, weights).contains("no contributions"));
         assert!(refusal(Quantiles(&[0.5]), weights).contains("no contributions"));
     }
-    assert!(refusal(Quantiles(&[0.5]), &[0.25, 0.5]).contains("add up to 0.75"));
-    assert!(refusal(Quantiles(&[0.5]), &[1e-300; 5000]).contains("repetitions"));
 }
 
 #[test]

@@ -101,8 +101,10 @@ pub enum Extra {
     Groups(u64),
     /// One place for each row, as the other side of a pair.
     Peers(u64),
-    /// One place for each pair of so many rows, while a pairwise value is transposed.
-    Pairs(u64),
+    /// One place for each column, as the other side of a pair.
+    Columns(u64),
+    /// Two axes of a scalar, which holds a whole matrix row by row.
+    Matrix(Side, Side),
     /// One place for each number of a list. With groups, each group has all of them.
     List {
         /// The parameter's position in the program. A `range` has none.
@@ -118,8 +120,8 @@ impl Extra {
     /// Its places.
     pub fn length(self) -> u64 {
         match self {
-            Self::Groups(length) | Self::Peers(length) => length,
-            Self::Pairs(rows) => rows.saturating_mul(rows),
+            Self::Groups(length) | Self::Peers(length) | Self::Columns(length) => length,
+            Self::Matrix(down, across) => down.length().saturating_mul(across.length()),
             Self::List { length, groups, .. } => length.saturating_mul(groups.unwrap_or(1)),
         }
     }
@@ -130,7 +132,37 @@ impl Extra {
             Self::List { length, groups: Some(groups), .. } => {
                 vec![groups as usize, length as usize]
             }
+            Self::Matrix(down, across) => vec![down.length() as usize, across.length() as usize],
             _ => vec![self.length() as usize],
         }
+    }
+
+    /// It as one side of a matrix.
+    pub(crate) fn side(self) -> Side {
+        match self {
+            Self::Peers(length) => Side::Rows(length),
+            Self::Columns(length) => Side::Columns(length),
+            _ => Side::Groups(self.length()),
+        }
+    }
+}
+
+/// What runs along one side of an [`Extra::Matrix`], with its length.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    /// The rows, or their peers.
+    Rows(u64),
+    /// The columns.
+    Columns(u64),
+    /// Groups, or the numbers of a list.
+    Groups(u64),
+}
+
+impl Side {
+    /// Its places.
+    pub fn length(self) -> u64 {
+        let (Self::Rows(length) | Self::Columns(length) | Self::Groups(length)) = self;
+        length
     }
 }

@@ -31,6 +31,12 @@ pub const ONE_LEAF: u64 = 1 << 62;
 pub const MOST_ROWS_AT_ONCE: u64 = 256;
 /// The most operands of an instruction that are widened at once.
 pub const WIDENED_OPERANDS: usize = 3;
+/// The columns that an aggregate across an extra axis takes at once.
+pub const ACROSS_EXTRA_COLUMNS: usize = 256;
+/// The most that a product of tiles allocates, to widen them.
+pub const PRODUCT_BYTES: usize = 120 << 10;
+/// The rows that a product of tiles takes for each load and store of its sums.
+pub const PRODUCT_TERMS: usize = 64;
 /// How many tasks for each thread may be started and not yet combined.
 pub const TASKS_IN_FLIGHT: usize = 2;
 

@@ -69,6 +69,10 @@ impl Node {
 pub enum Rewrite {
     /// Loops work on the products of the rows with each other.
     Gram,
+    /// Loops work on the products of the columns with each other.
+    Covariance,
+    /// Chains of products of matrices are multiplied in another order.
+    ProductOrder,
 }
 
 impl fmt::Display for Rewrite {
@@ -76,6 +80,12 @@ impl fmt::Display for Rewrite {
         f.pad(match self {
             Self::Gram => {
                 "the Gram form, in which loops work on the products of the rows with each other"
+            }
+            Self::Covariance => {
+                "the covariance form, in which loops work on the products of the columns with each other"
+            }
+            Self::ProductOrder => {
+                "another order of products, which multiplies what is small or does not change first"
             }
         })
     }
@@ -144,17 +154,20 @@ impl Graph {
         if let Op::List { numbers, .. } = &self[id].op { Some(numbers) } else { None }
     }
 
-    /// The length of the list that an aggregate across rows has as a parameter. It has that many
-    /// results for each group.
-    pub fn list_length(&self, id: NodeId) -> Option<u64> {
+    /// The results that an aggregate across rows has for each group and column, if that is not simply one: one
+    /// for each number of a list, or for each weight of a row.
+    pub fn results(&self, id: NodeId) -> Option<u64> {
         let Op::AcrossRows { .. } = self[id].op else { return None };
+        if let Some(weights) = self.weight_matrix(id) {
+            return Some(self[weights].breadth());
+        }
         self.operands(id).find_map(|operand| Some(self.list(operand)?.len() as u64))
     }
 
     /// The number of groups, if a node is an aggregate by groups.
     pub fn groups(&self, id: NodeId) -> Option<u64> {
         let Op::AcrossRows { is_grouped: true, .. } = self[id].op else { return None };
-        Some(self[id].breadth() / self.list_length(id).unwrap_or(1))
+        Some(self[id].breadth() / self.results(id).unwrap_or(1))
     }
 
     /// The value in one tensor of a node that is known before any data is read, and the same for all rows.
@@ -182,12 +195,37 @@ impl Graph {
         self.operands(id).skip(self[id].op.reduction().map_or(usize::MAX, |it| it.operand_count()))
     }
 
-    /// The weights of a weighted aggregate.
+    /// The weights of an aggregate across rows that has one for each row.
     pub fn weights(&self, id: NodeId) -> Option<NodeId> {
+        self.any_weights(id).filter(|&weights| self[weights].extra.is_none())
+    }
+
+    /// The weights of one that has several for each row.
+    pub fn weight_matrix(&self, id: NodeId) -> Option<NodeId> {
+        self.any_weights(id).filter(|&weights| self[weights].extra.is_some())
+    }
+
+    fn any_weights(&self, id: NodeId) -> Option<NodeId> {
         match self[id].op {
             Op::AcrossRows { is_weighted: true, .. } => self.operands(id).nth(1),
             _ => None,
         }
+    }
+
+    /// Whether the weights of an aggregate are its own values, as in XᵀX.
+    pub fn weighs_by_itself(&self, id: NodeId) -> bool {
+        let Some(weights) = self.weight_matrix(id) else { return false };
+        let values = self.operands(id).next();
+        let is_gathered = self[weights].op == Op::GatherColumns;
+        values == if is_gathered { self.operands(weights).next() } else { Some(weights) }
+    }
+
+    /// The terms of each sum of a product of matrices.
+    pub(crate) fn terms(&self, product: NodeId) -> u64 {
+        let (left, right) = self.operands(product).collect_tuple().expect("it has two factors");
+        let [left, right, own] = [left, right, product].map(|id| self[id].breadth() as f64);
+        // The breadths of the two have the terms twice, and the other sides once.
+        (left * right / own).sqrt().round() as u64
     }
 
     /// The stack and the `per_row` factors, for a plain aggregate of their product.
@@ -224,6 +262,7 @@ impl Graph {
         self.ids().any(|id| {
             matches!(self[id].op, Op::Index | Op::Random | Op::PerRow(_))
                 && self[id].kind.has_rows()
+                || matches!(self[id].op, Op::Gather | Op::Scatter)
                 || matches!(self[id].extra, Some(Extra::Peers(_)))
         })
     }

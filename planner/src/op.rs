@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    AlongLines, Binary, Fold, Known, Number, RowReduction, TermKind, Unary, reduction::names,
+    AlongLines, Binary, Dense, Fold, Known, Number, RowReduction, TermKind, Unary, reduction::names,
 };
 
 /// The body of a loop, or 0 for the whole program. An inner one has a greater number.
@@ -45,7 +45,8 @@ pub enum Op {
     /// `(x - shift) * scale` in one kernel, for a stack, a `per_column` and a `per_row` or scalar.
     ShiftScale,
     /// A registered aggregator. The operands are the values, the weights, the group of each row,
-    /// then the parameters. A parameter that is a list gives a result for each number.
+    /// then the parameters. A parameter that is a list gives a result for each number, and so do
+    /// weights with an extra axis.
     AcrossRows {
         /// Its name in the registry.
         uri: String,
@@ -66,13 +67,31 @@ pub enum Op {
     AlongLines(AlongLines),
     /// A reduction of the [`Extra`](crate::Extra) axis.
     AlongExtra(Fold),
+    /// A registered aggregator, to which the places of the extra axis are rows. The operands are the values,
+    /// the weights, then the parameters.
+    AcrossExtra {
+        /// Its name in the registry.
+        uri: String,
+        /// Whether there is an operand of weights.
+        is_weighted: bool,
+        /// The names of the last operands.
+        parameters: Vec<String>,
+    },
     /// The place from 0 of each value in the order along the extra axis. Ties go by the second
     /// operand, if there is one, and then by index.
     Rank,
     /// Turns the axis of rows into an extra one.
     Gather,
-    /// Turns an extra axis into that of the rows. Of pairs, the second row becomes the first.
+    /// Turns an extra axis into that of the rows. Of a matrix, that is the second side.
     Scatter,
+    /// Turns the axis of columns into an extra one, which is the second side of a matrix if there is one already.
+    GatherColumns,
+    /// Turns such an axis back into the columns.
+    ScatterColumns,
+    /// The product of two matrices, as they lie in memory. The first has no columns, and the second no rows.
+    Product,
+    /// Linear algebra on scalars.
+    Dense(Dense),
     /// The position along the node's one axis.
     Index,
     /// Uniform numbers between 0 and 1, a function of a seed, a round and the position.
@@ -128,7 +147,12 @@ impl From<Known> for Op {
 impl Op {
     /// Whether it needs all of the rows, or all of the columns.
     pub fn is_aggregate(&self) -> bool {
-        matches!(self, Self::AcrossRows { .. } | Self::WithinRows(_) | Self::Gather)
+        matches!(self, Self::AcrossRows { .. } | Self::WithinRows(_)) || self.is_gather()
+    }
+
+    /// Whether it is an aggregate that only copies its values.
+    pub fn is_gather(&self) -> bool {
+        matches!(self, Self::Gather | Self::GatherColumns)
     }
 
     /// Whether it is an element-wise operator, which [`apply`](Self::apply) computes.

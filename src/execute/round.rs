@@ -5,7 +5,7 @@ use std::{
     ops::{Index, Range},
 };
 
-use aggplan_planner::{Action, Axis, Format, Instruction, Node, NodeId, Op, Place, PlanNode};
+use aggplan_planner::{Action, Axis, Format, Instruction, Node, NodeId, Place, PlanNode};
 
 use super::{
     non_finite::unguarded_reads,
@@ -84,7 +84,7 @@ impl<'r> Round<'r> {
     /// Whether an instruction is an aggregate of which each task leaves a partial result.
     pub fn leaves_partial(&self, instruction: &Instruction) -> bool {
         matches!(instruction.action, Action::Aggregate { is_along: false, .. })
-            && self[instruction.node].op != Op::Gather
+            && !self[instruction.node].op.is_gather()
     }
 
     /// The part of a node's breadth that it works on.

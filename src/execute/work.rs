@@ -255,7 +255,7 @@ impl<'w, 'r> Walker<'w, 'r, '_> {
         let mut fillings = BTreeMap::new();
         for kept in &node.keeps {
             let value = &env.graph[kept.node];
-            if value.kind != Kind::Scalar || value.op == Op::Gather {
+            if value.kind != Kind::Scalar || value.op.is_gather() {
                 fillings
                     .insert(kept.node, Filling::whole(&env, kept.node, kept.properties.location)?);
             }

@@ -36,7 +36,8 @@ pub(super) struct RowIntake {
     pub groups: Option<u64>,
     /// Whether it passes over missing values.
     pub is_masked: bool,
-    /// Whether a parameter is a list.
+    pub is_weighted: bool,
+    /// Whether it has several results for each column.
     pub has_list: bool,
 }
 
@@ -73,7 +74,7 @@ impl OfAggregate {
 /// The description of what holds one group. It keeps its `grouped_bytes` only if one accumulator is to
 /// hold them all.
 fn as_held(mut description: Description, intake: RowIntake) -> Description {
-    let RowIntake { groups, is_masked, has_list, .. } = intake;
+    let RowIntake { rows, groups, is_masked, has_list, .. } = intake;
     let is_plain = groups.is_none() && !is_masked;
     let Size { fixed, per_column, .. } = description.state;
     if is_plain || has_list || !description.mergeable {
@@ -83,7 +84,11 @@ fn as_held(mut description: Description, intake: RowIntake) -> Description {
         (Some(bytes), _) => Size::new(8, bytes + 8 * u64::from(is_masked)),
         // Together they hold each row once, in vectors that double as they grow.
         (None, Some(groups)) if description.reads_tiles_in_place => {
-            Size::new(fixed, per_column.saturating_mul(3) / groups + 64)
+            let weights = if intake.is_weighted { fixed.min(8 * rows) } else { 0 };
+            Size::new(
+                fixed - weights + (3 * weights).div_ceil(groups) + weights.min(64),
+                per_column.saturating_mul(3) / groups + 64,
+            )
         }
         (None, _) => description.state,
     };
@@ -94,7 +99,7 @@ fn as_held(mut description: Description, intake: RowIntake) -> Description {
     }
     description.reads_tiles_in_place &= is_plain;
     description.takes_factors &= !is_masked;
-    description.takes_sparse &= !is_masked && !has_list;
+    description.takes_sparse &= !is_masked;
     description.folds_at_once &= !has_list;
     description
 }
@@ -107,23 +112,29 @@ pub(super) fn intrinsic(
     band: usize,
     width: usize,
 ) -> Intrinsic {
-    let Op::AcrossRows { uri, is_weighted, is_grouped, parameters } = &graph[id].op else {
-        unreachable!("only an aggregate across rows has an intrinsic")
+    let (Op::AcrossRows { uri, is_weighted, parameters, .. }
+    | Op::AcrossExtra { uri, is_weighted, parameters }) = &graph[id].op
+    else {
+        unreachable!("only an aggregator has an intrinsic")
     };
     let mut operands = graph.operands(id);
     let dtype = dtypes.of(operands.next().expect("an aggregate has values"), band);
     // The rule for carried tensors is one for integers.
     let is_carried_float = graph[id].domain == Domain::Carried && dtype.is_float();
-    let of_list = graph.list_length(id).map(|length| length as usize);
+    let of_list = graph.results(id).map(|length| length as usize);
     let result_shape = [width].into_iter().chain(of_list).collect_vec();
     let mut intrinsic = Intrinsic::new(if is_carried_float { "federated_median" } else { uri })
         .input(TensorSpec::new("values", dtype, &[width]))
         .output(TensorSpec::new("result", dtype, &result_shape));
     if *is_weighted {
         let weights = operands.next().expect("a weighted aggregate has weights");
-        intrinsic.inputs.push(TensorSpec::new("weight", dtypes.of(weights, band), &[]));
+        let shape = Vec::from_iter(graph.weight_matrix(id).and(of_list));
+        intrinsic.inputs.push(TensorSpec::new("weight", dtypes.of(weights, band), &shape));
     }
-    if *is_grouped {
+    if graph.weighs_by_itself(id) {
+        intrinsic.parameters.push(Tensor::scalar(1.0).named("symmetric"));
+    }
+    if graph.groups(id).is_some() {
         operands.next();
     }
     for (name, operand) in parameters.iter().zip(operands) {

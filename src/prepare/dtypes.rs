@@ -39,7 +39,13 @@ impl DTypes {
             | Op::Random
             | Op::Gaussian(_)
             | Op::AlongLines(_)
+            | Op::AcrossExtra { .. }
+            | Op::GatherColumns
+            | Op::ScatterColumns
+            | Op::Product
+            | Op::Dense(_)
             | Op::UpTo => DType::F64,
+            Op::Scatter if node.kind == Kind::Stack => DType::F64,
             Op::Gather if node.kind == Kind::PerColumn => DType::F64,
             op => exact_if(keeps_integers(op) && self.are_integers(graph, &operands, band)),
         };

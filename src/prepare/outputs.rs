@@ -97,6 +97,7 @@ impl OutputNode<'_> {
             layout = layout.followed_by(&copied.layout).into();
         }
         let is_keyed = !kind.has_rows()
+            && matches!(graph[id].extra, Some(Extra::Groups(_) | Extra::List { .. }))
             && intake.keys.is_some_and(|keys| usage::keyed(graph, keys).contains(&id));
         let output = OutputLayout {
             name: declared.name.clone(),

@@ -28,7 +28,12 @@ pub(super) fn check_program(graph: &Graph, tensors: usize) -> Result<()> {
         let node = &graph[id];
         let is_model = node.kind == Kind::PerColumn && node.extra.is_none();
         let reason = match node.op {
-            Op::WithinRows(_) | Op::Index if tensors <= 1 => continue,
+            Op::WithinRows(_) | Op::Index | Op::GatherColumns | Op::ScatterColumns
+                if tensors <= 1 =>
+            {
+                continue;
+            }
+            Op::GatherColumns | Op::ScatterColumns => "needs whole rows",
             Op::WithinRows(_) if !node.op.is_within_tensors() => "needs whole rows",
             Op::Index if node.kind.has_columns() => "needs whole rows",
             Op::Output(_) if !is_model => "is no model",

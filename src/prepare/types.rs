@@ -74,12 +74,15 @@ impl Types {
         let node = &graph[id];
         let rows = context.rows.of(node.domain).len();
         match node.op {
-            Op::AcrossRows { .. } => {
+            Op::AcrossRows { is_weighted, .. } | Op::AcrossExtra { is_weighted, .. } => {
+                let values = &graph[graph.operands(id).next().expect("an aggregate has values")];
+                let is_across_rows = values.kind.has_rows();
                 let intake = RowIntake {
-                    rows,
+                    rows: if is_across_rows { rows } else { values.breadth() },
+                    is_weighted,
                     groups: graph.groups(id),
                     is_masked: self.masked.contains(&id),
-                    has_list: graph.list_length(id).is_some(),
+                    has_list: graph.results(id).is_some(),
                 };
                 let of_band = |band: usize| {
                     if node.kind.has_columns() && layout.bands[band].domain != node.domain {
@@ -88,7 +91,12 @@ impl Types {
                     OfAggregate::new(registry, self.intrinsic(graph, id, band, 1), intake)
                         .map_err(|cause| invalid!("{}: {cause}", graph.placed_label(id)))
                 };
-                let of_bands = (0..band_count(graph, layout, id)).map(of_band).try_collect()?;
+                let mut of_bands: Vec<_> =
+                    (0..band_count(graph, layout, id)).map(of_band).try_collect()?;
+                if !is_across_rows {
+                    // A block has all of an extra axis.
+                    of_bands.iter_mut().for_each(|it| it.in_rounds = None);
+                }
                 self.aggregates.insert(id, of_bands);
             }
             Op::WithinRows(_) if !self.reducers.contains_key(&id) => {
@@ -168,8 +176,9 @@ impl Types {
     ) -> Result<OfAggregate> {
         let of = |rows| {
             let is_masked = self.masked.contains(&id);
-            let has_list = graph.list_length(id).is_some();
-            let intake = RowIntake { rows, groups: None, is_masked, has_list };
+            let has_list = graph.results(id).is_some();
+            let is_weighted = graph.weights(id).is_some();
+            let intake = RowIntake { rows, groups: None, is_masked, is_weighted, has_list };
             OfAggregate::new(registry, self.intrinsic(graph, id, band, 1), intake)
         };
         // Too few rows, such as fewer than are trimmed, have no description, and take no more room.

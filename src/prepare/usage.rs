@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use aggplan_planner::{Domain, Graph, Kind, NodeId, Op};
+use aggplan_planner::{Dense, Domain, Graph, Kind, NodeId, Op};
 
 use crate::table::{Feed, Usage, Use};
 
@@ -26,7 +26,9 @@ pub(super) fn of(graph: &Graph, feed: &Feed) -> TableUse {
         let reads_table = graph.operands(id).any(|operand| is_derived[operand]);
         if reads_table {
             match node.op {
-                Op::AcrossRows { .. } => _ = may_skip_missing.insert(id),
+                Op::AcrossRows { .. } if graph.weight_matrix(id).is_none() => {
+                    _ = may_skip_missing.insert(id)
+                }
                 Op::Unary(_) | Op::Binary(_) | Op::Where | Op::ShiftScale | Op::Spread => {}
                 _ => needs_whole_rows = true,
             }
@@ -72,9 +74,16 @@ pub(super) fn keyed(graph: &Graph, keys: usize) -> BTreeSet<NodeId> {
             let is_grouped = matches!(op, Op::AcrossRows { is_grouped: true, .. });
             let gives_keys =
                 |it: NodeId| keyed.contains(&it) || is_grouped && graph[it].op == Op::Input(keys);
-            if graph.operands(id).any(gives_keys)
-                || op.slot().is_some_and(|slot| slots.contains(&slot))
-            {
+            let has_keyed_operand = match op {
+                Op::Dense(Dense::Eigenvectors | Dense::Eigenvalues) => false,
+                // The other factor has the groups that are summed over.
+                Op::Product if graph[id].kind.has_rows() => {
+                    graph.operands(id).skip(1).any(gives_keys)
+                }
+                Op::Product => graph.operands(id).take(1).any(gives_keys),
+                _ => graph.operands(id).any(gives_keys),
+            };
+            if has_keyed_operand || op.slot().is_some_and(|slot| slots.contains(&slot)) {
                 keyed.insert(id);
                 slots.extend(op.slot());
             }

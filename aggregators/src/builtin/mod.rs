@@ -24,12 +24,14 @@ mod statistic;
 mod sum;
 mod variance;
 mod weighted_order;
+mod weighted_sums;
 mod weights;
 
 #[cfg(feature = "std")]
 pub(crate) use group_by::GROUP_BY;
 use order::Order;
 use selection::InRounds;
+use weighted_sums::WeightedSums;
 
 use crate::{Level, Registry};
 
@@ -42,6 +44,8 @@ impl Registry {
         all.add_builtin("federated_sum", sum::Sum);
         all.add_builtin("federated_mean", mean::Mean { is_weighted: false });
         all.add_builtin("federated_weighted_mean", mean::Mean { is_weighted: true });
+        all.add_builtin("federated_weighted_sums", WeightedSums { averages: false });
+        all.add_builtin("federated_weighted_means", WeightedSums { averages: true });
         all.add_builtin("federated_exact_sum", exact::Exact { is_mean: false });
         all.add_builtin("federated_exact_mean", exact::Exact { is_mean: true });
         all.add_builtin("federated_last", last::Last);

@@ -37,12 +37,30 @@ pub struct Product<'p> {
 /// Adds a product to `sums`, whose rows are `stride` apart. Each sum takes its terms in order, so no way
 /// of cutting a product into calls changes a bit.
 pub fn add_product(level: Level, product: &Product<'_>, sums: &mut [f64], stride: usize) {
+    add_part_of_product(level, product, Part::Whole, sums, stride)
+}
+
+/// The sums of a product that must be right.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Whole,
+    /// Those on and above the diagonal.
+    Upper,
+}
+
+pub(super) fn add_part_of_product(
+    level: Level,
+    product: &Product<'_>,
+    part: Part,
+    sums: &mut [f64],
+    stride: usize,
+) {
     assert!(product.terms <= MOST_PRODUCT_TERMS);
-    dispatch!(level, simd => add_all(simd, product, sums, stride))
+    dispatch!(level, simd => add_all(simd, product, part, sums, stride))
 }
 
 #[simd]
-fn add_all<S: Simd>(simd: S, product: &Product<'_>, sums: &mut [f64], stride: usize) {
+fn add_all<S: Simd>(simd: S, product: &Product<'_>, part: Part, sums: &mut [f64], stride: usize) {
     let whole_columns = product.columns - product.columns % COLUMNS;
     let last_columns = product.columns - whole_columns;
     let mut last_of_right = [0.0; MOST_PRODUCT_TERMS * COLUMNS];
@@ -55,13 +73,19 @@ fn add_all<S: Simd>(simd: S, product: &Product<'_>, sums: &mut [f64], stride: us
         let rows = ROWS.min(product.rows - first_row);
         let [down, across] = product.left_strides;
         for (term, values) in left.iter_mut().enumerate().take(product.terms) {
+            if down == 1 && rows == ROWS {
+                let adjacent = &product.left[first_row + term * across..][..ROWS];
+                (f64x4::from_slice(simd, adjacent) * product.scale).store_slice(values);
+                continue;
+            }
             for (row, value) in values.iter_mut().enumerate().take(rows) {
                 *value = product.scale * product.left[(first_row + row) * down + term * across];
             }
         }
         let left = &left[..product.terms];
         let sums = &mut sums[first_row * stride..];
-        for column in (0..whole_columns).step_by(COLUMNS) {
+        let first_column = if part == Part::Upper { first_row - first_row % COLUMNS } else { 0 };
+        for column in (first_column..whole_columns).step_by(COLUMNS) {
             let right = &product.right[column..];
             add_rows(simd, rows, left, right, product.right_stride, &mut sums[column..], stride);
         }

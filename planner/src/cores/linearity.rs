@@ -140,7 +140,8 @@ fn of_operation(graph: &Graph, id: NodeId, earlier: &[Linearity]) -> Linearity {
         (Op::Index | Op::Random | Op::Gaussian(_) | Op::UpTo | Op::AlongLines(_), _) => {
             Linearity::Other
         }
-        (Op::Spread | Op::Gather | Op::Output(_), &[value]) => of(value),
+        (Op::ScatterColumns | Op::Product | Op::AcrossExtra { .. }, _) => Linearity::Other,
+        (Op::Spread | Op::Gather | Op::Scatter | Op::Output(_), &[value]) => of(value),
         _ if operands.iter().all(|&operand| of(operand).is_even()) => Linearity::Even,
         (Op::Unary(Unary::Negate), &[value]) => of(value).times(Some(-1.0)),
         (Op::Binary(Binary::Add), &[left, right]) => of(left).plus(of(right)),

@@ -69,6 +69,7 @@ fn is_the_same_on_cores(
                 is_linear_output(graph, id, linearities, has_base)
             }
             Op::Check { .. } | Op::Until => operands.iter().all(|it| it.is_even()),
+            Op::GatherColumns => false,
             _ => true,
         };
     };

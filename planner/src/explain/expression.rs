@@ -90,12 +90,18 @@ impl Speller<'_> {
                 let precedence = if number.get() < 0.0 { NEGATION } else { ATOM };
                 Spelling { text: number.to_string(), precedence }
             }
-            (Op::Spread | Op::Output(_) | Op::Enter(_) | Op::Next(_) | Op::Until, &[value]) => {
-                match &self.graph[value].name {
-                    Some(name) => atom(name),
-                    None => self.expression(value),
-                }
-            }
+            (
+                Op::Spread
+                | Op::ScatterColumns
+                | Op::Output(_)
+                | Op::Enter(_)
+                | Op::Next(_)
+                | Op::Until,
+                &[value],
+            ) => match &self.graph[value].name {
+                Some(name) => atom(name),
+                None => self.expression(value),
+            },
             (Op::Unary(Unary::Negate), &[x]) => self.prefixed("-", x, NEGATION),
             (Op::Unary(Unary::Not), &[x]) => self.prefixed("not ", x, NOT),
             (Op::Unary(op), _) => self.call(op.name(), &operands, &[]),
@@ -117,6 +123,15 @@ impl Speller<'_> {
             (Op::AlongExtra(op), _) => self.call(op.name(), &operands, &[]),
             (Op::Rank, _) => self.call("row_rank", &operands, &["then"][..operands.len() - 1]),
             (Op::Gather | Op::Scatter, _) => self.call("transpose", &operands, &[]),
+            (Op::GatherColumns, _) => self.call("whole", &operands, &[]),
+            (Op::Product, _) => self.call("product", &operands, &[]),
+            (Op::Dense(function), _) => self.call(function.name(), &operands, &[]),
+            (Op::AcrossExtra { uri, is_weighted, parameters }, _) => self.aggregate(
+                uri,
+                is_weighted.then_some("weights").into_iter().collect(),
+                parameters,
+                &operands,
+            ),
             (Op::Random, _) => self.call("random", &operands, &["seed", "round"]),
             (Op::Gaussian(_), _) => self.call("gaussian", &operands, &[]),
             (Op::PerTensor(_), _) => atom("per tensor"),
@@ -138,20 +153,30 @@ impl Speller<'_> {
                 if *is_grouped {
                     names.push("by");
                 }
-                names.extend(parameters.iter().map(String::as_str));
-                if uri == uri::WEIGHTED_MEAN && *is_weighted {
-                    self.call("mean", &operands, &names)
-                } else if let Some(name) = uri.strip_prefix(uri::PREFIX) {
-                    self.call(name, &operands, &names)
-                } else {
-                    atom(format!("aggregate({uri:?}, {})", self.arguments(&operands, &names)))
-                }
+                self.aggregate(uri, names, parameters, &operands)
             }
             (Op::Check { is_required, .. }, _) => {
                 self.call(if *is_required { "require" } else { "warn" }, &operands[..1], &[])
             }
             (Op::Guard, _) => self.call("give_up_rewrite_if", &operands, &[]),
             _ => atom(node.name.clone().unwrap_or_default()),
+        }
+    }
+
+    /// `names` are those of the operands between the values and the parameters.
+    fn aggregate<'n>(
+        &mut self,
+        uri: &str,
+        mut names: Vec<&'n str>,
+        parameters: &'n [String],
+        operands: &[NodeId],
+    ) -> Spelling {
+        names.extend(parameters.iter().map(String::as_str));
+        match (uri, uri.strip_prefix(uri::PREFIX)) {
+            (uri::WEIGHTED_MEAN | uri::WEIGHTED_MEANS, _) => self.call("mean", operands, &names),
+            (uri::WEIGHTED_SUMS, _) => self.call("sum", operands, &names),
+            (_, Some(name)) => self.call(name, operands, &names),
+            (_, None) => atom(format!("aggregate({uri:?}, {})", self.arguments(operands, &names))),
         }
     }
 

@@ -1,7 +1,9 @@
 //! What explain works out of a plan: the axes of its values, its scans and its temporary files.
 
 use super::tree::{Axes, Axis, AxisName};
-use crate::{Change, ColumnLevel, Domain, Extra, Location, NodeId, Pack, Plan, TensorClass, Work};
+use crate::{
+    Change, ColumnLevel, Domain, Extra, Location, NodeId, Pack, Plan, Side, TensorClass, Work,
+};
 
 impl Plan {
     /// In the order that an output has them.
@@ -17,9 +19,15 @@ impl Plan {
             None => {}
             Some(Extra::Groups(length)) => add(AxisName::Groups, length),
             Some(Extra::Peers(length)) => add(AxisName::Peers, length),
-            Some(Extra::Pairs(length)) => {
-                add(AxisName::Rows, length);
-                add(AxisName::Peers, length);
+            Some(Extra::Columns(length)) => add(AxisName::Columns, length),
+            Some(Extra::Matrix(down, across)) => {
+                let name = |side, of_rows| match side {
+                    Side::Rows(_) => of_rows,
+                    Side::Columns(_) => AxisName::Columns,
+                    Side::Groups(_) => AxisName::Groups,
+                };
+                add(name(down, AxisName::Rows), down.length());
+                add(name(across, AxisName::Peers), across.length());
             }
             Some(Extra::List { length, groups, .. }) => {
                 if let Some(groups) = groups {

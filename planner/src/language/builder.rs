@@ -218,7 +218,11 @@ impl ProgramBuilder {
         let is_aggregate = matches!(&what, What::Op(op) if op.is_aggregate())
             || matches!(
                 what,
-                What::Kth { .. } | What::Top | What::WithinTensors(_) | What::AlongLines(_)
+                What::Kth { .. }
+                    | What::Top
+                    | What::WithinTensors(_)
+                    | What::AlongLines(_)
+                    | What::Matrix(_)
             );
         if is_aggregate {
             self.aggregates.update(|count| count + 1);
@@ -262,12 +266,16 @@ impl ProgramBuilder {
                 let mistake = ProgramError::new(
                     "a value with rows and columns cannot have groups or peers too",
                 );
-                self.refuse(mistake.help("use `sqdist(X, centers)`, `dot(X, centers)` or `by =`"));
+                self.refuse(mistake.help("use `dot(X, H)`, `sqdist(X, H)`, `sum(X, weights = W)`, `product(W, H)` or `by =`"));
             }
             [axis] if kind == Kind::Stack => self.refuse(ProgramError::new(format!(
                 "a value with rows and columns cannot have {} too",
                 axis.words()
             ))),
+            [ExtraAxis::GroupPairs] if kind != Kind::Scalar => self.refuse(
+                ProgramError::new(format!("a {kind} value cannot have pairs of groups"))
+                    .help("use `product(pairs, value)`"),
+            ),
             [axis] => return (kind, Some(axis)),
             [one, other, ..] => self.refuse(ProgramError::new(format!(
                 "a value with {} and one with {} cannot be combined",
@@ -310,7 +318,7 @@ impl ProgramBuilder {
         if weights.kind().has_columns() || weights.extra().is_some() {
             let mistake = ProgramError::new(format!("weights cannot be {}", weights.described()));
             self.refuse(mistake.help(if weights.extra().is_some() {
-                "give one weight for each row, and the group of each row with `by =`"
+                "only `sum` and `mean` of a stack take several weights for each row"
             } else {
                 "give one weight for each row, or write `sum(X * w) / sum(w)`"
             }));

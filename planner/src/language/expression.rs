@@ -249,22 +249,86 @@ impl<'b, K: HasRows> Expr<'b, K> {
 
     /// A weighted mean that has the same bits for any order of the rows.
     pub fn exact_mean(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
-        self.builder.need_rows("exact_mean", self.kind);
+        self.need_contributions("exact_mean");
         self.aggregate(uri::EXACT_MEAN, Some(self.operand(weights)), &[])
     }
 
-    /// The sum of each row times its weight, which may be negative.
+    /// The sum of each row times its weight, which may be negative. Weights with groups or peers give a
+    /// sum for each of those.
     pub fn weighted_sum(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
         let weights = self.operand(weights);
-        self.builder.need_rows("sum", self.kind);
-        self.builder.need_weights(weights);
+        if self.kind == Kind::Stack && weights.extra().is_some() {
+            return self.dynamic().weighted_sums(weights, false).cast();
+        }
+        self.need_contributions("sum");
+        if weights.kind().has_columns() || weights.kind().has_rows() && !self.kind.has_rows() {
+            self.need_weights(weights);
+        }
         self.binary(Binary::Multiply, weights).sum().cast()
     }
 
-    /// The mean with weights, which are finite, not negative and not all zero.
+    /// The mean with weights, which are finite, not negative and not all zero. Weights with groups or peers
+    /// give a mean for each of those.
     pub fn weighted_mean(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
-        self.builder.need_rows("mean", self.kind);
-        self.aggregate(uri::WEIGHTED_MEAN, Some(self.operand(weights)), &[])
+        let weights = self.operand(weights);
+        if self.kind == Kind::Stack && weights.extra().is_some() {
+            return self.dynamic().weighted_sums(weights, true).cast();
+        }
+        self.need_contributions("mean");
+        self.aggregate(uri::WEIGHTED_MEAN, Some(weights), &[])
+    }
+
+    /// The value with half of the weight on each side.
+    pub fn weighted_median(self, weights: impl Operand<'b>) -> Expr<'b, K::Reduced> {
+        self.need_contributions("median");
+        self.aggregate(uri::MEDIAN, Some(self.operand(weights)), &[])
+    }
+
+    /// The quantile `q` of rows that are repeated as often as their weights say.
+    pub fn weighted_quantile(
+        self,
+        q: impl Operand<'b>,
+        weights: impl Operand<'b>,
+    ) -> Expr<'b, K::Reduced> {
+        self.need_contributions("quantile");
+        self.aggregate(uri::QUANTILE, Some(self.operand(weights)), &[("q", self.operand(q))])
+    }
+
+    /// The number of values in each of `bins` equal bins from `low` to `high`, or the sum of their weights.
+    pub fn histogram(
+        self,
+        bins: impl Operand<'b>,
+        low: impl Operand<'b>,
+        high: impl Operand<'b>,
+        weights: Option<Expr<'b, Dynamic>>,
+    ) -> Expr<'b, Dynamic> {
+        self.builder.need_rows("histogram", self.kind);
+        let bins = self.builder.range(bins);
+        let parameters = [("bins", bins), ("low", self.operand(low)), ("high", self.operand(high))];
+        self.aggregate(uri::HISTOGRAM, weights, &parameters).dynamic()
+    }
+
+    /// Refuses a value that has nothing to aggregate across.
+    fn need_contributions(self, function: &str) {
+        if !self.has_places_as_rows() {
+            self.builder.need_rows(function, self.kind);
+        }
+    }
+
+    /// Refuses what is not one weight for each of its contributions.
+    pub(super) fn need_weights(self, weights: DynamicExpr<'b>) {
+        if !self.has_places_as_rows() {
+            return self.builder.need_weights(weights);
+        }
+        if weights.kind() != Kind::Scalar
+            || weights.extra().is_some_and(|it| Some(it) != self.extra())
+        {
+            self.refused(&format!(
+                "the weights of {} cannot be {}",
+                self.described(),
+                weights.described()
+            ));
+        }
     }
 
     /// Any registered aggregator. Its parameters must be known before any data is read.
@@ -274,6 +338,9 @@ impl<'b, K: HasRows> Expr<'b, K> {
         weights: Option<Expr<'b, Dynamic>>,
         parameters: &[(&str, Expr<'b, Dynamic>)],
     ) -> Expr<'b, K::Reduced> {
+        if self.has_places_as_rows() {
+            return self.dynamic().across_extra(uri, weights, parameters).cast();
+        }
         self.builder.need_rows("aggregate", self.kind);
         let mut operands = vec![self.dynamic()];
         if let Some(weights) = weights {
@@ -319,7 +386,7 @@ impl<'b, K: HasRows> Expr<'b, K> {
         {
             return self.along_extra(op).cast();
         }
-        self.builder.need_rows(name, self.kind);
+        self.need_contributions(name);
         self.aggregate(&format!("{}{name}", uri::PREFIX), None, parameters)
     }
 }

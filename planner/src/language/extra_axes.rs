@@ -51,7 +51,7 @@ impl<'b, K: Axes> Expr<'b, K> {
         self
     }
 
-    fn with_groups(self, count: DynamicExpr<'b>) -> Self {
+    pub(super) fn with_groups(self, count: DynamicExpr<'b>) -> Self {
         self.builder.need_scalar("the number of groups", count);
         if !std::ptr::eq(count.builder, self.builder) {
             return self.refused("an expression belongs to another builder");
@@ -72,7 +72,12 @@ impl<'b, K: Axes> Expr<'b, K> {
         self.builder.operation(Op::AlongExtra(op), &[self.dynamic()], self.kind())
     }
 
-    fn refused_by(self, function: &str, wanted: &str) -> DynamicExpr<'b> {
+    /// Whether an aggregate across rows takes the places of its extra axis as those.
+    pub(super) fn has_places_as_rows(self) -> bool {
+        !self.kind().has_rows() && self.extra().is_some_and(ExtraAxis::is_single)
+    }
+
+    pub(super) fn refused_by(self, function: &str, wanted: &str) -> DynamicExpr<'b> {
         self.refused(&format!("`{function}` takes {wanted}, not {}", self.described())).dynamic()
     }
 
@@ -132,7 +137,8 @@ impl<'b, K: Axes> Expr<'b, K> {
         self.refused(mistake).dynamic()
     }
 
-    /// Swaps the rows and the peers. A `per_row` value becomes one for each peer, and back.
+    /// Swaps the two sides of pairs: rows and peers, columns and paired columns, or groups. A value with
+    /// only one of the two gets the other in its place.
     pub fn transpose(self) -> DynamicExpr<'b> {
         let made = |op, kind| self.builder.operation(op, &[self.dynamic()], kind);
         let peers = Some(ExtraAxis::Peers);
@@ -142,7 +148,9 @@ impl<'b, K: Axes> Expr<'b, K> {
                 made(Op::Gather, Kind::PerRow).with_extra(peers)
             }
             (Kind::Scalar, Some(ExtraAxis::Peers)) => made(Op::Scatter, Kind::PerRow),
-            _ => self.refused_by("transpose", "a value for each row, peer or pair of them"),
+            (Kind::Stack, None) => made(Op::Gather, Kind::PerColumn).with_extra(peers),
+            (Kind::PerColumn, Some(ExtraAxis::Peers)) => made(Op::Scatter, Kind::Stack),
+            _ => self.dynamic().transposed_matrix(),
         }
     }
 
@@ -216,8 +224,7 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         let this = self.dynamic();
         let mut other = other.dynamic();
         if this.kind() == Kind::Stack && other.kind() == Kind::Stack {
-            let peers = self.builder.operation(Op::Gather, &[other], Kind::PerColumn);
-            other = peers.with_extra(Some(ExtraAxis::Peers));
+            other = other.transpose();
         }
         this.pairs(names::SQUARED_DISTANCE, other).unwrap_or_else(|| {
             let difference = this.binary(Binary::Subtract, other);
@@ -227,6 +234,27 @@ impl<'b, K: HasColumns> Expr<'b, K> {
 }
 
 impl<'b> DynamicExpr<'b> {
+    /// A registered aggregator across its groups or peers.
+    pub(super) fn across_extra(
+        self,
+        uri: &str,
+        weights: Option<Self>,
+        parameters: &[(&str, Self)],
+    ) -> Self {
+        let mut operands = vec![self];
+        if let Some(weights) = weights {
+            self.need_weights(weights);
+            operands.push(weights);
+        }
+        for &(name, value) in parameters {
+            self.builder.need_scalar(&format!("`{name}`"), value);
+            operands.push(value);
+        }
+        let parameters = parameters.iter().map(|&(name, _)| name.into()).collect();
+        let op = Op::AcrossExtra { uri: uri.into(), is_weighted: weights.is_some(), parameters };
+        self.builder.operation(op, &operands, self.kind())
+    }
+
     /// The reduction of a stack with each row of a value that has several, if the two are such.
     pub(super) fn pairs(self, reducer: &str, other: Self) -> Option<Self> {
         for value in [self, other].into_iter().filter(|value| value.extra().is_none()) {

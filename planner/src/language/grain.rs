@@ -55,6 +55,8 @@ fn grain_of(term: &Term, earlier: &[Grain]) -> Grain {
         _ if !term.kind.has_columns() => Grain::Even,
         _ if term.extra.is_some() => Grain::Column,
         What::Op(Op::Input(_) | Op::Index | Op::Random | Op::Gaussian(_))
+        | What::Op(Op::Scatter | Op::AcrossExtra { .. })
+        | What::Matrix(_)
         | What::Top
         | What::AlongLines(_) => Grain::Column,
         What::Matches(_) | What::TensorSize | What::LineSize | What::Kth { .. } => Grain::Expanded,

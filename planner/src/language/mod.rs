@@ -30,6 +30,7 @@ mod functions;
 mod grain;
 mod kinds;
 mod lexer;
+mod matrices;
 mod parser;
 mod program;
 mod robustness;
@@ -42,7 +43,7 @@ pub use expression::{Expr, Operand};
 pub use flow::Variable;
 pub(crate) use grain::Grain;
 pub use kinds::{Axes, Dynamic, HasColumns, HasRows, Join, PerColumn, PerRow, Scalar, Stack};
-pub(crate) use program::{ExtraAxis, PatternSource, Question, Term, What};
+pub(crate) use program::{ExtraAxis, MatrixFunction, PatternSource, Question, Term, What};
 pub use program::{Input, Integers, Output, Parameter, Patterns, Predecessor, Program, Robustness};
 
 pub use crate::Kind;
@@ -59,4 +60,9 @@ pub(crate) mod uri {
     pub const MAX: &str = "federated_max";
     pub const MIN: &str = "federated_min";
     pub const MEDIAN: &str = "federated_median";
+    pub const QUANTILE: &str = "federated_quantile";
+    pub const HISTOGRAM: &str = "federated_histogram";
+    pub const COUNT: &str = "federated_count";
+    pub const WEIGHTED_SUMS: &str = "federated_weighted_sums";
+    pub const WEIGHTED_MEANS: &str = "federated_weighted_means";
 }

@@ -142,15 +142,24 @@ pub(crate) struct Term {
 pub(crate) enum ExtraAxis {
     Groups,
     Peers,
+    Columns,
     List,
     GroupsAndList,
+    GroupPairs,
 }
 
 impl ExtraAxis {
+    /// Whether it is one axis, and not two.
+    pub fn is_single(self) -> bool {
+        !matches!(self, Self::GroupsAndList | Self::GroupPairs)
+    }
+
     pub fn words(self) -> &'static str {
         match self {
             Self::Groups => "groups",
             Self::Peers => "peers",
+            Self::Columns => "paired columns",
+            Self::GroupPairs => "pairs of groups",
             Self::List => "a list",
             Self::GroupsAndList => "groups and a list",
         }
@@ -189,8 +198,35 @@ pub(crate) enum What {
     AlongLines(LineFunction),
     /// The result of the reducer of this name, within each tensor of its operand.
     WithinTensors(&'static str),
+    /// A function of matrices, which may be several nodes.
+    Matrix(MatrixFunction),
     /// What a variable has before it is set.
     Unset,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MatrixFunction {
+    /// Of values, and weights with an extra axis.
+    WeightedSums {
+        averages: bool,
+    },
+    /// A stack as a `per_row` value with paired columns.
+    PairedColumns,
+    /// The sums over the columns of the products of two values with groups.
+    InnerProducts,
+    /// Of a `per_row` and a `per_column` value, over the extra axis of both.
+    Product,
+    /// A matrix with pairs, times values along one of its sides.
+    Apply,
+    Transpose,
+    /// Moves a vector between the rows and the columns.
+    Move,
+    Identity,
+    Solve,
+    Eigenvectors,
+    Eigenvalues,
+    Orthonormalize,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -295,7 +331,9 @@ impl Program {
     /// Whether it asks for the number of rows.
     #[doc(hidden)]
     pub fn counts_rows(&self) -> bool {
-        self.terms.iter().any(|term| matches!(term.what, What::Question(Question::Rows)))
+        self.terms.iter().any(|term| {
+            matches!(term.what, What::Question(Question::Rows) | What::Matrix(MatrixFunction::Move))
+        })
     }
 
     /// Its inputs, as declared.

@@ -19,6 +19,7 @@ fn asks_about_data(what: &What) -> bool {
             | What::TensorSize
             | What::Matches(_)
             | What::Kth { .. }
+            | What::Matrix(_)
             | What::Top
             | What::LineSize
             | What::AlongLines(_)

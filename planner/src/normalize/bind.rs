@@ -61,6 +61,7 @@ impl Binder<'_> {
             (&What::Head(Some(slot)), [entry]) => self.head(term, slot, entry),
             (What::Matches(patterns), _) => Ok(self.matches(patterns)?),
             (What::Range, [length]) => self.range(term, length),
+            (&What::Matrix(function), _) => self.matrix_function(term, function, &operands),
             (What::TensorSize, _) => Ok(self.tensor_size()),
             (&What::Kth { is_per_tensor }, [values, k]) => self.kth(term, is_per_tensor, values, k),
             (What::Top, [values, k]) => self.top(term, values, k),

@@ -14,6 +14,8 @@ mod fusion;
 mod identities;
 mod lists;
 mod loops;
+mod matrices;
+mod matrix_functions;
 mod normalizer;
 mod reductions;
 mod rule;
@@ -24,4 +26,5 @@ mod uniform_weights;
 
 pub use bindings::{BindError, Binding, Bindings, TensorShape};
 pub(crate) use dead_code::{needed_by, needed_by_nodes};
+pub(crate) use matrices::{MOST_PAIRED_GROUPS, Matrices};
 pub(crate) use normalizer::{Normalizer, Shape};

@@ -8,7 +8,7 @@ use super::{
     tensor_level::expanded_operand,
     uniform_weights,
 };
-use crate::{ColumnLevel, Domain, Extra, Graph, Kind, Node, NodeId, Op, Scope};
+use crate::{ColumnLevel, Domain, Extra, Graph, Kind, Node, NodeId, Op, Scope, Side};
 
 const RULES: [Rule; 5] =
     [constants::fold, lists::fold, identities::remove, uniform_weights::drop, fusion::fuse];
@@ -31,7 +31,7 @@ impl Shape {
         Self { kind, extra: None }
     }
 
-    fn of(node: &Node) -> Self {
+    pub fn of(node: &Node) -> Self {
         Self { kind: node.kind, extra: node.extra }
     }
 }
@@ -81,7 +81,7 @@ impl Normalizer {
                 Shape { kind: Kind::with_axes(false, all.has_columns()), extra }
             }
             Op::WithinRows(_) => Shape { kind: Kind::with_axes(all.has_rows(), false), extra },
-            Op::AlongExtra(_) => Shape::plain(all),
+            Op::AlongExtra(_) | Op::AcrossExtra { .. } => Shape::plain(all),
             Op::PerTensor(_) => Shape::PER_COLUMN,
             Op::List { parameter, ref numbers } => {
                 let list = Extra::List { parameter, length: numbers.len() as u64, groups: None };
@@ -198,7 +198,8 @@ impl Normalizer {
     /// Turns the `rows` rows of a value into an extra axis.
     pub fn gather(&mut self, node: NodeId, rows: u64) -> NodeId {
         let Node { kind, extra, .. } = self.graph[node];
-        let extra = if extra.is_some() { Extra::Pairs(rows) } else { Extra::Peers(rows) };
+        let extra =
+            extra.map_or(Extra::Peers(rows), |it| Extra::Matrix(Side::Rows(rows), it.side()));
         let shape = Shape { kind: Kind::with_axes(false, kind.has_columns()), extra: Some(extra) };
         self.shaped(Op::Gather, vec![node], shape, 0)
     }

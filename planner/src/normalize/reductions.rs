@@ -49,7 +49,7 @@ impl Binder<'_> {
                 self.to.shaped(Op::Scatter, vec![pairs], shape, 0)
             }
             Op::Gather => self.to.gather(nodes[0], self.bindings.rows),
-            Op::Scatter => self.to.shaped(Op::Scatter, nodes, Shape::PER_ROW, 0),
+            Op::Scatter => self.to.shaped(Op::Scatter, nodes, Shape::plain(term.kind), 0),
             Op::Rank => {
                 for node in &mut nodes {
                     *node = self.to.spread(*node, shape);
@@ -57,6 +57,14 @@ impl Binder<'_> {
                 self.to.add(Op::Rank, nodes)
             }
             Op::AcrossRows { .. } => self.across_rows(term, op, nodes, shape)?,
+            Op::AcrossExtra { is_weighted, parameters, .. } => {
+                if *is_weighted {
+                    let places = Shape { kind: Kind::Scalar, extra: values[0].extra };
+                    nodes[1] = self.to.spread(nodes[1], places);
+                }
+                self.need_known(term, parameters, &nodes)?;
+                self.to.add(op.clone(), nodes)
+            }
             _ if op.is_pairwise() => {
                 nodes[1] = self.to.spread(nodes[1], shape_of(1));
                 self.to.add(op.clone(), nodes)
@@ -92,6 +100,16 @@ impl Binder<'_> {
         let &Op::AcrossRows { ref uri, is_weighted, is_grouped, ref parameters } = op else {
             unreachable!("the caller matched the operator")
         };
+        if is_weighted && self.weighs_alike(uri, nodes[1]) {
+            nodes.remove(1);
+            let plain = Op::AcrossRows {
+                uri: uri.clone(),
+                is_weighted: false,
+                is_grouped,
+                parameters: parameters.clone(),
+            };
+            return self.across_rows(term, &plain, nodes, shape);
+        }
         if is_weighted && (uri == uri::WEIGHTED_MEAN || uri == uri::EXACT_MEAN) {
             nodes[1] = self.scaled_weights(nodes[1]);
         }
@@ -99,11 +117,7 @@ impl Binder<'_> {
         for node in &mut nodes[1..first_parameter] {
             *node = self.to.spread(*node, Shape::PER_ROW);
         }
-        for (name, &node) in parameters.iter().zip(&nodes[first_parameter..]) {
-            if self.to.graph.constant(node).is_none() && self.to.graph.list(node).is_none() {
-                return Err(BindError::NotConstant(placed(term, &format!("`{name}`"))));
-            }
-        }
+        self.need_known(term, parameters, &nodes)?;
         let lists = nodes[first_parameter..].iter().map(|&node| self.to.graph[node].extra);
         let list = self.agreed(term, lists)?;
         if !is_grouped {
@@ -127,6 +141,26 @@ impl Binder<'_> {
             parameters: parameters.clone(),
         };
         Ok(self.to.add(ungrouped, nodes))
+    }
+
+    /// Whether an order statistic has the same result without these weights. A greater one repeats each row.
+    fn weighs_alike(&self, uri: &str, weights: NodeId) -> bool {
+        let greatest = match uri {
+            uri::MEDIAN => f64::MAX,
+            uri::QUANTILE => 1.0,
+            _ => return false,
+        };
+        self.to.graph.constant(weights).is_some_and(|weight| weight > 0.0 && weight <= greatest)
+    }
+
+    /// Refuses parameters that depend on the data. They are the last of the nodes.
+    fn need_known(&self, term: &Term, parameters: &[String], nodes: &[NodeId]) -> Lazy<()> {
+        for (name, &node) in parameters.iter().zip(&nodes[nodes.len() - parameters.len()..]) {
+            if self.to.graph.constant(node).is_none() && self.to.graph.list(node).is_none() {
+                return Err(BindError::NotConstant(placed(term, &format!("`{name}`"))));
+            }
+        }
+        Ok(())
     }
 
     /// The weights of a mean, times the job's scale for them if they are an input that has one.

@@ -1,7 +1,10 @@
 //! Algebraic rewrites. They may or may not pay, so each makes another graph for the search to price.
 
 mod algebra;
+mod covariance;
 mod gram;
+mod product_order;
+mod replacing;
 mod subject;
 
 pub use subject::Subject;
@@ -11,7 +14,11 @@ use crate::{Graph, Rewrite};
 /// Gives the new graph, if the rewrite applies.
 type Apply = fn(&Graph, Subject) -> Option<Graph>;
 
-const REWRITES: &[(Rewrite, Apply)] = &[(Rewrite::Gram, gram::apply)];
+const REWRITES: &[(Rewrite, Apply)] = &[
+    (Rewrite::Gram, gram::apply),
+    (Rewrite::Covariance, covariance::apply),
+    (Rewrite::ProductOrder, product_order::apply),
+];
 
 impl Graph {
     /// This graph as each rewrite that applies makes it.

@@ -39,6 +39,7 @@ mod placement;
 mod reading;
 mod refusal;
 mod runs;
+mod scalars;
 mod scope;
 mod split;
 mod state;

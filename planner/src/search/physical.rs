@@ -181,8 +181,10 @@ impl ScopePlan {
 
 /// The time of an iteration whose passes and steps take so long.
 pub(super) fn iteration_seconds(space: &Space<'_>, repeat: NodeId, body_seconds: f64) -> f64 {
-    let scalars = space.inside(repeat, 0).members.len() as f64;
-    body_seconds + scalars * CALLS_PER_MEMBER * space.problem.machine.call_seconds
+    let body = space.inside(repeat, 0);
+    let scalars = body.members.len() as f64;
+    let algebra = space.topology.algebra_seconds.get(&body.scope).unwrap_or(&0.0);
+    body_seconds + algebra + scalars * CALLS_PER_MEMBER * space.problem.machine.call_seconds
 }
 
 /// The time of all the iterations of a loop.

@@ -27,7 +27,11 @@ impl Split {
             .inputs
             .values()
             .all(|input| input.sequence.is_none() && !matches!(input.order, Order::SparseRows(_)));
-        if !is_by_position || statistics.computed.columns() == 0 {
+        // Each pack would need a copy of every matrix.
+        let has_matrices = graph.ids().any(|id| {
+            matches!(graph[id].op, Op::GatherColumns | Op::ScatterColumns | Op::Dense(_))
+        });
+        if !is_by_position || has_matrices || statistics.computed.columns() == 0 {
             return None;
         }
         let is_own_output =

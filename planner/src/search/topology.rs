@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::runs::Runs;
+use super::scalars;
 use super::split::Split;
 use crate::{
     ColumnLevel, Domain, Graph, InputStatistics, Kind, NodeId, Op, Order, Problem, Scope, Sequence,
@@ -77,6 +78,8 @@ pub(super) struct Topology<'p> {
     pub members: BTreeMap<Scope, Vec<NodeId>>,
     /// What is held from the start to the end. That includes the scalars, also those with an extra axis.
     pub resident_kib: u64,
+    /// For each scope, the time of the linear algebra on its scalars.
+    pub algebra_seconds: BTreeMap<Scope, f64>,
     /// The sizes from which kept values can spill, the largest first.
     pub spill_sizes: Vec<u64>,
     /// For each node, the bytes of its value.
@@ -149,7 +152,7 @@ impl<'p> Topology<'p> {
         let written =
             |id| direct_outputs(graph, id).into_iter().filter(|&it| !is_left_out(it)).collect();
         let direct_outputs = graph.ids().map(written).collect();
-        let resident_bytes = problem.statistics.resident_bytes as f64 + scalar_bytes(graph);
+        let resident_bytes = problem.statistics.resident_bytes as f64 + scalars::bytes(problem);
         let topology = Self {
             problem,
             graph,
@@ -162,6 +165,7 @@ impl<'p> Topology<'p> {
             computed_tensors: OnceCell::new(),
             carried_tensors: OnceCell::new(),
             resident_kib: (resident_bytes / 1024.0).ceil() as u64,
+            algebra_seconds: scalars::seconds(problem),
             spill_sizes: Vec::new(),
             sizes: graph.ids().map(|id| size(problem, id)).collect(),
             iterations,
@@ -364,17 +368,10 @@ fn role(graph: &Graph, id: NodeId) -> Role {
 }
 
 fn direct_outputs(graph: &Graph, id: NodeId) -> Vec<NodeId> {
-    if !graph[id].op.is_aggregate() || graph[id].kind == Kind::Scalar {
+    if !graph[id].op.is_aggregate() || graph[id].op.is_gather() || graph[id].kind == Kind::Scalar {
         return Vec::new();
     }
     graph.consumers(id).filter(|&it| matches!(graph[it].op, Op::Output(_))).sorted().collect()
-}
-
-fn scalar_bytes(graph: &Graph) -> f64 {
-    let broad = graph.ids().filter(|&id| graph[id].kind == Kind::Scalar && graph[id].is_broad());
-    let sizes = broad.map(|id| 8.0 * graph[id].breadth() as f64);
-    // The largest also needs room to be sorted or rounded.
-    sizes.clone().sum::<f64>() + 4.0 * sizes.fold(0.0, f64::max)
 }
 
 /// What a loop needs from outside. The vectors among it are made once, before the loop, so they become kept.
@@ -400,7 +397,13 @@ fn stored_before(
         let is_vector = matches!(graph[id].kind, Kind::PerRow | Kind::PerColumn);
         let is_free = matches!(
             graph[id].op,
-            Op::Input(_) | Op::PerTensor(_) | Op::PerRow(_) | Op::Spread | Op::Index | Op::Scatter
+            Op::Input(_)
+                | Op::PerTensor(_)
+                | Op::PerRow(_)
+                | Op::Spread
+                | Op::Index
+                | Op::Scatter
+                | Op::ScatterColumns
         );
         if roles[id] == Role::Inline && is_vector && !is_free {
             if size(problem, id) >= SMALL_BYTES && follows_from_inputs(graph, id) {

@@ -1,6 +1,7 @@
 //! The arithmetic of the nodes that are no aggregates, a tile at a time.
 
 pub(super) mod chain;
+pub(super) mod dense;
 pub(super) mod elementwise;
 mod extra_axis;
 mod integers;
@@ -9,6 +10,7 @@ pub(super) mod lines;
 mod loops;
 pub(super) mod noise;
 mod positions;
+mod product;
 mod rank;
 
 use aggplan_aggregators::{Buffer, Level, Tile, Unrepresentable, Unrounded};
@@ -113,6 +115,20 @@ pub(super) fn compute(
             );
         }
         Op::Rank => rank::rank(level, &operands[0], operands.get(1), out.reuse_as(values)),
+        Op::Product => product::multiply(level, &operands[0], &operands[1], out.reuse_as(values)),
+        Op::ScatterColumns => {
+            let first = (layout.bands[origin.band].start + origin.column) as usize;
+            let all = &operands[0];
+            let width = all.rows() * all.columns() / shape.rows;
+            let all = all.reshaped(shape.rows, width).expect("a scalar lies side by side");
+            all.part(0..shape.rows, first..first + shape.columns)
+                .widen(level, out.reuse_as(values));
+        }
+        Op::Scatter if node.kind.has_columns() => {
+            let first = origin.row as usize;
+            let own = operands[0].part(first..first + shape.rows, 0..shape.columns);
+            own.widen(level, out.reuse_as(values));
+        }
         Op::Scatter => extra_axis::scatter(&operands[0], origin.row, shape, out.reuse_as(values)),
         op => {
             return elementwise::compute(

@@ -46,7 +46,7 @@ pub(super) struct Aggregate {
     is_weighted: bool,
     /// The groups that this round is for.
     pub groups: Option<Range<u64>>,
-    /// For each group and column: one, or one for each number of a list.
+    /// For each group and column: one, or one for each number of a list or each weight of a row.
     results: u64,
     strip_columns: u64,
 }
@@ -69,7 +69,7 @@ impl Aggregate {
         };
         // A sparse row cannot be cut.
         let is_one_strip = round.is_sparse() && round[id].kind.has_columns();
-        let results = round.env.graph.list_length(id).unwrap_or(1);
+        let results = round.env.graph.results(id).unwrap_or(1);
         let places = round.slice_of(id);
         Self {
             id,
@@ -336,7 +336,9 @@ impl Reduction for AcrossRows {
     ) -> Result<(), Stop> {
         let aggregate = &self.aggregate;
         // Zeros times such a factor would not stay zeros.
-        if aggregate.is_scaled && !operands.others[0].is_finite(round.env.level()) {
+        let has_factors =
+            aggregate.is_scaled || round.env.graph.weight_matrix(aggregate.id).is_some();
+        if has_factors && !operands.others[0].is_finite(round.env.level()) {
             return Err(Stop::Unsound(Constraint::Format(Format::Dense)));
         }
         let Scratch { sparse_factors, labels, grouping, .. } = scratch;

@@ -25,7 +25,7 @@ pub(super) struct InPlace {
 impl InPlace {
     pub fn new(round: &Round<'_>, instruction: &Instruction) -> Self {
         let id = instruction.node;
-        let results = round.env.graph.list_length(id).unwrap_or(1) as usize;
+        let results = round.env.graph.results(id).unwrap_or(1) as usize;
         Self { id, results, origin: TileOrigin::default() }
     }
 }

@@ -7,6 +7,7 @@ mod across_rows;
 mod at_once;
 mod contract;
 mod gather;
+mod gather_columns;
 mod in_place;
 mod partitioned;
 mod strip;
@@ -27,6 +28,7 @@ pub(super) fn create(round: &Round<'_>, instruction: &Instruction) -> Result<Box
             Box::new(within_rows::WithinRows::new(round, instruction, reduction)?)
         }
         Op::Gather => Box::new(gather::Gather::new(round, instruction)),
+        Op::GatherColumns => gather_columns::create(round, instruction.node),
         _ if round.is_partitioned() && instruction.can_be_partitioned(round.env.graph) => {
             Box::new(partitioned::Partitioned::new(round, instruction))
         }

@@ -1,5 +1,6 @@
 //! What outlives a round: a run's environment, its values, its sinks and what it has observed.
 
+mod across_extra;
 mod environment;
 mod observations;
 mod scalars;
@@ -18,7 +19,7 @@ pub(crate) use sinks::Sinks;
 pub(super) use values::{ReadOrHold, Values};
 
 use super::{
-    kernels::{self, Scratch, Wanted, noise::Secret},
+    kernels::{self, Scratch, Wanted, dense, noise::Secret},
     ranges::{TileOrigin, TileShape},
 };
 use crate::Result;
@@ -113,11 +114,20 @@ impl<'r> Run<'r> {
             shape,
             first_tensor: env.first_tensor(),
         };
-        if let Op::Gaussian(call) = node.op {
-            let out = out.reuse_as(shape.values());
-            return self.secret.draw(call, operands, env.layout(), wanted, out);
+        let values = shape.values();
+        match node.op {
+            Op::Gaussian(call) => {
+                self.secret.draw(call, operands, env.layout(), wanted, out.reuse_as(values))
+            }
+            Op::AcrossExtra { .. } => {
+                across_extra::aggregate(env, id, origin.band, operands, out.reuse_as(values))
+            }
+            Op::Dense(function) => {
+                dense::compute(env.level(), function, node.extra, operands, out.reuse_as(values))
+                    .map_err(|problem| env.failure(id, problem))
+            }
+            _ => kernels::compute(env.level(), env.layout(), wanted, operands, scratch, out)
+                .map_err(|unfit| env.overflow(id, origin, shape.columns, unfit)),
         }
-        kernels::compute(env.level(), env.layout(), wanted, operands, scratch, out)
-            .map_err(|unfit| env.overflow(id, origin, shape.columns, unfit))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use aggplan_aggregators::Tile;
-use aggplan_planner::{Kind, Location, NodeId};
+use aggplan_planner::{Kind, Location, NodeId, Op};
 
 use super::environment::Environment;
 use crate::{
@@ -80,12 +80,15 @@ pub(in crate::execute) fn section_of(
     task: Option<&Task>,
 ) -> Section {
     let node = &env.graph[id];
-    let rows = env.rows(node.domain);
+    let mut rows = env.rows(node.domain);
+    if node.kind == Kind::Scalar && node.op == Op::GatherColumns {
+        rows = env.breadth(id) / env.statistics.computed.columns();
+    }
     let whole_bands = || env.bands(id).into_iter().map(|band| env.whole_band(band)).collect();
     let mut section = Section { rows: 0..rows, columns: Vec::new(), tensor: None };
     section.columns = match node.kind {
         Kind::PerRow => vec![ColumnRange::of_breadth(env.breadth(id))],
-        // A scalar is stored only while it is gathered from the rows.
+        // A scalar is stored only while it is gathered.
         Kind::Scalar => vec![ColumnRange::of_breadth(env.breadth(id) / rows)],
         _ => whole_bands(),
     };

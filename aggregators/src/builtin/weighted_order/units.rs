@@ -70,10 +70,6 @@ impl Scale {
         let Binary { digits, exponent } = Binary::of(weight);
         shifted(digits.into(), exponent + self.exponent).max(LEAST_UNITS)
     }
-
-    pub fn weight(self, units: u128) -> f64 {
-        libm::scalbn(units as f64, -self.exponent)
-    }
 }
 
 /// `units * share`, rounded down, for a share from 0 to 1.

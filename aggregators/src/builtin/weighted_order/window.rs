@@ -1,13 +1,13 @@
 //! Which part of the line of weights a result needs, and how it is made of the values there.
 
-use alloc::{boxed::Box, format, vec, vec::Vec};
+use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::{
     keys::{float_of, integer_of},
     units::{LEAST_UNITS, TOTAL_BITS, WeightSummary, share_of},
 };
 use crate::{
-    DType, Error, ErrorKind, Result, Unrounded,
+    DType, Result, Unrounded,
     builtin::{
         double_double::DoubleDouble,
         statistic::{interpolate, push_between_integers},
@@ -18,8 +18,6 @@ use crate::{
 /// Positions that are at most 2^-51 of the total apart, or 2 to 4 of its ulps, count as the same. Rounding each weight
 /// once moves the middle by an eighth of that. Whole weights need a total of 2^50 to come so near without meeting.
 const TOLERANCE_BITS: u32 = 51;
-/// Weights that were divided by their sum may add up to a little less than 1, even in f32.
-const LEAST_TOTAL: f64 = 1.0 - 1e-6;
 /// Up to so many repeated rows, an f64 holds each rank.
 const MOST_REPETITIONS: u128 = 1 << 53;
 /// The bits of the greatest magnitude in a [`Mean`].
@@ -62,15 +60,8 @@ impl Goal {
         let Self::Quantiles(list) = self else {
             return Ok(vec![Window::of_median(total, tolerance)]);
         };
-        let total_weight = scale.weight(total);
-        if total_weight < LEAST_TOTAL {
-            let message = format!(
-                "the weights add up to {total_weight:?}, but those of a quantile count as \
-                 repetitions of their rows, and must add up to at least 1"
-            );
-            return Err(Error::new(ErrorKind::FailedPrecondition, message));
-        }
-        let one = scale.units(1.0).min(total);
+        // Shares, such as weights that add up to 1, would otherwise be one row in all, and give the mean.
+        let one = scale.units(weights.least.min(1.0)).min(total);
         let are_repetitions = weights.are_whole && total / one <= MOST_REPETITIONS;
         let window = |&q: &f64| {
             if are_repetitions {

@@ -115,7 +115,7 @@ fn sliceable_groups(space: &Space<'_>, pass: &LogicalPass) -> Option<u64> {
     for instruction in pass.schedule.instructions() {
         let keeps_groups_apart = match &graph[instruction.node].op {
             Op::AcrossRows { .. } => !space.topology.needs_one_task(instruction.node),
-            Op::AlongExtra(_) => false,
+            Op::AlongExtra(_) | Op::AcrossExtra { .. } => false,
             op => !op.is_aggregate(),
         };
         let operands = instruction.operands.iter().map(|operand| operand.node);

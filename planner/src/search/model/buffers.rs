@@ -189,7 +189,7 @@ impl<Visit: FnMut(Purpose, f64)> Lister<'_, Visit> {
         if let Some(sparse) = profile.sparse_in(configuration) {
             let expanded = 8.0 * (self.tile_values() + 3.0 * length);
             // One aggregator has all the columns, and finishes them at once.
-            let finished = 32.0 * profile.region.columns as f64;
+            let finished = (32.0 + scratch.listed_bytes) * profile.region.columns as f64;
             self.add(Purpose::SparseOperands, sparse.held_bytes + expanded + finished);
         }
         let results = (length * scratch.result_bytes).max(values * scratch.result_bytes.min(32.0));

@@ -23,6 +23,8 @@ pub(super) struct Call<'c> {
     pub widest: f64,
     /// If it feeds an aggregator across rows, the results that it has for each group and column.
     pub results: f64,
+    /// Whether that aggregator multiplies its values by a matrix of weights.
+    pub has_weight_matrix: bool,
 }
 
 impl Call<'_> {
@@ -53,8 +55,8 @@ fn call<'c>(
     let of_operands = instruction.operands.iter().map(|operand| breadth_of(operand.node));
     let widest = match node.op {
         // Gathering and scattering only move values, whose other axis is the sweep's.
-        Op::Gather => of_operands.fold(1.0, f64::max),
-        Op::Scatter | Op::Expand => breadth,
+        Op::Gather | Op::GatherColumns => of_operands.fold(1.0, f64::max),
+        Op::Scatter | Op::ScatterColumns | Op::Expand | Op::Product => breadth,
         // It works on one tensor at a time.
         _ if node.op.is_within_tensors() => of_operands.fold(1.0, f64::max),
         _ => of_operands.fold(breadth, f64::max),
@@ -73,6 +75,7 @@ fn call<'c>(
         },
         breadth,
         widest,
-        results: space.graph.list_length(id).unwrap_or(1) as f64,
+        results: space.graph.results(id).unwrap_or(1) as f64,
+        has_weight_matrix: space.graph.weight_matrix(id).is_some(),
     }
 }

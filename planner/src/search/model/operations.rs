@@ -1,8 +1,8 @@
 //! The operations that one node takes, where a vectorized addition costs 1.
 
 use crate::{
-    AggregateInfo, Axis, Binary, Fold, Graph, LineFunction, Machine, NodeId, Op, Problem,
-    ReducerInfo, Unary, geometry::LANES,
+    AggregateInfo, Axis, Binary, Fold, Graph, Kind, LineFunction, Machine, NodeId, Op,
+    PRODUCT_OPERATIONS, Problem, ReducerInfo, Unary, geometry::LANES,
 };
 
 /// To start on one row of a tile, in a fold or an element-wise kernel.
@@ -45,6 +45,13 @@ pub(super) fn of_value(problem: &Problem, id: NodeId, axis: Axis) -> f64 {
         Op::Unary(Unary::Sqrt) | Op::Binary(Binary::Divide) => 3.0 * elementwise_cost,
         Op::Unary(_) | Op::Binary(_) | Op::Where => elementwise_cost,
         Op::AlongExtra(Fold::ArgMin) => 6.0 * elementwise_cost,
+        Op::Product => 2.0 + PRODUCT_OPERATIONS * problem.graph.terms(id) as f64,
+        Op::AcrossExtra { .. } => {
+            let infos = problem.catalog.aggregates[&id].iter();
+            infos.map(|info| info.operations).fold(0.0, f64::max)
+        }
+        Op::GatherColumns | Op::ScatterColumns => 2.0 * elementwise_cost,
+        Op::Scatter if problem.graph[id].kind == Kind::Stack => 2.0 * elementwise_cost,
         Op::AlongExtra(_) | Op::Index | Op::Scatter => 20.0 * function_cost,
         Op::AlongLines(along) if along.function == LineFunction::Rank => 80.0 * function_cost,
         Op::AlongLines(_) => 20.0 * function_cost,

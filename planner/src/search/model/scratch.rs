@@ -77,7 +77,12 @@ impl Scratch {
                 self.hold_result(info.result_bytes as f64 + ROUNDED_BYTES);
                 if call.results > 1.0 {
                     let of_result = LISTED_COPIES * info.result_bytes as f64 + WRITTEN_BYTES;
-                    self.listed_bytes = self.listed_bytes.max(call.results * of_result);
+                    if call.is_on_tiles {
+                        self.listed_bytes = self.listed_bytes.max(call.results * of_result);
+                    } else {
+                        let of_all = call.breadth * of_result + info.scratch_bytes as f64;
+                        self.call_bytes = self.call_bytes.max(of_all);
+                    }
                 }
             }
             return;
@@ -95,7 +100,14 @@ impl Scratch {
         }
         match call.node.op {
             Op::Gather if instruction.result.is_some() => self.gathered_values += call.breadth,
-            Op::Gather => self.hold_result(ROUNDED_BYTES * call.widest),
+            // Without a register, the rows of a stack are gathered in a buffer of their own.
+            Op::GatherColumns if call.is_on_tiles && instruction.result.is_none() => {
+                self.gathered_values += call.breadth
+            }
+            Op::Gather | Op::GatherColumns => self.hold_result(ROUNDED_BYTES * call.widest),
+            Op::Product | Op::AcrossExtra { .. } => {
+                self.call_bytes = self.call_bytes.max(space.problem.call_bytes(call.id))
+            }
             Op::AlongLines(along) => self.call_bytes = self.call_bytes.max(along.bytes() as f64),
             Op::Rank => self.call_bytes = self.call_bytes.max(8.0 * call.widest),
             _ => {}

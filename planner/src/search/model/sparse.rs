@@ -51,7 +51,16 @@ impl Sparse {
             // One that counts its values cannot take its own steps in vectors either.
             let counting = space.placement.infos(id).filter(|info| info.sparse_bytes > 0);
             let steps = 1.0 + counting.map(|info| info.operations).fold(0.0, f64::max);
-            steps * VALUE_OPERATIONS * sparse_cost + operations::of_value(problem, id, Axis::Rows)
+            // Weights of 0 are passed over.
+            let share = if graph.weighs_by_itself(id) { density } else { 1.0 };
+            let weights =
+                graph.weight_matrix(id).map_or(1.0, |it| share * graph[it].breadth() as f64);
+            steps * weights.max(1.0) * VALUE_OPERATIONS * sparse_cost
+                + operations::of_value(problem, id, Axis::Rows)
+        };
+        let of_row = |id| {
+            let weights = graph.weight_matrix(id).map_or(0, |it| graph[it].breadth());
+            ROW_OPERATIONS + weights as f64 * VALUE_OPERATIONS
         };
         let columns = problem.statistics.computed.columns() as f64;
         let holds = pass.schedule.holds.iter();
@@ -59,7 +68,7 @@ impl Sparse {
             density,
             is_cached: space.placement.cached(stack, Format::Sparse, prefix).is_some(),
             value_operations: on_tiles().map(of_value).sum(),
-            row_operations: on_tiles().count() as f64 * ROW_OPERATIONS * sparse_cost,
+            row_operations: on_tiles().map(of_row).sum::<f64>() * sparse_cost,
             held_bytes: holds.map(|&id| 8.0 * columns * graph[id].breadth() as f64).sum(),
             obstacle: obstacle(space, pass, stack),
             carries: on_tiles().find(|&id| is_carried(&graph[id].op)),
@@ -119,6 +128,7 @@ fn takes_sparse(space: &Space<'_>, instruction: &Instruction) -> bool {
         (_, Op::WithinRows(reduction)) => {
             space.problem.catalog.reducers[&id].takes_sparse && !reduction.is_within_tensors()
         }
+        (_, Op::GatherColumns) => true,
         (_, Op::AcrossRows { .. }) => space.placement.infos(id).all(|info| info.takes_sparse),
         _ => false,
     }

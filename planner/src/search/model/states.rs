@@ -3,7 +3,7 @@
 use super::{calls::Call, region::Region};
 use crate::{
     AggregateInfo, Op, ReducerInfo,
-    geometry::{LEAF_COLUMNS, TILE_COLUMNS, leaf_rows},
+    geometry::{LEAF_COLUMNS, PRODUCT_TERMS, TILE_COLUMNS, leaf_rows, tile_rows},
     search::{moves::Space, reading::OBJECT_BYTES},
 };
 
@@ -161,12 +161,19 @@ impl BandStates {
         let columns = if is_grouped { 1.0 } else { call.node.breadth() as f64 / call.results };
         let strips = (columns / TILE_COLUMNS as f64).ceil();
         let column_bytes = if call.is_in_place { 0.0 } else { info.column_bytes as f64 * columns };
+        // A product takes the rows of a narrow tile together, and other kernels as many as a wide tile has.
+        let rows_at_once = tile_rows(self.width as usize).min(PRODUCT_TERMS);
+        let folds_at_once = if call.has_weight_matrix {
+            (rows_at_once / tile_rows(TILE_COLUMNS)) as f64
+        } else {
+            1.0
+        };
         let own = Aggregators {
             count: strips * groups,
             objects: if info.holds_groups { strips } else { strips * groups },
             fixed_bytes: info.fixed_bytes as f64 * strips * groups,
             column_bytes: column_bytes * groups,
-            folded_bytes: column_bytes,
+            folded_bytes: column_bytes / folds_at_once,
             sparse_bytes: info.sparse_bytes as f64 * groups,
         };
         match call.is_in_place {

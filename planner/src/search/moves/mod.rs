@@ -157,7 +157,7 @@ impl Space<'_> {
         let mut pass = LogicalPass::finishing(self, done, axis, targets);
         let reduces_stack = |id: NodeId| {
             let op = &self.graph[id].op;
-            op.is_aggregate() && *op != Op::Gather && self.topology.swept(id) == Kind::Stack
+            op.is_aggregate() && !op.is_gather() && self.topology.swept(id) == Kind::Stack
         };
         if self.placement.constraints.has(Constraint::NoSharing)
             && pass.computes.iter().filter(|&&id| reduces_stack(id)).count() > 1

@@ -167,6 +167,10 @@ impl<'p> Space<'p> {
             if !self.has_operands(id, &is_usable) || axis == Axis::Columns && needs_whole_rows() {
                 continue;
             }
+            // A pass by rows gathers the columns of a stack, and a step those of a vector.
+            if node.op == Op::GatherColumns && node.kind != axis.along() {
+                continue;
+            }
             if self.topology.roles[id] == Role::Deferred || self.waits_for_pass(id, &is_whole) {
                 continue;
             }

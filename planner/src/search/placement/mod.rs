@@ -91,9 +91,10 @@ impl<'p> Placement<'p> {
         problem.statistics.finishing.as_ref().map_or(0.0, |it| it.seconds(&problem.machine))
     }
 
-    /// The time before the first pass and after the last, which no choice changes.
+    /// The time outside of all passes and loops, which no choice changes.
     pub fn fixed_seconds(&self) -> f64 {
-        self.staging_seconds() + self.finishing_seconds()
+        let algebra = self.topology.algebra_seconds.get(&0).unwrap_or(&0.0);
+        self.staging_seconds() + self.finishing_seconds() + algebra
     }
 
     /// The caches that are read.

@@ -124,7 +124,7 @@ impl Finisher<'_, '_> {
     /// What an aggregate holds for so many groups and columns.
     fn bytes(&self, way: &Way<'_>, groups: u64, width: usize) -> u64 {
         let Way { instruction, description, .. } = way;
-        let listed = self.round.env.graph.list_length(instruction.node).unwrap_or(0);
+        let listed = self.round.env.graph.results(instruction.node).unwrap_or(0);
         let own = if description.grouped_bytes.is_some() { 0 } else { AGGREGATOR_BYTES };
         let of_group = own + description.state.fixed + description.state.per_column * width as u64;
         let in_tree = if description.mergeable { self.leaves.max(1).ilog2() + 1 } else { 1 };

@@ -50,7 +50,7 @@ impl<'o, 'r> Outbox<'o, 'r> {
             instruction,
             range,
             register,
-            rows_of_group: round.env.graph.list_length(instruction.node).unwrap_or(1),
+            rows_of_group: round.env.graph.results(instruction.node).unwrap_or(1),
             waiting: first_group..first_group,
             scratch: Scratch::default(),
             next: Unrounded::default(),
