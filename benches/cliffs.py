@@ -123,7 +123,11 @@ USAGES = {
     "arcee_fusion": of_merge("base", rows=1),
     "nuslerp": of_merge(rows=2),
     "passthrough": of_merge(rows=1),
-    "kmeans": of_table(groups=8, steps=5),
+    "histogram": of_table(bins=64, low=-3, high=3),
+    "covariance": of_table(),
+    "pca": of_table(k=3),
+    "mixed_median": of_round(faulty=2),
+    **dict.fromkeys(("kmeans", "gaussian_mixture"), of_table(groups=8, steps=5)),
     "logistic_regression": of_table("y"),
     "linear_regression": of_table("y"),
 }
@@ -142,7 +146,7 @@ def job_of(recipe: str, usage: Usage, size: Size) -> Callable[[], object]:
         else:
             inputs[name] = data.classes(x) if name == "y" else np.arange(1.0, size.rows + 1)
     params = dict(usage.params)
-    if recipe == "kmeans":
+    if recipe in ("kmeans", "gaussian_mixture"):
         params["k"] = size.groups
     elif size.groups:
         inputs["by"] = data.keys(size.rows, size.groups)

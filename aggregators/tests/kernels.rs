@@ -127,8 +127,9 @@ fn every_aggregator_meets_its_definition() {
     let registry = Registry::with_builtins(Level::baseline());
     let plain =
         registry.uris().filter(|uri| uri.starts_with("federated_") && !uri.ends_with("_in_rounds"));
-    // A histogram has several results for each column, and its definition is in `histogram.rs`.
-    for uri in plain.filter(|&uri| uri != "federated_histogram") {
+    // These have several results for each column, and files of their own.
+    let others = ["federated_histogram", "federated_weighted_sums", "federated_weighted_means"];
+    for uri in plain.filter(|uri| !others.contains(uri)) {
         for &dtype in DType::ALL {
             for (rows, columns) in [(1, 1), (2, 17), (9, 64), (70, 131), (4100, 2)] {
                 check(&mut random, uri, dtype, rows, columns);

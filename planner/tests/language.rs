@@ -99,10 +99,7 @@ fn checks_on_parameters_need_no_data() {
     let program =
         parsed("warn(p > 1, \"p is {p}\")\nrequire(p < 5, \"{p} is too large\")\noutput r = X");
     assert_eq!(bind(&program, Some(2.5)).unwrap().1, ["p is 2.5"]);
-    assert_eq!(
-        bind(&program, Some(7.0)).unwrap_err(),
-        BindError::Requirement("7 is too large".into())
-    );
+    assert_eq!(bind(&program, Some(7.0)).unwrap_err(), BindError::Failed("7 is too large".into()));
 }
 
 #[test]
@@ -114,7 +111,7 @@ fn a_mistake_is_shown_at_its_line_with_the_likely_fix() {
         ("output r = sum(mean(X))", "use `row_sum`"),
         ("output r = row_max(w)", "use `max`"),
         ("output r = max(X, 0)", "`maximum(a, b)`"),
-        ("output r = median(X, weights = w)", "`median` takes no `weights`"),
+        ("output r = variance(X, weights = w)", "`variance` takes no `weights`"),
         ("output r = mean(X, weights = b)", "weights cannot be a per_column"),
         ("output r = quantile(X)", "needs its argument `q`"),
         ("output r = X ** 2", "a power is written `^`"),

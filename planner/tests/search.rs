@@ -10,7 +10,9 @@ use aggplan_planner::{
     ExplainFormat, Forms, Location, Order, Pinned, Plan, PlanNode, Refusal, Sweep,
 };
 use fastrand::Rng;
-use problems::{optimize, problem, random_adapter_problem, random_problem, with_forms};
+use problems::{
+    optimize, problem, random_adapter_problem, random_problem, random_product_problem, with_forms,
+};
 
 fn seeds(default: &str) -> std::ops::Range<u64> {
     let seeds = std::env::var("AGGPLAN_SEEDS").unwrap_or(default.into());
@@ -23,6 +25,8 @@ fn brute_force_agrees_with_the_search() {
     let features = [
         "Loop",
         "Gram",
+        "covariance form",
+        "order of products",
         "sparse blocks",
         "by panels",
         "all of it",
@@ -41,8 +45,9 @@ fn brute_force_agrees_with_the_search() {
         "on the cluster in",
     ];
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
-    for seed in seeds("0..300") {
-        let (body, problem) = random_problem(&mut Rng::with_seed(seed));
+    for seed in seeds("0..340") {
+        let draw = if seed % 8 == 7 { random_product_problem } else { random_problem };
+        let (body, problem) = draw(&mut Rng::with_seed(seed));
         match with_forms(&problem, |forms| (forms.fastest(), forms.least_seconds_by_brute_force()))
         {
             (Err(_), None) => refused += 1,

@@ -98,6 +98,7 @@ pub(super) fn run_tasks<M: Master, W: Worker<M>>(
     });
     let changed = Condvar::new();
     let in_flight = TASKS_IN_FLIGHT * workers.len();
+    let has_others = workers.len() > 1;
     let fail = |failure: Failure<M::Error>| {
         let earliest = &mut lock(&board).failure;
         if earliest.as_ref().is_none_or(|earliest| failure.comes_before(earliest)) {
@@ -114,7 +115,10 @@ pub(super) fn run_tasks<M: Master, W: Worker<M>>(
                 go_on()?;
                 let state = worker.compute(task, last)?;
                 lock(&board).hand_in(index, state)?;
-                changed.notify_all();
+                // To wake nobody would still be a system call.
+                if has_others {
+                    changed.notify_all();
+                }
             }
             Ok(())
         }));

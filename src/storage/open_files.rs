@@ -18,7 +18,6 @@ static HELD_OPEN: AtomicUsize = AtomicUsize::new(0);
 /// The files of one input during one run. The first to be read stay open, as far as the quota goes,
 /// and the others are opened for each block: on a repeated scan, replacing any would never pay.
 pub(crate) struct OpenFiles {
-    quota: usize,
     /// For each file that has been read, its handle unless the quota was used up.
     handles: Vec<OnceLock<Option<HeldFile>>>,
     pub bytes_read: AtomicU64,
@@ -39,7 +38,7 @@ impl Drop for HeldFile {
 impl OpenFiles {
     pub fn new(files: usize) -> Self {
         let handles = (0..files).map(|_| OnceLock::new()).collect();
-        Self { quota: descriptor_quota(), handles, bytes_read: AtomicU64::new(0) }
+        Self { handles, bytes_read: AtomicU64::new(0) }
     }
 
     /// Fails if a file that stayed open was written to during the run.
@@ -59,7 +58,7 @@ impl OpenFiles {
 
     /// Keeps a file open, if the quota allows one more.
     fn hold(&self, file: &Arc<InputFile>, handle: File) -> Option<HeldFile> {
-        let one_more = |held| (held < self.quota).then_some(held + 1);
+        let one_more = |held| (held < descriptor_quota()).then_some(held + 1);
         HELD_OPEN.fetch_update(Relaxed, Relaxed, one_more).ok()?;
         Some(HeldFile { file: file.clone(), handle })
     }

@@ -79,7 +79,7 @@ impl Case {
         };
         let base = random.bool().then(|| SHAPES.iter().enumerate().map(weight).collect());
         Self {
-            program: RandomProgram::new(random.fork(), (rows, columns), style),
+            program: RandomProgram::new(random.fork(), (rows, columns), style, false),
             adapters: (0..=rows).map(|_| adapter(&mut random)).collect(),
             base,
             weights: (0..rows).map(|_| f64::from(random.u8(1..5))).collect(),

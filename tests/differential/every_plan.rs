@@ -27,7 +27,9 @@ use crate::{
 const SECONDS_FOR_ALL: f64 = 0.3;
 const MOST_PLANS: usize = 500;
 /// Words of an explanation. Some plan that is run must have each.
-const FEATURES: [&str; 27] = [
+const FEATURES: [&str; 29] = [
+    "covariance form",
+    "order of products",
     "on the cluster in",
     "of the cluster",
     "row_kth",
@@ -98,8 +100,9 @@ pub fn check(seeds: std::ops::Range<u64>) {
     runtimes.iter().for_each(crate::start_threads);
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
     let of_any_kind = seeds.clone().map(|seed| (seed, RandomJob::new(seed)));
-    let of_models = seeds.step_by(5).map(|seed| (seed, RandomJob::of_model(seed)));
-    for (seed, random) in of_any_kind.chain(of_models) {
+    let of_models = seeds.clone().step_by(5).map(|seed| (seed, RandomJob::of_model(seed)));
+    let of_products = seeds.step_by(2).map(|seed| (seed, RandomJob::of_products(seed)));
+    for (seed, random) in of_any_kind.chain(of_models).chain(of_products) {
         if let Err(fault) = check_job(&runtimes, &random, Rng::with_seed(seed), &mut counts) {
             println!("seed {seed}: {fault}\n{}", random.program.source());
             failed.push(seed);

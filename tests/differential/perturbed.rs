@@ -56,7 +56,11 @@ struct Counts {
 pub fn check(seeds: Range<u64>) {
     let (mut counts, mut failed) = (Counts::default(), Vec::new());
     for seed in seeds {
-        let job = RandomJob::of_any_shape(seed);
+        let job = if seed % 4 == 3 {
+            RandomJob::of_products(seed)
+        } else {
+            RandomJob::of_any_shape(seed)
+        };
         if let Err(fault) = check_job(&job, &mut Rng::with_seed(!seed), &mut counts) {
             println!("seed {seed}: {fault}\n{}", job.program.source());
             failed.push(seed);

@@ -92,6 +92,10 @@ fn recipes_give_the_bits_of_one_machine() {
         (recipe("stats"), &tall),
         (recipe("sum").param("exact", true), &tall),
         (recipe("kmeans").param("k", 3), &tall),
+        (recipe("pca").param("k", 2), &tall),
+        (recipe("gaussian_mixture").param("k", 2).param("steps", 2), &tall),
+        (recipe("histogram").param("bins", 5).param("low", -1).param("high", 1), &tall),
+        (recipe("mixed_median").param("faulty", 1), &wide),
     ] {
         let job = job.input("X", stack.clone()).reproducible();
         let remote = remotely(&job).unwrap_or_else(|error| panic!("{error}\n{job:?}"));

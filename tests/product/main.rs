@@ -44,6 +44,7 @@ mod patterns;
 mod plan_tree;
 mod prepared;
 mod privacy;
+mod products;
 mod profile;
 mod public_api;
 mod pytorch;

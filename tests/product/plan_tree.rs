@@ -102,7 +102,7 @@ fn of_plans_that_are_nearly_as_fast_the_one_with_the_least_memory_wins() {
     let models = Source::described_checkpoints(8, &[("w", DType::BF16, &[400_000_000])]).unwrap();
     let base = Source::described_checkpoints(1, &[("w", DType::BF16, &[400_000_000])]).unwrap();
     let jobs = [
-        recipe("kmeans").param("k", 2000).input("X", array(2_000_000, 100)),
+        recipe("kmeans").param("k", 2000).input("X", array(20_000, 20_000)),
         recipe("ties").input("X", models).input("base", base).param("density", 0.2),
     ];
     for job in jobs {

@@ -237,6 +237,27 @@ fn every_iterative_recipe_on_each_shape_in_each_budget() {
 }
 
 #[test]
+fn products_of_matrices() {
+    let start = Source::described_array(DType::F64, &[16, 100]).unwrap();
+    let links =
+        Source::described_array(DType::F64, &[100_000, 100_000]).unwrap().described_density(1e-4);
+    let power_method =
+        "v = max(X)\nrepeat 50 {\n v = sum(X * dot(X, v))\n v = v / row_norm(v)\n}\noutput v = v";
+    for (name, job) in [
+        ("pca_tall", tall(recipe("pca").param("k", 5))),
+        (
+            "gaussian_mixture_tall",
+            tall(recipe("gaussian_mixture").param("k", 16).input("start", start)),
+        ),
+        ("pagerank_sparse", recipe("pagerank").input("X", links)),
+        ("mixed_median_wide", wide(recipe("mixed_median").param("faulty", 10))),
+        ("covariance_form", tall(crate::program(power_method))),
+    ] {
+        explain(name, &job, 64, machine());
+    }
+}
+
+#[test]
 fn a_loop_keeps_as_much_as_fits() {
     let descent =
         Program::parse_named("descent.agg", include_str!("../../examples/gradient_descent.agg"))

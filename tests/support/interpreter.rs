@@ -1,5 +1,7 @@
 //! A naive interpreter: every value is a whole array of f64, and every function a plain loop.
 
+mod matrices;
+
 use std::{collections::BTreeMap, ops::Range};
 
 use itertools::{Itertools, iproduct};
@@ -123,6 +125,9 @@ impl Interpreter {
             let last = arguments.last_mut().unwrap();
             last.shape.swap(ROWS, EXTRA);
         }
+        if let Some(result) = self.of_matrices(name, variant, &arguments) {
+            return result;
+        }
         let shape = [ROWS, EXTRA, COLUMNS]
             .map(|axis| arguments.iter().map(|it| it.shape[axis]).max().unwrap_or(1));
         let with = |axis: usize, length| {
@@ -136,9 +141,11 @@ impl Interpreter {
                 .cloned()
                 .unwrap_or_else(|| Array::number(name.parse().unwrap())),
             "index" => Array::of([shape[ROWS], 1, 1], |place| place[ROWS] as f64),
-            "transpose" => Array::of([shape[EXTRA], shape[ROWS], 1], |[row, peer, _]| {
-                arguments[0].at([peer, row, 0])
-            }),
+            "transpose" => {
+                Array::of([shape[EXTRA], shape[ROWS], shape[COLUMNS]], |[row, peer, column]| {
+                    arguments[0].at([peer, row, column])
+                })
+            }
             "rank" | "row_rank" => Array::of(shape, |place| {
                 let axis = if name == "rank" { ROWS } else { EXTRA };
                 let line = arguments[0].along(axis, shape[axis], place);

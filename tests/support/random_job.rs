@@ -54,7 +54,7 @@ impl RandomJob {
         ];
         let style = STYLES[random.usize(..4)];
         let (rows, widths) = shapes[random.usize(..if style == Style::Linear { 8 } else { 10 })];
-        Self::of_shape(random, style, rows, widths)
+        Self::of_shape(random, style, rows, widths, false)
     }
 
     /// One with several tensors and work within them, which few of the others have.
@@ -62,11 +62,31 @@ impl RandomJob {
         let mut random = Rng::with_seed(seed);
         loop {
             let widths = (0..random.usize(5..9)).map(|_| random.usize(1..1400)).collect_vec();
-            let job = Self::of_shape(random.fork(), Style::Any, random.usize(2..11), &widths);
+            let job =
+                Self::of_shape(random.fork(), Style::Any, random.usize(2..11), &widths, false);
             if job.tensors().len() > 1 && job.program.source().contains("tensor_") {
                 return job;
             }
         }
+    }
+
+    /// One that multiplies matrices.
+    pub fn of_products(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let shapes: [(usize, &[usize]); 9] = [
+            (6, &[6]),
+            (12, &[4, 8]),
+            (5, &[3, 1, 20]),
+            (40, &[13]),
+            (30, &[30]),
+            (70, &[130]),
+            (9, &[1100, 300]),
+            (4500, &[2, 3]),
+            (300, &[5]),
+        ];
+        let style = [Style::Any, Style::Any, Style::KeepingZeros][random.usize(..3)];
+        let (rows, widths) = shapes[random.usize(..shapes.len())];
+        Self::of_shape(random, style, rows, widths, true)
     }
 
     /// Most are small, and some are longer than a leaf of a sum along either axis.
@@ -80,10 +100,16 @@ impl RandomJob {
             _ => (random.usize(2..20), 24),
         };
         let widths = (0..random.usize(1..=3)).map(|_| random.usize(1..=width)).collect_vec();
-        Self::of_shape(random, style, rows, &widths)
+        Self::of_shape(random, style, rows, &widths, false)
     }
 
-    fn of_shape(mut random: Rng, style: Style, rows: usize, widths: &[usize]) -> Self {
+    fn of_shape(
+        mut random: Rng,
+        style: Style,
+        rows: usize,
+        widths: &[usize],
+        has_products: bool,
+    ) -> Self {
         let table =
             [Table::Csv, Table::Stream, Table::MatrixMarket].get(random.usize(..10)).copied();
         let table = table.map(|it| {
@@ -165,7 +191,7 @@ impl RandomJob {
             ("q".into(), Array { shape: [1, 3, 1], values: Expression::LIST.into() }),
         ];
         let (program, weights) = (
-            RandomProgram::new(random, (rows, columns), style),
+            RandomProgram::new(random, (rows, columns), style, has_products),
             tensor("", DType::F64, &[rows], &weights),
         );
         Self {

@@ -1,5 +1,7 @@
 //! Seeded random programs of the stack `X`, the `per_column` `b`, the `per_row` `w`, the keys `g` and the list `q`.
 
+mod products;
+
 use fastrand::Rng;
 
 use super::syntax::{Expression, Statement, call};
@@ -28,11 +30,18 @@ pub struct RandomProgram {
 }
 
 impl RandomProgram {
-    pub fn new(mut random: Rng, (rows, columns): (usize, usize), style: Style) -> Self {
+    pub fn new(
+        mut random: Rng,
+        (rows, columns): (usize, usize),
+        style: Style,
+        has_products: bool,
+    ) -> Self {
         let has_tensors = style == Style::Any && random.get_seed().is_multiple_of(4);
         let has_loop = style != Style::Any || random.u8(..if has_tensors { 2 } else { 3 }) == 0;
+        let has_loop = if has_products { random.u8(..3) == 0 } else { has_loop };
         let mut generator = Generator {
             has_tensors,
+            has_products,
             random,
             rows,
             columns,
@@ -40,12 +49,18 @@ impl RandomProgram {
             aggregates_left: 0,
             made: Vec::new(),
             variables: Vec::new(),
+            result: None,
         };
-        let statements = if has_loop { generator.repeat(0) } else { Vec::new() };
+        let statements = match has_loop {
+            true if has_products && generator.random.bool() => generator.loop_to_rewrite(),
+            true => generator.repeat(0),
+            false => Vec::new(),
+        };
         generator.aggregates_left =
             if has_loop { generator.random.usize(..2) } else { generator.pick(&[1, 2, 2, 3, 4]) };
         let mut outputs: Vec<_> =
             generator.variables.iter().take(1).map(|(_, it)| it.clone()).collect();
+        outputs.extend(generator.result.take());
         for _ in 0..generator.random.usize(1..=2) - outputs.len() {
             let axes =
                 generator.pick(&[PER_COLUMN, PER_COLUMN, PER_COLUMN, PER_ROW, SCALAR, STACK]);
@@ -64,6 +79,9 @@ impl RandomProgram {
         }
         if generator.random.u8(..10) == 0 && style == Style::Any {
             outputs.push(generator.listed(columns < 1000));
+        }
+        if has_products && !has_loop {
+            outputs.push(generator.matrix());
         }
         Self { statements, outputs }
     }
@@ -88,10 +106,14 @@ struct Generator {
     style: Style,
     /// Whether it may reduce within tensors.
     has_tensors: bool,
+    /// Whether it multiplies matrices.
+    has_products: bool,
     /// Plans multiply quickly, and every one of them is run.
     aggregates_left: usize,
     made: Vec<(Axes, Expression)>,
     variables: Vec<(Axes, Expression)>,
+    /// What a loop leaves that is only for an output.
+    result: Option<Expression>,
 }
 
 fn name(text: &str) -> Expression {
@@ -316,6 +338,9 @@ impl Generator {
     }
 
     fn aggregate(&mut self, axes: Axes, depth: usize) -> Expression {
+        if self.has_products && self.random.bool() {
+            return self.of_matrices(axes);
+        }
         match (self.random.u8(..7), axes) {
             _ if self.style == Style::Linear => {}
             (0 | 1, PER_ROW) => {

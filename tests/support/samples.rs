@@ -35,21 +35,39 @@ pub fn aggregations() -> Vec<Aggregation> {
     let floats = [[1.5, -2.0], [4.0, 1e-30]].map(|it| Tensor::new(&[2], &it).unwrap());
     let singles = [[1.5f32, -2.0], [4.0, 0.25]].map(|it| Tensor::new(&[2], &it).unwrap());
     let integers = [[3i64, -2], [4, 1 << 60]].map(|it| Tensor::new(&[2], &it).unwrap());
-    for name in registry.uris().filter_map(|uri| uri.strip_prefix("federated_")) {
+    let plain = registry.uris().filter_map(|uri| uri.strip_prefix("federated_"));
+    let may_have_weights =
+        ["histogram", "median", "quantile", "median_in_rounds", "quantile_in_rounds"];
+    let kinds = plain.map(|name| (name, false)).chain(may_have_weights.map(|name| (name, true)));
+    for (name, has_weights) in kinds {
         for values in [&floats, &singles, &integers] {
-            let spec = TensorSpec::new("x", values[0].dtype(), &[2]);
-            let plain =
-                Intrinsic::new(format!("federated_{name}")).input(spec.clone()).output(spec);
-            let intrinsic = match name.trim_end_matches("_in_rounds") {
-                "weighted_mean" => plain.input(TensorSpec::new("w", DType::F64, &[])),
+            let dtype = values[0].dtype();
+            let of_shape = |shape| {
+                Intrinsic::new(format!("federated_{name}"))
+                    .input(TensorSpec::new("x", dtype, &[2]))
+                    .output(TensorSpec::new("x", dtype, shape))
+            };
+            let plain = of_shape(&[2]);
+            let weight = TensorSpec::new("w", DType::F64, &[]);
+            let mut intrinsic = match name.trim_end_matches("_in_rounds") {
+                "weighted_mean" => plain.input(weight.clone()),
+                "weighted_sums" | "weighted_means" => of_shape(&[2, 1]).input(weight.clone()),
                 "quantile" => plain.parameter("q", Tensor::scalar(0.25)),
                 "trimmed_mean" => plain.parameter("trim_count", Tensor::scalar(0)),
                 "mean_near_median" => plain.parameter("count", Tensor::scalar(1)),
+                "histogram" => of_shape(&[2, 3])
+                    .parameter("bins", Tensor::new(&[3], &[0.0; 3]).unwrap())
+                    .parameter("low", Tensor::scalar(-2.0))
+                    .parameter("high", Tensor::scalar(4.0)),
                 _ => plain,
             };
+            if has_weights {
+                intrinsic = intrinsic.input(weight);
+            }
             let with_weight = |it| [it, Tensor::scalar(2.0)][..intrinsic.inputs.len()].to_vec();
             let contributions = values.clone().map(with_weight);
-            all.push((format!("{name}-{}", values[0].dtype()), intrinsic, contributions));
+            let prefix = if has_weights { "weighted_" } else { "" };
+            all.push((format!("{prefix}{name}-{dtype}"), intrinsic, contributions));
         }
     }
     let column = TensorSpec::column;

@@ -7,7 +7,7 @@ use itertools::Itertools;
 /// A call, or with no arguments a name or a number.
 ///
 /// A function may end in `:by` (the last argument has the labels), `:keys` (it has keys), `:peers` (it has the peers) or
-/// `:extra` (it reduces the groups or the peers).
+/// `:extra` (it reduces the groups or the peers). Those of matrices end in the axis that they work along.
 #[derive(Clone)]
 pub struct Expression {
     pub function: String,
@@ -50,7 +50,9 @@ impl Display for Expression {
             ("+" | "-" | "*" | "/" | "^" | "<" | ">=" | "==" | "and" | "or", [x, y]) => {
                 write!(f, "({x} {name} {y})")
             }
-            ("sum" | "mean", [x, weights]) => write!(f, "{name}({x}, weights = {weights}{by})"),
+            ("sum" | "mean" | "median", [x, weights]) => {
+                write!(f, "{name}({x}, weights = {weights}{by})")
+            }
             ("line_sum" | "line_max" | "line_rank", [x, axis]) => {
                 write!(f, "{name}({x}, axis = {axis})")
             }

@@ -108,6 +108,8 @@ class Call:
         given = Given([], [], [])
         if type(stack) is np.ndarray:
             given.sources.append((self.program._stack, _native.Source.array(_rows.array(stack))))
+        elif type(stack) is list and stack and set(map(type, stack)) == {np.ndarray}:
+            given.sources.append((self.program._stack, _native.Source.rows(_split_rows(stack))))
         elif _frames.is_frame(stack):
             shaper.frame = _frames.opened(stack)
             given.sources.append((self.program._stack, shaper.frame.source()))

@@ -48,7 +48,7 @@ def _listed(groups: Callable[[], _frames.Groups]) -> dict[str, list[Any]]:
     return {name: plain(keys) for name, keys in groups().items()}
 
 
-@dataclass
+@dataclass(slots=True)
 class Shaper:
     """Gives results the structure that the inputs had."""
 

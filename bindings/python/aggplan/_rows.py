@@ -114,7 +114,7 @@ class Structure:
 
     def tensor(self, dtype: str, shape: list[int], data: Array) -> Any:
         if dtype != "bf16":
-            values = data.view(dtype_named(dtype)).reshape(shape)
+            values: Array = np.ndarray(shape, dtype_named(dtype), data)
             return sys.modules["torch"].from_numpy(values) if self.is_torch else values
         bits = data.view(np.int16).reshape(shape)
         if self.is_torch:

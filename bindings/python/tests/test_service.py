@@ -66,10 +66,10 @@ def test_jobs_share_a_runtime():
     with aggplan.Arrivals("mean", runtime=runtime, job_name="round") as arrivals:
         arrivals.add(row)
         status = runtime.status()
-        assert [it.job for it in status.running] == ["round"] and status.reserved_bytes > 3 << 20
+        assert [it.job for it in status.running] == ["round"] and status.reserved_bytes > 1 << 20
         assert aggplan.run("sum", np.ones((2, 2)), runtime=runtime, memory="1MiB", max_wait=0)
         with pytest.raises(aggplan.WaitTimeoutError):
-            aggplan.Arrivals("mean", runtime=runtime, max_wait=0.01).add(np.ones(400_000))
+            aggplan.Arrivals("mean", runtime=runtime, max_wait=0.01).add(np.ones(900_000))
     assert runtime.status().reserved_bytes == 0
     with pytest.raises(aggplan.InputError, match="threads"):
         aggplan.run("sum", np.ones((2, 2)), runtime=runtime, threads=1)

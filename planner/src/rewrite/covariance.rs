@@ -1,16 +1,14 @@
 //! Finds the sums across rows that are linear in the products of the rows with a loop's vectors, such as
 //! `sum(X * (dot(X, w) - y))`, and computes them from the products of the columns.
 //!
-//! Those products are of the columns less their means, so data that lie far from 0 keep their digits.
+//! The products of a stack with itself are of its columns less their means, so data that lie far from 0 keep their digits.
 
 use itertools::Itertools;
 
 use super::{replacing::replacing, subject::Subject};
 use crate::{
     Binary, ColumnLevel, Fold, Graph, Kind, NodeId, Op, RowReduction, TermKind, Unary,
-    language::uri,
-    normalize::{Matrices, Shape},
-    reduction::names,
+    language::uri, normalize::Matrices, reduction::names,
 };
 
 /// The most operations between a sum and its products.
@@ -203,38 +201,43 @@ impl Rewriter<'_, '_> {
             let total = self.plain_sum(scaled);
             return self.dot(total, vectors);
         }
-        let left = self.centered(fixed);
-        let right = self.centered(stack);
-        let paired = self.matrices.gather_columns(right.stack);
-        let covariance = self.matrices.weighted_sums(left.stack, paired, false);
-        self.matrices.to.graph.name(covariance, "covariance");
-        self.guard(covariance);
-        self.has_covariance = true;
+        // A factor may give 0 to rows that are enormous, and would spoil the mean.
+        if fixed != stack {
+            return self.through_covariance(fixed, stack, vectors);
+        }
+        let mean = self.across_rows(uri::MEAN, stack);
+        let centered = self.binary(Binary::Subtract, stack, mean);
+        // It is 0 but for the rounding of the mean.
+        let rest = self.across_rows(uri::SUM, centered);
+        let of_centered = self.through_covariance(centered, centered, vectors);
 
-        let Shape { extra, .. } = self.matrices.shape(vectors);
-        let whole = self.matrices.whole(vectors);
-        let of_centered = self.matrices.product(whole, covariance, extra);
-        let at_mean = self.dot(right.mean, vectors);
+        let at_mean = self.dot(mean, vectors);
+        let at_rest = self.dot(rest, vectors);
         let count = self.count();
         let at_means = self.binary(Binary::Multiply, at_mean, count);
-        let at_rest = self.dot(right.rest, vectors);
         let total = self.binary(Binary::Add, at_means, at_rest);
-        let of_rest = self.binary(Binary::Multiply, left.rest, at_mean);
-        let of_mean = self.binary(Binary::Multiply, left.mean, total);
+        let of_rest = self.binary(Binary::Multiply, rest, at_mean);
+        let of_mean = self.binary(Binary::Multiply, mean, total);
         let small = self.binary(Binary::Add, of_centered, of_rest);
         self.binary(Binary::Add, small, of_mean)
     }
 
-    fn centered(&mut self, stack: NodeId) -> Centered {
-        let mean = self.across_rows(uri::MEAN, stack);
-        let stack = self.binary(Binary::Subtract, stack, mean);
-        Centered { stack, mean, rest: self.across_rows(uri::SUM, stack) }
+    /// The same from the products of the columns of two stacks, as they are.
+    fn through_covariance(&mut self, fixed: NodeId, stack: NodeId, vectors: NodeId) -> NodeId {
+        let paired = self.matrices.gather_columns(stack);
+        let covariance = self.matrices.weighted_sums(fixed, paired, false);
+        self.matrices.to.graph.name(covariance, "covariance");
+        self.guard(covariance);
+        self.has_covariance = true;
+        let whole = self.matrices.whole(vectors);
+        self.matrices.product(whole, covariance, self.matrices.shape(vectors).extra)
     }
 
     fn guard(&mut self, covariance: NodeId) {
         let magnitudes = self.matrices.to.add(Op::Unary(Unary::Abs), vec![covariance]);
         let of_columns = self.matrices.to.add(Op::AlongExtra(Fold::Sum), vec![magnitudes]);
         let scale = self.within_rows(names::SUM, of_columns);
+        self.matrices.to.graph.name(scale, "covariance.size");
         let [least, greatest] =
             [1.0 / WIDEST_SCALE, WIDEST_SCALE].map(|it| self.matrices.to.constant(it));
         let is_above = self.binary(Binary::Greater, scale, least);
@@ -243,12 +246,4 @@ impl Rewriter<'_, '_> {
         let is_outside = self.matrices.to.add(Op::Unary(Unary::Not), vec![is_within]);
         self.matrices.to.add(Op::Guard, vec![is_outside]);
     }
-}
-
-/// A stack less its mean.
-struct Centered {
-    stack: NodeId,
-    mean: NodeId,
-    /// The sum of its rows, which is 0 but for the rounding of the mean.
-    rest: NodeId,
 }

@@ -16,6 +16,7 @@
 //! placement        where each value lies for one move, and the copies that can be made
 //! reading          how a stored value is read, and what that costs
 //! topology         what holds of a graph whatever its copies; `split` finds what each tensor can do alone
+//! scalars          the memory and the time of what a run works out between its rounds
 //! runs             the stretches of an axis that no task spans
 //! ```
 //!

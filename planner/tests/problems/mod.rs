@@ -72,6 +72,17 @@ fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) ->
                     OutputStatistics { summary: String::new(), bytes, files: 1, is_spooled: false },
                 );
             }
+            Op::AcrossRows { .. } if graph.weight_matrix(id).is_some() => {
+                let weights = graph.results(id).unwrap();
+                let info = AggregateInfo {
+                    column_bytes: 8 * weights,
+                    operations: 0.4 * weights as f64,
+                    takes_factors: false,
+                    folds_at_once: false,
+                    ..info(false, rows)
+                };
+                catalog.aggregates.insert(id, vec![info]);
+            }
             Op::AcrossRows { uri, is_grouped, .. } => {
                 let info = AggregateInfo {
                     holds_groups: *is_grouped && uri.ends_with("sum"),
@@ -80,6 +91,7 @@ fn described(graph: Graph, rows: u64, sizes: &[u64], input: &InputStatistics) ->
                 };
                 catalog.aggregates.insert(id, vec![info]);
             }
+            Op::AcrossExtra { .. } => _ = catalog.aggregates.insert(id, vec![info(true, 16)]),
             Op::WithinRows(reduction) => {
                 let partners = graph[id].op.is_pairwise().then(|| graph[id].breadth());
                 catalog.reducers.insert(id, reducer_info(reduction.name == "kth", partners));
@@ -171,7 +183,7 @@ fn staged(problem: &Problem, source: Sequence, location: Location) -> Problem {
     staged
 }
 
-/// Calls `work` with a problem and its stagings, or its Gram form if it has one that is small enough for brute force.
+/// Calls `work` with a problem and its stagings, or its first rewritten form if it has one that is small enough for brute force.
 pub fn with_forms<T>(problem: &Problem, work: impl FnOnce(Forms<'_>) -> T) -> T {
     if let Some(source) = problem.statistics.inputs.values().find_map(|input| input.sequence) {
         return work(Forms::new(
@@ -274,6 +286,35 @@ fn random_merge(random: &mut Rng) -> String {
         "repeat 9 { z = mean(X * z) } until tensor_norm(z) < 1",
     ];
     format!("z = {start}\n{}\noutput a = z", rest[random.usize(..rest.len())])
+}
+
+/// One that multiplies matrices.
+pub fn random_product_problem(random: &mut Rng) -> (String, Problem) {
+    let groups = "H = random(zeros(X, 8))\nW = random(w + index(H))";
+    let bodies = [
+        "output a = median(mean(X, weights = sigmoid(dot(X, H))))",
+        "output a = solve(crossprod(X), crossprod(X, w))",
+        "output a = eigenvectors(crossprod(X - b), 3)",
+        "output a = mean(product(sqdist(X, X) < 1, X))",
+        "output a = transpose(sum(X, weights = dot(X, transpose(X))))",
+        "output a = histogram(X, 9, 0, 1) + median(X, weights = w)",
+        "repeat 30 { H = orthonormalize(sum(X, weights = dot(X, H))) }\noutput a = H",
+        "repeat 30 { W = dot(X, sum(X, weights = W)) }\noutput a = W",
+        "repeat 30 { H = H * sum(X, weights = W) / sum(product(W, H), weights = W) }\noutput a = H",
+        "z = w\nrepeat 30 { z = as_rows(sum(X * z)) }\noutput a = z",
+    ];
+    let body = format!("{groups}\n{}", bodies[random.usize(..bodies.len())]);
+    let shapes = [(2000, 2000), (300, 4000), (2_000_000, 20)];
+    let (rows, columns) = shapes[if body.contains("as_rows") { 0 } else { random.usize(..3) }];
+    let mut problem =
+        problem(&body, rows, columns, [Location::Disk, Location::Memory][random.usize(..2)]);
+    let density = [None, Some(0.01)][random.usize(..2)];
+    for (&id, input) in &mut problem.statistics.inputs {
+        input.density = density.filter(|_| problem.graph[id].kind == Kind::Stack);
+    }
+    problem.budget = (8 + random.u64(..8)) << random.u32(17..28);
+    problem.threads = random.usize(1..6);
+    (body, problem)
 }
 
 pub fn random_problem(random: &mut Rng) -> (String, Problem) {

@@ -116,7 +116,11 @@ impl<'s, 'b> Parser<'s, 'b> {
         let line = self.line(&span);
         self.builder.edit(|program| {
             let term = &mut program.terms[value.id];
-            if term.groups.is_some() || matches!(&term.what, What::Op(op) if Op::is_aggregate(op)) {
+            let may_fail = match &term.what {
+                What::Op(op) => op.is_aggregate() || matches!(op, Op::AcrossExtra { .. }),
+                what => matches!(what, What::Matrix(_)),
+            };
+            if term.groups.is_some() || may_fail {
                 term.place = Some(line);
             }
         });

@@ -25,6 +25,11 @@ pub(super) const ROWS_AT_ONCE: u64 = 8;
 /// To fetch a block and to start on it.
 pub(super) const CALLS_PER_BLOCK: usize = 4;
 
+/// So much of a pass's memory is what the allocator has kept of earlier work, and needs no new pages.
+const RECYCLED_BYTES: f64 = 262_144.0;
+/// To take such memory, as a share of the cost of new pages.
+const RECYCLED_COST: f64 = 0.02;
+
 pub(in crate::search) fn price(
     machine: &Machine,
     profile: &PassProfile,
@@ -76,6 +81,7 @@ impl Pricing<'_> {
         // The room for partitions is a limit, of which little may be touched.
         let partials = if profile.partitioned.is_some() { 0.0 } else { footprint.partials };
         let allocated = self.touched_bytes() * footprint.workers + partials;
+        let allocated = allocated - (1.0 - RECYCLED_COST) * allocated.min(RECYCLED_BYTES);
         let tasks = profile.region.pieces(configuration.task_length).max(1);
         demand.thread_seconds +=
             allocated / machine.allocation_bandwidth + tasks as f64 * machine.task_seconds;
