@@ -83,4 +83,5 @@ pub use tensors::TensorRef;
 #[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/extending.md")]
 #[doc = include_str!("../docs/service.md")]
+#[doc = include_str!("../docs/tutorial-library.md")]
 struct Manual;

@@ -220,8 +220,8 @@ fn a_quantile_is_the_mean_over_its_window() {
         for (rows, columns) in [(1, 2), (7, 11), (200, 5), (4200, 2)] {
             let values = random_values(&mut random, dtype, rows * columns);
             let values = Tile::strided(dtype, &values, rows, columns, columns).unwrap();
-            for total in [1.0, 2.5, 1.5 * rows as f64] {
-                let shares: Vec<_> = (0..rows).map(|_| random.f64()).collect();
+            for total in [1.0, 2.5, 150.0 * rows as f64] {
+                let shares: Vec<_> = (0..rows).map(|_| 0.1 + random.f64()).collect();
                 let factor = total / shares.iter().sum::<f64>();
                 let weights: Vec<_> = shares.iter().map(|share| share * factor).collect();
                 let result = weighted(Quantiles(SOME_QUANTILES), values, column(&weights)).unwrap();

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The products of the groups of `per_row` values are one strip of an aggregate.
+pub(crate) const MOST_PAIRED_GROUPS: u64 = 1024;
+
 /// A function of scalars that hold matrices. Several vectors are the rows of one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,8 @@
 //! The sizes that the planner's estimates and the runtime's loops must agree on.
 
-use crate::{Format, Order};
+use crate::{Format, Order, dense::MOST_PAIRED_GROUPS};
+
+const _: () = assert!(MOST_PAIRED_GROUPS == TILE_COLUMNS as u64);
 
 /// The most columns of a tile, and so of one aggregator that takes tiles.
 pub const TILE_COLUMNS: usize = 1024;

@@ -6,12 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ClusterProfile, ColumnLevel, Constraints, Domain, Factored, Finishing, Format, Graph, Location,
-    Machine, NodeId, Number, Op, Sequence, Staging,
-    geometry::{ACROSS_EXTRA_COLUMNS, PRODUCT_BYTES},
+    Machine, NodeId, Number, Sequence, Staging,
 };
-
-/// An aggregator's intrinsic and its bookkeeping.
-const AGGREGATOR_BYTES: u64 = 2 << 10;
 
 /// A graph to plan, and the world that it will run in.
 #[derive(Debug, Clone)]
@@ -277,25 +273,4 @@ pub struct AggregateInfo {
     pub rounds: u32,
     /// Another aggregator with the same result and less state, which takes more rounds.
     pub in_rounds: Option<Box<AggregateInfo>>,
-}
-
-impl Problem {
-    /// What a product, or an aggregate across an extra axis, allocates for the length of one call.
-    pub(crate) fn call_bytes(&self, id: NodeId) -> f64 {
-        let node = &self.graph[id];
-        let columns = if node.kind.has_columns() { self.statistics.computed.columns() } else { 1 };
-        let columns = columns.min(ACROSS_EXTRA_COLUMNS as u64);
-        let of_strip = |info: &AggregateInfo| {
-            let of_column = info.column_bytes + info.result_bytes;
-            (AGGREGATOR_BYTES + info.fixed_bytes + info.scratch_bytes) as f64
-                + columns as f64 * of_column as f64
-        };
-        match node.op {
-            Op::Product => PRODUCT_BYTES as f64,
-            Op::AcrossExtra { .. } => {
-                self.catalog.aggregates[&id].iter().map(of_strip).fold(0.0, f64::max)
-            }
-            _ => 0.0,
-        }
-    }
 }

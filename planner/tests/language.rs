@@ -140,7 +140,7 @@ fn a_mistake_is_shown_at_its_line_with_the_likely_fix() {
         ("output r = sum(X, by = w + 1)", "input of keys"),
         ("output r = sum(X, groups = 2)", "`groups` needs `by`"),
         ("output r = sum(X, by = b, groups = 2)", "a group number for each row"),
-        ("output r = X - zeros(X, 2)", "sqdist(X, centers)"),
+        ("output r = X - zeros(X, 2)", "sqdist(X, H)"),
         ("output r = sqdist(X, X) + sqdist(X, zeros(X, 2))", "cannot be combined"),
         ("output r = rank(X)", "one number for each row"),
     ] {

@@ -45,9 +45,11 @@ fn brute_force_agrees_with_the_search() {
         "on the cluster in",
     ];
     let (mut compared, mut refused, mut seen) = (0, 0, BTreeSet::<&str>::new());
-    for seed in seeds("0..340") {
-        let draw = if seed % 8 == 7 { random_product_problem } else { random_problem };
-        let (body, problem) = draw(&mut Rng::with_seed(seed));
+    let of_any_kind = seeds("0..300").map(|seed| (seed, random_problem(&mut Rng::with_seed(seed))));
+    let of_products = seeds("0..300").step_by(8);
+    let of_products =
+        of_products.map(|seed| (seed, random_product_problem(&mut Rng::with_seed(seed))));
+    for (seed, (body, problem)) in of_any_kind.chain(of_products) {
         match with_forms(&problem, |forms| (forms.fastest(), forms.least_seconds_by_brute_force()))
         {
             (Err(_), None) => refused += 1,

@@ -6,11 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use aggplan::StateFolder;
+use aggplan::{DType, StateFolder};
 use itertools::Itertools;
 use tempfile::TempDir;
 
-use crate::command::{Finished, clients, shell};
+use crate::{
+    command::{Finished, clients, shell},
+    support::{safetensors, tensor},
+};
 
 const READS: &str = "read pread64 statx getdents64 flock";
 /// Only before one of these does a kill leave something new.
@@ -164,4 +167,43 @@ fn a_state_folder() {
     let round = "fedavgm c000.safetensors c001.safetensors -i base=model.safetensors -o model.safetensors --state state";
     let script = format!("mv c002* model.safetensors; aggplan run {round}");
     Case::new(&script, round, &["model.safetensors", "state"]).check();
+}
+
+#[test]
+#[ignore = "it needs strace"]
+fn a_model_of_several_parts_in_shards() {
+    let script = "for m in m1 m2 merged; do mkdir -p $m/2_Dense; echo {} | tee $m/config.json $m/2_Dense/config.json; done
+        for part in . 2_Dense; do
+          cp c000* m1/$part/model.safetensors; cp c001* m2/$part/model.safetensors; cp c002* merged/$part/model.safetensors
+        done";
+    Case::new(script, "mean m1 m2 -o merged/ --shard-size 4B", &["merged"]).check();
+}
+
+#[test]
+#[ignore = "it needs strace"]
+fn an_adapter() {
+    let case = Case::new("mkdir a1 a2 merged", "mean a1 a2 --rank 1 -o merged/", &["merged"]);
+    for (name, value) in [("a1", 1.0), ("a2", 2.0), ("merged", 9.0)] {
+        let factors = [("A", [1, 2]), ("B", [2, 1])].map(|(factor, shape)| {
+            tensor(&format!("q.lora_{factor}.weight"), DType::F32, &shape, &[value, 1.0])
+        });
+        let folder = case.template.path().join(name);
+        safetensors(&folder, "adapter_model", &factors);
+        fs::write(folder.join("adapter_config.json"), r#"{"r": 1}"#).unwrap();
+    }
+    case.check();
+}
+
+#[test]
+#[ignore = "it needs strace"]
+fn a_pytorch_file() {
+    Case::new("echo old > mean.pt", "mean c* -o mean.pt", &["mean.pt"]).check();
+}
+
+#[test]
+#[ignore = "it needs strace"]
+fn partitioned_groups_as_parquet() {
+    let script = "seq 3000 | awk 'BEGIN { print \"k,x\" } { print \"key\" $1 % 700 \",\" $1 }' > x.csv; echo old > out.parquet";
+    let arguments = "median x.csv -i by=@k --constrain partition=1 -o out.parquet";
+    Case::new(script, arguments, &["out.parquet"]).check();
 }

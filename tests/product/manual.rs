@@ -63,6 +63,20 @@ fn each_plan_is_a_snapshot() {
 }
 
 #[test]
+fn the_tutorial_of_the_library_shows_its_example_and_that_snapshot() {
+    let read = |path: &str| fs::read_to_string(Path::new(ROOT).join(path)).unwrap();
+    let tutorial = read("docs/tutorial-library.md");
+    let example = read("examples/robust_mean.rs");
+    let snapshot = read("examples/snapshots/robust_mean__the_plan_for_large_models.snap");
+    let (_, code) = example.split_once("\n\n").unwrap();
+    let (main, test) = code.split_once("\n#[test]").unwrap();
+    let plan = snapshot.rsplit("---\n").next().unwrap();
+    for part in [main, test, plan] {
+        assert!(tutorial.contains(part.trim_end()), "{part}");
+    }
+}
+
+#[test]
 fn each_program_runs() {
     for block in blocks("agg") {
         let job = Job::new(Program::parse(&block).unwrap())

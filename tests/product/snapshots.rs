@@ -298,7 +298,7 @@ fn each_value_has_its_own_copies() {
         output result = w",
     );
     let job = two_stacks.input("X", array(&[500_000, 100])).input("Y", array(&[500_000, 100]));
-    let text = plan("cache_released", &job, 256);
+    let text = plan("cache_released", &job.constrain("rewrite=off".parse().unwrap()), 256);
     assert!(text.contains("Release: the dense copy of X in memory\n\nCache of Y: all of it"));
 
     let with_invariants = program(

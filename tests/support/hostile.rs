@@ -4,7 +4,7 @@
 
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{
         LazyLock,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -12,11 +12,13 @@ use std::{
 };
 
 use aggplan::{
-    Error, InputFormat, Job, Machine, NonFinite, PinnedPlan, Program, Result, Runtime, SavedRound,
-    Sink, Source, StateFolder, Tensor,
+    Configuration, Error, InputFormat, Job, Machine, NonFinite, PinnedPlan, Program, Result,
+    Runtime, SavedRound, Sink, Source, StateFolder, Tensor, Tokenizer,
     aggregators::{Registry, fcv1},
     coordinator::{Interceptor, Iteration},
 };
+
+use serde_json::json;
 
 use super::samples::{Aggregation, ROWS, aggregations, contribution, looping_job, open_round};
 
@@ -132,6 +134,74 @@ fn of_sparse_arrays(bytes: &[u8]) -> Result<()> {
     run(&sum(Source::sparse_rows(5, array()?, array()?, array()?)?))
 }
 
+/// Makes a model of two layers, with three tokens.
+fn model(folder: &Path, name: &str, value: f32) -> PathBuf {
+    let path = folder.join(name);
+    let names = ["model.embed_tokens", "model.layers.0.mlp.up_proj", "model.layers.1.mlp.up_proj"];
+    let entry = |(at, name): (usize, &str)| {
+        let offsets = [24 * at, 24 * at + 24];
+        let entry = json!({ "dtype": "F32", "shape": [3, 2], "data_offsets": offsets });
+        (format!("{name}.weight"), entry)
+    };
+    let header = serde_json::Value::from_iter(names.into_iter().enumerate().map(entry)).to_string();
+    let values = value.to_le_bytes().repeat(18);
+    let weights = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &values].concat();
+    fs::create_dir(&path).unwrap();
+    fs::write(path.join("model.safetensors"), weights).unwrap();
+    let config = json!({ "model_type": "llama", "num_hidden_layers": 2, "vocab_size": 3, "eos_token_id": 1 });
+    fs::write(path.join("config.json"), config.to_string()).unwrap();
+    let tokenizer = json!({ "model": { "vocab": { "a": 0, "b": 1, "c": 2 } } });
+    fs::write(path.join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    path
+}
+
+fn of_configuration(text: &str, folder: &Path) -> Result<()> {
+    // A path may lead anywhere, so only the models that are made here are named.
+    if text.contains(['/', '~', '\\']) || text.contains("..") {
+        return Err(Error::Cancelled);
+    }
+    for (name, value) in [("base", 1.0), ("one", 2.0), ("two", -3.0)] {
+        model(folder, name, value);
+    }
+    let path = folder.join("config.yml");
+    fs::write(&path, text).unwrap();
+    let runtime = Runtime::builder().memory(8 << 20).threads(1).build()?;
+    let job = Configuration::read(path)?.job(&runtime)?;
+    run(&job.output("result", Sink::folder(folder.join("out"))))
+}
+
+/// The first byte tells which file of a tokenizer the others are.
+fn of_tokenizer(bytes: &[u8], folder: &Path) -> Result<()> {
+    let names = [
+        "tokenizer.json",
+        "vocab.json",
+        "vocab.txt",
+        "tokenizer.model",
+        "tokenizer_config.json",
+        "added_tokens.json",
+    ];
+    let (kind, contents) = bytes.split_first().unwrap_or((&0, &[]));
+    let at = usize::from(*kind) % names.len();
+    let models = [model(folder, "one", 1.0), model(folder, "two", 2.0)];
+    if at < 4 {
+        fs::remove_file(models[0].join(names[0])).unwrap();
+    }
+    fs::write(models[0].join(names[at]), contents).unwrap();
+    let job = Job::recipe("mean")?.input("X", Source::files(models)?).tokenizer(Tokenizer::Union);
+    run(&job.output("result", Sink::folder(folder.join("out"))))
+}
+
+/// Each line is the folder of one file of a table.
+fn of_partitions(text: &str, folder: &Path) -> Result<()> {
+    for line in text.lines().take(8) {
+        let names = line.split('/').filter(|name| !matches!(*name, "" | "." | ".."));
+        let path = folder.join(names.take(8).collect::<PathBuf>());
+        // The system may refuse the name.
+        let _ = fs::create_dir_all(&path).and_then(|()| fs::write(path.join("part.csv"), "x\n1\n"));
+    }
+    of_table(Source::file(folder)?, "k")
+}
+
 /// `folder` is empty. A target of two files takes them with a zero byte between.
 fn read(target: &str, bytes: &[u8], folder: &Path) -> Result<()> {
     let put = |name: &str, bytes: &[u8]| {
@@ -190,6 +260,11 @@ fn read(target: &str, bytes: &[u8], folder: &Path) -> Result<()> {
             let job = sum(Source::file(folder)?);
             run(&job).or_else(refusal).and(run(&job.input("base", base)))
         }
+        "configuration" => of_configuration(&text, folder),
+        "tokenizer" => of_tokenizer(bytes, folder),
+        "partition" => of_partitions(&text, folder),
+        "gzip" => of_table(Source::file(put("input.csv.gz", bytes))?, "k"),
+        "zstd" => of_table(Source::file(put("input.csv.zst", bytes))?, "k"),
         "weights" => {
             let stack = Source::files(["a1.safetensors", "b2.safetensors"].map(checkpoint))?;
             run(&Job::recipe("mean")?

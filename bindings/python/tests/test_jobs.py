@@ -143,7 +143,7 @@ def test_the_command_is_installed():
         assert codes == [1, 2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/tutorial-server.md"])
 def test_the_manual(page):
     text = "\n".join(re.findall(r"```pycon\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     failed, tried = doctest.DocTestRunner().run(

@@ -1,10 +1,7 @@
 //! Adds products of matrices to a graph, and moves values into and out of the scalars that dense algebra takes.
 
 use super::normalizer::{Normalizer, Shape};
-use crate::{Dense, Extra, Kind, NodeId, Op, Side, geometry::TILE_COLUMNS, language::uri};
-
-/// The products of the groups of `per_row` values are one strip of an aggregate.
-pub(crate) const MOST_PAIRED_GROUPS: u64 = TILE_COLUMNS as u64;
+use crate::{Dense, Extra, Kind, NodeId, Op, Side, language::uri};
 
 /// A graph that is being built, with the size of its stack. Each node that it is given has all its axes.
 pub(crate) struct Matrices<'n> {

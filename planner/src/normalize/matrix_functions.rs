@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::{
-    BindError, MOST_PAIRED_GROUPS, Matrices, Shape,
+    BindError, Matrices, Shape,
     binder::{Binder, BoundTerm, Lazy, placed},
 };
 use crate::{
     Binary, Dense, Extra, Kind, NodeId, Op, Side,
+    dense::MOST_PAIRED_GROUPS,
     language::{ExtraAxis, MatrixFunction, Term, uri},
 };
 

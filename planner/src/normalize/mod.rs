@@ -26,5 +26,5 @@ mod uniform_weights;
 
 pub use bindings::{BindError, Binding, Bindings, TensorShape};
 pub(crate) use dead_code::{needed_by, needed_by_nodes};
-pub(crate) use matrices::{MOST_PAIRED_GROUPS, Matrices};
+pub(crate) use matrices::Matrices;
 pub(crate) use normalizer::{Normalizer, Shape};

@@ -4,10 +4,8 @@ use itertools::Itertools;
 
 use super::{replacing::replacing, subject::Subject};
 use crate::{
-    Graph, Kind, NodeId, Op, RowReduction,
-    language::uri,
-    normalize::{MOST_PAIRED_GROUPS, Matrices},
-    reduction::names,
+    Graph, Kind, NodeId, Op, RowReduction, dense::MOST_PAIRED_GROUPS, language::uri,
+    normalize::Matrices, reduction::names,
 };
 
 pub(super) fn apply(written: &Graph, stack: Subject) -> Option<Graph> {

@@ -77,7 +77,7 @@ impl Generator {
             }
             8 => {
                 // The first row has only the first group, so the two are independent.
-                let is_first = call("index:extra", [self.weights()]);
+                let is_first = call("index:extra", [self.grouped(true, 1)]);
                 let has_it = call(">=", [call("index", [name("X")]), is_first]);
                 call("orthonormalize", [call("*", [self.weights(), has_it])])
             }

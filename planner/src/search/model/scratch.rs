@@ -1,7 +1,11 @@
 //! What the registers and the scratch space of a pass must have room for.
 
 use super::calls::Call;
-use crate::{Action, Kind, Op, Schedule, geometry::TILE_COLUMNS, search::moves::Space};
+use crate::{
+    Action, Kind, Op, Schedule,
+    geometry::TILE_COLUMNS,
+    search::{moves::Space, scalars},
+};
 
 /// A value as f64, and then in the dtype of its sink.
 const WRITTEN_BYTES: f64 = 16.0;
@@ -106,7 +110,7 @@ impl Scratch {
             }
             Op::Gather | Op::GatherColumns => self.hold_result(ROUNDED_BYTES * call.widest),
             Op::Product | Op::AcrossExtra { .. } => {
-                self.call_bytes = self.call_bytes.max(space.problem.call_bytes(call.id))
+                self.call_bytes = self.call_bytes.max(scalars::call_bytes(space.problem, call.id))
             }
             Op::AlongLines(along) => self.call_bytes = self.call_bytes.max(along.bytes() as f64),
             Op::Rank => self.call_bytes = self.call_bytes.max(8.0 * call.widest),
