@@ -35,34 +35,34 @@ pub enum Command {
     Explain {
         #[command(flatten)]
         job: Invocation,
-        /// The form of the explanation
+        /// The output format
         #[arg(long, default_value = "text", help_heading = "Explain", value_parser = one_of(ExplainFormat::NAMED))]
         format: ExplainFormat,
-        /// Adds the runners-up, and what each validity check rejected
+        /// Adds the best alternative plans, and what each validity check rejected
         #[arg(long, help_heading = "Explain")]
         why: bool,
-        /// Runs the job, outputs and all, and puts what was measured beside each estimate
+        /// Runs the job, writes its outputs, and shows a measurement beside each estimate
         #[arg(long, help_heading = "Explain")]
         analyze: bool,
     },
-    /// Lists the recipes, or prints one with its help
+    /// Lists the recipes, or prints one recipe's source and help
     Recipes {
         /// The recipe to print
         name: Option<String>,
     },
     /// Measures this machine, and writes the profile that later runs use
     Calibrate {
-        /// Writes the profile to this file, for --machine, and leaves the saved one as it is
+        /// Writes the profile to this file, for --machine, instead of replacing the saved profile
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
-        /// The number of threads [default: one for each core]
+        /// The number of threads [default: one per core]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
         threads: Option<u16>,
         /// A folder on the disk to measure [default: the system's temporary folder]
         #[arg(long, value_name = "DIR")]
         temp_dir: Option<PathBuf>,
     },
-    /// Prints a script that completes this command in a shell
+    /// Prints a shell completion script
     Completions {
         /// The shell
         shell: Shell,
@@ -90,7 +90,7 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 #[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Invocation {
-    /// A recipe's name, an .agg file, or a configuration of mergekit as .yml
+    /// A recipe name, an .agg file, or a mergekit configuration (.yml or .yaml)
     pub program: PathBuf,
     #[command(flatten)]
     pub arguments: JobArguments,
@@ -115,32 +115,34 @@ pub struct BareArguments {
 
 #[derive(Args)]
 pub struct JobArguments {
-    /// The program's first stack: checkpoints, model folders, adapters, arrays or tables, in order; - is standard input
+    /// The rows of the first stack, in order: checkpoints, model folders, adapters, arrays or tables; - is standard input
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
 
-    /// Another input: a file, numbers such as 0 or 10,20,30, or columns such as @a or @a,@b
+    /// Binds another input to a file, numbers such as 0 or 10,20,30, or table columns such as @a or @a,@b
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_parser = named)]
     pub inputs: Vec<Assignment>,
-    /// A parameter: a number, a list such as 0.5,0.2, true or false, or patterns such as '*.bias,*norm*'
+    /// Sets a parameter to a number, true, false, a list such as 0.5,0.2, or patterns such as '*.bias,*norm*'
     #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = named)]
     pub params: Vec<Assignment>,
-    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .parquet, .csv, .tsv or .fcv1; DIR/ is the folder of a model or an adapter
+    /// Writes an output, by default the first, as .safetensors, .npy, .npz, .pt, .parquet, .csv, .tsv or .fcv1; DIR/ is a
+    /// model or adapter folder. Without -o, all outputs are printed
     #[arg(short, long = "output", value_name = "[NAME=]FILE")]
     pub outputs: Vec<String>,
-    /// Replaces an output that looks like one of the FILEs, or takes over another program's --state
+    /// Allows an output that looks like one of the FILEs or is inside an input table folder, or a --state folder written
+    /// by another program
     #[arg(long)]
     pub force: bool,
-    /// Prints all outputs as one JSON object
+    /// Prints all outputs in full, as one JSON object
     #[arg(long)]
     pub json: bool,
-    /// The float type of results: f16, bf16, f32 or f64
+    /// The dtype of float outputs that do not declare one: f16, bf16, f32 or f64
     #[arg(long, value_name = "TYPE", value_parser = float_type)]
     pub dtype: Option<DType>,
-    /// Writes what happened, as JSON
+    /// Writes a JSON report: the plan, duration, dropped rows and warnings
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
-    /// What to do about a NaN or an infinity in an input
+    /// How to handle a NaN or an infinity in an input
     #[arg(long, value_enum, default_value = "error", value_name = "RULE")]
     pub non_finite: Rule,
     /// Each .npy file is one row
@@ -152,13 +154,14 @@ pub struct JobArguments {
 
     #[arg(long, value_name = "NAME", help = format!("The format of the FILEs, where their extension does not tell: {}", InputFormat::names()))]
     pub input_format: Option<InputFormat>,
-    /// Where the tensors are in PyTorch training checkpoints, such as state_dict_ema [default: state_dict, or else model]
+    /// The state dict to read from PyTorch training checkpoints, such as state_dict_ema [default: state_dict, or else
+    /// model]
     #[arg(long, value_name = "NAME")]
     pub key: Option<String>,
-    /// Orders the FILEs by the number after epoch, step, iter, round or checkpoint, or else by all numbers in their names
+    /// Sorts the FILEs by the number after round, epoch, step, iter or checkpoint, and then by all numbers in their paths
     #[arg(long)]
     pub sort: bool,
-    /// Takes the last N FILEs in that order
+    /// Sorts the FILEs as --sort does, and takes the last N
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub last: Option<u32>,
     #[command(flatten)]
@@ -169,59 +172,61 @@ pub struct JobArguments {
     /// The memory budget, such as 256MiB [default: half of what the process may use]
     #[arg(long, value_name = "SIZE", help_heading = "Resources")]
     pub memory: Option<bytesize::ByteSize>,
-    /// The number of threads [default: one for each core]
+    /// The number of threads [default: one per core]
     #[arg(long, value_name = "N", help_heading = "Resources", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// A machine profile, as JSON [default: what `aggplan calibrate` saved, or else a built-in one]
     #[arg(long, value_name = "FILE", help_heading = "Resources")]
     pub machine: Option<PathBuf>,
 
-    /// Where values that do not fit the budget go [default: the system's temporary folder]
+    /// Where values spill if they exceed the budget [default: the system's temporary folder, or a folder on disk if that
+    /// is a tmpfs]
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub temp_dir: Option<PathBuf>,
-    /// Saves the state of loops in this folder, and resumes from it
+    /// Checkpoints loops in this folder, and resumes from it
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub resume_dir: Option<PathBuf>,
-    /// Saves after every N iterations [default: as often as is cheap]
+    /// Checkpoints every N iterations [default: as often as is cheap]
     #[arg(long, value_name = "N", help_heading = "Resources", requires = "resume_dir", value_parser = clap::value_parser!(u64).range(1..))]
     pub save_every: Option<u64>,
 
-    /// Narrows the search: sweep=rows|columns|panels|tensors, format=dense|sparse|low_rank, exec=serial|threads|cluster,
-    /// block=ELEMENTS, partition=on|off|BYTES, cache=none, share=off or rewrite=off
+    /// Restricts the plan search: sweep=rows|columns|panels|tensors, format=dense|sparse|low_rank,
+    /// exec=serial|threads|cluster, block=ELEMENTS, partition=on|off|BYTES, cache=none, share=off or rewrite=off
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Plans", value_delimiter = ',')]
     pub constrain: Vec<Constraint>,
-    /// Forbids whatever could let resources change a bit of the result
+    /// Forbids format conversions and rewrites, so that resources change no bit of the result
     #[arg(long, help_heading = "Plans")]
     pub reproducible: bool,
-    /// Pins the plan to a file
+    /// Writes the plan to a file, for --plan
     #[arg(long, value_name = "FILE", help_heading = "Plans")]
     pub save_plan: Option<PathBuf>,
-    /// Takes a pinned plan in place of a search, after checking that it is still valid
+    /// Runs a pinned plan instead of searching, after checking that it is still valid
     #[arg(long, value_name = "FILE", help_heading = "Plans")]
     pub plan: Option<PathBuf>,
 }
 
 #[derive(Args)]
 pub struct ModelArguments {
-    /// The tensors to combine. The others are copied from `base`, or else from the first FILE
+    /// The tensors to combine. The others are copied from --keep-from, or else `base`, or else the first FILE
     #[arg(long, value_name = "GLOB", help_heading = "Models")]
     pub include: Vec<String>,
-    /// Tensors that are copied, and not combined
+    /// Tensors to copy instead of combining
     #[arg(long, value_name = "GLOB", help_heading = "Models")]
     pub exclude: Vec<String>,
-    /// For tensors that differ: fail; take missing ones and missing rows from `base` and cut surplus ones; or combine each over the FILEs that have it
+    /// How to handle models whose tensors differ. error: fail. base: take missing tensors and rows from `base`, and drop
+    /// extra ones. skip: combine each tensor over the FILEs that have it
     #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("error", Mismatch::Error), ("base", Mismatch::Base), ("skip", Mismatch::Skip)]))]
     pub mismatch: Mismatch,
-    /// Keeps integer tensors out of the computation, and says what results hold for them
+    /// Keeps integer tensors out of the computation. Results hold their median, last or largest value
     #[arg(long, value_name = "RULE", help_heading = "Models", value_parser = one_of(&[("median", Integers::Median), ("last", Integers::Last), ("max", Integers::Max)]))]
     pub integers: Option<Integers>,
     /// The model that supplies the config, the other files, and the tensors that are not combined
     #[arg(long, value_name = "MODEL", help_heading = "Models")]
     pub keep_from: Option<PathBuf>,
-    /// Writes the result as the best LoRA adapter of this rank, or with `max` of the largest rank of the inputs
+    /// Writes the result as the best LoRA adapter of this rank; `max` is the largest input rank
     #[arg(long, value_name = "R", help_heading = "Models")]
     pub rank: Option<Rank>,
-    /// For LoRA tensors without an adapter_config.json: as the product B·A, or as plain tensors
+    /// How to read LoRA tensors without an adapter_config.json: as the product B·A, or as plain tensors
     #[arg(long, value_name = "MEANING", help_heading = "Models", value_parser = one_of(&[("product", Adapters::Product), ("factors", Adapters::Factors)]))]
     pub adapters: Option<Adapters>,
     /// The result's vocabulary. Rows of embeddings and heads are matched by token
@@ -230,7 +235,7 @@ pub struct ModelArguments {
     /// The result's chat template: auto (the commonest), alpaca, chatml, exaone, llama3, mistral, a .jinja file, or Jinja
     #[arg(long, value_name = "TEMPLATE", help_heading = "Models")]
     pub chat_template: Option<String>,
-    /// The largest file in an output folder [default: 5GB]
+    /// The maximum shard size in an output folder [default: 5GB]
     #[arg(long, value_name = "SIZE", help_heading = "Models")]
     pub shard_size: Option<bytesize::ByteSize>,
     /// A folder that feeds each output back to the input of the same name in the next run
@@ -255,19 +260,19 @@ pub struct TableArguments {
     /// Columns to leave out
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Tables")]
     exclude_columns: Vec<String>,
-    /// What to do about a missing value where the whole row is needed: fail, or leave that row out and say so
+    /// How to handle a missing value where a complete row is needed: fail, or drop the row with a warning
     #[arg(long, default_value = "error", value_name = "RULE", help_heading = "Tables", value_parser = one_of(&[("error", Missing::Error), ("drop", Missing::Drop)]))]
     pub missing: Missing,
-    /// Another spelling of a missing value, beside an empty cell, NA, N/A and null
+    /// Adds a spelling for missing values, besides an empty cell, NA, N/A, #N/A, `<NA>` and null
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "Tables")]
     na: Vec<String>,
-    /// What stands between the cells of a CSV: one character, or `tab`
+    /// The CSV delimiter: one character, or `tab` [default: detected]
     #[arg(long, value_name = "CHARACTER", value_parser = character, help_heading = "Tables")]
     delimiter: Option<char>,
-    /// The decimal mark of a CSV: . or ,
+    /// The CSV decimal mark: . or , [default: detected]
     #[arg(long, value_name = "CHARACTER", value_parser = character, help_heading = "Tables")]
     decimal: Option<char>,
-    /// The encoding of text, such as windows-1252 or utf-16 [default: UTF-8]
+    /// The text encoding, such as windows-1252 or utf-16 [default: UTF-8]
     #[arg(long, value_name = "NAME", help_heading = "Tables")]
     encoding: Option<String>,
     /// A CSV's first row is data, and its columns are named 0, 1 and so on
@@ -311,7 +316,7 @@ fn character(text: &str) -> Result<char, &'static str> {
 pub enum Rule {
     /// Fail, naming the file and the tensor
     Error,
-    /// Leave that row out, and say so
+    /// Drop the row, with a warning
     Drop,
     /// Compute by the rules of IEEE 754
     Keep,
