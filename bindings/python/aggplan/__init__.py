@@ -1,4 +1,4 @@
-"""Combines many tensors into one, within a memory budget.
+"""Aggregates many tensors into one, within a memory budget.
 
 >>> import numpy as np, aggplan
 >>> aggplan.run("median", np.array([[1.0, 10], [2, 20], [900, -900]]))["result"]

@@ -25,12 +25,14 @@ def _row_of(saved: _native.SavedRound) -> Any:
 
 
 class Arrivals:
-    """A job whose rows come one at a time, from any number of threads.
+    """A job that takes its rows one at a time, from any number of threads.
 
-    Each is folded in at once where the program allows that, and otherwise stored, in memory or
-    spilled. `like` is a row with the names, shapes and dtypes that all must have. Without it, the
-    first row that is taken sets them. `expected` is about how many will come, and the other
-    arguments are those of `run`.
+    Each row is aggregated at once if the program allows that. Otherwise the row is stored, in
+    memory or on disk, until `finish`.
+
+    `like` is a row that fixes the tensor names, shapes and dtypes. By default, the first accepted
+    row sets them. `expected` is the approximate number of rows. The other arguments are those of
+    `run`.
     """
 
     def __init__(
@@ -120,10 +122,10 @@ class Arrivals:
         raise refusals[0]
 
     def add(self, row: Any, name: str | None = None, /, **values: Any) -> None:
-        """Takes a copy of one row, with its value of each `per_row` input, such as `weights=30`.
+        """Adds a copy of one row. Keywords give its `per_row` inputs, such as `weights=30`.
 
-        `name` says whose it is, and a second row under one name is refused. A row that is refused
-        changes nothing.
+        `name` identifies the client, and a second row from the same client is refused. A refused
+        row changes nothing.
         """
         with self._lock:
             self._check_open()
@@ -158,7 +160,7 @@ class Arrivals:
                 self._running = None
 
     def save(self, path: Path) -> None:
-        """Writes the round so far to a file, whole or not at all. The round goes on."""
+        """Writes the round so far to a file, atomically. The round stays open for more rows."""
         with self._lock:
             self._check_open()
             if not self._has_rows and self._like is None:
@@ -169,10 +171,10 @@ class Arrivals:
                 running.save(path)
 
     def merge(self, path: Path) -> list[str]:
-        """Adds a saved round, and returns the names of its clients.
+        """Adds a round that `save` wrote, and returns the names of its clients.
 
-        One that has a client of this round, or is of another program, other parameters, inputs or
-        tensors, is refused and changes nothing.
+        The saved round is refused if it shares a client with this round, or if its program,
+        parameters, inputs or tensors differ. A refused round changes nothing.
         """
         saved = _native.SavedRound(path)
         with self._lock:
@@ -211,10 +213,10 @@ class Arrivals:
                 self._originals[column].setdefault(text, values[column])
 
     def leave_out(self, name: str) -> None:
-        """Notes that a client sent something unusable.
+        """Records that a client sent an unusable update.
 
-        Unless a row of that name is taken after all, the report names the client, and a rule for
-        hostile clients counts it as one of the faulty.
+        The report then names the client, and a Byzantine-robust rule counts it as faulty. Neither
+        happens if a row from that client is accepted after all.
         """
         with self._lock:
             if self._has_ended:
@@ -222,13 +224,13 @@ class Arrivals:
             self._left_out.add(str(name))
 
     def explain(self) -> str:
-        """The plan, which is made as the first row comes."""
+        """Describes the plan. The plan is made when the first row arrives."""
         if self._explanation is None:
             raise InputError("there is no plan before the first row")
         return self._explanation
 
     def finish(self) -> Outputs:
-        """Ends the rows, and waits for the rest of the job."""
+        """Stops accepting rows, runs the rest of the job, and returns its outputs."""
         with self._lock:
             running, self._running = self._running, None
             had_ended, self._has_ended = self._has_ended, True
@@ -243,7 +245,7 @@ class Arrivals:
             del running
 
     def close(self) -> None:
-        """Abandons the job, unless it has finished. No file is left."""
+        """Abandons the job if it has not finished. An abandoned job leaves no output file."""
         with self._lock:
             if self._running is not None:
                 self._running.close()

@@ -4,9 +4,9 @@ from types import FrameType
 
 
 class Error(Exception):
-    """Why a job was refused or failed. Existing output is untouched.
+    """The base class of aggplan's errors. A failed job leaves existing output files unchanged.
 
-    An attribute is None where the error has no such place, or the place is not known.
+    The attributes locate the error. An attribute is None if it does not apply or is not known.
     """
 
     input: str | None = None
@@ -14,11 +14,11 @@ class Error(Exception):
     parameter: str | None = None
     """The name of the parameter."""
     row: str | int | None = None
-    """The name of the row, such as its file or its client, or else its position."""
+    """The row's file or client, or else its position."""
     position: int | None = None
-    """The position of the row in its input, from 0."""
+    """The row's index in its input, from 0."""
     line: int | None = None
-    """The number of the line in a file of text, from 1."""
+    """The line number in a text file, from 1."""
     tensor: str | None = None
     """The name of the tensor."""
     column: str | None = None
@@ -32,11 +32,11 @@ class ProgramError(Error):
 
 
 class InputError(Error, ValueError):
-    """An input, a parameter or an option is not valid."""
+    """An input, a parameter or an option is invalid."""
 
 
 class ParameterError(InputError):
-    """A parameter is unknown, missing or not of its type."""
+    """A parameter is unknown, missing or of the wrong type."""
 
 
 class RequireError(InputError):
@@ -48,7 +48,7 @@ class StalePinError(InputError):
 
 
 class RowError(InputError):
-    """One row is refused, for its tensors, its weight or a value."""
+    """One row is refused for its tensors, its weight or a value."""
 
 
 class NonFiniteError(RowError):
@@ -64,7 +64,7 @@ class FileError(Error, OSError):
 
 
 class ClusterError(Error):
-    """The cluster could not run a job. Its own exception is the cause."""
+    """A Spark job failed. Spark's exception is the `__cause__`."""
 
 
 class BudgetError(Error):
@@ -75,16 +75,16 @@ class BudgetError(Error):
 
     @property
     def least_bytes(self) -> int:
-        """The least budget that would do."""
+        """The smallest memory budget that would work, in bytes."""
         return int(self.args[1])
 
 
 class WaitTimeoutError(Error, TimeoutError):
-    """Other jobs of its `Runtime` hold the job's memory. A later try may succeed."""
+    """Other jobs on the same `Runtime` hold the memory. A retry may succeed."""
 
 
 class JobWarning(UserWarning):
-    """What the command would print after `warning:`."""
+    """A warning from a job. The command prints the same text after `warning:`."""
 
 
 def refused_row(message: str, position: int, name: str | None = None) -> RowError:

@@ -43,10 +43,13 @@ def _between_commas(values: Iterable[object]) -> str:
 
 
 class LegacyStrategy(legacy.FedAvg):
-    """`Strategy` for the legacy API, whose metric `left-out` has the clients' ids between commas.
+    """A strategy for Flower's legacy API. It works like `Strategy`, but cannot resume.
 
-    Tensors have no names there. `names` gives them some, in order. A program that finds tensors by
-    their names, as with `buffers`, needs `names` or else a value for that parameter.
+    Metrics that are lists, such as `left-out`, are comma-separated strings.
+
+    Tensors have no names in the legacy API, so `names` gives their names, in order. A program with
+    a parameter of name patterns, such as `buffers`, needs either `names` or a value for that
+    parameter.
     """
 
     def __init__(

@@ -16,21 +16,21 @@ _PLAIN = Structure()
 
 
 class Outputs(dict[str, Any]):
-    """The outputs that went to memory, by name."""
+    """A dict of a run's outputs, by name. Outputs that were written to files are not in it."""
 
     _report: "Report"
     columns: list[str]
-    """The names of the columns, if the stack was a table that has them."""
+    """The column names, if the stack is a table with named columns."""
     _groups: Callable[[], dict[str, list[Any]]]
 
     @cached_property
     def groups(self) -> dict[str, list[Any]]:
-        """For each column of keys, its value in each group. A null is None."""
+        """The group keys: for each key column, its value in each group. A null key is None."""
         return self._groups()
 
     @cached_property
     def report(self) -> dict[str, Any]:
-        """What happened, as `--report` writes it."""
+        """The run's report, with the fields that `--report` writes."""
         return dict(json.loads(self._report.json()))
 
     def __getstate__(self) -> dict[str, Any]:

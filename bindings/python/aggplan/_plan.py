@@ -40,7 +40,11 @@ class Prepared:
 
 
 class Plan:
-    """The chosen way to run a job. It borrows the job's arrays, and `optimize` makes it."""
+    """The execution plan of a job, as `optimize` returns it.
+
+    The plan reads the job's arrays in place. It can run many times, unless its stack is an
+    iterator.
+    """
 
     def __init__(self, call: Call, stack: Any, *, runs_at_once: bool) -> None:
         self._call = call
@@ -63,9 +67,10 @@ class Plan:
             return self._native, self._call.shaper
 
     def explain(self, format: Format = "text", *, why: bool = False, analyze: bool = False) -> str:
-        """Each pass with what it reads, computes and keeps.
+        """Describes each pass: what it reads, computes and keeps, and its estimated cost.
 
-        `why` adds the runners-up. `analyze` runs the job, and adds what was measured.
+        `why=True` adds the best rejected plans. `analyze=True` runs the job, and adds the
+        measurements.
         """
         if analyze:
             return self._planned(afresh=self._has_copies)[0].analyze(format, why)
@@ -73,14 +78,17 @@ class Plan:
 
     @property
     def notices(self) -> list[str]:
-        """What was chosen for the caller, such as the columns of a table."""
+        """Notes on choices that aggplan made, such as which columns of a table it uses."""
         return self._planned()[0].notices()
 
     def run(self, rows: Any = None, *, inputs: Mapping[str, Any] | None = None) -> Outputs:
-        """Runs the job without the GIL. Its inputs must not be written to meanwhile.
+        """Runs the job and returns its outputs. Do not write to the inputs during the run.
 
-        `rows` is another stack of the same structure, with any number of rows, and `inputs` are
-        others too. What is not given is read as it is now. Many threads may run one plan at once.
+        `rows` replaces the stack with one of the same structure and any number of rows. `inputs`
+        replaces other inputs by name. Every input that is not replaced is read with its current
+        values.
+
+        The run releases the GIL. Many threads may run one plan at once.
         """
         if rows is not None or inputs is not None:
             stack = self._stack if rows is None else _replayable_rows(rows)
@@ -233,7 +241,7 @@ def optimize(
     output: Output = None,
     **options: Any,
 ) -> Plan:
-    """Finds the fastest plan that fits the budget. It takes the arguments of `run`."""
+    """Returns the fastest plan that fits the memory budget. The arguments are those of `run`."""
     return _plan(program, stack, inputs, params, output, options, runs_at_once=False)
 
 
@@ -247,14 +255,19 @@ def run(
     output: Output = None,
     **options: Any,
 ) -> Outputs:
-    """Plans a job and runs it.
+    """Plans a job, runs it, and returns its outputs.
 
-    `program` is a recipe's name, a path or a `Program`. `stack` is an array, a sparse matrix, a
-    data frame (also of Spark), paths, or a list or an iterator of rows: arrays, or dicts or lists
-    of arrays.
-    `output` is a file for the first output, or a dict of names and files, where None is memory.
-    Without it all outputs are returned. `options` are those of the command, such as
-    `memory="1GiB"`, and `cluster` or `runtime`.
+    `program` is a recipe's name, the path of a program or a mergekit configuration, or a `Program`.
+
+    `stack` is the data to aggregate: an array, a sparse matrix, a data frame, paths, or a list or
+    an iterator of rows. A row is an array, a state dict, or a list of layers.
+
+    `inputs` and `params` give the program's other inputs and its parameters, by name.
+
+    `output` is a path for the first output, or a dict from output names to paths. A path of None
+    returns that output. By default, all outputs are returned.
+
+    `options` are the command's options, such as `memory="1GiB"`, and `cluster` or `runtime`.
     """
     plan = _plan(program, stack, inputs, params, output, options, runs_at_once=True)
     try:

@@ -33,7 +33,7 @@ class Robustness(NamedTuple):
 
 
 class Program:
-    """A checked program in aggplan's language."""
+    """A program in aggplan's language, parsed and checked from its source text."""
 
     _name: str | PathLike[str]
 
@@ -53,12 +53,12 @@ class Program:
 
     @property
     def inputs(self) -> dict[str, str]:
-        """The kind of each input, by name."""
+        """The kind of each input, such as "stack" or "per_row", by name."""
         return {name: it.kind for name, it in self._inputs.items()}
 
     @property
     def outputs(self) -> dict[str, str]:
-        """The kind of each output, by name."""
+        """The kind of each output, such as "per_column" or "scalar", by name."""
         return dict(self._outputs)
 
     def __reduce__(self) -> tuple[object, tuple[object]]:

@@ -8,14 +8,14 @@ class Claim(NamedTuple):
     """The memory that one job holds or waits for."""
 
     job: str
-    """Its option `job_name`, or else its program's name."""
+    """The job's `job_name`, or else the name of its program."""
     bytes: int
     seconds: float
-    """For how long it has held them, or waited."""
+    """How long the job has held the memory, or waited for it."""
 
 
 class Status(NamedTuple):
-    """A runtime's memory at one moment."""
+    """A snapshot of a runtime's memory budget, and of the jobs that run or wait."""
 
     budget_bytes: int
     reserved_bytes: int
@@ -24,9 +24,10 @@ class Status(NamedTuple):
 
 
 class Runtime:
-    """Threads and a memory budget for all the jobs that are given it as `runtime=`.
+    """Threads and a memory budget, shared by all jobs that get this object as `runtime=`.
 
-    Such a job's own `memory` is its cap, and `max_wait` the seconds that it may wait for it.
+    For such a job, `memory` is its cap within the shared budget. `max_wait` is how many seconds the
+    job may wait for memory, and `job_name` is its name in `status()`.
     """
 
     def __init__(
@@ -41,6 +42,6 @@ class Runtime:
         self._native = _native.Runtime([word for it in options.items() for word in words(*it)])
 
     def status(self) -> Status:
-        """What is reserved, and which jobs wait."""
+        """Returns the reserved memory, and the jobs that run or wait."""
         budget, reserved, running, waiting = self._native.status()
         return Status(budget, reserved, [*map(Claim._make, running)], [*map(Claim._make, waiting)])

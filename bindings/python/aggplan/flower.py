@@ -1,4 +1,4 @@
-"""Any recipe or program as a strategy of Flower, for its Message API and its legacy one."""
+"""Flower strategies that aggregate with any recipe or program."""
 
 import logging
 import os
@@ -51,18 +51,20 @@ def _with_shared_metrics(contents: list[RecordDict]) -> list[RecordDict]:
 
 
 class Strategy(FedAvg):
-    """A strategy for the Message API.
+    """A strategy for Flower's Message API.
 
-    The program gets the global model as `base`, if it has such an input. An output that has the
-    name of an input is that input in the next round. The nodes whose updates cannot be used are
-    listed in the metric `left-out`.
+    The program gets the global model as `base`, if it has that input. Its first output is the next
+    global model. An output with the name of an input becomes that input in the next round. The
+    metric `left-out` lists the nodes whose updates could not be used.
 
-    `weighted` says whether the weights that the clients claim count. By default they do, unless
-    the program is a rule for hostile clients. A `per_row` input gets each client's metric of that
-    name, and the program's small outputs are metrics of the round.
+    `weighted` says whether the weights that clients report are used. By default they are, unless
+    the program is a Byzantine-robust rule.
 
-    `resume_dir` is a folder to which each round is committed, and from which `start` goes on.
-    `options` are the keywords of `aggplan.run`, and the other keywords are those of `FedAvg`.
+    A `per_row` input that `inputs` does not give is filled from each client's metric of that name.
+    The program's scalar and `per_row` outputs become metrics of the round.
+
+    With `resume_dir`, each round is committed to that folder, and `start` resumes from the last
+    committed round. `options` are keywords of `aggplan.run`. Other keywords go to `FedAvg`.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class Strategy(FedAvg):
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
     ) -> Result:
-        """Flower's loop, but it takes the updates one at a time, and goes on from `resume_dir`."""
+        """Runs Flower's training loop, pulls replies one at a time, and resumes if it can."""
         self.summary()
         result = Result()
         configs = [ConfigRecord() if it is None else it for it in (train_config, evaluate_config)]

@@ -1,4 +1,4 @@
-"""Any recipe or program as an aggregator of NVFlare."""
+"""An NVFlare aggregator that aggregates with any recipe or program."""
 
 import logging
 import os
@@ -134,20 +134,23 @@ class _Round:
 
 
 class Aggregator(ModelAggregator):  # type: ignore[misc]
-    """Folds or spills each update as it arrives.
+    """An NVFlare aggregator that aggregates or spills each update as it arrives.
 
-    `program` is a recipe's name or a path. It gets as `base` the global model, or 0 for
-    differences. An output that has the name of an input is that input in the next round. The
-    clients whose updates cannot be used are in the result's `meta["left_out"]`. `options` are the
-    keywords of `aggplan.Arrivals`.
+    `program` is a recipe's name or a path. Its `base` is the global model, or 0 for `DIFF` updates.
+    An output with the name of an input becomes that input in the next round. `options` are keywords
+    of `aggplan.Arrivals`. The result's `meta["left_out"]` says why each client was left out.
 
     `weighted` says whether each client's number of steps is its weight. By default it is, unless
-    the program is a rule for hostile clients. A `per_row` input gets each client's metric of that
-    name, and the program's small outputs are metrics of the result.
+    the program is a Byzantine-robust rule.
 
-    `expected_data_kind` is "WEIGHTS" or "WEIGHT_DIFF", and leaves out updates of the other kind.
-    Without it, a round that has both kinds is an error. Tensors in whose names the regular
-    expression `exclude_vars` is found are not needed in an update, and are not in the result.
+    A `per_row` input that `inputs` does not give is filled from each client's metric of that name.
+    The program's scalar and `per_row` outputs become metrics of the result.
+
+    `expected_data_kind` is "WEIGHTS" or "WEIGHT_DIFF". A client that sends the other kind is left
+    out. Without this keyword, a round with both kinds is an error.
+
+    `exclude_vars` is a regular expression, searched for in each tensor's name. Matching tensors may
+    be missing from an update, and are not in the result.
     """
 
     def __init__(
@@ -245,7 +248,7 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         return str(name or f"update {self._round.offered}")
 
     def accept(self, shareable: Shareable, fl_ctx: FLContext) -> bool:
-        """Takes an update from `ScatterAndGather`, and says whether it is in the round."""
+        """Takes an update from `ScatterAndGather`, and returns whether it was accepted."""
         with self._lock:
             self.fl_ctx = fl_ctx
             peer = fl_ctx.get_peer_context()
@@ -262,7 +265,7 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
             return self._offer(model, client)
 
     def accept_model(self, model: FLModel) -> None:
-        """Takes an update from `FedAvg`, which names its client and holds back late ones."""
+        """Takes an update from `FedAvg`, which names the client and filters out late updates."""
         with self._lock:
             self._offer(model, self._client((model.meta or {}).get("client_name")))
 
@@ -387,9 +390,10 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
         return this.job.round.finish(list(this.faulty), knows_model=this.job.knows_model, warn=warn)
 
     def aggregate_model(self) -> FLModel:
-        """The round's model. If too few clients are left, an empty difference.
+        """Returns the round's model, or an empty `DIFF` if too few clients are left.
 
-        It raises whatever went wrong with the job, also while the updates came.
+        This method raises every error of the round's job, including errors from while the updates
+        arrived.
         """
         with self._lock:
             this = self._round
@@ -415,9 +419,10 @@ class Aggregator(ModelAggregator):  # type: ignore[misc]
 
 
 class ResumingFedAvg(FedAvg):  # type: ignore[misc]
-    """NVFlare's `FedAvg` with an `Aggregator`, which commits each round to the folder `resume_dir`.
+    """NVFlare's `FedAvg` workflow, with each round committed to the folder `resume_dir`.
 
-    It goes on from there, up to `num_rounds` in all. The other arguments are those of `FedAvg`.
+    After a restart, the workflow resumes from the last committed round, and runs up to `num_rounds`
+    in total. `aggregator` must be an `Aggregator`. The other arguments are those of `FedAvg`.
     """
 
     model: Any
@@ -466,10 +471,11 @@ class ResumingFedAvg(FedAvg):  # type: ignore[misc]
 
 
 class OwnRank(Filter):  # type: ignore[misc]
-    """A filter of the server's task data, which cuts the adapter to each client's own rank.
+    """A filter for the server's task data, which sends each client a LoRA adapter of its own rank.
 
-    NVFlare sends all clients one task, so only a filter can. It goes with an `Aggregator` that has
-    the option adapters="product", and changes nothing for a client that has not replied yet.
+    NVFlare sends one task to all clients, so only a filter can vary the adapter. Use the filter
+    with an `Aggregator` that has the option adapters="product". A client that has not replied yet
+    gets the global adapter unchanged.
     """
 
     def process(self, shareable: Shareable, fl_ctx: FLContext) -> Shareable:

@@ -1,4 +1,8 @@
-"""Apache Spark as a cluster. Each executor needs this package, and the files at the same paths."""
+"""Runs passes on Apache Spark.
+
+Every executor needs the driver's version of this package, and must see the input files under the
+same paths.
+"""
 
 import json
 import os
@@ -38,11 +42,13 @@ class _Copy:
 
 
 class Cluster:
-    """Lets a plan run passes as Spark jobs, in the calling thread's job group.
+    """A Spark session that a job can use as `cluster=`.
 
-    Each plan asks Spark what executors it has. Keywords override it and the costs by which the
-    planner decides: `executors`, `cores`, `job_seconds`, `task_seconds`, and in bytes a second
-    `network_bandwidth`, `storage_bandwidth` and `copy_bandwidth`.
+    Passes run as Spark jobs, in the calling thread's job group. Each plan asks Spark for its
+    current executors. The keywords `executors` and `cores` override Spark's answer.
+
+    Other keywords override the planner's costs: `job_seconds` and `task_seconds`, and in bytes per
+    second `network_bandwidth`, `storage_bandwidth` and `copy_bandwidth`.
     """
 
     def __init__(self, spark: SparkSession | SparkContext, **profile: float) -> None:
