@@ -87,10 +87,10 @@ pub use plan::{
     Search, Stored, TensorClass, TensorSweep, Work,
 };
 pub use problem::{
-    Access, AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, Order,
-    OutputStatistics, Problem, ReducerInfo, Statistics,
+    Access, AggregateInfo, Catalog, Extent, InputStatistics, NamedRow, NamedRows, OutputStatistics,
+    Problem, ReducerInfo, Statistics,
 };
-pub use properties::{Axis, Exec, Format, Location, Sweep};
+pub use properties::{Axis, Exec, Format, Location, Order, Sweep};
 pub use reduction::{RowReduction, TermKind};
 pub use rewrite::Subject;
 pub use schedule::{Action, Instruction, Link, Operand, Place, Schedule, Stage};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ClusterProfile, ColumnLevel, Constraints, Domain, Factored, Finishing, Format, Graph, Location,
-    Machine, NodeId, Number, Op, Sequence, Staging,
+    Machine, NodeId, Number, Op, Order, Sequence, Staging,
     geometry::{ACROSS_EXTRA_COLUMNS, PRODUCT_BYTES},
 };
 
@@ -168,22 +168,6 @@ pub struct Access {
     pub latency: f64,
     /// The bytes in a second from then on.
     pub bandwidth: f64,
-}
-
-/// Which values of an input lie side by side.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Order {
-    /// Those of a row, with each row in a place of its own.
-    SeparateRows,
-    /// Those of a row, and then the next row.
-    AdjacentRows,
-    /// Those of a column.
-    Columns,
-    /// Each row is stored transposed, so a stretch of it lies in up to this many places.
-    TransposedRows(u64),
-    /// Only those that are not 0 are stored, row by row, and up to this many in one.
-    SparseRows(u64),
 }
 
 /// Where an output goes.

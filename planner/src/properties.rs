@@ -1,4 +1,4 @@
-//! The choices that describe a pass or a stored copy: axis, sweep, format, exec type and location.
+//! The choices that describe a pass or a stored copy: axis, sweep, format, exec type, location and order.
 
 use std::fmt;
 
@@ -74,6 +74,22 @@ choices! {
         /// With the executors of a cluster.
         Cluster "cluster",
     }
+}
+
+/// Which values of an input lie side by side.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Those of a row, with each row in a place of its own.
+    SeparateRows,
+    /// Those of a row, and then the next row.
+    AdjacentRows,
+    /// Those of a column.
+    Columns,
+    /// Each row is stored transposed, so a stretch of it lies in up to this many places.
+    TransposedRows(u64),
+    /// Only those that are not 0 are stored, row by row, and up to this many in one.
+    SparseRows(u64),
 }
 
 impl Format {
