@@ -140,24 +140,17 @@ impl Stager {
         reading.dictionary = stager.keys.as_ref().map(Numberer::dictionary);
         let reading = &*reading;
         let threads = allowance.staging.threads;
-        let mut counted = 0;
-        session.progress.expect(feed.bytes());
-        reading.run(session, &*feed.table, threads > 1, threads, |batch| {
-            let read = reading.bytes_read.load(Relaxed);
-            session.advance(read - counted)?;
-            counted = read;
-            match batch.errand {
-                None => stager.push(&batch),
-                Some(Errand::Save(held)) => {
-                    drop(held.send(stager.copy_to(&held).map(|()| Held::End)));
-                    Ok(())
-                }
-                Some(Errand::Merge { answer, .. }) => {
-                    drop(answer.send(Err(invalid!(
-                        "its rows are folded, and this job stores its own; give it the same budget"
-                    ))));
-                    Ok(())
-                }
+        reading.run_with_progress(session, feed, threads, |batch| match batch.errand {
+            None => stager.push(&batch),
+            Some(Errand::Save(held)) => {
+                drop(held.send(stager.copy_to(&held).map(|()| Held::End)));
+                Ok(())
+            }
+            Some(Errand::Merge { answer, .. }) => {
+                drop(answer.send(Err(invalid!(
+                    "its rows are folded, and this job stores its own; give it the same budget"
+                ))));
+                Ok(())
             }
         })?;
         stager.findings = reading.findings(feed.schema());

@@ -3,7 +3,7 @@
 //! Passes then read the table themselves, and look its keys up as they decode. Executors can each survey
 //! some splits, and then know where any row is.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -122,12 +122,7 @@ impl Surveyor {
         let weights = weights.filter(|_| leaves_out_weightless);
         reading.dictionary = self.keys.as_ref().map(Numberer::dictionary);
         let reading = &*reading;
-        let mut counted = 0;
-        session.progress.expect(feed.bytes());
-        reading.run(session, &*feed.table, threads > 1, threads, |batch| {
-            let read = reading.bytes_read.load(Relaxed);
-            session.advance(read - counted)?;
-            counted = read;
+        reading.run_with_progress(session, feed, threads, |batch| {
             self.counts.add(&batch, weights);
             if let Some(keys) = &mut self.keys {
                 keys.push(&batch)?;

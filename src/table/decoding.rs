@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Batch, Piece, Pieces, Reading, Table};
+use super::{Batch, Feed, Piece, Pieces, Reading, Table};
 use crate::{
     Error, Result,
     coordinator::{Master, Session, Verdict, Worker},
@@ -24,6 +24,24 @@ impl Reading {
         let workers = vec![Decoder { reading: self }; threads];
         session.round(is_pooled, &mut master, workers, None)?;
         Ok(())
+    }
+
+    /// Decodes a feed's table as [`run`](Self::run) does, and counts its bytes as the session's progress.
+    pub fn run_with_progress(
+        &self,
+        session: &Session<'_>,
+        feed: &Feed,
+        threads: usize,
+        mut take: impl FnMut(Batch) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut counted = 0;
+        session.progress.expect(feed.bytes());
+        self.run(session, &*feed.table, threads > 1, threads, |batch| {
+            let read = self.bytes_read.load(Relaxed);
+            session.advance(read - counted)?;
+            counted = read;
+            take(batch)
+        })
     }
 }
 
