@@ -116,17 +116,7 @@ impl Allowance {
             if location == Location::Memory { count.saturating_add(count / 8 + 1) } else { 0 }
         };
         let room_bytes = size.bytes(room(rows), room(size.entries));
-        let serial = Staging {
-            source,
-            inputs: Vec::new(),
-            is_survey: false,
-            numbering: 0.0,
-            location,
-            bytes: size.bytes(rows, size.entries),
-            threads: 1,
-            peak_bytes: 0,
-            is_done: false,
-        };
+        let serial = serial_staging(source, location, size.bytes(rows, size.entries));
         let may_use_threads = constraints.allow_exec(Exec::Threads);
         let threads = if may_use_threads { fastest_threads(runtime, &serial, budget) } else { 1 };
 
@@ -167,17 +157,9 @@ impl Allowance {
         let wanted = room_for_keys(demand, &source);
         let spare_bytes =
             if demand.has_keys { wanted.min(budget / 4).max(LEAST_SPARE_BYTES) } else { 0 };
-        let mut staging = Staging {
-            source,
-            inputs: Vec::new(),
-            is_survey: true,
-            numbering: 0.0,
-            location: Location::Memory,
-            bytes: (demand.groups * BYTES_OF_A_KEY).min(spare_bytes),
-            threads: 1,
-            peak_bytes: 0,
-            is_done: false,
-        };
+        let bytes = (demand.groups * BYTES_OF_A_KEY).min(spare_bytes);
+        let mut staging =
+            Staging { is_survey: true, ..serial_staging(source, Location::Memory, bytes) };
         let working_bytes = match splits.zip(runtime.0.cluster.as_ref()) {
             Some((splits, cluster)) => {
                 staging.location = Location::Cluster;
@@ -200,6 +182,21 @@ impl Allowance {
             add_numbering(runtime, demand, u64::MAX, &mut staging);
         }
         Self { room_bytes: staging.bytes, staging, rows: 0, entries: 0, spare_bytes }
+    }
+}
+
+/// A staging on one thread that stores so many bytes. Its peak and its numbering are yet to be added.
+fn serial_staging(source: Sequence, location: Location, bytes: u64) -> Staging {
+    Staging {
+        source,
+        inputs: Vec::new(),
+        is_survey: false,
+        numbering: 0.0,
+        location,
+        bytes,
+        threads: 1,
+        peak_bytes: 0,
+        is_done: false,
     }
 }
 
