@@ -1,6 +1,6 @@
 //! Saves and merges what a pass has folded of a stream, between two of its rows.
 //!
-//! The pieces are its tally, the strips of each aggregate, each output with rows, and the carried tensors.
+//! The pieces are its counts of rows, the strips of each aggregate, each output with rows, and the carried tensors.
 
 use std::sync::mpsc::Receiver;
 
@@ -20,7 +20,7 @@ use crate::{
 
 /// What a pass has counted of its rows.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Tally {
+pub(super) struct RowCounts {
     pub seen: u64,
     /// Those that took part.
     pub folded: u64,
@@ -32,18 +32,18 @@ pub(super) fn run(
     errand: Errand,
     round: &Round<'_>,
     sweeper: &mut Sweeper<'_>,
-    tally: &mut Tally,
+    counts: &mut RowCounts,
 ) -> Result<()> {
     match errand {
         Errand::Save(held) => {
-            drop(held.send(save(round, sweeper, tally, &held).map(|()| Held::End)))
+            drop(held.send(save(round, sweeper, counts, &held).map(|()| Held::End)))
         }
         Errand::Merge { held, answer } => {
-            if tally.seen > 0 && round.env.graph.numbers_rows() {
+            if counts.seen > 0 && round.env.graph.numbers_rows() {
                 let reason = "the program numbers its rows, so a saved round can only come first";
                 drop(answer.send(Err(Error::invalid(reason))));
             } else if answer.send(Ok(())).is_ok() {
-                merge(round, sweeper, tally, &held)?;
+                merge(round, sweeper, counts, &held)?;
             }
         }
     }
@@ -53,7 +53,7 @@ pub(super) fn run(
 fn save(
     round: &Round<'_>,
     sweeper: &mut Sweeper<'_>,
-    tally: &Tally,
+    counts: &RowCounts,
     held: &HeldSender,
 ) -> Result<()> {
     let graph = round.env.graph;
@@ -68,7 +68,7 @@ fn save(
         "this program holds its rows in a way that cannot be saved"
     );
     let mut send = |bytes| Held::Folded(bytes).send(held);
-    send(json!(tally).to_string().into())?;
+    send(json!(counts).to_string().into())?;
     for aggregate in sweeper.across_sweep() {
         aggregate.copy_out(round, &mut send)?;
     }
@@ -88,7 +88,7 @@ fn save(
 fn merge(
     round: &Round<'_>,
     sweeper: &mut Sweeper<'_>,
-    tally: &mut Tally,
+    counts: &mut RowCounts,
     held: &Receiver<Held>,
 ) -> Result<()> {
     let unfit = || invalid!("a saved round ended early, or does not fit this job");
@@ -96,10 +96,10 @@ fn merge(
         Ok(Held::Folded(bytes)) => Ok(bytes),
         _ => Err(unfit()),
     };
-    let later: Tally = serde_json::from_slice(&next()?).map_err(|_| unfit())?;
-    tally.seen = tally.seen.checked_add(later.seen).ok_or_else(unfit)?;
-    tally.folded = tally.folded.checked_add(later.folded).ok_or_else(unfit)?;
-    tally.dropped.append(&later.dropped);
+    let later: RowCounts = serde_json::from_slice(&next()?).map_err(|_| unfit())?;
+    counts.seen = counts.seen.checked_add(later.seen).ok_or_else(unfit)?;
+    counts.folded = counts.folded.checked_add(later.folded).ok_or_else(unfit)?;
+    counts.dropped.append(&later.dropped);
     for aggregate in sweeper.across_sweep() {
         aggregate.copy_in(round, &mut next)?;
     }

@@ -7,7 +7,7 @@ use aggplan_planner::{Exec, Kind};
 
 use super::{
     combiner::{Combiner, Partials, Scalar, State},
-    errands::{self, Tally},
+    errands::{self, RowCounts},
     ranges::{cut, len},
     round::Round,
     stop::Stop,
@@ -28,8 +28,8 @@ pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
     let feed = table_of(round).feed;
     let is_pooled = node.configuration.exec == Exec::Threads;
     let stream = Stream { round, rows: 0..u64::MAX, splits: None, first_row: 0 };
-    let (partials, tally) = stream.fold(is_pooled, node.configuration.threads)?;
-    let Tally { seen, folded, dropped } = tally;
+    let (partials, counts) = stream.fold(is_pooled, node.configuration.threads)?;
+    let RowCounts { seen, folded, dropped } = counts;
     let why_no_rows =
         if seen > dropped.count { "weights must not all be zero" } else { dropped.why_no_rows() };
     require!(folded > 0, "{}: {why_no_rows}", feed.name());
@@ -58,9 +58,9 @@ pub(super) fn task(round: &Round<'_>, rows: Range<u64>) -> Result<Partials, Stop
         }
     }
     let stream = Stream { round, rows: rows.clone(), splits: Some(splits), first_row };
-    let (partials, tally) = stream.fold(false, 1)?;
+    let (partials, counts) = stream.fold(false, 1)?;
     require!(
-        tally.folded >= rows.end,
+        counts.folded >= rows.end,
         "{}: it has changed since it was surveyed",
         table.feed.name()
     );
@@ -82,7 +82,7 @@ struct Stream<'s> {
 }
 
 impl Stream<'_> {
-    fn fold(&self, is_pooled: bool, threads: usize) -> Result<(Partials, Tally), Stop> {
+    fn fold(&self, is_pooled: bool, threads: usize) -> Result<(Partials, RowCounts), Stop> {
         let round = self.round;
         let Round { run, env, .. } = *round;
         let DirectTable { feed, rules, usage, census, .. } = table_of(round);
@@ -94,10 +94,10 @@ impl Stream<'_> {
         };
         let mut sweeper = Sweeper::new(round)?;
         sweeper.begin_task(&round.whole);
-        let mut tally = Tally { folded: self.first_row, ..Tally::default() };
+        let mut counts = RowCounts { folded: self.first_row, ..RowCounts::default() };
         let take = |mut batch: Batch| -> Result<(), Stop> {
             if let Some(errand) = batch.errand {
-                return Ok(errands::run(errand, round, &mut sweeper, &mut tally)?);
+                return Ok(errands::run(errand, round, &mut sweeper, &mut counts)?);
             }
             if let Some(stager) = &mut *lock(&run.sinks.carried) {
                 stager.push(&batch)?;
@@ -108,8 +108,8 @@ impl Stream<'_> {
             {
                 dictionary.look_up(&mut batch);
             }
-            self.take(&batch, &mut sweeper, &mut tally)?;
-            if tally.folded >= self.rows.end {
+            self.take(&batch, &mut sweeper, &mut counts)?;
+            if counts.folded >= self.rows.end {
                 reading.stop();
             }
             Ok(())
@@ -117,23 +117,23 @@ impl Stream<'_> {
         reading.run(env.session, &*feed.table, is_pooled, threads, take)?;
         *lock(&run.observations.findings) = reading.findings(feed.schema());
         run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
-        Ok((sweeper.end_task()?, tally))
+        Ok((sweeper.end_task()?, counts))
     }
 
     fn take(
         &self,
         batch: &Batch,
         sweeper: &mut Sweeper<'_>,
-        tally: &mut Tally,
+        counts: &mut RowCounts,
     ) -> Result<(), Stop> {
         let round = self.round;
-        tally.dropped.append(&batch.dropped);
-        tally.seen += batch.rows as u64;
+        counts.dropped.append(&batch.dropped);
+        counts.seen += batch.rows as u64;
         let mut block = round.whole.clone();
         for stretch in batch.stretches() {
-            let first = tally.folded;
-            tally.folded += stretch.len() as u64;
-            let wanted = first.max(self.rows.start)..tally.folded.min(self.rows.end);
+            let first = counts.folded;
+            counts.folded += stretch.len() as u64;
+            let wanted = first.max(self.rows.start)..counts.folded.min(self.rows.end);
             for rows in cut(wanted, round.node.configuration.block_rows) {
                 let start = stretch.start + (rows.start - first) as usize;
                 load(round, sweeper, table_of(round).feed, batch, start..start + len(&rows));
