@@ -23,7 +23,7 @@ pub(crate) use keys::KeyReader;
 pub(crate) use keys::Keys;
 pub(crate) use numberer::Numberer;
 pub(crate) use stager::Stager;
-pub(crate) use survey::{Census, Scope, Survey, Surveyor, Tally};
+pub(crate) use survey::{Census, PartialCensus, Scope, Survey, Surveyor};
 
 use crate::{
     Result,

@@ -61,7 +61,7 @@ pub(crate) struct Counts {
 
 /// What a survey found of some splits.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct PartialCensus {
     counts: Counts,
     /// In order of first appearance.
     keys: Strings,
@@ -135,17 +135,21 @@ impl Surveyor {
     }
 
     /// What it has found, for the driver.
-    pub fn tally(self) -> Result<Tally> {
+    pub fn into_partial(self) -> Result<PartialCensus> {
         let Some(numberer) = self.keys else {
-            return Ok(Tally { counts: self.counts, keys: Strings::default(), types: Vec::new() });
+            return Ok(PartialCensus {
+                counts: self.counts,
+                keys: Strings::default(),
+                types: Vec::new(),
+            });
         };
         let types = numberer.types().to_vec();
         let (keys, _) = numberer.into_dictionary()?;
-        Ok(Tally { counts: self.counts, keys: keys.joined()?, types })
+        Ok(PartialCensus { counts: self.counts, keys: keys.joined()?, types })
     }
 
     /// Takes in what was found of the next splits.
-    pub fn merge(&mut self, Tally { counts, keys, types }: Tally) -> Result<()> {
+    pub fn merge(&mut self, PartialCensus { counts, keys, types }: PartialCensus) -> Result<()> {
         self.counts.rows += counts.rows;
         self.counts.split_rows.extend(counts.split_rows);
         self.counts.dropped.append(&counts.dropped);

@@ -17,7 +17,7 @@ use crate::{
     Result,
     coordinator::Session,
     prepare::Form,
-    stage::{Scope, Surveyor, Tally},
+    stage::{PartialCensus, Scope, Surveyor},
     table::Reading,
 };
 
@@ -34,7 +34,7 @@ struct SharedSurvey {
 struct Answer {
     bytes_read: u64,
     /// Nothing, if its keys did not fit, or its splits cannot be read without those before them.
-    tally: Result<Option<Tally>, SentError>,
+    partial: Result<Option<PartialCensus>, SentError>,
 }
 
 /// Gives the surveyor all that the tasks find. Returns whether they all could.
@@ -72,8 +72,10 @@ pub(crate) fn survey(
     for message in carrier::run(session, &shared.finish(), &tasks, None, &AtomicU64::new(0))? {
         let answer: Answer = Incoming(&message).take()?;
         *bytes_read += answer.bytes_read;
-        let Some(tally) = answer.tally.map_err(SentError::into_error)? else { return Ok(false) };
-        surveyor.merge(tally)?;
+        let Some(partial) = answer.partial.map_err(SentError::into_error)? else {
+            return Ok(false);
+        };
+        surveyor.merge(partial)?;
     }
     Ok(true)
 }
@@ -95,13 +97,13 @@ pub(super) fn execute(shared: &mut Incoming<'_>, task: &mut Incoming<'_>) -> Res
         surveyor.read(&session, &feed, &mut reading, 1)?;
         let stands_alone =
             feed.schema().parts == 1 || !reading.log.needs_earlier_files.load(Relaxed);
-        (stands_alone && !surveyor.is_full()).then(|| surveyor.tally()).transpose()
+        (stands_alone && !surveyor.is_full()).then(|| surveyor.into_partial()).transpose()
     });
-    let tally = match found {
-        Ok(tally) => Ok(tally),
+    let partial = match found {
+        Ok(partial) => Ok(partial),
         Err(error) => Err(SentError::of(error)?),
     };
     let mut message = Outgoing::default();
-    message.put(&Answer { bytes_read: reading.bytes_read.into_inner(), tally })?;
+    message.put(&Answer { bytes_read: reading.bytes_read.into_inner(), partial })?;
     Ok(message.finish())
 }
