@@ -124,14 +124,14 @@ fn blocks<'p>(
 
 fn copy(run: &Run<'_>, cache: &Cache, pieces: Pieces<'_>, sparse: &mut SparseRows) -> Result<()> {
     let mut filler = Filler { pieces, sparse, is_full: false };
-    let copier = |_| Copier {
+    let worker = |_| FillWorker {
         reader: run.values.reader(&run.env, cache.caching.node),
         block: Block::default(),
         conversion: Buffer::default(),
         widened: Buffer::default(),
     };
-    let copiers = (0..cache.threads).map(copier).collect();
-    run.env.session.round(cache.threads > 1, &mut filler, copiers, None).map(drop)
+    let workers = (0..cache.threads).map(worker).collect();
+    run.env.session.round(cache.threads > 1, &mut filler, workers, None).map(drop)
 }
 
 struct Filler<'p, 's> {
@@ -141,7 +141,7 @@ struct Filler<'p, 's> {
     is_full: bool,
 }
 
-struct Copier<'f> {
+struct FillWorker<'f> {
     reader: Reader<'f>,
     block: Block<'f>,
     conversion: Buffer,
@@ -172,7 +172,7 @@ impl<'p> Master for Filler<'p, '_> {
     }
 }
 
-impl<'p> Worker<Filler<'p, '_>> for Copier<'_> {
+impl<'p> Worker<Filler<'p, '_>> for FillWorker<'_> {
     fn compute(&mut self, piece: Piece<'p>, _: Option<&()>) -> Result<Option<SparseRows>> {
         let Piece { rows, range: ColumnRange { band, columns }, destination } = piece;
         if let Destination::Bytes(into) = destination {
