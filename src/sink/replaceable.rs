@@ -13,8 +13,7 @@ use crate::{
     Error, Result,
     error::{invalid, require},
     storage::{InputFile, are_same_files},
-    tensors::adapter::ADAPTER_CONFIG,
-    tensors::folder::{CONFIG, WRITTEN_KEY, WeightFiles, names_in},
+    tensors::folder::{ADAPTER_CONFIG, CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
 
 /// The files that transformers writes beside any model's weights.

@@ -21,8 +21,8 @@ use crate::{
     sink::{Companions, OutputLayout},
     tensors::{
         Entry, Product,
-        adapter::{ADAPTER_CONFIG, ADAPTER_STEM, PEFT_PREFIX, in_model},
-        folder::WeightFiles,
+        adapter::{PEFT_PREFIX, in_model},
+        folder::{ADAPTER_CONFIG, ADAPTER_STEM, WeightFiles},
     },
 };
 

@@ -12,7 +12,6 @@ use crate::{
     tensors::folder::WeightFiles,
 };
 
-pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 /// The key under which diffusers puts the configs into the header of a safetensors file.
 const IN_HEADER: &str = "lora_adapter_metadata";
 const MOST_BYTES: u64 = 16 << 20;

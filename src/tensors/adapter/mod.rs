@@ -12,19 +12,19 @@ use std::{
 };
 
 use aggplan_aggregators::Level;
-pub(crate) use config::{ADAPTER_CONFIG, AdapterConfig};
+pub(crate) use config::AdapterConfig;
 use itertools::Itertools;
 use keys::{Key, Role};
 pub(crate) use keys::{PEFT_PREFIX, are_factors, in_model, rank_axis};
 
-use super::{Entry, Part, PartReader};
+use super::{
+    Entry, Part, PartReader,
+    folder::{ADAPTER_CONFIG, ADAPTER_STEM},
+};
 use crate::{
     Result,
     error::{invalid, require},
 };
-
-/// What PEFT calls the file of weights, before its extension.
-pub(crate) const ADAPTER_STEM: &str = "adapter_model";
 
 pub(crate) struct Adapter {
     pub modules: Vec<Module>,

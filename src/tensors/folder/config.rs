@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
 const MOST_BYTES: u64 = 32 << 20;
 const TIED: &str = "tie_word_embeddings";
 /// What transformers, MLX and compressed-tensors call it.

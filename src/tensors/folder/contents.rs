@@ -10,12 +10,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{CONFIG, Config, WeightFiles};
+use super::{ADAPTER_CONFIG, CONFIG, Config, WeightFiles};
 use crate::{
     Error, Result,
     error::{invalid, require},
     storage::InputFile,
-    tensors::{adapter::ADAPTER_CONFIG, order},
+    tensors::order,
 };
 
 const MOST_FILES: usize = 10_000;

@@ -14,7 +14,7 @@ mod weights;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use config::{CONFIG, Config, Tying};
+pub(crate) use config::{ADAPTER_CONFIG, CONFIG, Config, Tying};
 pub(crate) use contents::{Contents, names_in, no_weights};
 pub(crate) use opening::open;
 pub(crate) use splice::Splice;
@@ -23,7 +23,7 @@ pub(crate) use tokenizer::{
     tokenizer_files,
 };
 pub(crate) use vocabulary::{Matching, Tokens, Vocabulary};
-pub(crate) use weights::WeightFiles;
+pub(crate) use weights::{ADAPTER_STEM, WeightFiles};
 
 use self::hub::HubName;
 use crate::{Error, Result};

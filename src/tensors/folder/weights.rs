@@ -13,7 +13,6 @@ use crate::{
     storage::{InputFile, OpenFile},
     tensors::{
         HeaderReader, Metadata, Part,
-        adapter::ADAPTER_STEM,
         limits::{Bounded, MOST_HEADER_BYTES},
         pytorch,
     },
@@ -23,6 +22,8 @@ use crate::{
 const STEMS: [&str; 2] = ["model", "diffusion_pytorch_model"];
 /// The same in PyTorch's format.
 const PYTORCH_STEMS: [&str; 2] = ["pytorch_model", "diffusion_pytorch_model"];
+/// What PEFT calls the file of weights, before its extension.
+pub(crate) const ADAPTER_STEM: &str = "adapter_model";
 /// A download may hold only a variant, such as `model.fp16.safetensors`.
 const VARIANTS: [&str; 6] = ["", ".fp32", ".bf16", ".fp16", ".ema", ".non_ema"];
 
