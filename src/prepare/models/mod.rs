@@ -23,17 +23,16 @@ use checkpoints::{Checkpoints, Input, some_of};
 use choice::Choice;
 use itertools::Itertools;
 use meaning::Model;
+use opening::{as_row, inflate};
 use tokens::Aligned;
 use tying::Ties;
 
 use crate::{
     Error, Integers, Job, Mismatch, Result, Runtime,
     error::{JobOption, diagnostic},
-    layout::{BandClass, Layout, Unsorted},
     sink::Companions,
     source::{Content, Tensors},
-    storage::Spool,
-    tensors::{Backing, Entry, Part, Store, Unreadable, View, folder::Contents},
+    tensors::{Entry, Part, Store, Unreadable, View, folder::Contents},
 };
 
 #[derive(Default)]
@@ -384,49 +383,4 @@ fn compare(
     meaning::check_tokens(&models, &combined, is_aligned, warnings)?;
     meaning::check_labels(&models, &combined, warnings)?;
     settings::compare(&models, warnings)
-}
-
-/// Puts all the compressed arrays of an input into one temporary file, where they can be read by position.
-fn inflate(runtime: &Runtime, tensors: &mut Tensors<'_>) -> Result<()> {
-    let mut spool = Spool::new(0, &runtime.0.temp_dir);
-    let mut starts = Vec::new();
-    for store in tensors.parts.iter().flat_map(Part::stores) {
-        if let Store::Deflated(member, header_bytes) = store {
-            starts.push(spool.len() + header_bytes);
-            member.read_whole(|piece| spool.append(piece))?;
-        }
-    }
-    if starts.is_empty() {
-        return Ok(());
-    }
-    let spool = spool.sealed()?;
-    let mut starts = starts.into_iter();
-    for part in Arc::make_mut(&mut tensors.parts) {
-        let Backing::Stored(stores) = &mut part.backing else { continue };
-        let deflated = stores.iter_mut().filter(|store| matches!(store, Store::Deflated(..)));
-        for (store, start) in deflated.zip(&mut starts) {
-            *store = Store::Spool(spool.clone(), start);
-        }
-    }
-    Ok(())
-}
-
-/// Some tensors as one row that is carried, unless there are none.
-fn as_row(part: Part<'_>) -> Option<View<'_>> {
-    if part.entries.is_empty() {
-        return None;
-    }
-    let unsorted = |entry: &Entry| Unsorted {
-        name: entry.name.clone(),
-        shape: entry.shape.clone(),
-        class: BandClass { is_carried: true, dtypes: vec![entry.dtype, entry.result_dtype()] },
-    };
-    let layout =
-        Layout::new(&part.entries.iter().map(unsorted).collect_vec(), true, Arc::default());
-    let dtypes = layout
-        .bands
-        .iter()
-        .map(|band| part.entries[layout.segments[band.segments.start].position].dtype)
-        .collect();
-    Some(View::new([part].into(), false, layout.into(), dtypes))
 }

@@ -6,7 +6,7 @@ use super::indexed;
 use crate::{
     Result,
     error::require,
-    prepare::models::as_row,
+    prepare::models::opening::as_row,
     storage::OpenFiles,
     tensors::{Block, Entry, Part, Reader, Selection, View},
 };
