@@ -3,7 +3,7 @@
 //! Passes then read the table themselves, and look its keys up as they decode. Executors can each survey
 //! some splits, and then know where any row is.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ pub(crate) struct Counts {
 
 /// What a survey found of some splits.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct PartialCensus {
     counts: Counts,
     /// In order of first appearance.
     keys: Strings,
@@ -122,12 +122,7 @@ impl Surveyor {
         let weights = weights.filter(|_| leaves_out_weightless);
         reading.dictionary = self.keys.as_ref().map(Numberer::dictionary);
         let reading = &*reading;
-        let mut counted = 0;
-        session.progress.expect(feed.bytes());
-        reading.run(session, &*feed.table, threads > 1, threads, |batch| {
-            let read = reading.bytes_read.load(Relaxed);
-            session.advance(read - counted)?;
-            counted = read;
+        reading.run_with_progress(session, feed, threads, |batch| {
             self.counts.add(&batch, weights);
             if let Some(keys) = &mut self.keys {
                 keys.push(&batch)?;
@@ -140,17 +135,21 @@ impl Surveyor {
     }
 
     /// What it has found, for the driver.
-    pub fn tally(self) -> Result<Tally> {
+    pub fn into_partial(self) -> Result<PartialCensus> {
         let Some(numberer) = self.keys else {
-            return Ok(Tally { counts: self.counts, keys: Strings::default(), types: Vec::new() });
+            return Ok(PartialCensus {
+                counts: self.counts,
+                keys: Strings::default(),
+                types: Vec::new(),
+            });
         };
         let types = numberer.types().to_vec();
         let (keys, _) = numberer.into_dictionary()?;
-        Ok(Tally { counts: self.counts, keys: keys.joined()?, types })
+        Ok(PartialCensus { counts: self.counts, keys: keys.joined()?, types })
     }
 
     /// Takes in what was found of the next splits.
-    pub fn merge(&mut self, Tally { counts, keys, types }: Tally) -> Result<()> {
+    pub fn merge(&mut self, PartialCensus { counts, keys, types }: PartialCensus) -> Result<()> {
         self.counts.rows += counts.rows;
         self.counts.split_rows.extend(counts.split_rows);
         self.counts.dropped.append(&counts.dropped);
