@@ -27,6 +27,7 @@ pub mod command;
 mod configuration;
 pub mod coordinator;
 mod driver;
+mod eigen;
 mod error;
 mod execute;
 mod factors;

@@ -120,9 +120,11 @@ fn visible(bytes: &[u8]) -> String {
 
 /// Lines of cells, in as many columns as the first has.
 fn aligned(lines: &[Vec<String>], out: &mut impl Write) -> Result<()> {
+    // A longer cell pushes the rest of its own line aside.
+    const WIDEST: usize = 1000;
     let widest = |column: usize| {
         let cells = lines.iter().filter_map(|line| line.get(column));
-        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0).min(WIDEST)
     };
     let widths = (0..lines.first().map_or(0, Vec::len)).map(widest).collect_vec();
     for line in lines {

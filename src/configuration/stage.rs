@@ -277,7 +277,9 @@ fn modules(reader: &mut Reader<'_>, node: &Node, method: &Method) -> Result<Vec<
 }
 
 fn slices(reader: &mut Reader<'_>, fields: Fields<'_>, method: &Method) -> Result<Vec<Slice>> {
-    match (fields.get("models"), fields.get("slices")) {
+    // As in mergekit, an empty list is one that is not given.
+    let is_given = |node: &&Node| !matches!(&node.value, Value::List(items) if items.is_empty());
+    match (fields.get("models").filter(is_given), fields.get("slices").filter(is_given)) {
         (Some(models), None) => {
             let items = reader.list(models, "`models`")?;
             let sources = items.iter().map(|it| source(reader, it, method, false)).try_collect()?;

@@ -58,6 +58,8 @@ impl Document {
             .collect();
         let options = serde_saphyr::options! {
             strict_booleans: true,
+            // One anchor may serve every slice. The limit on what aliases expand to still holds.
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
             duplicate_keys: DuplicateKeyPolicy::LastWins,
         };
         let roots = serde_saphyr::from_multiple_with_options(&text, options).map_err(|cause| {

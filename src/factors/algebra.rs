@@ -1,7 +1,8 @@
 //! Small dense matrices.
 
-use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
+
+use crate::{Result, eigen, error::invalid};
 
 /// It is stored column by column.
 pub(crate) type Matrix = DMatrix<f64>;
@@ -71,14 +72,8 @@ impl Cholesky {
 }
 
 /// The eigenvalues of a finite symmetric matrix from the largest down, and their vectors as columns.
-pub(super) fn eigen(symmetric: Matrix) -> (Vec<f64>, Matrix) {
-    if symmetric.is_empty() {
-        return (Vec::new(), symmetric);
-    }
-    let found = symmetric.symmetric_eigen();
-    let values = &found.eigenvalues;
-    let order = (0..values.len()).sorted_by(|&a, &b| values[b].total_cmp(&values[a])).collect_vec();
-    (order.iter().map(|&at| values[at]).collect(), found.eigenvectors.select_columns(&order))
+pub(super) fn eigen(symmetric: Matrix) -> Result<(Vec<f64>, Matrix)> {
+    eigen::decomposed(symmetric).ok_or_else(|| invalid!("the singular values did not settle"))
 }
 
 /// Orthonormal columns, of which the first so many span as many of these. Zeros get new directions.

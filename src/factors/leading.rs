@@ -161,7 +161,7 @@ impl Rows<'_> {
         // The eigenvalues are then those of a matrix that is only as large as the rank.
         let lower = Cholesky::new(&gram).lower;
         drop(gram);
-        let (values, vectors) = eigen(lower.transpose() * &lower);
+        let (values, vectors) = eigen(lower.transpose() * &lower)?;
         let vectors = lower * vectors.columns(0, most.min(values.len()));
         Ok(Found { values, vectors, has_settled: true })
     }
@@ -189,7 +189,7 @@ impl Rows<'_> {
             }
             images = beside(images, &(self.gram_times(&next)? / square));
             basis = beside(basis, &next);
-            let (values, shares) = eigen(basis.transpose() * &images);
+            let (values, shares) = eigen(basis.transpose() * &images)?;
             let best = shares.columns(0, block);
             let vectors = &basis * best;
             let mut residuals = &images * best;

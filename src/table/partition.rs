@@ -61,9 +61,11 @@ impl PartitionKind {
             text.strip_prefix('-').unwrap_or(text).as_bytes(),
             [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]
         );
+        // Python writes `1e-05`, but `12e3` is more likely a code.
+        let has_point_or_exponent = [".", "e-", "e+"].iter().any(|mark| text.contains(mark));
         if text.parse::<i64>().is_ok_and(|integer| integer.to_string() == text) {
             Self::Integer
-        } else if is_plain && text.contains('.') && text.parse::<f64>().is_ok() {
+        } else if is_plain && has_point_or_exponent && text.parse::<f64>().is_ok() {
             Self::Number
         } else if days_since_1970(text).is_some() {
             Self::Date

@@ -194,3 +194,41 @@ fn a_factorization_takes_one_scan_for_each_step_and_never_forms_its_product() {
     assert!(tree.rewrite.is_some_and(|it| it.description.contains("order of products")));
     assert_eq!(tree.scans, 10.0);
 }
+
+#[test]
+fn square_values_multiply_as_matrices() {
+    // P is [[2, 1], [1, 1]].
+    let rows = [[1.0, 0.0], [1.0, 1.0]];
+    let of = |text: &str| {
+        let text = format!(
+            "P = crossprod(X)\nQ = crossprod(X, X + index(mean(X)))\noutput result = {text}"
+        );
+        values(&program(&text).input("X", Source::rows(&rows)), "result")
+    };
+    assert_close(&of("Q"), &[2.0, 3.0, 1.0, 2.0], 0.0);
+    assert_close(&of("product(P, Q)"), &[5.0, 8.0, 3.0, 5.0], 0.0);
+    assert_close(&of("solve(P, Q)"), &[1.0, 1.0, 0.0, 1.0], 1e-15);
+    assert_close(&of("solve(Q, identity(Q))"), &[2.0, -3.0, -1.0, 2.0], 1e-14);
+}
+
+#[test]
+fn a_column_in_large_units_hides_no_component() {
+    let rows = [[0.0, 1e9, 0.0], [0.0, -1e9, 0.0], [1.0, 0.0, 1.0], [-1.0, 0.0, -1.0]];
+    let job = recipe("pca").param("k", 2).input("X", Source::rows(&rows));
+    let half = 0.5f64.sqrt();
+    assert_close(&values(&job, "components"), &[0.0, 1.0, 0.0, half, 0.0, half], 1e-14);
+    assert_close(&values(&job, "variance")[1..], &[4.0 / 3.0], 1e-14);
+}
+
+#[test]
+fn constant_columns_leave_the_eigenvectors_orthonormal() {
+    let text = "pairs = crossprod(eigenvectors(crossprod(X)))
+        output result = max(abs(pairs - identity(pairs)))";
+    for seed in 0..20 {
+        let noise = normal(seed, 200 * 100);
+        let value = |(at, &value): (usize, &f64)| if noise[at % 100] > 0.8 { value } else { 0.0 };
+        let x = noise.iter().enumerate().map(value).collect_vec();
+        let job = program(text).input("X", Source::array(&x, &[200, 100]).unwrap());
+        assert_close(&values(&job, "result"), &[0.0], 1e-13);
+    }
+}

@@ -15,8 +15,12 @@ use crate::{
     Accumulator, AnyTile, Description, Level, Result, Size, SparseTile, StateReader, StateWriter,
     Tile, Unrounded, dispatch,
     error::{invalid, require},
-    kernels::{LANES, Lanes, Step, fold_columns},
+    kernels::{LANES, Lanes, Step, fold_columns, prefetch},
 };
+
+/// A larger state is not in a core's own cache, so the cells of sparse rows are asked for ahead of their turn.
+const CACHED_STATE_BYTES: usize = 512 << 10;
+const CELLS_AHEAD: usize = 64;
 
 /// Takes a row's number as a factor of its values, and not as their weight.
 struct Scaled<R>(PhantomData<R>);
@@ -185,8 +189,15 @@ impl<R: ColumnRule<K>, const K: usize> Columns<R, K> {
                 cells[0] = Lanes([0.0; LANES]);
             }
         }
+        let is_large = size_of_val(&self.cells[..]) > CACHED_STATE_BYTES;
         for row in 0..tile.rows() {
             let (columns, values) = tile.row(row);
+            if is_large {
+                let later = tile.columns().iter().skip(tile.span(row..row).start + CELLS_AHEAD);
+                for &column in later.take(columns.len().min(CELLS_AHEAD)) {
+                    prefetch(&self.cells[column as usize / LANES][0].0, column as usize % LANES);
+                }
+            }
             let RowScale { weight, factor } = scale_of(row);
             if weight == 0.0 {
                 continue;

@@ -61,12 +61,14 @@ pub(super) fn add_part_of_product(
 
 #[simd]
 fn add_all<S: Simd>(simd: S, product: &Product<'_>, part: Part, sums: &mut [f64], stride: usize) {
-    let whole_columns = product.columns - product.columns % COLUMNS;
+    let whole_columns = product.columns - product.columns % 4;
     let last_columns = product.columns - whole_columns;
-    let mut last_of_right = [0.0; MOST_PRODUCT_TERMS * COLUMNS];
-    for term in 0..product.terms {
-        let values = &product.right[term * product.right_stride + whole_columns..];
-        last_of_right[term * COLUMNS..][..last_columns].copy_from_slice(&values[..last_columns]);
+    let mut last_of_right = [0.0; MOST_PRODUCT_TERMS * 4];
+    if last_columns > 0 {
+        for term in 0..product.terms {
+            let values = &product.right[term * product.right_stride + whole_columns..];
+            last_of_right[term * 4..][..last_columns].copy_from_slice(&values[..last_columns]);
+        }
     }
     let mut left = [[0.0; ROWS]; MOST_PRODUCT_TERMS];
     for first_row in (0..product.rows).step_by(ROWS) {
@@ -84,29 +86,36 @@ fn add_all<S: Simd>(simd: S, product: &Product<'_>, part: Part, sums: &mut [f64]
         }
         let left = &left[..product.terms];
         let sums = &mut sums[first_row * stride..];
-        let first_column = if part == Part::Upper { first_row - first_row % COLUMNS } else { 0 };
-        for column in (first_column..whole_columns).step_by(COLUMNS) {
+        let right_stride = product.right_stride;
+        let mut column = if part == Part::Upper { first_row } else { 0 };
+        while column < whole_columns {
             let right = &product.right[column..];
-            add_rows(simd, rows, left, right, product.right_stride, &mut sums[column..], stride);
+            let sums = &mut sums[column..];
+            match whole_columns - column {
+                4 => add_rows::<S, 1>(simd, rows, left, right, right_stride, sums, stride),
+                8 => add_rows::<S, 2>(simd, rows, left, right, right_stride, sums, stride),
+                _ => add_rows::<S, VECTORS>(simd, rows, left, right, right_stride, sums, stride),
+            }
+            column += COLUMNS;
         }
         if last_columns > 0 {
-            let mut last = [0.0; ROWS * COLUMNS];
+            let mut last = [0.0; ROWS * 4];
             for row in 0..rows {
                 let own = &sums[row * stride + whole_columns..][..last_columns];
-                last[row * COLUMNS..][..last_columns].copy_from_slice(own);
+                last[row * 4..][..last_columns].copy_from_slice(own);
             }
-            add_rows(simd, rows, left, &last_of_right, COLUMNS, &mut last, COLUMNS);
+            add_rows::<S, 1>(simd, rows, left, &last_of_right, 4, &mut last, 4);
             for row in 0..rows {
                 let own = &mut sums[row * stride + whole_columns..][..last_columns];
-                own.copy_from_slice(&last[row * COLUMNS..][..last_columns]);
+                own.copy_from_slice(&last[row * 4..][..last_columns]);
             }
         }
     }
 }
 
-/// Adds to [`COLUMNS`] sums in each of up to [`ROWS`] rows.
+/// Adds to `WIDTH` vectors of sums in each of up to [`ROWS`] rows.
 #[inline(always)]
-fn add_rows<S: Simd>(
+fn add_rows<S: Simd, const WIDTH: usize>(
     simd: S,
     rows: usize,
     left: &[[f64; ROWS]],
@@ -116,15 +125,15 @@ fn add_rows<S: Simd>(
     stride: usize,
 ) {
     if rows == ROWS {
-        return add_tile::<S, ROWS>(simd, 0, left, right, right_stride, sums, stride);
+        return add_tile::<S, ROWS, WIDTH>(simd, 0, left, right, right_stride, sums, stride);
     }
     for row in 0..rows {
-        add_tile::<S, 1>(simd, row, left, right, right_stride, sums, stride);
+        add_tile::<S, 1, WIDTH>(simd, row, left, right, right_stride, sums, stride);
     }
 }
 
 #[inline(always)]
-fn add_tile<S: Simd, const HEIGHT: usize>(
+fn add_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     simd: S,
     first_row: usize,
     left: &[[f64; ROWS]],
@@ -133,12 +142,12 @@ fn add_tile<S: Simd, const HEIGHT: usize>(
     sums: &mut [f64],
     stride: usize,
 ) {
-    let mut cells = [[f64x4::splat(simd, 0.0); VECTORS]; HEIGHT];
+    let mut cells = [[f64x4::splat(simd, 0.0); WIDTH]; HEIGHT];
     for (row, cells) in cells.iter_mut().enumerate() {
         *cells = load(simd, &sums[(first_row + row) * stride..]);
     }
     for (term, factors) in left.iter().enumerate() {
-        let values = load(simd, &right[term * right_stride..]);
+        let values = load::<S, WIDTH>(simd, &right[term * right_stride..]);
         for (row, cells) in cells.iter_mut().enumerate() {
             let factor = f64x4::splat(simd, factors[first_row + row]);
             for (cell, values) in cells.iter_mut().zip(values) {
@@ -147,7 +156,7 @@ fn add_tile<S: Simd, const HEIGHT: usize>(
         }
     }
     for (row, cells) in cells.iter().enumerate() {
-        let sums = &mut sums[(first_row + row) * stride..][..COLUMNS];
+        let sums = &mut sums[(first_row + row) * stride..][..4 * WIDTH];
         for (at, cell) in cells.iter().enumerate() {
             cell.store_slice(&mut sums[4 * at..][..4]);
         }
@@ -155,9 +164,9 @@ fn add_tile<S: Simd, const HEIGHT: usize>(
 }
 
 #[inline(always)]
-fn load<S: Simd>(simd: S, values: &[f64]) -> [f64x4<S>; VECTORS] {
-    let values = &values[..COLUMNS];
-    let mut vectors = [f64x4::splat(simd, 0.0); VECTORS];
+fn load<S: Simd, const WIDTH: usize>(simd: S, values: &[f64]) -> [f64x4<S>; WIDTH] {
+    let values = &values[..4 * WIDTH];
+    let mut vectors = [f64x4::splat(simd, 0.0); WIDTH];
     for (at, vector) in vectors.iter_mut().enumerate() {
         *vector = f64x4::from_slice(simd, &values[4 * at..][..4]);
     }

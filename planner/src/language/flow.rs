@@ -340,7 +340,11 @@ impl ProgramBuilder {
                     head.described(),
                     value.described()
                 ));
-                let help = "start it with the same axes, as with `zeros(X)` or `zeros(X, k)`";
+                let help = if value.kind().has_columns() {
+                    "start it with the same axes, as with `zeros(X)` or `zeros(X, k)`"
+                } else {
+                    "start it with the same axes: `0 * index(X)` has the rows, and `0 * index(zeros(X, k))` k groups"
+                };
                 self.refuse(mistake.help(help));
             }
         }

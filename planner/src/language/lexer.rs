@@ -99,7 +99,7 @@ pub(super) fn fix_for_stray(text: &str) -> Option<&'static str> {
         '&' => "write `and`",
         '|' => "write `or`",
         '!' | '~' => "write `not`",
-        '@' => "write `dot(a, b)`",
+        '@' => "write `dot(a, b)`, or for matrices `product` or `crossprod`",
         '%' => "write `a - b * floor(a / b)`",
         ';' => "put each statement on a line of its own",
         '.' => "functions are called as in `mean(X)`",

@@ -58,7 +58,7 @@ impl<'b, K: Axes> Expr<'b, K> {
         let this = self.dynamic();
         let other = other.dynamic();
         if this.applies_to(other) {
-            return this.matrix(MatrixFunction::Apply, &[this, other], other.kind(), other.extra());
+            return this.mapped(MatrixFunction::Apply, other);
         }
         let left = if this.kind() == Kind::Stack { this.paired_columns() } else { this };
         let right = if other.kind() == Kind::Stack { other.transpose() } else { other };
@@ -66,11 +66,7 @@ impl<'b, K: Axes> Expr<'b, K> {
             ((Kind::PerRow, Some(one)), (Kind::PerColumn, Some(another))) if one == another => {
                 this.matrix(MatrixFunction::Product, &[left, right], Kind::Stack, None)
             }
-            _ => this.refused_with(
-                "product",
-                other,
-                "put the value with rows or with pairs first; `dot` sums over columns, and `crossprod` over rows",
-            ),
+            _ => this.refused_with("product", other, this.help_with_product(other)),
         }
     }
 
@@ -102,7 +98,7 @@ impl<'b, K: Axes> Expr<'b, K> {
                 format!("give it {SQUARE}, and then one that has those rows, columns or groups");
             return this.refused_with("solve", other, &help);
         }
-        this.matrix(MatrixFunction::Solve, &[this, other], other.kind(), other.extra())
+        this.mapped(MatrixFunction::Solve, other)
     }
 
     /// The eigenvectors of a symmetric value that have the `count` greatest eigenvalues, or all, as groups.
@@ -179,6 +175,18 @@ impl DynamicExpr<'_> {
         self.is_square() && has_its_side
     }
 
+    /// Applies this square value, or its inverse, to each vector of `other`.
+    fn mapped(self, function: MatrixFunction, other: Self) -> Self {
+        let of =
+            |vectors: Self| self.matrix(function, &[self, vectors], other.kind(), other.extra());
+        // A per_column value has its vectors as rows, but a product maps the columns of a matrix.
+        if other.axes() == (Kind::PerColumn, Some(ExtraAxis::Columns)) {
+            of(other.transpose()).transpose()
+        } else {
+            of(other)
+        }
+    }
+
     fn paired_columns(self) -> Self {
         self.matrix(MatrixFunction::PairedColumns, &[self], Kind::PerRow, Some(ExtraAxis::Columns))
     }
@@ -206,6 +214,20 @@ impl DynamicExpr<'_> {
         extra: Option<ExtraAxis>,
     ) -> Self {
         self.builder.term(What::Matrix(function), operands, kind).with_extra(extra)
+    }
+
+    fn help_with_product(self, other: Self) -> &'static str {
+        match (self.axes(), other.axes()) {
+            ((Kind::Stack, _), (Kind::PerColumn, _)) => "`dot(X, w)` sums over the columns",
+            ((Kind::PerRow, _), (Kind::Stack, _)) => "`sum(X, weights = W)` sums over the rows",
+            ((Kind::Stack, _), (Kind::Stack | Kind::PerRow, _)) => {
+                "`crossprod` sums over the rows, and `dot(X, transpose(Y))` over the columns"
+            }
+            _ if other.applies_to(self) => "put the value with pairs first",
+            _ => {
+                "give it a per_row and then a per_column value with groups, or pairs and then a value along them"
+            }
+        }
     }
 
     fn refused_with(self, function: &str, other: Self, help: &str) -> Self {

@@ -8,14 +8,14 @@ use aggplan_planner::{Dense, Extra};
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 
+use crate::eigen::{self, unit};
+
 /// A pivot that is a smaller share of the first may be nothing but the rounding of the matrix's own sums.
 const LEAST_PIVOT: f64 = 1e-14;
 /// Each round halves the exponents, of which f64 has 2^11.
 const BALANCING_ROUNDS: usize = 12;
 /// A greater share of the largest value is no rounding, even of inputs in f32.
 const MOST_ASYMMETRY: f64 = 1e-6;
-/// The QR algorithm takes about two steps for each eigenvalue.
-const STEPS_FOR_EACH_VALUE: usize = 60;
 
 /// `extra` is the axis of the result. An error is about the first operand.
 pub(in crate::execute) fn compute(
@@ -48,11 +48,6 @@ pub(in crate::execute) fn compute(
     };
     out.copy_from_slice(result.as_slice());
     Ok(())
-}
-
-/// The power of two that brings a magnitude near 1. Multiplying by it rounds nothing.
-fn unit(magnitude: f64) -> f64 {
-    if magnitude == 0.0 { 1.0 } else { 2f64.powi(-(magnitude.log2() as i32).clamp(-1000, 1000)) }
 }
 
 fn solve(mut matrix: DMatrix<f64>, mut values: DMatrix<f64>) -> Result<DMatrix<f64>, &'static str> {
@@ -102,11 +97,8 @@ fn eigenvectors(mut matrix: DMatrix<f64>, count: usize) -> Result<DMatrix<f64>, 
         // Only the lower half is read.
         matrix[(row, column)] = matrix[(row, column)].midpoint(matrix[(column, row)]);
     }
-    let found = matrix.try_symmetric_eigen(f64::EPSILON, STEPS_FOR_EACH_VALUE * side);
-    let found = found.ok_or("the eigenvalues did not settle")?;
-    let values = &found.eigenvalues;
-    let order = (0..side).sorted_by(|&one, &other| values[other].total_cmp(&values[one]));
-    let mut vectors = found.eigenvectors.select_columns(&order.take(count).collect_vec());
+    let (_, vectors) = eigen::decomposed(matrix).ok_or("the eigenvalues did not settle")?;
+    let mut vectors = vectors.resize_horizontally(count, 0.0);
     for mut vector in vectors.column_iter_mut() {
         if vector[vector.iamax()] < 0.0 {
             vector.neg_mut();

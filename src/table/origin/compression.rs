@@ -9,8 +9,10 @@ use crate::Error;
 
 /// The compressed bytes that are read at a time.
 pub(super) const BUFFER_BYTES: usize = 32 << 10;
-/// The longest header of a Zstandard frame.
-pub(super) const HEADER_BYTES: u64 = 18;
+/// pzstd starts with a skippable frame, which holds the length of the next in 4 bytes.
+const PZSTD_START: &[u8] = b"\x50\x2a\x4d\x18\x04\0\0\0";
+/// That frame, and the longest header of a Zstandard frame.
+pub(super) const HEADER_BYTES: u64 = 12 + 18;
 /// A decoder's tables and its window of 32 KiB.
 const GZIP_BYTES: u64 = 64 << 10;
 /// A decoder's tables, and three blocks of 128 KiB beside its window.
@@ -28,6 +30,7 @@ pub(crate) enum Compression {
 /// The window of the Zstandard frame that starts with these bytes. See RFC 8878, section 3.1.1.1.
 fn window(start: &[u8]) -> Option<u64> {
     const SINGLE_SEGMENT: u8 = 1 << 5;
+    let start = start.strip_prefix(PZSTD_START).and_then(|it| it.get(4..)).unwrap_or(start);
     let &[flags, descriptor, ..] = start.strip_prefix(Compression::Zstd.magic())? else {
         return None;
     };
