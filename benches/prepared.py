@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import aggplan
 import measure
 import numpy as np
+from data import Array
 
 CALLS = 2000
 
@@ -16,7 +16,7 @@ def repeated(work: Callable[[], object]) -> None:
         work()
 
 
-def compare(title: str, rows: Any, weights: Any) -> None:
+def compare(title: str, rows: Array | list[Array], weights: Array | None) -> None:
     inputs = {} if weights is None else {"weights": weights}
     plan = aggplan.optimize("mean", rows, inputs=inputs)
     ours = partial(plan.run, rows, inputs=inputs)
@@ -29,6 +29,7 @@ def compare(title: str, rows: Any, weights: Any) -> None:
 
 if __name__ == "__main__":
     array = np.random.default_rng(0).random((8, 1000), np.float32)
-    for name, stack in {"an array": array, "a list of rows": list(array)}.items():
+    stacks: dict[str, Array | list[Array]] = {"an array": array, "a list of rows": list(array)}
+    for name, stack in stacks.items():
         compare(f"{name}, with weights", stack, np.arange(1.0, 9))
         compare(name, stack, None)

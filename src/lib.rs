@@ -81,6 +81,7 @@ pub use tensors::TensorRef;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/arrival.md")]
 #[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/extending.md")]
 #[doc = include_str!("../docs/service.md")]

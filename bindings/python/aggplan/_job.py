@@ -66,7 +66,8 @@ class Call:
             raise InputError("`runtime` cannot be used with `cluster`")
         self._precedents = options.get("_precedents")
         self.key = options.get("key")
-        self.words = [word for it in options.items() if it[0] not in _OBJECTS for word in words(*it)]
+        plain = [(name, value) for name, value in options.items() if name not in _OBJECTS]
+        self.words = [word for name, value in plain for word in words(name, value)]
         if is_path(program) and text(program).lower().endswith((".yml", ".yaml")):
             self.words.append(f"--configuration={text(program)}")
         self.words += [self._param(*it) for it in (params or {}).items() if it[1] is not None]

@@ -99,7 +99,8 @@ def test_errors_are_told_apart_by_their_class(tmp_path):
 
     with aggplan.Arrivals("mean") as arrivals:
         arrivals.add(rows[0], "ada")
-        for row, name, known_as in [(rows[2], "bob", "bob"), (rows[1], "ada", "ada"), ({}, None, 3)]:
+        refused = [(rows[2], "bob", "bob"), (rows[1], "ada", "ada"), ({}, None, 3)]
+        for row, name, known_as in refused:
             with pytest.raises(aggplan.RowError) as raised:
                 arrivals.add(row, name)
             assert raised.value.row == known_as
