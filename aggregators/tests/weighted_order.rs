@@ -204,13 +204,16 @@ fn quantile_by_definition(values: &Tile<'_>, column: usize, weights: &[f64], q: 
     let weights: Vec<_> = weights.iter().map(|weight| weight / one).collect();
     let start = q * (weights.iter().sum::<f64>() - 1.0);
     let mut position = 0.0;
-    let mut mean = 0.0;
+    let mut sum = 0.0;
+    // The rounding of the positions may leave the window a little short of 1.
+    let mut window = 0.0;
     for row in rows {
         let overlap = (position + weights[row]).min(start + 1.0) - position.max(start);
-        mean += values.float(row, column) * overlap.max(0.0);
+        sum += values.float(row, column) * overlap.max(0.0);
+        window += overlap.max(0.0);
         position += weights[row];
     }
-    mean
+    sum / window
 }
 
 #[test]

@@ -76,18 +76,17 @@ pub(super) fn run(chosen: &Chosen<'_>, interceptors: &[&dyn Interceptor]) -> Res
             warnings: Vec::new(),
         },
     };
-    session.job(|| attempts.run(beside_open_shares(chosen)))
+    session.job(|| attempts.run(chosen))
 }
 
-/// A plan for the memory that unfinished `Arrivals` leave, if this one needs more and there is any.
-fn beside_open_shares<'j>(chosen: &Chosen<'j>) -> Chosen<'j> {
+/// A plan that fits the memory which unfinished `Arrivals` leave. It is this one if that fits.
+fn beside_open_shares<'j>(chosen: &Chosen<'j>) -> Option<Chosen<'j>> {
     let setup = &chosen.form().routed.setup;
     let budget = setup.runtime.0.budget.obtainable();
     if chosen.plan.cost.peak_bytes <= budget {
-        return chosen.clone();
+        return Some(chosen.clone());
     }
-    let smaller = Meter::set_aside(|| Chosen::of_setup(&Setup { budget, ..setup.clone() }));
-    smaller.unwrap_or_else(|_| chosen.clone())
+    Meter::set_aside(|| Chosen::of_setup(&Setup { budget, ..setup.clone() })).ok()
 }
 
 /// What lasts from one attempt at a job to the next.
@@ -105,10 +104,10 @@ struct Attempts<'a> {
 }
 
 impl Attempts<'_> {
-    fn run(mut self, mut chosen: Chosen<'_>) -> Result<Outputs> {
-        self.verify_checksums(&chosen.form().routed)?;
+    fn run(mut self, planned: &Chosen<'_>) -> Result<Outputs> {
+        self.verify_checksums(&planned.form().routed)?;
+        let mut chosen = self.admitted(planned)?;
         if !chosen.form().finishings.is_empty() {
-            self.reserve(&chosen)?;
             commit::check_finished_outputs(self.session, chosen.form())?;
         }
         loop {
@@ -126,6 +125,19 @@ impl Attempts<'_> {
                 }
             }
         }
+    }
+
+    /// Waits for the memory of a plan, or of a smaller one if unfinished `Arrivals` leave too little.
+    fn admitted<'j>(&mut self, planned: &Chosen<'j>) -> Result<Chosen<'j>> {
+        while let Some(fitting) = beside_open_shares(planned) {
+            match self.reserve(&fitting) {
+                // A round that waited too has got its memory first.
+                Err(Error::Timeout(_)) if self.job.terms.longest_wait.is_none() => {}
+                reserved => return reserved.map(|()| fitting),
+            }
+        }
+        self.reserve(planned)?;
+        Ok(planned.clone())
     }
 
     fn plan_again<'j>(&mut self, chosen: Chosen<'j>, reason: Reason) -> Result<Chosen<'j>> {

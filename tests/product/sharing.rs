@@ -115,6 +115,31 @@ fn a_job_never_waits_for_a_round_that_its_own_caller_must_finish() {
     plan.run().unwrap();
 }
 
+#[test]
+fn a_job_is_planned_again_when_a_round_before_it_gets_its_memory() {
+    let runtime = &runtime();
+    let values = &crate::normal(1, 6 * MIB_OF_VALUES);
+    let text = "repeat 2 { X = X / row_max(max(X)) }\noutput result = sum(X)";
+    let scaled =
+        crate::program(text).input("X", Source::array(&values[..409_600], &[400, 1024]).unwrap());
+    let plan = runtime.optimize(&scaled).unwrap();
+    thread::scope(|scope| {
+        let (open, gate) = mpsc::channel();
+        scope.spawn(move || {
+            let job = copy("first", values);
+            runtime.optimize(&job).unwrap().run_with(&[&Gate(gate.into())]).unwrap()
+        });
+        wait_until(runtime, |status| status.reserved_bytes > 0);
+        let round = scope.spawn(|| round_of(runtime, recipe("mean"), 180_000).unwrap());
+        wait_until(runtime, |status| status.waiting.len() == 1);
+        let run = scope.spawn(|| plan.run());
+        wait_until(runtime, |status| status.waiting.len() == 2);
+        drop(open);
+        let _unfinished = round.join().unwrap();
+        run.join().unwrap().unwrap();
+    });
+}
+
 /// Checks the budget at each heartbeat, and cancels after so many.
 struct Watcher<'w> {
     runtime: &'w Runtime,

@@ -93,6 +93,10 @@ class Plan:
         if rows is not None or inputs is not None:
             stack = self._stack if rows is None else _replayable_rows(rows)
             all_inputs = {**self._call.inputs, **checked_inputs(inputs)}
+            for name in self._call.inputs:
+                # Elsewhere None leaves an input out. Here the job's own would silently stay.
+                if inputs is not None and inputs.get(name, True) is None:
+                    raise InputError(f"the plan was made with `{name}`, so that cannot be None")
             return (self._prepared or self._prepare()).run(stack, all_inputs)
         native, shaper = self._planned(afresh=self._has_copies)
         try:

@@ -123,3 +123,12 @@ def test_a_server_plans_once_and_keeps_no_update(gathers):
         assert alive() is None
     plans = server.plans
     assert (plans._prepared.native if gathers else plans.precedents).searches() == 1
+
+
+def test_none_does_not_stand_for_the_weights_of_an_earlier_request():
+    x = normal(3, 4)
+    plan = aggplan.optimize("mean", x, inputs={"weights": np.arange(1.0, 4)})
+    with pytest.raises(aggplan.InputError, match="`weights`"):
+        plan.run(x, inputs={"weights": None})
+    unweighted = aggplan.optimize("mean", x).run(x, inputs={"weights": None})
+    np.testing.assert_allclose(unweighted["result"], x.mean(0))
