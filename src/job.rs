@@ -159,7 +159,9 @@ impl<'a> Job<'a> {
             let given = self.parameters.get(&declared.name);
             // Until the rows and the tensors are known, one number stands for all of a list.
             bindings.parameters.push(given.and_then(|it| it.numbers().next()));
-            if let Some(list) = given.and_then(Param::list).filter(|_| declared.is_list) {
+            if declared.is_list
+                && let Some(list) = given.and_then(Param::list)
+            {
                 bindings.lists.insert(position, list.into());
             }
             if let Some(patterns) = given.and_then(Param::patterns) {

@@ -78,9 +78,12 @@ impl Plan<'_> {
         let mut kept = BTreeMap::new();
         let mut needed = Vec::new();
         for (name, source) in &setup.job.inputs {
-            match source.owned().filter(|_| !lent.contains(name)) {
-                Some(source) => drop(kept.insert(name.clone(), source)),
-                None => needed.push(name.clone()),
+            if !lent.contains(name)
+                && let Some(source) = source.owned()
+            {
+                kept.insert(name.clone(), source);
+            } else {
+                needed.push(name.clone());
             }
         }
         let precedents = Precedents::default();
