@@ -120,7 +120,7 @@ fn config(output: &OutputLayout, prefix: &str, component: &Component) -> Result<
 }
 
 fn sync_tree(path: &Path) -> io::Result<()> {
-    if path.is_dir() {
+    if fs::metadata(path)?.is_dir() {
         for entry in fs::read_dir(path)? {
             sync_tree(&entry?.path())?;
         }

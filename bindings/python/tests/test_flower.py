@@ -211,7 +211,7 @@ def test_a_client_that_is_left_out_hides_no_error_of_the_job(train):
         ("mean", {"options": {"output": "model.npz"}}, "output"),
         ("mean", {"options": {"params": {"exact": True}}}, "params"),
         ("mean", {"weighted": "no"}, "weighted"),
-        ("median", {"weighted": True}, "weighted"),
+        ("sum", {"weighted": True}, "weighted"),
     ],
 )
 def test_a_mistake_is_raised_by_the_constructor(strategy, program, keywords, word):

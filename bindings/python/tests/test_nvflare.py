@@ -263,7 +263,7 @@ def test_bad_updates_are_left_out_and_named():
         ("mean", {"options": {"non_finite": "keep"}}, "non_finite"),
         ("mean", {"options": {"expected": 0}}, "expected"),
         ("mean", {"options": {"save_plan": "plan.json"}}, "save_plan"),
-        ("median", {"weighted": True}, "weighted"),
+        ("sum", {"weighted": True}, "weighted"),
     ],
 )
 def test_a_mistake_is_raised_by_the_constructor(program, keywords, word):

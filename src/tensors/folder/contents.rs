@@ -14,7 +14,7 @@ use super::{ADAPTER_CONFIG, CONFIG, Config, WeightFiles};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    storage::InputFile,
+    storage::{InputFile, is_folder},
     tensors::order,
 };
 
@@ -239,7 +239,7 @@ impl Walk<'_> {
                 continue;
             }
             let path = format!("{prefix}{name}");
-            if folder.join(name).is_dir() {
+            if is_folder(&folder.join(name))? {
                 self.subfolder(&path, name)?;
             } else if is_training_state(name) {
                 continue;

@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use super::names_in;
-use crate::Result;
+use crate::{
+    Result,
+    storage::{is_file, is_folder},
+};
 
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -37,9 +40,14 @@ pub(crate) fn tokenizer_files(root: &Path) -> Result<Vec<String>> {
         holds_tokens(name) || SETTINGS.contains(&&**name) || is_chat_template(name) || is_code
     });
     let named = root.join(NAMED_CHAT_TEMPLATES);
-    if named.is_dir() {
+    if is_folder(&named)? {
         paths.extend(names_in(&named)?.iter().map(|name| format!("{NAMED_CHAT_TEMPLATES}/{name}")));
     }
-    paths.retain(|path| root.join(path).is_file());
-    Ok(paths)
+    let mut files = Vec::new();
+    for path in paths {
+        if is_file(&root.join(&path))? {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }

@@ -12,6 +12,7 @@ use super::merged::Merged;
 use crate::{
     Result,
     sink::{Companions, FileCopy},
+    storage::is_file,
     tensors::folder::{
         ADDED_TOKENS, CONFIG, Config, Matching, Splice, TOKENIZER, TOKENIZER_CONFIG, Tokens,
         tokenizer_files,
@@ -73,7 +74,7 @@ pub(super) fn add_tokens(
     if tokens.end() == merged.first_new {
         return Ok(());
     }
-    let is_whole = source.join(TOKENIZER).is_file();
+    let is_whole = is_file(&source.join(TOKENIZER))?;
     if is_whole {
         let listed = lines(tokens, |id, token, matching| {
             let mut fields = json!({ "id": id });
@@ -93,7 +94,7 @@ pub(super) fn add_tokens(
         });
         companions.set(TOKENIZER_CONFIG, DECODER, &format!("{{{listed}}}"))?;
     }
-    if source.join(ADDED_TOKENS).is_file() || !is_whole && !has_decoder {
+    if is_file(&source.join(ADDED_TOKENS))? || !is_whole && !has_decoder {
         let listed = lines(tokens, |id, token, _| format!("{}: {id}", json!(token)));
         companions.edits.files.insert(ADDED_TOKENS.into(), format!("{{{listed}}}\n"));
     }
