@@ -12,7 +12,7 @@ use super::temporary::{MOST_TRIES, is_at};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    storage::{InputFile, are_same_files},
+    storage::{InputFile, are_same_files, is_folder},
     tensors::folder::{ADAPTER_CONFIG, CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
 
@@ -140,7 +140,7 @@ impl OldFolder<'_> {
     fn first_foreign_file(&self, prefix: &str) -> Result<Option<String>> {
         let folder = self.target.join(prefix);
         let names = names_in(&folder)?;
-        let weights = self.weights(prefix, &names);
+        let weights = self.weights(prefix, &names)?;
         let is_adapter = weights.as_ref().is_some_and(WeightFiles::are_of_adapter);
         let weights = weights.map(|files| files.names(&folder));
         for name in &names {
@@ -164,22 +164,30 @@ impl OldFolder<'_> {
     }
 
     /// The weights of a subfolder may be another model, unless a run wrote them or now has new ones for it.
-    fn weights(&self, prefix: &str, names: &[String]) -> Option<WeightFiles> {
-        let new = self.replacement.and_then(|folder| names_in(&folder.join(prefix)).ok());
+    fn weights(&self, prefix: &str, names: &[String]) -> Result<Option<WeightFiles>> {
+        let new = self.new_names(prefix)?;
         if prefix.is_empty() {
             // An adapter is no model's next version, nor a model an adapter's.
             let of_adapter = WeightFiles::of_adapter(names);
-            return match new.map(|names| WeightFiles::of_adapter(&names)) {
+            return Ok(match new.map(|names| WeightFiles::of_adapter(&names)) {
                 Some(Some(_)) => of_adapter,
                 Some(None) => WeightFiles::usual(names),
                 None => WeightFiles::usual(names).or(of_adapter),
-            };
+            });
         }
         let has_new = new.is_some_and(|names| WeightFiles::of_subfolder(&names).is_some());
         if has_new || self.written.components.contains(prefix) {
-            WeightFiles::of_subfolder(names)
+            Ok(WeightFiles::of_subfolder(names))
         } else {
-            None
+            Ok(None)
+        }
+    }
+
+    /// The names in that part of the new folder, if it has the part.
+    fn new_names(&self, prefix: &str) -> Result<Option<Vec<String>>> {
+        match self.replacement.map(|folder| folder.join(prefix)) {
+            Some(part) if is_folder(&part)? => names_in(&part).map(Some),
+            _ => Ok(None),
         }
     }
 
