@@ -129,10 +129,13 @@ impl Attempts<'_> {
 
     /// Waits for the memory of a plan, or of a smaller one if unfinished `Arrivals` leave too little.
     fn admitted<'j>(&mut self, planned: &Chosen<'j>) -> Result<Chosen<'j>> {
+        let budget = &self.session.runtime.0.budget;
+        let has_limit = self.job.terms.longest_wait.is_some();
         while let Some(fitting) = beside_open_shares(planned) {
+            let bytes = fitting.plan.cost.peak_bytes;
             match self.reserve(&fitting) {
-                // A round that waited too has got its memory first.
-                Err(Error::Timeout(_)) if self.job.terms.longest_wait.is_none() => {}
+                // A round that waited too has got its memory first. An interceptor's timeout is final.
+                Err(Error::Timeout(_)) if !has_limit && bytes > budget.obtainable() => {}
                 reserved => return reserved.map(|()| fitting),
             }
         }

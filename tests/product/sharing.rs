@@ -140,6 +140,19 @@ fn a_job_is_planned_again_when_a_round_before_it_gets_its_memory() {
     });
 }
 
+#[test]
+fn an_interceptors_timeout_ends_the_job() {
+    struct Deadline;
+    impl Interceptor for Deadline {
+        fn heartbeat(&self, _: f64) -> Result<()> {
+            Err(Error::Timeout("the request is too old".into()))
+        }
+    }
+    let job = copy("late", &[1.0]);
+    let refusal = runtime().optimize(&job).unwrap().run_with(&[&Deadline]).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Timeout);
+}
+
 /// Checks the budget at each heartbeat, and cancels after so many.
 struct Watcher<'w> {
     runtime: &'w Runtime,
