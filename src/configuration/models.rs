@@ -1,9 +1,6 @@
 //! The models that a configuration names, each opened once.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde_json::Value;
 
@@ -13,6 +10,7 @@ use crate::{
     error::invalid,
     prepare::model_with_adapter,
     source::{Content, Tensors},
+    storage::{exists, may_exist},
     tensors::{Part, folder::Config},
 };
 
@@ -74,7 +72,7 @@ impl<'d> Models<'d> {
     fn source(&self, name: &str) -> Result<Source<'static>> {
         let path = self.path_of(name);
         let (model, adapter) = match name.rsplit_once('+') {
-            Some(both) if !path.exists() => both,
+            Some(both) if !exists(&path)? => both,
             _ => return Source::file(path),
         };
         let model = match self.by_name.get(model) {
@@ -102,6 +100,6 @@ impl<'d> Models<'d> {
             return path.into();
         }
         let beside = self.document.path.with_file_name("").join(name);
-        if !Path::new(name).exists() && beside.exists() { beside } else { name.into() }
+        if !may_exist(name.as_ref()) && may_exist(&beside) { beside } else { name.into() }
     }
 }

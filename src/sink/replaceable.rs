@@ -12,7 +12,7 @@ use super::temporary::{MOST_TRIES, is_at};
 use crate::{
     Error, Result,
     error::{invalid, require},
-    storage::{InputFile, are_same_files, is_folder},
+    storage::{are_same_files, exists, is_folder},
     tensors::folder::{ADAPTER_CONFIG, CONFIG, WRITTEN_KEY, WeightFiles, names_in},
 };
 
@@ -99,7 +99,7 @@ pub(crate) fn check_replaceable(
 ) -> Result<()> {
     // If another run replaces the folder meanwhile, what was seen of it is a mix of two.
     for _ in 1..MOST_TRIES {
-        if !InputFile::exists(target)? {
+        if !exists(target)? {
             return Ok(());
         }
         if !target.is_dir() {

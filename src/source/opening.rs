@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Error, Examples, InputFormat, Result, TableOptions,
     error::{JobOption, diagnostic, invalid, require},
-    storage::{InputFile, OpenFile},
+    storage::{InputFile, OpenFile, is_folder},
     table::{Compression, Origin, TableFile, infer_kinds},
     tensors::{
         EntryTables, HeaderReader, Metadata, Part, Quantization, folder, npz, pytorch, zip_members,
@@ -98,7 +98,7 @@ fn open_all(
         let (part, metadata) = folder::open(path, headers)?;
         return Ok(vec![(path.into(), Opened::Checkpoint(part, metadata))]);
     }
-    if !path.is_dir() {
+    if !is_folder(path)? {
         return Ok(vec![(path.into(), open(path, opening, headers)?)]);
     }
     let mut all = Vec::new();

@@ -23,6 +23,7 @@ use crate::{
         temporary::{is_temporary, of_round, remove, replace, sync_folder},
         write_whole,
     },
+    storage::is_folder,
 };
 
 pub(super) const NAME: &str = "journal.json";
@@ -212,7 +213,7 @@ impl<'j> Journal<'j> {
         let target = self.target(file)?;
         let exists = |path: &Path| path.try_exists().map_err(Error::io(path));
         if exists(temporary)? {
-            if file["bytes"] == 0 && target.is_dir() {
+            if file["bytes"] == 0 && is_folder(target)? {
                 check_replaceable(target, target, Some(temporary))?;
             }
             return Ok(());

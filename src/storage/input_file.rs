@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use super::lookup::exists;
 use crate::{
     Error, Result,
     error::{invalid, require},
@@ -47,20 +48,12 @@ pub(crate) fn read_text(path: &Path, most_bytes: u64) -> Result<String> {
 impl InputFile {
     /// Like [`read_text`], for a file that the user did not name, and that may be absent.
     pub fn text_if_any(path: &Path, most_bytes: u64) -> Result<Option<String>> {
-        if !Self::exists(path)? {
+        if !exists(path)? {
             return Ok(None);
         }
         // This refuses a pipe, which could make the read wait for ever.
         Self::open(path)?;
         read_text(path, most_bytes).map(Some)
-    }
-
-    /// A link that leads nowhere exists, and a failure to look is no absence.
-    pub fn exists(path: &Path) -> Result<bool> {
-        match fs::symlink_metadata(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
-            found => found.map(|_| true).map_err(Error::io(path)),
-        }
     }
 
     pub fn open(path: &Path) -> Result<(Self, File)> {

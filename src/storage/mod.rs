@@ -18,7 +18,7 @@ pub(crate) use comparison::{ReadAt, are_same_bytes, are_same_files, file_from};
 #[cfg(feature = "parquet")]
 pub(crate) use input_file::FileStream;
 pub(crate) use input_file::{InputFile, read_text};
-pub(crate) use lookup::{is_file, is_folder};
+pub(crate) use lookup::{exists, is_file, is_folder, may_exist};
 #[cfg(feature = "parquet")]
 pub(crate) use memory::expect_reuse;
 pub(crate) use memory::{allocate, refused_memory, zeroed_words};

@@ -189,7 +189,7 @@ fn an_adapter() {
         });
         let folder = case.template.path().join(name);
         safetensors(&folder, "adapter_model", &factors);
-        fs::write(folder.join("adapter_config.json"), r#"{"r": 1}"#).unwrap();
+        fs::write(folder.join("adapter_config.json"), r#"{"r": 1, "lora_alpha": 4}"#).unwrap();
     }
     case.check();
 }
@@ -206,4 +206,11 @@ fn partitioned_groups_as_parquet() {
     let script = "seq 3000 | awk 'BEGIN { print \"k,x\" } { print \"key\" $1 % 700 \",\" $1 }' > x.csv; echo old > out.parquet";
     let arguments = "median x.csv -i by=@k --constrain partition=1 -o out.parquet";
     Case::new(script, arguments, &["out.parquet"]).check();
+}
+
+#[test]
+#[ignore = "it needs strace"]
+fn a_folder_of_tables() {
+    let script = "for k in a b.crc; do mkdir -p t/k=$k; printf 'x\\n1\\n2\\n' > t/k=$k/part.csv; done; echo old > out.csv";
+    Case::new(script, "sum t -i by=@k -o out.csv", &["out.csv"]).check();
 }

@@ -34,7 +34,7 @@ use crate::{
     prepare::RESUME_BYTES,
     runtime::lock,
     sink::{StateReader, StateWriter},
-    storage::InputFile,
+    storage::exists,
 };
 
 const FORMAT: StoredFormat = StoredFormat { kind: "aggplan loop", version: 1 };
@@ -125,7 +125,7 @@ impl<'s> Saver<'s> {
         state: &mut LoopState,
     ) -> Result<()> {
         let path = self.path(&run.env, repeat);
-        if !InputFile::exists(&path)? {
+        if !exists(&path)? {
             return Ok(());
         }
         let mut file = StateReader::open(&path, FORMAT)?;

@@ -1,14 +1,15 @@
 //! Tables whose log says which of their files count. Their folders also hold files that were replaced
 //! or never committed, so reading all of those would count rows twice.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use serde::Deserialize;
 
 use crate::{
     Result,
     error::{invalid, require},
-    storage::InputFile,
+    storage::{InputFile, exists, is_folder},
+    tensors::folder::names_in,
 };
 
 /// The subfolder that holds the log, and whose table that makes it.
@@ -19,18 +20,24 @@ const LOGS: [(&str, &str); 3] = [
 ];
 const MOST_COMMIT_BYTES: u64 = 64 << 20;
 
-fn is_iceberg(folder: &Path) -> bool {
-    let Ok(entries) = fs::read_dir(folder.join("metadata")) else { return false };
-    entries.flatten().any(|entry| entry.file_name().to_string_lossy().contains(".metadata.json"))
+/// The kind of table that a folder is, if it has such a log.
+fn logged_table(folder: &Path) -> Result<Option<&'static str>> {
+    for (log, kind) in LOGS {
+        if is_folder(&folder.join(log))? {
+            return Ok(Some(kind));
+        }
+    }
+    let metadata = folder.join("metadata");
+    if !is_folder(&metadata)? {
+        return Ok(None);
+    }
+    let is_iceberg = names_in(&metadata)?.iter().any(|name| name.contains(".metadata.json"));
+    Ok(is_iceberg.then_some("an Iceberg table"))
 }
 
 /// Refuses a folder that has such a log.
 pub(super) fn check_has_no_log(folder: &Path) -> Result<()> {
-    let kind = match LOGS.iter().find(|(log, _)| folder.join(log).is_dir()) {
-        Some((_, kind)) => kind,
-        None if is_iceberg(folder) => "an Iceberg table",
-        None => return Ok(()),
-    };
+    let Some(kind) = logged_table(folder)? else { return Ok(()) };
     Err(invalid!(
         "{} is {kind}, and only its log tells which of its files are current; export it as plain Parquet, or name those files",
         folder.display()
@@ -50,7 +57,7 @@ pub(super) fn check_commit(folder: &Path, name: &str) -> Result<()> {
     let commit: Commit = serde_json::from_str(&text).unwrap_or_default();
     for removed in commit.removed.iter().map(|file| folder.join(file)) {
         require!(
-            !removed.exists(),
+            !exists(&removed)?,
             "{}: {name} says that it was replaced; vacuum the table, or name its current files",
             removed.display()
         );

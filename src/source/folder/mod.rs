@@ -16,6 +16,7 @@ use super::formats::{Holds, InputFormat};
 use crate::{
     Error, Result,
     error::{JobOption, diagnostic, invalid, require},
+    storage::is_folder,
     table::{Compression, Partition},
     tensors,
 };
@@ -111,11 +112,11 @@ impl Folders {
                 continue;
             }
             // A partition's value may end like a marker.
-            if names::is_marker(&text) && !(text.contains('=') && path.is_dir()) {
+            if names::is_marker(&text) && !(text.contains('=') && is_folder(&path)?) {
                 continue;
             }
             let metadata = fs::metadata(&path).map_err(Error::io(&path))?;
-            let is_link = path.is_symlink();
+            let is_link = fs::symlink_metadata(&path).map_err(Error::io(&path))?.is_symlink();
             let real = if is_link { real_path(&path)? } else { real.join(&name) };
             if metadata.is_dir() {
                 if is_link {
@@ -136,7 +137,7 @@ impl Folders {
             return logs::check_commit(folder, name);
         }
         let path = folder.join(name);
-        let may_be_data = name.starts_with('_') && (path.is_dir() || is_table(&path));
+        let may_be_data = name.starts_with('_') && (is_folder(&path)? || is_table(&path));
         if may_be_data && self.notices.len() < MOST_NOTICES {
             self.notices.push(format!("{} is left out, as its name starts with _", path.display()));
         }

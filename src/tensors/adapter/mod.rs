@@ -24,6 +24,7 @@ use super::{
 use crate::{
     Result,
     error::{invalid, require},
+    storage::may_exist,
 };
 
 pub(crate) struct Adapter {
@@ -89,7 +90,7 @@ impl Part<'_> {
                 file.parent().unwrap_or(Path::new(""))
             }
         };
-        Some(folder.join(ADAPTER_CONFIG)).filter(|path| path.exists())
+        Some(folder.join(ADAPTER_CONFIG)).filter(|path| may_exist(path))
     }
 
     /// Whether it is an adapter, or has the tensors of one.

@@ -8,7 +8,7 @@ use super::Splice;
 use crate::{
     DType, Error, Result,
     error::{diagnostic, invalid, require},
-    storage::InputFile,
+    storage::{InputFile, exists},
     tensors::quantization::{Quantization, Scheme},
 };
 
@@ -123,10 +123,13 @@ impl Config {
         let is_set = |key| {
             self.words(key).into_iter().any(|it| !["null", "false"].contains(&&self.text[it.place]))
         };
-        let sign = QUANTIZATION_KEYS.into_iter().find(|key| is_set(key));
-        if let Some(sign) =
-            sign.or(QUANTIZATION_FILES.into_iter().find(|name| folder.join(name).exists()))
-        {
+        let mut sign = QUANTIZATION_KEYS.into_iter().find(|key| is_set(key));
+        for name in QUANTIZATION_FILES {
+            if sign.is_none() && exists(&folder.join(name))? {
+                sign = Some(name);
+            }
+        }
+        if let Some(sign) = sign {
             return Err(Error::invalid(diagnostic!(
                 format!("{}: the model is quantized (it has {sign}), ", folder.display()),
                 "so its tensors are codes and not weights; dequantize it first"

@@ -4,14 +4,18 @@
 //! `snapshots/COMMIT/` has the files of that commit that were downloaded.
 
 use std::{
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
 use itertools::Itertools;
 
 use super::names_in;
-use crate::{Error, Result, error::invalid, storage::InputFile};
+use crate::{
+    Error, Result,
+    error::invalid,
+    storage::{InputFile, may_exist},
+};
 
 const DEFAULT_REVISION: &str = "main";
 /// The variables that may say where the cache is, each with the path from there. The first that is set counts.
@@ -36,7 +40,7 @@ pub(super) struct HubName<'n> {
 impl<'n> HubName<'n> {
     /// Nothing, if something is at this path, or if it is more likely a file that is missing.
     pub fn of(given: &'n Path) -> Option<Self> {
-        if given.symlink_metadata().is_ok() {
+        if may_exist(given) {
             return None;
         }
         let name = Self::parse(given.to_str()?)?;
@@ -127,7 +131,7 @@ pub(super) fn main_snapshot(folder: &Path) -> Option<PathBuf> {
 fn snapshot(folder: &Path, revision: &str) -> Option<PathBuf> {
     let snapshots = folder.join("snapshots");
     let reference = folder.join("refs").join(revision);
-    let commit = if fs::metadata(&reference).is_ok() {
+    let commit = if may_exist(&reference) {
         InputFile::text_if_any(&reference, MOST_REF_BYTES).ok()??.trim().into()
     } else if revision.len() >= LEAST_COMMIT_DIGITS {
         let commits = names_in(&snapshots).ok()?.into_iter();

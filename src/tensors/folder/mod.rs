@@ -26,7 +26,7 @@ pub(crate) use vocabulary::{Matching, Tokens, Vocabulary};
 pub(crate) use weights::{ADAPTER_STEM, WeightFiles};
 
 use self::hub::HubName;
-use crate::{Error, Result};
+use crate::{Error, Result, storage::is_folder};
 
 /// The key of a safetensors file's metadata under which a folder that aggplan wrote lists its other files.
 pub(crate) const WRITTEN_KEY: &str = "aggplan.written.v1";
@@ -72,7 +72,7 @@ impl ModelFolder {
 
 /// Whether a path is meant as the folder of a model, or stands for one on the Hub.
 pub(crate) fn is_model(given: &Path) -> Result<bool> {
-    if given.is_dir() {
+    if is_folder(given)? {
         return Ok(contents::has_files_of_model(given)? || hub::main_snapshot(given).is_some());
     }
     Ok(HubName::of(given).is_some())

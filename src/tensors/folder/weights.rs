@@ -10,7 +10,7 @@ use itertools::Itertools;
 use crate::{
     Result,
     error::{invalid, require},
-    storage::{InputFile, OpenFile},
+    storage::{InputFile, OpenFile, exists},
     tensors::{
         HeaderReader, Metadata, Part,
         limits::{Bounded, MOST_HEADER_BYTES},
@@ -166,7 +166,7 @@ impl WeightFiles {
 
     pub(super) fn read(&self, folder: &Path, headers: &mut HeaderReader) -> Result<Vec<Shard>> {
         let single = self.single();
-        let is_single = InputFile::exists(&folder.join(&single))?;
+        let is_single = exists(&folder.join(&single))?;
         let listed = if is_single { BTreeMap::new() } else { self.listed(folder)? };
         let names: BTreeSet<_> =
             if is_single { [&single].into() } else { listed.values().collect() };
