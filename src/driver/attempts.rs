@@ -254,7 +254,8 @@ impl Attempts<'_> {
                 let iterations = self.statistics.iterations() - earlier_iterations;
                 self.carry(&form.routed.setup, &mut run)?;
                 let findings = self.finish(form, &mut run)?;
-                commit::copy_and_verify(form, &run)?;
+                self.spent.bytes_read += commit::copy_left_out(session, form, &run)?;
+                run.verify_files()?;
                 if let Some(saver) = self.saver.take() {
                     self.spent.warnings.extend(saver.warnings);
                 }

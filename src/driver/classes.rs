@@ -6,11 +6,10 @@ use aggplan_planner::Measured;
 
 use super::{copier::Copier, planning::Chosen, report::warnings_of_run};
 use crate::{
-    NonFinite,
     coordinator::Session,
     execute::{BEFORE_COMMIT, Completed, Environment, Observations, Run, Sinks, Stop, run_plan},
     outputs::ClassSummary,
-    sink::{COPIED_VALUES_AT_ONCE, Writer},
+    sink::Writer,
     tensors::{Backing, Part},
 };
 
@@ -22,13 +21,7 @@ pub(super) fn run(
     bytes_read: &mut u64,
 ) -> Result<(Completed, Vec<ClassSummary>), Stop> {
     let routed = &chosen.form().routed;
-    let copier = Copier {
-        session,
-        threads: 1,
-        values_at_once: COPIED_VALUES_AT_ONCE as usize,
-        follows_ieee: routed.setup.job.non_finite == NonFinite::Keep,
-        unchecked: None,
-    };
+    let copier = Copier::new(session, routed.setup.job);
     let mut all = Completed::default();
     let mut seconds_left = chosen.plan.cost.seconds;
     let mut summaries = Vec::new();

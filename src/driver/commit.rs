@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use aggplan_planner::{Measured, Part};
 
+use super::copier::Copier;
 use crate::{
     Job, Meter, Outputs, Report, Result,
     coordinator::Session,
-    execute::{Run, Sinks, copy_left_out},
+    execute::{Run, Sinks},
     prepare::Form,
     sink::{Finished, Pending, PendingFile, Writer, commit},
     state::OpenRound,
@@ -33,12 +34,18 @@ pub(super) fn check_finished_outputs(session: &Session<'_>, form: &Form<'_>) -> 
     Ok(())
 }
 
-/// Completes the outputs with the tensors that the job leaves out, and fails if an input has changed meanwhile.
-pub(super) fn copy_and_verify(form: &Form<'_>, run: &Run<'_>) -> Result<()> {
-    if let Some(view) = &form.routed.setup.intake.models.copied {
-        copy_left_out(run, view)?;
+/// Completes the outputs with the tensors that the job leaves out. Returns the bytes that it read.
+pub(super) fn copy_left_out(session: &Session<'_>, form: &Form<'_>, run: &Run<'_>) -> Result<u64> {
+    let setup = &form.routed.setup;
+    let Some(view) = &setup.intake.models.copied else { return Ok(0) };
+    let copier = Copier::new(session, setup.job);
+    let mut bytes_read = 0;
+    for writer in run.sinks.writers.values().filter(|writer| writer.output.has_copies) {
+        // The copy has no share of the progress, and must not count in that of the part before.
+        session.progress.complete();
+        bytes_read += copier.write(&view.parts[0], writer)?;
     }
-    run.verify_files()
+    Ok(bytes_read)
 }
 
 /// What is committed together with the outputs.

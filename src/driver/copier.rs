@@ -6,10 +6,10 @@ use aggplan_aggregators::{Buffer, Tile, internal::round_floats};
 use itertools::Itertools;
 
 use crate::{
-    DType, Diagnostic, Error, Result,
+    DType, Diagnostic, Error, Job, NonFinite, Result,
     coordinator::Session,
     error::diagnostic,
-    sink::Writer,
+    sink::{COPIED_VALUES_AT_ONCE, Writer},
     tensors::{Part, PartReader, cut},
 };
 
@@ -23,7 +23,18 @@ pub(super) struct Copier<'c> {
     pub unchecked: Option<&'c str>,
 }
 
-impl Copier<'_> {
+impl<'c> Copier<'c> {
+    /// One that takes no more memory than an output allows for copies.
+    pub fn new(session: &'c Session<'c>, job: &Job<'_>) -> Self {
+        Self {
+            session,
+            threads: 1,
+            values_at_once: COPIED_VALUES_AT_ONCE as usize,
+            follows_ieee: job.non_finite == NonFinite::Keep,
+            unchecked: None,
+        }
+    }
+
     /// Writes the tensors of a part to the segments of their names. Returns the bytes that it read from files.
     pub fn write(&self, part: &Part<'_>, writer: &Writer) -> Result<u64> {
         let reader = PartReader::new(part, self.session.runtime.0.registry.level());

@@ -16,7 +16,6 @@
 mod by_tensors;
 mod cache;
 mod combiner;
-mod copying;
 mod delivery;
 mod errands;
 mod kernels;
@@ -35,7 +34,6 @@ mod stream;
 mod work;
 mod worker;
 
-pub(crate) use copying::copy_left_out;
 pub(crate) use non_finite::finite_rows;
 pub(crate) use resume::{Saver, difference};
 pub(crate) use run::{Environment, Observations, Run, Sinks};

@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::copier::Copier;
 use crate::{
-    NonFinite, Report, Result, Tensor,
+    Report, Result, Tensor,
     coordinator::Session,
     execute::BEFORE_COMMIT,
     factors::Bases,
@@ -89,11 +89,10 @@ impl Finisher<'_, '_> {
         // No pass has read the base.
         let base = if self.finishing.writes_adapter { None } else { self.finishing.base.as_ref() };
         let copier = Copier {
-            session: self.session,
             threads: self.threads,
             values_at_once: VALUES_AT_ONCE,
-            follows_ieee: self.routed.setup.job.non_finite == NonFinite::Keep,
             unchecked: base.map(|base| &*base.parts[0].name),
+            ..Copier::new(self.session, self.routed.setup.job)
         };
         findings.bytes_read += copier.write(&part, writer)?;
         Ok(())
