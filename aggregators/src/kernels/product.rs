@@ -5,10 +5,11 @@ use fearless_simd_macros::simd;
 
 use crate::{Level, dispatch};
 
+const LANES: usize = 4;
 /// The rows and columns of the sums that stay in registers. With AVX2 they take 12 of the 16.
 const ROWS: usize = 4;
 const VECTORS: usize = 3;
-const COLUMNS: usize = 4 * VECTORS;
+const COLUMNS: usize = LANES * VECTORS;
 
 /// The most terms of a sum that one call of [`add_product`] takes.
 pub const MOST_PRODUCT_TERMS: usize = 64;
@@ -61,13 +62,13 @@ pub(super) fn add_part_of_product(
 
 #[simd]
 fn add_all<S: Simd>(simd: S, product: &Product<'_>, part: Part, sums: &mut [f64], stride: usize) {
-    let whole_columns = product.columns - product.columns % 4;
+    let whole_columns = product.columns - product.columns % LANES;
     let last_columns = product.columns - whole_columns;
-    let mut last_of_right = [0.0; MOST_PRODUCT_TERMS * 4];
+    let mut last_of_right = [0.0; MOST_PRODUCT_TERMS * LANES];
     if last_columns > 0 {
         for term in 0..product.terms {
             let values = &product.right[term * product.right_stride + whole_columns..];
-            last_of_right[term * 4..][..last_columns].copy_from_slice(&values[..last_columns]);
+            last_of_right[term * LANES..][..last_columns].copy_from_slice(&values[..last_columns]);
         }
     }
     let mut left = [[0.0; ROWS]; MOST_PRODUCT_TERMS];
@@ -91,23 +92,23 @@ fn add_all<S: Simd>(simd: S, product: &Product<'_>, part: Part, sums: &mut [f64]
         while column < whole_columns {
             let right = &product.right[column..];
             let sums = &mut sums[column..];
-            match whole_columns - column {
-                4 => add_rows::<S, 1>(simd, rows, left, right, right_stride, sums, stride),
-                8 => add_rows::<S, 2>(simd, rows, left, right, right_stride, sums, stride),
+            match (whole_columns - column) / LANES {
+                1 => add_rows::<S, 1>(simd, rows, left, right, right_stride, sums, stride),
+                2 => add_rows::<S, 2>(simd, rows, left, right, right_stride, sums, stride),
                 _ => add_rows::<S, VECTORS>(simd, rows, left, right, right_stride, sums, stride),
             }
             column += COLUMNS;
         }
         if last_columns > 0 {
-            let mut last = [0.0; ROWS * 4];
+            let mut last = [0.0; ROWS * LANES];
             for row in 0..rows {
                 let own = &sums[row * stride + whole_columns..][..last_columns];
-                last[row * 4..][..last_columns].copy_from_slice(own);
+                last[row * LANES..][..last_columns].copy_from_slice(own);
             }
-            add_rows::<S, 1>(simd, rows, left, &last_of_right, 4, &mut last, 4);
+            add_rows::<S, 1>(simd, rows, left, &last_of_right, LANES, &mut last, LANES);
             for row in 0..rows {
                 let own = &mut sums[row * stride + whole_columns..][..last_columns];
-                own.copy_from_slice(&last[row * 4..][..last_columns]);
+                own.copy_from_slice(&last[row * LANES..][..last_columns]);
             }
         }
     }
@@ -158,7 +159,7 @@ fn add_tile<S: Simd, const HEIGHT: usize, const WIDTH: usize>(
     for (row, cells) in cells.iter().enumerate() {
         let sums = &mut sums[(first_row + row) * stride..][..4 * WIDTH];
         for (at, cell) in cells.iter().enumerate() {
-            cell.store_slice(&mut sums[4 * at..][..4]);
+            cell.store_slice(&mut sums[LANES * at..][..4]);
         }
     }
 }
@@ -168,7 +169,7 @@ fn load<S: Simd, const WIDTH: usize>(simd: S, values: &[f64]) -> [f64x4<S>; WIDT
     let values = &values[..4 * WIDTH];
     let mut vectors = [f64x4::splat(simd, 0.0); WIDTH];
     for (at, vector) in vectors.iter_mut().enumerate() {
-        *vector = f64x4::from_slice(simd, &values[4 * at..][..4]);
+        *vector = f64x4::from_slice(simd, &values[LANES * at..][..4]);
     }
     vectors
 }
