@@ -245,6 +245,17 @@ def test_a_long_integer_is_never_rounded_in_silence(frame):
         total(frame())
 
 
+def test_any_byte_but_zero_is_true_in_a_bool8():
+    flags = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 1, 7, -1], pa.int8()))
+    assert total(pa.table({"flag": flags})) == {"flag": 3}
+
+
+def test_unsigned_integers_of_128_bits_are_data():
+    frame = pl.DataFrame({"small": [1, 2], "large": [0, 2**127]}).cast(pl.UInt128)
+    with pytest.warns(aggplan.JobWarning, match='rounded.*"large"'):
+        assert total(frame) == {"small": 3, "large": 2.0**127}
+
+
 def test_a_frame_that_is_elsewhere_is_refused():
     with pytest.raises(aggplan.InputError, match=r"LazyFrame.*collect\(\)"):
         total(pl.LazyFrame({"v": [1]}))

@@ -156,6 +156,11 @@ fn cell<'a>(storage: &Storage, array: &'a Array, row: usize) -> Cell<'a> {
             #[expect(unsafe_code)]
             Cell::Boolean(bit(unsafe { array.bytes(1, 0, slot / 8 + 1) }, slot))
         }
+        Storage::ByteBoolean => Cell::Boolean(bytes(1) != [0]),
+        Storage::WideUnsigned => {
+            let value = u128::from_ne_bytes(sized(bytes(16)));
+            i128::try_from(value).map_or(Cell::WideDecimal(value as f64), Cell::Integer)
+        }
         Storage::Integer(width, quantity) => quantity.cell(integer(array, slot, width)),
         Storage::Float { bytes: 2 } => Cell::Float(f16::from_ne_bytes(sized(bytes(2))).into()),
         Storage::Float { bytes: 4 } => Cell::Single(f32::from_ne_bytes(sized(bytes(4)))),

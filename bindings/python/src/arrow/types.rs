@@ -43,7 +43,11 @@ pub(super) enum Strings {
 pub(super) enum Storage {
     Null,
     Boolean,
+    /// A byte for each, which is true unless it is 0.
+    ByteBoolean,
     Integer(Width, Quantity),
+    /// Polars' UInt128.
+    WideUnsigned,
     Float {
         bytes: usize,
     },
@@ -134,12 +138,16 @@ impl Storage {
                 values: Self::of(values)?.into(),
             });
         }
+        if format == "c" && schema.extension() == Some(b"arrow.bool8") {
+            return Some(Self::ByteBoolean);
+        }
         if let Some(width) = integer(&format) {
             return Some(Self::Integer(width, Quantity::Number));
         }
         Some(match &*format {
             "n" => Self::Null,
             "b" => Self::Boolean,
+            "_plu128" => Self::WideUnsigned,
             "e" => Self::Float { bytes: 2 },
             "f" => Self::Float { bytes: 4 },
             "g" => Self::Float { bytes: 8 },
@@ -168,7 +176,8 @@ impl Storage {
     fn kind(&self) -> ColumnKind {
         match self {
             Self::Null => ColumnKind::Numbers,
-            Self::Boolean | Self::Float { .. } | Self::WideDecimal { .. } => ColumnKind::Data,
+            Self::Boolean | Self::ByteBoolean | Self::WideUnsigned => ColumnKind::Data,
+            Self::Float { .. } | Self::WideDecimal { .. } => ColumnKind::Data,
             Self::Integer(_, Quantity::Number | Quantity::Decimal { .. }) => ColumnKind::Data,
             Self::Integer(..) | Self::Text(_) | Self::Binary(_) | Self::Uuid => ColumnKind::Keys,
             Self::Dictionary { values, .. } | Self::Runs { values, .. } => values.kind(),
@@ -198,9 +207,10 @@ impl Storage {
 impl Field {
     pub(super) fn of(schema: &Schema) -> Self {
         let storage = Storage::of(schema).unwrap_or(Storage::Other);
+        let is_unknown = schema.extension().is_some() && !matches!(storage, Storage::ByteBoolean);
         let kind = match storage.kind() {
             // Its numbers stand for something else, such as pandas' periods.
-            ColumnKind::Data if schema.extension().is_some() => ColumnKind::Numbers,
+            ColumnKind::Data if is_unknown => ColumnKind::Numbers,
             kind => kind,
         };
         Self { name: schema.name().into(), kind, storage }
