@@ -128,7 +128,10 @@ class ResumeDir:
         server = self._server
         path = self._folder / _FILE
         shapes = self._first_shapes = {name: list(np.shape(it)) for name, it in initial.items()}
-        if not path.exists():
+        # `exists` may take a failure to look for a no, and the server would start over.
+        with _file_errors(self._folder):
+            is_new = _FILE not in os.listdir(self._folder)
+        if is_new:
             server.state = self._first_state
             return None
         saved = self._read(path)
@@ -164,9 +167,12 @@ class ResumeDir:
         arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
         temporary = self._folder / _TEMPORARY
         with _file_errors(temporary):
-            with temporary.open("wb") as file:
-                np.savez(file, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(self._folder / _FILE)
+            try:
+                with temporary.open("wb") as file:
+                    np.savez(file, **arrays)
+                    file.flush()
+                    os.fsync(file.fileno())
+                temporary.replace(self._folder / _FILE)
+            finally:
+                temporary.unlink(missing_ok=True)
             os.fsync(self._descriptor)
