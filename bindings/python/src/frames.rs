@@ -127,6 +127,40 @@ impl Cells for Objects {
     }
 }
 
+/// Keys that are positions among the different ones.
+struct Coded {
+    codes: Lent,
+    keys: Vec<Cell<'static>>,
+}
+
+impl Cells for Coded {
+    fn rows(&self) -> usize {
+        self.codes.rows()
+    }
+
+    fn each(&self, rows: Range<usize>, visit: &mut dyn FnMut(Cell<'_>)) {
+        self.codes.each(rows, &mut |code| {
+            let place = usize::try_from(code.number() as i64).ok();
+            visit(place.and_then(|place| self.keys.get(place)).copied().unwrap_or(Cell::Null));
+        });
+    }
+}
+
+/// The key of a type that an integer stands for. Times are in nanoseconds, and `scale` is that of a decimal.
+fn key_of(kind: &str, integer: i128, scale: i32) -> PyResult<Cell<'static>> {
+    Ok(match kind {
+        "boolean" => Cell::Boolean(integer != 0),
+        "integer" => Cell::Integer(integer),
+        "decimal" => Cell::Decimal { units: integer, scale },
+        "date" => Cell::Date(integer as i64),
+        "time" => Cell::Time(integer),
+        "timestamp" => Cell::Timestamp { nanoseconds: integer, is_utc: false },
+        "instant" => Cell::Timestamp { nanoseconds: integer, is_utc: true },
+        "duration" => Cell::Duration(integer),
+        _ => return Err(Error::new_err(format!("no key is {kind:?}"))),
+    })
+}
+
 fn cell_of(number: &Bound<'_, PyAny>) -> PyResult<Cell<'static>> {
     if number.is_none() {
         return Ok(Cell::Null);
@@ -191,6 +225,16 @@ impl Column {
         let mut lenders = Lenders::default();
         let values = FrameColumn::texts(lenders.lend("", &codes)?, texts);
         Ok(Self(Arc::new(Lent { values, are_null: None, _lenders: lenders })))
+    }
+
+    /// Keys of one type, as positions in `integers`. Any other code is null.
+    #[staticmethod]
+    fn keys(codes: Array<'_>, kind: &str, integers: Vec<i128>, scale: i32) -> PyResult<Self> {
+        let mut lenders = Lenders::default();
+        let values = FrameColumn::numbers(lenders.lend("", &codes)?);
+        let codes = Lent { values, are_null: None, _lenders: lenders };
+        let keys = integers.into_iter().map(|integer| key_of(kind, integer, scale));
+        Ok(Self(Arc::new(Coded { codes, keys: keys.collect::<PyResult<_>>()? })))
     }
 
     /// Of `int`s, `float`s and `None`s.

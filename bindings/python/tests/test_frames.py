@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 pytestmark = pytest.mark.filterwarnings("error::aggplan.JobWarning")
@@ -243,6 +244,34 @@ def test_a_long_integer_is_never_rounded_in_silence(frame):
         total(frame(), params={"exact": True})
     with pytest.warns(aggplan.JobWarning, match='rounded.*"n"'):
         total(frame())
+
+
+NOONS = pd.to_datetime(["2024-01-01 12:00", None, "1924-07-01 12:00", "2024-01-01 12:00"])
+PANDAS_KEYS = {
+    "timestamps": NOONS,
+    "seconds": NOONS.as_unit("s"),
+    "instants": NOONS.tz_localize("Europe/Berlin"),
+    "datetimes": pd.Series(NOONS.to_pydatetime(), dtype=object),
+    "dates": NOONS.date,
+    "times": [time(1, 2, 3, 4), None, time(0), time(1, 2, 3, 4)],
+    "durations": NOONS - NOONS[0],
+    "booleans": [True, None, False, True],
+    "decimals": [Decimal("1.50"), None, Decimal(f"-{'9' * 30}.125"), Decimal("1.5")],
+    "integer categories": pd.Categorical([7, None, 1, 7]),
+    "float categories": pd.Categorical([0.5, None, 1, 0.5]),
+}
+
+
+@pytest.mark.parametrize("keys", PANDAS_KEYS.values(), ids=PANDAS_KEYS)
+def test_the_keys_of_pandas_go_to_parquet_as_those_of_arrow_do(keys):
+    frame = pd.DataFrame({"k": keys, "v": [1.0, 2, 4, 8]})
+
+    def written(rows):
+        aggplan.run("sum", rows, inputs={"by": "@k"}, output="sums.parquet")
+        return pq.read_table("sums.parquet")
+
+    assert written(frame) == written(pa.table(frame))
+    assert written(frame)["v"].to_pylist() == [9, 2, 4]
 
 
 def test_any_byte_but_zero_is_true_in_a_bool8():

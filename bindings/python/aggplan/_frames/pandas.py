@@ -14,7 +14,7 @@ import numpy as np
 from .. import _keys, _native
 from .._errors import InputError
 from .._rows import Array, array
-from . import arrow
+from . import arrow, pandas_keys
 from .base import Frame, Groups, Kind, Used
 
 
@@ -82,7 +82,7 @@ def _converted(column: Any, name: str, is_key: bool) -> _native.Column:
         raise InputError(
             f"the data frame: the column {name!r} holds lists or the like, which cannot be keys"
         ) from cause
-    return _native.Column.texts(array(codes), _keys.distinct_texts(keys.tolist()))
+    return pandas_keys.column(codes, keys)
 
 
 def _level(keys: Any, name: str) -> Any:
