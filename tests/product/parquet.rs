@@ -187,6 +187,23 @@ fn a_named_range_index_can_be_chosen_if_it_fits_the_file() {
 }
 
 #[test]
+fn durations_in_different_units_are_refused() {
+    let stored_as = |dtype: &str| {
+        let columns = format!(r#"{{"columns": [{{"field_name": "t", "numpy_type": "{dtype}"}}]}}"#);
+        let pandas = KeyValue::new("pandas".into(), columns);
+        let properties = WriterProperties::builder().set_key_value_metadata(Some(vec![pandas]));
+        let fields = "optional int64 t; optional double v;";
+        written_with(properties, fields, &[vec![integers(&[60]), doubles(&[1.0])]])
+    };
+    let seconds = stored_as("timedelta64[s]");
+    let alike = of(&[&seconds, &stored_as("duration[s][pyarrow]")]);
+    assert_eq!(groups(&sums_by(alike, &["t"])), [group("60", 2.0)]);
+    let mixed = of(&[&seconds, &stored_as("timedelta64[ns]")]);
+    assert_eq!(sum(mixed.clone()), [2.0]);
+    assert_refused(run(&sums_by(mixed, &["t"])), &["\"t\"", "ns and s"]);
+}
+
+#[test]
 fn a_long_integer_is_never_rounded_in_silence() {
     let path = written("optional int64 n;", &[integers(&[1 << 60, (1 << 53) + 1])]);
     let job = recipe("sum").input("X", of(&[&path]));

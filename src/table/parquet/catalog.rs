@@ -1,7 +1,7 @@
 //! The columns of several files as those of one table. Their types are decided over all files.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     ops::Range,
     sync::Arc,
 };
@@ -61,6 +61,8 @@ pub(super) struct Evidence {
     meaning: Option<Meaning>,
     /// Whether another file has values of another type, such as decimals of another scale.
     pub is_mixed: bool,
+    /// The units in which files have it, if it is a duration or a period.
+    pub units: BTreeSet<String>,
 }
 
 impl Evidence {
@@ -155,6 +157,7 @@ impl Catalog {
         let pandas = guarded(path, || footer.pandas(&stream))?;
         let pandas = pandas.map_or_else(Pandas::default, |json| Pandas::parse(&json));
         let not_data: HashSet<_> = pandas.not_data().collect();
+        let units: HashMap<_, _> = pandas.units().collect();
 
         let mut places = HashMap::new();
         for (leaf, descriptor) in schema.columns().iter().enumerate() {
@@ -177,6 +180,9 @@ impl Catalog {
             let is_index = name.starts_with("__index_level_");
             self.columns[column].is_no_data |=
                 parts.len() > 1 || is_index || not_data.contains(&*name);
+            if !is_empty && let Some(&unit) = units.get(&*name) {
+                self.columns[column].units.insert(unit.into());
+            }
         }
         let range_index = pandas.range_index(totals.rows);
         if let Some((name, _)) = &range_index {

@@ -114,6 +114,10 @@ impl Parquet {
             Some(place) if place.meaning == Meaning::Other => {
                 "holds lists or the like, which are neither numbers nor keys"
             }
+            Some(_) if evidence.units.len() > 1 => &format!(
+                "counts in different units from file to file ({}); store it in one",
+                evidence.units.iter().format(" and ")
+            ),
             Some(place) if !is_number || place.is_empty || place.meaning.has_numbers() => {
                 return Ok(());
             }

@@ -31,14 +31,23 @@ impl Pandas {
         serde_json::from_slice(json).unwrap_or_default()
     }
 
+    /// The columns of durations and periods, each with its unit.
+    pub fn units(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.columns.iter().filter_map(|column| {
+            // Such as `timedelta64[ns]` or `duration[s][pyarrow]`.
+            let mut pieces = column.numpy_type.as_str()?.split(['[', ']']);
+            let dtype = pieces.next()?;
+            if !["timedelta", "period", "duration"].iter().any(|start| dtype.starts_with(start)) {
+                return None;
+            }
+            Some((column.field_name.as_str()?, pieces.next().unwrap_or_default()))
+        })
+    }
+
     /// The columns that are stored as numbers and that are no data: the index, durations and periods.
     pub fn not_data(&self) -> impl Iterator<Item = &str> {
-        let times = self.columns.iter().filter(|column| {
-            let dtype = column.numpy_type.as_str().unwrap_or_default();
-            ["timedelta", "period", "duration"].iter().any(|start| dtype.starts_with(start))
-        });
-        let names = self.index_columns.iter().chain(times.map(|column| &column.field_name));
-        names.filter_map(Value::as_str)
+        let of_index = self.index_columns.iter().filter_map(Value::as_str);
+        of_index.chain(self.units().map(|(name, _)| name))
     }
 
     /// The `RangeIndex` and its name, if it has one. A file that holds only a part of the frame, as in
