@@ -39,7 +39,10 @@ impl Spent {
     ) -> Report {
         let form = chosen.form();
         let dropped = all_dropped(&form.routed, &lock(&run.observations.dropped));
-        let findings = lock(&run.observations.findings).clone();
+        let mut findings = lock(&run.observations.findings).clone();
+        if let Some(census) = form.routed.route.survey.as_ref().and_then(|it| it.census.as_ref()) {
+            findings.merge(census.counts.findings.clone());
+        }
         let mut warnings = [
             &form.warnings[..],
             &self.warnings,

@@ -14,8 +14,8 @@ use crate::{
     error::require,
     storage::refused_memory,
     table::{
-        Batch, Dropped, Feed, Key, KeyForm, KeyType, Reading, RowKeys, SharedDictionary, Strings,
-        Usage, Use, ValueRules,
+        Batch, Dropped, Feed, Findings, Key, KeyForm, KeyType, Reading, RowKeys, SharedDictionary,
+        Strings, Usage, Use, ValueRules,
     },
 };
 
@@ -55,6 +55,8 @@ pub(crate) struct Counts {
     pub rows: u64,
     pub split_rows: Vec<u64>,
     pub dropped: Dropped,
+    /// What executors found. Their passes stop at their last row, and so never see a footnote.
+    pub findings: Findings,
     /// The rows that make groups, though they weigh nothing.
     weightless: u64,
 }
@@ -135,7 +137,8 @@ impl Surveyor {
     }
 
     /// What it has found, for the driver.
-    pub fn into_partial(self) -> Result<PartialCensus> {
+    pub fn into_partial(mut self, findings: Findings) -> Result<PartialCensus> {
+        self.counts.findings = findings;
         let Some(numberer) = self.keys else {
             return Ok(PartialCensus {
                 counts: self.counts,
@@ -153,6 +156,7 @@ impl Surveyor {
         self.counts.rows += counts.rows;
         self.counts.split_rows.extend(counts.split_rows);
         self.counts.dropped.append(&counts.dropped);
+        self.counts.findings.merge(counts.findings);
         self.counts.weightless += counts.weightless;
         let Some(numberer) = &mut self.keys else { return Ok(()) };
         let rows = keys.len();

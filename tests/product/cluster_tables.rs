@@ -80,6 +80,14 @@ fn a_total_of_several_files_is_left_to_the_driver() {
 }
 
 #[test]
+fn executors_tell_of_a_footnote() {
+    let folder = folder(&[("a.csv", csv(0, 300) + "\nSource: made up\n"), ("b.csv", csv(1, 300))]);
+    let outputs = remotely(64, &on("sum", &folder).input("by", Source::column("k"))).unwrap();
+    assert_eq!(outputs.report().warnings, [""; 0]);
+    assert!(outputs.report().notices.concat().contains("a.csv line 303 is left out"));
+}
+
+#[test]
 fn keys_that_executors_cannot_send_are_left_to_the_driver() {
     let folder = warehouse(60_000);
     let job = on("sum", &folder).input("by", Source::column("k"));

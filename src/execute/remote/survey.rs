@@ -97,7 +97,8 @@ pub(super) fn execute(shared: &mut Incoming<'_>, task: &mut Incoming<'_>) -> Res
         surveyor.read(&session, &feed, &mut reading, 1)?;
         let stands_alone =
             feed.schema().parts == 1 || !reading.log.needs_earlier_files.load(Relaxed);
-        (stands_alone && !surveyor.is_full()).then(|| surveyor.into_partial()).transpose()
+        let findings = reading.findings(feed.schema());
+        (stands_alone && !surveyor.is_full()).then(|| surveyor.into_partial(findings)).transpose()
     });
     let partial = match found {
         Ok(partial) => Ok(partial),
