@@ -124,6 +124,7 @@ fn a_mistake_is_shown_at_its_line_with_the_likely_fix() {
         ("ouput r = X", "did you mean `output`?"),
         ("input y: per_rows", "did you mean `per_row`?"),
         ("input y: per_row(integers = carry)", "only an input stack"),
+        ("complete(X + 1)", "takes an input stack"),
         ("param X", "declared twice"),
         ("warn(1, \"{q}\")", "names no value"),
         ("repeat 3 {", "never closed"),

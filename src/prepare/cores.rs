@@ -151,6 +151,7 @@ impl<'j> Routed<'j> {
             }));
         }
         let routed = Self {
+            needs_complete_table: false,
             setup: self.setup.clone(),
             route,
             layout,

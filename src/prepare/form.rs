@@ -246,7 +246,7 @@ fn check_resumable(job: &Job<'_>, graph: &Graph) -> Result<()> {
 fn describe(routed: &Routed<'_>, graph: &Graph) -> Result<(Structure, Usage)> {
     let Setup { runtime, job, intake, .. } = &routed.setup;
     let TableUse { usage, mut may_skip_missing } = match &intake.feed {
-        Some(feed) => usage::of(graph, feed),
+        Some(feed) => usage::of(graph, feed, routed.needs_complete_table),
         None => TableUse::default(),
     };
     let has_missing = routed.route.rows.as_ref().is_some_and(|staged| staged.has_missing);

@@ -178,6 +178,7 @@ impl Mold {
             views,
             numbers: self.numbers.clone(),
             rows: self.rows.clone(),
+            needs_complete_table: false,
             on_cores: None,
         };
         let blueprint = self.blueprint.clone();

@@ -34,6 +34,8 @@ pub(crate) struct Routed<'j> {
     /// The inputs that are one number, by name.
     pub numbers: BTreeMap<String, f64>,
     pub rows: Arc<ActiveRows>,
+    /// Whether its first stack is a table of which the program says `complete`.
+    pub needs_complete_table: bool,
     /// What its layout and its views stand for, if it is on cores.
     pub on_cores: Option<Arc<OnCores<'j>>>,
 }
@@ -89,6 +91,8 @@ pub(super) fn bind<'j>(
     }
 
     let (mut parameters, carrying) = binding::parameters(job, &contents)?;
+    let is_complete = |feed: &Feed| job.program.needs_complete_rows(&parameters, feed.input);
+    let needs_complete_table = intake.feed.as_ref().is_some_and(is_complete);
     if intake.is_on_arrival()
         && let Some(staged) = &route.rows
         && staged.dropped.count > 0
@@ -177,6 +181,7 @@ pub(super) fn bind<'j>(
         views,
         numbers,
         rows: rows.into(),
+        needs_complete_table,
         on_cores: None,
     };
     // A pass that reads a table itself only stores the carried tensors, for a plan of their own.
@@ -189,8 +194,9 @@ pub(super) fn bind<'j>(
 
 /// How a program will use a table if its requirements hold for the true size.
 fn usage_before_counting(program: &Program, estimated: Bindings, feed: &Feed) -> Usage {
+    let is_declared_complete = program.needs_complete_rows(&estimated, feed.input);
     match program.bind(&Bindings { waives_requirements: true, ..estimated }) {
-        Ok((graph, _)) => usage::of(&graph, feed).usage,
+        Ok((graph, _)) => usage::of(&graph, feed, is_declared_complete).usage,
         // The estimate gives a loop no valid count, or the like.
         Err(_) => usage::plain(feed),
     }

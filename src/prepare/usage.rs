@@ -16,11 +16,12 @@ pub(super) struct TableUse {
     pub may_skip_missing: BTreeSet<NodeId>,
 }
 
-pub(super) fn of(graph: &Graph, feed: &Feed) -> TableUse {
+/// With `is_declared_complete`, the program itself asks for whole rows.
+pub(super) fn of(graph: &Graph, feed: &Feed, is_declared_complete: bool) -> TableUse {
     // For each node so far, whether it is the table's stack or a stack that is made of it.
     let mut is_derived = Vec::new();
     let mut may_skip_missing = BTreeSet::new();
-    let mut needs_whole_rows = false;
+    let mut needs_whole_rows = is_declared_complete;
     for id in graph.ids() {
         let node = &graph[id];
         let reads_table = graph.operands(id).any(|operand| is_derived[operand]);

@@ -259,3 +259,18 @@ fn a_table_that_is_counted_for_a_requirement_follows_the_same_rules() {
     assert_eq!(result(&counted("1,NA", "count(X)")), [100_001.0, 100_000.0]);
     assert_refused(run(&counted("9007199254740993,1", "exact_sum(X)")), &["not be exact"]);
 }
+
+#[test]
+fn a_program_can_ask_for_complete_rows() {
+    let gappy = |job: Job<'static>| job.input("X", table("t.csv", "a,b\n1,10\n2,\n6,10\n"));
+    for job in [
+        recipe("linear"),
+        recipe("trimmed_mean").param("trim_fraction", 0.4),
+        recipe("task_arithmetic").input("base", Source::number(0.0)).param("normalize", true),
+    ] {
+        let job = gappy(job);
+        assert_refused(run(&job), &["t.csv", "missing"]);
+        assert_eq!(result(&job.missing(Missing::Drop)), [3.5, 10.0]);
+    }
+    assert_eq!(result(&gappy(recipe("trimmed_mean").param("trim_count", 0))), [3.0, 10.0]);
+}

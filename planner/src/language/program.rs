@@ -184,6 +184,8 @@ pub(crate) enum What {
     Matches(Patterns),
     /// Keeps the tensors whose names match out of the computation on this input.
     Carry(usize, Patterns),
+    /// Forbids aggregates to skip the missing values of this input.
+    Complete(usize),
     /// The list of as many whole numbers from 0 as its operand says.
     Range,
     /// The number of values in each tensor.

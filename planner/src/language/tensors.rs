@@ -43,6 +43,15 @@ impl<'b, K: HasColumns> Expr<'b, K> {
         self.builder.term(What::Carry(at, patterns.clone()), &[], Kind::Scalar);
     }
 
+    /// Says that the rows of an input stack must have no missing value, which aggregates would otherwise skip.
+    pub fn complete(self) {
+        let Some(at) = self.input_stack() else {
+            self.refused("`complete` takes an input stack");
+            return;
+        };
+        self.builder.term(What::Complete(at), &[], Kind::Scalar);
+    }
+
     /// In each tensor, the number of its values.
     pub fn tensor_size(self) -> Expr<'b, PerColumn> {
         self.builder.need_columns("tensor_size", self.kind());

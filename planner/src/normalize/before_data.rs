@@ -48,6 +48,13 @@ impl Program {
         Ok(carried)
     }
 
+    /// Whether a job's parameters reach a `complete` of this input. It takes no sizes from the bindings.
+    #[doc(hidden)]
+    pub fn needs_complete_rows(&self, bindings: &Bindings, input: usize) -> bool {
+        let reached = self.reached(bindings, |what| matches!(what, What::Complete(_)));
+        reached.iter().any(|term| matches!(term.what, What::Complete(at) if at == input))
+    }
+
     /// The patterns that stand in its text, where a job's parameters reach them.
     #[doc(hidden)]
     pub fn literal_patterns(&self, bindings: &Bindings) -> Vec<&str> {

@@ -20,8 +20,9 @@ use super::{
 
 type Parsed<T> = Result<T, ProgramError>;
 
-const STATEMENTS: [&str; 11] = [
-    "carry", "robust", "input", "param", "output", "require", "warn", "repeat", "while", "if", "fn",
+const STATEMENTS: [&str; 12] = [
+    "carry", "complete", "robust", "input", "param", "output", "require", "warn", "repeat",
+    "while", "if", "fn",
 ];
 /// These cannot be the name of a value.
 const RESERVED: [&str; 8] = ["repeat", "until", "while", "for", "fn", "return", "if", "else"];

@@ -36,6 +36,7 @@ impl<'s, 'b> Parser<'s, 'b> {
                 let (stack, patterns) = self.value_and_patterns()?;
                 stack.carry(&patterns);
             }
+            "complete" => self.complete()?,
             "robust" => self.robust()?,
             "output" => self.output()?,
             "require" | "warn" => self.check(word == "require")?,
@@ -173,6 +174,15 @@ impl<'s, 'b> Parser<'s, 'b> {
             Some(dtype) => self.builder.output_as(name, dtype, value),
             None => self.builder.output(name, value),
         }
+        Ok(())
+    }
+
+    fn complete(&mut self) -> Parsed<()> {
+        let open = self.span();
+        self.expect(Token::Open, "`(`, as in `complete(X)`")?;
+        let stack = self.expression(0)?;
+        self.close(open)?;
+        stack.complete();
         Ok(())
     }
 
