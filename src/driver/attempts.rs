@@ -240,7 +240,7 @@ impl Attempts<'_> {
         let (mut run, pending) = session.barrier(|| {
             self.reserve(chosen)?;
             let run = self.open_run(session, form)?;
-            let pending = PendingCommit::open(self.job, &run.sinks)?;
+            let pending = PendingCommit::open(self.job, form, &run.sinks)?;
             Ok::<_, Error>((run, pending))
         })?;
         let outcome = if chosen.classes.is_empty() {

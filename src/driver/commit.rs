@@ -56,12 +56,16 @@ pub(super) struct PendingCommit<'e> {
 }
 
 impl<'e> PendingCommit<'e> {
-    pub fn open(job: &'e Job<'_>, sinks: &Sinks) -> Result<Self> {
+    pub fn open(job: &'e Job<'_>, form: &Form<'_>, sinks: &Sinks) -> Result<Self> {
         let report_file = job.report.as_deref().map(PendingFile::create).transpose()?;
         let of_outputs = sinks.writers.values().flat_map(Writer::temporaries);
         let temporaries = of_outputs.chain(report_file.iter().map(PendingFile::temporary));
-        let round =
-            job.state.as_ref().map(|state| state.begin(&job.program, temporaries)).transpose()?;
+        let columns = &form.routed.layout.columns;
+        let round = job
+            .state
+            .as_ref()
+            .map(|state| state.begin(&job.program, columns, temporaries))
+            .transpose()?;
         Ok(Self { report_file, round })
     }
 

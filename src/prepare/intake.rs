@@ -10,15 +10,16 @@ use aggplan_planner::{Constraints, Kind, Location, Splits, language::Input};
 use super::{
     inputs::has_many_rows,
     models::{BASE, Models, adapters},
-    patterns, stand_ins, usage,
+    patterns, stand_ins, state_columns, usage,
 };
 use crate::{
     Adapters, Error, Job, Mismatch, Result, Runtime,
     coordinator::Session,
-    error::{JobOption, diagnostic, require},
+    error::{JobOption, diagnostic, invalid, require},
     source::{Content, SharedTable, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
-    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
+    state::is_fed_back,
+    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Schema, Shape, Usage, ValueRules},
     tensors::{Backing, Entry, adapter::are_factors, pytorch},
 };
 
@@ -103,6 +104,19 @@ fn refuse_factors(job: &Job<'_>, feed: &Feed) -> Result<()> {
     }
 }
 
+/// The rows of an input with groups count by position, which a table with the stack's keys would not expect.
+fn refuse_keys(stack: &Feed, own: &Schema) -> Result<()> {
+    let keys = stack.names(&stack.projection.keys);
+    match own.columns.iter().find(|column| keys.contains(&column.name)) {
+        Some(key) => Err(invalid!(
+            "{}: its rows are not matched by the key {:?}; put them in the order in which the keys first appear, and remove that column",
+            own.name,
+            key.name
+        )),
+        None => Ok(()),
+    }
+}
+
 impl<'j> Intake<'j> {
     pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
         let mut fed_back = BTreeMap::new();
@@ -140,6 +154,7 @@ impl<'j> Intake<'j> {
         {
             intake.shared = source.shared()?;
         }
+        intake.line_up_state(runtime, job)?;
         let of_patterns = patterns::check(job, &intake.tensor_names())?;
         intake.warnings.extend(of_patterns);
         for (position, input) in job.program.inputs().iter().enumerate() {
@@ -150,6 +165,35 @@ impl<'j> Intake<'j> {
             }
         }
         Ok(intake)
+    }
+
+    /// Gives the state's values the order of the table's columns.
+    fn line_up_state(&mut self, runtime: &Runtime, job: &Job<'_>) -> Result<()> {
+        let (Some(state), Some(feed)) = (&job.state, &self.feed) else { return Ok(()) };
+        let of_state = state.columns()?;
+        let of_table = feed.names(&feed.projection.stack);
+        let inputs = job.program.inputs().iter();
+        let mut wide = inputs
+            .filter(|it| it.kind.has_columns() && is_fed_back(&job.program, &it.name))
+            .peekable();
+        if wide.peek().is_none()
+            || of_state.is_empty()
+            || of_table.is_empty()
+            || *of_state == *of_table
+        {
+            return Ok(());
+        }
+        let places = match state_columns::places(&of_state, &of_table) {
+            Err(_) if job.is_forced => return Ok(()),
+            places => places.map_err(|error| error.within(feed.name()))?,
+        };
+        for input in wide {
+            if let Some(array) = self.models.inputs.get_mut(&input.name) {
+                self.memory_bytes +=
+                    state_columns::reorder(array, &places, runtime.0.registry.level())?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes in an input other than the first stack.
@@ -229,6 +273,11 @@ impl<'j> Intake<'j> {
         }
         let table = source.open(&runtime.0.temp_dir)?;
         self.warnings.extend(table.schema().warnings.iter().map(|it| it.worded(job.wording)));
+        if let Some(stack) = &self.feed
+            && input.has_groups
+        {
+            refuse_keys(stack, table.schema())?;
+        }
         // By default it has the columns that the stack has.
         if let Some(stack) = &self.feed
             && input.kind.has_columns()

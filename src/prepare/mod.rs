@@ -40,6 +40,7 @@ mod setup;
 mod sinks;
 mod staging;
 mod stand_ins;
+mod state_columns;
 mod structure;
 mod types;
 mod usage;

@@ -99,6 +99,11 @@ impl OutputNode<'_> {
         let is_keyed = !kind.has_rows()
             && matches!(graph[id].extra, Some(Extra::Groups(_) | Extra::List { .. }))
             && intake.keys.is_some_and(|keys| usage::keyed(graph, keys).contains(&id));
+        require!(
+            !(is_keyed && job.state.is_some() && is_fed_back(&job.program, &declared.name)),
+            "`{}` has a row for each key, and a state folder keeps no keys; group by labels, with `groups = k`",
+            declared.name
+        );
         let output = OutputLayout {
             name: declared.name.clone(),
             kind,

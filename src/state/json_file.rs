@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{Result, error::invalid, storage::InputFile};
 
-const MOST_BYTES: u64 = 4 << 20;
+pub(super) const MOST_BYTES: u64 = 4 << 20;
 
 /// Nothing, if there is no such file.
 pub(super) fn read(path: &Path, format: StoredFormat) -> Result<Option<Value>> {

@@ -81,6 +81,9 @@ struct Manifest {
     outputs: Vec<String>,
     /// The name of the program that wrote it, which version 1 lacks.
     program: Option<String>,
+    /// The names of the stack's columns, if it was a table. Version 1 lacks them.
+    #[serde(default)]
+    columns: Vec<String>,
 }
 
 /// A recipe and a file of the same name count as one program, wherever the file is and however it is edited.
@@ -146,6 +149,11 @@ impl StateFolder {
     /// The number of rounds that have finished.
     pub fn rounds(&self) -> Result<u64> {
         Ok(self.manifest()?.rounds)
+    }
+
+    /// The names of the columns of the last round's table. There are none if it had no table.
+    pub(crate) fn columns(&self) -> Result<Vec<String>> {
+        Ok(self.manifest()?.columns)
     }
 
     fn manifest(&self) -> Result<Manifest> {
@@ -246,15 +254,24 @@ impl StateFolder {
     pub(crate) fn begin<'t>(
         &self,
         program: &Program,
+        columns: &[String],
         temporaries: impl Iterator<Item = &'t Path>,
     ) -> Result<OpenRound<'_>> {
         let number = self.rounds()? + 1;
-        let fields = json!({
+        let mut fields = json!({
             "rounds": number,
             "outputs": fed_back(program),
             "program": program_name(program),
         });
+        if !columns.is_empty() {
+            fields["columns"] = columns.into();
+        }
         let text = json_file::text(FORMAT, fields);
+        require!(
+            text.len() as u64 <= json_file::MOST_BYTES,
+            "{}: the names of the columns are over the limit of 4 MiB",
+            self.folder.path.display()
+        );
         let manifest = PendingFile::holding(&self.folder.path.join(MANIFEST), text.as_bytes())?;
         OpenRound::new(&self.folder.path, number, Pending::File(manifest), temporaries)
     }

@@ -211,3 +211,49 @@ fn a_state_of_either_version_goes_on_and_then_names_its_program() {
         assert_eq!(written, sample.replace("\"rounds\": 1", "\"rounds\": 2"));
     }
 }
+
+fn running_total(folder: &Path, csv: &str) -> Job<'static> {
+    crate::program("input total: per_column = 0\noutput total = total + sum(X)")
+        .input("X", crate::table("day.csv", csv))
+        .state(StateFolder::open(folder).unwrap())
+}
+
+#[test]
+fn the_columns_of_a_table_are_matched_by_name() {
+    let folder = TempDir::new().unwrap();
+    let round = |csv| running_total(folder.path(), csv);
+    let total = |job| run(&job).unwrap().values::<f64>("total").unwrap().to_vec();
+    assert_eq!(total(round("a,b,c\n1,10,100\n")), [1.0, 10.0, 100.0]);
+    assert_eq!(total(round("b,C,a\n20,200,2\n")), [30.0, 300.0, 3.0]);
+    assert_refused(run(&round("a,b,d\n1,1,1\n")), &["day.csv", "no column \"d\""]);
+    assert_refused(run(&round("a,b\n1,1\n")), &["lacks", "\"C\""]);
+    assert_eq!(total(round("a,b,c\n0,0,0\n")), [3.0, 30.0, 300.0]);
+    assert_eq!(total(round("x,y,z\n1,1,1\n").force()), [4.0, 31.0, 301.0]);
+}
+
+#[test]
+fn groups_of_keys_are_not_matched_by_position() {
+    let folder = TempDir::new().unwrap();
+    let job = crate::program(
+        "input by: per_row\ninput total: per_column(groups = 2) = 0\noutput total = total + sum(X, by = by)",
+    );
+    let job = job.input("X", crate::table("day.csv", "k,v\np,1\nq,2\n"));
+    let job = job.input("by", Source::column("k"));
+    let from_table = |csv| run(&job.clone().input("total", crate::table("total.csv", csv)));
+    assert_refused(from_table("k,v\nq,20\np,10\n"), &["total.csv", "key \"k\""]);
+    assert_eq!(from_table("v\n10\n20\n").unwrap().values::<f64>("total").unwrap(), [11.0, 22.0]);
+    let state = StateFolder::open(folder.path()).unwrap();
+    assert_refused(run(&job.state(state)), &["`total`", "keeps no keys"]);
+}
+
+#[test]
+fn a_round_does_not_lose_the_state_of_tensors_that_it_leaves_out() {
+    let folder = server(DType::F32);
+    let narrow = || run(&round(folder.path(), "fedavgm").include("a.*"));
+    narrow().unwrap();
+    narrow().unwrap();
+    fs::remove_dir_all(folder.path().join("state")).unwrap();
+    run(&round(folder.path(), "fedavgm")).unwrap();
+    assert_refused(narrow(), &["momentum", "b.running_mean", "would lose"]);
+    run(&round(folder.path(), "fedavgm")).unwrap();
+}

@@ -32,6 +32,7 @@ use crate::{
     error::{JobOption, diagnostic},
     sink::Companions,
     source::{Content, Tensors},
+    state::is_fed_back,
     tensors::{Entry, Part, Store, Unreadable, View, folder::Contents},
 };
 
@@ -213,11 +214,12 @@ impl<'j> Models<'j> {
                 &mut self.notices,
                 warnings,
             )?;
-            self.copied = leave_out(&mut checkpoints, |entry| combined.contains(&entry.name))?;
+            let is_combined = |entry: &Entry| combined.contains(&entry.name);
+            self.copied = leave_out(job, &mut checkpoints, is_combined)?;
             checkpoints.inputs.pop();
             checkpoints.kept = None;
         } else if !choice.takes_all() {
-            self.copied = leave_out(&mut checkpoints, is_chosen)?;
+            self.copied = leave_out(job, &mut checkpoints, is_chosen)?;
         }
         for part in checkpoints.distinct() {
             meaning::check_not_packed(part)?;
@@ -256,6 +258,7 @@ fn with_adapters_tokenizer<'j>(row: &Part<'j>) -> Option<Part<'j>> {
 
 /// Takes the tensors that are not chosen out of every model. Returns the template's, to be copied.
 fn leave_out<'j>(
+    job: &Job<'_>,
     checkpoints: &mut Checkpoints<'_, 'j>,
     is_chosen: impl Fn(&Entry) -> bool,
 ) -> Result<Option<View<'j>>> {
@@ -268,10 +271,32 @@ fn leave_out<'j>(
             format!(" leave no tensor of {}", template.name)
         )));
     }
+    check_keeps_state(job, checkpoints, &is_chosen)?;
     let entries = template.entries.iter().filter(|entry| !is_chosen(entry)).cloned().collect();
     let copied = as_row(Part { entries, ..template.clone() });
     checkpoints.retain(is_chosen);
     Ok(copied)
+}
+
+/// A round saves only the tensors that it computes, so it must not leave out any that the state has.
+fn check_keeps_state(
+    job: &Job<'_>,
+    checkpoints: &Checkpoints<'_, '_>,
+    is_chosen: impl Fn(&Entry) -> bool,
+) -> Result<()> {
+    for input in &checkpoints.inputs {
+        let is_state = is_fed_back(&job.program, input.name) && job.content(input.name).is_none();
+        let part = &input.tensors.parts[0];
+        if is_state && let Some(entry) = part.entries.iter().find(|entry| !is_chosen(entry)) {
+            let problem = diagnostic!(
+                format!("{}: the state has the tensor {:?}, ", part.name, entry.name),
+                "which this round leaves out and would lose; choose the same tensors, or another ",
+                JobOption::State
+            );
+            return Err(Error::invalid(problem).with_tensor(&entry.name));
+        }
+    }
+    Ok(())
 }
 
 /// Refuses the options that mean nothing if the first stack is not models.
