@@ -33,11 +33,20 @@ fn pinned_plans() {
     let released = |name| Job::new(before_correction(name).unwrap());
     let by_tensors = crate::expression("mean(X / (1 + tensor_norm(X)))");
     let by_tensors = by_tensors.constrain("sweep=tensors".parse().unwrap());
+    let by_keys = |name, table, constraint: &str| {
+        let job = recipe(name).input("X", of(table)).input("by", Source::column("k"));
+        job.constrain(constraint.parse().unwrap())
+    };
     for (name, job) in [
         ("v1-loop", looping_job()),
         ("v2-loop", looping_job()),
         ("v3-loop", looping_job()),
-        ("v3-tensors", by_tensors.input("X", models.clone())),
+        ("v3-tensors", by_tensors.clone().input("X", models.clone())),
+        ("v4-loop", looping_job()),
+        ("v4-tensors", by_tensors.input("X", models.clone())),
+        ("v4-partitions", by_keys("median", "csv/plain.csv", "partition=on")),
+        ("v4-survey", by_keys("sum", "parquet/snappy.parquet", "cache=none")),
+        ("v4-products", recipe("pca").input("X", Source::rows(&ROWS)).param("k", 2)),
         ("v1-checkpoints", recipe("median").input("X", models)),
         ("v1-array", released("kmeans").input("X", array).param("k", 2)),
         (
@@ -134,6 +143,20 @@ fn the_programs_of_recipes() {
             }
             None => assert_eq!(now.identity(), identity, "{name}"),
         }
+    }
+}
+
+#[test]
+fn the_programs_of_the_second_release() {
+    let path = stored("recipes-v2.txt", || {
+        let line = |it: &Recipe| format!("{} {}\n", it.name(), it.program().unwrap().identity());
+        Recipe::all().iter().map(line).collect::<String>()
+    });
+    for line in fs::read_to_string(path).unwrap().lines() {
+        let (name, identity) = line.split_once(' ').unwrap();
+        let identity = identity.parse().unwrap();
+        let now = Recipe::named(name).unwrap().program().unwrap();
+        assert!(now.identity() == identity || now.outdates(Some(identity)), "{name}");
     }
 }
 
