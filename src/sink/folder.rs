@@ -169,6 +169,9 @@ impl PendingFolder {
             };
             written.add_file(&path, bytes, component.is_some());
         }
+        if output.companions.folder.as_ref().is_some_and(|it| resolved(&it.path) == self.target) {
+            written.leave_to_user(&self.target)?;
+        }
         let mut metadata = BTreeMap::clone(&output.layout.metadata);
         // transformers refuses a file that does not say this.
         metadata.entry("format".into()).or_insert("pt".into());

@@ -6,6 +6,7 @@ use std::{
     path::Path,
 };
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::temporary::{MOST_TRIES, is_at};
@@ -70,6 +71,23 @@ impl Written {
         if !(is_beside_weights && is_usual(name)) {
             self.files.insert(path.into(), bytes);
         }
+    }
+
+    /// Keeps only the files that an earlier run wrote too, or that this folder lacks. The others are the user's,
+    /// even though a result that takes the place of its own template has copies of them.
+    pub fn leave_to_user(&mut self, folder: &Path) -> Result<()> {
+        let earlier = Self::of(folder).unwrap_or_default();
+        for path in self.files.keys().cloned().collect_vec() {
+            let old = folder.join(&path);
+            if !exists(&old)? {
+                continue;
+            }
+            let bytes = fs::symlink_metadata(&old).map_err(Error::io(&old))?.len();
+            if earlier.files.get(&path) != Some(&bytes) {
+                self.files.remove(&path);
+            }
+        }
+        Ok(())
     }
 
     pub fn put_into(&self, metadata: &mut BTreeMap<String, String>) {

@@ -157,6 +157,20 @@ fn what_a_run_wrote_the_next_may_replace_but_nothing_of_the_users() {
 }
 
 #[test]
+fn a_merge_in_place_leaves_the_users_files_theirs() {
+    let desk = Desk::new();
+    desk.model("mine", json!({}), &[("w", 1.0)]);
+    desk.model("plain", json!({}), &[("w", 5.0)]);
+    desk.write("mine/notes.txt", "the only copy");
+    desk.run("mean mine -o copy/");
+    for folder in ["mine", "copy"] {
+        desk.run(&format!("task_arithmetic plain -i base={folder} -o {folder}/"));
+    }
+    desk.refuses("mean plain -o mine/", &["notes.txt", "not replaced"]);
+    desk.run("mean plain -o copy/");
+}
+
+#[test]
 fn a_pipeline_keeps_the_names_of_its_files_of_weights() {
     let desk = Desk::new();
     for (name, value) in [("a", 1.0), ("b", 3.0)] {
