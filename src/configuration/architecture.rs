@@ -23,6 +23,8 @@ const OTHER_LISTS: [&str; 3] = ["token", "architectures", "section"];
 /// Parts of the names of the tensors that come before the layers.
 const EARLY: [&str; 9] =
     ["embed", "embd", "wte", "wpe", "shared", "project_in", "conv", "pre_lay", "ln_pre"];
+/// The head of a decoder. A model that has none stored takes its embedding for it.
+pub(super) const HEAD: &str = "lm_head.weight";
 /// The head of GPT-NeoX.
 const LATE: &str = "embed_out";
 /// What mergekit calls the part that has all that no tower has.
@@ -42,7 +44,7 @@ pub(super) struct InLayer<'n> {
 
 impl<'n> InLayer<'n> {
     /// A name, cut at the first of its pieces that is a number.
-    fn of(name: &'n str) -> Option<Self> {
+    pub fn of(name: &'n str) -> Option<Self> {
         let mut start = 0;
         for piece in name.split('.') {
             if piece.starts_with(|first: char| first.is_ascii_digit())

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::{
-    architecture::{is_before_layers, lists_by_layer, module_of},
+    architecture::{HEAD, is_before_layers, lists_by_layer, module_of},
     cast::{Cast, Member},
+    layer_kinds,
     models::{Model, Models},
     yaml::Document,
 };
@@ -15,9 +16,6 @@ use crate::{
     Result,
     tensors::{Entry, Part},
 };
-
-/// The head of a decoder. A model that has none stored takes its embedding for it.
-const HEAD: &str = "lm_head.weight";
 
 pub(super) struct Assembly<'a> {
     pub document: &'a Document,
@@ -177,9 +175,14 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    /// The head comes from the last slice. If that model's is its embedding, and the first one's is not, it is stored.
+    /// The head comes from the last slice. If that model's is its embedding, and the first one's or the template's is not, it is stored.
     fn add_tied_head(&self, first: &Model, last: &'a Model, placed: &mut Vec<Placed<'a>>) {
-        let Some(head) = first.part().entries.iter().find(|entry| entry.name == HEAD) else {
+        let mut entries = first.part().entries.iter().collect_vec();
+        // A base among the rows brings the template's head itself.
+        if self.casts[0].base.is_none() {
+            entries.extend(self.template.part().entries.iter());
+        }
+        let Some(head) = entries.iter().find(|entry| entry.name == HEAD) else {
             return;
         };
         let is_embedding =
@@ -277,6 +280,13 @@ impl<'a> Assembly<'a> {
             {
                 let problem =
                     "the number of layers changes, but no key of the model's config has it";
+                return Err(self.document.mistake(casts[0].slice.line, problem));
+            }
+            let numbers = sources.iter().map(|&(_, layer)| layer).collect_vec();
+            let template = self.template;
+            if let Some(problem) =
+                layer_kinds::misplaced(&template.part().entries, config, prefix, layers, &numbers)
+            {
                 return Err(self.document.mistake(casts[0].slice.line, problem));
             }
             for pointer in &layers.count_pointers {

@@ -9,6 +9,7 @@ mod architecture;
 mod assembly;
 mod card;
 mod cast;
+mod layer_kinds;
 mod methods;
 mod models;
 mod parameters;

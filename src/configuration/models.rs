@@ -4,11 +4,16 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{architecture::Architecture, stage::ModelName, yaml::Document};
+use super::{
+    architecture::{Architecture, HEAD, is_before_layers},
+    layer_kinds,
+    stage::ModelName,
+    yaml::Document,
+};
 use crate::{
     Result, Runtime, Source,
     error::invalid,
-    prepare::model_with_adapter,
+    prepare::{adds_tokens, model_with_adapter},
     source::{Content, Tensors},
     storage::{exists, may_exist},
     tensors::{Part, folder::Config},
@@ -20,6 +25,13 @@ pub(super) struct Model {
     /// Null if it has none.
     pub config: Value,
     pub architecture: Architecture,
+    /// What an adapter has given it, and its config and tokenizer do not describe.
+    pub addition: Option<Addition>,
+}
+
+pub(super) enum Addition {
+    Tokens,
+    Tensor(String),
 }
 
 impl Model {
@@ -30,17 +42,39 @@ impl Model {
         };
         let part = &tensors.parts[0];
         let config = part.folder.as_ref().map(|folder| Config::read(&folder.path)).transpose()?;
-        let config = config.flatten().and_then(|it| it.to_json().ok()).unwrap_or_default();
+        let mut config = config.flatten().and_then(|it| it.to_json().ok()).unwrap_or_default();
+        layer_kinds::spell_out(&mut config);
         Ok(Self {
             architecture: Architecture::of(&part.entries, &config),
             tensors: Tensors { parts: [part.clone()].into(), ..tensors.clone() },
             config,
+            addition: None,
         })
     }
 
     pub fn part(&self) -> &Part<'static> {
         &self.tensors.parts[0]
     }
+}
+
+/// `row` is the model with the adapter's changes.
+fn addition(model: &Part<'_>, adapter: &Part<'_>, row: &Part<'_>) -> Result<Option<Addition>> {
+    let Some(folder) = &model.folder else { return Ok(None) };
+    let shapes: BTreeMap<_, _> = model.entries.iter().map(|it| (&it.name, &it.shape)).collect();
+    let mut has_new_tokens = false;
+    for entry in row.entries.iter() {
+        match shapes.get(&entry.name) {
+            Some(&shape) if *shape == entry.shape => {}
+            // A head that was the embedding has that tensor's shape.
+            None if entry.name == HEAD => {}
+            Some(_) if entry.name == HEAD || is_before_layers(&entry.name) => has_new_tokens = true,
+            _ => return Ok(Some(Addition::Tensor(entry.name.clone()))),
+        }
+    }
+    if let Some(own) = &adapter.folder {
+        has_new_tokens |= adds_tokens(own, folder)?;
+    }
+    Ok(has_new_tokens.then_some(Addition::Tokens))
 }
 
 pub(super) struct Models<'d> {
@@ -62,27 +96,30 @@ impl<'d> Models<'d> {
 
     pub fn open(&mut self, name: &ModelName) -> Result<&Model> {
         if !self.by_name.contains_key(&name.text) {
-            let opened = self.source(&name.text).and_then(|source| self.add(&name.text, &source));
-            opened.map_err(|cause| self.document.mistake(name.line, cause))?;
+            let model =
+                self.read(&name.text).map_err(|cause| self.document.mistake(name.line, cause))?;
+            self.by_name.insert(name.text.clone(), model);
         }
         Ok(self.get(name))
     }
 
     /// A model, or with `model+adapter` that model with the adapter's changes.
-    fn source(&self, name: &str) -> Result<Source<'static>> {
+    fn read(&self, name: &str) -> Result<Model> {
         let path = self.path_of(name);
         let (model, adapter) = match name.rsplit_once('+') {
             Some(both) if !exists(&path)? => both,
-            _ => return Source::file(path),
+            _ => return Model::new(name, &Source::file(path)?),
         };
         let model = match self.by_name.get(model) {
             Some(opened) => opened.tensors.clone(),
-            None => Model::new(model, &self.source(model)?)?.tensors,
+            None => self.read(model)?.tensors,
         };
         let adapter = Model::new(adapter, &Source::file(self.path_of(adapter))?)?;
         let row = model_with_adapter(self.runtime, &model.parts[0], adapter.part())?;
+        let addition = addition(&model.parts[0], adapter.part(), &row)?;
         let parts = [Part { name: name.into(), ..row }].into();
-        Ok(Source { content: Content::Tensors(Tensors { parts, ..model }) })
+        let source = Source { content: Content::Tensors(Tensors { parts, ..model }) };
+        Ok(Model { addition, ..Model::new(name, &source)? })
     }
 
     /// One that has been opened.

@@ -5,9 +5,9 @@ use itertools::Itertools;
 use super::{
     assembly::Assembly,
     cast,
-    models::Models,
+    models::{Addition, Model, Models},
     parameters::Parameters,
-    stage::{Stage, Token, TokenRow, Vocabulary},
+    stage::{ModelName, Stage, Token, TokenRow, Vocabulary},
     yaml::Document,
 };
 use crate::{
@@ -29,7 +29,9 @@ pub(super) fn job(
     let models = &*models;
     let casts = cast::of_stage(document, stage)?;
     let first = casts[0].base.as_ref().unwrap_or(&casts[0].rows[0]);
-    let template = models.get(stage.base.as_ref().unwrap_or(first.model));
+    let template_name = stage.base.as_ref().unwrap_or(first.model);
+    let template = models.get(template_name);
+    check_is_described(document, stage, template_name, template)?;
     let assembly = Assembly { document, models, casts: &casts, template };
 
     let has_base = casts[0].base.is_some();
@@ -79,6 +81,24 @@ pub(super) fn job(
     job.chat_template.clone_from(&stage.chat_template);
     job.notices.push(document.placed(stage.line, summary(&job)));
     Ok(job)
+}
+
+/// The result has the template's config and tokenizer, so those must describe it.
+fn check_is_described(
+    document: &Document,
+    stage: &Stage,
+    name: &ModelName,
+    template: &Model,
+) -> Result<()> {
+    let problem = match &template.addition {
+        None => return Ok(()),
+        Some(Addition::Tokens) if stage.tokenizer.is_some() => return Ok(()),
+        Some(Addition::Tokens) => "adds tokens; give `tokenizer_source: union`".into(),
+        Some(Addition::Tensor(tensor)) => format!(
+            "has {tensor:?}, which the model's config does not describe; fold it into the model first"
+        ),
+    };
+    Err(document.mistake(name.line, format!("the adapter of {} {problem}", name.text)))
 }
 
 /// The recipe and its parameters, as the command would take them.

@@ -10,16 +10,16 @@ use aggplan_planner::{Constraints, Kind, Location, Splits, language::Input};
 use super::{
     inputs::has_many_rows,
     models::{BASE, Models, adapters},
-    patterns, stand_ins, state_columns, usage,
+    patterns, side_tables, stand_ins, state_columns, usage,
 };
 use crate::{
     Adapters, Error, Job, Mismatch, Result, Runtime,
     coordinator::Session,
-    error::{JobOption, diagnostic, invalid, require},
+    error::{JobOption, diagnostic, require},
     source::{Content, SharedTable, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
     state::is_fed_back,
-    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Schema, Shape, Usage, ValueRules},
+    table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
     tensors::{Backing, Entry, adapter::are_factors, pytorch},
 };
 
@@ -104,17 +104,10 @@ fn refuse_factors(job: &Job<'_>, feed: &Feed) -> Result<()> {
     }
 }
 
-/// The rows of an input with groups count by position, which a table with the stack's keys would not expect.
-fn refuse_keys(stack: &Feed, own: &Schema) -> Result<()> {
-    let keys = stack.names(&stack.projection.keys);
-    match own.columns.iter().find(|column| keys.contains(&column.name)) {
-        Some(key) => Err(invalid!(
-            "{}: its rows are not matched by the key {:?}; put them in the order in which the keys first appear, and remove that column",
-            own.name,
-            key.name
-        )),
-        None => Ok(()),
-    }
+/// Whether a table can be read once more.
+fn is_in_files(table: &TableSource) -> bool {
+    let origins = table.origins();
+    !origins.is_empty() && origins.iter().all(|origin| origin.file().is_some())
 }
 
 impl<'j> Intake<'j> {
@@ -260,23 +253,39 @@ impl<'j> Intake<'j> {
         for file in source.origins().iter().filter_map(Origin::file) {
             file.wait_for_next_tick();
         }
+        if let (Some(stack), Some(Content::Table(of_stack))) =
+            (&self.feed, job.content(job.stack_name()))
+            && input.kind.has_rows()
+            && is_in_files(of_stack)
+            && is_in_files(source)
+        {
+            side_tables::check_same_order(runtime, stack, source)?;
+        }
         if let Some(origins) = source.single_csv()
             && input.kind == Kind::PerRow
             && options.columns.is_empty()
         {
-            let list = ValueList::open(runtime, origins.clone(), &options, index, &input.name)?;
+            let list = ValueList::open(runtime, origins.clone(), &options, index, input)?;
             let files = self.row_names(job)?;
             let files = files.iter().map(String::as_str).collect::<Vec<_>>();
-            let values = list.values(&files, &mut self.warnings)?;
-            self.value_lists.insert(index);
-            return Ok(Content::Tensors(Tensors::new(vec![values], false, None)));
+            let listed = list.values(&files, &mut self.warnings)?;
+            if listed.is_matched_by_name {
+                self.value_lists.insert(index);
+            }
+            return Ok(Content::Tensors(Tensors::new(vec![listed.values], false, None)));
         }
         let table = source.open(&runtime.0.temp_dir)?;
         self.warnings.extend(table.schema().warnings.iter().map(|it| it.worded(job.wording)));
         if let Some(stack) = &self.feed
             && input.has_groups
         {
-            refuse_keys(stack, table.schema())?;
+            side_tables::refuse_keys(stack, table.schema())?;
+        }
+        if input.kind == Kind::PerRow
+            && options.columns.is_empty()
+            && !self.row_names(job)?.is_empty()
+        {
+            side_tables::refuse_names(table.schema())?;
         }
         // By default it has the columns that the stack has.
         if let Some(stack) = &self.feed
@@ -289,7 +298,7 @@ impl<'j> Intake<'j> {
         let projection = Projection::new(table.schema(), &options, &[], EmptyRows::WithCells)?;
         table.check(&projection)?;
         let feed = Feed { table, input: index, input_name: input.name.clone(), projection };
-        let usage = Usage { needs_whole_rows: true, ..usage::plain(&feed) };
+        let usage = Usage { needs_whole_rows: true, is_exact: input.is_key, ..usage::plain(&feed) };
         let route = stage_early(runtime, ValueRules::KEEPING_ALL_ROWS, &feed, &usage)
             .map_err(|error| error.within(format!("`{}`", input.name)))?;
         self.memory_bytes += route.memory_bytes();

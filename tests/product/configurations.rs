@@ -303,3 +303,52 @@ fn no_damage_to_its_text_is_a_panic() {
     }
     assert!((10..300).contains(&planned), "{planned}");
 }
+
+fn stacked(desk: &Desk, head: &str, slices: &[(&str, [usize; 2])]) {
+    let slice = |(model, range): &(&str, [usize; 2])| {
+        format!("- sources: [{{model: {model}, layer_range: {range:?}}}]\n")
+    };
+    let slices: String = slices.iter().map(slice).collect();
+    desk.write("merge.yml", format!("merge_method: passthrough\n{head}\nslices:\n{slices}"));
+}
+
+#[test]
+fn a_layer_moves_only_where_the_config_expects_its_tensors() {
+    let desk = Desk::new();
+    let tensors = [("layers.0.dense", 0.0), ("layers.1.experts", 1.0), ("layers.2.experts", 2.0)];
+    desk.model("counted", json!({ "num_hidden_layers": 3, "first_k_dense_replace": 1 }), &tensors);
+    let config =
+        json!({ "num_hidden_layers": 3, "mlp_layer_types": ["dense", "sparse", "sparse"] });
+    desk.model("listed", config, &tensors);
+
+    stacked(&desk, "", &[("counted", [0, 3]), ("counted", [1, 3])]);
+    desk.run("merge.yml -o out/");
+    stacked(&desk, "", &[("counted", [0, 2]), ("counted", [0, 3])]);
+    desk.refuses("merge.yml -o out/", &["layer 0 cannot become layer 2", "dense"]);
+    stacked(&desk, "", &[("listed", [1, 2]), ("listed", [0, 1])]);
+    desk.run("merge.yml -o out/");
+    assert_eq!(desk.config("out")["mlp_layer_types"], json!(["sparse", "dense"]));
+}
+
+#[test]
+fn a_pattern_of_attention_follows_its_layers() {
+    let desk = Desk::new();
+    let config = json!({ "model_type": "gemma2", "num_hidden_layers": 2 });
+    desk.model("a", config, &[("layers.0.attn", 0.0), ("layers.1.attn", 1.0)]);
+    stacked(&desk, "", &[("a", [0, 2]), ("a", [1, 2])]);
+    desk.run("merge.yml -o out/");
+    let expected = json!(["sliding_attention", "full_attention", "full_attention"]);
+    assert_eq!(desk.config("out")["layer_types"], expected);
+}
+
+#[test]
+fn an_untied_template_gets_the_head_of_tied_slices() {
+    let desk = Desk::new();
+    let config = |is_tied| json!({ "num_hidden_layers": 1, "tie_word_embeddings": is_tied });
+    let tensors = [("embed_tokens.weight", 1.0), ("layers.0.attn", 2.0), ("lm_head.weight", 3.0)];
+    desk.model("untied", config(false), &tensors);
+    desk.model("tied", config(true), &tensors[..2]);
+    stacked(&desk, "base_model: untied", &[("tied", [0, 1]), ("tied", [0, 1])]);
+    desk.run("merge.yml -o out/");
+    assert_eq!(desk.firsts("out")["lm_head.weight"], 1);
+}

@@ -6,7 +6,7 @@ use aggplan::{DType, Job, Outputs, Program, Result, Source};
 use tempfile::TempDir;
 
 use crate::{
-    assert_refused, run,
+    assert_refused, recipe, result, run,
     support::{floats, safetensors, tensor},
 };
 
@@ -117,4 +117,32 @@ fn a_long_list_without_names_is_taken_in_order() {
         .input("X", Source::array(&rows, &[rows.len(), 1]).unwrap())
         .input("w", crate::table("w.csv", "0.5\n".repeat(rows.len())));
     assert_eq!(crate::result(&weighted)[0], crate::result(&job)[0] / 2.0);
+}
+
+#[test]
+fn a_table_that_was_meant_to_be_joined_is_not_taken_in_order() {
+    let stack = || crate::table("x.csv", "id,a\np,1\nq,2\nr,10\n");
+    let weighed =
+        |csv| recipe("mean").input("X", stack()).input("weights", crate::table("w.csv", csv));
+    assert_eq!(result(&weighed("id,weight\np,1\nq,1\nr,2\n")), [5.75]);
+    assert_refused(
+        run(&weighed("id,weight\nr,2\nq,1\np,1\n")),
+        &["w.csv", "\"id\"", "another order"],
+    );
+
+    let names = crate::parquet::Values::Texts(vec![Some("b".into()), Some("a".into())]);
+    let columns = [names, crate::parquet::doubles(&[1.0, 3.0])];
+    let list = crate::parquet::written("optional binary file (UTF8); optional double n;", &columns);
+    let job = recipe("mean").input("X", Source::rows(&[[1.0], [2.0]]));
+    assert_refused(
+        run(&job.input("weights", Source::file(list).unwrap())),
+        &["only a CSV", "\"file\""],
+    );
+}
+
+#[test]
+fn keys_from_a_list_are_not_rounded() {
+    let keys = crate::table("k.csv", "k\n9007199254740992\n9007199254740993\n");
+    let job = recipe("mean").input("X", Source::rows(&[[1.0], [2.0]])).input("by", keys);
+    assert_refused(run(&job), &["k.csv", "9007199254740993"]);
 }

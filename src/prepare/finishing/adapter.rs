@@ -191,7 +191,8 @@ impl<'a> Assembly<'a> {
             weights: Some(WeightFiles::adapter()),
             ..Companions::default()
         };
-        let config = adapter_config::text(self.adapted, &self.layers, &self.whole);
+        let is_untied = !model.companions.untied.is_empty();
+        let config = adapter_config::text(self.adapted, &self.layers, &self.whole, is_untied);
         companions.edits.files.insert(ADAPTER_CONFIG.into(), config);
         OutputLayout {
             dtypes: dtypes.collect(),

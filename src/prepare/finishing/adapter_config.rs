@@ -4,7 +4,10 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    prepare::models::adapters::{Adapted, Layer},
+    prepare::models::{
+        adapters::{Adapted, Layer},
+        is_head,
+    },
     tensors::adapter::in_model,
 };
 
@@ -13,7 +16,13 @@ const INHERITED: [&str; 5] =
     ["auto_mapping", "base_model_name_or_path", "lora_dropout", "revision", "task_type"];
 
 /// `layers` come with their ranks, and `whole` are the paths of the tensors that it holds whole.
-pub(super) fn text(adapted: &Adapted<'_>, layers: &[(&Layer, usize)], whole: &[String]) -> String {
+/// `is_untied` says that the base's head is its embedding, and the result's is not.
+pub(super) fn text(
+    adapted: &Adapted<'_>,
+    layers: &[(&Layer, usize)],
+    whole: &[String],
+    is_untied: bool,
+) -> String {
     let counts = layers.iter().map(|&(_, rank)| rank).counts();
     let usual = counts.into_iter().max_by_key(|&(rank, count)| (count, rank)).map(|(rank, _)| rank);
     let mut targets = Vec::new();
@@ -28,7 +37,14 @@ pub(super) fn text(adapted: &Adapted<'_>, layers: &[(&Layer, usize)], whole: &[S
             patterns.insert(format!("^{}", regex_lite::escape(stem)), json!(rank));
         }
     }
-    let saved_modules = saved_modules(adapted, whole);
+    let mut saved_modules = saved_modules(adapted, whole);
+    // Unless the head is a module of its own, PEFT loads it over the embedding.
+    if is_untied
+        && let Some(head) = whole.iter().find(|path| is_head(path))
+        && !saved_modules.iter().any(|module| is_in(head, module))
+    {
+        saved_modules.push(head.trim_end_matches(".weight"));
+    }
     let is_free_bias = |path: &String| {
         path.ends_with(".bias") && !saved_modules.iter().any(|module| is_in(path, module))
     };
@@ -48,7 +64,8 @@ pub(super) fn text(adapted: &Adapted<'_>, layers: &[(&Layer, usize)], whole: &[S
         config["lora_bias"] = true.into();
     }
     // PEFT would tie the factors of an embedding to the head too, which has its own here.
-    let keeps_tying = adapted.configs.iter().all(|it| it.is_set("ensure_weight_tying"));
+    let keeps_tying =
+        !is_untied && adapted.configs.iter().all(|it| it.is_set("ensure_weight_tying"));
     if keeps_tying && !saved_modules.is_empty() && layers.iter().all(|(it, _)| !it.is_embedding) {
         config["ensure_weight_tying"] = true.into();
     }

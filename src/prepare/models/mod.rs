@@ -26,6 +26,7 @@ use meaning::Model;
 use opening::{as_row, inflate};
 use tokens::Aligned;
 use tying::Ties;
+pub(super) use tying::is_head;
 
 use crate::{
     Error, Integers, Job, Mismatch, Result, Runtime,
@@ -108,7 +109,7 @@ impl<'j> Models<'j> {
                 models.notices.extend(of_other_weights(template)?);
             }
             if let Some(adapted) = &models.adapted {
-                adapted.edit(&mut companions)?;
+                adapted.edit(job, &mut companions)?;
                 if let (None, Some(base)) = (&chat_template, template) {
                     chat_template = adapted.chat_template(job, base, &mut models.notices)?;
                 }

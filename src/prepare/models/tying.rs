@@ -53,7 +53,7 @@ const OTHER_HEADS: [&str; 8] = [
 /// The head of a masked language model has its bias twice, as `bias` and as this.
 const HEAD_BIAS: &str = "decoder.bias";
 
-pub(super) fn is_head(name: &str) -> bool {
+pub(in crate::prepare) fn is_head(name: &str) -> bool {
     let is_in_layer = within_component(name).split('.').any(|piece| piece.parse::<u32>().is_ok());
     PLAIN_HEADS.iter().chain(&OTHER_HEADS).any(|it| ends_with_pieces(name, it)) && !is_in_layer
 }

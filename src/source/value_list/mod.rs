@@ -9,6 +9,7 @@ mod names;
 use std::{collections::HashSet, sync::Arc};
 
 use aggplan_aggregators::is_missing;
+use aggplan_planner::language::Input;
 use itertools::Itertools;
 
 use self::{
@@ -39,6 +40,14 @@ pub(crate) struct ValueList<'l> {
     options: &'l TableOptions,
     position: usize,
     input: &'l str,
+    /// Whether the values are keys, which must not be rounded.
+    are_keys: bool,
+}
+
+/// The values of a list, as an array.
+pub(crate) struct Listed {
+    pub values: Part<'static>,
+    pub is_matched_by_name: bool,
 }
 
 /// The column that names the stack's files, and what the rows that name one have in each column.
@@ -95,18 +104,23 @@ impl<'l> ValueList<'l> {
         origins: Arc<[Origin]>,
         options: &'l TableOptions,
         position: usize,
-        input: &'l str,
+        input: &'l Input,
     ) -> Result<Self> {
         let csv = Arc::new(csv::open_list(origins, options)?);
-        Ok(Self { runtime, csv, options, position, input })
+        Ok(Self { runtime, csv, options, position, input: &input.name, are_keys: input.is_key })
     }
 
     /// The value for each of `files` as an array, or if the list names none, its one column of numbers.
-    pub fn values(&self, files: &[&str], warnings: &mut Vec<String>) -> Result<Part<'static>> {
+    pub fn values(&self, files: &[&str], warnings: &mut Vec<String>) -> Result<Listed> {
         let names = Names::new(files);
-        let Some(survey) = self.survey(&names)? else { return self.in_order(files, warnings) };
+        let Some(survey) = self.survey(&names)? else {
+            return Ok(Listed {
+                values: self.in_order(files, warnings)?,
+                is_matched_by_name: false,
+            });
+        };
         let values = self.by_name(&survey, &names, warnings)?;
-        Ok(Part::of_numbers(self.name(), &values))
+        Ok(Listed { values: Part::of_numbers(self.name(), &values), is_matched_by_name: true })
     }
 
     fn name(&self) -> &str {
@@ -136,7 +150,8 @@ impl<'l> ValueList<'l> {
             input_name: self.input.into(),
             projection,
         };
-        let reading = feed.reading(self.runtime, ValueRules::KEEPING_ALL_ROWS, &Usage::default());
+        let usage = Usage { is_exact: self.are_keys, ..Usage::default() };
+        let reading = feed.reading(self.runtime, ValueRules::KEEPING_ALL_ROWS, &usage);
         let session = Session::new(self.runtime, Vec::new());
         session.job(|| reading.run(&session, &*self.csv, false, 1, take))?;
         Ok(reading.findings(feed.schema()).warnings)

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use aggplan::{Adapters, Configuration, DType, Rank, Sink, Source};
+use aggplan::{Adapters, Configuration, DType, Job, Rank, Sink, Source};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -312,4 +312,35 @@ fn a_configuration_takes_a_model_with_an_adapter() {
     let job = Configuration::read(shelf.path("merge.yml")).unwrap().job(&runtime()).unwrap();
     let expected = weight + (pairs[0].product() + pairs[1].product()) / 2.0;
     assert_same(&matrix(tensors(&run(&job).unwrap())["q.weight"]), &expected);
+}
+
+#[test]
+fn new_tokens_in_the_padding_of_the_embedding_reach_the_model() {
+    let shelf = Shelf::new();
+    let base =
+        [stored("embed_tokens.weight", &random(1, 4, 4)), stored("q.weight", &random(2, 4, 4))];
+    let base = shelf.model("base", json!({ "vocab_size": 4 }), &base);
+    let mut factors = Pair::new(1, [4, 4], 8).of("q");
+    factors.push(stored(&format!("{PREFIX}embed_tokens.weight"), &random(3, 4, 4)));
+    let adapter = shelf.adapter("lora", json!({}), &factors);
+    fs::write(base.join("vocab.txt"), "a\nb\n").unwrap();
+    fs::write(adapter.join("vocab.txt"), "a\nb\n<new>\n").unwrap();
+    let written = |job: Job<'static>| {
+        run(&job.output("result", Sink::folder(shelf.path("out")))).unwrap();
+        fs::read_to_string(shelf.path("out/vocab.txt")).unwrap()
+    };
+    let fold = recipe("mean").input("X", source(&adapter)).input("base", source(&base));
+    assert_eq!(written(fold), "a\nb\n<new>\n");
+
+    let configured = |more: &str| {
+        let text = format!("merge_method: passthrough\nmodels: [{{model: base+lora}}]\n{more}");
+        fs::write(shelf.path("merge.yml"), text).unwrap();
+        Configuration::read(shelf.path("merge.yml")).unwrap().job(&runtime())
+    };
+    assert_refused(
+        configured("").and_then(|job| run(&job)),
+        &["base+lora", "adds tokens", "tokenizer_source"],
+    );
+    written(configured("tokenizer_source: union").unwrap());
+    assert!(fs::read_to_string(shelf.path("out/added_tokens.json")).unwrap().contains("<new>"));
 }

@@ -136,3 +136,22 @@ fn whole_tensors_without_a_base_are_averaged_or_refused() {
     let outputs = run(&job.exclude("score.*")).unwrap();
     assert!(tensors(&outputs).keys().all(|name| !name.contains("score")));
 }
+
+#[test]
+fn the_head_of_an_untied_fine_tune_is_a_module_of_its_own() {
+    let shelf = Shelf::new();
+    let tensors = |seed| {
+        let names = ["embed_tokens.weight", "q.weight", "lm_head.weight"];
+        Vec::from_iter(
+            names.iter().zip(seed..).map(|(name, seed)| stored(name, &random(seed, 4, 4))),
+        )
+    };
+    let base = shelf.model("base", json!({ "tie_word_embeddings": true }), &tensors(0)[..2]);
+    let tuned = shelf.model("tuned", json!({ "tie_word_embeddings": false }), &tensors(3));
+    let job = recipe("mean").input("X", source(&tuned)).input("base", source(&base));
+    run(&job.rank(Rank::Of(4)).output("result", Sink::folder(shelf.path("out")))).unwrap();
+    let config = fs::read_to_string(shelf.path("out/adapter_config.json")).unwrap();
+    let config: Value = serde_json::from_str(&config).unwrap();
+    assert_eq!(config["modules_to_save"], json!(["lm_head"]));
+    assert_eq!(config["ensure_weight_tying"], Value::Null);
+}

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::lookup::HEAD;
 use crate::{
-    Job, Mismatch, Result,
+    Error, Job, Mismatch, Result,
     prepare::models::{
         BASE,
         checkpoints::{ends_with_pieces, some_of},
@@ -21,7 +21,7 @@ use crate::{
     tensors::{
         Entry, ModelFolder, Part, Tail,
         adapter::AdapterConfig,
-        folder::{CONFIG, Config, tokenizer_files},
+        folder::{CONFIG, Config, Vocabulary, tokenizer_files},
     },
 };
 
@@ -117,6 +117,19 @@ fn can_go_on(old: &Entry, new: &Entry) -> bool {
         && old.len() < new.len()
         && old.encoding.is_row_major()
         && old.dtype.widest(new.dtype) == Some(old.dtype)
+}
+
+/// Whether an adapter has a tokenizer with more tokens than its base's. They may fit the padding of the embedding.
+pub(crate) fn adds_tokens(adapter: &ModelFolder, base: &ModelFolder) -> Result<bool> {
+    match (Vocabulary::of_model(&adapter.path), Vocabulary::of_model(&base.path)) {
+        (Ok(Some(own)), Ok(Some(old))) if !own.has_same_files(&old) => {
+            let old_count = old.tokens()?.end();
+            Ok(own.tokens()?.end() > old_count)
+        }
+        (Err(failure @ Error::Io { .. }), _) | (_, Err(failure @ Error::Io { .. })) => Err(failure),
+        // Some kinds of tokenizer do not tell their tokens.
+        _ => Ok(false),
+    }
 }
 
 impl Growth {

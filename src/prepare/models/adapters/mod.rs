@@ -12,10 +12,11 @@ mod targets;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+pub(crate) use growth::adds_tokens;
 use itertools::Itertools;
 pub(crate) use targets::{Layer, Targets};
 
-use super::{BASE, chat, checkpoints::some_of};
+use super::{BASE, chat, checkpoints::some_of, tokens};
 use crate::{
     Adapters, Error, Job, Result, Runtime,
     error::{JobOption, diagnostic, invalid},
@@ -138,6 +139,9 @@ impl<'j> Adapted<'j> {
             adapted.growth = growth::fit_base(job, inputs, notices);
         }
         warnings.extend(of_several_bases(&adapted.configs));
+        if job.rank.is_some() && adapted.has_models {
+            warnings.extend(of_renamed_layers(&adapted.targets));
+        }
         Ok(Some(adapted))
     }
 
@@ -170,10 +174,22 @@ impl<'j> Adapted<'j> {
     }
 
     /// Gives a model that is written the config and the tokenizer for what its base has gained.
-    pub(super) fn edit(&self, companions: &mut Companions) -> Result<()> {
+    pub(super) fn edit(&self, job: &Job<'_>, companions: &mut Companions) -> Result<()> {
+        if self.is_folded(job)
+            && let (Some(adapter), Some(base)) = (&self.folder, companions.folder.clone())
+            && adds_tokens(adapter, &base)?
+        {
+            tokens::replace_files(&base.path, &adapter.path, companions)?;
+        }
         let Some(growth) = &self.growth else { return Ok(()) };
         growth.edit_vocabulary(self.folder.as_deref(), companions)?;
         growth.edit_head(self.configs.first(), companions)
+    }
+
+    /// Whether the result is a model made of adapters alone, and the job names no other source of its tokenizer.
+    fn is_folded(&self, job: &Job<'_>) -> bool {
+        let is_told = job.tokenizer.is_some() || job.keep_from.is_some();
+        self.has_base && !self.has_models && job.rank.is_none() && !is_told
     }
 
     /// The chat template that the first adapter was trained with, if a model that is written would lack it.
@@ -183,9 +199,7 @@ impl<'j> Adapted<'j> {
         base: &Path,
         notices: &mut Vec<String>,
     ) -> Result<Option<String>> {
-        let is_told = job.tokenizer.is_some() || job.keep_from.is_some();
-        let is_folded = self.has_base && !self.has_models && job.rank.is_none();
-        if is_told || !is_folded {
+        if !self.is_folded(job) {
             return Ok(None);
         }
         let Some(adapter) = &self.folder else { return Ok(None) };
@@ -201,6 +215,19 @@ impl<'j> Adapted<'j> {
         !self.has_read_borrowed
             && self.configs.iter().map(|config| &config.file).all(InputFile::is_unchanged)
     }
+}
+
+/// An extracted adapter names its layers as the base's files do, and transformers 5 renames or fuses some as it loads them.
+fn of_renamed_layers(targets: &Targets) -> Option<String> {
+    let is_renamed = |name: &&String| {
+        name.contains(".experts.")
+            || name.starts_with("language_model.")
+            || name.starts_with("visual.")
+    };
+    let name = targets.layers.keys().find(is_renamed)?;
+    Some(format!(
+        "transformers 5 has other names for layers such as {name:?}, so PEFT may not load this adapter whole there; fold it into its base instead"
+    ))
 }
 
 /// An adapter holds changes to its base, so it cannot say what these options do to that base.
