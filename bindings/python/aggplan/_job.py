@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import _frames, _keys, _native, _rows
+from . import _frames, _keys, _labels, _native, _rows
 from ._errors import InputError, refused_row, warn
 from ._outputs import Shaper
 from ._program import Input, ProgramLike, loaded
@@ -129,8 +129,20 @@ class Call:
             elif isinstance(value, str) or is_number(value):
                 given.assigned.append((name, text(value)))
             else:
-                given.sources.append((name, self._other(name, value, shaper)))
+                by_labels = self._by_labels(name, value, stack, given.files)
+                given.sources.append((name, self._other(name, by_labels, shaper)))
         return given
+
+    def _by_labels(self, name: str, value: Any, stack: Any, files: list[str]) -> Any:
+        """An input in the form in which the labels of pandas count."""
+        declared = self.program._inputs.get(name)
+        if declared is None or declared.kind == "scalar":
+            return value
+        if declared.kind == "per_column":
+            return _labels.for_columns(value) if files or _frames.is_frame(stack) else value
+        _labels.check_rows(name, value, stack)
+        sorts = any(word.startswith(("--sort", "--last")) for word in self.words)
+        return _labels.for_files(name, value, files, are_sorted_later=sorts)
 
     def borrows_all(self, stack: Any) -> bool:
         """Whether a job copies nothing, so that it sees whatever is written to its inputs later."""
@@ -177,7 +189,9 @@ class Call:
             isinstance(first, list | tuple) and not _rows.is_layers(first)
         ):
             return _native.Source.array(_rows.array(rows)), plain
-        return _native.Source.rows(_split_rows(rows)), _rows.Structure.of(first)
+        return _native.Source.rows(_split_rows(_labels.like_the_first(rows))), _rows.Structure.of(
+            first
+        )
 
     def _other(self, name: str, value: Any, shaper: Shaper) -> _native.Source:
         declared = self.program._inputs.get(name, Input("per_column", None, False))

@@ -135,8 +135,11 @@ class PandasFrame(Frame):
 
     def result(self, values: Array, columns: list[str], groups: Groups) -> Any:
         pandas = _pandas()
+        # A label may be a number or a tuple.
+        by_name = {str(label): label for label in self._frame.columns}
+        labels = pandas.Index([by_name.get(name, name) for name in columns])
         if values.ndim == 1:
-            return pandas.Series(values, index=columns)
+            return pandas.Series(values, index=labels)
         levels = [_level(keys, name) for name, keys in groups.items()]
         index = pandas.MultiIndex.from_arrays(levels) if len(levels) > 1 else None
-        return pandas.DataFrame(values, levels[0] if len(levels) == 1 else index, columns)
+        return pandas.DataFrame(values, levels[0] if len(levels) == 1 else index, labels)
