@@ -280,7 +280,7 @@ def test_any_byte_but_zero_is_true_in_a_bool8():
 
 
 def test_unsigned_integers_of_128_bits_are_data():
-    frame = pl.DataFrame({"small": [1, 2], "large": [0, 2**127]}).cast(pl.UInt128)
+    frame = pl.DataFrame({"small": ["1", "2"], "large": ["0", str(2**127)]}).cast(pl.UInt128)
     with pytest.warns(aggplan.JobWarning, match='rounded.*"large"'):
         assert total(frame) == {"small": 3, "large": 2.0**127}
 

@@ -22,12 +22,13 @@ class _Typed(NamedTuple):
 
 
 def _times(keys: Any) -> _Typed:
-    stored = keys.values
+    is_zoned = getattr(keys, "tz", None) is not None
+    stored = (keys.tz_convert(None) if is_zoned else keys).to_numpy()
     unit = _NANOSECONDS[np.datetime_data(stored.dtype)[0]]
     nanoseconds = [it * unit for it in stored.view(np.int64).tolist()]
     if keys.dtype.kind == "m":
         return _Typed("duration", nanoseconds)
-    return _Typed("timestamp" if keys.tz is None else "instant", nanoseconds)
+    return _Typed("instant" if is_zoned else "timestamp", nanoseconds)
 
 
 def _since_midnight(key: time) -> int:
