@@ -1,7 +1,7 @@
 """Runs three hard jobs beside their peers, and every recipe at ten times its size.
 
 A recipe is timed at its usual size, and with ten times the rows, the columns or the groups.
-Its planning is left out, since that would hide how a small job grows.
+Its planning is timed apart, since that would hide how a small job grows.
 """
 
 import argparse
@@ -82,6 +82,8 @@ class Usage:
     inputs: tuple[str, ...] = ()
     is_model: bool = True
     has_fixed_rows: bool = False
+    # The links of a graph: a square of weights that are not negative.
+    is_graph: bool = False
 
 
 def of_table(*inputs: str, groups: int = 0, **params: float | list[float]) -> Usage:
@@ -126,6 +128,7 @@ USAGES = {
     "histogram": of_table(bins=64, low=-3, high=3),
     "covariance": of_table(),
     "pca": of_table(k=3),
+    "pagerank": Usage(Size(500, 500), is_model=False, is_graph=True),
     "mixed_median": of_round(faulty=2),
     **dict.fromkeys(("kmeans", "gaussian_mixture"), of_table(groups=8, steps=5)),
     "logistic_regression": of_table("y"),
@@ -137,8 +140,10 @@ def model(values: Array) -> dict[str, Array]:
     return {f"layer{at}": it.reshape(-1, 64) for at, it in enumerate(np.split(values, 8))}
 
 
-def job_of(recipe: str, usage: Usage, size: Size) -> Callable[[], object]:
+def planner_of(recipe: str, usage: Usage, size: Size) -> Callable[[], aggplan.Plan]:
     x = normal((size.rows, size.columns), np.float32)
+    if usage.is_graph:
+        x = np.abs(x)
     inputs: dict[str, Any] = {}
     for name in usage.inputs:
         if name == "base":
@@ -151,7 +156,7 @@ def job_of(recipe: str, usage: Usage, size: Size) -> Callable[[], object]:
     elif size.groups:
         inputs["by"] = data.keys(size.rows, size.groups)
     stack = [model(row) for row in x] if usage.is_model else x
-    return aggplan.optimize(recipe, stack, inputs=inputs, params=params).run
+    return lambda: aggplan.optimize(recipe, stack, inputs=inputs, params=params)
 
 
 def growth(recipe: str, repeats: int) -> None:
@@ -162,13 +167,18 @@ def growth(recipe: str, repeats: int) -> None:
         replace(usual, columns=10 * usual.columns),
         replace(usual, groups=10 * usual.groups) if usual.groups else None,
     ]
+    if usage.is_graph:
+        side = round(10**0.5 * usual.rows)
+        larger = [Size(side, side), None, None]
 
     def seconds(size: Size) -> float:
-        return measure.least_seconds([job_of(recipe, usage, size)], repeats)[0]
+        return measure.least_seconds([planner_of(recipe, usage, size)().run], repeats)[0]
 
+    [planning] = measure.least_seconds([planner_of(recipe, usage, usual)], repeats)
     first = seconds(usual)
     ratios = " | ".join("" if it is None else f"{seconds(it) / first:.1f}" for it in larger)
-    print(f"| `{recipe}` | {1000 * first:.1f} ms | {ratios} |", flush=True)
+    times = f"{1000 * planning:.1f} ms | {1000 * first:.1f} ms"
+    print(f"| `{recipe}` | {times} | {ratios} |", flush=True)
 
 
 def run(names: list[str], repeats: int) -> None:
@@ -176,7 +186,7 @@ def run(names: list[str], repeats: int) -> None:
     for name, case in CASES.items():
         if not names or name in names:
             targets.compare(case(), repeats)
-    print("\n| Recipe | Usual size | Rows | Columns | Groups |\n|---|---|---|---|---|")
+    print("\n| Recipe | Planning | Usual size | Rows | Columns | Groups |\n|---|---|---|---|---|---|")
     for recipe in sorted(path.stem for path in (measure.ROOT / "recipes").glob("*.agg")):
         if not names or recipe in names:
             growth(recipe, repeats)
