@@ -186,7 +186,9 @@ def run(names: list[str], repeats: int) -> None:
     for name, case in CASES.items():
         if not names or name in names:
             targets.compare(case(), repeats)
-    print("\n| Recipe | Planning | Usual size | Rows | Columns | Groups |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Recipe | Planning | Usual size | Rows | Columns | Groups |\n|---|---|---|---|---|---|"
+    )
     for recipe in sorted(path.stem for path in (measure.ROOT / "recipes").glob("*.agg")):
         if not names or recipe in names:
             growth(recipe, repeats)

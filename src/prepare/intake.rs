@@ -18,7 +18,6 @@ use crate::{
     error::{JobOption, diagnostic, require},
     source::{Content, SharedTable, TableSource, Tensors, value_list::ValueList},
     stage::{Allowance, Demand, Route, Stager},
-    state::is_fed_back,
     table::{ColumnInput, EmptyRows, Feed, Origin, Projection, Shape, Usage, ValueRules},
     tensors::{Backing, Entry, adapter::are_factors, pytorch},
 };
@@ -104,12 +103,6 @@ fn refuse_factors(job: &Job<'_>, feed: &Feed) -> Result<()> {
     }
 }
 
-/// Whether a table can be read once more.
-fn is_in_files(table: &TableSource) -> bool {
-    let origins = table.origins();
-    !origins.is_empty() && origins.iter().all(|origin| origin.file().is_some())
-}
-
 impl<'j> Intake<'j> {
     pub fn open(runtime: &Runtime, job: &Job<'j>) -> Result<Self> {
         let mut fed_back = BTreeMap::new();
@@ -147,7 +140,10 @@ impl<'j> Intake<'j> {
         {
             intake.shared = source.shared()?;
         }
-        intake.line_up_state(runtime, job)?;
+        if let Some(feed) = &intake.feed {
+            intake.memory_bytes +=
+                state_columns::line_up(runtime, job, feed, &mut intake.models.inputs)?;
+        }
         let of_patterns = patterns::check(job, &intake.tensor_names())?;
         intake.warnings.extend(of_patterns);
         for (position, input) in job.program.inputs().iter().enumerate() {
@@ -158,35 +154,6 @@ impl<'j> Intake<'j> {
             }
         }
         Ok(intake)
-    }
-
-    /// Gives the state's values the order of the table's columns.
-    fn line_up_state(&mut self, runtime: &Runtime, job: &Job<'_>) -> Result<()> {
-        let (Some(state), Some(feed)) = (&job.state, &self.feed) else { return Ok(()) };
-        let of_state = state.columns()?;
-        let of_table = feed.names(&feed.projection.stack);
-        let inputs = job.program.inputs().iter();
-        let mut wide = inputs
-            .filter(|it| it.kind.has_columns() && is_fed_back(&job.program, &it.name))
-            .peekable();
-        if wide.peek().is_none()
-            || of_state.is_empty()
-            || of_table.is_empty()
-            || *of_state == *of_table
-        {
-            return Ok(());
-        }
-        let places = match state_columns::places(&of_state, &of_table) {
-            Err(_) if job.is_forced => return Ok(()),
-            places => places.map_err(|error| error.within(feed.name()))?,
-        };
-        for input in wide {
-            if let Some(array) = self.models.inputs.get_mut(&input.name) {
-                self.memory_bytes +=
-                    state_columns::reorder(array, &places, runtime.0.registry.level())?;
-            }
-        }
-        Ok(())
     }
 
     /// Takes in an input other than the first stack.
@@ -253,13 +220,15 @@ impl<'j> Intake<'j> {
         for file in source.origins().iter().filter_map(Origin::file) {
             file.wait_for_next_tick();
         }
-        if let (Some(stack), Some(Content::Table(of_stack))) =
-            (&self.feed, job.content(job.stack_name()))
+        let mut lone_rows = Vec::new();
+        if let Some(stack) = &self.feed
+            && let Some(Content::Table(of_stack)) = job.content(job.stack_name())
             && input.kind.has_rows()
-            && is_in_files(of_stack)
-            && is_in_files(source)
+            && side_tables::is_in_files(of_stack)
+            && side_tables::is_in_files(source)
         {
             side_tables::check_same_order(runtime, stack, source)?;
+            lone_rows = side_tables::files_of_one_row(stack.schema(), of_stack);
         }
         if let Some(origins) = source.single_csv()
             && input.kind == Kind::PerRow
@@ -267,8 +236,7 @@ impl<'j> Intake<'j> {
         {
             let list = ValueList::open(runtime, origins.clone(), &options, index, input)?;
             let files = self.row_names(job)?;
-            let files = files.iter().map(String::as_str).collect::<Vec<_>>();
-            let listed = list.values(&files, &mut self.warnings)?;
+            let listed = list.values(&files, &lone_rows, &mut self.warnings)?;
             if listed.is_matched_by_name {
                 self.value_lists.insert(index);
             }

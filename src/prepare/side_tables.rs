@@ -10,7 +10,7 @@ use crate::{
     coordinator::Session,
     error::invalid,
     source::TableSource,
-    table::{Feed, Projection, Schema, Table, Usage, ValueRules},
+    table::{Feed, Origin, Projection, Schema, Table, Usage, ValueRules},
 };
 
 /// The rows of an input with groups count by position, which a table with the stack's keys would not expect.
@@ -36,6 +36,22 @@ pub(super) fn refuse_names(own: &Schema) -> Result<()> {
         )),
         None => Ok(()),
     }
+}
+
+/// Whether a table can be read once more.
+pub(super) fn is_in_files(table: &TableSource) -> bool {
+    let origins = table.origins();
+    !origins.is_empty() && origins.iter().all(|origin| origin.file().is_some())
+}
+
+/// The names of a table's files if they seem to hold a row each, and otherwise none.
+pub(super) fn files_of_one_row(schema: &Schema, table: &TableSource) -> Vec<String> {
+    // The number of rows is an estimate.
+    if schema.parts < 2 || schema.rows > 2 * schema.parts as u64 {
+        return Vec::new();
+    }
+    let files = table.origins().iter().filter_map(Origin::file);
+    files.map(|file| file.path.display().to_string()).collect()
 }
 
 /// Refuses a table whose first column in common with the stack's has the same values in another order.

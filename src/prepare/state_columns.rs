@@ -1,20 +1,56 @@
 //! Lines up the columns of a state with those of this round's table, by their names.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use aggplan_aggregators::Level;
+use aggplan_planner::language::Input;
 use itertools::Itertools;
 
 use crate::{
-    Error, Result, Tensor,
+    Error, Job, Result, Runtime, Tensor,
     error::{JobOption, diagnostic},
     source::Tensors,
+    state::is_fed_back,
     storage::allocate,
+    table::Feed,
     tensors::{Part, PartReader},
 };
 
+/// Gives the state among the `inputs` the order of the table's columns. Returns the bytes of the copies that it makes.
+pub(super) fn line_up(
+    runtime: &Runtime,
+    job: &Job<'_>,
+    table: &Feed,
+    inputs: &mut BTreeMap<String, Tensors<'_>>,
+) -> Result<u64> {
+    let Some(state) = &job.state else { return Ok(0) };
+    let of_state = state.columns()?;
+    let of_table = table.names(&table.projection.stack);
+    let has_columns =
+        |input: &&Input| input.kind.has_columns() && is_fed_back(&job.program, &input.name);
+    let fed_back = job.program.inputs().iter().filter(has_columns).collect_vec();
+    let has_names = !of_state.is_empty() && !of_table.is_empty();
+    if fed_back.is_empty() || !has_names || *of_state == *of_table {
+        return Ok(0);
+    }
+    let places = match places(&of_state, &of_table) {
+        Err(_) if job.is_forced => return Ok(0),
+        places => places.map_err(|error| error.within(table.name()))?,
+    };
+    let mut bytes = 0;
+    for input in fed_back {
+        if let Some(array) = inputs.get_mut(&input.name) {
+            bytes += reorder(array, &places, runtime.0.registry.level())?;
+        }
+    }
+    Ok(bytes)
+}
+
 /// For each of the table's columns, its place among those of the state.
-pub(super) fn places(of_state: &[String], of_table: &[String]) -> Result<Vec<usize>> {
+fn places(of_state: &[String], of_table: &[String]) -> Result<Vec<usize>> {
     let exact: HashMap<_, _> = of_state.iter().zip(0..).collect();
     let by_lowercase = of_state.iter().map(|name| name.to_lowercase()).zip(0..).into_group_map();
     let mut places = Vec::new();
@@ -48,8 +84,8 @@ fn misfit(problem: String) -> Error {
     ))
 }
 
-/// Puts a copy with the columns at these places in the stead of an array. Returns the bytes of the copy.
-pub(super) fn reorder(array: &mut Tensors<'_>, places: &[usize], level: Level) -> Result<u64> {
+/// Replaces an array with a copy that has the columns at these places. Returns the bytes of the copy.
+fn reorder(array: &mut Tensors<'_>, places: &[usize], level: Level) -> Result<u64> {
     let part = &array.parts[0];
     // Any other shape is refused when the inputs are lined up.
     let [entry] = &part.entries[..] else { return Ok(0) };

@@ -141,6 +141,16 @@ fn a_table_that_was_meant_to_be_joined_is_not_taken_in_order() {
 }
 
 #[test]
+fn a_list_may_name_tables_of_one_row() {
+    let files =
+        [("ann.csv", "a\n1\n"), ("bob.csv", "a\n5\n")].map(|(name, csv)| crate::file(name, csv));
+    let job = recipe("mean").input("X", Source::files(files).unwrap());
+    let weighed = |csv| job.clone().input("weights", crate::table("w.csv", csv));
+    assert_eq!(result(&weighed("file,n\nbob.csv,3\nann.csv,1\n")), [4.0]);
+    assert_eq!(result(&weighed("id,n\np,3\nq,1\n")), [2.0]);
+}
+
+#[test]
 fn keys_from_a_list_are_not_rounded() {
     let keys = crate::table("k.csv", "k\n9007199254740992\n9007199254740993\n");
     let job = recipe("mean").input("X", Source::rows(&[[1.0], [2.0]])).input("by", keys);

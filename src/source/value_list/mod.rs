@@ -111,8 +111,16 @@ impl<'l> ValueList<'l> {
     }
 
     /// The value for each of `files` as an array, or if the list names none, its one column of numbers.
-    pub fn values(&self, files: &[&str], warnings: &mut Vec<String>) -> Result<Listed> {
-        let names = Names::new(files);
+    ///
+    /// It may name the `table_files` instead. It need not, since its other columns may be a table's ids.
+    pub fn values(
+        &self,
+        files: &[String],
+        table_files: &[String],
+        warnings: &mut Vec<String>,
+    ) -> Result<Listed> {
+        let all = files.iter().chain(table_files).map(String::as_str).collect_vec();
+        let names = Names::new(&all);
         let Some(survey) = self.survey(&names)? else {
             return Ok(Listed {
                 values: self.in_order(files, warnings)?,
@@ -246,7 +254,7 @@ impl<'l> ValueList<'l> {
         Ok(values)
     }
 
-    fn in_order(&self, files: &[&str], warnings: &mut Vec<String>) -> Result<Part<'static>> {
+    fn in_order(&self, files: &[String], warnings: &mut Vec<String>) -> Result<Part<'static>> {
         let columns = self.csv.sampled_columns();
         // A second column was meant to name the files. Taking the rows in order could give each another's value.
         if let Some(file) = files.first()
