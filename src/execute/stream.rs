@@ -3,7 +3,7 @@
 
 use std::{ops::Range, sync::atomic::Ordering::Relaxed};
 
-use aggplan_planner::{Exec, Kind};
+use aggplan_planner::Kind;
 
 use super::{
     combiner::{Combiner, Partials, Scalar, State},
@@ -26,9 +26,8 @@ use crate::{
 pub(super) fn run(round: &Round<'_>) -> Result<Vec<Scalar>, Stop> {
     let Round { run, node, .. } = *round;
     let feed = table_of(round).feed;
-    let is_pooled = node.configuration.exec == Exec::Threads;
     let stream = Stream { round, rows: 0..u64::MAX, splits: None, first_row: 0 };
-    let (partials, counts) = stream.fold(is_pooled, node.configuration.threads)?;
+    let (partials, counts) = stream.fold(node.configuration.threads)?;
     let RowCounts { seen, folded, dropped } = counts;
     let why_no_rows =
         if seen > dropped.count { "weights must not all be zero" } else { dropped.why_no_rows() };
@@ -58,7 +57,7 @@ pub(super) fn task(round: &Round<'_>, rows: Range<u64>) -> Result<Partials, Stop
         }
     }
     let stream = Stream { round, rows: rows.clone(), splits: Some(splits), first_row };
-    let (partials, counts) = stream.fold(false, 1)?;
+    let (partials, counts) = stream.fold(1)?;
     require!(
         counts.folded >= rows.end,
         "{}: it has changed since it was surveyed",
@@ -82,7 +81,7 @@ struct Stream<'s> {
 }
 
 impl Stream<'_> {
-    fn fold(&self, is_pooled: bool, threads: usize) -> Result<(Partials, RowCounts), Stop> {
+    fn fold(&self, threads: usize) -> Result<(Partials, RowCounts), Stop> {
         let round = self.round;
         let Round { run, env, .. } = *round;
         let DirectTable { feed, rules, usage, census, .. } = table_of(round);
@@ -114,7 +113,7 @@ impl Stream<'_> {
             }
             Ok(())
         };
-        reading.run(env.session, &*feed.table, is_pooled, threads, take)?;
+        reading.run(env.session, &*feed.table, threads, take)?;
         *lock(&run.observations.findings) = reading.findings(feed.schema());
         run.values.other_bytes_read.fetch_add(reading.bytes_read.into_inner(), Relaxed);
         Ok((sweeper.end_task()?, counts))

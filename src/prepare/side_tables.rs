@@ -1,16 +1,12 @@
 //! The rows of a table beside the stack count by position. These checks refuse one that was meant to be joined.
 
-use std::{
-    hash::{DefaultHasher, Hasher},
-    sync::Arc,
-};
+use std::hash::{DefaultHasher, Hasher};
 
 use crate::{
     Error, Result, Runtime,
-    coordinator::Session,
     error::invalid,
     source::TableSource,
-    table::{Feed, Origin, Projection, Schema, Table, Usage, ValueRules},
+    table::{Feed, Origin, Schema},
 };
 
 /// The rows of an input with groups count by position, which a table with the stack's keys would not expect.
@@ -77,8 +73,8 @@ fn column_out_of_order(
     stack: &Feed,
     source: &TableSource,
 ) -> Result<Option<(String, String)>> {
-    let table = source.open(&runtime.0.temp_dir)?;
-    let schema = table.schema();
+    let side = Feed { table: source.open(&runtime.0.temp_dir)?, ..stack.clone() };
+    let schema = side.schema();
     // A lone column is the values.
     if schema.columns.len() < 2 {
         return Ok(None);
@@ -86,8 +82,8 @@ fn column_out_of_order(
     for (own, column) in schema.columns.iter().enumerate() {
         let same_name = stack.schema().columns.iter().position(|it| it.name == column.name);
         let Some(of_stack) = same_name else { continue };
-        let own = Digest::of(runtime, stack, table.clone(), own)?;
-        let of_stack = Digest::of(runtime, stack, stack.table.clone(), of_stack)?;
+        let own = Digest::of(runtime, &side, own)?;
+        let of_stack = Digest::of(runtime, stack, of_stack)?;
         let is_shuffled = own.as_set == of_stack.as_set && own.in_order != of_stack.in_order;
         return Ok(is_shuffled.then(|| (schema.name.clone(), column.name.clone())));
     }
@@ -101,27 +97,17 @@ struct Digest {
 }
 
 impl Digest {
-    fn of(runtime: &Runtime, stack: &Feed, table: Arc<dyn Table>, column: usize) -> Result<Self> {
-        let projection = Projection { keys: vec![column], ..Projection::default() };
-        table.check(&projection)?;
-        let feed = Feed { table, projection, ..stack.clone() };
-        let reading = feed.reading(runtime, ValueRules::KEEPING_ALL_ROWS, &Usage::default());
+    fn of(runtime: &Runtime, feed: &Feed, column: usize) -> Result<Self> {
         let mut in_order = DefaultHasher::new();
         let mut as_set = 0u64;
-        let mut key = Vec::new();
-        let session = Session::new(runtime, Vec::new());
-        session.job(|| {
-            reading.run(&session, &*feed.table, false, 1, |batch| {
-                for row in 0..batch.rows {
-                    key.clear();
-                    batch.keys.form.get(row).write(&mut key);
-                    let mut hasher = DefaultHasher::new();
-                    hasher.write(&key);
-                    in_order.write_u64(hasher.finish());
-                    as_set = as_set.wrapping_add(hasher.finish());
-                }
-                Ok::<_, Error>(())
-            })
+        let mut bytes = Vec::new();
+        feed.visit_column(runtime, column, |key| {
+            bytes.clear();
+            key.write(&mut bytes);
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&bytes);
+            in_order.write_u64(hasher.finish());
+            as_set = as_set.wrapping_add(hasher.finish());
         })?;
         Ok(Self { in_order: in_order.finish(), as_set })
     }

@@ -9,19 +9,19 @@ use crate::{
 };
 
 impl Reading {
-    /// Decodes the table on so many threads, which are the runtime's if `is_pooled`. `take` gets the
-    /// batches in order, and its error ends the round.
+    /// Decodes the table on so many threads. `take` gets the batches in order, and its error ends the round.
     pub fn run<E: From<Error> + Send>(
         &self,
         session: &Session<'_>,
         table: &dyn Table,
-        is_pooled: bool,
         threads: usize,
         mut take: impl FnMut(Batch) -> Result<(), E> + Send,
     ) -> Result<(), E> {
         let mut master =
             Taker { reading: self, pieces: table.pieces(self), has_failed: false, take: &mut take };
         let workers = vec![Decoder { reading: self }; threads];
+        // Contributions have one decoder, which waits for their sender. It must not hold a thread that other jobs need.
+        let is_pooled = threads > 1;
         session.round(is_pooled, &mut master, workers, None)?;
         Ok(())
     }
@@ -36,7 +36,7 @@ impl Reading {
     ) -> Result<()> {
         let mut counted = 0;
         session.progress.expect(feed.bytes());
-        self.run(session, &*feed.table, threads > 1, threads, |batch| {
+        self.run(session, &*feed.table, threads, |batch| {
             let read = self.bytes_read.load(Relaxed);
             session.advance(read - counted)?;
             counted = read;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use aggplan_planner::{Format, Sequence, geometry::TASKS_IN_FLIGHT};
 
-use super::{KeyWidth, Projection, Reading, Schema, Shape, Table, Use, ValueRules, reading::Log};
-use crate::Runtime;
+use super::{
+    Key, KeyWidth, Projection, Reading, Schema, Shape, Table, Use, ValueRules, reading::Log,
+};
+use crate::{Error, Result, Runtime, coordinator::Session};
 
 /// Smaller pieces cost time, and larger ones leave the caches.
 const LEAST_PIECE_BYTES: u64 = 4 << 10;
@@ -64,6 +66,27 @@ impl Feed {
     pub fn keys_alone(&self) -> Option<Self> {
         let projection = Projection { keys: self.projection.keys.clone(), ..Projection::default() };
         self.table.bytes_of(&projection).map(|_| Self { projection, ..self.clone() })
+    }
+
+    /// Reads one column of the table by itself, and shows each row's value as a key, in order.
+    pub fn visit_column(
+        &self,
+        runtime: &Runtime,
+        column: usize,
+        mut visit: impl FnMut(Key<'_>) + Send,
+    ) -> Result<()> {
+        let projection = Projection { keys: vec![column], ..Projection::default() };
+        self.table.check(&projection)?;
+        let feed = Self { projection, ..self.clone() };
+        let reading = feed.reading(runtime, ValueRules::KEEPING_ALL_ROWS, &Usage::default());
+        let session = Session::new(runtime, Vec::new());
+        session.job(|| {
+            reading.run(&session, &*feed.table, 1, |batch| {
+                (0..batch.rows).for_each(|row| visit(batch.keys.form.get(row)));
+                Ok::<_, Error>(())
+            })
+        })?;
+        Ok(())
     }
 
     fn row_bytes(&self) -> u64 {

@@ -94,6 +94,16 @@ fn round_of(runtime: &Runtime, job: Job<'static>, values: usize) -> Result<Arriv
 }
 
 #[test]
+fn open_rounds_leave_the_threads_to_other_jobs() {
+    let runtime = runtime();
+    let threaded = |job: Job<'static>| job.constrain("exec=threads".parse().unwrap());
+    let rounds = [(); 3].map(|()| round_of(&runtime, threaded(recipe("mean")), 2).unwrap());
+    rounds.iter().for_each(Arrivals::wait_for_room);
+    let outputs = runtime.optimize(&threaded(copy("beside", &[1.0, 2.0]))).unwrap().run().unwrap();
+    assert_eq!(outputs.values::<f64>("result").unwrap(), [1.0, 2.0]);
+}
+
+#[test]
 fn a_job_never_waits_for_a_round_that_its_own_caller_must_finish() {
     let runtime = runtime();
     let values = crate::normal(1, 6 * MIB_OF_VALUES);

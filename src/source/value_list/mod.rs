@@ -161,7 +161,7 @@ impl<'l> ValueList<'l> {
         let usage = Usage { is_exact: self.are_keys, ..Usage::default() };
         let reading = feed.reading(self.runtime, ValueRules::KEEPING_ALL_ROWS, &usage);
         let session = Session::new(self.runtime, Vec::new());
-        session.job(|| reading.run(&session, &*self.csv, false, 1, take))?;
+        session.job(|| reading.run(&session, &*self.csv, 1, take))?;
         Ok(reading.findings(feed.schema()).warnings)
     }
 
