@@ -10,7 +10,7 @@ use aggplan_planner::{Constraints, Kind, Location, Splits, language::Input};
 use super::{
     inputs::has_many_rows,
     models::{BASE, Models, adapters},
-    patterns, side_tables, stand_ins, state_columns, usage,
+    patterns, row_labels, side_tables, stand_ins, state_columns, usage,
 };
 use crate::{
     Adapters, Error, Job, Mismatch, Result, Runtime,
@@ -86,7 +86,13 @@ fn open_stack(runtime: &Runtime, job: &Job<'_>) -> Result<Option<Feed>> {
     )?;
     table.check(&projection)?;
     let input_name = job.stack_name().into();
-    Ok(Some(Feed { table, input: job.program.first_stack(), input_name, projection }))
+    let feed = Feed { table, input: job.program.first_stack(), input_name, projection };
+    let can_be_read_twice = source.origins().iter().all(|origin| origin.file().is_some());
+    let has_named_columns = matches!(feed.schema().shape, Shape::Columns);
+    if job.program.pairs_rows_with_columns() && has_named_columns && can_be_read_twice {
+        row_labels::check_fit_columns(runtime, &feed)?;
+    }
+    Ok(Some(feed))
 }
 
 /// Contributions are folded as they come, and so cannot be taken as the products of their factors.

@@ -34,6 +34,7 @@ mod outputs;
 pub(crate) mod partial;
 mod patterns;
 mod routed;
+mod row_labels;
 mod row_structure;
 mod rows;
 mod setup;

@@ -111,6 +111,15 @@ fn pagerank_follows_weights_and_leaves_dead_ends() {
 }
 
 #[test]
+fn the_rows_of_a_graph_must_be_in_the_order_of_its_columns() {
+    let ranked = |text| recipe("pagerank").param("damping", 0.5).input("X", table("g.csv", text));
+    let job = ranked("from,a,b,c\na,0,3,1\nb,0,0,1\nc,0,0,0\n");
+    assert_close(&values(&job, "result"), &[16.0 / 67.0, 22.0 / 67.0, 29.0 / 67.0], 1e-9);
+    let job = ranked("from,a,b,c\na,0,3,1\nc,0,0,0\nb,0,0,1\n");
+    assert_refused(run(&job), &["g.csv", "\"c\" is row 2 and column 3"]);
+}
+
+#[test]
 fn a_mixture_finds_its_clusters_in_any_budget() {
     let noise = normal(1, 20_000);
     let center = |at: usize| if (at / 2).is_multiple_of(4) { 1e9 + 20.0 } else { 1e9 };

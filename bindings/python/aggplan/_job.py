@@ -112,6 +112,8 @@ class Call:
         elif type(stack) is list and stack and set(map(type, stack)) == {np.ndarray}:
             given.sources.append((self.program._stack, _native.Source.rows(_split_rows(stack))))
         elif _frames.is_frame(stack):
+            if self.program._native.pairs_rows_with_columns():
+                stack = _labels.with_named_index(stack)
             shaper.frame = _frames.opened(stack)
             given.sources.append((self.program._stack, shaper.frame.source()))
         elif stack is not None:

@@ -1,4 +1,4 @@
-"""The labels of pandas' Series, which an array would lose."""
+"""The labels of pandas' Series and frames, which an array would lose."""
 
 import os
 import sys
@@ -14,17 +14,26 @@ def _is(value: object, *names: str) -> bool:
     return pandas is not None and isinstance(value, tuple(getattr(pandas, it) for it in names))
 
 
-def _is_labelled(value: Any) -> bool:
-    """Whether it is a Series whose index is more than the positions."""
-    if not _is(value, "Series"):
-        return False
+def _has_labels(value: Any) -> bool:
+    """Whether the index of a Series or a frame is more than the positions."""
     return not value.index.equals(sys.modules["pandas"].RangeIndex(len(value)))
+
+
+def _is_labelled(value: Any) -> bool:
+    return _is(value, "Series") and _has_labels(value)
 
 
 def _is_shuffled(index: Any, other: Any) -> bool:
     if len(index) != len(other) or index.equals(other):
         return False
     return bool(index.isin(other).all() and other.isin(index).all())
+
+
+def with_named_index(frame: Any) -> Any:
+    """The library sees the labels of a frame's rows only if its index has a name."""
+    if _is(frame, "DataFrame") and frame.index.names == [None] and _has_labels(frame):
+        return frame.rename_axis("(index)")
+    return frame
 
 
 def like_the_first(rows: list[Any]) -> list[Any]:

@@ -53,6 +53,11 @@ impl Program {
         parameters.map(|it| (&*it.name, it.default, it.patterns.as_deref(), it.is_list)).collect()
     }
 
+    /// Whether it takes row i and column i for the same thing.
+    fn pairs_rows_with_columns(&self) -> bool {
+        self.0.pairs_rows_with_columns()
+    }
+
     /// Of a rule for hostile clients, the parameter that counts them, and the one that it needs.
     fn robustness(&self) -> Option<(Option<&str>, Option<&str>)> {
         self.0.robustness().map(|it| (it.faulty.as_deref(), it.needs.as_deref()))

@@ -51,3 +51,16 @@ def test_a_series_may_name_the_files():
         result("mean", files, inputs={"weights": pd.Series({"bob": 3, "eve": 1})})
     with pytest.raises(aggplan.InputError, match="only a CSV"):
         result("mean", files, inputs={"weights": weights}, sort=True)
+
+
+def test_the_rows_of_a_graph_must_be_in_the_order_of_its_columns():
+    links = [[0.0, 3, 1], [0, 0, 1], [0, 0, 0]]
+    expected = result("pagerank", np.array(links))
+    for nodes in (["a", "b", "c"], [10, 20, 30]):
+        graph = pd.DataFrame(links, nodes, nodes)
+        assert_array_equal(result("pagerank", graph), expected)
+        with pytest.raises(aggplan.InputError, match="is row 1 and column 3"):
+            result("pagerank", graph[::-1])
+    # As many nodes start a link as end one, but they are not the same.
+    with pytest.raises(aggplan.InputError, match='"b" is row 2 and column 1'):
+        result("pagerank", pd.crosstab(pd.Series(["a", "b"]), pd.Series(["b", "c"])))

@@ -333,9 +333,14 @@ impl Program {
     /// Whether it asks for the number of rows.
     #[doc(hidden)]
     pub fn counts_rows(&self) -> bool {
-        self.terms.iter().any(|term| {
-            matches!(term.what, What::Question(Question::Rows) | What::Matrix(MatrixFunction::Move))
-        })
+        let asks = |term: &Term| matches!(term.what, What::Question(Question::Rows));
+        self.terms.iter().any(asks) || self.pairs_rows_with_columns()
+    }
+
+    /// Whether it has `as_rows` or `as_columns`.
+    #[doc(hidden)]
+    pub fn pairs_rows_with_columns(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term.what, What::Matrix(MatrixFunction::Move)))
     }
 
     /// Its inputs, as declared.
