@@ -16,7 +16,7 @@ use crate::{
     prepare::{adds_tokens, model_with_adapter},
     source::{Content, Tensors},
     storage::{exists, may_exist},
-    tensors::{Part, folder::Config},
+    tensors::Part,
 };
 
 pub(super) struct Model {
@@ -41,8 +41,7 @@ impl Model {
             _ => return Err(invalid!("{name} is no model")),
         };
         let part = &tensors.parts[0];
-        let config = part.folder.as_ref().map(|folder| Config::read(&folder.path)).transpose()?;
-        let mut config = config.flatten().and_then(|it| it.to_json().ok()).unwrap_or_default();
+        let mut config = part.config()?;
         layer_kinds::spell_out(&mut config);
         Ok(Self {
             architecture: Architecture::of(&part.entries, &config),

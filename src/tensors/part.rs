@@ -6,8 +6,11 @@ use std::{
 };
 
 use aggplan_planner::{Access, Location};
+use serde_json::Value;
 
-use super::{Entry, Header, ModelFolder, ZipMember, decoder::Fetch, pytorch::Choice};
+use super::{
+    Entry, Header, ModelFolder, ZipMember, decoder::Fetch, folder::Config, pytorch::Choice,
+};
 use crate::{
     Diagnostic, Result, Tensor,
     error::invalid,
@@ -128,6 +131,12 @@ pub(crate) struct SparseSize {
 }
 
 impl<'a> Part<'a> {
+    /// The values in its folder's `config.json`, or null if it has none that is JSON.
+    pub fn config(&self) -> Result<Value> {
+        let Some(folder) = &self.folder else { return Ok(Value::Null) };
+        Ok(Config::read(&folder.path)?.and_then(|it| it.to_json().ok()).unwrap_or_default())
+    }
+
     pub fn new(name: String, backing: Backing<'a>, entries: Arc<[Entry]>) -> Self {
         Self {
             name,

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import peft
+import renamed_models
 import small_models
 import torch
 import transformers as tf
@@ -53,6 +54,7 @@ PATTERNS = {"rank_pattern": {"v_proj": 5}, "alpha_pattern": {r"layers\.1\..*q_pr
 SAVED = {**ATTENTION, "modules_to_save": ["embed_tokens", "lm_head"]}
 DORA = {"use_dora": True}
 llama = small_models.llama
+towers = small_models.with_vision
 CASES = {
     "plain": Case(llama, ATTENTION, {"target_modules": "all-linear"}),
     "patterns": Case(llama, ATTENTION | PATTERNS),
@@ -77,7 +79,14 @@ CASES = {
     "all biases": Case(classifier, QUERIES | {"bias": "all"}, {"target_modules": ["key"]}),
     "own biases": Case(classifier, QUERIES | {"bias": "lora_only"}),
     "lora_bias": Case(classifier, QUERIES | {"lora_bias": True}, {"lora_bias": False}),
+    "towers, saved": Case(towers, SAVED),
+    "towers, saved and tied": Case(towers, ATTENTION | {"modules_to_save": ["embed_tokens"]}),
+    "towers, saved, tying kept": Case(towers, SAVED | {"ensure_weight_tying": True}),
+    "towers, tied head": Case(towers, {"target_modules": ["lm_head"]}, merge_differs=True),
+    "towers, grown": Case(towers, SAVED, added_tokens=3),
 }
+for make in renamed_models.RENAMED:
+    CASES[f"renamed in {make.__name__}"] = Case(make, {"target_modules": "all-linear"})
 
 
 def aggplan(*words):
@@ -86,7 +95,7 @@ def aggplan(*words):
 
 
 def logits(model):
-    is_for_images = isinstance(model.config, tf.ResNetConfig)
+    is_for_images = model.config.architectures[0].endswith("ForImageClassification")
     with torch.no_grad():
         return model.eval()(PIXELS if is_for_images else TOKENS).logits
 
@@ -99,7 +108,8 @@ def assert_close(found, expected, what):
 def trained(base, config, seed):
     """Every value that training would change is changed, so no B is zero."""
     torch.manual_seed(seed)
-    model = peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**config))
+    # PEFT changes the lists that it is given, and the cases share them.
+    model = peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(**copy.deepcopy(config)))
     with torch.no_grad():
         for values in model.parameters():
             values += 0.05 * torch.randn(values.shape) * values.requires_grad
@@ -111,7 +121,7 @@ def check(case, folder):
     base = small_models.changed(case.make(), 9)
     base.save_pretrained(folder / "base")
     if case.added_tokens:
-        base.resize_token_embeddings(base.config.vocab_size + case.added_tokens)
+        base.resize_token_embeddings(base.config.get_text_config().vocab_size + case.added_tokens)
     with_base = ["-i", f"base={folder}/base"]
     configs = {
         "first": {"r": 3, "lora_alpha": 7, **case.config},
@@ -158,6 +168,10 @@ def check_extraction(make, folder):
     aggplan("mean", folder / "tuned", *options)
     loaded = peft.PeftModel.from_pretrained(base, folder / "lora")
     assert_close(logits(loaded), logits(tuned), "the logits of an extracted adapter")
+    # A tower for images has no part in the logits of a text.
+    merged = loaded.merge_and_unload()
+    for key, values in tuned.named_parameters():
+        assert_close(merged.get_parameter(key), values, key)
 
 
 if __name__ == "__main__":
@@ -165,7 +179,8 @@ if __name__ == "__main__":
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
     checks = {name: (check, case) for name, case in CASES.items()}
-    for make in (llama, small_models.tied, small_models.gpt2, resnet, classifier):
+    plain = (llama, small_models.tied, small_models.gpt2, resnet, classifier)
+    for make in plain + renamed_models.RENAMED + renamed_models.FUSED:
         checks[f"extracted from {make.__name__}"] = check_extraction, make
     failures = 0
     for name, (work, subject) in checks.items():

@@ -163,7 +163,8 @@ impl<'a> Assembly<'a> {
             return;
         }
         let saved = targets.saved.get(&entry.name);
-        let path = saved.map_or(&entry.name, |saved| &saved.path);
+        let loaded = self.adapted.naming.tensor(&entry.name);
+        let path = saved.map_or(&loaded, |saved| &saved.path);
         let of_layer =
             path.rsplit_once('.').and_then(|(module, own)| Some((stems.get(module)?, own)));
         let name = match (saved, of_layer) {

@@ -3,12 +3,10 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::{
-    prepare::models::{
-        adapters::{Adapted, Layer},
-        is_head,
-    },
-    tensors::adapter::in_model,
+use super::target_names::{self, Target};
+use crate::prepare::models::{
+    adapters::{Adapted, Layer},
+    is_head,
 };
 
 /// What the first adapter says of its model and its training still holds.
@@ -27,14 +25,10 @@ pub(super) fn text(
     let usual = counts.into_iter().max_by_key(|&(rank, count)| (count, rank)).map(|(rank, _)| rank);
     let mut targets = Vec::new();
     let mut patterns = Map::new();
-    for (layer, rank) in layers {
-        let Some(stem) = &layer.stem else { continue };
-        // A layer within another one is a target with that.
-        if in_model(stem) == *stem {
-            targets.push(stem);
-        }
-        if Some(*rank) != usual {
-            patterns.insert(format!("^{}", regex_lite::escape(stem)), json!(rank));
+    for Target { name, pattern, rank } in target_names::of(adapted, layers) {
+        targets.extend(name);
+        if Some(rank) != usual {
+            patterns.insert(pattern, json!(rank));
         }
     }
     let mut saved_modules = saved_modules(adapted, whole);
@@ -54,7 +48,7 @@ pub(super) fn text(
         "lora_alpha": usual,
         "rank_pattern": patterns,
         "alpha_pattern": patterns,
-        "target_modules": targets,
+        "target_modules": targets.into_iter().unique().collect_vec(),
         "modules_to_save": (!saved_modules.is_empty()).then_some(&saved_modules),
         "bias": if whole.iter().any(is_free_bias) { "all" } else { "none" },
         "fan_in_fan_out": layers.iter().any(|(layer, _)| layer.is_transposed && !layer.is_embedding),

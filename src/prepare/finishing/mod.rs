@@ -8,6 +8,7 @@ mod adapter_config;
 mod decision;
 mod estimate;
 mod outcome;
+mod target_names;
 mod treatment;
 
 pub(super) use decision::{Finishings, of_outputs};

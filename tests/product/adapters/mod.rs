@@ -1,6 +1,7 @@
 //! LoRA adapters as rows and as results, against products that are worked out here.
 
 mod cores;
+mod names;
 mod reading;
 mod writing;
 

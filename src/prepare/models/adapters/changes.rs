@@ -1,11 +1,13 @@
 //! Adapters as rows without a base: each has what it adds to every weight that any of them changes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use itertools::Itertools;
 
 use super::{
-    Adapted, needs_base,
+    Adapted,
+    naming::Naming,
+    needs_base,
     targets::{Layer, Targets, bias_product, store_of_one},
 };
 use crate::{
@@ -70,7 +72,21 @@ fn refuse_what_needs_base(parts: &[Part<'_>], adapters: &[&Adapter]) -> Result<(
             )));
         }
     }
+    let modules = adapters.iter().flat_map(|adapter| &adapter.modules);
+    if let Some([old, new]) = two_spellings(&modules.map(|module| &*module.path).collect()) {
+        return Err(needs_base(format!(
+            "the adapters have {old:?} and {new:?}, which are one module in two versions of transformers, and only the base model can match those"
+        )));
+    }
     Ok(())
+}
+
+/// A path, and what transformers 5 calls it, if both are among these.
+fn two_spellings<'p>(paths: &BTreeSet<&'p str>) -> Option<[&'p str; 2]> {
+    Naming::all().cartesian_product(paths).find_map(|(naming, &old)| {
+        let new = *paths.get(&*naming.module(old))?;
+        (new != old).then_some([old, new])
+    })
 }
 
 /// The names that the paths of an adapter's modules have at some depth.

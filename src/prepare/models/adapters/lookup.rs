@@ -6,12 +6,14 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use serde_json::Value;
 
+use super::naming::Naming;
 use crate::{
     Result,
     error::invalid,
     prepare::models::{checkpoints::ends_with_pieces, names::modern, tying::embedding},
-    tensors::{Entry, Part, folder::Config},
+    tensors::{Entry, Part},
 };
 
 /// The head of a decoder, which a checkpoint leaves out if it is the embedding.
@@ -31,7 +33,10 @@ const TRANSPOSED: [&str; 4] = ["c_attn.weight", "c_fc.weight", "c_proj.weight", 
 
 pub(super) struct Base<'b, 'j> {
     pub part: &'b Part<'j>,
-    /// Each tensor under its name, and under each end of its name.
+    pub naming: Naming,
+    /// Null if it has none.
+    config: Value,
+    /// Each tensor under its name in the file and in the loaded model, and under each end of those.
     by_ending: HashMap<String, Vec<&'b Entry>>,
     has_transposed_layers: bool,
 }
@@ -40,14 +45,21 @@ fn spelled(name: &str) -> String {
     modern(name).replace(['.', '/'], "_")
 }
 
+/// A name, and what follows each of its dots and slashes.
+fn endings(name: &str) -> impl Iterator<Item = &str> {
+    let starts = name.match_indices(['.', '/']).map(|(at, _)| at + 1);
+    [0].into_iter().chain(starts).map(|start| &name[start..])
+}
+
 impl<'b, 'j> Base<'b, 'j> {
-    pub fn new(part: &'b Part<'j>) -> Self {
+    pub fn new(part: &'b Part<'j>) -> Result<Self> {
+        let config = part.config()?;
+        let naming = Naming::of(&config);
         let mut by_ending = HashMap::<_, Vec<_>>::new();
         for entry in part.entries.iter() {
-            let name = modern(&entry.name);
-            let starts = name.match_indices(['.', '/']).map(|(at, _)| at + 1);
-            for start in [0].into_iter().chain(starts) {
-                by_ending.entry(spelled(&name[start..])).or_default().push(entry);
+            let names = [modern(&entry.name), modern(&naming.tensor(&entry.name))];
+            for ending in names.iter().flat_map(|name| endings(name)).unique() {
+                by_ending.entry(spelled(ending)).or_default().push(entry);
             }
         }
         // `c_fc` widens, so its shape shows which way the model stores such layers.
@@ -55,7 +67,7 @@ impl<'b, 'j> Base<'b, 'j> {
             ends_with_pieces(&entry.name, "c_fc.weight")
                 && matches!(entry.shape[..], [rows, columns] if rows < columns)
         });
-        Self { part, by_ending, has_transposed_layers }
+        Ok(Self { part, naming, config, by_ending, has_transposed_layers })
     }
 
     /// Whether the model itself shows that a weight has a row for each input.
@@ -66,16 +78,28 @@ impl<'b, 'j> Base<'b, 'j> {
     /// The embedding of a decoder that is its head too, and is stored once.
     pub fn tied_embedding(&self) -> Option<&'b Entry> {
         let folder = self.part.folder.as_ref()?;
-        let config = Config::read(&folder.path).ok()??.to_json().ok()?;
-        let class = config["architectures"][0].as_str()?;
-        let has_head = class.contains("CausalLM") || class.contains("LMHead");
+        let class = self.config["architectures"][0].as_str()?;
+        let embedding = embedding(self.part)?;
+        let is_decoder = class.contains("CausalLM") || class.contains("LMHead");
+        // A decoder with towers has its head beside `model`, as a plain one has.
+        let has_towers = class.contains("ConditionalGeneration")
+            && self.config["text_config"].is_object()
+            && self.naming.tensor(&embedding.name).starts_with("model.");
         let is_tied = folder.components[0].tying.is_tied == Some(true);
         let is_stored = self.by_ending.contains_key(&spelled(HEAD));
-        if has_head && is_tied && !is_stored { embedding(self.part) } else { None }
+        ((is_decoder || has_towers) && is_tied && !is_stored).then_some(embedding)
     }
 
     /// The tensor that the adapter's model has under this name.
     pub fn find(&self, name: &str) -> Result<Option<&'b Entry>> {
+        match self.find_as_spelled(name)? {
+            // The adapter may be older than the base's files.
+            None => self.find_as_spelled(&self.naming.tensor(name)),
+            found => Ok(found),
+        }
+    }
+
+    fn find_as_spelled(&self, name: &str) -> Result<Option<&'b Entry>> {
         let shorter = name.split_once('.').and_then(|(_, rest)| self.exactly(rest));
         match self.exactly(name).or(shorter) {
             Some(entry) => Ok(Some(entry)),
@@ -114,7 +138,10 @@ impl<'b, 'j> Base<'b, 'j> {
 
     fn exactly(&self, name: &str) -> Option<&'b Entry> {
         let all = self.ending_in(name).iter().copied();
-        let whole = all.filter(|entry| spelled(&entry.name) == spelled(name)).collect_vec();
+        let is_name = |own: &str| spelled(own) == spelled(name);
+        let whole = all
+            .filter(|it| is_name(&it.name) || is_name(&self.naming.tensor(&it.name)))
+            .collect_vec();
         whole.iter().find(|entry| entry.name == name).or(whole.iter().exactly_one().ok()).copied()
     }
 

@@ -7,6 +7,7 @@ mod changes;
 mod gains;
 mod growth;
 mod lookup;
+mod naming;
 mod overlay;
 mod targets;
 
@@ -14,7 +15,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 pub(crate) use growth::adds_tokens;
 use itertools::Itertools;
-pub(crate) use targets::{Layer, Targets};
+pub(crate) use targets::{EXPERTS, Layer, Targets};
 
 use super::{BASE, chat, checkpoints::some_of, tokens};
 use crate::{
@@ -37,6 +38,8 @@ pub(crate) struct Adapted<'j> {
     /// Whether some row of the first stack is a whole model, which may change any tensor.
     pub has_models: bool,
     pub targets: Targets,
+    /// The base's, if there are whole models. A result of adapters alone keeps their names.
+    pub naming: naming::Naming,
     pub configs: Vec<AdapterConfig>,
     /// That of the first adapter which has one.
     pub folder: Option<Arc<ModelFolder>>,
@@ -80,7 +83,7 @@ pub(crate) fn model_with_adapter<'j>(
     if !read.knows_its_scales() {
         return Err(invalid!("{}: it has no adapter_config.json", adapter.name));
     }
-    let base = lookup::Base::new(model);
+    let base = lookup::Base::new(model)?;
     overlay::row(runtime, adapter, &read, &base, &mut Targets::default())
 }
 
@@ -140,7 +143,7 @@ impl<'j> Adapted<'j> {
         }
         warnings.extend(of_several_bases(&adapted.configs));
         if job.rank.is_some() && adapted.has_models {
-            warnings.extend(of_renamed_layers(&adapted.targets));
+            warnings.extend(of_fused_experts(&adapted.targets));
         }
         Ok(Some(adapted))
     }
@@ -153,13 +156,15 @@ impl<'j> Adapted<'j> {
         adapters: &[&Adapter],
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Part<'j>>> {
-        let base = lookup::Base::new(base);
+        let base = lookup::Base::new(base)?;
         let mut rows = Vec::new();
         for (part, adapter) in parts.iter().zip(adapters) {
             rows.push(overlay::row(runtime, part, adapter, &base, &mut self.targets)?);
         }
         if self.has_models {
             self.targets.add_likely_layers(&base);
+            self.targets.rename(base.naming);
+            self.naming = base.naming;
         }
         if let Some(embedding) = base.tied_embedding()
             && self.targets.layers.get(&embedding.name).is_some_and(|layer| layer.is_embedding)
@@ -217,16 +222,11 @@ impl<'j> Adapted<'j> {
     }
 }
 
-/// An extracted adapter names its layers as the base's files do, and transformers 5 renames or fuses some as it loads them.
-fn of_renamed_layers(targets: &Targets) -> Option<String> {
-    let is_renamed = |name: &&String| {
-        name.contains(".experts.")
-            || name.starts_with("language_model.")
-            || name.starts_with("visual.")
-    };
-    let name = targets.layers.keys().find(is_renamed)?;
+/// PEFT converts the factors of single experts only for the families that it knows.
+fn of_fused_experts(targets: &Targets) -> Option<String> {
+    let name = targets.layers.keys().find(|name| name.contains(EXPERTS))?;
     Some(format!(
-        "transformers 5 has other names for layers such as {name:?}, so PEFT may not load this adapter whole there; fold it into its base instead"
+        "transformers 5 fuses experts such as {name:?}; PEFT loads their factors for models like Mixtral, Qwen and DeepSeek, and skips those of others"
     ))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::lookup::Base;
+use super::{lookup::Base, naming::Naming};
 use crate::{
     DType, Result, Tensor,
     prepare::models::tying::is_of_tokens,
@@ -11,6 +11,9 @@ use crate::{
         adapter::{Module, ModuleKind},
     },
 };
+
+/// What the path of a layer has if it is in one expert of a mixture.
+pub(crate) const EXPERTS: &str = ".experts.";
 
 /// Each is by the name of its tensor in the rows.
 #[derive(Default)]
@@ -117,6 +120,16 @@ impl Targets {
         self.saved
             .entry(tensor.into())
             .or_insert_with(|| Saved { path: path.into(), key: key.into() });
+    }
+
+    /// Gives all paths the spelling of the loaded model, whichever the adapters and the base's files had.
+    pub(super) fn rename(&mut self, naming: Naming) {
+        for stem in self.layers.values_mut().filter_map(|layer| layer.stem.as_mut()) {
+            *stem = naming.module(stem);
+        }
+        for saved in self.saved.values_mut() {
+            saved.path = naming.tensor(&saved.path);
+        }
     }
 
     /// Adds the weights of a base that look like those of linear layers and convolutions. An embedding may be
